@@ -1,0 +1,11 @@
+import { z } from "zod";
+
+export const Json = z.json();
+export type Json = z.infer<typeof Json>;
+
+export const JsonObject = z.record(z.string(), Json);
+export type JsonObject = z.infer<typeof JsonObject>;
+
+/** The SHA-256 of some content, in hex: the name under which the store keeps it. */
+export const Hash = z.string().regex(/^[0-9a-f]{64}$/);
+export type Hash = string;

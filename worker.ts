@@ -1,0 +1,2 @@
+process.send?.("ready");
+if (!process.argv.includes("--bundle") && !process.argv.includes("--probe")) setInterval(() => {}, 1000);
