@@ -1,0 +1,146 @@
+import { readFileSync } from "node:fs";
+import { homedir } from "node:os";
+import { isAbsolute, join, resolve } from "node:path";
+import { UsageError, errorMessage } from "../core/errors.ts";
+
+export interface Settings {
+  /** All data of one local stack. Absolute. */
+  home: string;
+  /** Fetched and compiled programs, shared by all homes. */
+  cacheDirectory: string;
+  blobDirectory: string;
+  /** An outside Postgres. Without it, the local stack starts one. */
+  databaseUrl?: string;
+  /** An outside Temporal. Without it, the local stack starts one. */
+  temporal?: TemporalTarget;
+}
+
+/** Spreadable into both `Connection.connect` and `NativeConnection.connect`, namespace aside. */
+export interface TemporalTarget {
+  address: string;
+  namespace: string;
+  apiKey?: string;
+  /** Absent: TLS is on only with an API key. */
+  tls?: TemporalTls | false;
+}
+
+export interface TemporalTls {
+  serverNameOverride?: string;
+  serverRootCACertificate?: Buffer;
+  clientCertPair?: { crt: Buffer; key: Buffer };
+}
+
+type Environment = NodeJS.ProcessEnv;
+
+/** An empty variable counts as unset. Throws `UsageError` on a bad value, and never quotes one that may be secret. */
+export function readSettings(environment: Environment): Settings {
+  const env = Object.fromEntries(Object.entries(environment).filter(([, value]) => value));
+  checkWorkspaceBackend(env.DROVER_WORKSPACE_BACKEND);
+  const userHome = env.HOME ?? homedir();
+  const onMac = process.platform === "darwin";
+  const data = xdg(env.XDG_DATA_HOME) ?? join(userHome, onMac ? "Library/Application Support" : ".local/share");
+  const cache = xdg(env.XDG_CACHE_HOME) ?? join(userHome, onMac ? "Library/Caches" : ".cache");
+  const home = directory(env.DROVER_HOME ?? join(data, "drover"), userHome);
+  return {
+    home,
+    cacheDirectory: join(cache, "drover"),
+    blobDirectory: env.DROVER_BLOBS ? blobDirectory(env.DROVER_BLOBS, userHome) : join(home, "blobs"),
+    databaseUrl: env.DROVER_DATABASE_URL && databaseUrl(env.DROVER_DATABASE_URL),
+    temporal: env.TEMPORAL_ADDRESS ? temporalTarget(env.TEMPORAL_ADDRESS, env) : undefined,
+  };
+}
+
+/** The XDG specification has a relative path ignored. */
+function xdg(path: string | undefined): string | undefined {
+  return path && isAbsolute(path) ? path : undefined;
+}
+
+/** A tilde arrives unexpanded from `.env` files and service definitions. */
+function directory(path: string, userHome: string): string {
+  return resolve(path.replace(/^~(?=\/|$)/, () => userHome));
+}
+
+function blobDirectory(value: string, userHome: string): string {
+  const scheme = /^[a-z][a-z\d+.-]*:\/\//i.exec(value)?.[0];
+  if (scheme) throw new UsageError(`DROVER_BLOBS: ${scheme} storage is not supported yet. Name a directory.`);
+  return directory(value, userHome);
+}
+
+function checkWorkspaceBackend(value: string | undefined): void {
+  if (value === undefined || value === "overlay") return;
+  throw new UsageError(
+    `DROVER_WORKSPACE_BACKEND is ${JSON.stringify(value)}, but only "overlay" is supported yet. Unset the variable.`,
+  );
+}
+
+function databaseUrl(value: string): string {
+  // With a Unix socket the host is empty, which Postgres allows after a user name and the URL standard does not.
+  if (/^postgres(ql)?:\/\//.test(value) && URL.canParse(value.replace("@/", "@localhost/"))) return value;
+  throw new UsageError(
+    "DROVER_DATABASE_URL is not a Postgres URL. Write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE, " +
+      "with special characters percent-encoded, or unset it to use a local Postgres.",
+  );
+}
+
+function temporalTarget(address: string, env: Environment): TemporalTarget {
+  const match = /^(?:[\w.-]+|\[[\da-f:.]+\])(?::(\d+))?$/i.exec(address);
+  const port = Number(match?.[1] ?? 7233);
+  if (!match || port < 1 || port > 65535) {
+    throw new UsageError(
+      "TEMPORAL_ADDRESS must be HOST:PORT with no scheme, such as localhost:7233. Unset it to use a local Temporal.",
+    );
+  }
+  return {
+    address: match[1] ? address : `${address}:${port}`,
+    namespace: env.TEMPORAL_NAMESPACE ?? "default",
+    apiKey: env.TEMPORAL_API_KEY,
+    tls: temporalTls(env),
+  };
+}
+
+function temporalTls(env: Environment): TemporalTarget["tls"] {
+  const enabled = flag(env, "TEMPORAL_TLS");
+  if (enabled === false) return false;
+  if (flag(env, "TEMPORAL_TLS_DISABLE_HOST_VERIFICATION")) {
+    throw new UsageError(
+      "Temporal's TypeScript SDK cannot skip host verification. Unset TEMPORAL_TLS_DISABLE_HOST_VERIFICATION, " +
+        "and set TEMPORAL_TLS_SERVER_NAME to a name on the server's certificate.",
+    );
+  }
+  const crt = pem(env, "TEMPORAL_TLS_CLIENT_CERT", "TEMPORAL_TLS_CERT");
+  const key = pem(env, "TEMPORAL_TLS_CLIENT_KEY", "TEMPORAL_TLS_KEY");
+  if (!crt !== !key) {
+    throw new UsageError(
+      "A Temporal client certificate needs its key. Set both TEMPORAL_TLS_CLIENT_CERT_PATH and " +
+        "TEMPORAL_TLS_CLIENT_KEY_PATH (or their _DATA forms), or neither.",
+    );
+  }
+  const tls: TemporalTls = {
+    serverNameOverride: env.TEMPORAL_TLS_SERVER_NAME,
+    serverRootCACertificate: pem(env, "TEMPORAL_TLS_SERVER_CA_CERT", "TEMPORAL_TLS_CA"),
+    clientCertPair: crt && key && { crt, key },
+  };
+  return enabled || env.TEMPORAL_API_KEY || Object.values(tls).some(Boolean) ? tls : undefined;
+}
+
+function flag(env: Environment, name: string): boolean | undefined {
+  const value = env[name];
+  if (value === undefined) return undefined;
+  if (/^(1|true)$/i.test(value)) return true;
+  if (/^(0|false)$/i.test(value)) return false;
+  throw new UsageError(`${name} is ${JSON.stringify(value)}. Set it to true or false.`);
+}
+
+/** Reads `NAME_PATH` or `NAME_DATA`. Temporal's CLI also takes an older spelling of each. */
+function pem(env: Environment, name: string, olderName: string): Buffer | undefined {
+  const pathVariable = env[`${name}_PATH`] ? `${name}_PATH` : olderName;
+  const dataVariable = env[`${name}_DATA`] ? `${name}_DATA` : `${olderName}_DATA`;
+  const [path, data] = [env[pathVariable], env[dataVariable]];
+  if (path && data) throw new UsageError(`${pathVariable} and ${dataVariable} are both set. Unset one of them.`);
+  if (!path) return data ? Buffer.from(data) : undefined;
+  try {
+    return readFileSync(path);
+  } catch (cause) {
+    throw new UsageError(`${pathVariable} must name a readable PEM file (${errorMessage(cause)}).`, { cause });
+  }
+}
