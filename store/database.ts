@@ -1,0 +1,114 @@
+import { fileURLToPath } from "node:url";
+import pg from "pg";
+import type { z } from "zod";
+import { errorCode, RefusedError } from "../core/errors.ts";
+
+/** The number of files in migrations/. Knowing it spares every command the loading of the migration tool. */
+export const SCHEMA_VERSION = 1;
+
+const UNDEFINED_TABLE = "42P01";
+
+/** The pool, or one connection inside a transaction. */
+export class Queries {
+  constructor(private readonly connection: pg.Pool | pg.PoolClient) {}
+
+  /** Returns the number of rows touched. */
+  async run(text: string, values: unknown[] = []): Promise<number> {
+    return (await this.connection.query(prepared(text, values))).rowCount ?? 0;
+  }
+
+  async rows<Row>(schema: z.ZodType<Row>, text: string, values: unknown[] = []): Promise<Row[]> {
+    return (await this.connection.query(prepared(text, values))).rows.map((row) => schema.parse(row));
+  }
+}
+
+const statementNames = new Map<string, string>();
+
+/** Planning costs more than running for the statements of a step, so each is prepared once per connection. */
+function prepared(text: string, values: unknown[]): pg.QueryConfig {
+  const name = statementNames.get(text) ?? `drover-${statementNames.size}`;
+  statementNames.set(text, name);
+  return { name, text, values };
+}
+
+export class Database extends Queries {
+  private constructor(
+    readonly url: string,
+    private readonly pool: pg.Pool,
+  ) {
+    super(pool);
+  }
+
+  /** Connects, and brings the schema up to date. */
+  static async open(url: string): Promise<Database> {
+    const pool = new pg.Pool({ connectionString: url, idleTimeoutMillis: 60_000 });
+    // A broken connection also fails the query that uses it, and the pool replaces it.
+    pool.on("error", () => {}).on("connect", (client) => client.on("error", () => {}));
+    try {
+      await migrate(pool, url);
+    } catch (error) {
+      await pool.end();
+      throw error;
+    }
+    return new Database(url, pool);
+  }
+
+  async transaction<Result>(work: (queries: Queries) => Promise<Result>): Promise<Result> {
+    const client = await this.pool.connect();
+    try {
+      await client.query("begin");
+      const result = await work(new Queries(client));
+      await client.query("commit");
+      client.release();
+      return result;
+    } catch (error) {
+      // Closing the connection rolls back, and also works when the connection is what failed.
+      client.release(true);
+      throw error;
+    }
+  }
+
+  close(): Promise<void> {
+    return this.pool.end();
+  }
+}
+
+async function migrate(pool: pg.Pool, databaseUrl: string): Promise<void> {
+  const version = await storedVersion(pool);
+  if (version === SCHEMA_VERSION) return;
+  if (version > SCHEMA_VERSION) {
+    throw new RefusedError(
+      `This store has format ${version}, and this Drover reads up to ${SCHEMA_VERSION}. Upgrade Drover.`,
+    );
+  }
+  const { runner } = await import("node-pg-migrate");
+  await runner({
+    databaseUrl,
+    dir: fileURLToPath(new URL("migrations", import.meta.url)),
+    ignorePattern: ".*\\.d\\.ts",
+    direction: "up",
+    schema: "drover",
+    createSchema: true,
+    migrationsTable: "migrations",
+    advisoryLockMode: "wait",
+    singleTransaction: true,
+    log: () => {},
+  });
+}
+
+async function storedVersion(pool: pg.Pool): Promise<number> {
+  try {
+    return (await pool.query("select from drover.migrations")).rowCount ?? 0;
+  } catch (error) {
+    if (errorCode(error) === UNDEFINED_TABLE) return 0;
+    throw error;
+  }
+}
+
+/** Whether Postgres is down, restarting or out of reach: a failure that waiting can cure. */
+export function isDatabaseUnavailable(error: unknown): boolean {
+  const code = errorCode(error) ?? "";
+  if (/^(08|57P|ECONN|EPIPE|ETIMEDOUT|EHOSTUNREACH|53300)/.test(code)) return true;
+  const { message, syscall } = Object(error) as { message?: string; syscall?: string };
+  return syscall === "connect" || /^Connection terminated|not queryable/.test(message ?? "");
+}

@@ -1,0 +1,103 @@
+import { chmodSync, lstatSync, lutimesSync, mkdirSync, readdirSync, rmdirSync } from "node:fs";
+import { symlinkSync, unlinkSync, writeFileSync } from "node:fs";
+import type { Hash } from "../../core/json.ts";
+import { type BytePath, type FileEntry, pathBytes, toBytePath, type TreeEntry } from "../../core/tree.ts";
+import { type Blobs, INLINE_BYTES } from "../blobs.ts";
+import { pacer } from "./pace.ts";
+import { subtreeOf, type Trees } from "./trees.ts";
+
+const FETCH_COUNT = 500;
+const FETCH_BYTES = 4 * 1024 * 1024;
+
+export interface RestoreOptions {
+  /** Holds exactly the tree `from`, and nothing else writes to it meanwhile. */
+  directory: string;
+  from: Hash;
+  to: Hash;
+  signal?: AbortSignal;
+}
+
+/** Turns a directory from one tree into another, and returns how many entries it touched. It follows no link. */
+export async function restoreTree(store: { blobs: Blobs; trees: Trees }, options: RestoreOptions): Promise<number> {
+  const pace = pacer(options.signal);
+  const files = new FileWriter(store.blobs, pace);
+  const directories: [BytePath, TreeEntry][] = [];
+  let touched = 0;
+
+  async function restore(directory: BytePath, from: Hash, to: Hash): Promise<void> {
+    for (const { path, before, after } of await store.trees.compare(from, to, directory)) {
+      await pace();
+      touched++;
+      const staysDirectory = before?.type === "directory" && after?.type === "directory";
+      if (before && !staysDirectory) await removeTree(path, pace);
+      if (after?.type === "file") {
+        await files.add(path, after);
+      } else if (after?.type === "link") {
+        symlinkSync(pathBytes(after.target), pathBytes(path));
+        setAttributes(path, after);
+      } else if (after) {
+        if (staysDirectory) chmodSync(pathBytes(path), 0o700);
+        else mkdirSync(pathBytes(path), 0o700);
+        await restore(path, subtreeOf(before), after.hash);
+        directories.push([path, after]);
+      }
+    }
+  }
+
+  await restore(toBytePath(options.directory), options.from, options.to);
+  await files.flush();
+  // Last, and children first: writing in a directory changes its time, and its mode may forbid writing.
+  for (const [path, entry] of directories) setAttributes(path, entry);
+  return touched;
+}
+
+/** Like `rm -rf`, but also empties directories whose mode forbids it, such as Go's module cache. */
+export async function removeTree(path: BytePath, pace = pacer(undefined)): Promise<void> {
+  const stats = lstatSync(pathBytes(path), { throwIfNoEntry: false });
+  if (stats === undefined) return;
+  if (!stats.isDirectory()) return unlinkSync(pathBytes(path));
+  if ((stats.mode & 0o700) !== 0o700) chmodSync(pathBytes(path), 0o700);
+  for (const name of readdirSync(pathBytes(path), "latin1")) {
+    await pace();
+    await removeTree(`${path}/${name}`, pace);
+  }
+  rmdirSync(pathBytes(path));
+}
+
+function setAttributes(path: BytePath, entry: TreeEntry): void {
+  if (entry.type !== "link") chmodSync(pathBytes(path), entry.mode);
+  // Half a microsecond keeps rounding from landing in the one before. Node reads a negative number as "now".
+  const seconds = String((entry.mtimeMicros + 0.5) / 1e6);
+  lutimesSync(pathBytes(path), seconds, seconds);
+}
+
+/** Gathers small files, so that their content comes in few queries. */
+class FileWriter {
+  #waiting: [BytePath, FileEntry][] = [];
+  #waitingBytes = 0;
+
+  constructor(
+    private readonly blobs: Blobs,
+    private readonly pace: ReturnType<typeof pacer>,
+  ) {}
+
+  async add(path: BytePath, entry: FileEntry): Promise<void> {
+    if (entry.size > INLINE_BYTES) {
+      await this.blobs.copyTo(entry, pathBytes(path));
+      return setAttributes(path, entry);
+    }
+    this.#waiting.push([path, entry]);
+    this.#waitingBytes += entry.size;
+    if (this.#waiting.length >= FETCH_COUNT || this.#waitingBytes >= FETCH_BYTES) await this.flush();
+  }
+
+  async flush(): Promise<void> {
+    const contentOf = await this.blobs.readMany(this.#waiting.map(([, entry]) => entry.hash));
+    for (const [path, entry] of this.#waiting.splice(0)) {
+      await this.pace();
+      writeFileSync(pathBytes(path), contentOf(entry.hash), { flag: "wx", mode: 0o600 });
+      setAttributes(path, entry);
+    }
+    this.#waitingBytes = 0;
+  }
+}

@@ -1,0 +1,75 @@
+import type { MigrationBuilder } from "node-pg-migrate";
+
+export function up(migration: MigrationBuilder): void {
+  migration.sql(`
+    create domain drover.hash as text collate "C";
+
+    -- One row. Its id names the task queue, so that stores which share a Temporal never take each other's work.
+    create table drover.store (id uuid primary key);
+    insert into drover.store values (gen_random_uuid());
+
+    -- Small content is kept in the row, where it commits with its step. Large content is a file, and null here.
+    create table drover.blobs (hash drover.hash primary key, size bigint not null, content bytea);
+    alter table drover.blobs alter content set storage external;
+
+    -- A transcript is a chain that is named by its last link, so forks share what came before them.
+    create table drover.transcripts (hash drover.hash primary key, previous drover.hash, message drover.hash not null);
+
+    create table drover.runs (
+      id text collate "C" primary key,
+      name text not null,
+      spec drover.hash not null,
+      root_id text collate "C" not null references drover.runs,
+      parent_id text collate "C" references drover.runs,
+      parent_seq integer,
+      head integer not null,
+      status text not null,
+      -- Whether Temporal is known to have a workflow for the head. A worker starts those that a client left behind.
+      dispatched boolean not null default false,
+      created_at timestamptz not null default clock_timestamp(),
+      updated_at timestamptz not null default clock_timestamp()
+    );
+    create index on drover.runs (created_at);
+    create index on drover.runs (root_id);
+    create index on drover.runs (id) where not dispatched;
+
+    -- A fork holds only its own steps. Those up to parent_seq are its parent's.
+    create table drover.steps (
+      run_id text collate "C" references drover.runs,
+      seq integer,
+      hash drover.hash not null,
+      parent drover.hash,
+      kind text not null,
+      intent drover.hash not null,
+      outcome drover.hash not null,
+      tree drover.hash not null,
+      state drover.hash not null,
+      committed_at timestamptz not null default clock_timestamp(),
+      primary key (run_id, seq)
+    );
+
+    -- The last effect that each run began. It is still under way if seq is past the run's head.
+    create table drover.intents (
+      run_id text collate "C" primary key references drover.runs,
+      seq integer not null,
+      kind text not null,
+      intent drover.hash not null,
+      attempts integer not null default 1
+    );
+
+    -- Commands that the owner runs on a throw-away fork. The rows last as long as the command.
+    create table drover.execs (
+      id text collate "C" primary key,
+      run_id text collate "C" not null references drover.runs,
+      seq integer not null,
+      argv text[] not null
+    );
+    create table drover.exec_output (
+      exec_id text collate "C" references drover.execs on delete cascade,
+      position integer,
+      stream text not null,
+      content bytea not null,
+      primary key (exec_id, position)
+    );
+  `);
+}
