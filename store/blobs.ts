@@ -40,6 +40,10 @@ export class Blobs {
     return join(this.directory, hash.slice(0, 2), hash.slice(2));
   }
 
+  async has(hash: Hash): Promise<boolean> {
+    return (await this.database.run("select from drover.blobs where hash = $1", [hash])) > 0;
+  }
+
   async read(hash: Hash): Promise<Buffer> {
     return (await this.readMany([hash]))(hash);
   }

@@ -33,7 +33,7 @@ export interface ScanOptions {
   batch: BlobBatch;
   /** From the last scan of this directory: files whose stamp is the same are not read again. */
   memo?: ScanMemo;
-  exclude?: (path: BytePath, name: BytePath, isDirectory: boolean) => boolean;
+  exclude?: (path: BytePath, name: BytePath, isDirectory: boolean) => boolean | Promise<boolean>;
   /** The files are Drover's own, so an unreadable one is unlocked for a moment instead of being left out. */
   owned?: boolean;
   /** `directory` is an overlay's upper layer. What it does not hold is in `lower`, if the merged view still lists it. */
@@ -114,7 +114,8 @@ class Scanner {
       try {
         const stats = lstatSync(this.#absolute(path), { bigint: true });
         const isDirectory = stats.isDirectory();
-        if (this.options.exclude?.(path, name, isDirectory)) {
+        const excluded = this.options.exclude?.(path, name, isDirectory);
+        if (excluded && (await excluded)) {
           this.result.leftOut.push({ path, reason: "excluded" });
         } else if (isDirectory) {
           const lowerTree = async () => subtreeOf((await lower()).find((entry) => entry.name === name));

@@ -1,0 +1,57 @@
+import { existsSync, lstatSync, readFileSync } from "node:fs";
+import { dirname } from "node:path";
+import { type BytePath, displayPath, pathBytes, toBytePath } from "../../core/tree.ts";
+import { askGit } from "./git.ts";
+
+const anyOf = (...patterns: RegExp[]) => new RegExp(patterns.map(({ source }) => source).join("|"), "i");
+
+const SECRET_BY_NAME = anyOf(
+  /(^|\/)\.env([._-][^/]*|rc)?$|\.env$|(^|\/)\.dev\.vars$/,
+  /(^|\/)([._]netrc|\.pgpass|\.my\.cnf|\.pypirc|\.git-credentials|\.htpasswd|\.vault-token|\.s3cfg)$/,
+  /(^|\/)(id_(rsa|dsa|ecdsa|ed25519)(_[\w-]+)?|master\.key|credentials\/\w+\.key)$/,
+  /(^|\/)(\.aws\/credentials|\.docker\/config\.json|\.kube\/config|\.?secrets\.(toml|ya?ml|json))$/,
+  /\.(p12|pfx|ppk|jks|keystore|tfstate|tfstate\.backup)$/,
+);
+/** Names that certificates and harmless settings have too. */
+const SECRET_BY_CONTENT = anyOf(
+  /\.(pem|key|p8)$|(^|\/)(\.ssh\/[^/]+|\.npmrc|\.yarnrc\.yml)$/,
+  /(credentials|service[-_]?account|client_secret)[^/]*\.json$/,
+);
+const SECRET_CONTENT =
+  /PRIVATE KEY-----|(_auth(Token)?|_password) *= *[^\s$]|npmAuth(Token|Ident): *["']?[^\s$"']|"(client_secret|refresh_token)"/;
+const SECRET_CONTENT_MAX_BYTES = 1024 * 1024;
+
+const TEMPLATE = /[./_-](example|sample|template|tmpl|dist|defaults?|schema)([._-][^/]*)?$/i;
+/** Keys in installed packages are published test fixtures, and the packages break without them. */
+const INSTALLED = /(^|\/)(node_modules|site-packages|dist-packages)\//;
+
+/** Tells the secret files of a workspace that git does not track. When git cannot say, a file counts as untracked. */
+export function untrackedSecrets(workspace: string): (path: BytePath) => boolean | Promise<boolean> {
+  const root = toBytePath(workspace);
+  const trackedByRepository = new Map<BytePath, Promise<Set<BytePath>>>();
+
+  async function isUntracked(file: BytePath): Promise<boolean> {
+    let repository = dirname(file);
+    while (repository !== root && !existsSync(pathBytes(`${repository}/.git`))) repository = dirname(repository);
+    const tracked = trackedByRepository.get(repository) ?? trackedCandidates(repository);
+    trackedByRepository.set(repository, tracked);
+    return !(await tracked).has(file.slice(repository.length + 1));
+  }
+
+  return (path) => {
+    const byName = SECRET_BY_NAME.test(path);
+    if (!byName && !SECRET_BY_CONTENT.test(path)) return false;
+    if (TEMPLATE.test(`/${path.slice(path.lastIndexOf("/") + 1)}`) || INSTALLED.test(path)) return false;
+    const file = pathBytes(`${root}/${path}`);
+    const stats = lstatSync(file);
+    if (!stats.isFile()) return false;
+    const isSecret =
+      byName || (stats.size <= SECRET_CONTENT_MAX_BYTES && SECRET_CONTENT.test(readFileSync(file, "latin1")));
+    return isSecret && isUntracked(`${root}/${path}`);
+  };
+}
+
+async function trackedCandidates(repository: BytePath): Promise<Set<BytePath>> {
+  const { output } = await askGit(displayPath(repository), ["ls-files", "-z"]);
+  return new Set(output.split("\0").filter((path) => SECRET_BY_NAME.test(path) || SECRET_BY_CONTENT.test(path)));
+}
