@@ -38,12 +38,23 @@ const BaseUrl = z
   .url({ error: BASE_URL_RULE, abort: true })
   .regex(/^https?:\/\/[^\s/?#@]+(\/[^\s?#]*)?$/i, { error: BASE_URL_RULE });
 
-/** Request fields that carry the transcript or the stream. Setting one would break the run. */
-const RESERVED_FIELDS = ["model", "messages", "input", "system", "tools", "stream", "previous_response_id"];
+/** Request fields that carry the transcript, the tools or the stream. Setting one would break the run. */
+const RESERVED_FIELDS = [
+  "model",
+  "messages",
+  "input",
+  "system",
+  "tools",
+  "stream",
+  "previous_response_id",
+  "conversation",
+  "mcp_servers",
+];
 
 /** A misspelled option would go to the provider, and a local server would ignore it. */
 function fieldProblem(field: string): string | undefined {
-  if (RESERVED_FIELDS.includes(field)) return "is set by Drover. Remove it.";
+  if (RESERVED_FIELDS.includes(field))
+    return "cannot be set: Drover supplies the conversation and the tools. Remove it.";
   if (/^api_?key$/i.test(field)) return "would be stored with the task. Set ANTHROPIC_API_KEY or OPENAI_API_KEY.";
   if (/^base_?url$/i.test(field)) return "is spelled baseUrl.";
   if (/^context_?tokens$/i.test(field)) return "is spelled contextTokens.";

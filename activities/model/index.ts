@@ -1,3 +1,4 @@
+import { parseModel } from "../../core/model.ts";
 import { playScript } from "./scripted.ts";
 import type { ModelRequest, ModelResult } from "./types.ts";
 
@@ -6,5 +7,9 @@ export type { ModelRequest, ModelResult } from "./types.ts";
 /** Asks the model for its next turn, in one attempt. Rejects only when `request.signal` aborts. */
 export async function callModel(request: ModelRequest): Promise<ModelResult> {
   request.signal.throwIfAborted();
-  return playScript(request);
+  const { provider } = parseModel(request.model);
+  if (provider === "script") return playScript(request);
+  // Loaded on first use, like each provider's package, to keep a worker's start short.
+  const { callRemote } = await import("./remote.ts");
+  return callRemote(provider, request);
 }

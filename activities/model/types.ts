@@ -1,5 +1,5 @@
 import type { AssistantMessage, Message, TokenUsage } from "../../core/message.ts";
-import type { ModelAccess, ModelOptions } from "../../core/model.ts";
+import type { ModelAccess, ModelOptions, Provider } from "../../core/model.ts";
 import type { Script } from "../../core/script.ts";
 
 export interface ModelRequest {
@@ -15,6 +15,8 @@ export interface ModelRequest {
   signal: AbortSignal;
   /** Called at most once, when the answer begins: from then on, other requests can read this one's cache entry. */
   onResponseStart?: () => void;
+  /** How long the server may send nothing before the attempt counts as stalled. Default: ten minutes. */
+  stallTimeoutMs?: number;
 }
 
 export interface ModelTurn {
@@ -34,3 +36,6 @@ export type ModelFailure =
   | { type: "fatal"; reason: string };
 
 export type ModelResult = ModelTurn | ModelFailure;
+
+/** A provider that is reached over HTTP. */
+export type Format = Exclude<Provider, "script">;

@@ -1,0 +1,116 @@
+import type {
+  LanguageModelV3FunctionTool,
+  LanguageModelV3Message,
+  LanguageModelV3Prompt,
+  SharedV3ProviderOptions,
+} from "@ai-sdk/provider";
+import type { AssistantMessage, Message } from "../../core/message.ts";
+import { parseModel } from "../../core/model.ts";
+import { positionalCallId } from "./call-ids.ts";
+import { sendableJson } from "./sendable-json.ts";
+import type { ModelRequest } from "./types.ts";
+
+type AssistantContent = Extract<LanguageModelV3Message, { role: "assistant" }>["content"];
+
+export function toTools([first]: Message[]): LanguageModelV3FunctionTool[] {
+  const tools = first?.role === "system" ? first.tools : [];
+  return tools.map(({ name, description, parameters }) => ({
+    type: "function",
+    name,
+    description,
+    inputSchema: parameters,
+  }));
+}
+
+/**
+ * Converts a transcript to what the model's provider accepts. A message's form depends only on what comes before it,
+ * so that a longer transcript's request starts with the shorter one's.
+ */
+export function toPrompt(
+  { model, messages }: ModelRequest,
+  cacheMarker?: (messageIndex: number) => SharedV3ProviderOptions | undefined,
+): LanguageModelV3Prompt {
+  const sentIds = new Map<string, string>();
+  return messages.map((message, index): LanguageModelV3Message => {
+    const providerOptions = cacheMarker?.(index);
+    switch (message.role) {
+      case "system":
+        return { role: "system", content: nonBlank(message.text, "(no instructions)"), providerOptions };
+      case "user":
+        return { role: "user", content: [{ type: "text", text: nonBlank(message.text, "(empty)") }], providerOptions };
+      case "assistant": {
+        const parts = sameService(message.model, model) ? message.parts : portableParts(message, index, sentIds);
+        return { role: "assistant", content: assistantContent(parts), providerOptions };
+      }
+      case "tool": {
+        const toolCallId = sentIds.get(message.callId) ?? message.callId;
+        sentIds.delete(message.callId);
+        const value = nonBlank(message.text, "(no output)");
+        const output = { type: message.isError ? "error-text" : "text", value } as const;
+        const result = { type: "tool-result", toolCallId, toolName: toolName(message.name), output } as const;
+        return { role: "tool", content: [result], providerOptions };
+      }
+    }
+  });
+}
+
+/** Two `chat:` models may be on servers that have nothing in common. */
+function sameService(author: string, reader: string): boolean {
+  const { provider } = parseModel(reader);
+  return provider === "chat" ? author === reader : author.startsWith(`${provider}:`);
+}
+
+/** Another service's turn, without what only that service can read. Notes each call's new id in `sentIds`. */
+function portableParts(
+  { parts }: AssistantMessage,
+  messageIndex: number,
+  sentIds: Map<string, string>,
+): AssistantMessage["parts"] {
+  return parts.flatMap((part, partIndex): AssistantMessage["parts"] => {
+    if (part.type === "reasoning") return [];
+    if (part.type === "text") return [{ type: "text", text: part.text }];
+    const id = positionalCallId(messageIndex, partIndex);
+    sentIds.set(part.id, id);
+    return [{ type: "tool_call", id, name: part.name, arguments: part.arguments }];
+  });
+}
+
+function assistantContent(parts: AssistantMessage["parts"]): AssistantContent {
+  const content = parts.flatMap((part): AssistantContent => {
+    const providerOptions = part.provider;
+    if (part.type === "tool_call") {
+      const input = toolInput(part.arguments);
+      return [{ type: "tool-call", toolCallId: part.id, toolName: toolName(part.name), input, providerOptions }];
+    }
+    if (part.type === "reasoning") return [{ type: "reasoning", text: part.text, providerOptions }];
+    return part.text.trim() === "" ? [] : [{ type: "text", text: part.text, providerOptions }];
+  });
+  // Providers reject a turn that is empty or that ends in reasoning.
+  const isComplete = content.length > 0 && content.at(-1)?.type !== "reasoning";
+  return isComplete ? content : [...content, { type: "text", text: "(no reply)" }];
+}
+
+/** Anthropic and local servers take only an object, so any other text goes back to the model wrapped in one. */
+function toolInput(text: string): unknown {
+  const parsed = parseJson(text);
+  const isObject = typeof parsed === "object" && parsed !== null && !Array.isArray(parsed);
+  // Arguments are JSON inside JSON on two of the formats, where cleaning the body would not reach them.
+  return JSON.parse(sendableJson(isObject ? parsed : { invalid_arguments: text }));
+}
+
+function parseJson(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
+/** A model may make up a name that its own API refuses in the next request. */
+function toolName(name: string): string {
+  return name.replace(/[^\w-]/g, "_").slice(0, 64) || "_";
+}
+
+function nonBlank(text: string, placeholder: string): string {
+  return text.trim() === "" ? placeholder : text;
+}
