@@ -1,3 +1,4 @@
+import { ReadableStream } from "node:stream/web";
 import { Agent, request as send } from "undici";
 import { z } from "zod";
 import { sendableJson } from "./sendable-json.ts";
@@ -26,6 +27,7 @@ export function createFetch(
       dispatcher,
     });
     const headers = Object.entries(response.headers).map(([name, value]): [string, string] => [name, String(value)]);
-    return new Response(response.body, { status: response.statusCode, headers });
+    // Given the body itself, Response throws an uncaught error when it is cancelled in mid-read.
+    return new Response(ReadableStream.from(response.body), { status: response.statusCode, headers });
   };
 }

@@ -1,0 +1,51 @@
+import { callModel } from "../../../activities/model/index.ts";
+import { Message, toolCalls } from "../../../core/message.ts";
+import { modelAccess, ModelOptions } from "../../../core/model.ts";
+import { startModelServer } from "./index.ts";
+
+export const MODELS = ["anthropic:claude-test", "openai:gpt-test", "chat:local"];
+
+const BASH = {
+  name: "bash",
+  description: "Runs a command.",
+  parameters: { type: "object", properties: { command: { type: "string" } }, required: ["command"] },
+};
+
+const servers = [];
+afterEach(() => Promise.all(servers.splice(0).map((server) => server.stop())));
+
+/** A transcript and a server that lasts for one test, for tests of `callModel`. */
+export async function converse(model, replies, options = {}) {
+  const server = await startModelServer(replies);
+  servers.push(server);
+  const messages = [
+    { role: "system", text: "You fix bugs.", tools: [BASH] },
+    { role: "user", text: "Fix the parser." },
+  ];
+
+  /** One attempt that leaves the transcript alone. */
+  const call = (overrides = {}) =>
+    callModel({
+      model,
+      options: ModelOptions.parse(options),
+      access: modelAccess(overrides.model ?? model, options, server.env),
+      messages,
+      cacheKey: "run-1",
+      signal: new AbortController().signal,
+      ...overrides,
+    });
+
+  /** Demands a turn, and appends it as a run would: through JSON, with a result for each call. */
+  async function turn(overrides = {}) {
+    const result = await call(overrides);
+    if (result.type !== "turn") throw new Error(`Expected a turn, got ${result.type}: ${result.reason}`);
+    messages.push(Message.parse(JSON.parse(JSON.stringify(result.message))));
+    for (const { id, name } of toolCalls(result.message)) {
+      messages.push({ role: "tool", callId: id, name, text: "ok", isError: false });
+    }
+    return result;
+  }
+
+  const say = (text) => messages.push({ role: "user", text });
+  return { server, messages, call, turn, say };
+}
