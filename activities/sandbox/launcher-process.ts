@@ -1,0 +1,93 @@
+import { closeSync, openSync } from "node:fs";
+import { mkdir, mkdtemp, rm } from "node:fs/promises";
+import { join } from "node:path";
+import { execa } from "execa";
+import { SYSTEM_FOLDERS, realFolders } from "./system-folders.ts";
+import type { Sandbox } from "./types.ts";
+import { Channel } from "./wire.ts";
+
+interface Parts {
+  directory: string;
+  channel: Channel;
+  exited: Promise<unknown>;
+  /** The launcher's first message. */
+  greeting: string;
+}
+
+/** One life of the native launcher, with the folder that holds its sockets. */
+export class LauncherProcess {
+  /** Those not yet closed. */
+  readonly sandboxes = new Set<Sandbox>();
+  readonly landlockAbi: number;
+  /** The system folders that it shows with root's files given to nobody. */
+  readonly remappedFolders: string[];
+  readonly #parts: Parts;
+  readonly #directoryFd: number;
+  #lastPing = Promise.resolve(true);
+
+  private constructor(parts: Parts) {
+    const [abi, ...remappedFolders] = parts.greeting.split("\n");
+    this.landlockAbi = Number(abi);
+    this.remappedFolders = remappedFolders;
+    this.#parts = parts;
+    this.#directoryFd = openSync(parts.directory, "r");
+  }
+
+  static async start(program: string, stateDirectory: string): Promise<LauncherProcess> {
+    await mkdir(stateDirectory, { recursive: true, mode: 0o700 });
+    const directory = await mkdtemp(join(stateDirectory, "launcher-"));
+    await Promise.all(["root", "overlay"].map((name) => mkdir(join(directory, name))));
+    // Detached, to be out of reach of a terminal's Ctrl-C. It ends when its standard input does.
+    const exited = execa(program, realFolders(SYSTEM_FOLDERS), {
+      cwd: directory,
+      env: {},
+      extendEnv: false,
+      detached: true,
+      buffer: false,
+      reject: false,
+      stderr: "ignore",
+    });
+    const channel = new Channel(exited.stdout, exited.stdin);
+    try {
+      const greeting = (await channel.receive()).payload.toString();
+      return new LauncherProcess({ directory, channel, exited, greeting });
+    } catch (error) {
+      channel.destroy();
+      await exited;
+      await rm(directory, { recursive: true });
+      throw error;
+    }
+  }
+
+  pathOf(name: string): string {
+    return join(this.#parts.directory, name);
+  }
+
+  /** Goes through a descriptor, because a socket's path may have 107 bytes at most. */
+  connect(socketName: string): Channel {
+    return Channel.connect(`/proc/self/fd/${this.#directoryFd}/${socketName}`);
+  }
+
+  /** A process in new namespaces that waits for its plan. */
+  takeHolder(): Channel {
+    return this.connect("launcher");
+  }
+
+  /** Asks it, because news of its exit may still be on the way. */
+  isAlive(): Promise<boolean> {
+    const ping = (): Promise<boolean> =>
+      this.#parts.channel.ask(Buffer.alloc(0)).then(
+        () => true,
+        () => false,
+      );
+    return (this.#lastPing = this.#lastPing.then(ping));
+  }
+
+  async close(): Promise<void> {
+    await Promise.all([...this.sandboxes].map((sandbox) => sandbox.close()));
+    await this.#parts.channel.close();
+    await this.#parts.exited;
+    closeSync(this.#directoryFd);
+    await rm(this.#parts.directory, { recursive: true, force: true });
+  }
+}

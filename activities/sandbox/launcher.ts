@@ -1,0 +1,97 @@
+import { resolve } from "node:path";
+import { compileLauncher } from "./compile.ts";
+import { LauncherProcess } from "./launcher-process.ts";
+import { PolicyCache } from "./policy.ts";
+import { openSandbox } from "./sandbox.ts";
+import { findRootOnlyPaths } from "./system-folders.ts";
+import type { LauncherOptions, Sandbox, SandboxSpec } from "./types.ts";
+import { SandboxDiedError, SandboxError } from "./wire.ts";
+
+const MAX_LAYERS = 50;
+
+interface Life {
+  native: LauncherProcess;
+  policies: PolicyCache;
+}
+
+/** Opens sandboxes through one small native process, which forks far faster than the worker could. */
+export class Launcher {
+  readonly #options: LauncherOptions;
+  /** A dead launcher's sandboxes keep their `root` until they are closed, so every life is kept. */
+  readonly #lives: LauncherProcess[] = [];
+  readonly #opening = new Set<Promise<Sandbox>>();
+  #current: Promise<Life>;
+  #closing: Promise<void> | undefined;
+
+  private constructor(options: LauncherOptions) {
+    this.#options = {
+      cacheDirectory: resolve(options.cacheDirectory),
+      stateDirectory: resolve(options.stateDirectory),
+    };
+    this.#current = this.#startLife();
+  }
+
+  static async start(options: LauncherOptions): Promise<Launcher> {
+    const launcher = new Launcher(options);
+    try {
+      await launcher.#current;
+    } catch (error) {
+      await launcher.close();
+      throw error;
+    }
+    return launcher;
+  }
+
+  async landlockAbi(): Promise<number> {
+    return (await this.#current).native.landlockAbi;
+  }
+
+  async open(spec: SandboxSpec): Promise<Sandbox> {
+    if (this.#closing !== undefined) throw new SandboxError("The launcher is closed.");
+    const layerCount = spec.lowerDirectories.length;
+    if (layerCount < 1 || layerCount > MAX_LAYERS) {
+      throw new SandboxError(`A sandbox takes 1 to ${MAX_LAYERS} layers, not ${layerCount}.`);
+    }
+    const opening = this.#openOrRestart(spec);
+    this.#opening.add(opening);
+    try {
+      return await opening;
+    } finally {
+      this.#opening.delete(opening);
+    }
+  }
+
+  /** Closes every sandbox that is still open. */
+  close(): Promise<void> {
+    return (this.#closing ??= this.#shutDown());
+  }
+
+  async #shutDown(): Promise<void> {
+    await Promise.allSettled(this.#opening);
+    await Promise.all(this.#lives.map((life) => life.close()));
+  }
+
+  async #startLife(): Promise<Life> {
+    const { cacheDirectory, stateDirectory } = this.#options;
+    const native = await LauncherProcess.start(await compileLauncher(cacheDirectory), stateDirectory);
+    this.#lives.push(native);
+    const rootOnlyPaths = await findRootOnlyPaths(native.remappedFolders);
+    return { native, policies: new PolicyCache([cacheDirectory, stateDirectory, ...rootOnlyPaths]) };
+  }
+
+  async #openOrRestart(spec: SandboxSpec): Promise<Sandbox> {
+    const open = ({ native, policies }: Life): Promise<Sandbox> => openSandbox(native, spec, policies.get(spec));
+    const tried = this.#current;
+    const life = await tried.catch(() => undefined);
+    if (life !== undefined) {
+      try {
+        return await open(life);
+      } catch (error) {
+        if (!(error instanceof SandboxDiedError)) throw error;
+        if (await life.native.isAlive()) return open(life);
+      }
+    }
+    if (this.#current === tried) this.#current = this.#startLife();
+    return open(await this.#current);
+  }
+}

@@ -1,0 +1,59 @@
+import { lstatSync, readlinkSync, type Stats } from "node:fs";
+import { dirname, isAbsolute, join } from "node:path";
+
+/** As many as the kernel follows. */
+const MAX_LINKS = 40;
+
+export interface Link {
+  path: string;
+  destination: string;
+}
+
+export interface Resolved {
+  /** Free of links. */
+  path: string;
+  /** The links that led there. */
+  links: Link[];
+  /** Undefined if nothing can be reached there. */
+  stats: Stats | undefined;
+}
+
+/** Whether `path` is `folder` or lies under it. Both are absolute and normal. */
+export function isWithin(path: string, folder: string): boolean {
+  return path === folder || path.startsWith(folder === "/" ? "/" : `${folder}/`);
+}
+
+/** From the top down, without the root and without the path itself. */
+export function ancestorsOf(path: string): string[] {
+  const parent = dirname(path);
+  return parent === "/" ? [] : [...ancestorsOf(parent), parent];
+}
+
+/** Undefined for any path that cannot be reached, whatever the reason: a PATH may hold anything. */
+export function statsOf(path: string): Stats | undefined {
+  try {
+    return lstatSync(path, { throwIfNoEntry: false });
+  } catch {
+    return undefined;
+  }
+}
+
+/** Like realpath, but tells which links it followed, so that a sandbox can have them too. */
+export function resolveLinks(start: string): Resolved {
+  const links: Link[] = [];
+  const rest = start.split("/");
+  let path = "/";
+  for (let name = rest.shift(); name !== undefined; name = rest.shift()) {
+    const next = join(path, name);
+    if (statsOf(next)?.isSymbolicLink() !== true) {
+      path = next;
+      continue;
+    }
+    if (links.length === MAX_LINKS) return { path: next, links, stats: undefined };
+    const destination = readlinkSync(next);
+    links.push({ path: next, destination });
+    rest.unshift(...destination.split("/"));
+    if (isAbsolute(destination)) path = "/";
+  }
+  return { path, links, stats: statsOf(path) };
+}

@@ -1,0 +1,76 @@
+export interface LauncherOptions {
+  /** Where the compiled launcher is kept. */
+  cacheDirectory: string;
+  /** Owner-only scratch space of this worker. */
+  stateDirectory: string;
+}
+
+export interface SandboxSpec {
+  /** Frozen layers, top first: 1 to 50. */
+  lowerDirectories: string[];
+  /** Exists and is empty. */
+  upperDirectory: string;
+  /** Exists, is empty, and is on the upper directory's file system. */
+  workDirectory: string;
+  /** The host folder shown as /tmp. It outlives the sandbox. */
+  tmpDirectory: string;
+  /** Where the overlay's `workspace/` appears: a host path with its links resolved. Commands start there. */
+  workspacePath: string;
+  /** Where the overlay's `git/` appears. If one of the two lies inside the other, its mount point is created there. */
+  gitPath?: string;
+  /** The PATH and the home of the user who started the run. */
+  host: { path: string; home: string };
+  /** Never visible, even under a system folder. */
+  hiddenPaths: string[];
+}
+
+export interface Sandbox {
+  /**
+   * A host path of the merged overlay, for the worker to read and write. It is a link, so end it with a slash for
+   * `lstat`. It names the same files if the sandbox dies, and nothing after `close`.
+   */
+  readonly root: string;
+  /**
+   * Several commands may run at once; they share files and loopback. Rejects if the sandbox dies or is closed, and
+   * with the signal's reason once an aborted command is dead.
+   */
+  run(command: Command): Promise<CommandResult>;
+  /** Runs the action while every process is stopped. New commands wait, so the action must not await one. */
+  whilePaused<T>(action: () => Promise<T>): Promise<T>;
+  /** Whether something accepts TCP connections on this port of the sandbox's own loopback. Makes no connection. */
+  isListening(port: number): Promise<boolean>;
+  /** Resolves when all its processes are gone and the overlay is unmounted. A dead sandbox needs closing too. */
+  close(): Promise<void>;
+}
+
+export type StreamName = "stdout" | "stderr";
+
+export interface Command {
+  argv: string[];
+  /** Default: empty. */
+  stdin?: Buffer;
+  /** Added to the sandbox's own variables. */
+  env?: Record<string, string>;
+  /** Counts only the time for which the machine was awake. */
+  timeoutMs?: number;
+  signal?: AbortSignal;
+  /** Bytes kept per stream: the first half and the last half. Default: 1 MiB. */
+  keepBytes?: number;
+  /** Sees all output live. A returned promise holds the command back, until it is killed. A throw kills it. */
+  onOutput?: (stream: StreamName, chunk: Buffer) => void | Promise<void>;
+}
+
+/** `head` and `tail` together are everything when `totalBytes` is at most `keepBytes`. */
+export interface CapturedOutput {
+  head: Buffer;
+  tail: Buffer;
+  totalBytes: number;
+}
+
+export interface CommandResult {
+  /** 128 + n for signal n. 127 or 126, with a message on stderr, if the program could not be started. */
+  exitCode: number;
+  timedOut: boolean;
+  stdout: CapturedOutput;
+  stderr: CapturedOutput;
+}
