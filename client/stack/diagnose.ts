@@ -1,0 +1,106 @@
+import { accessSync, constants, existsSync, statSync, statfsSync } from "node:fs";
+import { dirname } from "node:path";
+import { errorMessage } from "../../core/errors.ts";
+import type { Settings } from "../../store/settings.ts";
+import type { Wanted } from "./fetch.ts";
+import { checkHome } from "./home.ts";
+import { checkOutsidePostgres, checkOutsideTemporal } from "./outside.ts";
+import { checkPostgresCanRun, findProgram, wantedPostgres, wantedTemporal } from "./programs.ts";
+import { probeSandbox } from "./sandbox.ts";
+import { checkSameSettings, isSupervised, missingParts, readState } from "./state.ts";
+
+export interface Diagnosis {
+  name: string;
+  ok: boolean;
+  /** What was found; for a failure, also the cure. */
+  detail: string;
+}
+
+const MIN_FREE_BYTES = 1e9;
+
+/** A check returns what it found, or throws. */
+const CHECKS: Record<string, (settings: Settings) => string | Promise<string>> = {
+  node,
+  home,
+  disk,
+  temporal,
+  postgres,
+  sandbox,
+  stack,
+};
+
+export function runChecks(settings: Settings): Promise<Diagnosis[]> {
+  return Promise.all(
+    Object.entries(CHECKS).map(async ([name, check]) => {
+      try {
+        return { name, ok: true, detail: await check(settings) };
+      } catch (error) {
+        return { name, ok: false, detail: errorMessage(error) };
+      }
+    }),
+  );
+}
+
+function node(): string {
+  if (process.versions.node.localeCompare("20.19", "en", { numeric: true }) >= 0) return process.version;
+  throw new Error(`Node ${process.version} is too old. Install 20.19 or later.`);
+}
+
+function home(settings: Settings): string {
+  const existing = nearestExisting(settings.home);
+  try {
+    if (!statSync(existing).isDirectory()) throw new Error("not a directory");
+    accessSync(existing, constants.W_OK | constants.X_OK);
+  } catch (cause) {
+    throw new Error(`${existing} is not a writable directory. Set DROVER_HOME to one.`, { cause });
+  }
+  if (existing !== settings.home) return `${settings.home} (created on first use)`;
+  checkHome(settings.home);
+  return settings.home;
+}
+
+function disk(settings: Settings): string {
+  const { bavail, bsize } = statfsSync(nearestExisting(settings.home));
+  const free = `${((bavail * bsize) / 1e9).toFixed(1)} GB free`;
+  if (bavail * bsize >= MIN_FREE_BYTES) return free;
+  throw new Error(`Only ${free} for ${settings.home}. Free some space, or set DROVER_HOME to a larger disk.`);
+}
+
+function nearestExisting(path: string): string {
+  return existsSync(path) ? path : nearestExisting(dirname(path));
+}
+
+function temporal(settings: Settings): Promise<string> {
+  if (settings.temporal) return checkOutsideTemporal(settings.temporal);
+  return describeProgram(wantedTemporal(settings), ({ cli }) => cli);
+}
+
+async function postgres(settings: Settings): Promise<string> {
+  if (settings.databaseUrl) return checkOutsidePostgres(settings.databaseUrl);
+  await checkPostgresCanRun();
+  return describeProgram(wantedPostgres(settings), ({ bin, major }) => `version ${major} in ${bin}`);
+}
+
+async function describeProgram<T>(wanted: Wanted<T>, describe: (program: T) => string): Promise<string> {
+  const program = await findProgram(wanted);
+  if (program) return describe(program);
+  const [source] = wanted.sources;
+  if (source) return `not installed; fetched on first use from ${source.name}`;
+  throw new Error(`Drover cannot find or fetch ${wanted.title}. ${wanted.cure}`);
+}
+
+async function sandbox(settings: Settings): Promise<string> {
+  const probe = await probeSandbox(settings);
+  if (!probe.ok) throw new Error(probe.problem);
+  return `${probe.backend}, Landlock ABI ${probe.landlockAbi}`;
+}
+
+function stack(settings: Settings): string {
+  const state = readState(settings.home);
+  if (!state || !isSupervised(state)) return "stopped; the next command starts it";
+  checkSameSettings(settings, state);
+  const missing = missingParts(state);
+  if (missing.length === 0) return "running";
+  if (state.failure) throw new Error(state.failure.message);
+  return `starting ${missing.join(", ")}`;
+}

@@ -1,0 +1,43 @@
+import { UsageError, errorCode, errorMessage } from "../../core/errors.ts";
+import type { TemporalTarget } from "../../store/settings.ts";
+
+const TIMEOUT_MS = 5000;
+
+/** Connects once, and describes the server. */
+export async function checkOutsidePostgres(connectionString: string): Promise<string> {
+  const { Client } = await import("pg");
+  try {
+    const client = new Client({ connectionString, connectionTimeoutMillis: TIMEOUT_MS });
+    await client.connect();
+    await client.end();
+    return `database ${client.database} at ${client.host}:${client.port}`;
+  } catch (cause) {
+    throw new UsageError(
+      `Cannot connect to the Postgres in DROVER_DATABASE_URL (${errorMessage(cause) || errorCode(cause)}). ` +
+        "Start that server, correct the URL, or unset it to use a local Postgres.",
+      { cause },
+    );
+  }
+}
+
+/** Connects once, looks the namespace up, and describes it. */
+export async function checkOutsideTemporal({ namespace, ...target }: TemporalTarget): Promise<string> {
+  const { Connection } = await import("@temporalio/client");
+  const description = `namespace ${namespace} at ${target.address}`;
+  let connection;
+  try {
+    // No proxy, as the worker uses none; no interceptors, as the default one retries.
+    const channelArgs = { "grpc.enable_http_proxy": 0 };
+    const { workflowService } = (connection = Connection.lazy({ ...target, channelArgs, interceptors: [] }));
+    await connection.withDeadline(Date.now() + TIMEOUT_MS, () => workflowService.describeNamespace({ namespace }));
+    return description;
+  } catch (cause) {
+    throw new UsageError(
+      `Cannot use Temporal's ${description} (${errorMessage(cause).trim()}). Start that server, correct the ` +
+        "TEMPORAL_* variables, or unset TEMPORAL_ADDRESS to use a local Temporal.",
+      { cause },
+    );
+  } finally {
+    await connection?.close();
+  }
+}

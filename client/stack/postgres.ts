@@ -1,0 +1,94 @@
+import { existsSync, lstatSync, mkdirSync, mkdtempSync, readFileSync, readdirSync, renameSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { layout } from "./home.ts";
+import type { Part } from "./keeper.ts";
+import { excerpt } from "./logs.ts";
+import { findByTitle, terminate } from "./processes.ts";
+import type { State } from "./state.ts";
+
+export type LocalPostgres = NonNullable<State["postgres"]>;
+
+const SOCKET_NAME = ".s.PGSQL.5432";
+const MAX_SOCKET_PATH_BYTES = 103;
+const NOBODY = 65534;
+
+export function describePostgres(home: string, token: string): LocalPostgres {
+  const inHome = join(layout(home).stack, token);
+  const fits = Buffer.byteLength(join(inHome, SOCKET_NAME)) <= MAX_SOCKET_PATH_BYTES;
+  const socketDirectory = fits ? inHome : `/tmp/drover-${token}`;
+  // A driver fills in from PGHOST, PGPORT, PGSSLMODE, PGOPTIONS and the like whatever a URL leaves out.
+  const query = `host=${encodeURIComponent(socketDirectory)}&sslmode=disable&options=-csynchronous_commit%3Don`;
+  return {
+    url: `postgresql://drover@localhost:5432/postgres?${query}`,
+    backendTitle: `postgres: drover-${token}: `,
+    socketDirectory,
+  };
+}
+
+/**
+ * Postgres refuses to run as root. In a user namespace it is `nobody` with no capabilities, yet still reaches
+ * a home and programs under a private /root, so no file has to change owner or mode.
+ */
+export function unprivileged(command: string[]): string[] {
+  if (process.geteuid?.() !== 0) return command;
+  return ["unshare", `--map-user=${NOBODY}`, `--map-group=${NOBODY}`, "--", ...command];
+}
+
+export function postgresPart({ home, token, bin }: { home: string; token: string; bin: string }): Part {
+  const data = layout(home).postgres;
+  const local = describePostgres(home, token);
+  const pidFile = join(data, "postmaster.pid");
+  const env = { PATH: process.env.PATH, LC_ALL: "C" };
+  const options = Object.entries({
+    listen_addresses: "",
+    port: "5432",
+    unix_socket_directories: `"${local.socketDirectory.replaceAll('"', '""')}"`,
+    unix_socket_permissions: "0700",
+    cluster_name: `drover-${token}`,
+    fsync: "on",
+    logging_collector: "off",
+    // Statements and their details can quote users' data.
+    log_min_error_statement: "panic",
+    log_error_verbosity: "terse",
+  }).flatMap(([name, value]) => ["-c", `${name}=${value}`]);
+  return {
+    name: "postgres",
+    async prepare() {
+      if (!existsSync(data)) await createCluster({ home, bin, env });
+      await clearPostgresRemains(local);
+      // Postgres would refuse to start if the pid in this file now belonged to anything else.
+      rmSync(pidFile, { force: true });
+      mkdirSync(local.socketDirectory, { mode: 0o700 });
+      return {
+        command: unprivileged([join(bin, "postgres"), "-D", data, ...options]),
+        cwd: "/",
+        env,
+        isReady: () => existsSync(pidFile) && /^ready\s*$/m.test(readFileSync(pidFile, "utf8")),
+      };
+    },
+  };
+}
+
+/** A busy backend outlives a killed postmaster, in a session of its own, and blocks the next start. */
+export async function clearPostgresRemains({ backendTitle, socketDirectory }: LocalPostgres): Promise<void> {
+  await Promise.all(findByTitle(backendTitle).map((backend) => terminate(backend, "SIGKILL")));
+  // In /tmp the name may have passed to another user. Then it stays, and creating it fails.
+  if (lstatSync(socketDirectory, { throwIfNoEntry: false })?.uid === process.geteuid?.()) {
+    rmSync(socketDirectory, { recursive: true, force: true });
+  }
+}
+
+/** Built aside and renamed, so that an interrupted `initdb` never passes for a database. */
+async function createCluster({ home, bin, env }: { home: string; bin: string; env: NodeJS.ProcessEnv }) {
+  const { execa } = await import("execa");
+  const { stack, postgres } = layout(home);
+  for (const name of readdirSync(stack).filter((name) => name.startsWith("initdb-"))) {
+    rmSync(join(stack, name), { recursive: true, force: true, maxRetries: 5 });
+  }
+  const draft = mkdtempSync(join(stack, "initdb-"));
+  const flags = ["--username=drover", "--auth-local=trust", "--auth-host=reject", "--encoding=UTF8", "--locale=C"];
+  const command = unprivileged([join(bin, "initdb"), "-D", draft, ...flags]);
+  const result = await execa({ env, extendEnv: false, reject: false, stdin: "ignore" })`${command}`;
+  if (result.failed) throw new Error(`initdb failed.${excerpt(result.stderr || (result.shortMessage ?? ""))}`);
+  renameSync(draft, postgres);
+}

@@ -1,0 +1,31 @@
+import { join } from "node:path";
+import { execa } from "execa";
+import { z } from "zod";
+import type { Settings } from "../../store/settings.ts";
+import { currentBuild } from "./build.ts";
+import { backgroundEnvironment } from "./environment.ts";
+import { excerpt } from "./logs.ts";
+
+const sandboxSchema = z.discriminatedUnion("ok", [
+  z.object({ ok: z.literal(true), backend: z.string(), landlockAbi: z.number() }),
+  z.object({ ok: z.literal(false), problem: z.string() }),
+]);
+export type SandboxStatus = z.infer<typeof sandboxSchema>;
+
+/** Asks the worker's own code, in the worker's environment, whether it can confine a command. */
+export async function probeSandbox(settings: Settings): Promise<SandboxStatus> {
+  const { node, dist } = currentBuild();
+  const result = await execa(node, [join(dist, "worker.js"), "--probe"], {
+    env: backgroundEnvironment(settings),
+    extendEnv: false,
+    stdin: "ignore",
+    reject: false,
+    timeout: 60_000,
+  });
+  try {
+    return sandboxSchema.parse(JSON.parse(result.stdout));
+  } catch {
+    const output = excerpt(result.stderr || (result.shortMessage ?? result.stdout));
+    return { ok: false, problem: `The sandbox probe gave no answer. Build or install Drover again.${output}` };
+  }
+}

@@ -1,0 +1,105 @@
+import { type ChildProcess, spawn } from "node:child_process";
+import { closeSync, openSync, statfsSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { RefusedError, errorCode } from "../../core/errors.ts";
+import type { Settings } from "../../store/settings.ts";
+import { type Build, buildSchema, currentBuild } from "./build.ts";
+import { backgroundEnvironment } from "./environment.ts";
+import { layout, prepareHome, replaceJson } from "./home.ts";
+import { lockHolder } from "./lock.ts";
+import { excerpt, logPath, logSize, readLogSince } from "./logs.ts";
+import { checkOutsidePostgres, checkOutsideTemporal } from "./outside.ts";
+import { POLL_MS, signalProcess } from "./processes.ts";
+import { checkPostgresCanRun, obtainProgram, wantedPostgres, wantedTemporal } from "./programs.ts";
+import { type Stack, checkSameSettings, isSupervised, missingParts, readJson, readState, stackOf } from "./state.ts";
+import type { Programs } from "./supervisor.ts";
+
+type Progress = (message: string) => void;
+
+const START_TIMEOUT_MS = 120_000;
+const NUDGE_INTERVAL_MS = 500;
+const MAX_SUPERVISOR_STARTS = 3;
+
+export async function start(settings: Settings, onProgress: Progress): Promise<Stack> {
+  const { home } = settings;
+  const build = currentBuild();
+  prepareHome(home);
+  try {
+    replaceJson(layout(home).wantedBuild, build);
+    onProgress(lockHolder(layout(home).lock) ? "Waiting for the local stack" : "Starting the local stack");
+    return await waitUntilUp(settings, supervisorStarter(settings, build, onProgress));
+  } catch (cause) {
+    if (errorCode(cause) !== "ENOSPC" && errorCode(cause) !== "EDQUOT" && statfsSync(home).bavail > 0) throw cause;
+    throw new RefusedError(`The disk that holds ${home} is full. Free some space and try again.`, { cause });
+  }
+}
+
+async function waitUntilUp(settings: Settings, startSupervisor: () => Promise<void>): Promise<Stack> {
+  const { home } = settings;
+  const paths = layout(home);
+  const sinceMs = Date.now();
+  // Counting polls, not reading the clock, leaves out fetching and the time for which the machine slept.
+  for (let waitedMs = 0; waitedMs < START_TIMEOUT_MS; waitedMs += POLL_MS) {
+    const state = readState(home);
+    if (state?.failure && state.failure.atMs >= sinceMs && state.failure.atMs <= Date.now()) {
+      throw new RefusedError(state.failure.message);
+    }
+    if (state && isSupervised(state)) {
+      checkSameSettings(settings, state);
+      // If two installations race, the later request stands for both.
+      const isCurrent = state.workerBuildId === readJson(paths.wantedBuild, buildSchema)?.id;
+      if (isCurrent && missingParts(state).length === 0) return stackOf(settings, state);
+      if (waitedMs % NUDGE_INTERVAL_MS === 0) signalProcess(state.supervisor, "SIGUSR2");
+    } else if (!lockHolder(paths.lock)) await startSupervisor();
+    await sleep(POLL_MS);
+  }
+  const state = readState(home);
+  const [name = "supervisor"] = state ? missingParts(state) : [];
+  throw new RefusedError(
+    `The local stack's ${name} was not ready after ${START_TIMEOUT_MS / 1000} s. Run \`drover down\` and try again. ` +
+      `The log is ${logPath(home, name)}.${excerpt(readLogSince(logPath(home, name), 0))}`,
+  );
+}
+
+/** Racing commands each start a supervisor. One gets the home's lock, and the others exit. */
+function supervisorStarter(settings: Settings, build: Build, onProgress: Progress): () => Promise<void> {
+  const log = logPath(settings.home, "supervisor");
+  const offset = logSize(log);
+  let programs: Programs | undefined;
+  let child: ChildProcess | undefined;
+  let starts = 0;
+  return async () => {
+    if (child?.exitCode === null && child.signalCode === null) return;
+    if (++starts > MAX_SUPERVISOR_STARTS) {
+      throw new RefusedError(
+        `The stack's supervisor could not start. See ${log}.${excerpt(readLogSince(log, offset))}`,
+      );
+    }
+    programs ??= await gatherPrograms(settings, onProgress);
+    const file = openSync(log, "a", 0o600);
+    child = spawn(build.node, [join(build.dist, "client/stack/supervisor.js"), JSON.stringify(programs)], {
+      cwd: "/",
+      env: backgroundEnvironment(settings),
+      detached: true,
+      stdio: ["ignore", file, file],
+    });
+    // A failed spawn sets the exit code, and counts like any other.
+    child.on("error", () => {}).unref();
+    closeSync(file);
+  };
+}
+
+/** Here and not in the supervisor, where nobody would see the progress and the user's npm and conda settings are gone. */
+async function gatherPrograms(settings: Settings, onProgress: Progress): Promise<Programs> {
+  const { cacheDirectory, databaseUrl, temporal } = settings;
+  await Promise.all([
+    databaseUrl ? checkOutsidePostgres(databaseUrl) : checkPostgresCanRun(),
+    temporal && checkOutsideTemporal(temporal),
+  ]);
+  const [postgresProgram, temporalProgram] = await Promise.all([
+    databaseUrl ? undefined : obtainProgram(wantedPostgres(settings), { cacheDirectory, onProgress }),
+    temporal ? undefined : obtainProgram(wantedTemporal(settings), { cacheDirectory, onProgress }),
+  ]);
+  return { postgresBin: postgresProgram?.bin, temporal: temporalProgram };
+}

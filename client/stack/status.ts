@@ -1,0 +1,66 @@
+import type { Settings } from "../../store/settings.ts";
+import { layout } from "./home.ts";
+import { type ProcessId, isAlive } from "./processes.ts";
+import { type SandboxStatus, probeSandbox } from "./sandbox.ts";
+import { isSupervised, missingParts, readState } from "./state.ts";
+
+/** Ready for JSON, and free of secrets. A pid is null unless that process is alive now. */
+export interface StackStatus {
+  /** Every part is ready, and supervised. */
+  running: boolean;
+  home: string;
+  supervisor: { pid: number | null };
+  temporal: {
+    outside: boolean;
+    address: string | null;
+    namespace: string;
+    ui: string | null;
+    cli: string | null;
+    pid: number | null;
+  };
+  /** `url` is that of the local server only: an outside one's may hold a password. */
+  postgres: { outside: boolean; url: string | null; pid: number | null };
+  workers: { pid: number }[];
+  inspector: null;
+  sandbox: SandboxStatus;
+  /** The directory. */
+  logs: string;
+  /** Why a part that is down last failed to start. */
+  problem: string | null;
+}
+
+export async function status(settings: Settings): Promise<StackStatus> {
+  const sandbox = await probeSandbox(settings);
+  const state = readState(settings.home);
+  const livePid = (id: ProcessId | undefined) => (id && isAlive(id) ? id.pid : null);
+  const supervised = state !== undefined && isSupervised(state);
+  const running = supervised && missingParts(state).length === 0;
+  const workerPid = livePid(state?.parts.worker);
+  const temporalIsOutside = supervised ? !state.temporal : settings.temporal !== undefined;
+  const postgresIsOutside = supervised ? !state.postgres : settings.databaseUrl !== undefined;
+  const outsideTemporal = temporalIsOutside ? settings.temporal : undefined;
+  const localTemporal = temporalIsOutside ? undefined : state?.temporal;
+  return {
+    running,
+    home: settings.home,
+    supervisor: { pid: livePid(state?.supervisor) },
+    temporal: {
+      outside: temporalIsOutside,
+      address: (outsideTemporal ?? localTemporal)?.address ?? null,
+      namespace: outsideTemporal?.namespace ?? "default",
+      ui: localTemporal?.ui ?? null,
+      cli: localTemporal?.cli ?? null,
+      pid: livePid(state?.parts.temporal),
+    },
+    postgres: {
+      outside: postgresIsOutside,
+      url: postgresIsOutside ? null : (state?.postgres?.url ?? null),
+      pid: livePid(state?.parts.postgres),
+    },
+    workers: workerPid ? [{ pid: workerPid }] : [],
+    inspector: null,
+    sandbox,
+    logs: layout(settings.home).logs,
+    problem: running ? null : (state?.failure?.message ?? null),
+  };
+}

@@ -1,0 +1,33 @@
+import { layout } from "./home.ts";
+import { STOP_SIGNALS } from "./keeper.ts";
+import { lockHolder } from "./lock.ts";
+import { clearPostgresRemains } from "./postgres.ts";
+import { isAlive, terminate } from "./processes.ts";
+import { type PartName, type State, readState } from "./state.ts";
+
+/** Enough for the supervisor to wait out the worker and then the servers. */
+const SUPERVISOR_GRACE_MS = 30_000;
+
+export async function stop(home: string): Promise<void> {
+  const { lock } = layout(home);
+  const supervisor = lockHolder(lock);
+  if (supervisor) await terminate(supervisor, "SIGTERM", SUPERVISOR_GRACE_MS);
+  // No lock is taken, so that stopping works on a full disk.
+  const state = readState(home);
+  if (!state || isAlive(state.supervisor)) return;
+  await stopParts(state);
+  // A supervisor that has started meanwhile uses the same socket and titles, and does this itself.
+  if (state.postgres && !lockHolder(lock)) await clearPostgresRemains(state.postgres);
+}
+
+/** Stops what a supervisor left running. Only for the holder of the home's lock. */
+export async function stopRemains(state: State | undefined): Promise<void> {
+  if (state) await stopParts(state);
+  if (state?.postgres) await clearPostgresRemains(state.postgres);
+}
+
+async function stopParts({ parts }: State): Promise<void> {
+  const stopPart = async (name: PartName) => parts[name] && terminate(parts[name], STOP_SIGNALS[name]);
+  await stopPart("worker");
+  await Promise.all([stopPart("postgres"), stopPart("temporal")]);
+}

@@ -1,0 +1,157 @@
+// The background process that owns a home's stack. Settings come in the environment, programs in the one argument.
+import { setTimeout as sleep } from "node:timers/promises";
+import { z } from "zod";
+import { errorMessage } from "../../core/errors.ts";
+import { type Settings, readSettings } from "../../store/settings.ts";
+import { rememberedAddresses } from "./addresses.ts";
+import { directoryId, layout, replaceJson } from "./home.ts";
+import { Keeper, PART_TITLES, type Part } from "./keeper.ts";
+import { type Lock, tryLock } from "./lock.ts";
+import { logPath, trimLog } from "./logs.ts";
+import { describePostgres, postgresPart } from "./postgres.ts";
+import { thisProcess } from "./processes.ts";
+import { type PartName, type State, fingerprints, missingParts, readState } from "./state.ts";
+import { stopRemains } from "./stop.ts";
+import { describeTemporal, temporalPart } from "./temporal.ts";
+import { workerPart } from "./worker.ts";
+
+const programsSchema = z.object({
+  postgresBin: z.string().optional(),
+  temporal: z.object({ cli: z.string(), canDisableNews: z.boolean() }).optional(),
+});
+/** The servers to run locally. */
+export type Programs = z.infer<typeof programsSchema>;
+
+const CHECK_INTERVAL_MS = 500;
+
+class Supervisor {
+  readonly #home: string;
+  readonly #lock: Lock;
+  readonly #state: State;
+  readonly #keepers = new Map<PartName, Keeper>();
+  readonly #stopRequest = new AbortController();
+  #published = "";
+  #hasBeenUp = false;
+  #fatalProblem: string | undefined;
+
+  constructor(settings: Settings, lock: Lock) {
+    this.#home = settings.home;
+    this.#lock = lock;
+    this.#state = {
+      homeId: directoryId(settings.home),
+      supervisor: thisProcess(),
+      stopping: false,
+      settings: fingerprints(settings),
+      parts: {},
+    };
+  }
+
+  async run(settings: Settings, programs: Programs): Promise<void> {
+    const { signal } = this.#stopRequest;
+    process.on("SIGTERM", () => this.#stopRequest.abort());
+    process.on("SIGINT", () => this.#stopRequest.abort());
+    process.on("SIGUSR2", () => this.#wakeKeepers());
+    await stopRemains(readState(this.#home));
+    for (const part of [...this.#servers(programs), workerPart(settings, this.#state)]) this.#keep(part);
+    // The lock goes when the home is deleted.
+    while (!signal.aborted && this.#lock.isHeld()) {
+      this.#publish();
+      for (const name of [...this.#keepers.keys(), "supervisor"] as const) {
+        tolerate(() => trimLog(logPath(this.#home, name)));
+      }
+      await sleep(CHECK_INTERVAL_MS, undefined, { signal }).catch(() => {});
+    }
+    await this.#stop();
+  }
+
+  /** The parts for the local servers, whose addresses go into the state. */
+  #servers({ postgresBin, temporal }: Programs): Part[] {
+    const home = this.#home;
+    const addresses = rememberedAddresses(home);
+    const parts: Part[] = [];
+    const record = () => {
+      this.#state.postgres = postgresBin ? describePostgres(home, addresses.token) : undefined;
+      this.#state.temporal = temporal && describeTemporal(addresses, temporal.cli);
+      if (this.#lock.isHeld()) tolerate(() => replaceJson(layout(home).addresses, addresses));
+      this.#keepers.get("worker")?.wake();
+    };
+    record();
+    if (postgresBin) parts.push(postgresPart({ home, token: addresses.token, bin: postgresBin }));
+    if (temporal) parts.push(temporalPart({ home, program: temporal, addresses, onPortsChosen: record }));
+    return parts;
+  }
+
+  #keep(part: Part): void {
+    // Without the lock, whatever is now at the home's path is another stack's.
+    const canStart = () => this.#lock.isHeld() && (part.canStart?.() ?? true);
+    const keeper = new Keeper(
+      { ...part, canStart },
+      {
+        home: this.#home,
+        onChange: (running) => {
+          this.#state.parts[part.name] = running;
+          if (missingParts(this.#state).length === 0) {
+            this.#hasBeenUp = true;
+            this.#state.failure = undefined;
+          }
+          this.#publish();
+        },
+        onCannotStart: (cause) => this.#reportFailure(part.name, cause),
+      },
+    );
+    this.#keepers.set(part.name, keeper);
+  }
+
+  #wakeKeepers(): void {
+    for (const keeper of this.#keepers.values()) keeper.wake();
+  }
+
+  /** A stack that has been up may have runs waiting, so it keeps trying. One that never was leaves nothing behind. */
+  #reportFailure(name: PartName, cause: string): void {
+    const problem = `${PART_TITLES[name]} could not start: ${cause}`;
+    console.log(`${new Date().toISOString()} ${problem}`);
+    const message = `${problem}\nThe logs are in ${layout(this.#home).logs}. \`drover doctor\` checks the usual causes.`;
+    if (this.#hasBeenUp) {
+      this.#state.failure = { atMs: Date.now(), message: `${message} \`drover down\` ends the retries.` };
+      this.#publish();
+    } else {
+      this.#fatalProblem ??= message;
+      this.#stopRequest.abort();
+    }
+  }
+
+  async #stop(): Promise<void> {
+    this.#state.stopping = true;
+    this.#publish();
+    await this.#keepers.get("worker")?.stop();
+    await Promise.all([...this.#keepers.values()].map((keeper) => keeper.stop()));
+    await stopRemains(this.#state);
+    if (this.#fatalProblem) this.#state.failure = { atMs: Date.now(), message: this.#fatalProblem };
+    this.#publish();
+  }
+
+  #publish(): void {
+    const json = JSON.stringify(this.#state);
+    if (json === this.#published || !this.#lock.isHeld()) return;
+    tolerate(() => {
+      replaceJson(layout(this.#home).state, this.#state);
+      this.#published = json;
+    });
+  }
+}
+
+/** A full disk must not end supervision. The write is tried again later. */
+function tolerate(write: () => void): void {
+  try {
+    write();
+  } catch (error) {
+    console.error(errorMessage(error));
+  }
+}
+
+// The log is on that same disk.
+for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
+const settings = readSettings(process.env);
+const lock = tryLock(layout(settings.home).lock);
+if (lock) await new Supervisor(settings, lock).run(settings, programsSchema.parse(JSON.parse(process.argv[2] ?? "")));
+process.exit(0);

@@ -1,0 +1,29 @@
+import { join } from "node:path";
+import type { Settings } from "../../store/settings.ts";
+import { buildSchema } from "./build.ts";
+import { backgroundEnvironment } from "./environment.ts";
+import { layout } from "./home.ts";
+import type { Part } from "./keeper.ts";
+import { type State, readJson, stackOf } from "./state.ts";
+
+/** Runs the build that a command last asked for. `state` is the supervisor's own, and changes as servers restart. */
+export function workerPart(settings: Settings, state: State): Part {
+  const wantedBuild = () => readJson(layout(settings.home).wantedBuild, buildSchema);
+  return {
+    name: "worker",
+    canStart: () => (["postgres", "temporal"] as const).every((name) => !state[name] || state.parts[name]?.ready),
+    async prepare() {
+      const build = wantedBuild();
+      if (!build) throw new Error(`${layout(settings.home).wantedBuild} is missing.`);
+      const { databaseUrl, temporal } = stackOf(settings, state);
+      state.workerBuildId = build.id;
+      return {
+        command: [build.node, join(build.dist, "worker.js")],
+        cwd: "/",
+        env: backgroundEnvironment({ ...settings, databaseUrl, temporal }),
+        isOutdated: () =>
+          (wantedBuild() ?? build).id !== build.id || stackOf(settings, state).temporal.address !== temporal.address,
+      };
+    },
+  };
+}
