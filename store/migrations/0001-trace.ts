@@ -20,20 +20,16 @@ export function up(migration: MigrationBuilder): void {
       name text not null,
       spec drover.hash not null,
       root_id text collate "C" not null references drover.runs,
-      parent_id text collate "C" references drover.runs,
-      parent_seq integer,
       head integer not null,
       status text not null,
-      -- Whether Temporal is known to have a workflow for the head. A worker starts those that a client left behind.
-      dispatched boolean not null default false,
       created_at timestamptz not null default clock_timestamp(),
       updated_at timestamptz not null default clock_timestamp()
     );
     create index on drover.runs (created_at);
     create index on drover.runs (root_id);
-    create index on drover.runs (id) where not dispatched;
+    create index on drover.runs (updated_at) where status = 'running';
 
-    -- A fork holds only its own steps. Those up to parent_seq are its parent's.
+    -- A fork holds only its own steps. Those up to the fork point are its ancestors'.
     create table drover.steps (
       run_id text collate "C" references drover.runs,
       seq integer,
@@ -44,25 +40,43 @@ export function up(migration: MigrationBuilder): void {
       outcome drover.hash not null,
       tree drover.hash not null,
       state drover.hash not null,
+      -- Names the signal or update that caused the step, so that a retry does not act on it twice.
+      request_id text,
       committed_at timestamptz not null default clock_timestamp(),
       primary key (run_id, seq)
     );
+    create unique index on drover.steps (run_id, request_id) where request_id is not null;
 
     -- The last effect that each run began. It is still under way if seq is past the run's head.
     create table drover.intents (
       run_id text collate "C" primary key references drover.runs,
       seq integer not null,
       kind text not null,
-      intent drover.hash not null,
-      attempts integer not null default 1
+      intent text not null,
+      attempts integer not null default 1,
+      -- Why the last attempt failed.
+      setback text
     );
+
+    -- Temporal's histories, kept past its retention. A run has one for each time that its workflow was started.
+    create table drover.histories (
+      run_id text collate "C" references drover.runs,
+      execution_id text,
+      started_at timestamptz not null,
+      closed_at timestamptz not null,
+      history drover.hash not null,
+      primary key (run_id, execution_id)
+    );
+    create index on drover.histories (closed_at);
 
     -- Commands that the owner runs on a throw-away fork. The rows last as long as the command.
     create table drover.execs (
       id text collate "C" primary key,
       run_id text collate "C" not null references drover.runs,
       seq integer not null,
-      argv text[] not null
+      argv text[] not null,
+      -- Set by the one attempt that may run it.
+      claimed boolean not null default false
     );
     create table drover.exec_output (
       exec_id text collate "C" references drover.execs on delete cascade,

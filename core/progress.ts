@@ -1,0 +1,54 @@
+import type { Hash } from "./json.ts";
+import { addUsage, limitReached, Usage } from "./limits.ts";
+import { type AssistantMessage, assistantText, toolCalls } from "./message.ts";
+import type { Head } from "./protocol.ts";
+import { type NextEffect, type RunState, statusOf } from "./state.ts";
+import type { StepRecord } from "./step.ts";
+import type { Task } from "./task.ts";
+import { oneLine } from "./text.ts";
+import { describeIntent, intentOf, type ToolIntent } from "./tools.ts";
+
+// The order of a run's effects: setup, baseline, then the model and its calls in turn.
+
+export const NEXT_TURN: NextEffect = { type: "model", summary: "model turn" };
+export const BASELINE: NextEffect = { type: "baseline", summary: "run the owner's checks on the starting files" };
+
+export function setupFrom(task: Task, index: number): NextEffect {
+  const command = task.setup?.[index];
+  return command === undefined ? BASELINE : { type: "setup", index, summary: oneLine(`setup: ${command}`) };
+}
+
+/** Call number `index` of a turn. A turn with no call is a `finish`. */
+export function intentAt(message: AssistantMessage, index: number): ToolIntent | undefined {
+  const calls = toolCalls(message);
+  const call = calls[index];
+  if (call) return intentOf(call);
+  return calls.length === 0 && index === 0 ? { tool: "finish", args: { summary: assistantText(message) } } : undefined;
+}
+
+export function callFrom(message: AssistantMessage, turn: Hash, index: number): NextEffect {
+  const intent = intentAt(message, index);
+  if (intent === undefined) return NEXT_TURN;
+  return { type: intent.tool === "finish" ? "verify" : "tool", summary: describeIntent(intent), turn, index };
+}
+
+/** Why the run must pause before its next effect, if it must. */
+export function blockedBy(state: RunState): string | undefined {
+  const { usage, budgetStart, limits, pauseAtTurn, next } = state;
+  if (next.type === "model" && pauseAtTurn !== null && usage.turns >= pauseAtTurn) {
+    return "It has taken the turns that it was given.";
+  }
+  const before = Object.fromEntries(Usage.keyof().options.map((key) => [key, -budgetStart[key]]));
+  return limitReached(addUsage(usage, before), limits);
+}
+
+export function headOf({ step, state }: { step: StepRecord; state: RunState }): Head {
+  const { type, summary } = state.next;
+  return {
+    seq: step.seq,
+    hash: step.hash,
+    status: statusOf(state),
+    next: { type, summary },
+    blocked: blockedBy(state),
+  };
+}

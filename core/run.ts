@@ -1,0 +1,62 @@
+import { z } from "zod";
+import { Hash, type Json } from "./json.ts";
+import type { Usage } from "./limits.ts";
+import { ModelOptions } from "./model.ts";
+import type { RunStatus } from "./state.ts";
+import type { Verdict } from "./verdict.ts";
+
+/** Where a run's files appear in its sandbox, and whose toolchains it may use. */
+export const Site = z.object({
+  workspacePath: z.string(),
+  gitPath: z.string().optional(),
+  host: z.object({ path: z.string(), home: z.string() }),
+});
+export type Site = z.infer<typeof Site>;
+
+/** What never changes in a run. Only the owner writes it, through the store. */
+export const RunSpec = z.object({
+  site: Site,
+  model: z.string(),
+  modelOptions: ModelOptions,
+  /** The content of a `script:` model's file. */
+  script: Hash.optional(),
+  parent: z.object({ run: z.string(), seq: z.number() }).optional(),
+  /** The runs whose steps this one shares, oldest first. */
+  ancestors: z.array(z.object({ runId: z.string(), upToSeq: z.number() })),
+});
+export type RunSpec = z.infer<typeof RunSpec>;
+
+/** A run as the SDK and `--json` give it. */
+export interface RunInfo<Output = Json> {
+  id: string;
+  name: string;
+  status: RunStatus;
+  /** The number of its last step. */
+  head: number;
+  parent?: { run: string; seq: number };
+  /** The intent that is held for approval. Nothing holds one yet. */
+  pending: null;
+  /** The agent's last words, or why the run is paused or failed. */
+  summary?: string;
+  output?: Output;
+  verdict?: Verdict;
+  usage: Usage;
+  model: string;
+  workspace: string;
+  createdAt: string;
+  updatedAt: string;
+}
+
+/** The random part comes first, so that a short prefix names the run. */
+export function runIdFor(name: string, randomHex: string): string {
+  const words =
+    name
+      .normalize("NFKD")
+      .toLowerCase()
+      .replace(/\p{M}/gu, "")
+      .match(/[a-z0-9]+/g) ?? [];
+  return [randomHex, ...words]
+    .join("-")
+    .slice(0, 33)
+    .replace(/^(.{9,32})-[^-]*$/, (whole, kept: string) => (whole.length > 32 ? kept : whole));
+}

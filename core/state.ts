@@ -1,0 +1,72 @@
+import { z } from "zod";
+import { Hash } from "./json.ts";
+import { Limits, Usage } from "./limits.ts";
+import { Service } from "./task.ts";
+import { Verdict } from "./verdict.ts";
+
+export const EndStatus = z.enum([...Verdict.shape.status.options, "gave_up", "cancelled", "failed"]);
+export type EndStatus = z.infer<typeof EndStatus>;
+
+export const RunStatus = z.enum(["running", "paused", ...EndStatus.options]);
+export type RunStatus = z.infer<typeof RunStatus>;
+
+/** The effect that a run takes next. `summary` is all of it that Temporal's history sees. */
+export const NextEffect = z.discriminatedUnion("type", [
+  z.object({ type: z.literal("setup"), summary: z.string(), index: z.number() }),
+  z.object({ type: z.literal("baseline"), summary: z.string() }),
+  z.object({ type: z.literal("model"), summary: z.string() }),
+  /** Call number `index` of the stored message `turn`. A turn with no call has one all the same: a `finish`. */
+  z.object({ type: z.enum(["tool", "verify"]), summary: z.string(), turn: Hash, index: z.number() }),
+]);
+export type NextEffect = z.infer<typeof NextEffect>;
+
+export const Ending = z.object({
+  status: EndStatus,
+  /** The agent's last words, or the cause of a failure. */
+  summary: z.string(),
+  output: Hash.optional(),
+});
+export type Ending = z.infer<typeof Ending>;
+
+/**
+ * Everything about a run after one step, but for its files. It is small, and the same size however long the run is:
+ * whatever grows is behind a hash. That is why a fork or a revert only has to copy it.
+ */
+export const RunState = z.object({
+  task: Hash,
+  transcript: Hash.nullable(),
+  next: NextEffect,
+  /** The user's files as they were last taken in: what `diff` and `apply` start from. */
+  origin: z.object({ tree: Hash, seq: z.number(), excluded: Hash }),
+  /** The tree that the gate compares with: the files after setup, or at the start of a follow-up. */
+  baseline: Hash,
+  ledger: Hash,
+  /** Those that the agent started. */
+  services: z.array(Service),
+  rejections: z.number(),
+  verdict: Hash.nullable(),
+  ending: Ending.nullable(),
+
+  // The rest belongs to the run and not to its timeline, so a revert leaves it alone.
+  usage: Usage,
+  /** The usage at which the current budget began. */
+  budgetStart: Usage,
+  limits: Limits,
+  /** The count of turns at which the run pauses by itself. */
+  pauseAtTurn: z.number().nullable(),
+  /** Why the run is paused. */
+  pause: z.string().nullable(),
+});
+export type RunState = z.infer<typeof RunState>;
+
+export function statusOf(state: RunState): RunStatus {
+  return state.ending?.status ?? (state.pause === null ? "running" : "paused");
+}
+
+export function hasEnded(status: RunStatus): status is EndStatus {
+  return status !== "running" && status !== "paused";
+}
+
+export function hasPassed(status: RunStatus): boolean {
+  return status === "verified" || status === "self_checked" || status === "unchanged";
+}

@@ -1,0 +1,44 @@
+/** Keeps the start and the end, where a long output says the most. */
+export function clip(text: string, maxLength: number): string {
+  if (text.length <= maxLength) return text;
+  const half = Math.floor(maxLength / 2);
+  return `${text.slice(0, half)}\n[${text.length - 2 * half} characters left out]\n${text.slice(-half)}`;
+}
+
+/** One short line with no control character, fit for a list, a terminal or Temporal's history. */
+export function oneLine(text: string, maxLength = 100): string {
+  const characters = Array.from(
+    text
+      .slice(0, maxLength * 8)
+      .replace(/[\s\p{Cc}\p{Cs}\p{Bidi_Control}]+/gu, " ")
+      .trim(),
+  );
+  return characters.length <= maxLength ? characters.join("") : `${characters.slice(0, maxLength - 1).join("")}…`;
+}
+
+export function plural(count: number, noun: string): string {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+/** The candidate that `word` is most likely a slip for, if any is close. */
+export function closest(word: string, candidates: readonly string[]): string | undefined {
+  const scored = candidates.map((candidate) => ({
+    candidate,
+    edits: editDistance(word.toLowerCase(), candidate.toLowerCase()),
+  }));
+  return scored.filter(({ edits }) => edits <= Math.min(2, word.length / 2)).sort((a, b) => a.edits - b.edits)[0]
+    ?.candidate;
+}
+
+function editDistance(a: string, b: string): number {
+  if (Math.abs(a.length - b.length) > 2) return Infinity;
+  let row = Array.from({ length: b.length + 1 }, (_, index) => index);
+  for (let i = 0; i < a.length; i++) {
+    const next = [i + 1];
+    for (let j = 0; j < b.length; j++) {
+      next.push(Math.min((next[j] ?? 0) + 1, (row[j + 1] ?? 0) + 1, (row[j] ?? 0) + (a[i] === b[j] ? 0 : 1)));
+    }
+    row = next;
+  }
+  return row[b.length] ?? 0;
+}

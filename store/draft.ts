@@ -1,0 +1,143 @@
+import type { Hash } from "../core/json.ts";
+import { AssistantMessage, type Message, toolCalls } from "../core/message.ts";
+import { Ledger } from "../core/plan.ts";
+import { NEXT_TURN } from "../core/progress.ts";
+import { type RunState, statusOf } from "../core/state.ts";
+import type { StepContent, StepRecord } from "../core/step.ts";
+import { Task } from "../core/task.ts";
+import { type BlobBatch, sha256 } from "./blobs.ts";
+import type { Queries } from "./database.ts";
+import { stepHash } from "./digest.ts";
+import { RUN_CHANNEL } from "./notifications.ts";
+import type { Run } from "./runs.ts";
+import type { Store } from "./store.ts";
+import type { Position } from "./trace.ts";
+
+/** A step in the making. Nothing of it is visible until it commits, and then all of it is. */
+export class Draft {
+  state: RunState;
+  tree: Hash;
+  readonly #parent: StepRecord | undefined;
+  readonly #links: { hash: Hash; previous: Hash | null; message: Hash }[] = [];
+
+  constructor(
+    private readonly store: Store,
+    from: { state: RunState; step: StepRecord } | { state: RunState; tree: Hash },
+    readonly batch: BlobBatch = store.blobs.batch(),
+  ) {
+    this.state = { ...from.state };
+    this.#parent = "step" in from ? from.step : undefined;
+    this.tree = "step" in from ? from.step.tree : from.tree;
+  }
+
+  task(): Promise<Task> {
+    return this.store.blobs.readJson(this.state.task, Task);
+  }
+
+  ledger(): Promise<Ledger> {
+    return this.store.blobs.readJson(this.state.ledger, Ledger);
+  }
+
+  /** Adds to the transcript, and returns the message's own hash. */
+  async append(content: Message): Promise<Hash> {
+    const previous = this.state.transcript;
+    const message = await this.batch.putJson(content);
+    this.state.transcript = sha256(`${previous}:${message}`);
+    this.#links.push({ hash: this.state.transcript, previous, message });
+    return message;
+  }
+
+  /** Providers refuse a transcript in which a call has no result, so calls that will not run are answered. */
+  async dropCalls(reason: string): Promise<void> {
+    const { next } = this.state;
+    if (!("turn" in next)) return;
+    const turn = await this.store.blobs.readJson(next.turn, AssistantMessage);
+    for (const { id, name } of toolCalls(turn).slice(next.index)) {
+      await this.append({ role: "tool", callId: id, name, text: `Not run: ${reason}`, isError: true });
+    }
+    this.state.next = NEXT_TURN;
+  }
+
+  /** Tells the model something before its next turn. */
+  async tell(text: string): Promise<void> {
+    await this.dropCalls("there is a message for you first.");
+    await this.append({ role: "user", text });
+  }
+
+  /**
+   * A compare-and-set on the run's head. Returns undefined if another step got there first, which is what fences an
+   * attempt that timed out and is still running.
+   */
+  async commit(run: Run, content: StepContent, requestId?: string): Promise<Position | undefined> {
+    const step = await this.#seal(content);
+    const won = await this.store.database.transaction(async (queries) => {
+      await this.batch.flush(queries);
+      return this.#insert(queries, { runId: run.id, step, requestId });
+    });
+    return won ? { run, step, state: this.state } : undefined;
+  }
+
+  /** Makes new runs that have this step as the first of their own: a fresh run, or the branches of a fork. */
+  async create(runs: Run[], content: StepContent): Promise<Position[]> {
+    const step = await this.#seal(content);
+    const specs = await Promise.all(runs.map(({ spec }) => this.batch.putJson(spec)));
+    await this.store.database.transaction(async (queries) => {
+      await this.batch.flush(queries);
+      for (const [index, { id, name, rootId }] of runs.entries()) {
+        await queries.run(
+          "insert into drover.runs (id, name, spec, root_id, head, status) values ($1, $2, $3, $4, $5, 'running')",
+          [id, name, specs[index], rootId, step.seq - 1],
+        );
+        await this.#insert(queries, { runId: id, step });
+      }
+    });
+    return runs.map((run) => ({ run, step, state: this.state }));
+  }
+
+  async #seal({ kind, intent, outcome }: StepContent): Promise<StepRecord> {
+    const record = {
+      seq: (this.#parent?.seq ?? -1) + 1,
+      parent: this.#parent?.hash ?? null,
+      kind,
+      intent: await this.batch.putJson(intent),
+      outcome: await this.batch.putJson(outcome),
+      tree: this.tree,
+      state: await this.batch.putJson(this.state),
+    };
+    return { ...record, hash: stepHash(record) };
+  }
+
+  async #insert(
+    queries: Queries,
+    { runId, step, requestId }: { runId: string; step: StepRecord; requestId?: string },
+  ): Promise<boolean> {
+    const inserted = await queries.run(
+      `with moved as (
+         update drover.runs set head = $2, status = $3, updated_at = clock_timestamp()
+         where id = $1 and head = $2 - 1 returning id
+       ), linked as (
+         insert into drover.transcripts
+         select hash, previous, message from json_to_recordset($4) as link(hash text, previous text, message text)
+         on conflict do nothing
+       )
+       insert into drover.steps (run_id, seq, hash, parent, kind, intent, outcome, tree, state, request_id)
+       select id, $2, $5, $6, $7, $8, $9, $10, $11, $12 from moved
+       returning pg_notify('${RUN_CHANNEL}', run_id)`,
+      [
+        runId,
+        step.seq,
+        statusOf(this.state),
+        JSON.stringify(this.#links),
+        step.hash,
+        step.parent,
+        step.kind,
+        step.intent,
+        step.outcome,
+        step.tree,
+        step.state,
+        requestId,
+      ],
+    );
+    return inserted > 0;
+  }
+}

@@ -1,0 +1,68 @@
+import { EventEmitter } from "node:events";
+import pg from "pg";
+
+/** Carries the id of a run, or of an `exec`, that has news. */
+export const RUN_CHANNEL = "drover_runs";
+
+/** A notification is only a hint: one that is lost with a connection costs this much delay. */
+const POLL_MS = 1000;
+
+export interface Subscription extends Disposable {
+  /** Resolves at once if there was news since the last call, and after a second at the latest. */
+  changed(): Promise<void>;
+}
+
+/** Wakes readers when a run changes. It connects on first use, and again after Postgres has been away. */
+export class Notifications {
+  readonly #news = new EventEmitter().setMaxListeners(0);
+  #connection: Promise<pg.Client | undefined> | undefined;
+  #closed = false;
+
+  constructor(private readonly databaseUrl: string) {}
+
+  /** Subscribe before reading, so that nothing falls between the read and the wait. */
+  async subscribe(id: string): Promise<Subscription> {
+    let hasNews = false;
+    let wake: (() => void) | undefined;
+    const listener = () => {
+      hasNews = true;
+      wake?.();
+    };
+    this.#news.on(id, listener);
+    await this.#listen();
+    return {
+      changed: async () => {
+        await this.#listen();
+        if (!hasNews) {
+          const timer = setTimeout(listener, POLL_MS);
+          await new Promise<void>((resolve) => (wake = resolve));
+          clearTimeout(timer);
+        }
+        hasNews = false;
+      },
+      [Symbol.dispose]: () => this.#news.off(id, listener),
+    };
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    await (await this.#connection)?.end();
+  }
+
+  async #listen(): Promise<void> {
+    if (!this.#closed) await (this.#connection ??= this.#connect());
+  }
+
+  async #connect(): Promise<pg.Client | undefined> {
+    const client = new pg.Client({ connectionString: this.databaseUrl });
+    const forget = () => (this.#connection = undefined);
+    client.on("error", forget).on("notification", ({ payload = "" }) => this.#news.emit(payload));
+    try {
+      await client.connect();
+      await client.query(`listen ${RUN_CHANNEL}`);
+      return client;
+    } catch {
+      return forget();
+    }
+  }
+}

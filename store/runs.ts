@@ -1,0 +1,103 @@
+import { z } from "zod";
+import { UsageError } from "../core/errors.ts";
+import { Json } from "../core/json.ts";
+import { type RunInfo, RunSpec } from "../core/run.ts";
+import { RunState, statusOf } from "../core/state.ts";
+import { oneLine } from "../core/text.ts";
+import { Verdict } from "../core/verdict.ts";
+import type { Store } from "./store.ts";
+
+/** The part of a run that never changes. */
+export interface Run {
+  id: string;
+  name: string;
+  /** The first run of its tree of forks. */
+  rootId: string;
+  spec: RunSpec;
+}
+
+const Id = z.object({ id: z.string() });
+
+export async function findRun(store: Store, id: string): Promise<Run | undefined> {
+  const [row] = await store.database.rows(
+    z.object({ name: z.string(), root_id: z.string(), spec: z.string() }),
+    "select name, root_id, spec from drover.runs where id = $1",
+    [id],
+  );
+  return row && { id, name: row.name, rootId: row.root_id, spec: await store.blobs.readJson(row.spec, RunSpec) };
+}
+
+/** Takes an id, a unique prefix or `last`. */
+export async function resolveRun(store: Store, name: string): Promise<Run> {
+  const matches = await store.database.rows(
+    Id,
+    name === "last"
+      ? "select id from drover.runs where $1 = 'last' order by created_at desc limit 1"
+      : "select id from drover.runs where $1 <> '' and starts_with(id, $1) order by id limit 5",
+    [oneLine(name)],
+  );
+  const [first] = matches;
+  if (matches.length > 1 && first?.id !== name) {
+    throw new UsageError(`"${name}" could be ${matches.map(({ id }) => id).join(" or ")}. Give more of the id.`);
+  }
+  const run = first && (await findRun(store, first.id));
+  if (run) return run;
+  if (name === "last") throw new UsageError("There are no runs yet. Start one with `drover run`.");
+  throw new UsageError(`There is no run "${oneLine(name)}" in this store. \`drover list\` shows those that it holds.`);
+}
+
+const InfoRow = z.object({
+  id: z.string(),
+  name: z.string(),
+  spec: z.string(),
+  head: z.number(),
+  state: z.string(),
+  created_at: z.date(),
+  updated_at: z.date(),
+});
+
+/** Newest first. With no filter, all runs. */
+export async function describeRuns(
+  store: Store,
+  filter: { id?: string; rootId?: string; limit?: number } = {},
+): Promise<RunInfo[]> {
+  const condition = filter.id ? "id = $1" : filter.rootId ? "root_id = $1" : "$1::text is null";
+  const rows = await store.database.rows(
+    InfoRow,
+    `select id, name, spec, head, state, created_at, updated_at
+     from drover.runs join drover.steps on run_id = id and seq = head
+     where ${condition} order by created_at desc limit $2`,
+    [filter.id ?? filter.rootId, filter.limit],
+  );
+  const read = await store.blobs.readManyJson(rows.flatMap(({ spec, state }) => [spec, state]));
+  const runs = rows.map((row) => ({ row, spec: read(row.spec, RunSpec), state: read(row.state, RunState) }));
+  const readResult = await store.blobs.readManyJson(
+    runs.flatMap(({ state }) => [state.verdict ?? [], state.ending?.output ?? []].flat()),
+  );
+  return runs.map(({ row, spec, state }) => ({
+    id: row.id,
+    name: row.name,
+    status: statusOf(state),
+    head: row.head,
+    parent: spec.parent,
+    pending: null,
+    summary: state.ending?.summary ?? state.pause ?? undefined,
+    output: state.ending?.output === undefined ? undefined : readResult(state.ending.output, Json),
+    verdict: state.verdict === null ? undefined : readResult(state.verdict, Verdict),
+    usage: state.usage,
+    model: spec.model,
+    workspace: spec.site.workspacePath,
+    createdAt: row.created_at.toISOString(),
+    updatedAt: row.updated_at.toISOString(),
+  }));
+}
+
+/** Runs that should be working and have committed nothing lately: in a long effect, or without a workflow. */
+export async function quietRuns(store: Store, quietMs: number): Promise<string[]> {
+  const rows = await store.database.rows(
+    Id,
+    "select id from drover.runs where status = 'running' and updated_at < now() - $1 * interval '1 millisecond'",
+    [quietMs],
+  );
+  return rows.map(({ id }) => id);
+}

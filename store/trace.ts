@@ -1,0 +1,85 @@
+import { z } from "zod";
+import { UsageError } from "../core/errors.ts";
+import type { Hash } from "../core/json.ts";
+import { RunState } from "../core/state.ts";
+import { type Step, StepContent, StepRecord } from "../core/step.ts";
+import type { Run } from "./runs.ts";
+import type { Store } from "./store.ts";
+
+/** A run as it stood after one step. */
+export interface Position {
+  run: Run;
+  step: StepRecord;
+  state: RunState;
+}
+
+const COLUMNS = "seq, hash, parent, kind, intent, outcome, tree, state, committed_at";
+const StepRow = StepRecord.extend({ committed_at: z.date() });
+
+/** Which run holds which of this run's steps, as three parallel arrays: ids, first steps and last steps. */
+function segmentsOf({ id, spec }: Run): [string[], number[], number[]] {
+  const ends = spec.ancestors.map(({ upToSeq }) => upToSeq);
+  return [
+    [...spec.ancestors.map(({ runId }) => runId), id],
+    [0, ...ends.map((end) => end + 1)],
+    [...ends, 2 ** 31 - 1],
+  ];
+}
+
+/** Steps `from` to `to` as they are stored, with those that the run shares with its ancestors. */
+export function stepRecords(store: Store, run: Run, from: number, to: number): Promise<z.infer<typeof StepRow>[]> {
+  return store.database.rows(
+    StepRow,
+    `select ${COLUMNS} from unnest($1::text[], $2::integer[], $3::integer[]) as segment(owner, first, last),
+     lateral (select * from drover.steps
+              where run_id = owner and seq between greatest(first, $4) and least(last, $5) offset 0) as step
+     order by seq`,
+    [...segmentsOf(run), from, to],
+  );
+}
+
+export async function readSteps(store: Store, run: Run, from: number, to: number): Promise<Step[]> {
+  const rows = await stepRecords(store, run, from, to);
+  const read = await store.blobs.readManyJson(rows.flatMap(({ intent, outcome }) => [intent, outcome]));
+  return rows.map(({ seq, hash, parent, kind, intent, outcome, tree, committed_at }) => ({
+    seq,
+    hash,
+    parent,
+    ...StepContent.parse({ kind, intent: read(intent, z.unknown()), outcome: read(outcome, z.unknown()) }),
+    tree,
+    committedAt: committed_at.toISOString(),
+  }));
+}
+
+export async function headPosition(store: Store, run: Run): Promise<Position> {
+  const [step] = await store.database.rows(
+    StepRecord,
+    `select ${COLUMNS} from drover.runs join drover.steps on run_id = id and seq = head where id = $1`,
+    [run.id],
+  );
+  if (step === undefined) throw new UsageError(`Run ${run.id} is no longer in the store.`);
+  return { run, step, state: await store.blobs.readJson(step.state, RunState) };
+}
+
+/** With no `seq`, the head. */
+export async function positionAt(store: Store, run: Run, seq: number | undefined): Promise<Position> {
+  if (seq === undefined) return headPosition(store, run);
+  const [step] = Number.isInteger(seq) && Math.abs(seq) < 2 ** 31 ? await stepRecords(store, run, seq, seq) : [];
+  if (step) return { run, step, state: await store.blobs.readJson(step.state, RunState) };
+  const head = await headPosition(store, run);
+  throw new UsageError(
+    `Run ${run.id} has no step ${seq}: its steps are 0 to ${head.step.seq}. \`drover log\` shows them.`,
+  );
+}
+
+/** The trees that came before a position, nearest first: good starting points for building its files. */
+export async function earlierTrees(store: Store, { run, step, state }: Position): Promise<Hash[]> {
+  const recent = await stepRecords(store, run, step.seq - 200, step.seq);
+  return [...new Set([...recent.map(({ tree }) => tree).reverse(), state.baseline, state.origin.tree])];
+}
+
+export async function hasHandled(store: Store, runId: string, requestId: string): Promise<boolean> {
+  return (
+    (await store.database.run("select from drover.steps where run_id = $1 and request_id = $2", [runId, requestId])) > 0
+  );
+}
