@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { isAbsolute, join, resolve } from "node:path";
-import { UsageError, errorMessage } from "../core/errors.ts";
+import { UsageError, errorCode } from "../core/errors.ts";
 
 export interface Settings {
   /** All data of one local stack. Absolute. */
@@ -141,6 +141,7 @@ function pem(env: Environment, name: string, olderName: string): Buffer | undefi
   try {
     return readFileSync(path);
   } catch (cause) {
-    throw new UsageError(`${pathVariable} must name a readable PEM file (${errorMessage(cause)}).`, { cause });
+    // Only the code: the value may be a key pasted into the wrong variable.
+    throw new UsageError(`${pathVariable} must name a readable PEM file (${errorCode(cause)}).`);
   }
 }

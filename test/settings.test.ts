@@ -1,0 +1,80 @@
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { backgroundEnvironment } from "../client/stack/environment.ts";
+import { UsageError } from "../core/errors.ts";
+import { readSettings } from "../store/settings.ts";
+
+const directory = mkdtempSync(join(tmpdir(), "drover-settings-"));
+const pemFile = join(directory, "file.pem");
+writeFileSync(pemFile, "from a file");
+afterAll(() => rmSync(directory, { recursive: true }));
+
+const address = { TEMPORAL_ADDRESS: "temporal.test:7233" };
+
+test("data and cache default to the user's directories", () => {
+  expect(readSettings({ XDG_DATA_HOME: "/data", XDG_CACHE_HOME: "/cache" })).toEqual({
+    home: "/data/drover",
+    cacheDirectory: "/cache/drover",
+    blobDirectory: "/data/drover/blobs",
+  });
+  expect(readSettings({ HOME: "/home/u", XDG_DATA_HOME: "relative" }).home).toMatch(/^\/home\/u\/.+\/drover$/);
+});
+
+test("empty variables, and those of the user's own application, change nothing", () => {
+  const empty = { DROVER_HOME: "", DROVER_BLOBS: "", DROVER_DATABASE_URL: "", TEMPORAL_ADDRESS: "" };
+  const foreign = { DATABASE_URL: "postgres://app.test/app", PGHOST: "app.test", TEMPORAL_NAMESPACE: "app" };
+  expect(readSettings({ ...empty, ...foreign, DROVER_WORKSPACE_BACKEND: "" })).toEqual(readSettings({}));
+});
+
+test("directories become absolute", () => {
+  expect(readSettings({ HOME: "/home/$&", DROVER_HOME: "~/d/", DROVER_BLOBS: "b" })).toMatchObject({
+    home: "/home/$&/d",
+    blobDirectory: resolve("b"),
+  });
+});
+
+test.each(["postgres://u:p%40@db.test:5432/d", "postgresql://u@/d?host=/run/postgresql"])("%s is a database", (url) => {
+  expect(readSettings({ DROVER_DATABASE_URL: url }).databaseUrl).toBe(url);
+});
+
+test.each([
+  [{ TEMPORAL_ADDRESS: "temporal.test" }, {}],
+  [
+    { TEMPORAL_ADDRESS: "[::1]:1", TEMPORAL_NAMESPACE: "n" },
+    { address: "[::1]:1", namespace: "n" },
+  ],
+  [{ TEMPORAL_TLS: "true" }, { tls: {} }],
+  [{ TEMPORAL_API_KEY: "k" }, { apiKey: "k", tls: {} }],
+  [
+    { TEMPORAL_API_KEY: "k", TEMPORAL_TLS: "false" },
+    { apiKey: "k", tls: false },
+  ],
+  [{ TEMPORAL_TLS_CA: pemFile }, { tls: { serverRootCACertificate: Buffer.from("from a file") } }],
+  [
+    { TEMPORAL_TLS_CLIENT_CERT_PATH: pemFile, TEMPORAL_TLS_CLIENT_KEY_DATA: "key", TEMPORAL_TLS_SERVER_NAME: "s" },
+    { tls: { serverNameOverride: "s", clientCertPair: { crt: Buffer.from("from a file"), key: Buffer.from("key") } } },
+  ],
+])("Temporal's variables %j reach the worker as they reach the client", (env, expected) => {
+  const settings = readSettings({ ...address, ...env });
+  expect(settings.temporal).toEqual({ address: "temporal.test:7233", namespace: "default", ...expected });
+  expect(readSettings(backgroundEnvironment(settings))).toEqual(settings);
+});
+
+test.each([
+  [{ DROVER_BLOBS: "s3://bucket/prefix" }, /s3:\/\/ storage is not supported yet/],
+  [{ DROVER_WORKSPACE_BACKEND: "directory" }, /only "overlay"/],
+  [{ DROVER_DATABASE_URL: "mysql://u:hunter2@db.test/d" }, /DROVER_DATABASE_URL is not a Postgres URL/],
+  [{ DROVER_DATABASE_URL: "postgres://u:hunter2#@db.test/d" }, /percent-encoded/],
+  [{ TEMPORAL_ADDRESS: "https://temporal.test:7233" }, /HOST:PORT/],
+  [{ TEMPORAL_ADDRESS: "temporal.test:99999" }, /HOST:PORT/],
+  [{ ...address, TEMPORAL_TLS: "maybe" }, /true or false/],
+  [{ ...address, TEMPORAL_TLS_CLIENT_KEY_DATA: "hunter2" }, /Set both/],
+  [{ ...address, TEMPORAL_TLS_CA: pemFile, TEMPORAL_TLS_CA_DATA: "x" }, /both set/],
+  [{ ...address, TEMPORAL_TLS_CLIENT_KEY_PATH: "hunter2" }, /TEMPORAL_TLS_CLIENT_KEY_PATH must name a readable/],
+  [{ ...address, TEMPORAL_TLS_DISABLE_HOST_VERIFICATION: "1" }, /TEMPORAL_TLS_SERVER_NAME/],
+])("%j is refused with no secret quoted", (env, message) => {
+  expect(() => readSettings(env)).toThrow(UsageError);
+  expect(() => readSettings(env)).toThrow(message);
+  expect(() => readSettings(env)).not.toThrow(/hunter2/);
+});
