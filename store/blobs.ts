@@ -76,6 +76,11 @@ export class Blobs {
     };
   }
 
+  async *chunks({ hash, size }: { hash: Hash; size: number }): AsyncGenerator<Buffer> {
+    if (size <= INLINE_BYTES) yield await this.read(hash);
+    else yield* createReadStream(this.pathOf(hash), { highWaterMark: CHUNK_BYTES }) as AsyncIterable<Buffer>;
+  }
+
   /** Writes a new file, and fails rather than replace or follow anything that is already at `path`. */
   async copyTo({ hash, size }: { hash: Hash; size: number }, path: PathLike): Promise<void> {
     if (size <= INLINE_BYTES) await writeFile(path, await this.read(hash), { flag: "wx", mode: 0o600 });
@@ -112,8 +117,14 @@ export class BlobBatch {
   }
 
   /** Streams a file of any size from an open descriptor, and closes it. */
-  putStream(fd: number, signal?: AbortSignal): Promise<{ hash: Hash; size: number }> {
-    return this.#putLarge(createReadStream("", { fd, highWaterMark: CHUNK_BYTES, signal }));
+  async putStream(fd: number, signal?: AbortSignal): Promise<{ hash: Hash; size: number }> {
+    // An abort can come before the first read, which then reports it.
+    const stream = createReadStream("", { fd, highWaterMark: CHUNK_BYTES, signal }).on("error", () => {});
+    try {
+      return await this.#putLarge(stream);
+    } finally {
+      stream.destroy();
+    }
   }
 
   async flush(queries: Queries = this.database): Promise<void> {

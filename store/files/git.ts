@@ -1,6 +1,9 @@
 import { readFileSync, realpathSync, statSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { execa } from "execa";
+import { type BytePath, displayPath } from "../../core/tree.ts";
+
+export const AGENT_IDENTITY = { name: "Drover agent", email: "agent@drover.invalid" };
 
 /** Repository settings that would run a program or write a file as a side effect of a question. */
 const NO_SIDE_EFFECTS = ["core.fsmonitor=false", "core.hooksPath=/dev/null", "core.splitIndex=false"];
@@ -10,7 +13,7 @@ const REPOSITORY_VARIABLES = /^GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_D
 
 export interface GitAnswer {
   ok: boolean;
-  /** One character for each byte, like a `BytePath`. */
+  /** One character for each byte, like a `BytePath`, and without the final newline. */
   output: string;
   complaint: string;
 }
@@ -29,10 +32,16 @@ export async function askGit(
     input: options.input ?? "",
     encoding: "latin1",
     maxBuffer: 500_000_000,
+    // execa's own stripping would also take a carriage return before it.
+    stripFinalNewline: false,
     reject: false,
   });
   const complaint = result.code === "ENOENT" ? "git is not installed" : Buffer.from(result.stderr ?? "", "latin1");
-  return { ok: !result.failed, output: result.stdout ?? "", complaint: complaint.toString() };
+  return {
+    ok: !result.failed,
+    output: (result.stdout ?? "").replace(/\n$/, ""),
+    complaint: complaint.toString().trim(),
+  };
 }
 
 /** The path that a `.git` file names. */
@@ -51,4 +60,9 @@ export function linkedRepository(directory: string): string | undefined {
   const common = resolve(own, read(join(own, "commondir")).trimEnd());
   const isRepository = kind(join(common, "HEAD")) && kind(join(common, "objects"))?.isDirectory();
   return isRepository ? realpathSync(common) : undefined;
+}
+
+/** `.git` in every spelling that some file system takes for it: any case, NTFS's short name, HFS+'s invisible marks. */
+export function isGitName(name: BytePath): boolean {
+  return /^(\.git|git~1)[. ]*$/i.test(displayPath(name).replace(/\p{Cf}/gu, ""));
 }

@@ -9,8 +9,9 @@ import { pathBytes, type SnapshotRoot, toBytePath, type TreeEntry } from "../../
 import type { BlobBatch } from "../blobs.ts";
 import type { Store } from "../store.ts";
 import { isDiskFull } from "./disk.ts";
-import { linkedRepository } from "./git.ts";
-import { type LeftOut, scanDirectory, type ScanOptions } from "./scan.ts";
+import { AGENT_IDENTITY, linkedRepository } from "./git.ts";
+import { describeOuterRepository, saveOuterRepository } from "./outer-repository.ts";
+import { type LeftOut, type Scan, scanDirectory, type ScanOptions } from "./scan.ts";
 import { untrackedSecrets } from "./secrets.ts";
 import { readStatCache, statCachePath, writeStatCache } from "./stat-cache.ts";
 
@@ -37,8 +38,8 @@ type Exclude = NonNullable<ScanOptions["exclude"]>;
 
 /** A copied tree has new inode numbers and change times, which would make git read every file again. */
 const AGENT_GITCONFIG = `[user]
-\tname = Drover agent
-\temail = agent@drover.invalid
+\tname = ${AGENT_IDENTITY.name}
+\temail = ${AGENT_IDENTITY.email}
 [safe]
 \tdirectory = *
 [core]
@@ -54,6 +55,8 @@ export async function importWorkspace(store: Store, options: ImportOptions): Pro
     const batch = store.blobs.batch();
     const exclude = workspaceExclusions(store, workspacePath, options);
     const workspace = await importRoot(store, "workspace", { ...options, directory: workspacePath, exclude });
+    const outer = await describeOuterRepository(workspacePath);
+    if (outer) await saveOuterRepository(store, workspace.tree, outer);
     const roots = [workspace.entry, await agentHome(store, batch)];
 
     const linked = workspace.leftOut.some(({ path }) => path === ".git") ? undefined : linkedRepository(workspacePath);
@@ -135,7 +138,7 @@ async function importRoot(
   store: Store,
   name: SnapshotRoot,
   options: Omit<ImportOptions, "exclude"> & { exclude: Exclude },
-): Promise<{ entry: TreeEntry; leftOut: LeftOut[]; files: number }> {
+): Promise<Scan & { entry: TreeEntry }> {
   const { directory, home } = options;
   const cachePath = statCachePath({ home, storeId: store.id, directory });
   const cached = await readStatCache(cachePath);

@@ -1,18 +1,9 @@
-import {
-  type BigIntStats,
-  chmodSync,
-  closeSync,
-  constants,
-  lstatSync,
-  openSync,
-  readdirSync,
-  readFileSync,
-  readlinkSync,
-} from "node:fs";
+import { type BigIntStats, chmodSync, lstatSync, readdirSync } from "node:fs";
 import { errorCode, RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, joinPath, pathBytes, toBytePath, type TreeEntry } from "../../core/tree.ts";
-import { type BlobBatch, INLINE_BYTES } from "../blobs.ts";
+import type { BlobBatch } from "../blobs.ts";
+import { attributesOf, stampOf, storeLeaf } from "./entry.ts";
 import { pacer } from "./pace.ts";
 import { EMPTY_TREE, subtreeOf, type Trees } from "./trees.ts";
 
@@ -153,24 +144,10 @@ class Scanner {
   }
 
   async #entry(path: BytePath, { name, stats, subtree }: Found): Promise<TreeEntry> {
-    const micros = stats.mtimeNs / 1000n - (stats.mtimeNs % 1000n < 0n ? 1n : 0n);
-    const common = { name, mode: Number(stats.mode) & 0o7777, mtimeMicros: Number(micros) };
-    if (subtree !== undefined) return { type: "directory", ...common, hash: subtree };
-    const absolute = this.#absolute(path);
-    if (stats.isSymbolicLink()) return { type: "link", ...common, target: readlinkSync(absolute, "latin1") };
-
-    using _ = this.#unlock(path, stats, 0o400);
-    // The flags matter if the file was swapped for a link or a FIFO since its stat.
-    const fd = openSync(absolute, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK);
-    if (stats.size > INLINE_BYTES) {
-      return { type: "file", ...common, ...(await this.options.batch.putStream(fd, this.options.signal)) };
-    }
-    try {
-      const content = readFileSync(fd);
-      return { type: "file", ...common, hash: await this.options.batch.put(content), size: content.length };
-    } finally {
-      closeSync(fd);
-    }
+    if (subtree !== undefined) return { type: "directory", ...attributesOf(name, stats), hash: subtree };
+    const { batch, signal } = this.options;
+    using _ = stats.isFile() ? this.#unlock(path, stats, 0o400) : undefined;
+    return await storeLeaf(batch, { absolute: this.#absolute(path), name, stats, signal });
   }
 
   /** Asking the kernel what is visible covers whiteouts and opaque directories alike, with no need to read xattrs. */
@@ -183,7 +160,7 @@ class Scanner {
 
   #stamp(name: BytePath, stats: BigIntStats): string {
     if (stats.ctimeNs >= this.#trustedBeforeNs) return UNTRUSTED;
-    return `${name}/${stats.ino}/${stats.size}/${stats.mtimeNs}/${stats.ctimeNs}`;
+    return `${name}/${stampOf(stats)}`;
   }
 
   #unlock(path: BytePath, stats: BigIntStats, needed: number): Disposable | undefined {

@@ -1,8 +1,26 @@
 import type { Hash } from "../../core/json.ts";
-import { type BytePath, joinPath, type TreeChange, type TreeEntry, TreeNode } from "../../core/tree.ts";
+import {
+  type BytePath,
+  type DirectoryEntry,
+  joinPath,
+  type TreeChange,
+  type TreeEntry,
+  TreeNode,
+} from "../../core/tree.ts";
 import { type BlobBatch, type Blobs, sha256 } from "../blobs.ts";
 
 export const EMPTY_TREE: Hash = sha256("[]");
+
+/** A file or a link. */
+export type LeafEntry = Exclude<TreeEntry, DirectoryEntry>;
+
+export function asLeaf(entry: TreeEntry | undefined): LeafEntry | undefined {
+  return entry?.type === "directory" ? undefined : entry;
+}
+
+export function asDirectory(entry: TreeEntry | undefined): DirectoryEntry | undefined {
+  return entry?.type === "directory" ? entry : undefined;
+}
 
 export function subtreeOf(entry: TreeEntry | undefined): Hash {
   return entry?.type === "directory" ? entry.hash : EMPTY_TREE;
@@ -65,7 +83,8 @@ export class Trees {
     const deeper = new Map<string, Map<BytePath, TreeEntry | undefined>>();
     for (const [path, entry] of edits) {
       const [name = "", ...rest] = path.split("/");
-      if (rest.length > 0) deeper.set(name, (deeper.get(name) ?? new Map()).set(rest.join("/"), entry));
+      const inner = deeper.get(name) ?? new Map<BytePath, TreeEntry | undefined>();
+      if (rest.length > 0) deeper.set(name, inner.set(rest.join("/"), entry));
       else if (entry) entries.set(name, { ...entry, name });
       else entries.delete(name);
     }

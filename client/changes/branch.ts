@@ -1,0 +1,185 @@
+import { chmodSync, mkdirSync, mkdtempSync, rmSync, symlinkSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
+import { RefusedError, UsageError } from "../../core/errors.ts";
+import type { Hash } from "../../core/json.ts";
+import { type BytePath, displayPath, pathBytes, toBytePath } from "../../core/tree.ts";
+import { AGENT_IDENTITY, askGit } from "../../store/files/git.ts";
+import { asText, MAX_TEXT_BYTES, mergeText } from "../../store/files/lines.ts";
+import { loadOuterRepository } from "../../store/files/outer-repository.ts";
+import type { Store } from "../../store/store.ts";
+import { existingDirectory } from "./apply.ts";
+import { type Comparison, type LeafChange, selectChanges } from "./select.ts";
+import { StoredRepository } from "./stored-repository.ts";
+
+type Git = (args: string[], input?: string) => Promise<string>;
+/** The entries of an index, by path from the top of the repository. */
+type Listing = Map<BytePath, { mode: string; id: string }>;
+
+const SUBMODULE_MODE = "160000";
+
+export interface Exported {
+  commit: string;
+  /** Files in which the user's uncommitted work could not be told from the run's, so that the commit holds both. */
+  withUncommitted: string[];
+}
+
+/** Makes one commit on a new branch. It leaves HEAD, the index and the work tree alone, and runs no hook. */
+export async function exportBranch(
+  store: Store,
+  request: Comparison & { directory: string; branch: string; message: string },
+): Promise<Exported> {
+  const directory = existingDirectory(request.directory);
+  const git = gitIn(directory);
+  const place = await askGit(directory, ["rev-parse", "--show-prefix"]);
+  if (!place.ok) {
+    throw new UsageError(`Cannot make a branch in ${directory}: ${place.complaint}. Export with --patch instead.`);
+  }
+  const ref = await newBranchRef(directory, request.branch);
+  const { files } = await selectChanges(store, request);
+  if (files.length === 0) throw new RefusedError("There is nothing to export: no file changed.");
+
+  const parent = await parentCommit(store, directory, request.rules);
+  const changes = files.map((change) => ({ ...change, path: place.output + change.path }));
+  const { tree, withUncommitted } = await writeTree(store, { directory, parent, changes });
+  const hasIdentity = (await askGit(directory, ["var", "GIT_COMMITTER_IDENT"])).ok;
+  const commit = await gitIn(directory, { ...agentAs("AUTHOR"), ...(!hasIdentity && agentAs("COMMITTER")) })(
+    ["-c", "i18n.commitEncoding=UTF-8", "commit-tree", "--no-gpg-sign", ...(parent ? ["-p", parent] : []), tree],
+    toBytePath(`${request.message.replaceAll("\0", "").trimEnd()}\n`),
+  );
+  // The empty old value refuses a branch that has appeared since the check.
+  await git(["update-ref", "-m", "drover export", ref, commit, ""]);
+  return { commit, withUncommitted: withUncommitted.map((path) => displayPath(path.slice(place.output.length))) };
+}
+
+async function newBranchRef(directory: string, branch: string): Promise<string> {
+  const ref = `refs/heads/${branch}`;
+  if (/^(-|HEAD$|@$)|\0/.test(branch) || !(await askGit(directory, ["check-ref-format", ref])).ok) {
+    throw new UsageError(`${JSON.stringify(branch)} is not a valid branch name. Try one like drover/fix-parser.`);
+  }
+  // The branch that is checked out has no ref until its first commit.
+  const isCurrent = (await askGit(directory, ["symbolic-ref", "--quiet", "HEAD"])).output === toBytePath(ref);
+  if (isCurrent || (await askGit(directory, ["show-ref", "--verify", "--quiet", ref])).ok) {
+    throw new RefusedError(`The branch ${branch} already exists. Choose another name.`);
+  }
+  return ref;
+}
+
+async function parentCommit(store: Store, directory: string, start: Hash): Promise<string | undefined> {
+  const stored = await StoredRepository.at(store, start, "");
+  const atStart = stored ? await stored.head() : (await loadOuterRepository(store, start))?.head;
+  for (const candidate of atStart ? [atStart, "HEAD"] : ["HEAD"]) {
+    const answer = await askGit(directory, ["rev-parse", "--quiet", "--verify", `${candidate}^{commit}`]);
+    if (answer.ok) return answer.output;
+  }
+  return undefined;
+}
+
+/** Files pass through a scratch work tree, so that git converts line endings and applies filters as `git add` would. */
+async function writeTree(
+  store: Store,
+  { directory, parent, changes }: { directory: string; parent: string | undefined; changes: LeafChange[] },
+): Promise<{ tree: string; withUncommitted: BytePath[] }> {
+  const GIT_DIR = displayPath(await gitIn(directory)(["rev-parse", "--absolute-git-dir"]));
+  const scratch = mkdtempSync(join(tmpdir(), "drover-export-"));
+  const stage = async (side: "before" | "after") => {
+    const workTree = join(scratch, side);
+    mkdirSync(workTree);
+    const git = gitIn(workTree, { GIT_DIR, GIT_WORK_TREE: workTree, GIT_INDEX_FILE: `${workTree}.index` });
+    await git(["read-tree", "--no-sparse-checkout", parent ?? "--empty"]);
+    const committed = await listIndex(git);
+    refuseSubmoduleChanges(committed, changes);
+    await writeFiles(
+      store,
+      workTree,
+      changes.map((change) => [change.path, change[side]]),
+    );
+    const paths = (present: boolean) =>
+      changes.flatMap((change) => (Boolean(change[side]) === present ? `${change.path}\0` : [])).join("");
+    await git(["update-index", "--force-remove", "-z", "--stdin"], paths(false));
+    await git(["update-index", "--add", "--replace", "-z", "--stdin"], paths(true));
+    return { git, committed, staged: await listIndex(git) };
+  };
+  try {
+    const start = (await stage("before")).staged;
+    const { git, committed, staged: end } = await stage("after");
+    const withUncommitted: BytePath[] = [];
+    for (const { path } of changes) {
+      if (!(await dropUncommitted(git, path, { committed, start, end }))) withUncommitted.push(path);
+    }
+    return { tree: await git(["write-tree"]), withUncommitted };
+  } finally {
+    rmSync(scratch, { recursive: true, force: true });
+  }
+}
+
+/** Takes edits that were uncommitted at the start back out of a staged file. Returns whether it is free of them. */
+async function dropUncommitted(
+  git: Git,
+  path: BytePath,
+  listings: Record<"committed" | "start" | "end", Listing>,
+): Promise<boolean> {
+  const [committed, start, end] = [listings.committed, listings.start, listings.end].map((index) => index.get(path));
+  if (!start || !end || (start.id === committed?.id && start.mode === committed.mode)) return true;
+  if (!committed || ![committed, start, end].every(({ mode }) => mode.startsWith("100"))) return false;
+  let id = start.id === end.id ? committed.id : end.id;
+  if (start.id !== end.id && start.id !== committed.id) {
+    const [base, ours, theirs] = await Promise.all([start, committed, end].map((file) => readBlobText(git, file.id)));
+    if (base === undefined || ours === undefined || theirs === undefined) return false;
+    const merged = mergeText({ base, ours, theirs });
+    if ("line" in merged) return false;
+    id = await git(["hash-object", "-w", "--stdin"], merged.text);
+  }
+  const mode = start.mode === end.mode ? committed.mode : end.mode;
+  await git(["update-index", "-z", "--index-info"], `${mode} ${id}\t${path}\0`);
+  return true;
+}
+
+async function readBlobText(git: Git, id: string): Promise<string | undefined> {
+  if (Number(await git(["cat-file", "-s", id])) > MAX_TEXT_BYTES) return undefined;
+  // `--batch` adds a newline, so the one that is stripped from every answer is not the file's.
+  const answer = await git(["cat-file", "--batch"], `${id}\n`);
+  return asText(pathBytes(answer.replace(/^.*\n?/, "")));
+}
+
+async function writeFiles(store: Store, workTree: string, files: [BytePath, LeafChange["after"]][]): Promise<void> {
+  for (const [path, entry] of files) {
+    if (entry === undefined) continue;
+    const absolute = `${toBytePath(workTree)}/${path}`;
+    mkdirSync(pathBytes(dirname(absolute)), { recursive: true });
+    if (entry.type === "link") {
+      symlinkSync(pathBytes(entry.target), pathBytes(absolute));
+    } else {
+      await store.blobs.copyTo(entry, pathBytes(absolute));
+      chmodSync(pathBytes(absolute), 0o600 | (entry.mode & 0o100));
+    }
+  }
+}
+
+async function listIndex(git: Git): Promise<Listing> {
+  const lines = (await git(["ls-files", "--stage", "-z"])).matchAll(/(\d+) (\w+) \d\t([^\0]+)/g);
+  return new Map([...lines].map(([, mode = "", id = "", path = ""]) => [path, { mode, id }]));
+}
+
+function refuseSubmoduleChanges(committed: Listing, changes: LeafChange[]): void {
+  for (const [submodule, { mode }] of committed) {
+    if (mode !== SUBMODULE_MODE || !changes.some(({ path }) => path.startsWith(`${submodule}/`))) continue;
+    throw new RefusedError(
+      `The run changed files in the submodule ${displayPath(submodule)}, which a commit in this repository cannot ` +
+        "hold. Use `drover apply`, or export with --patch.",
+    );
+  }
+}
+
+function agentAs(role: "AUTHOR" | "COMMITTER"): Record<string, string> {
+  return { [`GIT_${role}_NAME`]: AGENT_IDENTITY.name, [`GIT_${role}_EMAIL`]: AGENT_IDENTITY.email };
+}
+
+/** Input and output are in bytes. */
+function gitIn(directory: string, env: Record<string, string> = {}): Git {
+  return async (args, input = "") => {
+    const answer = await askGit(directory, args, { env, input: pathBytes(input) });
+    if (!answer.ok) throw new RefusedError(`No branch was made, because git failed: ${answer.complaint}`);
+    return answer.output;
+  };
+}

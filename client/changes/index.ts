@@ -1,0 +1,6 @@
+/** How a run's files reach the user: `diff`, `apply`, `export` and `checkout`. Trees here are `workspace/` subtrees. */
+export { applyChanges, type ApplyRequest, type ApplyResult, mergeBase, undoApply } from "./apply.ts";
+export { exportBranch, type Exported } from "./branch.ts";
+export { checkoutTree } from "./checkout.ts";
+export { type Changes, listChanges, renderPatch } from "./patch.ts";
+export type { Comparison } from "./select.ts";

@@ -1,0 +1,77 @@
+import pg from "pg";
+import { z } from "zod";
+import { Hash } from "../core/json.ts";
+import type { Database, Queries } from "./database.ts";
+
+/** One `apply`. While it is `writing`, each path is as in `before` or as in `after`: an undo passes through that too. */
+const Application = z.object({
+  id: z.string(),
+  applied: Hash,
+  before: Hash,
+  after: Hash,
+  state: z.enum(["writing", "applied", "undone"]),
+});
+export type Application = z.infer<typeof Application>;
+
+export interface ApplyTarget {
+  /** A real path. */
+  directory: string;
+  runId: string;
+}
+
+export async function beginApplication(
+  queries: Queries,
+  entry: ApplyTarget & Omit<Application, "state"> & { seq: number },
+): Promise<void> {
+  await queries.run(
+    `insert into drover.applications (id, directory, run_id, seq, applied, before, after, state)
+     values ($1, $2, $3, $4, $5, $6, $7, 'writing')`,
+    [entry.id, entry.directory, entry.runId, entry.seq, entry.applied, entry.before, entry.after],
+  );
+}
+
+export async function setApplicationState(queries: Queries, id: string, state: Application["state"]): Promise<void> {
+  await queries.run("update drover.applications set state = $2 where id = $1", [id, state]);
+}
+
+/** The run's newest application to the folder that has not been undone. */
+export async function lastApplication(queries: Queries, target: ApplyTarget): Promise<Application | undefined> {
+  const sql = `select * from drover.applications
+               where directory = $1 and run_id = $2 and state <> 'undone' order by position desc limit 1`;
+  return (await queries.rows(Application, sql, [target.directory, target.runId]))[0];
+}
+
+/** The tree that was last applied in full from any of these runs, at a step within the given bounds. */
+export async function lastAppliedTree(
+  queries: Queries,
+  search: { directory: string; fromSeq: number; runs: { runId: string; upToSeq?: number }[] },
+): Promise<Hash | undefined> {
+  const [row] = await queries.rows(
+    z.object({ applied: Hash }),
+    `select applied from drover.applications
+     join unnest($3::text[], $4::integer[]) as run(id, up_to_seq) on run_id = run.id
+     where directory = $1 and state = 'applied' and seq >= $2 and (up_to_seq is null or seq <= up_to_seq)
+     order by position desc limit 1`,
+    [search.directory, search.fromSeq, search.runs.map((run) => run.runId), search.runs.map((run) => run.upToSeq)],
+  );
+  return row?.applied;
+}
+
+/**
+ * Waits until no other apply works on the folder. The lock dies with its process. It has a connection of its own,
+ * because waiters that filled the pool would starve the holder.
+ */
+export async function withDirectoryLock<Result>(
+  database: Database,
+  directory: string,
+  work: () => Promise<Result>,
+): Promise<Result> {
+  const client = new pg.Client({ connectionString: database.url }).on("error", () => {});
+  await client.connect();
+  try {
+    await client.query("select pg_advisory_lock(hashtextextended($1, 0))", [`drover apply ${directory}`]);
+    return await work();
+  } finally {
+    await client.end();
+  }
+}
