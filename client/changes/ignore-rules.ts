@@ -2,6 +2,7 @@ import ignore, { type Ignore } from "ignore";
 import type { Hash } from "../../core/json.ts";
 import type { BytePath } from "../../core/tree.ts";
 import { loadOuterRepository } from "../../store/files/outer-repository.ts";
+import { EMPTY_TREE, subtreeOf } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";
 import { readStoredFile, StoredRepository } from "./stored-repository.ts";
 
@@ -19,6 +20,7 @@ export class IgnoreRules {
     private readonly store: Store,
     private readonly root: Hash,
     private readonly scope: Scope,
+    private readonly subtrees: Map<BytePath, Hash>,
   ) {}
 
   static async load(store: Store, root: Hash): Promise<IgnoreRules> {
@@ -33,16 +35,20 @@ export class IgnoreRules {
       locate: (path) => prefix + path,
       tracked: () => Promise.resolve(tracked),
     };
-    return new IgnoreRules(store, root, scope).enter("");
+    return new IgnoreRules(store, root, scope, new Map([["", root]])).enter("");
   }
 
-  /** The rules inside a folder that is not ignored. `prefix` is its path with a final slash. */
-  async enter(prefix: BytePath): Promise<IgnoreRules> {
-    const repository = await StoredRepository.at(this.store, this.root, prefix);
+  /** The rules inside one of this folder's own folders, which is not ignored. */
+  async enter(path: BytePath): Promise<IgnoreRules> {
+    const { store, root } = this;
+    const prefix = path === "" ? "" : `${path}/`;
+    const tree = this.subtrees.get(path) ?? EMPTY_TREE;
+    const subtrees = new Map((await store.trees.list(tree)).map((entry) => [prefix + entry.name, subtreeOf(entry)]));
+    const repository = subtrees.has(`${prefix}.git`) && (await StoredRepository.at(store, root, prefix));
     const scope = repository ? await repositoryScope(repository, prefix) : this.scope;
-    const own = anchored(scope.locate(prefix), await readStoredFile(this.store, this.root, `${prefix}.gitignore`));
+    const own = anchored(scope.locate(prefix), await readStoredFile(store, tree, ".gitignore"));
     const matcher = own.length === 0 ? scope.matcher : newMatcher().add(scope.matcher).add(own);
-    return new IgnoreRules(this.store, this.root, { ...scope, matcher });
+    return new IgnoreRules(store, root, { ...scope, matcher }, subtrees);
   }
 
   matches(path: BytePath, isDirectory: boolean): boolean {

@@ -135,9 +135,9 @@ function gitMode(entry: LeafEntry): string {
   return entry.mode & 0o100 ? "100755" : "100644";
 }
 
-/** Readable names stay as they are, in any script. The rest are quoted as git does. */
+/** Readable names stay as they are, in any script. Git misreads a space after a slash or at the end, unquoted. */
 function quote(path: BytePath): string {
-  if (isUtf8(pathBytes(path)) && !/[\p{C}"\\]| $/u.test(displayPath(path))) return path;
+  if (isUtf8(pathBytes(path)) && !/[\p{C}"\\]|\/ | $/u.test(displayPath(path))) return path;
   const escape = (byte: string) => `\\${byte.charCodeAt(0).toString(8).padStart(3, "0")}`;
   return `"${path.replace(/["\\]/g, "\\$&").replace(/[^ -~]/g, escape)}"`;
 }

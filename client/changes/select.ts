@@ -119,7 +119,7 @@ class Selector {
     const [before, after] = [asDirectory(change.before), asDirectory(change.after)];
     if (sameContent(before, after) && before?.hash === after?.hash) return false;
     const skip = await this.#skip(path, true, context);
-    const rules = skip ? context.rules : await context.rules?.enter(`${path}/`);
+    const rules = skip ? context.rules : await context.rules?.enter(path);
     const editsBefore = this.edits.length;
     const heldBack = await this.walk(path, { before: subtreeOf(before), after: subtreeOf(after) }, { rules, skip });
     if (sameContent(before, after)) return heldBack;
