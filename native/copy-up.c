@@ -23,14 +23,6 @@ static atomic_bool abandoned;
 
 void abandon_copy_up(void) { abandoned = true; }
 
-/* Runs a clean-up statement without losing the error that led to it. */
-#define KEEPING_ERRNO(statement) \
-  do {                           \
-    int saved_errno_ = errno;    \
-    statement;                   \
-    errno = saved_errno_;        \
-  } while (0)
-
 static bool is_locked_folder(const struct stat *status) {
   return S_ISDIR(status->st_mode) && (status->st_mode & S_IRWXU) != S_IRWXU;
 }
@@ -42,7 +34,9 @@ static int unlock(int parent_fd, const char *name, struct stat *status) {
 }
 
 static void relock(int parent_fd, const char *name, const struct stat *status) {
-  if (is_locked_folder(status)) KEEPING_ERRNO(fchmodat(parent_fd, name, status->st_mode, 0));
+  int cause = errno;
+  if (is_locked_folder(status)) fchmodat(parent_fd, name, status->st_mode, 0);
+  errno = cause;
 }
 
 static int set_times(int parent_fd, const char *name, const struct stat *status) {
@@ -111,9 +105,9 @@ static int rebuild(int parent_fd, const char *name, const struct folder *folder)
 static int move_entry(int from_fd, int to_fd, const char *name) {
   struct stat status;
   if (unlock(from_fd, name, &status) < 0) return -1;
-  int result = renameat(from_fd, name, to_fd, name);
+  int result = syscall(SYS_renameat2, from_fd, name, to_fd, name, RENAME_NOREPLACE);
   if (result < 0 && errno == EXDEV && S_ISDIR(status.st_mode) && with_folder(from_fd, name, rebuild) == 0) {
-    result = renameat(from_fd, name, to_fd, name);
+    result = syscall(SYS_renameat2, from_fd, name, to_fd, name, RENAME_NOREPLACE);
   }
   relock(result == 0 ? to_fd : from_fd, name, &status);
   return result;

@@ -1,8 +1,9 @@
 /*
  * The holder is process 1 of a sandbox, so the kernel ends every command when it ends.
  *
- * Its first request names the user, the host name and the socket for commands, followed by the plan of the root
- * folder. Later requests are "pause" and "resume". It exits when the driver hangs up.
+ * It greets the driver with its process id on the host. Its first request names the user, the host name and the socket
+ * for commands, followed by the plan of the root folder. Later requests are "pause" and "resume". It exits when the
+ * driver hangs up.
  */
 #include "launcher.h"
 
@@ -81,6 +82,7 @@ void hold_sandbox(uid_t host_uid, gid_t host_gid, const struct views *views) {
   MUST(readlink("/proc/self", host_pid, sizeof host_pid - 1), "read /proc/self");
   raise_loopback();
   forbid_new_privileges();
+  send_text(FRAME_READY, "%s", host_pid);
 
   struct block request;
   if (!receive_block(&request)) _exit(0);
@@ -95,7 +97,7 @@ void hold_sandbox(uid_t host_uid, gid_t host_gid, const struct views *views) {
   /* The driver opens the overlay through /proc, and checks by the device that it reached this process. */
   struct stat overlay;
   MUST(fstat(root.overlay_fd, &overlay), "look at the overlay");
-  send_text(FRAME_READY, "%s %d %ju", host_pid, root.overlay_fd, (uintmax_t)overlay.st_dev);
+  send_text(FRAME_READY, "%d %ju", root.overlay_fd, (uintmax_t)overlay.st_dev);
   serve(listener, root.ruleset_fd);
   _exit(0);
 }

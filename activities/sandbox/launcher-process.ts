@@ -23,6 +23,8 @@ export class LauncherProcess {
   readonly remappedFolders: string[];
   readonly #parts: Parts;
   readonly #directoryFd: number;
+  #spareHolder: Channel | undefined;
+  #isClosing = false;
   #lastPing = Promise.resolve(true);
 
   private constructor(parts: Parts) {
@@ -31,6 +33,7 @@ export class LauncherProcess {
     this.remappedFolders = remappedFolders;
     this.#parts = parts;
     this.#directoryFd = openSync(parts.directory, "r");
+    this.prepareHolder();
   }
 
   static async start(program: string, stateDirectory: string): Promise<LauncherProcess> {
@@ -70,7 +73,14 @@ export class LauncherProcess {
 
   /** A process in new namespaces that waits for its plan. */
   takeHolder(): Channel {
-    return this.connect("launcher");
+    const holder = this.#spareHolder ?? this.connect("launcher");
+    this.#spareHolder = undefined;
+    return holder;
+  }
+
+  /** Creating namespaces is a third of the work of opening a sandbox, and needs no plan. */
+  prepareHolder(): void {
+    if (!this.#isClosing) this.#spareHolder ??= this.connect("launcher");
   }
 
   /** Asks it, because news of its exit may still be on the way. */
@@ -84,6 +94,8 @@ export class LauncherProcess {
   }
 
   async close(): Promise<void> {
+    this.#isClosing = true;
+    this.#spareHolder?.destroy();
     await Promise.all([...this.sandboxes].map((sandbox) => sandbox.close()));
     await this.#parts.channel.close();
     await this.#parts.exited;

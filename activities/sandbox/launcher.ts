@@ -88,6 +88,7 @@ export class Launcher {
         return await open(life);
       } catch (error) {
         if (!(error instanceof SandboxDiedError)) throw error;
+        // Only the spare holder died, or this one before it was ready.
         if (await life.native.isAlive()) return open(life);
       }
     }

@@ -1,4 +1,4 @@
-import { chmod, mkdir, mkdtemp, readFile, rm, statfs } from "node:fs/promises";
+import { mkdir, mkdtemp, readFile, rm, statfs } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { DroverError, errorMessage } from "../../core/errors.ts";
@@ -62,8 +62,6 @@ async function runTrial(launcher: Launcher, stateDirectory: string): Promise<voi
     if (exitCode !== 0)
       throw new SandboxError(`The sandbox cannot write the overlay: ${stderr.head.toString().trim()}`);
   } finally {
-    // The kernel leaves this folder with mode 000.
-    await chmod(inTrial("work/work"), 0o700).catch(() => {});
     await rm(directory, { recursive: true, force: true });
   }
 }

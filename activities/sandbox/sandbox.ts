@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
-import { closeSync, constants, fstatSync, openSync, rmSync, symlinkSync } from "node:fs";
+import { chmodSync, closeSync, constants, existsSync, fstatSync, openSync, rmSync, symlinkSync } from "node:fs";
 import { readFile } from "node:fs/promises";
+import { join } from "node:path";
 import { errorCode } from "../../core/errors.ts";
 import { RunningCommand } from "./command.ts";
 import type { LauncherProcess } from "./launcher-process.ts";
@@ -9,6 +10,7 @@ import type { Command, CommandResult, Sandbox, SandboxSpec } from "./types.ts";
 import { type Channel, encodeWords, SandboxDiedError, SandboxError } from "./wire.ts";
 
 const TCP_LISTEN = "0A";
+const SPARE_DELAY_MS = 3;
 
 interface Parts {
   launcher: LauncherProcess;
@@ -18,14 +20,11 @@ interface Parts {
   /** The holder's folder in /proc. Unlike its path, this never comes to mean another process. */
   processFd: number;
   overlayFd: number;
+  workDirectory: string;
   environment: Record<string, string>;
 }
 
-export async function openSandbox(
-  launcher: LauncherProcess,
-  spec: SandboxSpec,
-  policy: Policy,
-): Promise<OverlaySandbox> {
+export async function openSandbox(launcher: LauncherProcess, spec: SandboxSpec, policy: Policy): Promise<Sandbox> {
   const name = randomUUID();
   const { upperDirectory, workDirectory, lowerDirectories } = spec;
   const plan = [
@@ -43,20 +42,31 @@ export async function openSandbox(
     return fd;
   };
   try {
-    const [pid, fd, device] = (await holder.ask(request)).split(" ");
+    const pid = (await holder.receive()).payload.toString();
+    const [fd, device] = (await holder.ask(request)).split(" ");
     const processFd = openFolder(`/proc/${pid}`);
     const overlayFd = openFolder(`/proc/self/fd/${processFd}/fd/${fd}`);
     if (String(fstatSync(overlayFd).dev) !== device) throw new SandboxDiedError();
-    return new OverlaySandbox({ launcher, holder, name, processFd, overlayFd, environment: policy.environment });
+    const { environment } = policy;
+    return new OverlaySandbox({ launcher, holder, name, processFd, overlayFd, workDirectory, environment });
   } catch (error) {
     for (const fd of opened) closeSync(fd);
     await holder.close();
+    unlockWorkDirectory(workDirectory);
     rmSync(launcher.pathOf(name), { force: true });
-    throw error;
+    throw errorCode(error) === "ENOENT" ? new SandboxDiedError(error) : error;
   }
 }
 
-export class OverlaySandbox implements Sandbox {
+/** The kernel leaves folders there with mode 000, which an ordinary user could not remove. */
+function unlockWorkDirectory(workDirectory: string): void {
+  for (const name of ["work", "work/incompat", "work/incompat/volatile"]) {
+    const path = join(workDirectory, name);
+    if (existsSync(path)) chmodSync(path, 0o700);
+  }
+}
+
+class OverlaySandbox implements Sandbox {
   readonly root: string;
   readonly #parts: Parts;
   readonly #running = new Set<RunningCommand>();
@@ -64,6 +74,9 @@ export class OverlaySandbox implements Sandbox {
   #pauses: Promise<unknown> | undefined;
   /** The latest exchange with the holder. */
   #exchange: Promise<unknown> = Promise.resolve();
+  /** An init that has confined itself and waits for a command. */
+  #spareInit: Channel | undefined;
+  #spareTimer: NodeJS.Timeout | undefined;
   #closing: Promise<void> | undefined;
 
   constructor(parts: Parts) {
@@ -72,6 +85,7 @@ export class OverlaySandbox implements Sandbox {
     this.root = parts.launcher.pathOf(`${parts.name}.root`);
     symlinkSync(`/proc/${process.pid}/fd/${parts.overlayFd}`, this.root);
     parts.launcher.sandboxes.add(this);
+    this.#prepareSparesSoon();
   }
 
   async run(command: Command): Promise<CommandResult> {
@@ -80,12 +94,16 @@ export class OverlaySandbox implements Sandbox {
     command.signal?.throwIfAborted();
     this.#assertOpen();
     const { launcher, name, environment } = this.#parts;
-    const running = new RunningCommand(launcher.connect(name), { ...command, env: { ...environment, ...command.env } });
+    const init = this.#spareInit ?? launcher.connect(name);
+    this.#spareInit = undefined;
+    clearTimeout(this.#spareTimer);
+    const running = new RunningCommand(init, { ...command, env: { ...environment, ...command.env } });
     this.#running.add(running);
     try {
       return await running.result;
     } finally {
       this.#running.delete(running);
+      this.#prepareSparesSoon();
     }
   }
 
@@ -114,6 +132,16 @@ export class OverlaySandbox implements Sandbox {
 
   close(): Promise<void> {
     return (this.#closing ??= this.#shutDown());
+  }
+
+  /** Waits a moment, so as not to slow down a `run` or `close` that follows at once. */
+  #prepareSparesSoon(): void {
+    const { launcher, name } = this.#parts;
+    clearTimeout(this.#spareTimer);
+    this.#spareTimer = setTimeout(() => {
+      launcher.prepareHolder();
+      if (this.#closing === undefined) this.#spareInit ??= launcher.connect(name);
+    }, SPARE_DELAY_MS).unref();
   }
 
   #assertOpen(): void {
@@ -148,6 +176,7 @@ export class OverlaySandbox implements Sandbox {
 
   async #shutDown(): Promise<void> {
     const { launcher, holder, name, processFd, overlayFd } = this.#parts;
+    this.#spareInit?.destroy();
     // Each init ends its own command first, so that no folder is left half renamed.
     for (const command of this.#running) command.abort(new SandboxError("The sandbox was closed."));
     await Promise.allSettled([this.#exchange, ...[...this.#running].map((command) => command.result)]);
@@ -157,6 +186,7 @@ export class OverlaySandbox implements Sandbox {
     const gone = holder.close();
     rmSync(launcher.pathOf(name), { force: true });
     await gone;
+    unlockWorkDirectory(this.#parts.workDirectory);
     launcher.sandboxes.delete(this);
   }
 }

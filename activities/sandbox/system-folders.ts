@@ -1,6 +1,6 @@
 import { execa } from "execa";
 import { RefusedError } from "../../core/errors.ts";
-import { isWithin, resolveLinks } from "./paths.ts";
+import { isWithin, resolveLinks, statsOf } from "./paths.ts";
 
 /** Readable in every sandbox, where they exist. */
 export const SYSTEM_FOLDERS = [
@@ -28,10 +28,10 @@ export function realFolders(paths: string[]): string[] {
  * in the other system folders, what is not for everyone to read has to be found and hidden.
  */
 export async function findRootOnlyPaths(remappedFolders: string[]): Promise<string[]> {
-  // In /sys, a few counters of the processors are all that there is to find.
-  const folders = realFolders(SYSTEM_FOLDERS).filter(
-    (path) => !remappedFolders.includes(path) && !isWithin(path, "/sys"),
-  );
+  const folders = realFolders(SYSTEM_FOLDERS)
+    .filter((path) => !remappedFolders.includes(path))
+    // The root of a user namespace does not own the host's folders.
+    .filter((path) => statsOf(path)?.uid === 0);
   if (process.geteuid?.() !== 0 || folders.length === 0) return [];
   const isPrivate = ["(", "-type", "d", "!", "-perm", "-005", "-o", "!", "-perm", "-004", ")"];
   const result = await execa("find", [...folders, ...isPrivate, "-prune", "-print0"], { reject: false });

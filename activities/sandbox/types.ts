@@ -35,7 +35,7 @@ export interface Sandbox {
    * with the signal's reason once an aborted command is dead.
    */
   run(command: Command): Promise<CommandResult>;
-  /** Runs the action while every process is stopped. New commands wait, so the action must not await one. */
+  /** Runs the action while every process is stopped. New commands and other pauses wait, so it must not await them. */
   whilePaused<T>(action: () => Promise<T>): Promise<T>;
   /** Whether something accepts TCP connections on this port of the sandbox's own loopback. Makes no connection. */
   isListening(port: number): Promise<boolean>;
