@@ -33,12 +33,6 @@ static int unlock(int parent_fd, const char *name, struct stat *status) {
   return is_locked_folder(status) ? fchmodat(parent_fd, name, status->st_mode | S_IRWXU, 0) : 0;
 }
 
-static void relock(int parent_fd, const char *name, const struct stat *status) {
-  int cause = errno;
-  if (is_locked_folder(status)) fchmodat(parent_fd, name, status->st_mode, 0);
-  errno = cause;
-}
-
 static int set_times(int parent_fd, const char *name, const struct stat *status) {
   return utimensat(parent_fd, name, (struct timespec[]){status->st_atim, status->st_mtim}, AT_SYMLINK_NOFOLLOW);
 }
@@ -65,8 +59,8 @@ static int with_folder(int parent_fd, const char *name, int (*act)(int, const ch
   for (int i = 0; i < folder.count; i++) free(folder.entries[i]);
   free(folder.entries);
   if (folder.fd >= 0) close(folder.fd);
-  fchmodat(parent_fd, name, folder.status.st_mode, 0);
-  set_times(parent_fd, name, &folder.status);
+  if (fchmodat(parent_fd, name, folder.status.st_mode, 0) < 0) return -1;
+  if (set_times(parent_fd, name, &folder.status) < 0) return -1;
   errno = cause;
   return result;
 }
@@ -109,7 +103,9 @@ static int move_entry(int from_fd, int to_fd, const char *name) {
   if (result < 0 && errno == EXDEV && S_ISDIR(status.st_mode) && with_folder(from_fd, name, rebuild) == 0) {
     result = syscall(SYS_renameat2, from_fd, name, to_fd, name, RENAME_NOREPLACE);
   }
-  relock(result == 0 ? to_fd : from_fd, name, &status);
+  /* The result must tell where the entry is, so a mode that cannot be put back does not change it. */
+  int cause = errno;
+  if (is_locked_folder(&status) && fchmodat(result == 0 ? to_fd : from_fd, name, status.st_mode, 0) < 0) errno = cause;
   return result;
 }
 
