@@ -12,6 +12,9 @@ export const MODEL_VARIABLES = {
   chat: { apiKey: "OPENAI_API_KEY", baseUrl: "OPENAI_BASE_URL" },
 } as const;
 
+/** What a run uses when nothing names a model, by the first key that is set. */
+export const DEFAULT_MODELS = { ANTHROPIC_API_KEY: "anthropic:claude-sonnet-5-5", OPENAI_API_KEY: "openai:gpt-5.6" };
+
 const MODEL_PATTERN = new RegExp(`^(${Provider.options.join("|")}):(\\S(?:.*\\S)?)$`);
 
 function notAModel(model: unknown): string {

@@ -73,6 +73,10 @@ export function followUpPrompt(task: Task, ownerEdits: string[]): string {
   );
 }
 
+export function changedTaskPrompt(task: Task): string {
+  return sections("The owner has changed the task. This takes its place:", taskPrompt(task));
+}
+
 export function baselinePrompt(evidence: Evidence[]): string {
   return sections(
     "The owner's checks must pass when you finish. This is how they do on the starting files:",

@@ -55,3 +55,10 @@ export const WAKE_SIGNAL = "wake";
 export function taskQueueOf(storeId: string): string {
   return `drover-${storeId}`;
 }
+
+export function workflowOptions(storeId: string, workflowId: string): { workflowId: string; taskQueue: string } {
+  return { workflowId, taskQueue: taskQueueOf(storeId) };
+}
+
+/** How a replay learns which steps the workflow went through. */
+export type TraceSinks = { trace: { reached: (seq: number, hash: Hash) => void } };

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { Check } from "./check.ts";
+import { GATE_FIELDS } from "./gate-fields.ts";
 import { JsonObject } from "./json.ts";
 import { LimitChanges } from "./limits.ts";
 import { ModelName, ModelOptions } from "./model.ts";
@@ -16,6 +17,9 @@ export const Service = fields({
     .max(65535)
     .optional()
     .describe("The service counts as ready once this port accepts connections."),
+  ready: ProgramText.optional().describe(
+    "A command, such as pg_isready, that must also succeed before it counts as ready.",
+  ),
 });
 export type Service = z.infer<typeof Service>;
 
@@ -44,6 +48,7 @@ export const Task = fields({
     .optional(),
   /** The owner's checks: mandatory, and beyond the agent's reach. */
   checks: z.array(OwnerCheck).max(100).optional(),
+  ...GATE_FIELDS,
   limits: LimitChanges.optional(),
   /** JSON Schemas. */
   input: JsonObject.optional(),

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
-import { mkdir, readFile, rename, rm, writeFile } from "node:fs/promises";
+import { existsSync, statSync } from "node:fs";
+import { mkdir, readdir, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
 import { errorCode } from "../core/errors.ts";
@@ -31,6 +32,14 @@ export class Credentials {
       if (errorCode(error) === "ENOENT") return undefined;
       throw error;
     }
+  }
+
+  /** The runs whose keys were saved at least this long ago. */
+  async olderThan(ageMs: number): Promise<string[]> {
+    const savedAt = (name: string) =>
+      statSync(join(this.#directory, name), { throwIfNoEntry: false })?.mtimeMs ?? Infinity;
+    const names = existsSync(this.#directory) ? await readdir(this.#directory) : [];
+    return names.filter((name) => savedAt(name) < Date.now() - ageMs);
   }
 
   forget(runId: string): Promise<void> {

@@ -78,7 +78,7 @@ export class Draft {
   }
 
   /** Makes new runs that have this step as the first of their own: a fresh run, or the branches of a fork. */
-  async create(runs: Run[], content: StepContent): Promise<Position[]> {
+  async create(runs: Run[], content: StepContent): Promise<Omit<Position, "run">> {
     const step = await this.#seal(content);
     const specs = await Promise.all(runs.map(({ spec }) => this.batch.putJson(spec)));
     await this.store.database.transaction(async (queries) => {
@@ -91,7 +91,7 @@ export class Draft {
         await this.#insert(queries, { runId: id, step });
       }
     });
-    return runs.map((run) => ({ run, step, state: this.state }));
+    return { step, state: this.state };
   }
 
   async #seal({ kind, intent, outcome }: StepContent): Promise<StepRecord> {

@@ -1,0 +1,49 @@
+import { setTimeout } from "node:timers/promises";
+import { ApplicationFailure } from "@temporalio/common";
+import { ActiveClock } from "../core/active-clock.ts";
+import { claimExec, sendChunk, unreadChunks } from "../store/execs.ts";
+import { findRun } from "../store/runs.ts";
+import type { Store } from "../store/store.ts";
+import { positionAt } from "../store/trace.ts";
+import type { Runtime } from "./runtime.ts";
+import { Attempt } from "./steps/attempt.ts";
+
+const MAX_UNREAD_CHUNKS = 64;
+const READER_TIMEOUT_MS = 600_000;
+
+/** Runs the owner's command on a throw-away fork of a step, with that step's services up. Returns its exit code. */
+export async function exec(runtime: Runtime, id: string, signal: AbortSignal): Promise<number> {
+  const { store } = runtime;
+  const request = await claimExec(store, id);
+  const run = request && (await findRun(store, request.runId));
+  if (!request || !run) throw ApplicationFailure.nonRetryable("The store has no such command.", "UnknownExec");
+  const attempt = new Attempt(runtime, await positionAt(store, run, request.seq), signal);
+  const { draft } = attempt;
+  const { services = [] } = await draft.task();
+
+  let position = 0;
+  let sent = Promise.resolve();
+  const send = (stream: "stdout" | "stderr", content: Buffer) =>
+    (sent = sent.then(async () => {
+      await sendChunk(store, id, { position: ++position, stream, content });
+      if (position % MAX_UNREAD_CHUNKS === 0) await waitForReader(store, id, signal);
+    }));
+
+  return runtime.workspaces.withFork(attempt.requestFor(draft.tree), async (fork) => {
+    const isPrepared = draft.state.next.type !== "setup";
+    const { problems } = await fork.bringUp(isPrepared ? [...services, ...draft.state.services] : [], signal);
+    for (const problem of problems) await send("stderr", Buffer.from(`${problem}\n`));
+    const { exitCode } = await fork.run({ argv: request.argv, signal, keepBytes: 0, onOutput: send });
+    await sent;
+    return exitCode;
+  });
+}
+
+/** Holds the command back, so that a slow reader does not make the database a buffer without bounds. */
+async function waitForReader(store: Store, id: string, signal: AbortSignal): Promise<void> {
+  using clock = new ActiveClock();
+  while ((await unreadChunks(store, id)) > MAX_UNREAD_CHUNKS) {
+    if (clock.elapsedMs > READER_TIMEOUT_MS) throw new Error("Nobody has read the command's output for ten minutes.");
+    await setTimeout(20, undefined, { signal });
+  }
+}

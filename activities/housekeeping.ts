@@ -1,0 +1,85 @@
+import { setTimeout } from "node:timers/promises";
+import { type Client, WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from "@temporalio/client";
+import { historyToJSON } from "@temporalio/common/proto-utils";
+import { taskQueueOf, workflowOptions } from "../core/protocol.ts";
+import { hasEnded, statusOf } from "../core/state.ts";
+import { archiveHistory, isArchived } from "../store/histories.ts";
+import { findRun, quietRuns } from "../store/runs.ts";
+import type { Runtime } from "./runtime.ts";
+import { intervene } from "./steps/intervene.ts";
+import { positionOf } from "./steps/perform.ts";
+
+const INTERVAL_MS = 5000;
+/** Temporal's listing is eventually consistent, so each look overlaps the last. */
+const LISTING_LAG_MS = 60_000;
+
+/** Keeps the store and Temporal in step, for as long as the worker lives. */
+export async function keepHouse(runtime: Runtime, client: Client, signal: AbortSignal): Promise<void> {
+  let closedAfter = new Date(0);
+  while (await setTimeout(INTERVAL_MS, true, { signal }).catch(() => false)) {
+    try {
+      const began = Date.now();
+      await releaseStopped(runtime);
+      await forgetStrayCredentials(runtime);
+      await reviveStranded(runtime, client);
+      await archiveClosed(runtime, client, closedAfter);
+      closedAfter = new Date(began - LISTING_LAG_MS);
+    } catch (error) {
+      runtime.log.warn({ err: error }, "housekeeping failed, and will be tried again");
+    }
+  }
+}
+
+/** The step that stopped a run may have been taken on another worker. */
+async function releaseStopped(runtime: Runtime): Promise<void> {
+  for (const runId of runtime.workspaces.runIds()) {
+    if (statusOf((await positionOf(runtime, runId)).state) !== "running") runtime.workspaces.release(runId);
+  }
+}
+
+/** A client that dies between saving a key and starting its run leaves the key behind. */
+async function forgetStrayCredentials(runtime: Runtime): Promise<void> {
+  for (const runId of await runtime.credentials.olderThan(60_000)) {
+    const run = await findRun(runtime.store, runId);
+    const isLive = run && !hasEnded(statusOf((await positionOf(runtime, runId)).state));
+    if (!isLive) await runtime.credentials.forget(runId);
+  }
+}
+
+/** A run has no workflow if its client died just after writing it, or if Temporal lost its data. */
+async function reviveStranded(runtime: Runtime, client: Client): Promise<void> {
+  for (const runId of await quietRuns(runtime.store, INTERVAL_MS)) {
+    try {
+      const workflow = await client.workflow
+        .getHandle(runId)
+        .describe()
+        .catch((error: unknown) => (error instanceof WorkflowNotFoundError ? undefined : Promise.reject(error)));
+      if (workflow?.status.name === "RUNNING") continue;
+      // Someone who terminates the workflow in Temporal's UI means the run to stop, once.
+      const stop = { runId, requestId: `terminated-${workflow?.runId}`, intervention: { type: "cancel" } as const };
+      if (workflow?.status.name === "TERMINATED" && (await intervene(runtime, stop)).head.status !== "running")
+        continue;
+      await client.workflow.start("run", { ...workflowOptions(runtime.store.id, runId), args: [{}] });
+    } catch (error) {
+      if (!(error instanceof WorkflowExecutionAlreadyStartedError)) throw error;
+    }
+  }
+}
+
+/** Temporal drops a closed history after its retention, which on a local stack is a day. Replay needs it for good. */
+async function archiveClosed({ store }: Runtime, client: Client, closedAfter: Date): Promise<void> {
+  const query = `TaskQueue = '${taskQueueOf(store.id)}' and WorkflowType = 'run' and CloseTime > '${closedAfter.toISOString()}'`;
+  for await (const { workflowId, runId, startTime, closeTime } of client.workflow.list({ query })) {
+    const execution = { runId: workflowId, executionId: runId, startedAt: startTime, closedAt: closeTime ?? startTime };
+    if ((await isArchived(store, execution)) || (await findRun(store, workflowId)) === undefined) continue;
+    try {
+      await archiveHistory(
+        store,
+        execution,
+        historyToJSON(await client.workflow.getHandle(workflowId, runId).fetchHistory()),
+      );
+    } catch (error) {
+      if (!(error instanceof WorkflowNotFoundError)) throw error;
+    }
+  }
+}

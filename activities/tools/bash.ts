@@ -1,0 +1,33 @@
+import { clip } from "../../core/text.ts";
+import { DEFAULT_TIMEOUT_SECONDS, type ToolArguments, type ToolOutcome } from "../../core/tools.ts";
+import { bash, outputText } from "../workspace/bash.ts";
+import type { Workspace } from "../workspace/workspaces.ts";
+
+/** Of one result in the prompt: about 8,000 tokens. */
+export const MAX_RESULT_LENGTH = 30_000;
+
+export async function runBash(
+  workspace: Workspace,
+  { command, timeoutSeconds = DEFAULT_TIMEOUT_SECONDS }: ToolArguments<"bash">,
+  signal: AbortSignal,
+): Promise<ToolOutcome> {
+  const result = await workspace.run({ ...bash(command), timeoutMs: timeoutSeconds * 1000, signal });
+  const { exitCode, timedOut } = result;
+  const [stdout, stderr] = [outputText(result.stdout), outputText(result.stderr)];
+  // A short stream leaves its share to the other.
+  const shown = (text: string, other: string) =>
+    clip(text, MAX_RESULT_LENGTH - Math.min(other.length, MAX_RESULT_LENGTH / 2));
+  const text = [
+    timedOut ? `Timed out after ${timeoutSeconds} s, and was killed.` : `Exit code ${exitCode}.`,
+    shown(stdout, stderr).trimEnd(),
+    stderr && `stderr:\n${shown(stderr, stdout).trimEnd()}`,
+  ];
+  return {
+    text: text.filter(Boolean).join("\n"),
+    isError: timedOut || exitCode !== 0,
+    exitCode,
+    timedOut,
+    stdout,
+    stderr,
+  };
+}

@@ -1,0 +1,92 @@
+import { isUtf8 } from "node:buffer";
+import { plural } from "../../core/text.ts";
+import { toolAnswer, type ToolArguments, toolError, type ToolOutcome } from "../../core/tools.ts";
+import type { Command } from "../sandbox/index.ts";
+import { outputText } from "../workspace/bash.ts";
+import type { Workspace } from "../workspace/workspaces.ts";
+import { MAX_RESULT_LENGTH } from "./bash.ts";
+import { replaceOnce } from "./edit.ts";
+
+// The worker never opens a path that a model chose. These tools are commands too, so the kernel confines them alike.
+
+export const MAX_FILE_BYTES = 32 * 1024 * 1024;
+const TIMEOUT_MS = 60_000;
+
+const PREAMBLE = [
+  // The system's own programs, whatever the agent has put on its PATH.
+  "PATH=/usr/bin:/bin:$PATH",
+  'case $1 in "./~/"*) set -- "$HOME/${1#./?/}";; esac',
+  // A FIFO or a device would block or never end.
+  'if [ -e "$1" ] && [ ! -f "$1" ]; then echo "$1 is not a regular file" >&2; exit 1; fi',
+].join("; ");
+const READ = `exec head -c ${MAX_FILE_BYTES + 1} -- "$1"`;
+/** In place, so that a link stays a link and the file keeps its mode. */
+const WRITE = `[ -d "\${1%/*}/" ] || mkdir -p -- "\${1%/*}" && exec cat >"$1"`;
+
+type Access = { content: Buffer } | ToolOutcome;
+
+async function access(workspace: Workspace, script: string, path: string, command: Partial<Command>): Promise<Access> {
+  const anchored = path.startsWith("/") ? path : `./${path}`;
+  const { exitCode, stdout, stderr } = await workspace.run({
+    argv: ["/bin/sh", "-c", `${PREAMBLE}; ${script}`, "sh", anchored],
+    timeoutMs: TIMEOUT_MS,
+    keepBytes: MAX_FILE_BYTES + 2,
+    ...command,
+  });
+  if (exitCode !== 0)
+    return toolError(
+      outputText(stderr)
+        .replace(/^(head|sh|cat|mkdir): (\d+: )?/gm, "")
+        .trim(),
+    );
+  if (stdout.totalBytes <= MAX_FILE_BYTES) return { content: Buffer.concat([stdout.head, stdout.tail]) };
+  return toolError(`${path} is larger than ${MAX_FILE_BYTES / 2 ** 20} MiB. Use bash, with head, tail, grep or sed.`);
+}
+
+export async function readFile(
+  workspace: Workspace,
+  args: ToolArguments<"read_file">,
+  signal: AbortSignal,
+): Promise<ToolOutcome> {
+  const { path, offset = 1, limit = Infinity } = args;
+  const file = await access(workspace, READ, path, { signal });
+  if (!("content" in file)) return file;
+  if (file.content.length === 0) return toolAnswer("[The file is empty.]");
+  if (!isUtf8(file.content) && file.content.includes(0)) {
+    return toolError(`${path} is a binary file of ${plural(file.content.length, "byte")}. Look at it with bash.`);
+  }
+  const lines = file.content.toString().split(/(?<=\n)/);
+  if (offset > lines.length) return toolError(`${path} has only ${plural(lines.length, "line")}.`);
+
+  const wanted = lines.slice(offset - 1, offset - 1 + limit).join("");
+  const cut = wanted.length <= MAX_RESULT_LENGTH ? wanted.length : wanted.lastIndexOf("\n", MAX_RESULT_LENGTH) + 1;
+  if (cut === 0)
+    return toolAnswer(`${wanted.slice(0, MAX_RESULT_LENGTH)}\n[Line ${offset} is too long to show whole.]`);
+  const text = wanted.slice(0, cut);
+  const last = offset - 1 + text.split(/(?<=\n)/).length;
+  if (last === lines.length) return toolAnswer(text);
+  return toolAnswer(`${text}[Lines ${offset} to ${last} of ${lines.length}. Read on with offset ${last + 1}.]`);
+}
+
+export async function writeFile(
+  workspace: Workspace,
+  args: ToolArguments<"write_file">,
+  signal: AbortSignal,
+): Promise<ToolOutcome> {
+  const stdin = Buffer.from(args.content);
+  const written = await access(workspace, WRITE, args.path, { stdin, signal });
+  return "content" in written ? toolAnswer(`Wrote ${plural(stdin.length, "byte")} to ${args.path}.`) : written;
+}
+
+export async function editFile(
+  workspace: Workspace,
+  args: ToolArguments<"edit_file">,
+  signal: AbortSignal,
+): Promise<ToolOutcome> {
+  const file = await access(workspace, READ, args.path, { signal });
+  if (!("content" in file)) return file;
+  const edit = replaceOnce(file.content, args);
+  if ("problem" in edit) return toolError(`${args.path} was not changed: ${edit.problem}`);
+  const written = await access(workspace, WRITE, args.path, { stdin: edit.content, signal });
+  return "content" in written ? toolAnswer(`Edited ${args.path} at line ${edit.line}.`) : written;
+}

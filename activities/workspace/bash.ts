@@ -1,0 +1,14 @@
+import type { CapturedOutput, Command } from "../sandbox/index.ts";
+
+/** The kernel takes 128 KiB in one argument. */
+const LONGEST_ARGUMENT_BYTES = 100_000;
+
+export function bash(script: string): Pick<Command, "argv" | "stdin"> {
+  if (Buffer.byteLength(script) <= LONGEST_ARGUMENT_BYTES) return { argv: ["bash", "-c", script] };
+  return { argv: ["bash", "-c", 'eval "$(cat)"'], stdin: Buffer.from(script) };
+}
+
+export function outputText({ head, tail, totalBytes }: CapturedOutput): string {
+  const missing = totalBytes - head.length - tail.length;
+  return Buffer.concat([head, Buffer.from(missing > 0 ? `\n[${missing} bytes left out]\n` : ""), tail]).toString();
+}

@@ -1,0 +1,139 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import type { Hash } from "../../core/json.ts";
+import { toBytePath } from "../../core/tree.ts";
+import type { BlobBatch } from "../../store/blobs.ts";
+import { removeTree, restoreTree } from "../../store/files/restore.ts";
+import { type Scan, scanDirectory } from "../../store/files/scan.ts";
+import { EMPTY_TREE } from "../../store/files/trees.ts";
+import type { Settings } from "../../store/settings.ts";
+import type { Store } from "../../store/store.ts";
+import type { Launcher, Sandbox } from "../sandbox/index.ts";
+import { compactionBase, Layers, MAX_DEPTH, type Stack } from "./layers.ts";
+import type { Scratch } from "./scratch.ts";
+import type { Mount, MountRequest, Snapshot, WorkspaceBackend } from "./types.ts";
+
+interface Overlay {
+  sandbox: Sandbox;
+  /** Its `files/` is the upper directory. */
+  folder: string;
+  /** Unmounts. With `layer`, the upper directory becomes that tree's frozen layer, at the cost of one rename. */
+  close(layer?: { tree: Hash; entries: number }): Promise<void>;
+}
+
+/** Workspaces as overlayfs mounts, so that a fork copies nothing and a snapshot reads only what was written. */
+export class OverlayBackend implements WorkspaceBackend {
+  readonly #layers: Layers;
+  /** Layers that are being sealed or built. */
+  readonly #coming = new Map<Hash, Promise<unknown>>();
+
+  constructor(private readonly parts: { store: Store; launcher: Launcher; scratch: Scratch; settings: Settings }) {
+    const parent = join(parts.settings.home, "layers", parts.store.id);
+    const boot = readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim();
+    this.#layers = new Layers(join(parent, boot));
+    parts.scratch.discardAllIn(parent, (name) => name !== boot);
+  }
+
+  async mount(request: MountRequest): Promise<Mount> {
+    const stack = await this.#stackFor(request);
+    const overlay = await this.#open(stack, request);
+    const { trees } = this.parts.store;
+    let last: Scan | undefined;
+    return {
+      sandbox: overlay.sandbox,
+      snapshot: async (batch: BlobBatch, signal: AbortSignal) => {
+        const view = { merged: overlay.sandbox.root, lower: request.tree };
+        const directory = join(overlay.folder, "files");
+        last = await scanDirectory({ directory, trees, batch, memo: last?.memo, owned: true, overlay: view, signal });
+        return last;
+      },
+      close: (committed?: Snapshot) => {
+        // An upper with a socket or a FIFO in it is not quite its tree, which leaves those out.
+        const isLayer = committed && last && committed.leftOut.length === 0 && stack.length < MAX_DEPTH;
+        if (!isLayer) return overlay.close();
+        return this.#announce(committed.tree, overlay.close({ tree: committed.tree, entries: last?.files ?? 0 }));
+      },
+    };
+  }
+
+  async #stackFor(request: MountRequest): Promise<Stack> {
+    for (;;) {
+      const stack = this.#layers.stackOf(request.tree);
+      if (stack) return stack;
+      request.signal.throwIfAborted();
+      // If another run's build fails or is cancelled, this one builds the layer itself.
+      await (this.#coming.get(request.tree)?.catch(() => {}) ?? this.#announce(request.tree, this.#build(request)));
+    }
+  }
+
+  #announce(tree: Hash, making: Promise<void>): Promise<void> {
+    const made = making.finally(() => this.#coming.delete(tree));
+    this.#coming.set(tree, made);
+    return made;
+  }
+
+  /** Makes a tree's layer from the store, as a difference from the nearest tree that has one. */
+  async #build(request: MountRequest): Promise<void> {
+    const { tree, site, signal } = request;
+    const { store, scratch } = this.parts;
+    const stacksOf = (trees: Hash[]) => trees.flatMap((candidate) => [this.#layers.stackOf(candidate) ?? []]);
+    const related = stacksOf(await request.nearby()).find((stack) => stack.length > 0);
+    const base = compactionBase(
+      related ?? this.#layers.stackOf(this.#layers.latestFor(site.workspacePath) ?? "") ?? [],
+    );
+    const from = base.at(-1)?.tree;
+
+    if (from === undefined) {
+      const folder = scratch.make("files");
+      try {
+        const entries = await restoreTree(store, {
+          directory: join(folder, "files"),
+          from: EMPTY_TREE,
+          to: tree,
+          signal,
+        });
+        this.#layers.add(folder, tree, [{ tree, entries }]);
+      } finally {
+        scratch.discard(folder);
+      }
+    } else {
+      // Writing through a mount has the kernel make the whiteouts.
+      const overlay = await this.#open(base, { ...request, site: { ...site, gitPath: undefined } });
+      let entries: number | undefined;
+      try {
+        entries = await restoreTree(store, { directory: overlay.sandbox.root, from, to: tree, signal });
+      } finally {
+        await overlay.close(entries === undefined ? undefined : { tree, entries });
+      }
+    }
+    if (related === undefined) this.#layers.setLatestFor(site.workspacePath, tree);
+  }
+
+  async #open(stack: Stack, { site, tmpDirectory }: MountRequest): Promise<Overlay> {
+    const { launcher, scratch, settings } = this.parts;
+    const folder = scratch.make("files", "work");
+    try {
+      const sandbox = await launcher.open({
+        ...site,
+        lowerDirectories: this.#layers.directoriesOf(stack),
+        upperDirectory: join(folder, "files"),
+        workDirectory: join(folder, "work"),
+        tmpDirectory,
+        hiddenPaths: [settings.home, settings.blobDirectory],
+      });
+      const close: Overlay["close"] = async (layer) => {
+        try {
+          await sandbox.close();
+          await removeTree(toBytePath(join(folder, "work")));
+          if (layer) this.#layers.add(folder, layer.tree, [...stack, layer]);
+        } finally {
+          scratch.discard(folder);
+        }
+      };
+      return { sandbox, folder, close };
+    } catch (error) {
+      scratch.discard(folder);
+      throw error;
+    }
+  }
+}

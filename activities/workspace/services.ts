@@ -1,0 +1,89 @@
+import { setTimeout } from "node:timers/promises";
+import { ActiveClock } from "../../core/active-clock.ts";
+import { formatDuration } from "../../core/duration.ts";
+import type { Service } from "../../core/task.ts";
+import type { Sandbox } from "../sandbox/index.ts";
+import { bash } from "./bash.ts";
+
+const READY_TIMEOUT_MS = 120_000;
+/** How long a service with no sign of readiness must last, so that one which fails at once is caught. */
+const SETTLE_MS = 300;
+const LOG_BYTES = 16 * 1024;
+
+class RunningService {
+  log = Buffer.alloc(0);
+  exitCode: number | undefined;
+  readonly #stop = new AbortController();
+  readonly #ended: Promise<void>;
+
+  constructor(sandbox: Sandbox, service: Service) {
+    const onOutput = (_: string, chunk: Buffer) =>
+      void (this.log = Buffer.concat([this.log, chunk]).subarray(-LOG_BYTES));
+    this.#ended = sandbox.run({ ...bash(service.command), signal: this.#stop.signal, keepBytes: 0, onOutput }).then(
+      ({ exitCode }) => void (this.exitCode = exitCode),
+      // Stopped, or its sandbox died: either way by SIGKILL.
+      () => void (this.exitCode = 137),
+    );
+  }
+
+  stop(): Promise<void> {
+    this.#stop.abort();
+    return this.#ended;
+  }
+}
+
+/** The long-running commands of one sandbox. They end with it. */
+export class Services {
+  readonly #started = new Map<string, RunningService>();
+
+  constructor(private readonly sandbox: Sandbox) {}
+
+  /** Whether any has been started and not stopped, even one that has since exited. */
+  get any(): boolean {
+    return this.#started.size > 0;
+  }
+
+  has(name: string): boolean {
+    return this.#started.has(name);
+  }
+
+  /** Resolves once it is ready, or with the reason why it is not. */
+  async start(service: Service, signal: AbortSignal): Promise<string | undefined> {
+    await this.stop(service.name);
+    if (service.port !== undefined && (await this.sandbox.isListening(service.port))) {
+      return `Service ${service.name} was not started: another service listens on port ${service.port}.`;
+    }
+    const running = new RunningService(this.sandbox, service);
+    this.#started.set(service.name, running);
+    using clock = new ActiveClock();
+    while (running.exitCode === undefined && clock.elapsedMs < READY_TIMEOUT_MS) {
+      if (await this.#isReady(service, clock, signal)) return undefined;
+      await setTimeout(Math.min(5 + clock.elapsedMs / 20, 250), undefined, { signal });
+    }
+    const problem =
+      running.exitCode === undefined
+        ? `was not ready after ${formatDuration(READY_TIMEOUT_MS)}`
+        : `exited with code ${running.exitCode} before it was ready (it must stay in the foreground)`;
+    await running.stop();
+    return `Service ${service.name} ${problem}.\n${running.log.toString()}`.trimEnd();
+  }
+
+  async stop(name: string): Promise<void> {
+    await this.#started.get(name)?.stop();
+    this.#started.delete(name);
+  }
+
+  describe(name: string): string {
+    const running = this.#started.get(name);
+    const status = running?.exitCode === undefined ? "is running" : `exited with code ${running.exitCode}`;
+    return `Service ${name} ${running ? status : "is not running"}.\n${running?.log.toString() ?? ""}`.trimEnd();
+  }
+
+  async #isReady({ port, ready }: Service, clock: ActiveClock, signal: AbortSignal): Promise<boolean> {
+    if (port === undefined && ready === undefined) return clock.elapsedMs >= SETTLE_MS;
+    if (port !== undefined && !(await this.sandbox.isListening(port))) return false;
+    return (
+      ready === undefined || (await this.sandbox.run({ ...bash(ready), timeoutMs: 10_000, signal })).exitCode === 0
+    );
+  }
+}

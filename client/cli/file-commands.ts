@@ -1,0 +1,169 @@
+import { buffer } from "node:stream/consumers";
+import type { Command } from "@commander-js/extra-typings";
+import { UsageError } from "../../core/errors.ts";
+import { oneLine, plural } from "../../core/text.ts";
+import type { ApplyResult } from "../changes/index.ts";
+import type { DiffOptions, RunHandle } from "../sdk/run-handle.ts";
+import { resolveRef } from "./arguments.ts";
+import { connected, interruption, JSON_FLAG } from "./invocation.ts";
+import { describeSkipped, shortId, showChanges } from "./show-run.ts";
+import { type Style, type Terminal, write } from "./terminal.ts";
+
+/** Getting at a run's files. */
+export function addFileCommands(program: Command): void {
+  program
+    .command("diff")
+    .description("show what a run changed, or how two steps differ")
+    .argument("<ref>", "RUN, or RUN@N for its files after step N")
+    .argument("[to]", "a second ref")
+    .option("--stat", "only list the files")
+    .option("--all", "include what the project ignores")
+    .option(...JSON_FLAG)
+    .action((first, second, options) =>
+      connected(options, async ({ drover, terminal }) => {
+        const { run, at } = await resolveRef(drover, second ?? first);
+        const from = second === undefined ? undefined : await resolveRef(drover, first);
+        const request = { at: at ?? (await run.info()).head, from, all: options.all };
+        const changes = await run.changes(request);
+        const patch = options.json && !options.stat ? String(await buffer(run.diff(request))) : undefined;
+        await terminal.result({ ...changes, patch }, async () => {
+          if (options.stat) return showChanges(terminal, changes);
+          await showPatch(terminal, run, request);
+          if (changes.skipped.length > 0) terminal.notice(["dim", describeSkipped(changes.skipped)]);
+        });
+      }),
+    );
+
+  program
+    .command("exec")
+    .description("run a command on a throw-away fork of a step")
+    .usage("<ref> -- <command...>")
+    .argument("<ref>")
+    .argument("<command...>")
+    .option(...JSON_FLAG)
+    .action((ref, argv, options) =>
+      connected(options, async ({ drover, terminal }) => {
+        const { run, at } = await resolveRef(drover, ref);
+        using interrupt = interruption();
+        const onOutput = options.json
+          ? undefined
+          : (stream: "stdout" | "stderr", chunk: Buffer) => write(process[stream], chunk);
+        const result = await run.exec(argv, { at, onOutput, signal: interrupt.signal });
+        await terminal.result(result, () => {});
+        return result.exitCode;
+      }),
+    );
+
+  program
+    .command("checkout")
+    .description("write a step's files into a new folder")
+    .argument("<ref>")
+    .argument("<dir>")
+    .option(...JSON_FLAG)
+    .action((ref, directory, options) =>
+      connected(options, async ({ drover, terminal }) => {
+        const { run, at = (await run.info()).head } = await resolveRef(drover, ref);
+        await run.checkout(directory, { at });
+        await terminal.result({ run: run.id, seq: at, directory }, () =>
+          terminal.line(`Wrote ${shortId(run.id)}@${at} to ${directory}.`),
+        );
+      }),
+    );
+
+  addLandingCommands(program);
+}
+
+function addLandingCommands(program: Command): void {
+  program
+    .command("apply")
+    .description("merge a run's changes into your files")
+    .argument("<run>")
+    .option("--dry-run", "only say what would be written")
+    .option("--undo", "take back the last apply")
+    .option("--force", "apply a run that did not pass the gate")
+    .option("--all", "include what the project ignores")
+    .option(...JSON_FLAG)
+    .action((id, options) =>
+      connected(options, async ({ drover, terminal }) => {
+        const run = await drover.get(id);
+        const { dryRun, undo, force, all } = options;
+        const result = await run.apply({ dryRun, undo, force, all });
+        const { workspace } = await run.info();
+        await terminal.result(result, () =>
+          showApplied(terminal, result, { ...options, id: shortId(run.id), workspace }),
+        );
+        return result.conflicts.length > 0 ? 1 : 0;
+      }),
+    );
+
+  program
+    .command("export")
+    .description("give a run's changes as a patch or a git branch, described by the verdict")
+    .argument("<run>")
+    .option("--patch", "print a patch for `git apply`")
+    .option("--branch <name>", "commit to a new branch")
+    .option(...JSON_FLAG)
+    .action((id, options) => {
+      const { patch = false, branch } = options;
+      if (patch === (branch !== undefined)) throw new UsageError("Give either --patch or --branch NAME.");
+      return connected(options, async ({ drover, terminal }) => {
+        const run = await drover.get(id);
+        if (branch === undefined) {
+          const content = await buffer(run.exportPatch());
+          const show = () => (process.stdout.isTTY ? terminal.line(String(content)) : write(process.stdout, content));
+          return terminal.result({ patch: String(content) }, show);
+        }
+        const exported = await run.exportBranch(branch);
+        await terminal.result({ branch, ...exported }, () => {
+          terminal.line(
+            `Made branch ${branch} at ${exported.commit.slice(0, 12)}. Your files and HEAD are as they were.`,
+          );
+          const mixed = exported.withUncommitted.join(", ");
+          if (mixed) terminal.line(["yellow", `The commit also holds your own uncommitted edits to: ${mixed}`]);
+        });
+      });
+    });
+}
+
+const PATCH_STYLES: [RegExp, Style][] = [
+  [/^(diff |index |--- |\+\+\+ )/, "bold"],
+  [/^@@/, "cyan"],
+  [/^\+/, "green"],
+  [/^-/, "red"],
+];
+
+/** A pipe gets the exact bytes. A terminal gets colours, and no control character of the files'. */
+async function showPatch(terminal: Terminal, run: RunHandle, request: DiffOptions): Promise<void> {
+  if (!process.stdout.isTTY) {
+    for await (const chunk of run.diff(request)) await write(process.stdout, chunk);
+    return;
+  }
+  const text = String(await buffer(run.diff({ ...request, forReading: true })));
+  for (const line of text.split(/\r?\n/).slice(0, -1)) {
+    const style = PATCH_STYLES.find(([pattern]) => pattern.test(line))?.[1];
+    terminal.line(style ? [style, line] : line);
+  }
+}
+
+function showApplied(
+  terminal: Terminal,
+  { written, conflicts, skipped }: ApplyResult,
+  { dryRun, undo, id, workspace }: { dryRun?: true; undo?: true; id: string; workspace: string },
+): void {
+  if (conflicts.length > 0) {
+    for (const { path, reason } of conflicts) terminal.line(["red", "  conflict "], `${oneLine(path, 400)}: ${reason}`);
+    return terminal.line(
+      `Nothing was written. Set your edits to these files aside, or use \`drover export ${id} --branch NAME\` and merge with git.`,
+    );
+  }
+  for (const { path, status } of written) terminal.line(`  ${status.padEnd(9)}${oneLine(path, 400)}`);
+  const ignored = skipped.filter(({ reason }) => reason === "ignored");
+  if (ignored.length > 0) terminal.line(["dim", `  ${describeSkipped(ignored)}`]);
+  for (const { path } of skipped.filter(({ reason }) => reason === "excluded")) {
+    terminal.line(["yellow", `  Left alone, as the agent never saw yours: ${oneLine(path, 400)}`]);
+  }
+  const count = `${plural(written.length, "file")} in ${workspace}`;
+  if (written.length === 0) terminal.line(`There is nothing to write in ${workspace}.`);
+  else if (dryRun) terminal.line(`This would change ${count}.`);
+  else terminal.line(undo ? `Restored ${count}.` : `Changed ${count}. \`drover apply ${id} --undo\` takes it back.`);
+}

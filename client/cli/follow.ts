@@ -1,0 +1,71 @@
+import { hasPassed } from "../../core/state.ts";
+import type { RunHandle } from "../sdk/run-handle.ts";
+import type { ImportControls } from "../sdk/start.ts";
+import type { StepsOptions } from "../sdk/watch.ts";
+import { INTERRUPTED, interruption } from "./invocation.ts";
+import { shortId, showRun } from "./show-run.ts";
+import { showStep } from "./show-step.ts";
+import type { Terminal } from "./terminal.ts";
+
+export interface FollowOptions {
+  from?: number;
+  detach?: boolean;
+  /** The JSON result is an array, even of one. */
+  asList?: boolean;
+}
+
+/** Shows runs live until they stop, and then how they ended. Returns the exit code: 0 if any of them passed. */
+export async function follow(terminal: Terminal, runs: RunHandle[], options: FollowOptions = {}): Promise<number> {
+  using interrupt = interruption();
+  await Promise.all(
+    runs.map(async (run) => {
+      const { head } = await run.info();
+      const prefix = runs.length > 1 ? shortId(run.id) : "";
+      const from = options.from ?? head;
+      const watch: StepsOptions = { from, until: options.detach ? "now" : "stopped", signal: interrupt.signal };
+      for await (const step of run.steps({ ...watch, onWaiting: reportWaiting(terminal) })) {
+        showStep(terminal, step, { prefix });
+        if (options.detach) break;
+      }
+    }),
+  );
+  const infos = await Promise.all(runs.map((run) => run.info()));
+  const isDetached = options.detach || interrupt.signal.aborted;
+  await terminal.result(options.asList ? infos : infos[0], async () => {
+    for (const [index, run] of runs.entries()) {
+      const info = infos[index];
+      if (isDetached) terminal.line(run.id);
+      else if (info) await (terminal.line(), showRun(terminal, run, info));
+    }
+  });
+  if (!isDetached) return infos.some(({ status }) => hasPassed(status)) ? 0 : 1;
+  const run = runs.length === 1 && runs[0] ? shortId(runs[0].id) : "RUN";
+  terminal.notice(
+    `Detached: the work goes on. Watch it with \`drover wait ${run}\`, or stop it with \`drover cancel ${run}\`.`,
+  );
+  return options.detach ? 0 : INTERRUPTED;
+}
+
+export function reportWaiting(terminal: Terminal): StepsOptions["onWaiting"] {
+  let reported: string | undefined;
+  return ({ summary, setback }) => {
+    terminal.status(summary);
+    if (setback !== undefined && setback !== reported) terminal.notice(["yellow", `      Trying again: ${setback}`]);
+    reported = setback;
+  };
+}
+
+/** Shows an import's progress, and lets Ctrl-C cancel it. */
+export async function importing<Result>(
+  terminal: Terminal,
+  work: (controls: ImportControls) => Promise<Result>,
+): Promise<Result> {
+  using interrupt = interruption();
+  terminal.status("reading the workspace");
+  const onImportProgress = (files: number) => {
+    const text = `reading the workspace: ${files.toLocaleString("en")} files`;
+    if (process.stderr.isTTY) terminal.status(text, { keepClock: true });
+    else if (files % 25_000 === 0) terminal.notice(text);
+  };
+  return await work({ signal: interrupt.signal, onImportProgress });
+}

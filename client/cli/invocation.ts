@@ -1,0 +1,34 @@
+import { connect, type Drover } from "../sdk/drover.ts";
+import { Terminal } from "./terminal.ts";
+
+/** What a command works with. */
+export interface Invocation {
+  drover: Drover;
+  terminal: Terminal;
+}
+
+export const JSON_FLAG = ["--json", "print one JSON document"] as const;
+
+/** Connects, and makes what `work` returns the exit code. */
+export async function connected(
+  options: { json?: true },
+  work: (invocation: Invocation) => Promise<number | void>,
+): Promise<void> {
+  const terminal = new Terminal(options.json);
+  await using drover = await connect({ onProgress: (message) => terminal.notice(["dim", message]) });
+  try {
+    process.exitCode = (await work({ drover, terminal })) ?? 0;
+  } finally {
+    terminal.status(undefined);
+  }
+}
+
+/** While it is held, the first Ctrl-C aborts `signal` in place of ending the process. */
+export function interruption(): { signal: AbortSignal } & Disposable {
+  const controller = new AbortController();
+  const abort = () => controller.abort();
+  process.once("SIGINT", abort);
+  return { signal: controller.signal, [Symbol.dispose]: () => process.off("SIGINT", abort) };
+}
+
+export const INTERRUPTED = 130;

@@ -1,0 +1,55 @@
+#!/usr/bin/env node
+import { createRequire } from "node:module";
+import { Command, CommanderError } from "@commander-js/extra-typings";
+import { z } from "zod";
+import { DroverError, errorMessage, UsageError } from "../../core/errors.ts";
+import { isDatabaseUnavailable } from "../../store/database.ts";
+import { isDiskFull } from "../../store/files/disk.ts";
+import { addFileCommands } from "./file-commands.ts";
+import { connected, INTERRUPTED, JSON_FLAG } from "./invocation.ts";
+import { addRunCommands } from "./run-commands.ts";
+import { addStackCommands } from "./stack-commands.ts";
+import { printable } from "./terminal.ts";
+import { addTravelCommands } from "./travel-commands.ts";
+
+const { version } = z.object({ version: z.string() }).parse(createRequire(import.meta.url)("../../../package.json"));
+
+const program = new Command("drover")
+  .description("Durable, sandboxed, verified agent runs. RUN is an id, a unique prefix or `last`.")
+  .version(version)
+  .exitOverride();
+addRunCommands(program);
+addFileCommands(program);
+addTravelCommands(program);
+addStackCommands(program);
+program
+  .command("demo")
+  .description("watch the gate turn back a scripted agent that lies; needs no key")
+  .option(...JSON_FLAG)
+  .action(async (options) => connected(options, (await import("./demo.ts")).demo));
+
+/** Writes the one message that the user gets, and returns the exit code. */
+function report(error: unknown): number {
+  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
+  const isInterrupt = error instanceof Error && error.name === "AbortError";
+  const message = isInterrupt ? "Interrupted." : explain(error);
+  process.stderr.write(`drover: ${printable(message)}\n`);
+  const flags = process.argv.slice(0, process.argv.includes("--") ? process.argv.indexOf("--") : undefined);
+  if (flags.includes("--json")) process.stdout.write(`${JSON.stringify({ error: message })}\n`);
+  return isInterrupt ? INTERRUPTED : error instanceof UsageError ? 2 : 1;
+}
+
+function explain(error: unknown): string {
+  if (error instanceof DroverError) return error.message;
+  if (isDiskFull(error)) return `The disk is full (${errorMessage(error)}). Free some space and try again.`;
+  if (isDatabaseUnavailable(error))
+    return `Postgres cannot be reached (${errorMessage(error)}). See \`drover status\`.`;
+  return error instanceof Error ? (error.stack ?? error.message) : String(error);
+}
+
+// A reader such as `head` may leave early.
+process.stdout.on("error", () => process.exit(process.exitCode));
+// So that `drover --json list` means the same as `drover list --json`.
+const words = process.argv.slice(2);
+if (words[0] === "--json" && words[1] !== undefined) words.splice(0, 2, words[1], "--json");
+await program.parseAsync(words, { from: "user" }).catch((error: unknown) => (process.exitCode = report(error)));

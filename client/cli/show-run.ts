@@ -1,0 +1,77 @@
+import { describeCheck } from "../../core/check.ts";
+import { formatDuration } from "../../core/duration.ts";
+import type { Usage } from "../../core/limits.ts";
+import type { RunInfo } from "../../core/run.ts";
+import { hasEnded, hasPassed, type RunStatus } from "../../core/state.ts";
+import { oneLine, plural } from "../../core/text.ts";
+import type { Changes } from "../changes/index.ts";
+import type { RunHandle } from "../sdk/run-handle.ts";
+import { checkLine } from "./show-step.ts";
+import type { Style, Terminal } from "./terminal.ts";
+
+const MAX_LISTED_FILES = 30;
+
+export function shortId(id: string): string {
+  return id.slice(0, 8);
+}
+
+export function styleOf(status: RunStatus): Style {
+  if (!hasEnded(status)) return status === "running" ? "cyan" : "yellow";
+  return hasPassed(status) ? "green" : "red";
+}
+
+/** The verdict, the changed files, the cost, and what to type next. */
+export async function showRun(terminal: Terminal, run: RunHandle, info: RunInfo): Promise<void> {
+  const { status, verdict, summary, output } = info;
+  const isJudged = verdict?.status === status;
+  terminal.line([styleOf(status), status], `  ${isJudged ? verdict.summary : (summary ?? `at step ${info.head}`)}`);
+  if (isJudged) {
+    for (const check of verdict.checks) terminal.line("  ", ...checkLine(check));
+    for (const { id, check } of verdict.withdrawn)
+      terminal.line(["yellow", `  withdrawn from the plan: ${id} (${describeCheck(check)})`]);
+    if (summary?.trim()) terminal.line("\n", ["dim", status === "unchanged" ? "" : "The agent says: "], summary.trim());
+  }
+  if (output !== undefined) terminal.line("\n", JSON.stringify(output, null, 2));
+
+  const changes = await run.changes({ at: info.head });
+  if (changes.files.length + changes.skipped.length > 0) terminal.line();
+  showChanges(terminal, changes, MAX_LISTED_FILES);
+  terminal.line();
+  const field = (label: string, text: string) => terminal.line(["dim", label.padEnd(10)], text);
+  field("Run", info.parent ? `${info.id}, from ${shortId(info.parent.run)}@${info.parent.seq}` : info.id);
+  field("Used", describeUsage(info.usage));
+  if (run.temporalUrl) field("Temporal", run.temporalUrl);
+  for (const [index, command] of nextCommands(info, changes).entries()) field(index === 0 ? "Next" : "", command);
+}
+
+export function showChanges(terminal: Terminal, { files, skipped }: Changes, limit = Infinity): void {
+  for (const { path, status, binary, added, removed } of files.slice(0, limit)) {
+    const letter = status.charAt(0).toUpperCase();
+    if (binary) terminal.line(`  ${letter} ${oneLine(path, 400)}`, ["dim", "  binary"]);
+    else terminal.line(`  ${letter} ${oneLine(path, 400)}  `, ["green", `+${added}`], " ", ["red", `-${removed}`]);
+  }
+  if (files.length > limit) terminal.line(["dim", `  and ${plural(files.length - limit, "more file")}`]);
+  if (skipped.length > 0) terminal.line(["dim", `  ${describeSkipped(skipped)}`]);
+}
+
+export function describeSkipped(skipped: Changes["skipped"]): string {
+  const named = skipped.slice(0, 5).map(({ path, files }) => `${oneLine(path)} (${plural(files, "file")})`);
+  const more = skipped.length > 5 ? ` and ${skipped.length - 5} more` : "";
+  return `Skipped, as the project ignores them (--all takes them too): ${named.join(", ")}${more}`;
+}
+
+function describeUsage({ steps, activeMs, inputTokens, outputTokens, cacheReadTokens }: Usage): string {
+  const cached = inputTokens > 0 ? ` (${Math.round((100 * cacheReadTokens) / inputTokens)}% cached)` : "";
+  const tokens = `${plural(inputTokens, "token")} in${cached}, ${outputTokens.toLocaleString("en")} out`;
+  return `${plural(steps, "step")} in ${formatDuration(activeMs)}; ${tokens}`;
+}
+
+function nextCommands({ id, status, summary }: RunInfo, { files }: Changes): string[] {
+  const run = shortId(id);
+  const diff = files.length > 0 ? [`drover diff ${run}`] : [];
+  if (status === "running") return [`drover wait ${run}`, `drover cancel ${run}`];
+  if (status === "paused")
+    return [...diff, `drover resume ${run}${/ --limit \S+(?=\.$)/.exec(summary ?? "")?.[0] ?? ""}`];
+  if (hasPassed(status)) return files.length > 0 ? [...diff, `drover apply ${run}`] : [`drover continue ${run} "..."`];
+  return [`drover log ${run} --full`, ...diff];
+}

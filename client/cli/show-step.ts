@@ -1,0 +1,111 @@
+import { describeCheck } from "../../core/check.ts";
+import { assistantText, toolCalls } from "../../core/message.ts";
+import type { Step } from "../../core/step.ts";
+import { oneLine, plural } from "../../core/text.ts";
+import { describeIntent, type ToolOutcome } from "../../core/tools.ts";
+import type { CheckResult, Verdict } from "../../core/verdict.ts";
+import type { Span, Terminal } from "./terminal.ts";
+
+const INDENT = "      ";
+
+/** One line for the step, and a few more where the user must know something. `full` adds what the model saw and said. */
+export function showStep(terminal: Terminal, step: Step, options: { full?: boolean; prefix?: string } = {}): void {
+  const { full = false, prefix = "" } = options;
+  const { headline, details = [], body } = describe(step, Math.max(terminal.width - 30 - prefix.length, 40));
+  terminal.line(["dim", `${prefix}${String(step.seq).padStart(4)}  `], ...headline);
+  for (const detail of details) terminal.line(["dim", prefix], INDENT, ...detail);
+  if (full && body) terminal.line(["dim", body.trimEnd().replace(/\r?$/gm, "").replace(/^/gm, `${prefix}${INDENT}│ `)]);
+}
+
+function describe(step: Step, width: number): { headline: Span[]; details?: Span[][]; body?: string } {
+  const short = (text: string) => oneLine(text, width);
+  const warnings = (lines: string[]) => lines.map((line): Span[] => [["yellow", line]]);
+  switch (step.kind) {
+    case "start":
+    case "continue":
+      return {
+        headline: [["bold", step.kind], ` ${short(step.intent.prompt)}`],
+        details: warnings(leftOutLines(step.outcome.leftOut)),
+        body: step.intent.prompt,
+      };
+    case "baseline": {
+      const { evidence } = step.outcome;
+      const results = evidence.map(({ check, passed }) => `${describeCheck(check)} ${passed ? "passes" : "fails"}`);
+      const summary = results.length > 0 ? `at the start, ${results.join(", ")}` : "the task has no checks";
+      return {
+        headline: [["bold", "baseline"], ` ${short(summary)}`],
+        body: evidence.map(({ output }) => output).join("\n"),
+      };
+    }
+    case "model": {
+      const text = assistantText(step.outcome.message);
+      const calls = plural(toolCalls(step.outcome.message).length, "tool call");
+      return { headline: [["cyan", "model"], text.trim() ? ` ${short(text)}` : ["dim", ` ${calls}`]], body: text };
+    }
+    case "setup":
+    case "tool": {
+      const what = short(`${step.kind === "setup" ? "setup " : ""}${describeIntent(step.intent)}`);
+      return { headline: [what, ...failureOf(step.outcome, width - what.length + 18)], body: step.outcome.text };
+    }
+    case "verify": {
+      const { verdict, text } = step.outcome;
+      if (verdict === undefined) return { headline: ["finish", ...failureOf(step.outcome, width)], body: text };
+      const failed = verdict.checks.filter(({ status }) => status !== "VERIFIED");
+      return { headline: ["finish → ", ...verdictLine(verdict)], details: failed.map(checkLine), body: text };
+    }
+    case "pause":
+    case "fail":
+      return {
+        headline: [[step.kind === "pause" ? "yellow" : "red", step.kind], ` ${short(step.intent.reason)}`],
+        body: step.intent.reason,
+      };
+    case "resume":
+    case "cancel":
+      return { headline: [["bold", step.kind]] };
+    case "fork": {
+      const { run, seq, steer } = step.intent;
+      return {
+        headline: [["bold", "fork"], ` of ${short(`${run}@${seq}${steer ? `: ${steer}` : ""}`)}`],
+        details: warnings(step.outcome.notes),
+      };
+    }
+    case "revert":
+      return { headline: [["bold", "revert"], ` to step ${step.intent.to}`], details: warnings(step.outcome.notes) };
+  }
+}
+
+function failureOf({ isError, timedOut, exitCode, text }: ToolOutcome, width: number): Span[] {
+  if (!isError) return [];
+  return [["red", `  ${timedOut ? "timed out" : exitCode ? `exit ${exitCode}` : oneLine(text, Math.max(width, 30))}`]];
+}
+
+const LEFT_OUT: Record<string, string> = {
+  excluded: "Kept out of the sandbox (the task's `exclude` decides)",
+  special: "Left out, as sockets, FIFOs or devices",
+  unreadable: "Left out, as unreadable",
+};
+
+export function leftOutLines(leftOut: { path: string; reason: string }[]): string[] {
+  return Object.entries(LEFT_OUT).flatMap(([reason, label]) => {
+    const paths = leftOut.filter((item) => item.reason === reason).map(({ path }) => oneLine(path));
+    const more = paths.length > 8 ? ` and ${paths.length - 8} more` : "";
+    return paths.length > 0 ? [`${label}: ${paths.slice(0, 8).join(", ")}${more}`] : [];
+  });
+}
+
+function verdictLine({ passed, status, summary }: Verdict): Span[] {
+  return [[passed ? "green" : "red", status], `  ${summary}`];
+}
+
+export function checkLine({ id, source, description, status, expected, actual, atStart }: CheckResult): Span[] {
+  const origin: Span = [
+    "dim",
+    `  (${source === "owner" ? "yours" : `plan: ${id}`}${atStart ? `, ${atStart} at the start` : ""})`,
+  ];
+  if (status === "VERIFIED") return [["green", "✓ "], description, origin];
+  return [
+    ["red", `✗ ${status} `],
+    `${description}: expected ${oneLine(expected, 200)}; got ${oneLine(actual, 300)}`,
+    origin,
+  ];
+}

@@ -1,0 +1,80 @@
+import type { Command } from "@commander-js/extra-typings";
+import { errorMessage } from "../../core/errors.ts";
+import { modelAccess } from "../../core/model.ts";
+import { readSettings } from "../../store/settings.ts";
+import { diagnose, type Diagnosis, ensureStack, type StackStatus, stackStatus, stopStack } from "../stack/index.ts";
+import { JSON_FLAG } from "./invocation.ts";
+import { Terminal } from "./terminal.ts";
+
+/** The local stack. */
+export function addStackCommands(program: Command): void {
+  const add = (name: string, description: string, work: (terminal: Terminal) => Promise<void>) =>
+    program
+      .command(name)
+      .description(description)
+      .option(...JSON_FLAG)
+      .action((options) => work(new Terminal(options.json)));
+
+  add("up", "start the local stack (any command that needs it does so too)", async (terminal) => {
+    await ensureStack(readSettings(process.env), { onProgress: (message) => terminal.notice(["dim", message]) });
+    await showStatus(terminal);
+  });
+
+  add("down", "stop the local stack; runs go on when it is next up", async (terminal) => {
+    await stopStack(readSettings(process.env));
+    await terminal.result({ running: false }, () => terminal.line("The stack is down. Its data stays."));
+  });
+
+  add("status", "show what is running", showStatus);
+
+  add("doctor", "check that this machine can run agents", async (terminal) => {
+    const findings = await diagnose(readSettings(process.env));
+    const model = await diagnoseModel();
+    await terminal.result([...findings, model], () => {
+      for (const { name, ok, detail } of findings)
+        terminal.line(ok ? ["green", "✓ "] : ["red", "✗ "], `${name}: ${detail}`);
+      terminal.line(model.ok ? ["green", "✓ "] : ["yellow", "! "], `${model.name}: ${model.detail}`);
+    });
+    // A task can name its own model, so the lack of a default is no fault.
+    process.exitCode = findings.every(({ ok }) => ok) ? 0 : 1;
+  });
+}
+
+async function diagnoseModel(): Promise<Diagnosis> {
+  try {
+    const model = (await import("../sdk/models.ts")).defaultModel(process.env);
+    modelAccess(model, {}, process.env);
+    return { name: "Model", ok: true, detail: model };
+  } catch (error) {
+    return { name: "Model", ok: false, detail: errorMessage(error) };
+  }
+}
+
+async function showStatus(terminal: Terminal): Promise<void> {
+  const status = await stackStatus(readSettings(process.env));
+  await terminal.result(status, () => {
+    terminal.line(
+      status.running ? ["green", "The stack is up."] : ["yellow", "The stack is down. `drover up` starts it."],
+    );
+    if (status.problem) terminal.line(["red", status.problem]);
+    for (const [label, text] of rowsOf(status)) terminal.line(["dim", label.padEnd(10)], text);
+  });
+}
+
+function rowsOf({ home, temporal, postgres, workers, sandbox, logs }: StackStatus): [string, string][] {
+  const where = ({ outside, pid }: { outside: boolean; pid: number | null }) =>
+    outside ? "outside" : pid ? `pid ${pid}` : "down";
+  return [
+    ["Home", home],
+    [
+      "Temporal",
+      [where(temporal), temporal.address, temporal.pid && temporal.ui && `UI at ${temporal.ui}`]
+        .filter(Boolean)
+        .join(", "),
+    ],
+    ["Postgres", where(postgres)],
+    ["Worker", workers.map(({ pid }) => `pid ${pid}`).join(", ") || "down"],
+    ["Sandbox", sandbox.ok ? `${sandbox.backend}, Landlock ABI ${sandbox.landlockAbi}` : sandbox.problem],
+    ["Logs", logs],
+  ];
+}

@@ -1,0 +1,68 @@
+import type { Client } from "@temporalio/client";
+import { Credentials, type Variables } from "../../store/credentials.ts";
+import { isDatabaseUnavailable } from "../../store/database.ts";
+import { Notifications } from "../../store/notifications.ts";
+import { readSettings, type Settings } from "../../store/settings.ts";
+import { openStore, type Store } from "../../store/store.ts";
+import { ensureStack, type Stack } from "../stack/index.ts";
+
+export interface ConnectOptions {
+  /** Where settings, keys and PATH are read. Default: `process.env`, at the time of each call. */
+  env?: Variables;
+  /** Gets a line when there is something to wait for, such as the local stack's start. */
+  onProgress?: (message: string) => void;
+}
+
+const OUTAGE_TRIES = 100;
+const OUTAGE_PAUSE_MS = 300;
+
+/** The connections behind one `connect`. */
+export class Context {
+  readonly notifications: Notifications;
+  readonly credentials: Credentials;
+  #temporal: Promise<Client> | undefined;
+
+  private constructor(
+    readonly env: Variables,
+    readonly settings: Settings,
+    readonly stack: Stack,
+    readonly store: Store,
+  ) {
+    this.notifications = new Notifications(stack.databaseUrl);
+    this.credentials = new Credentials(settings.home);
+  }
+
+  static async open({ env = process.env, onProgress }: ConnectOptions): Promise<Context> {
+    const settings = readSettings(env);
+    const stack = await ensureStack(settings, { onProgress });
+    const location = { databaseUrl: stack.databaseUrl, blobDirectory: settings.blobDirectory };
+    return new Context(env, settings, stack, await outlasting(() => openStore(location)));
+  }
+
+  /** Loaded on first use: reading runs needs only Postgres, and this package is slow to load. */
+  temporal(): Promise<Client> {
+    return (this.#temporal ??= import("@temporalio/client").then(({ Client, Connection }) => {
+      const { namespace, ...target } = this.stack.temporal;
+      const direct = this.settings.temporal ? {} : { "grpc.enable_http_proxy": 0 };
+      const channelArgs = { ...direct, "grpc.max_reconnect_backoff_ms": 1000 };
+      return new Client({ namespace, connection: Connection.lazy({ ...target, channelArgs }) });
+    }));
+  }
+
+  async close(): Promise<void> {
+    const temporal = await this.#temporal;
+    await Promise.all([temporal?.connection.close(), this.notifications.close(), this.store.database.close()]);
+  }
+}
+
+/** Repeats a read while Postgres restarts, so that watching a run survives what the run itself survives. */
+export async function outlasting<Result>(read: () => Promise<Result>): Promise<Result> {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await read();
+    } catch (error) {
+      if (!isDatabaseUnavailable(error) || tries === OUTAGE_TRIES) throw error;
+      await new Promise((resolve) => setTimeout(resolve, OUTAGE_PAUSE_MS));
+    }
+  }
+}

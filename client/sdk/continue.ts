@@ -1,0 +1,106 @@
+import { RefusedError } from "../../core/errors.ts";
+import { EMPTY_LEDGER } from "../../core/plan.ts";
+import { BASELINE } from "../../core/progress.ts";
+import { followUpPrompt } from "../../core/prompt.ts";
+import { WAKE_SIGNAL, workflowOptions } from "../../core/protocol.ts";
+import type { ContentOf } from "../../core/step.ts";
+import type { Task } from "../../core/task.ts";
+import { displayPath } from "../../core/tree.ts";
+import { Draft } from "../../store/draft.ts";
+import { mergeTrees } from "../../store/files/merge.ts";
+import type { Run } from "../../store/runs.ts";
+import { headPosition, type Position } from "../../store/trace.ts";
+import { mergeBase } from "../changes/index.ts";
+import { selectChanges } from "../changes/select.ts";
+import type { Context } from "./context.ts";
+import { type TaskDefinition, toTask } from "./define-task.ts";
+import { lineageOf } from "./files.ts";
+import { keysFor, saveKeys } from "./models.ts";
+import { type ImportControls, takeIn } from "./start.ts";
+
+export interface ContinueOptions extends ImportControls {
+  /** Added to the run's checks, which must go on passing. */
+  checks?: TaskDefinition["checks"];
+  /** First merge in the edits that the owner has made in the workspace since. */
+  sync?: boolean;
+}
+
+/** Keeps the conversation and the files, and starts the gate and the budget afresh. Returns the step that it added. */
+export async function continueRun(
+  context: Context,
+  run: Run,
+  request: ContinueOptions & { prompt: string },
+): Promise<number> {
+  const { store } = context;
+  const head = await headPosition(store, run);
+  if (head.state.ending === null) throw notEnded(run);
+  const draft = new Draft(store, head);
+  const { state, batch } = draft;
+  const old = await draft.task();
+  const task = toTask(
+    { ...old, prompt: request.prompt, checks: [...(old.checks ?? []), ...(request.checks ?? [])] },
+    "The follow-up",
+  );
+  task.checks = [...new Map(task.checks?.map((check) => [JSON.stringify(check), check])).values()];
+  const keys = await keysFor(context, run.spec);
+  const { edited, leftOut } = request.sync
+    ? await sync(context, { head, draft, task }, request)
+    : { edited: [], leftOut: [] };
+
+  await draft.tell(followUpPrompt(task, edited));
+  Object.assign(state, { ending: null, verdict: null, rejections: 0, pauseAtTurn: null, budgetStart: state.usage });
+  state.task = await batch.putJson(task);
+  state.ledger = await batch.putJson(EMPTY_LEDGER);
+  state.baseline = draft.tree;
+  if (state.next.type !== "setup") state.next = BASELINE;
+
+  await saveKeys(context, [run.id], keys);
+  const intent = { prompt: task.prompt, sync: request.sync ?? false };
+  const committed = await draft.commit(run, { kind: "continue", intent, outcome: { leftOut } });
+  if (committed === undefined) throw notEnded(run);
+  // The last workflow may not have closed yet. The signal then has it go on.
+  const { workflow } = await context.temporal();
+  await workflow.signalWithStart("run", { ...workflowOptions(store.id, run.id), args: [{}], signal: WAKE_SIGNAL });
+  return committed.step.seq;
+}
+
+function notEnded({ id }: Run): RefusedError {
+  return new RefusedError(
+    `Run ${id} has not ended. Wait for it, resume it or cancel it first, or fork it with --steer.`,
+  );
+}
+
+/** Merges the owner's folder into the draft. From here on, that folder is what `diff` and `apply` start from. */
+async function sync(
+  context: Context,
+  { head, draft, task }: { head: Position; draft: Draft; task: Task },
+  controls: ImportControls,
+): Promise<ContentOf<"continue">["outcome"] & { edited: string[] }> {
+  const { store } = context;
+  const { trees } = store;
+  const { batch } = draft;
+  const lineage = await lineageOf(store, head);
+  const imported = await takeIn(context, batch, { ...controls, directory: lineage.directory, task });
+  const theirs = await trees.subtree(imported.tree, "workspace");
+  const base = await mergeBase(store, lineage);
+  const merge = await mergeTrees(store, { base, ours: lineage.result, theirs });
+
+  const { files } = await selectChanges(store, { before: base, after: theirs, rules: theirs });
+  const edited = files.map(({ path }) => displayPath(path));
+  // Where both sides rebuilt an ignored file, the run's own will do.
+  const conflicts = merge.conflicts.filter(({ path }) => edited.some((file) => `${file}/`.startsWith(`${path}/`)));
+  if (conflicts.length > 0) {
+    const lines = conflicts.slice(0, 20).map(({ path, reason }) => `\n  ${path}: ${reason}`);
+    throw new RefusedError(
+      `Your edits conflict with the run's. Undo yours in these files, or continue without --sync.${lines.join("")}`,
+    );
+  }
+  const home = await trees.lookup(draft.tree, "home");
+  const workspace = await trees.lookup(imported.tree, "workspace");
+  draft.tree = await trees.edit(batch, imported.tree, [
+    ["home", home],
+    ["workspace", workspace?.type === "directory" ? { ...workspace, hash: merge.tree } : workspace],
+  ]);
+  draft.state.origin = { tree: imported.tree, seq: head.step.seq + 1, excluded: imported.excluded };
+  return { edited, leftOut: imported.leftOut };
+}

@@ -1,0 +1,32 @@
+import { WithStartWorkflowOperation, WorkflowNotFoundError, WorkflowUpdateFailedError } from "@temporalio/client";
+import { RefusedError } from "../../core/errors.ts";
+import { parseInput } from "../../core/parse.ts";
+import {
+  type Head,
+  INTERVENE_UPDATE,
+  Intervention,
+  type InterventionResult,
+  workflowOptions,
+} from "../../core/protocol.ts";
+import type { Context } from "./context.ts";
+
+/** Resolves once the intervention is a step of the trace. A run with no workflow, such as a closed one, gets one. */
+export async function intervene(context: Context, runId: string, request: Intervention): Promise<Head> {
+  const args: [Intervention] = [parseInput(Intervention, request, `The ${request.type}`)];
+  const { workflow } = await context.temporal();
+  const withStart = () =>
+    workflow.executeUpdateWithStart<() => Promise<unknown>, InterventionResult, [Intervention]>(INTERVENE_UPDATE, {
+      args,
+      startWorkflowOperation: new WithStartWorkflowOperation("run", {
+        ...workflowOptions(context.store.id, runId),
+        workflowIdConflictPolicy: "USE_EXISTING",
+      }),
+    });
+  const { head, refusal } = await withStart().catch((error: unknown) => {
+    // The workflow closed just as the update reached it.
+    if (error instanceof WorkflowNotFoundError || error instanceof WorkflowUpdateFailedError) return withStart();
+    throw error;
+  });
+  if (refusal !== undefined) throw new RefusedError(refusal);
+  return head;
+}

@@ -1,0 +1,186 @@
+import type { z } from "zod";
+import { RefusedError, UsageError } from "../../core/errors.ts";
+import type { Json } from "../../core/json.ts";
+import type { LimitChanges } from "../../core/limits.ts";
+import { tryParse } from "../../core/parse.ts";
+import type { Intervention } from "../../core/protocol.ts";
+import type { RunInfo } from "../../core/run.ts";
+import type { Step } from "../../core/step.ts";
+import { describeRuns, type Run } from "../../store/runs.ts";
+import { type Position, positionAt, readSteps } from "../../store/trace.ts";
+import type { ApplyResult, Changes } from "../changes/index.ts";
+import { type Context, outlasting } from "./context.ts";
+import type { ContinueOptions } from "./continue.ts";
+import type { ExecOptions, ExecResult } from "./exec.ts";
+import type { ApplyOptions } from "./files.ts";
+import type { ForkOptions } from "./fork.ts";
+import type { ReplayReport } from "./replay.ts";
+import { type StepsOptions, watchSteps } from "./watch.ts";
+
+export interface DiffOptions {
+  /** Default: the head. */
+  at?: number;
+  /** A step of this run or another. Default: the owner's files as the run took them in. */
+  from?: { run?: RunHandle<unknown>; at?: number };
+  /** Also what the project ignores. */
+  all?: boolean;
+}
+
+/**
+ * One run. It holds no state of its own, so any number of handles in any process may name the same run.
+ * What only some calls need is imported by those calls, which keeps the CLI's start short.
+ */
+export class RunHandle<Output = Json> {
+  readonly id: string;
+  readonly #context: Context;
+  readonly #run: Run;
+  readonly #output: z.ZodType<Output> | undefined;
+
+  constructor(context: Context, run: Run, output?: z.ZodType<Output>) {
+    this.id = run.id;
+    this.#context = context;
+    this.#run = run;
+    this.#output = output;
+  }
+
+  /** The run's page in Temporal's UI, on a local stack. */
+  get temporalUrl(): string | undefined {
+    const { temporalUi, temporal } = this.#context.stack;
+    return temporalUi && `${temporalUi}/namespaces/${temporal.namespace}/workflows/${this.id}`;
+  }
+
+  /** The run as it is now. */
+  async info(): Promise<RunInfo<Output>> {
+    const [info] = await outlasting(() => describeRuns(this.#context.store, { id: this.id }));
+    if (info === undefined) throw new UsageError(`Run ${this.id} is no longer in the store.`);
+    if (info.output === undefined || this.#output === undefined) return info as RunInfo<Output>;
+    const output = tryParse(this.#output, info.output);
+    if (output.ok) return { ...info, output: output.value };
+    throw new RefusedError(
+      `The output of run ${this.id} fails a rule that JSON Schema could not give the gate: ${output.problem}`,
+    );
+  }
+
+  /** Every step, as it commits. */
+  steps(options: StepsOptions = {}): AsyncGenerator<Step> {
+    return watchSteps(this.#context, this.#run, options);
+  }
+
+  /** Waits until the run has ended or paused. */
+  async result(options: Pick<StepsOptions, "until" | "signal"> = {}): Promise<RunInfo<Output>> {
+    await this.steps({ ...options, from: Infinity }).next();
+    options.signal?.throwIfAborted();
+    return this.info();
+  }
+
+  /** The runs of this one's tree of forks, newest first. */
+  family(): Promise<RunInfo[]> {
+    return describeRuns(this.#context.store, { rootId: this.#run.rootId });
+  }
+
+  /** Lets the running effect finish first. */
+  async pause(): Promise<void> {
+    await this.#intervene({ type: "pause" });
+  }
+
+  /** Goes on, with the caller's keys if it has any. */
+  async resume(options: { limits?: LimitChanges } = {}): Promise<void> {
+    const { state } = await this.#at();
+    if (state.pause === null && (state.ending || options.limits === undefined)) {
+      throw new RefusedError(`Run ${this.id} is not paused: it is ${state.ending?.status ?? "running"}.`);
+    }
+    const { keysFor, saveKeys } = await import("./models.ts");
+    await saveKeys(this.#context, [this.id], await keysFor(this.#context, this.#run.spec, this.id));
+    await this.#intervene({ type: "resume", limits: options.limits });
+  }
+
+  /** Stops the running effect and ends the run. Its steps and files stay. */
+  async cancel(): Promise<void> {
+    await this.#intervene({ type: "cancel" });
+  }
+
+  /** Adds a step that returns to the files and the conversation of step `to`. A run that had ended is then paused. */
+  async revert(to: number): Promise<Step & { kind: "revert" }> {
+    await this.#at(to);
+    const seq = await this.#intervene({ type: "revert", to });
+    const [step] = await readSteps(this.#context.store, this.#run, seq, seq);
+    if (step?.kind !== "revert") throw new Error(`Step ${seq} should be the revert.`);
+    return step;
+  }
+
+  async fork(options: ForkOptions = {}): Promise<RunHandle<Output>[]> {
+    const { forkRun } = await import("./fork.ts");
+    const runs = await forkRun(this.#context, this.#run, options);
+    return runs.map((run) => new RunHandle(this.#context, run, options.task ? undefined : this.#output));
+  }
+
+  /** Gives a run that has ended more to do. Returns the number of the step that begins the follow-up. */
+  async continue(prompt: string, options: ContinueOptions = {}): Promise<number> {
+    return (await import("./continue.ts")).continueRun(this.#context, this.#run, { ...options, prompt });
+  }
+
+  async replay(): Promise<ReplayReport> {
+    return (await import("./replay.ts")).replayRun(this.#context, this.#run);
+  }
+
+  /** Runs a program on a throw-away fork, in the run's sandbox. */
+  async exec(argv: string[], options: ExecOptions = {}): Promise<ExecResult> {
+    return (await import("./exec.ts")).execAt(this.#context, await this.#at(options.at), argv, options);
+  }
+
+  async changes(options: DiffOptions = {}): Promise<Changes> {
+    return (await import("../changes/index.ts")).listChanges(this.#context.store, await this.#comparison(options));
+  }
+
+  /** In git's format. `forReading` leaves out the content of binary files. */
+  async *diff(options: DiffOptions & { forReading?: boolean } = {}): AsyncGenerator<Buffer> {
+    const { renderPatch } = await import("../changes/index.ts");
+    yield* renderPatch(this.#context.store, await this.#comparison(options), options);
+  }
+
+  /** Writes all of a step's workspace into a new or empty folder. */
+  async checkout(directory: string, options: { at?: number } = {}): Promise<void> {
+    const { after: tree } = await this.#comparison(options);
+    await (await import("../changes/index.ts")).checkoutTree(this.#context.store, { tree, directory });
+  }
+
+  /** Merges the run's changes into the owner's folder. If there are `conflicts`, nothing was written. */
+  async apply(options: ApplyOptions = {}): Promise<ApplyResult> {
+    return (await import("./files.ts")).applyRun(this.#context.store, await this.#at(), options);
+  }
+
+  /** The verdict, then the diff: a file for `git apply`. */
+  async *exportPatch(): AsyncGenerator<Buffer> {
+    const head = await this.#at();
+    yield Buffer.from(`${await (await import("./files.ts")).descriptionOf(this.#context.store, head)}\n\n`);
+    yield* this.diff({ at: head.step.seq });
+  }
+
+  /** One commit on a new branch of the owner's repository, with the verdict as its message. */
+  async exportBranch(branch: string): Promise<{ commit: string; withUncommitted: string[] }> {
+    const { store } = this.#context;
+    const head = await this.#at();
+    const message = await (await import("./files.ts")).descriptionOf(store, head);
+    const request = {
+      ...(await this.#comparison({ at: head.step.seq })),
+      directory: this.#run.spec.site.workspacePath,
+    };
+    return (await import("../changes/index.ts")).exportBranch(store, { ...request, branch, message });
+  }
+
+  #at(seq?: number): Promise<Position> {
+    return positionAt(this.#context.store, this.#run, seq);
+  }
+
+  async #comparison({ at, from, all }: DiffOptions) {
+    const { comparisonOf } = await import("./files.ts");
+    return comparisonOf(this.#context.store, await this.#at(at), {
+      from: from && (await (from.run ?? this).#at(from.at)),
+      all,
+    });
+  }
+
+  async #intervene(intervention: Intervention): Promise<number> {
+    return (await (await import("./intervene.ts")).intervene(this.#context, this.id, intervention)).seq;
+  }
+}

@@ -1,0 +1,59 @@
+import { open } from "node:fs/promises";
+import { dirname, resolve } from "node:path";
+import { buffer } from "node:stream/consumers";
+import { errorCode, errorMessage, UsageError } from "../../core/errors.ts";
+import { parseInput } from "../../core/parse.ts";
+import { Script } from "../../core/script.ts";
+import { MAX_TASK_BYTES, type Task } from "../../core/task.ts";
+import { tooLarge, toTask } from "./define-task.ts";
+
+const MAX_SCRIPT_BYTES = 64 * 1024 * 1024;
+
+/** Reads a YAML or JSON task file. `overrides` take the place of its fields. A `script:` path is relative to the file. */
+export async function loadTask(path: string, overrides: Partial<Task> = {}): Promise<Task> {
+  const content = await readData(path, MAX_TASK_BYTES, () => tooLarge(path));
+  if (typeof content !== "object" || content === null || Array.isArray(content)) {
+    throw new UsageError(`${path} is not a task. It needs at least a line such as "prompt: Fix the parser."`);
+  }
+  // In YAML, a field with nothing after it is null.
+  const fields = Object.fromEntries(Object.entries(content).filter(([, value]) => value !== null));
+  const task = toTask({ ...fields, ...overrides }, path);
+  const script = overrides.model === undefined ? /^script:(.*)/.exec(task.model ?? "")?.[1] : undefined;
+  return script === undefined ? task : { ...task, model: `script:${resolve(dirname(path), script)}` };
+}
+
+export async function loadScript(path: string): Promise<Script> {
+  const refusal = () =>
+    new UsageError(`${path} is larger than ${MAX_SCRIPT_BYTES / 2 ** 20} MiB, the limit for a script.`);
+  return parseInput(Script, await readData(path, MAX_SCRIPT_BYTES, refusal), path);
+}
+
+async function readData(path: string, maxBytes: number, tooLarge: () => Error): Promise<unknown> {
+  const bytes = await readAtMost(path, maxBytes + 1);
+  if (bytes.length > maxBytes) throw tooLarge();
+  const text = decode(bytes, path);
+  const { parseDocument } = await import("yaml");
+  // JSON is YAML, so one parser gives both the same messages.
+  const document = parseDocument(text, { merge: true });
+  const [problem] = [...document.errors, ...document.warnings];
+  if (problem === undefined) return document.toJS();
+  const cure = problem.code === "BLOCK_AS_IMPLICIT_KEY" ? '\nPut text that holds ": " in quotes.' : "";
+  throw new UsageError(`${path} is not valid YAML or JSON. ${problem.message.trimEnd()}${cure}`);
+}
+
+async function readAtMost(path: string, bytes: number): Promise<Buffer> {
+  try {
+    return await buffer((await open(path)).createReadStream({ end: bytes - 1 }));
+  } catch (cause) {
+    const problems: Record<string, string> = { ENOENT: "there is no such file", EISDIR: "it is a folder" };
+    throw new UsageError(`Cannot read ${path}: ${problems[errorCode(cause) ?? ""] ?? errorMessage(cause)}.`, { cause });
+  }
+}
+
+function decode(bytes: Buffer, path: string): string {
+  try {
+    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
+  } catch (cause) {
+    throw new UsageError(`${path} is not UTF-8 text. Save it as UTF-8.`, { cause });
+  }
+}

@@ -1,0 +1,40 @@
+import { hasEnded, type RunStatus, statusOf } from "../../core/state.ts";
+import type { Step } from "../../core/step.ts";
+import { readSetback } from "../../store/intents.ts";
+import type { Run } from "../../store/runs.ts";
+import { headPosition, readSteps } from "../../store/trace.ts";
+import { type Context, outlasting } from "./context.ts";
+
+export interface StepsOptions {
+  /** The first step to give. Default: 0. */
+  from?: number;
+  /** Where to stop: at today's head, when the run pauses or ends (the default), or only when it ends. */
+  until?: "now" | "stopped" | "ended";
+  /** Told what the run is doing each time that the reader has caught up, and why it is being retried, if it is. */
+  onWaiting?: (activity: { summary: string; setback?: string }) => void;
+  /** Ends the iteration within a second, with no error. The run goes on. */
+  signal?: AbortSignal;
+}
+
+/** Outcomes can be a megabyte each. */
+const PAGE = 100;
+
+export async function* watchSteps(context: Context, run: Run, options: StepsOptions): AsyncGenerator<Step> {
+  const { store } = context;
+  const { from = 0, until = "stopped", onWaiting, signal } = options;
+  const isOver = (status: RunStatus) =>
+    until === "now" || (until === "ended" ? hasEnded(status) : status !== "running");
+  using news = until === "now" ? undefined : await context.notifications.subscribe(run.id);
+  for (let next = from; !signal?.aborted; await news?.changed()) {
+    const head = await outlasting(() => headPosition(store, run));
+    while (next <= head.step.seq) {
+      const last = Math.min(next + PAGE - 1, head.step.seq);
+      yield* await outlasting(() => readSteps(store, run, next, last));
+      next = last + 1;
+    }
+    const status = statusOf(head.state);
+    if (isOver(status)) return;
+    const summary = status === "running" ? head.state.next.summary : status;
+    onWaiting?.({ summary, setback: await outlasting(() => readSetback(store, head)) });
+  }
+}

@@ -1,0 +1,3 @@
+export { exec } from "./exec.ts";
+export { fork } from "./fork.ts";
+export { run } from "./run.ts";
