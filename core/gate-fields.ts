@@ -1,2 +1,22 @@
-/** The fields of a task, besides `checks`, that tune the gate. */
-export const GATE_FIELDS = {};
+import { z } from "zod";
+import { Hash } from "./json.ts";
+import { ProgramText } from "./parse.ts";
+
+/** The gate's fields of a task. */
+export const GATE_FIELDS = {
+  /** Globs of paths that the owner's checks see as they were at the start. Default: tests and runners' settings. */
+  protect: z.array(ProgramText.max(1000)).max(1000).optional(),
+  /** Tests that need not pass: their names, or `failing` for those that fail at the start. */
+  tolerate: z.union([z.literal("failing"), z.array(z.string().min(1))]).optional(),
+  /** Tests that only the verifier can read: each place in the workspace, and the file or folder that goes there. */
+  hidden: z
+    .record(
+      z.string().refine(isInsideWorkspace, "expected a path inside the workspace, such as test/hidden"),
+      z.union([ProgramText, z.object({ stored: Hash })]),
+    )
+    .optional(),
+};
+
+function isInsideWorkspace(path: string): boolean {
+  return !path.includes("\0") && path.split("/").every((name) => !["", ".", "..", ".git"].includes(name));
+}
