@@ -206,10 +206,10 @@ describe("layers", () => {
 
   test("after close, the upper directory serves as a layer and the old root names nothing", async () => {
     const first = spec({ files: { "workspace/gone": "", "workspace/src/a": "" } });
-    const sandbox = await open(first);
+    const sandbox = await open({ ...first.files, tmpDirectory: first.tmpDirectory });
     await sh(sandbox, "rm gone; mv src lib; echo kept >/tmp/t");
     await sandbox.close();
-    const lowerDirectories = [first.upperDirectory, ...first.lowerDirectories];
+    const lowerDirectories = [first.files.upperDirectory, ...first.files.lowerDirectories];
     const next = await open({ lowerDirectories, tmpDirectory: first.tmpDirectory });
     expect(await sh(next, "find . -mindepth 1; cat /tmp/t")).toEqual(printed("./lib\n./lib/a\nkept\n"));
     expect(existsSync(sandbox.root)).toBe(false);

@@ -48,7 +48,7 @@ export class Launcher {
 
   async open(spec: SandboxSpec): Promise<Sandbox> {
     if (this.#closing !== undefined) throw new SandboxError("The launcher is closed.");
-    const layerCount = spec.lowerDirectories.length;
+    const layerCount = spec.files.type === "overlay" ? spec.files.lowerDirectories.length : 1;
     if (layerCount < 1 || layerCount > MAX_LAYERS) {
       throw new SandboxError(`A sandbox takes 1 to ${MAX_LAYERS} layers, not ${layerCount}.`);
     }

@@ -48,9 +48,12 @@ async function runTrial(launcher: Launcher, stateDirectory: string): Promise<voi
     const folders = ["lower/workspace/folder", "lower/home", "upper", "work", "tmp"];
     for (const name of folders) await mkdir(inTrial(name), { recursive: true });
     const sandbox = await launcher.open({
-      lowerDirectories: [inTrial("lower")],
-      upperDirectory: inTrial("upper"),
-      workDirectory: inTrial("work"),
+      files: {
+        type: "overlay",
+        lowerDirectories: [inTrial("lower")],
+        upperDirectory: inTrial("upper"),
+        workDirectory: inTrial("work"),
+      },
       tmpDirectory: inTrial("tmp"),
       workspacePath: "/drover/workspace",
       host: { path: process.env.PATH ?? "", home: homedir() },

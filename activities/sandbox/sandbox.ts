@@ -26,7 +26,8 @@ interface Parts {
 
 export async function openSandbox(launcher: LauncherProcess, spec: SandboxSpec, policy: Policy): Promise<Sandbox> {
   const name = randomUUID();
-  const { upperDirectory, workDirectory, lowerDirectories } = spec;
+  if (spec.files.type !== "overlay") throw new SandboxError("This launcher opens overlays only.");
+  const { upperDirectory, workDirectory, lowerDirectories } = spec.files;
   const plan = [
     [String(AGENT_ID), HOST_NAME, name, spec.workspacePath],
     ["overlay", upperDirectory, workDirectory, String(lowerDirectories.length), ...lowerDirectories],

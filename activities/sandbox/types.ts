@@ -1,3 +1,5 @@
+import type { Socket } from "node:net";
+
 export interface LauncherOptions {
   /** Where the compiled launcher is kept. */
   cacheDirectory: string;
@@ -5,23 +7,61 @@ export interface LauncherOptions {
   stateDirectory: string;
 }
 
-export interface SandboxSpec {
+/** Both kinds hold `workspace/`, `home/` and maybe `git/`. */
+export type SandboxFiles = OverlayFiles | DirectoryFiles;
+
+/** Mounted at the workspace's own path, in namespaces. */
+export interface OverlayFiles {
+  type: "overlay";
   /** Frozen layers, top first: 1 to 50. */
   lowerDirectories: string[];
   /** Exists and is empty. */
   upperDirectory: string;
   /** Exists, is empty, and is on the upper directory's file system. */
   workDirectory: string;
-  /** The host folder shown as /tmp. It outlives the sandbox. */
+}
+
+/**
+ * Used where it lies, with no namespaces. Commands start in `root/workspace`, and entries of PATH inside
+ * `workspacePath` lead there. The original `workspacePath` and `gitPath` cannot be read.
+ */
+export interface DirectoryFiles {
+  type: "directory";
+  root: string;
+}
+
+export type OutletRoute = { type: "proxy" } | { type: "relay"; port: number };
+
+/** The only way out. Commands get proxy variables that name a loopback port. */
+export interface Outlet {
+  /** A connection to one of these ports of localhost, by IPv4 or IPv6, leaves the sandbox too. */
+  relayedPorts: number[];
+  /** Whether the proxy lets anything through. Only then is Node's `fetch` taught to use it, which slows its start. */
+  hasGrantedHosts?: boolean;
+  /** Takes over one connection, which allows half-open use. It is destroyed when the sandbox closes. */
+  accept(socket: Socket, via: OutletRoute): void;
+}
+
+export interface SandboxSpec {
+  files: SandboxFiles;
+  /** The host folder that is TMPDIR, shown as /tmp on an overlay. It outlives the sandbox. */
   tmpDirectory: string;
-  /** Where the overlay's `workspace/` appears: a host path with its links resolved. Commands start there. */
+  /** The original workspace: a host path with its links resolved. An overlay's `workspace/` appears there. */
   workspacePath: string;
-  /** Where the overlay's `git/` appears. If one of the two lies inside the other, its mount point is created there. */
+  /** Where an overlay's `git/` appears. If one of the two lies inside the other, its mount point is created there. */
   gitPath?: string;
   /** The PATH and the home of the user who started the run. */
   host: { path: string; home: string };
   /** Never visible, even under a system folder. */
   hiddenPaths: string[];
+  /**
+   * Existing files and folders that may be written, relative to the workspace. Default: all of it. Home and TMPDIR
+   * are always writable.
+   */
+  writable?: string[];
+  /** More absolute host paths to read. `hiddenPaths` and the original workspace stay hidden even inside them. */
+  readable?: string[];
+  outlet?: Outlet;
 }
 
 export interface Sandbox {
@@ -45,6 +85,17 @@ export interface Sandbox {
 
 export type StreamName = "stdout" | "stderr";
 
+/** Past one of these, the command's whole tree is killed. */
+export interface CommandLimits {
+  processes?: number;
+  memoryBytes?: number;
+  /** Growth of the workspace, home and TMPDIR. */
+  diskBytes?: number;
+  outputBytes?: number;
+}
+
+export type LimitName = "processes" | "memory" | "disk" | "output";
+
 export interface Command {
   argv: string[];
   /** Default: empty. */
@@ -53,6 +104,7 @@ export interface Command {
   env?: Record<string, string>;
   /** Counts only the time for which the machine was awake. */
   timeoutMs?: number;
+  limits?: CommandLimits;
   signal?: AbortSignal;
   /** Bytes kept per stream: the first half and the last half. Default: 1 MiB. */
   keepBytes?: number;
@@ -71,6 +123,8 @@ export interface CommandResult {
   /** 128 + n for signal n. 127 or 126, with a message on stderr, if the program could not be started. */
   exitCode: number;
   timedOut: boolean;
+  /** The limit for which it was killed. */
+  exceeded?: LimitName;
   stdout: CapturedOutput;
   stderr: CapturedOutput;
 }

@@ -115,9 +115,12 @@ export class OverlayBackend implements WorkspaceBackend {
     try {
       const sandbox = await launcher.open({
         ...site,
-        lowerDirectories: this.#layers.directoriesOf(stack),
-        upperDirectory: join(folder, "files"),
-        workDirectory: join(folder, "work"),
+        files: {
+          type: "overlay",
+          lowerDirectories: this.#layers.directoriesOf(stack),
+          upperDirectory: join(folder, "files"),
+          workDirectory: join(folder, "work"),
+        },
         tmpDirectory,
         hiddenPaths: [settings.home, settings.blobDirectory],
       });

@@ -57,10 +57,14 @@ export function useSandboxes() {
   const scratch = { directory: "", options: undefined, launcher: undefined };
   const opened = [];
   const folder = (files = {}) => writeFiles(mkdtempSync(join(scratch.directory, "f-")), files);
-  const spec = ({ files = {}, ...changes } = {}) => ({
-    lowerDirectories: [folder({ "workspace/": "", "home/": "", "git/": "", ...files })],
-    upperDirectory: folder(),
-    workDirectory: folder(),
+  const spec = ({
+    files = {},
+    lowerDirectories = [folder({ "workspace/": "", "home/": "", "git/": "", ...files })],
+    upperDirectory = folder(),
+    workDirectory = folder(),
+    ...changes
+  } = {}) => ({
+    files: { type: "overlay", lowerDirectories, upperDirectory, workDirectory },
     tmpDirectory: folder(),
     workspacePath: "/projects/app",
     host: { path: process.env.PATH, home: homedir() },
