@@ -1,0 +1,17 @@
+import type { HttpCheck, ScreenshotCheck, SqlCheck } from "../../core/check.ts";
+import { checkProblem } from "../../store/check-problem.ts";
+import type { Workspace } from "../workspace/workspaces.ts";
+import { observeHttp } from "./evidence/http.ts";
+import type { Observation, ObserveContext } from "./evidence/types.ts";
+
+/** Runs a check against a fork whose services are up. Whatever is wrong with the check or its subject is a failure. */
+export async function observeInFork(
+  fork: Workspace,
+  check: HttpCheck | SqlCheck | ScreenshotCheck,
+  context: ObserveContext,
+): Promise<Observation> {
+  const problem = await checkProblem(check, context.task);
+  if (problem !== undefined) return { passed: false, actual: problem };
+  if (check.type === "http") return observeHttp(fork, check, context);
+  return { passed: false, actual: `${check.type} checks are not supported yet` };
+}
