@@ -1,0 +1,161 @@
+import { EventEmitter, once } from "node:events";
+import type { Socket } from "node:net";
+import type { Connection } from "../../core/connection.ts";
+import { errorCode, errorMessage } from "../../core/errors.ts";
+import { withoutBrackets } from "../../core/hosts.ts";
+import { oneLine } from "../../core/text.ts";
+import { Policy } from "./policy.ts";
+import { type Attendant, type EgressOptions, Refusal, type Request, type Wires } from "./types.ts";
+import { dialUpstream, tunnelThrough, upstreamFor } from "./upstream.ts";
+import { systemWires } from "./wires.ts";
+
+export const MAX_CONNECTIONS = 256;
+const MAX_RECORDED_PATH_LENGTH = 300;
+
+/** A connection that was judged, recorded and made. */
+export interface Passage {
+  socket: Socket;
+  /** Set if `socket` leads to the worker's own proxy, which takes a plain request with its whole URL. */
+  upstream?: URL;
+  connection: Connection;
+  /** All bytes must pass through these two. */
+  sending(this: void, chunks: AsyncIterable<Buffer>): AsyncIterable<Buffer>;
+  receiving(this: void, chunks: AsyncIterable<Buffer>): AsyncIterable<Buffer>;
+}
+
+interface Admission {
+  attendant: Attendant;
+  connection: Connection;
+}
+
+/** The one place where a connection is made, in this order: judge, record, resolve, judge the addresses, dial. */
+export class Checkpoint {
+  private attendant: Attendant | { closedReason: string } = { closedReason: "No step is running." };
+  private readonly changes = new EventEmitter().setMaxListeners(MAX_CONNECTIONS);
+  private readonly policy: Policy;
+  private readonly wires: Wires;
+  private readonly env: NodeJS.ProcessEnv;
+  private openCount = 0;
+
+  constructor(options: EgressOptions) {
+    this.wires = options.wires ?? systemWires;
+    this.env = options.env ?? process.env;
+    this.policy = new Policy(options, this.wires);
+  }
+
+  attend(attendant: Attendant | { closedReason: string }): void {
+    this.attendant = attendant;
+    this.changes.emit("change");
+  }
+
+  /** Rejects with a message for the client. The caller must abort `signal` in the end, which closes the connection. */
+  async open(request: Request, signal: AbortSignal): Promise<Passage> {
+    signal.throwIfAborted();
+    this.openCount++;
+    signal.addEventListener("abort", () => this.openCount--);
+    const admission = await this.admit(request);
+    try {
+      this.confirm(admission, signal);
+      const route = await this.dial(request, signal);
+      this.confirm(admission, signal);
+      return { ...route, connection: admission.connection, ...this.meter(request, admission, signal) };
+    } catch (error) {
+      throw neverMade(admission.connection, error);
+    }
+  }
+
+  private async admit(request: Request): Promise<Admission> {
+    const { attendant } = this;
+    const refusal = this.policy.refusalOf(request);
+    if ("closedReason" in attendant) throw new Refusal(refusal ?? attendant.closedReason);
+    const connection: Connection = {
+      ...request,
+      ...(request.path !== undefined && { path: oneLine(request.path, MAX_RECORDED_PATH_LENGTH) }),
+      at: new Date().toISOString(),
+      isHarmless: this.policy.isHarmless(request),
+    };
+    const crowding = this.openCount > MAX_CONNECTIONS ? `${MAX_CONNECTIONS} connections are open already.` : undefined;
+    if (refusal ?? crowding) {
+      const error = neverMade(connection, new Refusal(refusal ?? crowding));
+      attendant.refused(connection);
+      throw error;
+    }
+    try {
+      const objection = await attendant.admit(connection);
+      if (objection !== undefined) throw new Refusal(objection);
+    } catch (error) {
+      // The store's own errors name its address, which is no business of the sandbox.
+      const unrecorded = new Refusal("The connection could not be recorded, so it was not made.", { cause: error });
+      throw neverMade(connection, error instanceof Refusal ? error : unrecorded);
+    }
+    return { attendant, connection };
+  }
+
+  /** An admission can take hours, and holds only for the step that recorded it. */
+  private confirm({ attendant }: Admission, signal: AbortSignal): void {
+    if (signal.aborted) throw new Error("the command hung up first");
+    if (attendant !== this.attendant) throw new Refusal("The step ended before the connection was made.");
+  }
+
+  private async dial(request: Request, signal: AbortSignal): Promise<Pick<Passage, "socket" | "upstream">> {
+    const { host, port, protocol } = request;
+    // An upstream resolves the name again, and a second answer could lead it to one of Drover's servers.
+    const mustDialItself = port !== 80 && port !== 443 && this.policy.ownHostsOn(port).length > 0;
+    const upstream = mustDialItself ? undefined : upstreamFor(request, this.env);
+    const resolved = await this.policy.resolve(host).catch((error: unknown) => {
+      // Behind a company's proxy, outside names often do not resolve at all.
+      if (upstream) return [];
+      throw error;
+    });
+    if (!upstream) {
+      const addresses = await this.policy.screen(request, resolved);
+      return { socket: await this.wires.dial(addresses.map(withoutBrackets), port, signal) };
+    }
+    for (const address of resolved) await this.policy.screen(request, [address]);
+    const socket = await dialUpstream(upstream, this.wires, signal);
+    if (protocol === "http") return { socket, upstream };
+    await tunnelThrough(socket, upstream, request);
+    return { socket };
+  }
+
+  /**
+   * A service can keep a connection open for many steps. Each step in which it sends gets a record first, or a crash
+   * would repeat that step blindly. Between steps, what it sends waits.
+   */
+  private meter(request: Request, first: Admission, signal: AbortSignal): Pick<Passage, "sending" | "receiving"> {
+    let admission = first;
+    const renew = async () => {
+      while (admission.attendant !== this.attendant) {
+        if ("closedReason" in this.attendant) await once(this.changes, "change", { signal });
+        else admission = await this.admit(request);
+      }
+    };
+    const count = (field: "bytesSent" | "bytesReceived", chunk: Buffer) => {
+      admission.connection[field] = (admission.connection[field] ?? 0) + chunk.length;
+      return chunk;
+    };
+    return {
+      async *sending(chunks) {
+        for await (const chunk of chunks) {
+          await renew();
+          yield count("bytesSent", chunk);
+        }
+      },
+      async *receiving(chunks) {
+        for await (const chunk of chunks) yield count("bytesReceived", chunk);
+      },
+    };
+  }
+}
+
+/** Completes the record, and gives the error to pass on. */
+function neverMade(connection: Connection, error: unknown): Error {
+  connection.isHarmless = true;
+  if (error instanceof Refusal) {
+    connection.refusal = error.message;
+    return error;
+  }
+  const { host, port } = connection;
+  connection.failure = `${host}:${port} could not be reached: ${errorCode(error) ?? errorMessage(error)}.`;
+  return new Error(connection.failure, { cause: error });
+}

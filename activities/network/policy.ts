@@ -1,0 +1,94 @@
+import { networkInterfaces } from "node:os";
+import {
+  allows,
+  canonicalHost,
+  closeness,
+  type Destination,
+  isAddress,
+  isLoopback,
+  isPublicAddress,
+  LOCALHOST_ADDRESSES,
+  ruleFor,
+} from "../../core/hosts.ts";
+import { type EgressOptions, Refusal, type Request, type Wires } from "./types.ts";
+
+/** Queries that happen to be sent as a POST: npm's audit, which is part of every install, and git's fetch. */
+const READING_POST = /\/-\/npm\/v1\/security\/(advisories\/bulk|audits\/quick)$|\/git-upload-pack$/;
+
+/** Decides where a sandbox may go. It makes no connection. */
+export class Policy {
+  private readonly rules: string[];
+
+  constructor(
+    private readonly options: Pick<EgressOptions, "network" | "fetchOnly" | "forbidden">,
+    private readonly wires: Pick<Wires, "resolve">,
+  ) {
+    this.rules = [...options.network, ...options.fetchOnly];
+  }
+
+  /** What can be told without resolving: a lookup alone would carry a name of the agent's choice outside. */
+  refusalOf(destination: Destination): string | undefined {
+    const { host, port } = destination;
+    if (this.ownHostsOn(port).some((own) => isSameMachine(own, host))) return ownServer(destination);
+    const hosts = host === "localhost" ? LOCALHOST_ADDRESSES : [host];
+    if (hosts.some((each) => allows(this.rules, { host: each, port }))) return undefined;
+    return `${host}:${port} is not among the task's network grants. ${cure(destination)}`;
+  }
+
+  /** The closer rule decides, so `api.example.com` in `network` is an exception to a fetch-only `*.example.com`. */
+  isHarmless({ host, port, protocol, method, path = "" }: Request): boolean {
+    const hosts = host === "localhost" ? LOCALHOST_ADDRESSES : [host];
+    const isFetchOnly = hosts.every(
+      (each) =>
+        closeness(this.options.fetchOnly, { host: each, port }) >=
+        closeness(this.options.network, { host: each, port }),
+    );
+    const isReading = method === "GET" || method === "HEAD" || (method === "POST" && READING_POST.test(path));
+    return isFetchOnly && (protocol !== "http" || isReading);
+  }
+
+  async resolve(host: string): Promise<string[]> {
+    if (host === "localhost") return LOCALHOST_ADDRESSES;
+    if (isAddress(host)) return [host];
+    return (await this.wires.resolve(host)).flatMap((address) => canonicalHost(address) ?? []);
+  }
+
+  /** Those of a granted host's addresses that may be dialled. Throws a `Refusal` if there is none. */
+  async screen(destination: Destination, addresses: string[]): Promise<string[]> {
+    const { host, port } = destination;
+    const own = (await Promise.all(this.ownHostsOn(port).map((each) => this.resolve(each)))).flat();
+    if (addresses.some((address) => own.some((each) => isSameMachine(each, address)))) {
+      throw new Refusal(ownServer(destination));
+    }
+    const open = addresses.filter((address) => isPublicAddress(address) || allows(this.rules, { host: address, port }));
+    const [first] = addresses;
+    if (open.length > 0 || first === undefined) return open;
+    throw new Refusal(
+      `${host} leads to ${first}, which is not a public address and so needs a grant of its own. ` +
+        cure({ host: first, port }),
+    );
+  }
+
+  ownHostsOn(port: number): string[] {
+    return this.options.forbidden.filter((own) => own.port === port).map(({ host }) => canonicalHost(host) ?? host);
+  }
+}
+
+function isSameMachine(a: string, b: string): boolean {
+  return a === b || (isThisMachine(a) && isThisMachine(b));
+}
+
+function isThisMachine(host: string): boolean {
+  if (isLoopback(host) || host === "0.0.0.0" || host === "[::]") return true;
+  return Object.values(networkInterfaces()).some((all) => all?.some(({ address }) => canonicalHost(address) === host));
+}
+
+function ownServer({ host, port }: Destination): string {
+  return `${host}:${port} is one of Drover's own servers, which no grant can open.`;
+}
+
+function cure(destination: Destination): string {
+  const rule = ruleFor(destination);
+  const argument = rule.startsWith("[") ? `'${rule}'` : rule;
+  return `The task's owner can allow it with --allow-host ${argument}, or under grants.network.`;
+}
