@@ -13,7 +13,17 @@ export interface Settings {
   databaseUrl?: string;
   /** An outside Temporal. Without it, the local stack starts one. */
   temporal?: TemporalTarget;
+  /** Without it, the best one that works. */
+  workspaceBackend?: BackendName;
+  /** Use no Landlock feature that is newer, whatever the kernel has. */
+  landlockAbi?: number;
+  /** A file with the most that any task may be granted. Absolute. */
+  grantCeilingFile?: string;
 }
+
+/** Best first. */
+export const BACKEND_NAMES = ["overlay", "directory"] as const;
+export type BackendName = (typeof BACKEND_NAMES)[number];
 
 /** Spreadable into both `Connection.connect` and `NativeConnection.connect`, namespace aside. */
 export interface TemporalTarget {
@@ -35,18 +45,20 @@ type Environment = NodeJS.ProcessEnv;
 /** An empty variable counts as unset. Throws `UsageError` on a bad value, and never quotes one that may be secret. */
 export function readSettings(environment: Environment): Settings {
   const env = Object.fromEntries(Object.entries(environment).filter(([, value]) => value));
-  checkWorkspaceBackend(env.DROVER_WORKSPACE_BACKEND);
   const userHome = env.HOME ?? homedir();
   const onMac = process.platform === "darwin";
   const data = xdg(env.XDG_DATA_HOME) ?? join(userHome, onMac ? "Library/Application Support" : ".local/share");
   const cache = xdg(env.XDG_CACHE_HOME) ?? join(userHome, onMac ? "Library/Caches" : ".cache");
-  const home = directory(env.DROVER_HOME ?? join(data, "drover"), userHome);
+  const home = absolutePath(env.DROVER_HOME ?? join(data, "drover"), userHome);
   return {
     home,
     cacheDirectory: join(cache, "drover"),
     blobDirectory: env.DROVER_BLOBS ? blobDirectory(env.DROVER_BLOBS, userHome) : join(home, "blobs"),
     databaseUrl: env.DROVER_DATABASE_URL && databaseUrl(env.DROVER_DATABASE_URL),
     temporal: env.TEMPORAL_ADDRESS ? temporalTarget(env.TEMPORAL_ADDRESS, env) : undefined,
+    workspaceBackend: env.DROVER_WORKSPACE_BACKEND ? workspaceBackend(env.DROVER_WORKSPACE_BACKEND) : undefined,
+    landlockAbi: env.DROVER_LANDLOCK_ABI ? landlockAbi(env.DROVER_LANDLOCK_ABI) : undefined,
+    grantCeilingFile: env.DROVER_GRANT_CEILING && absolutePath(env.DROVER_GRANT_CEILING, userHome),
   };
 }
 
@@ -56,21 +68,28 @@ function xdg(path: string | undefined): string | undefined {
 }
 
 /** A tilde arrives unexpanded from `.env` files and service definitions. */
-function directory(path: string, userHome: string): string {
+function absolutePath(path: string, userHome: string): string {
   return resolve(path.replace(/^~(?=\/|$)/, () => userHome));
 }
 
 function blobDirectory(value: string, userHome: string): string {
   const scheme = /^[a-z][a-z\d+.-]*:\/\//i.exec(value)?.[0];
   if (scheme) throw new UsageError(`DROVER_BLOBS: ${scheme} storage is not supported yet. Name a directory.`);
-  return directory(value, userHome);
+  return absolutePath(value, userHome);
 }
 
-function checkWorkspaceBackend(value: string | undefined): void {
-  if (value === undefined || value === "overlay") return;
+function workspaceBackend(value: string): BackendName {
+  const name = BACKEND_NAMES.find((known) => known === value);
+  if (name) return name;
   throw new UsageError(
-    `DROVER_WORKSPACE_BACKEND is ${JSON.stringify(value)}, but only "overlay" is supported yet. Unset the variable.`,
+    `DROVER_WORKSPACE_BACKEND is ${JSON.stringify(value)}. Set it to overlay or directory, or unset it to get the ` +
+      "best that works.",
   );
+}
+
+function landlockAbi(value: string): number {
+  if (/^[1-9]\d?$/.test(value)) return Number(value);
+  throw new UsageError(`DROVER_LANDLOCK_ABI is ${JSON.stringify(value)}. Set it to a version such as 4, or unset it.`);
 }
 
 function databaseUrl(value: string): string {

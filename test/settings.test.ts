@@ -2,6 +2,7 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { backgroundEnvironment } from "../client/stack/environment.ts";
+import { checkSameSettings, fingerprints } from "../client/stack/state.ts";
 import { UsageError } from "../core/errors.ts";
 import { readSettings } from "../store/settings.ts";
 
@@ -25,6 +26,17 @@ test("empty variables, and those of the user's own application, change nothing",
   const empty = { DROVER_HOME: "", DROVER_BLOBS: "", DROVER_DATABASE_URL: "", TEMPORAL_ADDRESS: "" };
   const foreign = { DATABASE_URL: "postgres://app.test/app", PGHOST: "app.test", TEMPORAL_NAMESPACE: "app" };
   expect(readSettings({ ...empty, ...foreign, DROVER_WORKSPACE_BACKEND: "" })).toEqual(readSettings({}));
+});
+
+test.each([
+  ["DROVER_WORKSPACE_BACKEND", "directory", { workspaceBackend: "directory" }],
+  ["DROVER_LANDLOCK_ABI", "4", { landlockAbi: 4 }],
+  ["DROVER_GRANT_CEILING", "ceiling.yaml", { grantCeilingFile: resolve("ceiling.yaml") }],
+])("%s reaches the worker, and a stack that was started without it refuses it", (name, value, expected) => {
+  const settings = readSettings({ [name]: value });
+  expect(readSettings(backgroundEnvironment(settings))).toMatchObject(expected);
+  const state = { settings: fingerprints(readSettings({})) };
+  expect(() => checkSameSettings(settings, state)).toThrow(`started without ${name}`);
 });
 
 test("directories become absolute", () => {
@@ -63,7 +75,8 @@ test.each([
 
 test.each([
   [{ DROVER_BLOBS: "s3://bucket/prefix" }, /s3:\/\/ storage is not supported yet/],
-  [{ DROVER_WORKSPACE_BACKEND: "directory" }, /only "overlay"/],
+  [{ DROVER_WORKSPACE_BACKEND: "docker" }, /overlay or directory/],
+  [{ DROVER_LANDLOCK_ABI: "4.5" }, /a version such as 4/],
   [{ DROVER_DATABASE_URL: "mysql://u:hunter2@db.test/d" }, /DROVER_DATABASE_URL is not a Postgres URL/],
   [{ DROVER_DATABASE_URL: "postgres://u:hunter2#@db.test/d" }, /percent-encoded/],
   [{ TEMPORAL_ADDRESS: "https://temporal.test:7233" }, /HOST:PORT/],

@@ -6,12 +6,9 @@ import type { BlobBatch } from "../../store/blobs.ts";
 import { removeTree, restoreTree } from "../../store/files/restore.ts";
 import { type Scan, scanDirectory } from "../../store/files/scan.ts";
 import { EMPTY_TREE } from "../../store/files/trees.ts";
-import type { Settings } from "../../store/settings.ts";
-import type { Store } from "../../store/store.ts";
-import type { Launcher, Sandbox } from "../sandbox/index.ts";
+import type { Sandbox } from "../sandbox/index.ts";
 import { compactionBase, Layers, MAX_DEPTH, type Stack } from "./layers.ts";
-import type { Scratch } from "./scratch.ts";
-import type { Mount, MountRequest, Snapshot, WorkspaceBackend } from "./types.ts";
+import type { BackendParts, Confinement, Mount, MountRequest, Snapshot, WorkspaceBackend } from "./types.ts";
 
 interface Overlay {
   sandbox: Sandbox;
@@ -27,7 +24,10 @@ export class OverlayBackend implements WorkspaceBackend {
   /** Layers that are being sealed or built. */
   readonly #coming = new Map<Hash, Promise<unknown>>();
 
-  constructor(private readonly parts: { store: Store; launcher: Launcher; scratch: Scratch; settings: Settings }) {
+  constructor(
+    private readonly parts: BackendParts,
+    readonly confinement?: Confinement,
+  ) {
     const parent = join(parts.settings.home, "layers", parts.store.id);
     const boot = readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim();
     this.#layers = new Layers(join(parent, boot));
@@ -41,6 +41,8 @@ export class OverlayBackend implements WorkspaceBackend {
     let last: Scan | undefined;
     return {
       sandbox: overlay.sandbox,
+      canonical: (text) => text,
+      local: (text) => text,
       snapshot: async (batch: BlobBatch, signal: AbortSignal) => {
         const view = { merged: overlay.sandbox.root, lower: request.tree };
         const directory = join(overlay.folder, "files");
@@ -98,7 +100,7 @@ export class OverlayBackend implements WorkspaceBackend {
       }
     } else {
       // Writing through a mount has the kernel make the whiteouts.
-      const overlay = await this.#open(base, { ...request, site: { ...site, gitPath: undefined } });
+      const overlay = await this.#open(base, { ...request, confinement: {}, site: { ...site, gitPath: undefined } });
       let entries: number | undefined;
       try {
         entries = await restoreTree(store, { directory: overlay.sandbox.root, from, to: tree, signal });
@@ -109,12 +111,13 @@ export class OverlayBackend implements WorkspaceBackend {
     if (related === undefined) this.#layers.setLatestFor(site.workspacePath, tree);
   }
 
-  async #open(stack: Stack, { site, tmpDirectory }: MountRequest): Promise<Overlay> {
+  async #open(stack: Stack, { site, tmpDirectory, confinement }: MountRequest): Promise<Overlay> {
     const { launcher, scratch, settings } = this.parts;
     const folder = scratch.make("files", "work");
     try {
       const sandbox = await launcher.open({
         ...site,
+        ...confinement,
         files: {
           type: "overlay",
           lowerDirectories: this.#layers.directoriesOf(stack),

@@ -2,7 +2,10 @@ import type { Hash } from "../../core/json.ts";
 import type { Site } from "../../core/run.ts";
 import type { BlobBatch } from "../../store/blobs.ts";
 import type { LeftOut } from "../../store/files/scan.ts";
-import type { Sandbox } from "../sandbox/index.ts";
+import type { BackendName, Settings } from "../../store/settings.ts";
+import type { Store } from "../../store/store.ts";
+import type { Sandbox, SandboxSpec } from "../sandbox/index.ts";
+import type { Scratch } from "./scratch.ts";
 
 export interface MountRequest {
   site: Site;
@@ -10,6 +13,9 @@ export interface MountRequest {
   /** Trees that are probably like this one, nearest first. Asked for only if the tree is not at hand. */
   nearby: () => Promise<Hash[]>;
   tmpDirectory: string;
+  confinement?: Pick<SandboxSpec, "writable" | "readable" | "outlet">;
+  /** The run's id. Where a mount has a path of its own, those of one run get the same if it is free. */
+  affinity?: string;
   signal: AbortSignal;
 }
 
@@ -21,12 +27,31 @@ export interface Snapshot {
 /** One tree's files, writable, inside a sandbox. */
 export interface Mount {
   readonly sandbox: Sandbox;
+  /** Text that came out of the sandbox, with the paths that every branch has in place of this mount's own. */
+  canonical(text: string): string;
+  /** The reverse, for text on its way in. */
+  local(text: string): string;
   /** No process may write meanwhile. */
   snapshot(batch: BlobBatch, signal: AbortSignal): Promise<Snapshot>;
   /** `committed` is the last snapshot, if it is in the store and nothing has run since: its files can then be reused. */
   close(committed?: Snapshot): Promise<void>;
 }
 
+/** How commands are confined on this worker. */
+export interface Confinement {
+  backend: BackendName;
+  mechanisms: string[];
+  landlockAbi?: number;
+}
+
 export interface WorkspaceBackend {
+  readonly confinement?: Confinement;
   mount(request: MountRequest): Promise<Mount>;
+}
+
+export interface BackendParts {
+  store: Store;
+  settings: Settings;
+  scratch: Scratch;
+  launcher: { open(spec: SandboxSpec): Promise<Sandbox> };
 }

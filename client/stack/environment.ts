@@ -14,6 +14,9 @@ export function backgroundEnvironment(settings: Settings): NodeJS.ProcessEnv {
     DROVER_HOME: settings.home,
     DROVER_BLOBS: settings.blobDirectory,
     DROVER_DATABASE_URL: settings.databaseUrl,
+    DROVER_WORKSPACE_BACKEND: settings.workspaceBackend,
+    DROVER_LANDLOCK_ABI: settings.landlockAbi?.toString(),
+    DROVER_GRANT_CEILING: settings.grantCeilingFile,
     XDG_CACHE_HOME: dirname(settings.cacheDirectory),
     ...(settings.temporal && temporalEnvironment(settings.temporal)),
   };

@@ -77,11 +77,15 @@ export function stackOf(settings: Settings, state: State): Stack {
 }
 
 /** Hashes, by variable name, of the settings that a running worker is bound to. Empty where the default holds. */
-export function fingerprints({ home, blobDirectory, databaseUrl, temporal }: Settings): Record<string, string> {
+export function fingerprints(settings: Settings): Record<string, string> {
+  const { home, blobDirectory, databaseUrl, temporal } = settings;
   const hash = (value: unknown) => (value ? createHash("sha256").update(JSON.stringify(value)).digest("hex") : "");
   return {
     DROVER_DATABASE_URL: hash(databaseUrl),
     DROVER_BLOBS: hash(blobDirectory !== `${home}/blobs` && blobDirectory),
+    DROVER_WORKSPACE_BACKEND: hash(settings.workspaceBackend),
+    DROVER_LANDLOCK_ABI: hash(settings.landlockAbi),
+    DROVER_GRANT_CEILING: hash(settings.grantCeilingFile),
     TEMPORAL_ADDRESS: hash(temporal?.address),
     TEMPORAL_NAMESPACE: hash(temporal?.namespace),
     TEMPORAL_API_KEY: hash(temporal?.apiKey),
@@ -91,7 +95,7 @@ export function fingerprints({ home, blobDirectory, databaseUrl, temporal }: Set
 
 /** A command that wrote runs where the worker does not look would wait for ever. */
 export function checkSameSettings(settings: Settings, state: State): void {
-  const changed = Object.entries(fingerprints(settings)).find(([name, hash]) => state.settings[name] !== hash);
+  const changed = Object.entries(fingerprints(settings)).find(([name, hash]) => (state.settings[name] ?? "") !== hash);
   if (!changed) return;
   const [name, hash] = changed;
   const before = !state.settings[name] ? `without ${name}` : hash ? `with another ${name}` : `with ${name} set`;

@@ -1,0 +1,35 @@
+import { join } from "node:path";
+import { BACKEND_NAMES, type BackendName, type Settings } from "../../store/settings.ts";
+import { probeSandbox } from "../sandbox/index.ts";
+import type { Confinement } from "./types.ts";
+
+export type BackendChoice =
+  | (Confinement & {
+      ok: true;
+      /** A line for each guarantee, with what enforces it. */
+      enforced: string[];
+      /** Why the faster back end does not work here, and the cure. */
+      faster?: string;
+    })
+  | { ok: false; problem: string };
+
+/** Tries each back end that the settings allow with a real command, best first. Never throws. */
+export async function chooseBackend(
+  settings: Settings,
+  stateDirectory = join(settings.home, "probe"),
+): Promise<BackendChoice> {
+  const problems: string[] = [];
+  for (const backend of settings.workspaceBackend ? [settings.workspaceBackend] : BACKEND_NAMES) {
+    const options = { cacheDirectory: settings.cacheDirectory, stateDirectory, backend };
+    const probe = await probeSandbox(options);
+    if (probe.ok) return { enforced: [], ...probe, mechanisms: MECHANISMS[backend], faster: problems[0] };
+    problems.push(probe.problem);
+  }
+  const forced = settings.workspaceBackend ? ` DROVER_WORKSPACE_BACKEND is set to ${settings.workspaceBackend}.` : "";
+  return { ok: false, problem: `${[...new Set(problems)].reverse().join("\n")}${forced}` };
+}
+
+const MECHANISMS: Record<BackendName, string[]> = {
+  overlay: ["landlock", "seccomp", "namespaces"],
+  directory: ["landlock", "seccomp"],
+};
