@@ -122,6 +122,7 @@ export const CHECK_FIELDS = { databases: z.record(z.string(), DatabaseSource).op
 export interface CheckSetting {
   databases?: Record<string, DatabaseSource>;
   services?: { name: string; port?: number }[];
+  checks?: Check[];
 }
 
 /** The variables that the worker needs for the task's checks. They never enter the sandbox. */

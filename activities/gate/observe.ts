@@ -2,6 +2,8 @@ import type { HttpCheck, ScreenshotCheck, SqlCheck } from "../../core/check.ts";
 import { checkProblem } from "../../store/check-problem.ts";
 import type { Workspace } from "../workspace/workspaces.ts";
 import { observeHttp } from "./evidence/http.ts";
+import { observeScreenshot } from "./evidence/screenshot.ts";
+import { observeSql } from "./evidence/sql.ts";
 import type { Observation, ObserveContext } from "./evidence/types.ts";
 
 /** Runs a check against a fork whose services are up. Whatever is wrong with the check or its subject is a failure. */
@@ -13,5 +15,5 @@ export async function observeInFork(
   const problem = await checkProblem(check, context.task);
   if (problem !== undefined) return { passed: false, actual: problem };
   if (check.type === "http") return observeHttp(fork, check, context);
-  return { passed: false, actual: `${check.type} checks are not supported yet` };
+  return check.type === "sql" ? observeSql(fork, check, context) : observeScreenshot(fork, check, context);
 }

@@ -1,0 +1,99 @@
+import pg from "pg";
+import { MAX_ROWS } from "../../../core/check.ts";
+import { formatDuration } from "../../../core/duration.ts";
+import { errorCode, errorMessage } from "../../../core/errors.ts";
+import { parserFor } from "./sql-values.ts";
+
+const MAX_RESULT_BYTES = 16 * 1024 * 1024;
+
+export type Row = Record<string, unknown>;
+
+export interface QueryRequest {
+  connection: pg.ClientConfig;
+  query: string;
+  /** Whether the query may run under a role that can do more than read the application's tables. */
+  isTrusted: boolean;
+  timeoutMs: number;
+  signal: AbortSignal;
+}
+
+const INSPECTION = `
+  select exists (select from pg_catalog.pg_class join pg_catalog.pg_namespace space on space.oid = relnamespace
+                 where nspname = 'drover' and relname = 'steps') as "isStore",
+         exists (select from pg_catalog.pg_roles
+                 where pg_catalog.pg_has_role(session_user, oid, 'member')
+                   and (rolsuper or rolreplication
+                        or pg_catalog.has_table_privilege(oid, 'pg_catalog.pg_authid', 'select')
+                        or rolname in ('pg_read_server_files', 'pg_write_server_files',
+                                       'pg_execute_server_program', 'pg_signal_backend'))) as "isPowerful"`;
+
+const TOO_POWERFUL =
+  "the database's role can read password hashes or server files, or end other sessions, so it runs only the owner's " +
+  "own queries. For an agent's, the owner must connect as a role that has just GRANT SELECT on the tables";
+
+const CONNECTION_PROBLEMS: Record<string, string> = {
+  "28P01": "the password is wrong",
+  "28000": "the role does not exist or may not connect",
+  "3D000": "the database does not exist",
+  ECONNREFUSED: "nothing listens at its address",
+  ENOENT: "nothing listens at its address",
+  ENOTFOUND: "its host is unknown",
+};
+
+/** Gives at most one row over `MAX_ROWS`. A problem never quotes the connection's settings. */
+export async function readRows(request: QueryRequest): Promise<Row[] | { problem: string }> {
+  const { timeoutMs, signal } = request;
+  signal.throwIfAborted();
+  let client: pg.Client | undefined;
+  let isConnected = false;
+  let whyCut: string | undefined;
+  const cut = (reason?: string) => {
+    whyCut ??= reason;
+    client?.connection.stream.destroy();
+  };
+  const cancel = () => cut();
+  const timer = setTimeout(cut, timeoutMs, `timed out after ${formatDuration(timeoutMs)}`);
+  signal.addEventListener("abort", cancel);
+  try {
+    client = new pg.Client({ ...request.connection, types: { getTypeParser: parserFor } }).on("error", () => {});
+    await client.connect();
+    isConnected = true;
+    let receivedBytes = 0;
+    client.connection.stream.on("data", (chunk: Buffer) => {
+      if ((receivedBytes += chunk.length) > MAX_RESULT_BYTES)
+        cut(`the rows are over ${MAX_RESULT_BYTES / 2 ** 20} MiB`);
+    });
+    return await inReadOnlyTransaction(client, request);
+  } catch (error) {
+    signal.throwIfAborted();
+    return { problem: whyCut ?? (isConnected ? queryProblem(error) : connectionProblem(error)) };
+  } finally {
+    clearTimeout(timer);
+    signal.removeEventListener("abort", cancel);
+    // Nothing is ever committed: the end of the connection rolls back.
+    await client?.end();
+  }
+}
+
+async function inReadOnlyTransaction(client: pg.Client, request: QueryRequest): Promise<Row[] | { problem: string }> {
+  await client.query(
+    `begin read only; set local timezone = 'UTC'; set local statement_timeout = ${Math.ceil(request.timeoutMs)}`,
+  );
+  const [found] = (await client.query<{ isStore: boolean; isPowerful: boolean }>(INSPECTION)).rows;
+  if (found?.isStore !== false) return { problem: "this is Drover's own database, which no check may read" };
+  if (found.isPowerful && !request.isTrusted) return { problem: TOO_POWERFUL };
+  // A cursor takes only a query, never COPY, DO or CALL, and a prepared statement is only ever one statement.
+  await client.query({ name: "check", text: `declare result no scroll cursor for ${request.query}` });
+  return (await client.query<Row>(`fetch ${MAX_ROWS + 1} from result`)).rows;
+}
+
+function queryProblem(error: unknown): string {
+  const isSyntax = errorCode(error) === "42601";
+  return `the query failed: ${errorMessage(error)}${isSyntax ? " (it must be a single SELECT)" : ""}`;
+}
+
+/** The driver's own messages name the host and the user. */
+function connectionProblem(error: unknown): string {
+  const code = errorCode(error) ?? "";
+  return `could not connect to the database: ${CONNECTION_PROBLEMS[code] ?? `check its settings ${code}`.trim()}`;
+}
