@@ -216,7 +216,7 @@ describe("admission", () => {
     for (const [attendant, reason] of [
       [recorder(async () => "Denied."), "Denied."],
       [recorder(() => Promise.reject(new Error("at /secret/socket"))), "could not be recorded, so it was not made."],
-      [recorder(async () => void egress.attend(closed)), "The step ended before the connection was made."],
+      [recorder(async () => (egress.attend(closed), undefined)), "The step ended before the connection was made."],
       [closed, closed.closedReason],
     ] as const) {
       egress.attend(attendant);
