@@ -2,6 +2,9 @@ import { z } from "zod";
 import { Hash } from "./json.ts";
 import { ProgramText } from "./parse.ts";
 
+/** Hidden tests are stored as a tree with one entry, of this name. */
+export const HIDDEN_ENTRY = "tests";
+
 /** The gate's fields of a task. */
 export const GATE_FIELDS = {
   /** Globs of paths that the owner's checks see as they were at the start. Default: tests and runners' settings. */
@@ -12,7 +15,7 @@ export const GATE_FIELDS = {
   hidden: z
     .record(
       z.string().refine(isInsideWorkspace, "expected a path inside the workspace, such as test/hidden"),
-      z.union([ProgramText, z.object({ stored: Hash })]),
+      z.union([ProgramText, z.object({ from: z.string(), stored: Hash })]),
     )
     .optional(),
 };
