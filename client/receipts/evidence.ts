@@ -1,0 +1,70 @@
+import { mkdir, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import type { z } from "zod";
+import { type Artifact, Evidence } from "../../core/check.ts";
+import { errorMessage, RefusedError, UsageError } from "../../core/errors.ts";
+import type { Hash } from "../../core/json.ts";
+import { Ledger } from "../../core/plan.ts";
+import { sha256 } from "../../store/blobs.ts";
+import type { Run } from "../../store/runs.ts";
+import type { Store } from "../../store/store.ts";
+import { headPosition, type Position } from "../../store/trace.ts";
+import type { Context } from "../sdk/context.ts";
+
+export interface EvidenceRecord extends Evidence {
+  /** Of the stored record, as a receipt names it. */
+  sha256: Hash;
+  /** Which of the run's trees it is about. */
+  on: "start" | "final" | "other";
+  /** With `out`, each has the `path` to which it was written. */
+  artifacts?: (Artifact & { path?: string })[];
+}
+
+export interface EvidenceOptions {
+  /** A folder to write the artifacts into. */
+  out?: string;
+}
+
+/** The newest evidence for each check on each tree, oldest first. */
+export async function evidenceOf(
+  { store }: Context,
+  run: Run,
+  { out }: EvidenceOptions = {},
+): Promise<EvidenceRecord[]> {
+  const records = await evidenceAt(store, await headPosition(store, run));
+  if (out === undefined) return records;
+  for (const { artifacts = [], on, sha256: record } of records) {
+    for (const artifact of artifacts) {
+      const content = await readIntact(store, artifact.hash);
+      artifact.path = join(out, `${on}-${record.slice(0, 8)}-${artifact.name}`);
+      try {
+        await mkdir(out, { recursive: true });
+        await writeFile(artifact.path, content);
+      } catch (cause) {
+        throw new UsageError(`Cannot write into ${out}: ${errorMessage(cause)}`, { cause });
+      }
+    }
+  }
+  return records;
+}
+
+export async function evidenceAt(store: Store, { step, state }: Position): Promise<EvidenceRecord[]> {
+  const ledger = await readIntactJson(store, state.ledger, Ledger);
+  const records: EvidenceRecord[] = [];
+  for (const hash of new Set(Object.values(ledger.evidence))) {
+    const evidence = await readIntactJson(store, hash, Evidence);
+    const on = evidence.tree === step.tree ? "final" : evidence.tree === state.baseline ? "start" : "other";
+    records.push({ sha256: hash, on, ...evidence });
+  }
+  return records.sort((a, b) => a.collectedAt.localeCompare(b.collectedAt));
+}
+
+export async function readIntactJson<Value>(store: Store, hash: Hash, schema: z.ZodType<Value>): Promise<Value> {
+  return schema.parse(JSON.parse(String(await readIntact(store, hash))));
+}
+
+async function readIntact(store: Store, hash: Hash): Promise<Buffer> {
+  const content = await store.blobs.read(hash);
+  if (sha256(content) !== hash) throw new RefusedError(`The store's record ${hash} has been altered.`);
+  return content;
+}

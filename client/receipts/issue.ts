@@ -1,0 +1,93 @@
+import { basename } from "node:path";
+import { isDeepStrictEqual } from "node:util";
+import { type Check, type Evidence, readsOutside } from "../../core/check.ts";
+import { RefusedError } from "../../core/errors.ts";
+import { Ledger } from "../../core/plan.ts";
+import { type Predicate, PREDICATE_TYPE, type ReceiptCheck } from "../../core/receipt.ts";
+import { type Statement, STATEMENT_TYPE } from "../../core/receipt.ts";
+import { hasEnded, hasPassed, statusOf } from "../../core/state.ts";
+import { Task } from "../../core/task.ts";
+import { Verdict } from "../../core/verdict.ts";
+import { checkChain } from "../../store/chain.ts";
+import type { Run } from "../../store/runs.ts";
+import type { Store } from "../../store/store.ts";
+import { headPosition, type Position } from "../../store/trace.ts";
+import type { Context } from "../sdk/context.ts";
+import { lineageOf } from "../sdk/files.ts";
+import { seal } from "./envelope.ts";
+import { evidenceAt, readIntactJson } from "./evidence.ts";
+import { deliveredFiles, digestOf, listFiles } from "./files.ts";
+import { signingKey } from "./keys.ts";
+
+/** A receipt is made to be passed on, so it leaves out the rest, such as the model's options. */
+const SHOWN_FIELDS = ["prompt", "exclude", "setup", "services", "databases", "grants", "protect", "tolerate", "hidden"];
+
+/** The text of a signed receipt for a run that has ended, whether it passed or not. */
+export async function receiptOf({ store, settings }: Context, run: Run): Promise<string> {
+  const head = await headPosition(store, run);
+  const status = statusOf(head.state);
+  if (!hasEnded(status)) throw new RefusedError(`Run ${run.id} is ${status}. It gets a receipt once it has ended.`);
+  const [problem] = (await checkChain(store, run)).problems;
+  if (problem !== undefined) throw new RefusedError(`The trace of run ${run.id} is damaged. ${problem}`);
+
+  const { tree, alwaysCovered } = await deliveredFiles(store, await lineageOf(store, head));
+  const listing = await listFiles(store, tree, alwaysCovered);
+  const statement: Statement = {
+    _type: STATEMENT_TYPE,
+    subject: [{ name: basename(run.spec.site.workspacePath), digest: { droverFiles: digestOf(listing) } }],
+    predicateType: PREDICATE_TYPE,
+    predicate: await predicateOf(store, head, { tree, count: listing.size, alwaysCovered }),
+  };
+  return seal(Buffer.from(JSON.stringify(statement)), signingKey(settings.home));
+}
+
+async function predicateOf(store: Store, head: Position, files: Predicate["files"]): Promise<Predicate> {
+  const { run, step, state } = head;
+  const status = statusOf(state);
+  const task = await readIntactJson(store, state.task, Task);
+  const { plan } = await readIntactJson(store, state.ledger, Ledger);
+  const evidence = await evidenceAt(store, head);
+  // A run that gave up may still hold the verdict on an earlier claim.
+  const isJudged = hasPassed(status) || status === "rejected";
+  const verdict = isJudged && state.verdict ? await readIntactJson(store, state.verdict, Verdict) : undefined;
+
+  const checks = (verdict?.checks ?? []).map(({ id, source, status, expected, actual }): ReceiptCheck => {
+    const check =
+      source === "owner"
+        ? task.checks?.find((_, index) => id === `check-${index + 1}`)
+        : plan?.steps.find((each) => each.id === id)?.check;
+    const notRepeatable = check && whyNotRepeatable(check, { source, task, evidence });
+    return { id, source, status, expected, actual, check, notRepeatable };
+  });
+  return {
+    run: { id: run.id, name: run.name, model: run.spec.model.replace(/^script:.*/s, "script"), status },
+    issuedAt: new Date().toISOString(),
+    passed: hasPassed(status) && verdict?.passed === true && verdict.tree === step.tree,
+    summary: verdict?.summary ?? "The run ended with no verdict.",
+    task: {
+      sha256: state.task,
+      fields: Object.fromEntries(Object.entries(task).filter(([field]) => SHOWN_FIELDS.includes(field))),
+    },
+    plan: plan?.root ?? null,
+    agentServices: state.services,
+    trees: { start: state.baseline, final: step.tree },
+    files,
+    trace: { seq: step.seq, head: step.hash },
+    checks,
+    evidence: evidence.map(({ sha256, check, tree, passed, collectedAt, durationMs, connections, artifacts }) => {
+      return { sha256, check, tree, passed, collectedAt, durationMs, connections, artifacts };
+    }),
+  };
+}
+
+function whyNotRepeatable(
+  check: Check,
+  { source, task, evidence }: { source: string; task: Task; evidence: Evidence[] },
+): string | undefined {
+  if (check.type === "file") return check.changed === undefined ? undefined : "it compares with the starting files";
+  if (readsOutside(check, task)) return "it looks outside the sandbox";
+  const connections = evidence.flatMap((each) => (isDeepStrictEqual(each.check, check) && each.connections) || []);
+  if (connections.some(({ isHarmless }) => !isHarmless)) return "it reached outside the sandbox";
+  const hasHidden = source === "owner" && Object.keys(task.hidden ?? {}).length > 0;
+  return hasHidden ? "it needs tests that only the verifier can read" : undefined;
+}

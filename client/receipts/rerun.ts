@@ -1,0 +1,120 @@
+import { mkdtemp, rm, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { z } from "zod";
+import { RefusedError } from "../../core/errors.ts";
+import type { Predicate, ReceiptCheck } from "../../core/receipt.ts";
+import type { RunInfo } from "../../core/run.ts";
+import type { Script } from "../../core/script.ts";
+import { hasPassed } from "../../core/state.ts";
+import { oneLine } from "../../core/text.ts";
+import { positionAt } from "../../store/trace.ts";
+import { type ConnectOptions, Context } from "../sdk/context.ts";
+import { toTask } from "../sdk/define-task.ts";
+import { RunHandle } from "../sdk/run-handle.ts";
+import { startRun } from "../sdk/start.ts";
+import { differingPaths, type FolderRequest, importFolder } from "./folder.ts";
+
+export interface RepeatedCheck {
+  id: string;
+  source: string;
+  outcome: "passed" | "failed" | "not_repeated";
+  /** What was seen, or why nothing was tried. */
+  detail: string;
+  /** The run that repeated it. */
+  run?: string;
+}
+
+export interface Rerun {
+  passed: boolean;
+  filesMatch: boolean;
+  /** Known only where the store has the receipt's run. */
+  differingPaths: string[];
+  /** Empty if the files do not match: nothing is run then. */
+  checks: RepeatedCheck[];
+}
+
+const ONLY_FINISH: Script = { turns: [{ calls: [{ tool: "finish", args: { summary: "Repeated the checks." } }] }] };
+
+const Surroundings = z.object({
+  setup: z.unknown().optional(),
+  tolerate: z.unknown().optional(),
+  services: z.array(z.unknown()).default([]),
+  databases: z.record(z.string(), z.looseObject({})).optional(),
+  // A receipt gets none of this machine's variables or files, and no host on which a request could change anything.
+  grants: z.object({ fetchOnly: z.unknown().optional() }).optional(),
+});
+
+export async function rerunReceipt(request: FolderRequest, options: ConnectOptions): Promise<Rerun> {
+  const context = await Context.open(options);
+  try {
+    const { snapshot, exclude } = await importFolder(context, request);
+    const differing = await differingPaths(context.store, snapshot, request);
+    if (differing) return { passed: false, filesMatch: false, differingPaths: differing, checks: [] };
+
+    const { predicate } = request.statement;
+    const checks = new Map<ReceiptCheck, RepeatedCheck>();
+    for (const { members, agentServices } of groupsOf(predicate)) {
+      const info = await runChecks(context, request, { ...taskFor(predicate, members, agentServices), exclude });
+      members.forEach((member, index) => checks.set(member, outcomeOf(member, info, `check-${index + 1}`)));
+    }
+    const all = predicate.checks.map((each) => checks.get(each) ?? notRepeated(each));
+    const passed = all.every(({ outcome }) => outcome !== "failed");
+    return { passed, filesMatch: true, differingPaths: [], checks: all };
+  } finally {
+    await context.close();
+  }
+}
+
+/** As in the run itself, the owner's checks never meet a service of the agent's. */
+function groupsOf({ checks, agentServices }: Predicate): { members: ReceiptCheck[]; agentServices: unknown[] }[] {
+  const repeatable = checks.filter(({ check, notRepeatable }) => check && notRepeatable === undefined);
+  return [
+    { members: repeatable.filter(({ source }) => source === "owner"), agentServices: [] },
+    { members: repeatable.filter(({ source }) => source !== "owner"), agentServices },
+  ].filter(({ members }) => members.length > 0);
+}
+
+function taskFor({ run, task }: Predicate, members: ReceiptCheck[], agentServices: unknown[]): object {
+  const { services, databases, ...rest } = Surroundings.parse(task.fields);
+  const inSandbox = Object.entries(databases ?? {}).filter(([, source]) => "service" in source);
+  return {
+    ...rest,
+    ...(inSandbox.length > 0 && { databases: Object.fromEntries(inSandbox) }),
+    name: oneLine(`verify the receipt of ${run.id}`),
+    prompt: "Repeat the checks of a receipt.",
+    services: [...services, ...agentServices],
+    checks: members.map(({ check }) => check),
+    limits: { attempts: 1 },
+  };
+}
+
+/** A run whose agent does nothing has the gate judge the folder as it is. */
+async function runChecks(context: Context, request: FolderRequest, fields: object): Promise<RunInfo> {
+  const folder = await mkdtemp(join(tmpdir(), "drover-"));
+  try {
+    const script = join(folder, "finish.json");
+    await writeFile(script, JSON.stringify(ONLY_FINISH));
+    const task = toTask({ ...fields, model: `script:${script}` }, "The receipt's task");
+    const run = await startRun(context, task, { workspace: request.directory });
+    const info = await new RunHandle(context, run).result();
+    const { step } = await positionAt(context.store, run, 0);
+    if (await differingPaths(context.store, step.tree, request)) {
+      throw new RefusedError(`${request.directory} changed while it was being verified. Try again.`);
+    }
+    return info;
+  } finally {
+    await rm(folder, { recursive: true });
+  }
+}
+
+function outcomeOf({ id, source }: ReceiptCheck, info: RunInfo, idInRun: string): RepeatedCheck {
+  const result = info.verdict?.checks.find((each) => each.id === idInRun);
+  const hasHeld = result !== undefined && (hasPassed(info.status) || result.status === "VERIFIED");
+  const detail = result?.actual ?? `the run is ${info.status}: ${oneLine(info.summary ?? "", 500)}`;
+  return { id, source, outcome: hasHeld ? "passed" : "failed", detail, run: info.id };
+}
+
+function notRepeated({ id, source, notRepeatable }: ReceiptCheck): RepeatedCheck {
+  return { id, source, outcome: "not_repeated", detail: notRepeatable ?? "it is a rule of the gate about the run" };
+}
