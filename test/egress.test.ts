@@ -101,6 +101,12 @@ describe("plain requests", () => {
     expect(stdout).toContain("set-cookie: a=1\r\nset-cookie: b=2");
   });
 
+  test("a long path is recorded without the segment that does not fit", async () => {
+    const { curl, records } = await start({});
+    await curl(`http://a.example/hooks/${"k".repeat(400)}`);
+    expect(records).toMatchObject([{ path: "/hooks/…" }]);
+  });
+
   test("a redirect is judged like any request", async () => {
     const server = await site((_, response) => response.writeHead(302, { location: "http://other.example/" }).end());
     const { curl, resolved } = await start({ network: [server.host], servers: [server] });

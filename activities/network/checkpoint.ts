@@ -3,7 +3,6 @@ import type { Socket } from "node:net";
 import type { Connection } from "../../core/connection.ts";
 import { errorCode, errorMessage } from "../../core/errors.ts";
 import { withoutBrackets } from "../../core/hosts.ts";
-import { oneLine } from "../../core/text.ts";
 import { Policy } from "./policy.ts";
 import { type Attendant, type EgressOptions, Refusal, type Request, type Wires } from "./types.ts";
 import { dialUpstream, tunnelThrough, upstreamFor } from "./upstream.ts";
@@ -70,7 +69,7 @@ export class Checkpoint {
     if ("closedReason" in attendant) throw new Refusal(refusal ?? attendant.closedReason);
     const connection: Connection = {
       ...request,
-      ...(request.path !== undefined && { path: oneLine(request.path, MAX_RECORDED_PATH_LENGTH) }),
+      ...(request.path !== undefined && { path: shorten(request.path) }),
       at: new Date().toISOString(),
       isHarmless: this.policy.isHarmless(request),
     };
@@ -146,6 +145,12 @@ export class Checkpoint {
       },
     };
   }
+}
+
+/** Cuts between segments: half of a secret would no longer be recognised and hidden. */
+function shorten(path: string): string {
+  if (path.length <= MAX_RECORDED_PATH_LENGTH) return path;
+  return `${path.slice(0, path.lastIndexOf("/", MAX_RECORDED_PATH_LENGTH))}/…`;
 }
 
 /** Completes the record, and gives the error to pass on. */
