@@ -1,15 +1,24 @@
 import { RefusedError } from "../../core/errors.ts";
 import { Launcher } from "../sandbox/index.ts";
+import { openSeatbelt } from "../sandbox/seatbelt/index.ts";
 import { chooseBackend } from "./choice.ts";
+import { DirectoryBackend } from "./directory/index.ts";
 import { OverlayBackend } from "./overlay.ts";
-import type { BackendParts, WorkspaceBackend } from "./types.ts";
+import type { BackendParts, Confinement, WorkspaceBackend } from "./types.ts";
 
 /** The back end that the settings name, or else the best that works. Throws `RefusedError` if there is none. */
-export async function openBackend(parts: Omit<BackendParts, "launcher">): Promise<Required<WorkspaceBackend>> {
-  const places = { cacheDirectory: parts.settings.cacheDirectory, stateDirectory: parts.scratch.make() };
-  const choice = await chooseBackend(parts.settings, places.stateDirectory);
+export async function openBackend(
+  parts: Omit<BackendParts, "launcher">,
+): Promise<WorkspaceBackend & { confinement: Confinement }> {
+  const stateDirectory = parts.scratch.make();
+  const choice = await chooseBackend(parts.settings, { stateDirectory, quick: true });
   if (!choice.ok) throw new RefusedError(`This machine cannot confine the agent's commands. ${choice.problem}`);
   const { backend, mechanisms, landlockAbi } = choice;
-  const overlay = new OverlayBackend({ ...parts, launcher: await Launcher.start(places) });
-  return { confinement: { backend, mechanisms, landlockAbi }, mount: (request) => overlay.mount(request) };
+  const confinement = { backend, mechanisms, landlockAbi };
+  const launcher =
+    process.platform === "darwin"
+      ? { open: openSeatbelt }
+      : await Launcher.start({ cacheDirectory: parts.settings.cacheDirectory, stateDirectory });
+  const Backend = backend === "overlay" ? OverlayBackend : DirectoryBackend;
+  return Object.assign(new Backend({ ...parts, launcher }, confinement), { confinement });
 }

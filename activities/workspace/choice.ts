@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { BACKEND_NAMES, type BackendName, type Settings } from "../../store/settings.ts";
 import { probeSandbox } from "../sandbox/index.ts";
+import { probeSeatbelt } from "../sandbox/seatbelt/index.ts";
 import type { Confinement } from "./types.ts";
 
 export type BackendChoice =
@@ -13,20 +14,29 @@ export type BackendChoice =
     })
   | { ok: false; problem: string };
 
-/** Tries each back end that the settings allow with a real command, best first. Never throws. */
+/** Tries each back end that the settings allow with a real command, best first. Never throws. `quick` leaves out `enforced`. */
 export async function chooseBackend(
   settings: Settings,
-  stateDirectory = join(settings.home, "probe"),
+  { stateDirectory = join(settings.home, "probe"), quick }: { stateDirectory?: string; quick?: true } = {},
 ): Promise<BackendChoice> {
+  if (process.platform === "darwin") return chooseOnMac(settings, stateDirectory);
   const problems: string[] = [];
   for (const backend of settings.workspaceBackend ? [settings.workspaceBackend] : BACKEND_NAMES) {
-    const options = { cacheDirectory: settings.cacheDirectory, stateDirectory, backend };
+    const options = { cacheDirectory: settings.cacheDirectory, stateDirectory, backend, quick };
     const probe = await probeSandbox(options);
     if (probe.ok) return { enforced: [], ...probe, mechanisms: MECHANISMS[backend], faster: problems[0] };
     problems.push(probe.problem);
   }
   const forced = settings.workspaceBackend ? ` DROVER_WORKSPACE_BACKEND is set to ${settings.workspaceBackend}.` : "";
   return { ok: false, problem: `${[...new Set(problems)].reverse().join("\n")}${forced}` };
+}
+
+async function chooseOnMac({ workspaceBackend }: Settings, stateDirectory: string): Promise<BackendChoice> {
+  if (workspaceBackend === "overlay") {
+    return { ok: false, problem: "macOS has no overlay back end. Unset DROVER_WORKSPACE_BACKEND." };
+  }
+  const probe = await probeSeatbelt(stateDirectory);
+  return probe.ok ? { ...probe, backend: "directory", mechanisms: ["seatbelt"] } : probe;
 }
 
 const MECHANISMS: Record<BackendName, string[]> = {

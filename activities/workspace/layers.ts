@@ -1,12 +1,25 @@
-import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { randomUUID } from "node:crypto";
+import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync } from "node:fs";
+import { utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { execa } from "execa";
 import { z } from "zod";
 import { errorCode } from "../../core/errors.ts";
 import { Hash } from "../../core/json.ts";
 import { sha256 } from "../../store/blobs.ts";
+import { isAnotherProcess, type Scratch } from "./scratch.ts";
 
 /** A launch slows down with every layer, and the kernel takes 500 at most. */
 export const MAX_DEPTH = 24;
+
+export interface CacheLimits {
+  layers: number;
+  bytes: number;
+  /** A layer that was looked up this recently may be about to be mounted. */
+  graceMs: number;
+}
+
+const LIMITS: CacheLimits = { layers: 2000, bytes: 10 * 1024 ** 3, graceMs: 60_000 };
 
 /** The layers that make up a tree, bottom first. `entries` is what each one holds, and so what it costs to copy. */
 const Stack = z.array(z.object({ tree: Hash, entries: z.number() }));
@@ -17,13 +30,50 @@ export type Stack = z.infer<typeof Stack>;
  * store, and are never synced to disk, so each boot of the machine has a directory of its own.
  */
 export class Layers {
+  readonly #holds: string;
+  #bytes = new Map<Hash, number>();
+
   constructor(private readonly directory: string) {
-    mkdirSync(directory, { recursive: true, mode: 0o700 });
+    this.#holds = join(directory, "holds");
+    mkdirSync(this.#holds, { recursive: true, mode: 0o700 });
   }
 
+  /** Counts as a use. */
   stackOf(tree: Hash): Stack | undefined {
-    const path = join(this.directory, tree, "stack.json");
-    return existsSync(path) ? Stack.parse(JSON.parse(readFileSync(path, "utf8"))) : undefined;
+    return ifPresent(() => {
+      utimesSync(this.#stackPath(tree), new Date(), new Date());
+      return this.#read(tree);
+    });
+  }
+
+  /** Keeps a stack from being trimmed, by any worker, until the returned function is called. */
+  hold(stack: Stack): () => void {
+    const path = join(this.#holds, `${process.pid}.${stack.at(-1)?.tree}.${randomUUID()}`);
+    writeFileSync(path, "");
+    return () => rmSync(path, { force: true });
+  }
+
+  /** Removes the least recently used layers that nothing lies on, until the rest is within the limits. */
+  async trim(scratch: Scratch, limits = LIMITS): Promise<void> {
+    await this.#measure();
+    const staleBeforeMs = Date.now() - limits.graceMs;
+    // Holds first: a mount adds its layer before it lets go of those below.
+    const needed = this.#heldTrees();
+    const layers = this.#trees().flatMap(
+      (tree) => ifPresent(() => ({ tree, below: this.#read(tree).at(-2)?.tree, usedMs: this.#usedMs(tree) })) ?? [],
+    );
+    layers.sort((a, b) => a.usedMs - b.usedMs);
+    let bytes = layers.reduce((sum, { tree }) => sum + (this.#bytes.get(tree) ?? 0), 0);
+    while (layers.length > limits.layers || bytes > limits.bytes) {
+      const bearing = new Set(layers.map(({ below }) => below));
+      const oldest = layers.find(({ tree }) => !bearing.has(tree) && !needed.has(tree));
+      if (oldest === undefined || (ifPresent(() => this.#usedMs(oldest.tree)) ?? Infinity) > staleBeforeMs) return;
+      const trash = scratch.make();
+      ifPresent(() => renameSync(join(this.directory, oldest.tree), join(trash, "layer")));
+      scratch.discard(trash);
+      layers.splice(layers.indexOf(oldest), 1);
+      bytes -= this.#bytes.get(oldest.tree) ?? 0;
+    }
   }
 
   /** Top first, as the kernel takes them. */
@@ -51,8 +101,55 @@ export class Layers {
     writeFileSync(this.#latestPath(workspacePath), tree);
   }
 
+  #trees(): Hash[] {
+    return readdirSync(this.directory).filter((name) => Hash.safeParse(name).success);
+  }
+
+  #heldTrees(): Set<string> {
+    const held = new Set<string>();
+    for (const name of readdirSync(this.#holds)) {
+      const [pid, tree = ""] = name.split(".");
+      if (Number(pid) === process.pid || isAnotherProcess(Number(pid))) held.add(tree);
+      else rmSync(join(this.#holds, name), { force: true });
+    }
+    return held;
+  }
+
+  /** A layer never changes, so each is measured once. */
+  async #measure(): Promise<void> {
+    const trees = new Set(this.#trees());
+    this.#bytes = new Map([...this.#bytes].filter(([tree]) => trees.has(tree)));
+    const unknown = [...trees].filter((tree) => !this.#bytes.has(tree)).slice(0, LIMITS.layers);
+    if (unknown.length === 0) return;
+    // It complains of folders that it may not read, and counts the rest.
+    const { stdout } = await execa("du", ["-sk", ...unknown], { cwd: this.directory, reject: false });
+    for (const [, kib, tree = ""] of stdout.matchAll(/^(\d+)\t(\w+)$/gm)) this.#bytes.set(tree, Number(kib) * 1024);
+  }
+
+  #read(tree: Hash): Stack {
+    return Stack.parse(JSON.parse(readFileSync(this.#stackPath(tree), "utf8")));
+  }
+
+  #usedMs(tree: Hash): number {
+    return statSync(this.#stackPath(tree)).mtimeMs;
+  }
+
+  #stackPath(tree: Hash): string {
+    return join(this.directory, tree, "stack.json");
+  }
+
   #latestPath(workspacePath: string): string {
     return join(this.directory, `latest-${sha256(workspacePath)}`);
+  }
+}
+
+/** Another worker may trim a layer at any moment. */
+function ifPresent<Result>(use: () => Result): Result | undefined {
+  try {
+    return use();
+  } catch (error) {
+    if (errorCode(error) === "ENOENT") return undefined;
+    throw error;
   }
 }
 

@@ -1,4 +1,3 @@
-import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Hash } from "../../core/json.ts";
 import { toBytePath } from "../../core/tree.ts";
@@ -7,8 +6,11 @@ import { removeTree, restoreTree } from "../../store/files/restore.ts";
 import { type Scan, scanDirectory } from "../../store/files/scan.ts";
 import { EMPTY_TREE } from "../../store/files/trees.ts";
 import type { Sandbox } from "../sandbox/index.ts";
+import { bootId } from "./boot.ts";
 import { compactionBase, Layers, MAX_DEPTH, type Stack } from "./layers.ts";
 import type { BackendParts, Confinement, Mount, MountRequest, Snapshot, WorkspaceBackend } from "./types.ts";
+
+const TRIM_INTERVAL_MS = 60_000;
 
 interface Overlay {
   sandbox: Sandbox;
@@ -23,13 +25,14 @@ export class OverlayBackend implements WorkspaceBackend {
   readonly #layers: Layers;
   /** Layers that are being sealed or built. */
   readonly #coming = new Map<Hash, Promise<unknown>>();
+  #trimmedAtMs = performance.now();
 
   constructor(
     private readonly parts: BackendParts,
     readonly confinement?: Confinement,
   ) {
     const parent = join(parts.settings.home, "layers", parts.store.id);
-    const boot = readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim();
+    const boot = bootId();
     this.#layers = new Layers(join(parent, boot));
     parts.scratch.discardAllIn(parent, (name) => name !== boot);
   }
@@ -37,6 +40,7 @@ export class OverlayBackend implements WorkspaceBackend {
   async mount(request: MountRequest): Promise<Mount> {
     const stack = await this.#stackFor(request);
     const overlay = await this.#open(stack, request);
+    this.#trimNowAndThen();
     const { trees } = this.parts.store;
     let last: Scan | undefined;
     return {
@@ -56,6 +60,12 @@ export class OverlayBackend implements WorkspaceBackend {
         return this.#announce(committed.tree, overlay.close({ tree: committed.tree, entries: last?.files ?? 0 }));
       },
     };
+  }
+
+  #trimNowAndThen(): void {
+    if (performance.now() - this.#trimmedAtMs < TRIM_INTERVAL_MS) return;
+    this.#trimmedAtMs = performance.now();
+    this.parts.scratch.inBackground(this.#layers.trim(this.parts.scratch));
   }
 
   async #stackFor(request: MountRequest): Promise<Stack> {
@@ -78,8 +88,8 @@ export class OverlayBackend implements WorkspaceBackend {
   async #build(request: MountRequest): Promise<void> {
     const { tree, site, signal } = request;
     const { store, scratch } = this.parts;
-    const stacksOf = (trees: Hash[]) => trees.flatMap((candidate) => [this.#layers.stackOf(candidate) ?? []]);
-    const related = stacksOf(await request.nearby()).find((stack) => stack.length > 0);
+    let related: Stack | undefined;
+    for (const candidate of await request.nearby()) related ??= this.#layers.stackOf(candidate);
     const base = compactionBase(
       related ?? this.#layers.stackOf(this.#layers.latestFor(site.workspacePath) ?? "") ?? [],
     );
@@ -114,6 +124,7 @@ export class OverlayBackend implements WorkspaceBackend {
   async #open(stack: Stack, { site, tmpDirectory, confinement }: MountRequest): Promise<Overlay> {
     const { launcher, scratch, settings } = this.parts;
     const folder = scratch.make("files", "work");
+    const letGo = this.#layers.hold(stack);
     try {
       const sandbox = await launcher.open({
         ...site,
@@ -133,11 +144,13 @@ export class OverlayBackend implements WorkspaceBackend {
           await removeTree(toBytePath(join(folder, "work")));
           if (layer) this.#layers.add(folder, layer.tree, [...stack, layer]);
         } finally {
+          letGo();
           scratch.discard(folder);
         }
       };
       return { sandbox, folder, close };
     } catch (error) {
+      letGo();
       scratch.discard(folder);
       throw error;
     }

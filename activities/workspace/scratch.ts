@@ -35,12 +35,17 @@ export class Scratch {
     });
   }
 
+  /** For other tidying of that kind. */
+  inBackground(tidying: Promise<void>): void {
+    tidying.catch((error: unknown) => this.log.warn({ err: error }, "could not tidy up"));
+  }
+
   discardAllIn(parent: string, isStale: (name: string) => boolean): void {
     for (const name of readdirSync(parent).filter(isStale)) this.discard(join(parent, name));
   }
 }
 
-function isAnotherProcess(pid: number): boolean {
+export function isAnotherProcess(pid: number): boolean {
   try {
     return pid !== process.pid && process.kill(pid, 0);
   } catch (error) {

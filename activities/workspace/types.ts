@@ -5,6 +5,7 @@ import type { LeftOut } from "../../store/files/scan.ts";
 import type { BackendName, Settings } from "../../store/settings.ts";
 import type { Store } from "../../store/store.ts";
 import type { Sandbox, SandboxSpec } from "../sandbox/index.ts";
+import type { SeatbeltSpec } from "../sandbox/seatbelt/index.ts";
 import type { Scratch } from "./scratch.ts";
 
 export interface MountRequest {
@@ -13,7 +14,7 @@ export interface MountRequest {
   /** Trees that are probably like this one, nearest first. Asked for only if the tree is not at hand. */
   nearby: () => Promise<Hash[]>;
   tmpDirectory: string;
-  confinement?: Pick<SandboxSpec, "writable" | "readable" | "outlet">;
+  confinement?: Pick<SandboxSpec, "writable" | "readable" | "outlet"> & Pick<SeatbeltSpec, "ports">;
   /** The run's id. Where a mount has a path of its own, those of one run get the same if it is free. */
   affinity?: string;
   signal: AbortSignal;
@@ -47,6 +48,8 @@ export interface Confinement {
 export interface WorkspaceBackend {
   readonly confinement?: Confinement;
   mount(request: MountRequest): Promise<Mount>;
+  /** A hint that this run has stopped, so that what was kept for it can serve others. */
+  release?(affinity: string): void;
 }
 
 export interface BackendParts {

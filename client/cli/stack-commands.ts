@@ -3,6 +3,7 @@ import { errorMessage } from "../../core/errors.ts";
 import { modelAccess } from "../../core/model.ts";
 import { readSettings } from "../../store/settings.ts";
 import { diagnose, type Diagnosis, ensureStack, type StackStatus, stackStatus, stopStack } from "../stack/index.ts";
+import { describeSandbox } from "../stack/sandbox.ts";
 import { JSON_FLAG } from "./invocation.ts";
 import { Terminal } from "./terminal.ts";
 
@@ -31,8 +32,11 @@ export function addStackCommands(program: Command): void {
     const findings = await diagnose(readSettings(process.env));
     const model = await diagnoseModel();
     await terminal.result([...findings, model], () => {
-      for (const { name, ok, detail } of findings)
-        terminal.line(ok ? ["green", "✓ "] : ["red", "✗ "], `${name}: ${detail}`);
+      for (const { name, ok, detail } of findings) {
+        const [first, ...rest] = detail.split("\n");
+        terminal.line(ok ? ["green", "✓ "] : ["red", "✗ "], `${name}: ${first}`);
+        for (const line of rest) terminal.line(`    ${line}`);
+      }
       terminal.line(model.ok ? ["green", "✓ "] : ["yellow", "! "], `${model.name}: ${model.detail}`);
     });
     // A task can name its own model, so the lack of a default is no fault.
@@ -74,7 +78,7 @@ function rowsOf({ home, temporal, postgres, workers, sandbox, logs }: StackStatu
     ],
     ["Postgres", where(postgres)],
     ["Worker", workers.map(({ pid }) => `pid ${pid}`).join(", ") || "down"],
-    ["Sandbox", sandbox.ok ? `${sandbox.backend}, Landlock ABI ${sandbox.landlockAbi}` : sandbox.problem],
+    ["Sandbox", describeSandbox(sandbox)],
     ["Logs", logs],
   ];
 }

@@ -5,8 +5,9 @@ import type { Settings } from "../../store/settings.ts";
 import type { Wanted } from "./fetch.ts";
 import { checkHome } from "./home.ts";
 import { checkOutsidePostgres, checkOutsideTemporal } from "./outside.ts";
-import { checkPostgresCanRun, findProgram, wantedPostgres, wantedTemporal } from "./programs.ts";
-import { probeSandbox } from "./sandbox.ts";
+import { postgresAccount } from "./postgres-account.ts";
+import { findProgram, wantedPostgres, wantedTemporal } from "./programs.ts";
+import { describeSandbox, probeSandbox } from "./sandbox.ts";
 import { checkSameSettings, isSupervised, missingParts, readState } from "./state.ts";
 
 export interface Diagnosis {
@@ -77,7 +78,7 @@ function temporal(settings: Settings): Promise<string> {
 
 async function postgres(settings: Settings): Promise<string> {
   if (settings.databaseUrl) return checkOutsidePostgres(settings.databaseUrl);
-  await checkPostgresCanRun();
+  await postgresAccount();
   return describeProgram(wantedPostgres(settings), ({ bin, major }) => `version ${major} in ${bin}`);
 }
 
@@ -92,7 +93,8 @@ async function describeProgram<T>(wanted: Wanted<T>, describe: (program: T) => s
 async function sandbox(settings: Settings): Promise<string> {
   const probe = await probeSandbox(settings);
   if (!probe.ok) throw new Error(probe.problem);
-  return `${probe.backend}, Landlock ABI ${probe.landlockAbi}`;
+  const faster = probe.faster === undefined ? [] : [`To get the faster overlay back end: ${probe.faster}`];
+  return [describeSandbox(probe), ...probe.enforced, ...faster].join("\n");
 }
 
 function stack(settings: Settings): string {

@@ -2,7 +2,7 @@ import { dirname } from "node:path";
 import type { Settings, TemporalTarget } from "../../store/settings.ts";
 
 const PASSED_ON =
-  /^(PATH|HOME|CC|NODE_EXTRA_CA_CERTS|SSL_CERT_(FILE|DIR)|(HTTPS?|ALL|NO)_PROXY|(https?|all|no)_proxy)$/;
+  /^(PATH|HOME|CC|NODE_EXTRA_CA_CERTS|(REQUESTS|CURL)_CA_BUNDLE|SSL_CERT_(FILE|DIR)|(HTTPS?|ALL|NO)_PROXY|(https?|all|no)_proxy)$/;
 
 /**
  * The whole environment of a background process, from which `readSettings` gives `settings` back. It outlives the

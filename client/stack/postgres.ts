@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { layout } from "./home.ts";
 import type { Part } from "./keeper.ts";
 import { excerpt } from "./logs.ts";
+import { type Account, handOver, postgresAccount } from "./postgres-account.ts";
 import { findByTitle, terminate } from "./processes.ts";
 import type { State } from "./state.ts";
 
@@ -10,7 +11,6 @@ export type LocalPostgres = NonNullable<State["postgres"]>;
 
 const SOCKET_NAME = ".s.PGSQL.5432";
 const MAX_SOCKET_PATH_BYTES = 103;
-const NOBODY = 65534;
 
 export function describePostgres(home: string, token: string): LocalPostgres {
   const inHome = join(layout(home).stack, token);
@@ -23,15 +23,6 @@ export function describePostgres(home: string, token: string): LocalPostgres {
     backendTitle: `postgres: drover-${token}: `,
     socketDirectory,
   };
-}
-
-/**
- * Postgres refuses to run as root. In a user namespace it is `nobody` with no capabilities, yet still reaches
- * a home and programs under a private /root, so no file has to change owner or mode.
- */
-export function unprivileged(command: string[]): string[] {
-  if (process.geteuid?.() !== 0) return command;
-  return ["unshare", `--map-user=${NOBODY}`, `--map-group=${NOBODY}`, "--", ...command];
 }
 
 export function postgresPart({ home, token, bin }: { home: string; token: string; bin: string }): Part {
@@ -54,13 +45,15 @@ export function postgresPart({ home, token, bin }: { home: string; token: string
   return {
     name: "postgres",
     async prepare() {
-      if (!existsSync(data)) await createCluster({ home, bin, env });
+      const account = await postgresAccount();
+      if (!existsSync(data)) await createCluster({ home, bin, env, account });
       await clearPostgresRemains(local);
+      await handOver(data, account);
       // Postgres would refuse to start if the pid in this file now belonged to anything else.
       rmSync(pidFile, { force: true });
       mkdirSync(local.socketDirectory, { mode: 0o700 });
       return {
-        command: unprivileged([join(bin, "postgres"), "-D", data, ...options]),
+        command: [...account.wrapper, join(bin, "postgres"), "-D", data, ...options],
         cwd: "/",
         env,
         isReady: () => existsSync(pidFile) && /^ready\s*$/m.test(readFileSync(pidFile, "utf8")),
@@ -79,7 +72,8 @@ export async function clearPostgresRemains({ backendTitle, socketDirectory }: Lo
 }
 
 /** Built aside and renamed, so that an interrupted `initdb` never passes for a database. */
-async function createCluster({ home, bin, env }: { home: string; bin: string; env: NodeJS.ProcessEnv }) {
+async function createCluster(options: { home: string; bin: string; env: NodeJS.ProcessEnv; account: Account }) {
+  const { home, bin, env, account } = options;
   const { execa } = await import("execa");
   const { stack, postgres } = layout(home);
   for (const name of readdirSync(stack).filter((name) => name.startsWith("initdb-"))) {
@@ -87,7 +81,8 @@ async function createCluster({ home, bin, env }: { home: string; bin: string; en
   }
   const draft = mkdtempSync(join(stack, "initdb-"));
   const flags = ["--username=drover", "--auth-local=trust", "--auth-host=reject", "--encoding=UTF8", "--locale=C"];
-  const command = unprivileged([join(bin, "initdb"), "-D", draft, ...flags]);
+  await handOver(draft, account);
+  const command = [...account.wrapper, join(bin, "initdb"), "-D", draft, ...flags];
   const result = await execa({ env, extendEnv: false, reject: false, stdin: "ignore" })`${command}`;
   if (result.failed) throw new Error(`initdb failed.${excerpt(result.stderr || (result.shortMessage ?? ""))}`);
   renameSync(draft, postgres);

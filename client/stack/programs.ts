@@ -2,11 +2,9 @@ import { existsSync, readFileSync, readdirSync, realpathSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import { execa } from "execa";
-import { RefusedError } from "../../core/errors.ts";
 import type { Settings } from "../../store/settings.ts";
 import { type FetchOptions, type Wanted, fetchProgram, programsDirectory } from "./fetch.ts";
 import { layout } from "./home.ts";
-import { unprivileged } from "./postgres.ts";
 import {
   EMBEDDED_POSTGRES_MAJOR,
   condaSources,
@@ -100,15 +98,6 @@ function postgresInstallCommand(major: number | undefined): string {
   if (existsSync("/etc/alpine-release")) return `sudo apk add postgresql${major ?? ""}`;
   if (existsSync("/etc/arch-release")) return "sudo pacman -S postgresql";
   return `sudo dnf install postgresql${major ?? ""}-server`;
-}
-
-export async function checkPostgresCanRun(): Promise<void> {
-  const result = await quietly`${unprivileged(["true"])}`;
-  if (!result.failed) return;
-  throw new RefusedError(
-    `Postgres does not run as root, and a user namespace for it failed (${result.stderr || result.originalMessage}). ` +
-      "Run Drover as an ordinary user, or set DROVER_DATABASE_URL to a running Postgres.",
-  );
 }
 
 export async function findProgram<T>({ directories, inspect }: Wanted<T>): Promise<T | undefined> {

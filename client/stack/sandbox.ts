@@ -1,5 +1,4 @@
 import { join } from "node:path";
-import { execa } from "execa";
 import { z } from "zod";
 import type { Settings } from "../../store/settings.ts";
 import { currentBuild } from "./build.ts";
@@ -7,13 +6,29 @@ import { backgroundEnvironment } from "./environment.ts";
 import { excerpt } from "./logs.ts";
 
 const sandboxSchema = z.discriminatedUnion("ok", [
-  z.object({ ok: z.literal(true), backend: z.string(), landlockAbi: z.number() }),
+  z.object({
+    ok: z.literal(true),
+    backend: z.string(),
+    mechanisms: z.array(z.string()).default([]),
+    landlockAbi: z.number().optional(),
+    /** A line for each guarantee, with what enforces it. */
+    enforced: z.array(z.string()).default([]),
+    /** Why the faster back end does not work here, and the cure. */
+    faster: z.string().optional(),
+  }),
   z.object({ ok: z.literal(false), problem: z.string() }),
 ]);
 export type SandboxStatus = z.infer<typeof sandboxSchema>;
 
+export function describeSandbox(sandbox: SandboxStatus): string {
+  if (!sandbox.ok) return sandbox.problem;
+  const withVersion = (name: string) => (name === "landlock" ? `Landlock ABI ${sandbox.landlockAbi}` : name);
+  return `${sandbox.backend} back end, confined by ${sandbox.mechanisms.map(withVersion).join(", ")}`;
+}
+
 /** Asks the worker's own code, in the worker's environment, whether it can confine a command. */
 export async function probeSandbox(settings: Settings): Promise<SandboxStatus> {
+  const { execa } = await import("execa");
   const { node, dist } = currentBuild();
   const result = await execa(node, [join(dist, "worker.js"), "--probe"], {
     env: backgroundEnvironment(settings),

@@ -10,8 +10,9 @@ import { layout, prepareHome, replaceJson } from "./home.ts";
 import { lockHolder } from "./lock.ts";
 import { excerpt, logPath, logSize, readLogSince } from "./logs.ts";
 import { checkOutsidePostgres, checkOutsideTemporal } from "./outside.ts";
+import { postgresAccount } from "./postgres-account.ts";
 import { POLL_MS, signalProcess } from "./processes.ts";
-import { checkPostgresCanRun, obtainProgram, wantedPostgres, wantedTemporal } from "./programs.ts";
+import { obtainProgram, wantedPostgres, wantedTemporal } from "./programs.ts";
 import { type Stack, checkSameSettings, isSupervised, missingParts, readJson, readState, stackOf } from "./state.ts";
 import type { Programs } from "./supervisor.ts";
 
@@ -94,7 +95,7 @@ function supervisorStarter(settings: Settings, build: Build, onProgress: Progres
 async function gatherPrograms(settings: Settings, onProgress: Progress): Promise<Programs> {
   const { cacheDirectory, databaseUrl, temporal } = settings;
   await Promise.all([
-    databaseUrl ? checkOutsidePostgres(databaseUrl) : checkPostgresCanRun(),
+    databaseUrl ? checkOutsidePostgres(databaseUrl) : postgresAccount(),
     temporal && checkOutsideTemporal(temporal),
   ]);
   const [postgresProgram, temporalProgram] = await Promise.all([

@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { z } from "zod";
 import { UsageError, errorCode } from "../../core/errors.ts";
-import type { Settings, TemporalTarget } from "../../store/settings.ts";
+import { BACKEND_NAMES, type Settings, type TemporalTarget } from "../../store/settings.ts";
 import { directoryId, layout } from "./home.ts";
 import { isAlive } from "./processes.ts";
 
@@ -22,6 +22,9 @@ const stateSchema = z.object({
   stopping: z.boolean(),
   /** What the settings named when the supervisor started; see `fingerprints`. */
   settings: z.record(z.string(), z.string()),
+  sandbox: z
+    .object({ workspaceBackend: z.enum(BACKEND_NAMES).optional(), landlockAbi: z.number().optional() })
+    .optional(),
   parts: z.object({ postgres: part.optional(), temporal: part.optional(), worker: part.optional() }),
   postgres: z.object({ url: z.string(), backendTitle: z.string(), socketDirectory: z.string() }).optional(),
   temporal: z.object({ address: z.string(), ui: z.string(), cli: z.string() }).optional(),

@@ -2,7 +2,7 @@ import type { Settings } from "../../store/settings.ts";
 import { layout } from "./home.ts";
 import { type ProcessId, isAlive } from "./processes.ts";
 import { type SandboxStatus, probeSandbox } from "./sandbox.ts";
-import { isSupervised, missingParts, readState } from "./state.ts";
+import { isSupervised, missingParts, readState, type State } from "./state.ts";
 
 /** Ready for JSON, and free of secrets. A pid is null unless that process is alive now. */
 export interface StackStatus {
@@ -30,10 +30,11 @@ export interface StackStatus {
 }
 
 export async function status(settings: Settings): Promise<StackStatus> {
-  const sandbox = await probeSandbox(settings);
   const state = readState(settings.home);
   const livePid = (id: ProcessId | undefined) => (id && isAlive(id) ? id.pid : null);
   const supervised = state !== undefined && isSupervised(state);
+  // A running worker has the settings that it was started with, whatever this command's are.
+  const sandbox = await probeSandbox(supervised ? { ...settings, ...sandboxSettingsOf(state) } : settings);
   const running = supervised && missingParts(state).length === 0;
   const workerPid = livePid(state?.parts.worker);
   const temporalIsOutside = supervised ? !state.temporal : settings.temporal !== undefined;
@@ -63,4 +64,8 @@ export async function status(settings: Settings): Promise<StackStatus> {
     logs: layout(settings.home).logs,
     problem: running ? null : (state?.failure?.message ?? null),
   };
+}
+
+function sandboxSettingsOf({ sandbox }: State): Partial<Settings> {
+  return { workspaceBackend: sandbox?.workspaceBackend, landlockAbi: sandbox?.landlockAbi };
 }

@@ -42,6 +42,7 @@ class Supervisor {
       supervisor: thisProcess(),
       stopping: false,
       settings: fingerprints(settings),
+      sandbox: { workspaceBackend: settings.workspaceBackend, landlockAbi: settings.landlockAbi },
       parts: {},
     };
   }

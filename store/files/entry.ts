@@ -3,6 +3,9 @@ import type { BytePath, TreeEntry } from "../../core/tree.ts";
 import { type BlobBatch, INLINE_BYTES } from "../blobs.ts";
 import type { LeafEntry } from "./trees.ts";
 
+/** The last two matter if the file was swapped for a link or a FIFO since its stat. */
+const READ_FLAGS = constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK;
+
 export function attributesOf(name: BytePath, stats: BigIntStats): Pick<TreeEntry, "name" | "mode" | "mtimeMicros"> {
   const micros = stats.mtimeNs / 1000n - (stats.mtimeNs % 1000n < 0n ? 1n : 0n);
   return { name, mode: Number(stats.mode) & 0o7777, mtimeMicros: Number(micros) };
@@ -21,12 +24,17 @@ export async function storeLeaf(
   const { absolute, stats } = leaf;
   const attributes = attributesOf(leaf.name, stats);
   if (stats.isSymbolicLink()) return { type: "link", ...attributes, target: readlinkSync(absolute, "latin1") };
-  // The flags matter if the file was swapped for a link or a FIFO since its stat.
-  const fd = openSync(absolute, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK);
-  if (stats.size > INLINE_BYTES) return { type: "file", ...attributes, ...(await batch.putStream(fd, leaf.signal)) };
+  if (stats.size > INLINE_BYTES) {
+    return { type: "file", ...attributes, ...(await batch.putStream(openSync(absolute, READ_FLAGS), leaf.signal)) };
+  }
+  const content = readRegularFile(absolute);
+  return { type: "file", ...attributes, hash: await batch.put(content), size: content.length };
+}
+
+export function readRegularFile(absolute: Buffer): Buffer {
+  const fd = openSync(absolute, READ_FLAGS);
   try {
-    const content = readFileSync(fd);
-    return { type: "file", ...attributes, hash: await batch.put(content), size: content.length };
+    return readFileSync(fd);
   } finally {
     closeSync(fd);
   }

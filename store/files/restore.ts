@@ -15,36 +15,55 @@ export interface RestoreOptions {
   from: Hash;
   to: Hash;
   signal?: AbortSignal;
+  adaptation?: Adaptation;
+  /** Called for each directory that is made or entered. */
+  onDirectory?: (path: BytePath) => void;
 }
+
+/** Changes files on their way to the disk. Paths are relative to the directory. */
+export interface Adaptation {
+  /** Called before anything in a directory is written, with all that it will hold. */
+  enter(path: BytePath, entries: TreeEntry[]): void;
+  target(target: BytePath): BytePath;
+  /** Undefined for a file that is written as it is. */
+  rewriter(path: BytePath, entry: FileEntry): Rewriter | undefined;
+}
+
+type Rewriter = (content: Buffer) => Buffer;
 
 /** Turns a directory from one tree into another, and returns how many entries it touched. It follows no link. */
 export async function restoreTree(store: { blobs: Blobs; trees: Trees }, options: RestoreOptions): Promise<number> {
+  const { adaptation, onDirectory } = options;
+  const root = toBytePath(options.directory);
   const pace = pacer(options.signal);
   const files = new FileWriter(store.blobs, pace);
   const directories: [BytePath, TreeEntry][] = [];
   let touched = 0;
 
   async function restore(directory: BytePath, from: Hash, to: Hash): Promise<void> {
-    for (const { path, before, after } of await store.trees.compare(from, to, directory)) {
+    if (adaptation && from !== to) adaptation.enter(directory, await store.trees.list(to));
+    for (const { path: relative, before, after } of await store.trees.compare(from, to, directory)) {
+      const path = `${root}/${relative}`;
       await pace();
       touched++;
       const staysDirectory = before?.type === "directory" && after?.type === "directory";
       if (before && !staysDirectory) await removeTree(path, pace);
       if (after?.type === "file") {
-        await files.add(path, after);
+        await files.add(path, after, adaptation?.rewriter(relative, after));
       } else if (after?.type === "link") {
-        symlinkSync(pathBytes(after.target), pathBytes(path));
+        symlinkSync(pathBytes(adaptation?.target(after.target) ?? after.target), pathBytes(path));
         setAttributes(path, after);
       } else if (after) {
         if (staysDirectory) chmodSync(pathBytes(path), 0o700);
         else mkdirSync(pathBytes(path), 0o700);
-        await restore(path, subtreeOf(before), after.hash);
+        onDirectory?.(relative);
+        await restore(relative, subtreeOf(before), after.hash);
         directories.push([path, after]);
       }
     }
   }
 
-  await restore(toBytePath(options.directory), options.from, options.to);
+  await restore("", options.from, options.to);
   await files.flush();
   // Last, and children first: writing in a directory changes its time, and its mode may forbid writing.
   for (const [path, entry] of directories) setAttributes(path, entry);
@@ -73,7 +92,7 @@ function setAttributes(path: BytePath, entry: TreeEntry): void {
 
 /** Gathers small files, so that their content comes in few queries. */
 class FileWriter {
-  #waiting: [BytePath, FileEntry][] = [];
+  #waiting: [BytePath, FileEntry, Rewriter?][] = [];
   #waitingBytes = 0;
 
   constructor(
@@ -81,21 +100,22 @@ class FileWriter {
     private readonly pace: ReturnType<typeof pacer>,
   ) {}
 
-  async add(path: BytePath, entry: FileEntry): Promise<void> {
-    if (entry.size > INLINE_BYTES) {
+  async add(path: BytePath, entry: FileEntry, rewrite?: Rewriter): Promise<void> {
+    if (entry.size > INLINE_BYTES && !rewrite) {
       await this.blobs.copyTo(entry, pathBytes(path));
       return setAttributes(path, entry);
     }
-    this.#waiting.push([path, entry]);
+    this.#waiting.push([path, entry, rewrite]);
     this.#waitingBytes += entry.size;
     if (this.#waiting.length >= FETCH_COUNT || this.#waitingBytes >= FETCH_BYTES) await this.flush();
   }
 
   async flush(): Promise<void> {
     const contentOf = await this.blobs.readMany(this.#waiting.map(([, entry]) => entry.hash));
-    for (const [path, entry] of this.#waiting.splice(0)) {
+    for (const [path, entry, rewrite] of this.#waiting.splice(0)) {
       await this.pace();
-      writeFileSync(pathBytes(path), contentOf(entry.hash), { flag: "wx", mode: 0o600 });
+      const content = contentOf(entry.hash);
+      writeFileSync(pathBytes(path), rewrite?.(content) ?? content, { flag: "wx", mode: 0o600 });
       setAttributes(path, entry);
     }
     this.#waitingBytes = 0;

@@ -54,6 +54,14 @@ export async function scanDirectory(options: ScanOptions): Promise<Scan> {
   return { ...scanner.result, tree };
 }
 
+export function checkSize({ files, bytes }: { files: number; bytes: number }): void {
+  if (files > MAX_FILES || bytes > MAX_BYTES) {
+    throw new RefusedError(
+      `The files are past the limit of ${MAX_FILES.toLocaleString("en")} entries or ${MAX_BYTES / 1024 ** 3} GiB.`,
+    );
+  }
+}
+
 interface Found {
   name: BytePath;
   stats: BigIntStats;
@@ -185,11 +193,7 @@ class Scanner {
   #count(bytes: number): void {
     this.result.bytes += bytes;
     if (++this.result.files % 1000 === 0) this.options.onProgress?.(this.result.files);
-    if (this.result.files > MAX_FILES || this.result.bytes > MAX_BYTES) {
-      throw new RefusedError(
-        `The files are past the limit of ${MAX_FILES.toLocaleString("en")} entries or ${MAX_BYTES / 1024 ** 3} GiB.`,
-      );
-    }
+    checkSize(this.result);
   }
 
   #absolute(path: BytePath): Buffer {

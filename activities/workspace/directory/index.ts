@@ -1,0 +1,187 @@
+import { randomUUID } from "node:crypto";
+import { mkdirSync, realpathSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { LRUCache } from "lru-cache";
+import { sha256 } from "../../../store/blobs.ts";
+import { EMPTY_TREE } from "../../../store/files/trees.ts";
+import { bootId } from "../boot.ts";
+import type { BackendParts, Confinement, Mount, MountRequest, WorkspaceBackend } from "../types.ts";
+import { type PathPair, snapshotRoots, toCanonical, toLocal } from "./path-map.ts";
+import { type IdleSlot, MAX_IDLE, Pool, poolsDirectory } from "./pool.ts";
+import { Slot } from "./slot.ts";
+import { makeRoom } from "./space.ts";
+
+/** While the pool has room, a run's directory waits this long for its next step. Some builds start over if it moves. */
+const RESERVED_MS = 120_000;
+
+interface Held {
+  name: string;
+  slot: Slot;
+}
+
+/** Workspaces as real directories, which are kept and moved from tree to tree. It needs no mounts. */
+export class DirectoryBackend implements WorkspaceBackend {
+  readonly #pool: Pool;
+  readonly #marksDirectory: string;
+  /** What this worker knows about idle directories, by their version. */
+  readonly #known = new LRUCache<string, Slot>({ max: 2 * MAX_IDLE });
+  /** Directories that will be idle soon. */
+  readonly #returning = new Set<{ project: string; affinity?: string; done: Promise<unknown> }>();
+
+  constructor(
+    private readonly parts: BackendParts,
+    readonly confinement: Confinement,
+  ) {
+    const parent = poolsDirectory(parts.settings.home);
+    const boot = sha256(bootId()).slice(0, 8);
+    this.#pool = new Pool(join(parent, boot));
+    this.#marksDirectory = join(parts.settings.home, "relocated");
+    mkdirSync(this.#marksDirectory, { recursive: true, mode: 0o700 });
+    parts.scratch.discardAllIn(parent, (name) => name !== boot);
+    parts.scratch.inBackground(this.#pool.trim());
+  }
+
+  async mount(request: MountRequest): Promise<Mount> {
+    const { launcher, settings, store } = this.parts;
+    const { site, tree, confinement, signal } = request;
+    const tmpDirectory = realpathSync(request.tmpDirectory);
+    const held = await this.#acquire(request);
+    const { slot } = held;
+    await this.#orDestroy(held, async () => {
+      await makeRoom(this.#pool, store.trees, { from: slot.tree, to: tree });
+      await slot.begin(tree, { tmpDirectory, signal });
+    });
+    const hiddenPaths = [settings.home, settings.blobDirectory, dirname(this.#pool.directory)];
+    const sandbox = await launcher
+      .open({ ...site, ...confinement, files: { type: "directory", root: slot.root }, tmpDirectory, hiddenPaths })
+      .catch(async (error: unknown) => {
+        await this.#giveBack(held, request, () => slot.end(undefined));
+        throw error;
+      });
+    let closing: Promise<void> | undefined;
+    const snapshots: Promise<unknown>[] = [];
+    return {
+      sandbox,
+      ...textMaps(request, slot, tmpDirectory),
+      snapshot: (batch, stop) => (snapshots[0] = slot.snapshot(batch, stop)),
+      close: (committed) =>
+        (closing ??= this.#giveBack(held, request, async () => {
+          await Promise.all([sandbox.close(), Promise.allSettled(snapshots)]);
+          await slot.end(committed?.tree);
+        })),
+    };
+  }
+
+  release(affinity: string): void {
+    const unreserve = async () => {
+      await this.#awaitReturns((returning) => returning.affinity === affinity);
+      for (const idle of this.#pool.idle()) {
+        const isClaimed = idle.affinity === affinity && this.#pool.claim(idle);
+        if (isClaimed) this.#pool.release(idle.name, { ...idle, releasedAtMs: Date.now() - RESERVED_MS });
+      }
+    };
+    this.parts.scratch.inBackground(unreserve());
+  }
+
+  async #acquire(request: MountRequest): Promise<Held> {
+    const project = this.#projectOf(request);
+    await this.#awaitReturns(({ affinity }) => affinity !== undefined && affinity === request.affinity);
+    let idle = this.#claimBest(request);
+    if (idle === undefined) {
+      await this.#awaitReturns((returning) => returning.project === project);
+      idle = this.#claimBest(request);
+    }
+    return idle ? this.#reuse(idle, request) : this.#create(request);
+  }
+
+  /** The run's own directory; else one that no run waits for; else, in a full pool, the least recently used. */
+  #claimBest(request: MountRequest): IdleSlot | undefined {
+    const all = this.#pool.idle();
+    const usable = all
+      .filter(({ project }) => project === this.#projectOf(request))
+      .sort((a, b) => Number(b.tree === request.tree) - Number(a.tree === request.tree));
+    const own = usable.filter(({ affinity }) => affinity !== undefined && affinity === request.affinity);
+    const free = usable.filter((idle) => idle.affinity === undefined || Date.now() - idle.releasedAtMs >= RESERVED_MS);
+    const oldest = all.length >= MAX_IDLE ? all.filter((idle) => usable.includes(idle)).slice(-1) : [];
+    return [...own, ...free, ...oldest].find((idle) => this.#pool.claim(idle));
+  }
+
+  async #reuse({ name, version, tree }: IdleSlot, request: MountRequest): Promise<Held> {
+    const known = this.#known.get(version);
+    this.#known.delete(version);
+    const held = { name, slot: known ?? this.#slotAt(name, request) };
+    try {
+      if (!known) await this.#orDestroy(held, () => held.slot.adopt(tree));
+      return held;
+    } catch {
+      // The store has collected that tree, or someone has cleaned the directory up.
+      return this.#create(request);
+    }
+  }
+
+  async #create(request: MountRequest): Promise<Held> {
+    await makeRoom(this.#pool, this.parts.store.trees, { from: EMPTY_TREE, to: request.tree });
+    const name = this.#pool.create();
+    const held = { name, slot: this.#slotAt(name, request) };
+    const source = this.#pool
+      .idle()
+      .find((idle) => idle.project === this.#projectOf(request) && this.#pool.claim(idle));
+    if (source) {
+      const cloning = held.slot
+        .cloneFrom({ folder: this.#pool.pathOf(source.name), tree: source.tree }, request.signal)
+        .finally(() => this.#pool.release(source.name, source));
+      await this.#orDestroy(held, () => this.#expectReturn(source, cloning));
+    }
+    return held;
+  }
+
+  #giveBack(held: Held, request: MountRequest, clean: () => Promise<void>): Promise<void> {
+    const owner = { project: this.#projectOf(request), affinity: request.affinity };
+    const returning = this.#orDestroy(held, async () => {
+      await clean();
+      const version = randomUUID();
+      this.#known.set(version, held.slot);
+      this.#pool.release(held.name, { ...owner, tree: held.slot.tree, releasedAtMs: Date.now(), version });
+      this.parts.scratch.inBackground(this.#pool.trim());
+    });
+    return this.#expectReturn(owner, returning);
+  }
+
+  #expectReturn({ project, affinity }: { project: string; affinity?: string }, work: Promise<void>): Promise<void> {
+    const returning = { project, affinity, done: work.catch(() => {}) };
+    this.#returning.add(returning);
+    return work.finally(() => this.#returning.delete(returning));
+  }
+
+  async #awaitReturns(matters: (returning: { project: string; affinity?: string }) => boolean): Promise<void> {
+    await Promise.all([...this.#returning].filter(matters).map(({ done }) => done));
+  }
+
+  async #orDestroy({ name }: Held, work: () => Promise<void>): Promise<void> {
+    try {
+      await work();
+    } catch (error) {
+      this.parts.scratch.inBackground(this.#pool.destroy(name));
+      throw error;
+    }
+  }
+
+  #slotAt(name: string, { site }: MountRequest): Slot {
+    return new Slot(this.#pool.pathOf(name), { store: this.parts.store, site, marksDirectory: this.#marksDirectory });
+  }
+
+  #projectOf({ site }: MountRequest): string {
+    return JSON.stringify([this.parts.store.id, site.workspacePath, site.gitPath]);
+  }
+}
+
+function textMaps(request: MountRequest, slot: Slot, tmpDirectory: string): Pick<Mount, "canonical" | "local"> {
+  const { site, confinement } = request;
+  const pairs: PathPair[] = [...snapshotRoots(site, slot.root), ["/tmp", slot.tmpLink]];
+  // What the sandbox shows of the host's own /tmp stays where it is.
+  const shown = [...(confinement?.readable ?? []), ...site.host.path.split(":")].filter(
+    (path) => path.startsWith("/tmp/") && !`${path}/`.startsWith(`${site.workspacePath}/`),
+  );
+  const unchanged = [...shown, slot.folder, tmpDirectory].map((path): PathPair => [path, path]);
+  return { canonical: toCanonical([...pairs, ["/tmp", tmpDirectory]]), local: toLocal([...unchanged, ...pairs]) };
+}

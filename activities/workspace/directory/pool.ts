@@ -1,0 +1,137 @@
+import { randomBytes } from "node:crypto";
+import { lstatSync, mkdirSync, readdirSync, readFileSync, realpathSync, renameSync, rmSync } from "node:fs";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { z } from "zod";
+import { errorCode, RefusedError } from "../../../core/errors.ts";
+import { Hash } from "../../../core/json.ts";
+import { toBytePath } from "../../../core/tree.ts";
+import { sha256 } from "../../../store/blobs.ts";
+import { removeTree } from "../../../store/files/restore.ts";
+import { isAnotherProcess } from "../scratch.ts";
+
+/** Directories in use are not counted: there is one for each open mount. */
+export const MAX_IDLE = 8;
+const IDLE = "idle";
+const THIS_PROCESS = `${process.pid}-${randomBytes(4).toString("hex")}`;
+
+const Contents = z.object({
+  /** Names the store and the user's paths. A directory serves only mounts with the same. */
+  project: z.string(),
+  tree: Hash,
+  /** The run that will probably want it back. */
+  affinity: z.string().optional(),
+  releasedAtMs: z.number(),
+  /** New at every release, so that a worker can tell whether another has used the directory since. */
+  version: z.string(),
+});
+export type Contents = z.infer<typeof Contents>;
+export type IdleSlot = Contents & { name: string };
+
+/**
+ * The directories that a home's workers share. Each has one lease file, `NAME.idle` or `NAME.OWNER`, and changes hands
+ * by a rename of it, which only one worker can win.
+ */
+export class Pool {
+  readonly #leases: string;
+
+  constructor(readonly directory: string) {
+    this.#leases = join(directory, "leases");
+    mkdirSync(this.#leases, { recursive: true, mode: 0o700 });
+  }
+
+  pathOf(name: string): string {
+    return join(this.directory, name);
+  }
+
+  /** Most recently used first. */
+  idle(): IdleSlot[] {
+    const names = this.#list().flatMap(({ name, owner }) => (owner === IDLE ? [name] : []));
+    return names.flatMap((name) => this.#read(name, IDLE) ?? []).sort((a, b) => b.releasedAtMs - a.releasedAtMs);
+  }
+
+  /** Undefined if another worker was quicker. */
+  claim({ name, version }: IdleSlot): IdleSlot | undefined {
+    const claimed = this.#takeOver(name, IDLE) ? this.#read(name, THIS_PROCESS) : undefined;
+    if (claimed === undefined || claimed.version === version) return claimed;
+    this.release(name, claimed);
+    return undefined;
+  }
+
+  create(): string {
+    const name = randomBytes(5).toString("hex");
+    writeFileSync(this.#lease(name, THIS_PROCESS), "", { flag: "wx" });
+    mkdirSync(this.pathOf(name), 0o700);
+    return name;
+  }
+
+  /** The directory holds exactly `contents.tree`, and no process is left in it. */
+  release(name: string, contents: Contents): void {
+    // Not truncated: ext4 would then write the file out at once.
+    const lease = this.#lease(name, THIS_PROCESS);
+    writeFileSync(lease, JSON.stringify(contents).padEnd(lstatSync(lease).size), { flag: "r+" });
+    renameSync(lease, this.#lease(name, IDLE));
+  }
+
+  async destroy(name: string): Promise<void> {
+    await removeTree(toBytePath(this.pathOf(name)));
+    rmSync(this.#lease(name, THIS_PROCESS), { force: true });
+  }
+
+  /** Removes all idle directories but the `keep` most recent, and those of dead workers, where a command may live on. */
+  async trim(keep = MAX_IDLE): Promise<void> {
+    const isDead = (owner: string) => ![IDLE, THIS_PROCESS].includes(owner) && !isAnotherProcess(parseInt(owner, 10));
+    const surplus = this.idle().slice(keep);
+    const doomed = [
+      ...this.#list().filter(({ name, owner }) => isDead(owner) && this.#takeOver(name, owner)),
+      ...surplus.filter((slot) => this.claim(slot)),
+    ];
+    for (const { name } of doomed) await this.destroy(name);
+  }
+
+  #list(): { name: string; owner: string }[] {
+    return readdirSync(this.#leases).map((file) => {
+      const [name = "", owner = ""] = file.split(".");
+      return { name, owner };
+    });
+  }
+
+  #lease(name: string, owner: string): string {
+    return join(this.#leases, `${name}.${owner}`);
+  }
+
+  #read(name: string, owner: string): IdleSlot | undefined {
+    try {
+      return { ...Contents.parse(JSON.parse(readFileSync(this.#lease(name, owner), "utf8"))), name };
+    } catch (error) {
+      // Another worker has claimed it since the listing, and may be writing it.
+      if (errorCode(error) === "ENOENT" || error instanceof SyntaxError) return undefined;
+      throw error;
+    }
+  }
+
+  #takeOver(name: string, owner: string): boolean {
+    try {
+      renameSync(this.#lease(name, owner), this.#lease(name, THIS_PROCESS));
+      return true;
+    } catch (error) {
+      if (errorCode(error) === "ENOENT") return false;
+      throw error;
+    }
+  }
+}
+
+/** These paths go unquoted into commands and `#!` lines, so a home such as "Application Support" cannot hold them. */
+export function poolsDirectory(home: string): string {
+  const real = realpathSync(home);
+  const isPlain = /^[\w./-]+$/.test(real);
+  const directory = isPlain
+    ? join(real, "pool")
+    : join(realpathSync("/var/tmp"), `drover-${sha256(real).slice(0, 12)}`);
+  mkdirSync(directory, { recursive: true, mode: 0o700 });
+  const stats = lstatSync(directory);
+  if (stats.isDirectory() && stats.uid === process.geteuid?.() && (stats.mode & 0o077) === 0) return directory;
+  throw new RefusedError(
+    `${directory} is not a private folder of yours. Remove it, or set DROVER_HOME to another place.`,
+  );
+}

@@ -1,0 +1,135 @@
+import { type BigIntStats, chmodSync, lstatSync, readdirSync } from "node:fs";
+import type { Hash } from "../../../core/json.ts";
+import { type BytePath, joinPath, pathBytes, toBytePath, type TreeEntry } from "../../../core/tree.ts";
+import type { BlobBatch } from "../../../store/blobs.ts";
+import { attributesOf, readRegularFile, storeLeaf } from "../../../store/files/entry.ts";
+import { pacer } from "../../../store/files/pace.ts";
+import { checkSize, type LeftOut } from "../../../store/files/scan.ts";
+import { EMPTY_TREE, type Trees } from "../../../store/files/trees.ts";
+import type { Changes } from "./moment.ts";
+import { MAX_RELOCATED_BYTES, type Relocation } from "./relocation.ts";
+
+export interface RescanOptions {
+  root: string;
+  trees: Trees;
+  /** What the directory held before `changes`. */
+  tree: Hash;
+  changes: Changes | undefined;
+  /** Which directory was at a path then. Files in one that was moved there keep their old change times. */
+  inodeOf: (path: BytePath) => bigint | undefined;
+  signal?: AbortSignal;
+}
+
+export interface Found {
+  path: BytePath;
+  name: BytePath;
+  stats: BigIntStats;
+}
+
+/** Walks only where something has changed, and takes the rest from the tree that the directory held. */
+export abstract class Rescan {
+  readonly #pace: ReturnType<typeof pacer>;
+
+  constructor(protected readonly options: RescanOptions) {
+    this.#pace = pacer(options.signal);
+  }
+
+  /** The entry for anything but a directory that was there before. */
+  protected abstract describe(found: Found): Promise<TreeEntry | undefined>;
+  protected abstract write(entries: TreeEntry[]): Promise<Hash>;
+
+  run(): Promise<Hash> {
+    const { tree, changes } = this.options;
+    if (changes?.size === 0) return Promise.resolve(tree);
+    return this.#list("", changes ? tree : EMPTY_TREE);
+  }
+
+  protected async directory(found: Found, before: Hash): Promise<TreeEntry> {
+    using _ = this.unlock(found, 0o500);
+    return { type: "directory", ...attributesOf(found.name, found.stats), hash: await this.#list(found.path, before) };
+  }
+
+  protected unlock({ path, stats }: Found, needed: number): Disposable | undefined {
+    const mode = Number(stats.mode) & 0o7777;
+    if ((mode & needed) === needed) return undefined;
+    chmodSync(this.absolute(path), mode | needed);
+    return { [Symbol.dispose]: () => chmodSync(this.absolute(path), mode) };
+  }
+
+  protected absolute(path: BytePath): Buffer {
+    return pathBytes(`${toBytePath(this.options.root)}/${path}`);
+  }
+
+  async #list(parent: BytePath, before: Hash): Promise<Hash> {
+    const { trees, changes, inodeOf } = this.options;
+    const known = new Map((await trees.list(before)).map((entry) => [entry.name, entry]));
+    const entries: TreeEntry[] = [];
+    for (const name of readdirSync(this.absolute(parent), "latin1")) {
+      const path = joinPath(parent, name);
+      let entry = known.get(name);
+      if (entry === undefined || changes?.has(path)) {
+        await this.#pace();
+        const found = { path, name, stats: lstatSync(this.absolute(path), { bigint: true }) };
+        // `find` does not look into a locked directory.
+        const isOpen = found.stats.isDirectory() && (found.stats.mode & 0o500n) === 0o500n;
+        entry = await (entry?.type === "directory" && isOpen && inodeOf(path) === found.stats.ino
+          ? this.directory(found, entry.hash)
+          : this.describe(found));
+      }
+      if (entry) entries.push(entry);
+    }
+    return this.write(entries);
+  }
+}
+
+/** Stores what has changed, in its canonical form. */
+export class Capture extends Rescan {
+  readonly leftOut: LeftOut[] = [];
+  /** Of the directories that are new at their paths. */
+  readonly inodes = new Map<BytePath, bigint>();
+  /** For each file with several names, how many have not been met. */
+  readonly #unmetLinks = new Map<bigint, bigint>();
+  readonly #size = { files: 0, bytes: 0 };
+
+  constructor(
+    options: RescanOptions,
+    private readonly into: { batch: BlobBatch; relocation: Relocation },
+  ) {
+    super(options);
+  }
+
+  /** False if the directory has more than its tree says: a socket, or a file that can be written from outside. */
+  get isExact(): boolean {
+    return this.leftOut.length === 0 && [...this.#unmetLinks.values()].every((count) => count === 0n);
+  }
+
+  protected override write(entries: TreeEntry[]): Promise<Hash> {
+    return this.options.trees.write(this.into.batch, entries);
+  }
+
+  protected override async describe(found: Found): Promise<TreeEntry | undefined> {
+    const { path, stats } = found;
+    this.#size.files++;
+    this.#size.bytes += Number(stats.size);
+    checkSize(this.#size);
+    if (stats.isDirectory()) {
+      this.inodes.set(path, stats.ino);
+      return this.directory(found, EMPTY_TREE);
+    }
+    if (!stats.isFile() && !stats.isSymbolicLink()) return void this.leftOut.push({ path, reason: "special" });
+    if (stats.nlink > 1n) this.#unmetLinks.set(stats.ino, (this.#unmetLinks.get(stats.ino) ?? stats.nlink) - 1n);
+    using _ = stats.isFile() ? this.unlock(found, 0o400) : undefined;
+    return await this.#leaf(found);
+  }
+
+  async #leaf({ path, name, stats }: Found): Promise<TreeEntry> {
+    const { batch, relocation } = this.into;
+    const absolute = this.absolute(path);
+    if (stats.isFile() && stats.size <= MAX_RELOCATED_BYTES) {
+      const content = relocation.canonicalContent(path, readRegularFile(absolute));
+      return { type: "file", ...attributesOf(name, stats), hash: await batch.put(content), size: content.length };
+    }
+    const entry = await storeLeaf(batch, { absolute, name, stats, signal: this.options.signal });
+    return entry.type === "link" ? { ...entry, target: relocation.canonicalTarget(entry.target) } : entry;
+  }
+}

@@ -1,0 +1,137 @@
+import { lstatSync, mkdirSync, rmSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { execa } from "execa";
+import type { Hash } from "../../../core/json.ts";
+import type { Site } from "../../../core/run.ts";
+import { type BytePath, joinPath, pathBytes, toBytePath } from "../../../core/tree.ts";
+import type { BlobBatch } from "../../../store/blobs.ts";
+import { removeTree, restoreTree } from "../../../store/files/restore.ts";
+import { EMPTY_TREE } from "../../../store/files/trees.ts";
+import type { Store } from "../../../store/store.ts";
+import type { Snapshot } from "../types.ts";
+import { Damage, draftCopy, Drafts } from "./drafts.ts";
+import { Moment } from "./moment.ts";
+import type { PathPair } from "./path-map.ts";
+import { Relocation } from "./relocation.ts";
+import { Capture } from "./rescan.ts";
+
+/** Each shares blocks where the file system can (APFS, Btrfs, XFS), and copies them where it cannot. */
+const CLONE = process.platform === "darwin" ? ["/bin/cp", "-cpR"] : ["/bin/cp", "-a", "--reflink=auto"];
+
+/** One stretch of use, from `begin` to `end`. */
+interface Use {
+  relocation: Relocation;
+  began: Moment;
+  /** The last snapshot, or else the beginning. */
+  latest: { tree: Hash; moment: Moment };
+  newInodes: Map<BytePath, bigint>;
+  isExact: boolean;
+}
+
+/** One directory of the pool. After any method has failed, its files are unknown and it must be destroyed. */
+export class Slot {
+  readonly root: string;
+  /** A link to the mount's temporary folder, under a path that needs no quoting. */
+  readonly tmpLink: string;
+  /** What the files are, except while in use. */
+  tree: Hash = EMPTY_TREE;
+  readonly #inodes = new Map<BytePath, bigint>();
+  #use: Use | undefined;
+
+  constructor(
+    readonly folder: string,
+    private readonly parts: { store: Store; site: Site; marksDirectory: string },
+  ) {
+    this.root = join(folder, "files");
+    this.tmpLink = join(folder, "tmp");
+    mkdirSync(this.root, { recursive: true, mode: 0o700 });
+  }
+
+  /** Takes over files that another worker left. */
+  async adopt(tree: Hash, parent: BytePath = ""): Promise<void> {
+    for (const entry of await this.parts.store.trees.list(tree)) {
+      if (entry.type !== "directory") continue;
+      const path = joinPath(parent, entry.name);
+      this.#noteDirectory(path);
+      if (entry.mode & 0o100) await this.adopt(entry.hash, path);
+    }
+    if (parent === "") this.tree = tree;
+  }
+
+  /** Fills an empty slot from an idle one. It stays empty if a file's mode forbids reading it. */
+  async cloneFrom(source: { folder: string; tree: Hash }, signal: AbortSignal): Promise<void> {
+    const contents = `${join(source.folder, "files")}/.`;
+    const { failed } = await execa({ reject: false, cancelSignal: signal })`${CLONE} ${contents} ${this.root}`;
+    if (failed) {
+      await removeTree(toBytePath(this.root));
+      mkdirSync(this.root, 0o700);
+      return;
+    }
+    await this.adopt(source.tree);
+    const drafts = new Drafts(this.parts.store.blobs);
+    const from = await draftCopy(drafts, this.#relocation([]), source.tree);
+    await this.#restore({ drafts, from, to: source.tree, signal });
+  }
+
+  async begin(tree: Hash, { tmpDirectory, signal }: { tmpDirectory: string; signal: AbortSignal }): Promise<void> {
+    await this.#restore({ from: this.tree, to: tree, signal });
+    rmSync(this.tmpLink, { force: true });
+    symlinkSync(tmpDirectory, this.tmpLink);
+    const relocation = this.#relocation([this.tmpLink, tmpDirectory].map((local) => ["/tmp", local]));
+    const began = await Moment.now(this.folder, "began");
+    this.#use = { relocation, began, latest: { tree, moment: began }, newInodes: new Map(), isExact: true };
+  }
+
+  async snapshot(batch: BlobBatch, signal: AbortSignal): Promise<Snapshot> {
+    const use = this.#inUse();
+    const { tree: before, moment } = use.latest;
+    const changes = await moment.changesIn(this.root, signal);
+    if (changes?.size === 0) return { tree: before, leftOut: [] };
+    const inodeOf = (path: BytePath) => use.newInodes.get(path) ?? this.#inodes.get(path);
+    const capture = new Capture(
+      { root: this.root, trees: this.parts.store.trees, tree: before, changes, inodeOf, signal },
+      { batch, relocation: use.relocation },
+    );
+    const tree = await capture.run();
+    use.latest = { tree, moment: await Moment.now(this.folder, "latest") };
+    for (const [path, inode] of capture.inodes) use.newInodes.set(path, inode);
+    use.isExact &&= capture.isExact;
+    return { tree, leftOut: capture.leftOut };
+  }
+
+  /** Once no process is left. Keeps the files of `committed` as they are, or else undoes what was done to them. */
+  async end(committed: Hash | undefined): Promise<void> {
+    const { began, latest, newInodes, isExact } = this.#inUse();
+    this.#use = undefined;
+    if (committed === latest.tree && isExact) {
+      for (const [path, inode] of newInodes) this.#inodes.set(path, inode);
+      this.tree = committed;
+      return;
+    }
+    const { root, tree } = this;
+    const drafts = new Drafts(this.parts.store.blobs);
+    const changes = await began.changesIn(root);
+    const from = await new Damage({ root, trees: drafts, tree, changes, inodeOf: (at) => this.#inodes.get(at) }).run();
+    await this.#restore({ drafts, from, to: committed ?? tree });
+  }
+
+  async #restore({ drafts, ...move }: { drafts?: Drafts; from: Hash; to: Hash; signal?: AbortSignal }): Promise<void> {
+    const { blobs, trees } = this.parts.store;
+    const hooks = { adaptation: this.#relocation([]), onDirectory: (path: BytePath) => this.#noteDirectory(path) };
+    await restoreTree({ blobs, trees: drafts ?? trees }, { directory: this.root, ...move, ...hooks });
+    this.tree = move.to;
+  }
+
+  #noteDirectory(path: BytePath): void {
+    this.#inodes.set(path, lstatSync(pathBytes(`${toBytePath(this.root)}/${path}`), { bigint: true }).ino);
+  }
+
+  #relocation(oneWay: PathPair[]): Relocation {
+    return new Relocation({ ...this.parts, root: this.root, oneWay });
+  }
+
+  #inUse(): Use {
+    if (this.#use === undefined) throw new Error("The workspace is closed.");
+    return this.#use;
+  }
+}
