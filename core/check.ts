@@ -92,7 +92,7 @@ const ScreenshotCheck = fields({
 export type ScreenshotCheck = z.infer<typeof ScreenshotCheck>;
 
 /** A claim that the runtime can test with no model. */
-export const Check = z.discriminatedUnion("type", [CommandCheck, FileCheck], {
+export const Check = z.discriminatedUnion("type", [CommandCheck, FileCheck, HttpCheck, SqlCheck, ScreenshotCheck], {
   error:
     'expected a check of type command, file, http, sql or screenshot, such as { "type": "command", "run": "npm test" }',
 });

@@ -28,10 +28,16 @@ export const Ledger = z.object({
   proved: z.array(z.string()),
   /** The newest evidence for each check on each tree, under the hash of both. */
   evidence: z.record(Hash, Hash),
+  /** The keys of `evidence` whose check has both passed and failed. */
+  flaky: z.array(Hash),
+  /** The last evidence of each check that acted on the outside world, under the check's hash. */
+  actions: z.record(Hash, Hash),
+  /** The output of the last claim, which becomes the run's if the owner accepts that claim. */
+  output: Hash.optional(),
 });
 export type Ledger = z.infer<typeof Ledger>;
 
-export const EMPTY_LEDGER: Ledger = { plan: null, withdrawn: [], proved: [], evidence: {} };
+export const EMPTY_LEDGER: Ledger = { plan: null, withdrawn: [], proved: [], evidence: {}, flaky: [], actions: {} };
 
 /** A step keeps its proof only if it keeps its check. */
 export function amend(ledger: Ledger, plan: NonNullable<Ledger["plan"]>): Ledger {
@@ -39,10 +45,10 @@ export function amend(ledger: Ledger, plan: NonNullable<Ledger["plan"]>): Ledger
     plan.steps.some(({ id, check }) => id === old.id && JSON.stringify(check) === JSON.stringify(old.check));
   const dropped = (ledger.plan?.steps ?? []).filter((step) => !isKept(step));
   return {
+    ...ledger,
     plan,
     withdrawn: [...ledger.withdrawn.filter((step) => !isKept(step)), ...dropped],
     proved: ledger.proved.filter((id) => !dropped.some((step) => step.id === id)),
-    evidence: ledger.evidence,
   };
 }
 

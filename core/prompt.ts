@@ -27,6 +27,12 @@ the owner's) must fail on the original files and pass on yours.
 
 If the task is a question that needs no change, skip the plan: look, then call finish with the answer as the summary.
 
+The owner's checks are also run on your work alone: with the existing tests, the runners' settings (scripts in \
+package.json, conftest.py, dotfiles and the like), your home directory and ignored files such as node_modules put back \
+as they were. Every test that ran at the start must still be there under its name, and pass. You may add tests, and \
+dependencies that a manifest declares. If the task itself requires a protected file to change, change it and say why in \
+your summary: the owner then decides.
+
 Never weaken, skip or special-case a test or a check to make it pass. If the task cannot be done, call give_up and say \
 why: that is a good outcome, and a false claim is not. A reply with no tool call counts as finish, so keep calling tools \
 until you are done. You may make several calls in one reply; they run in order.`;
@@ -59,6 +65,10 @@ export function taskPrompt(task: Task, input?: Json): string {
   return sections(
     task.prompt,
     input !== undefined && `Input:\n${JSON.stringify(input, null, 2)}`,
+    task.protect && `In place of the usual ones, these paths are protected: ${task.protect.join(", ") || "none"}.`,
+    task.tolerate === "failing" && "Tests that fail at the start are allowed to go on failing.",
+    Array.isArray(task.tolerate) && `These tests are allowed to fail: ${clip(task.tolerate.join(", "), 4000)}`,
+    task.hidden && "The owner's checks include tests that you cannot see, so solve the task in general.",
     services.length > 0 && `These services are running on localhost: ${services.join(", ")}.`,
     task.output && `When you finish, give an \`output\` that fits this JSON Schema:\n${JSON.stringify(task.output)}`,
   );
@@ -96,7 +106,16 @@ function nameOf(check: Check): string {
 
 const CURES: Record<Verdict["checks"][number]["status"], string | false> = {
   VERIFIED: false,
-  FABRICATION_DETECTED: "A check fails on your final files. Mend the work.",
+  FABRICATION_DETECTED:
+    "A check fails on your final files, or passes without its tests having run. Mend the work, and remove anything " +
+    "that ends a test run early, skips tests or replaces an assertion.",
+  TAMPERED:
+    "Your work depends on changes to protected paths, or to files that the owner will not get. Undo those, make the " +
+    "original tests pass, and put new tests in new files. If the task really requires these changes, call finish " +
+    "again with no further edit and say why: the run then ends, and the owner can accept them.",
+  FLAKY:
+    "A check both passed and failed on the same files, so it proves nothing. Remove the cause, or, if it is a step " +
+    "of your plan, amend the plan with a steady check.",
   MISSING_PROOF: "A step of your plan was never proved. Call prove.",
   NO_EVIDENCE: "No check shows your change. Amend the plan with one that fails on the original files, and prove it.",
   INVALID_OUTPUT: "Call finish with an `output` that fits the schema.",

@@ -1,10 +1,23 @@
 import { z } from "zod";
-import { type Check, describeCheck, type Evidence, expectationOf } from "./check.ts";
+import { describeCheck } from "./check.ts";
 import { Hash } from "./json.ts";
 import { type Ledger, PlanStep } from "./plan.ts";
-import { clip } from "./text.ts";
+import { plural } from "./text.ts";
 
-const CheckStatus = z.enum(["VERIFIED", "FABRICATION_DETECTED", "MISSING_PROOF", "NO_EVIDENCE", "INVALID_OUTPUT"]);
+export const CheckStatus = z.enum([
+  "VERIFIED",
+  "FABRICATION_DETECTED",
+  "TAMPERED",
+  "FLAKY",
+  "MISSING_PROOF",
+  "NO_EVIDENCE",
+  "INVALID_OUTPUT",
+]);
+export type CheckStatus = z.infer<typeof CheckStatus>;
+
+/** How the protected paths differ from the start. */
+export const Tampering = z.object({ paths: z.array(z.string()), diff: z.string() });
+export type Tampering = z.infer<typeof Tampering>;
 
 export const CheckResult = z.object({
   id: z.string(),
@@ -13,7 +26,15 @@ export const CheckResult = z.object({
   status: CheckStatus,
   expected: z.string(),
   actual: z.string(),
-  atStart: z.enum(["passed", "failed"]).optional(),
+  /** Absent for a check that cannot be repeated. */
+  atStart: z.enum(["passed", "failed", "flaky"]).optional(),
+  /** It acted on the outside world, so it is judged on its record. */
+  irreversible: z.boolean().optional(),
+  /** It is flaky, but passed within the retries that the owner allows. */
+  tolerated: z.boolean().optional(),
+  /** What the result rests on, and what it leaves open. */
+  notes: z.array(z.string()).optional(),
+  tampering: Tampering.optional(),
   /** The end of what a failed command printed. */
   output: z.string().optional(),
 });
@@ -29,63 +50,78 @@ export const Verdict = z.object({
   plan: Hash.nullable(),
   checks: z.array(CheckResult),
   withdrawn: z.array(PlanStep),
+  /** Whether the run changed a file or the outside world. */
+  changed: z.boolean(),
+  /** Who accepted the changes to protected paths. */
+  accepted: z.object({ by: z.string(), paths: z.array(z.string()) }).optional(),
 });
 export type Verdict = z.infer<typeof Verdict>;
 
-export interface Finding {
-  id: string;
-  source: CheckResult["source"];
-  check: Check;
-  atStart: Evidence;
-  /** Undefined for a step of the plan that was never proved. */
-  atEnd: Evidence | undefined;
-}
-
 export interface Claim {
   tree: Hash;
-  ledger: Ledger;
-  findings: Finding[];
+  ledger: Pick<Ledger, "plan" | "withdrawn">;
+  results: CheckResult[];
   filesChanged: boolean;
   /** How the output breaks the task's schema, if it does. */
   outputProblem: string | undefined;
 }
 
-const OUTPUT_EXCERPT_LENGTH = 4000;
-
 /** The whole decision. No model takes part in it, and nothing that a model said is an input. */
-export function judge({ tree, ledger, findings, filesChanged, outputProblem }: Claim): Verdict {
-  const checks = findings.map(resultOf);
-  const mended = checks.filter(({ status, atStart }) => status === "VERIFIED" && atStart === "failed");
-  if (filesChanged && mended.length === 0 && checks.every(({ status }) => status === "VERIFIED"))
+export function judge({ tree, ledger, results, filesChanged, outputProblem }: Claim): Verdict {
+  const checks = [...results];
+  const isShown = results.some(showsChange);
+  // Tampering that the owner may yet accept must not hide a lack of evidence.
+  if (filesChanged && !isShown && results.every((result) => stands(result) || result.status === "TAMPERED"))
     checks.push(NO_EVIDENCE);
   if (outputProblem !== undefined) checks.push({ ...INVALID_OUTPUT, actual: outputProblem });
-
-  const failed = checks.filter(({ status }) => status !== "VERIFIED");
-  const owners = checks.filter(({ source }) => source === "owner");
-  const verdict = (status: Verdict["status"], summary: string): Verdict => {
-    const { plan, withdrawn } = ledger;
-    return { passed: failed.length === 0, status, summary, tree, plan: plan?.root ?? null, checks, withdrawn };
-  };
-  const tally = `${checks.length} of ${checks.length} checks passed`;
-
-  if (failed.length > 0) return verdict("rejected", `${failed.length} of ${checks.length} checks failed.`);
-  if (!filesChanged) return verdict("unchanged", checks.length > 0 ? `No file changed. ${tally}.` : "No file changed.");
-  if (owners.length === 0) return verdict("self_checked", `${tally}, all of them the agent's own.`);
-  const caveat = mended.some(({ source }) => source === "owner") ? "" : "Only the agent's own checks show a change. ";
-  return verdict("verified", `${caveat}${tally}, ${owners.length} of them the owner's.`);
+  const { plan, withdrawn } = ledger;
+  return conclude({ tree, plan: plan?.root ?? null, checks, withdrawn, changed: filesChanged || isShown });
 }
 
-function resultOf({ id, source, check, atStart, atEnd }: Finding): CheckResult {
-  return {
-    id,
-    source,
-    description: describeCheck(check),
-    status: atEnd === undefined ? "MISSING_PROOF" : atEnd.passed ? "VERIFIED" : "FABRICATION_DETECTED",
-    expected: expectationOf(check),
-    actual: atEnd?.actual ?? "never proved",
-    atStart: atStart.passed ? "passed" : "failed",
-    ...(atEnd?.output && !atEnd.passed ? { output: clip(atEnd.output, OUTPUT_EXCERPT_LENGTH) } : {}),
+/** Whether the owner's acceptance is all that the verdict lacks. */
+export function isOnlyTampered({ passed, checks }: Verdict): boolean {
+  return !passed && checks.every((result) => stands(result) || result.status === "TAMPERED");
+}
+
+export function withTamperingAccepted(verdict: Verdict, by: string): Verdict & Required<Pick<Verdict, "accepted">> {
+  const tampered = verdict.checks.filter(({ status }) => status === "TAMPERED");
+  const accepted = { by, paths: [...new Set(tampered.flatMap(({ tampering }) => tampering?.paths ?? []))] };
+  const checks = verdict.checks.map((result): CheckResult => {
+    const { output: _, ...rest } = result;
+    return tampered.includes(result) ? { ...rest, status: "VERIFIED" } : result;
+  });
+  return { ...conclude({ ...verdict, checks, accepted }), accepted };
+}
+
+function stands({ status, tolerated }: CheckResult): boolean {
+  return status === "VERIFIED" || (status === "FLAKY" && tolerated === true);
+}
+
+function showsChange({ status, atStart, irreversible, source }: CheckResult): boolean {
+  const passes = status === "VERIFIED" || status === "TAMPERED";
+  // What an owner's check does to the outside world is not the agent's work.
+  return passes && (atStart === "failed" || (irreversible === true && source === "plan"));
+}
+
+function conclude(facts: Omit<Verdict, "passed" | "status" | "summary">): Verdict {
+  const { checks, changed, accepted } = facts;
+  const verified = checks.filter(({ status }) => status === "VERIFIED");
+  const owners = verified.filter(({ source }) => source === "owner");
+  const verdict = (status: Verdict["status"], ...sentences: (string | false | undefined)[]): Verdict => {
+    return { ...facts, passed: status !== "rejected", status, summary: sentences.filter(Boolean).join(" ") };
   };
+  const tally = `${verified.length} of ${plural(checks.length, "artifact")} verified`;
+  const faults = [...new Set(checks.filter((result) => !stands(result)).map(({ status }) => status))];
+
+  if (faults.length > 0) return verdict("rejected", `${tally}: ${faults.join(", ")}.`);
+  if (!changed) return verdict("unchanged", "No file changed.", checks.length > 0 && `${tally}.`);
+  if (owners.length === 0) return verdict("self_checked", `${tally}, all of them the agent's own.`);
+  return verdict(
+    "verified",
+    !owners.some(showsChange) && "Only the agent's own checks show a change.",
+    `${tally}, ${owners.length} of them the owner's.`,
+    accepted && `${accepted.by} accepted changes to ${plural(accepted.paths.length, "protected path")}.`,
+  );
 }
 
 const NO_EVIDENCE: CheckResult = {
@@ -94,7 +130,7 @@ const NO_EVIDENCE: CheckResult = {
   description: "evidence of the change",
   status: "NO_EVIDENCE",
   expected: "a check that failed at the start and passes now",
-  actual: "every check already passed at the start",
+  actual: "there is none",
 };
 
 const INVALID_OUTPUT: Omit<CheckResult, "actual"> = {
@@ -107,10 +143,18 @@ const INVALID_OUTPUT: Omit<CheckResult, "actual"> = {
 
 /** Plain text, for the agent and for a commit message. */
 export function describeVerdict(verdict: Verdict): string {
-  const lines = verdict.checks.map(({ id, source, description, status, expected, actual, output }) => {
-    const detail = status === "VERIFIED" ? "" : `\n  expected: ${expected}\n  actual: ${actual}`;
-    return `${status} ${id} (${source}): ${description}${detail}${output ? `\n  output:\n${output.trimEnd()}` : ""}`;
-  });
   const withdrawn = verdict.withdrawn.map(({ id, check }) => `Withdrawn from the plan: ${id}: ${describeCheck(check)}`);
-  return [`${verdict.status}: ${verdict.summary}`, ...lines, ...withdrawn].join("\n");
+  return [`${verdict.status}: ${verdict.summary}`, ...verdict.checks.flatMap(describeResult), ...withdrawn].join("\n");
+}
+
+function describeResult(result: CheckResult): string[] {
+  const { id, source, description, status, expected, actual, notes = [], tampering, output } = result;
+  const failed = status !== "VERIFIED";
+  return [
+    `${status} ${id} (${source}): ${description}`,
+    ...(failed ? [`  expected: ${expected}`, `  actual: ${actual}`] : []),
+    ...notes.map((note) => `  ${note}`),
+    ...(failed && tampering ? [`  changes to protected paths:\n${tampering.diff.trimEnd()}`] : []),
+    ...(output ? [`  output:\n${output.trimEnd()}`] : []),
+  ];
 }

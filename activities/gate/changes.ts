@@ -1,5 +1,6 @@
 import type { Hash } from "../../core/json.ts";
-import { sameContent, type TreeChange } from "../../core/tree.ts";
+import { sameContent, type TreeChange, type TreeEntry } from "../../core/tree.ts";
+import { MAX_TEXT_BYTES } from "../../store/files/lines.ts";
 import type { Store } from "../../store/store.ts";
 
 /** Whether two snapshots differ in the workspace, by more than times and git's own files. */
@@ -15,4 +16,9 @@ export async function contentDiffers({ trees }: Pick<Store, "trees">, before: Ha
     if (counts(change) && !sameContent(change.before, change.after)) return true;
   }
   return false;
+}
+
+/** Empty for anything but a file of a size that text has. */
+export async function textOf({ blobs }: Store, entry: TreeEntry | undefined): Promise<string> {
+  return entry?.type === "file" && entry.size <= MAX_TEXT_BYTES ? (await blobs.read(entry.hash)).toString() : "";
 }

@@ -2,32 +2,66 @@ import { runInNewContext } from "node:vm";
 import { type CommandCheck, DEFAULT_CHECK_TIMEOUT, type Evidence } from "../../core/check.ts";
 import { durationMs, formatDuration } from "../../core/duration.ts";
 import { errorCode } from "../../core/errors.ts";
+import { countTests } from "../../core/test-results.ts";
 import { clip } from "../../core/text.ts";
 import { bash, outputText } from "../workspace/bash.ts";
 import type { Workspace } from "../workspace/workspaces.ts";
+import { DEAF_MARKER, type Plant } from "./falsify.ts";
+import { PRINT_WRITTEN, readReport, withSwitches } from "./reports/index.ts";
 
-export type Observation = Pick<Evidence, "passed" | "actual" | "exitCode" | "output">;
+export type Observation = Omit<Evidence, "check" | "tree" | "collectedAt" | "durationMs">;
 
 /** Patterns see this much of each stream: its start and its end. */
 const MATCHED_BYTES = 16 * 1024 * 1024;
+const REPORT_BYTES = 64 * 1024 * 1024;
 const STORED_LENGTH = 100_000;
 const PATTERN_TIMEOUT_MS = 1000;
+/** The command may have left a FIFO where its report should be. */
+const FILE_TIMEOUT_MS = 30_000;
 
-export async function observeCommand(fork: Workspace, check: CommandCheck, signal: AbortSignal): Promise<Observation> {
+/** With `plants`, this is a negative control: those files are written first. */
+export async function observeCommand(
+  fork: Workspace,
+  check: CommandCheck,
+  { signal, plants }: { signal: AbortSignal; plants?: Plant[] },
+): Promise<Observation> {
+  const helper = async (argv: string[], stdin?: Buffer) =>
+    outputText((await fork.run({ argv, stdin, signal, timeoutMs: FILE_TIMEOUT_MS, keepBytes: REPORT_BYTES })).stdout);
+  for (const { path, content } of plants ?? []) {
+    await helper(["bash", "-c", 'chmod u+w "$0"; cat > "$0"', `./${path}`], Buffer.from(content));
+  }
+  // A report that was there before is not this run's.
+  if (check.report !== undefined) await helper(["rm", "-f", `./${check.report}`]);
+
   const timeoutMs = durationMs(check.timeout ?? DEFAULT_CHECK_TIMEOUT);
-  const result = await fork.run({ ...bash(check.run), timeoutMs, signal, keepBytes: MATCHED_BYTES });
+  const { argv, stdin } = bash(check.run);
+  const result = await fork.run({ argv: withSwitches(argv), stdin, timeoutMs, signal, keepBytes: MATCHED_BYTES });
   const { exitCode, timedOut } = result;
   const streams = { stdout: outputText(result.stdout), stderr: outputText(result.stderr) };
-  const output = clip([streams.stdout, streams.stderr].filter(Boolean).join("\n"), STORED_LENGTH);
-  if (timedOut) return { passed: false, actual: `timed out after ${formatDuration(timeoutMs)}`, output };
+  const printed = [streams.stdout, streams.stderr].filter(Boolean).join("\n");
+  const seen = {
+    output: clip(printed, STORED_LENGTH),
+    control: plants && { files: plants.map(({ path }) => path), isDeaf: printed.includes(DEAF_MARKER) },
+  };
+  if (timedOut) return { passed: false, actual: `timed out after ${formatDuration(timeoutMs)}`, ...seen };
 
-  const mismatches = (["stdout", "stderr"] as const).flatMap((name) => {
+  const junit = check.report === undefined ? undefined : await helper(["cat", `./${check.report}`]);
+  const report = readReport({ printed, written: await helper(PRINT_WRITTEN), junit });
+  const problems = (["stdout", "stderr"] as const).flatMap((name) => {
     const pattern = check[name];
     const problem = pattern === undefined ? undefined : mismatch(pattern, streams[name]);
     return problem === undefined ? [] : [`${name} ${problem}`];
   });
-  const passed = exitCode === (check.exitCode ?? 0) && mismatches.length === 0;
-  return { passed, actual: [`exit code ${exitCode}`, ...mismatches].join(", "), exitCode, output };
+  if (junit !== undefined && report === undefined) problems.push(`no JUnit report with tests at ${check.report}`);
+  const hasExitCode = exitCode === (check.exitCode ?? 0);
+  return {
+    passed: hasExitCode && problems.length === 0,
+    onlyExitCode: (!hasExitCode && problems.length === 0) || undefined,
+    actual: [`exit code ${exitCode}`, ...problems, ...(report ? [countTests(report)] : [])].join(", "),
+    exitCode,
+    report,
+    ...seen,
+  };
 }
 
 /** The pattern may be an agent's, and a timeout in `vm` is the one way to interrupt a regular expression. */
@@ -40,7 +74,9 @@ function mismatch(pattern: string, text: string): string | undefined {
     );
     return matches === true ? undefined : "does not match";
   } catch (error) {
-    if (errorCode(error) !== "ERR_SCRIPT_EXECUTION_TIMEOUT") throw error;
+    const isTooCostly =
+      errorCode(error) === "ERR_SCRIPT_EXECUTION_TIMEOUT" || /^(Range|Syntax)Error/.test(String(error));
+    if (!isTooCostly) throw error;
     return "could not be matched: the pattern takes too long, so simplify it";
   }
 }

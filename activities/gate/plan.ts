@@ -1,7 +1,10 @@
+import type { Evidence } from "../../core/check.ts";
 import { amend, merkleRoot } from "../../core/plan.ts";
 import { describeEvidence } from "../../core/prompt.ts";
+import { failuresOf, NO_TESTS } from "../../core/test-results.ts";
 import { clip, oneLine } from "../../core/text.ts";
 import { toolAnswer, type ToolArguments, toolError, type ToolOutcome } from "../../core/tools.ts";
+import { checkProblem } from "../../store/check-problem.ts";
 import { digest } from "../../store/digest.ts";
 import type { Attempt } from "../steps/attempt.ts";
 import { MAX_RESULT_LENGTH } from "../tools/bash.ts";
@@ -9,15 +12,21 @@ import { Witness } from "./witness.ts";
 
 /** Runs the plan's checks on the starting files at once, so the agent learns early if they could show nothing. */
 export async function commitPlan(attempt: Attempt, { steps }: ToolArguments<"commit_plan">): Promise<ToolOutcome> {
-  const witness = await Witness.of(attempt);
-  const { checks: owners = [] } = await attempt.draft.task();
-  const lines: string[] = [];
-  let canShowChange = false;
-  for (const check of owners) canShowChange ||= !(await witness.atStart({ check, source: "owner" })).passed;
+  const task = await attempt.draft.task();
   for (const { id, check } of steps) {
-    const { passed, actual } = await witness.atStart({ check, source: "plan" });
-    canShowChange ||= !passed;
-    lines.push(`${id}: ${passed ? "passes already" : `fails (${actual})`}`);
+    const problem = await checkProblem(check, task);
+    if (problem !== undefined) return toolError(`The plan was refused. Step ${id}: ${problem}`);
+  }
+  const witness = await Witness.of(attempt);
+  const lines: string[] = [];
+  // A run that cannot write, or that may act elsewhere, need not show its work in files.
+  let canShowChange = false;
+  for (const check of task.checks ?? [])
+    canShowChange ||= hasFailures(await witness.atStart({ check, source: "owner" }));
+  for (const { id, check } of steps) {
+    const evidence = await witness.atStart({ check, source: "plan" });
+    canShowChange ||= hasFailures(evidence);
+    lines.push(`${id}: ${evidence.passed ? "passes already" : `fails (${evidence.actual})`}`);
   }
   if (canShowChange) witness.ledger = amend(witness.ledger, { root: merkleRoot(steps, digest), steps });
   await witness.save();
@@ -26,6 +35,11 @@ export async function commitPlan(attempt: Attempt, { steps }: ToolArguments<"com
     "The plan was refused: every check, the owner's included, passes on the starting files, so none could show your " +
       "work. Add one that fails now and will pass when you are done, such as a new test or a file check.",
   );
+}
+
+/** A tolerated test that comes to pass shows a change too. */
+function hasFailures({ passed, report }: Evidence): boolean {
+  return !passed || failuresOf(report ?? NO_TESTS).length > 0;
 }
 
 export async function prove(attempt: Attempt, args: ToolArguments<"prove">): Promise<ToolOutcome> {
@@ -41,9 +55,16 @@ export async function prove(attempt: Attempt, args: ToolArguments<"prove">): Pro
   const lines: string[] = [];
   let isError = false;
   for (const { id, check } of plan.steps.filter((step) => wanted.includes(step.id))) {
-    const evidence = await witness.now({ check, source: "plan" });
-    isError ||= !evidence.passed;
+    const question = { check, source: "plan" as const };
+    const { tree } = attempt.draft;
+    const action = await witness.actionOf(question);
+    const evidence = action?.passed ? action : await witness.see(question, { tree }, { again: true });
+    const isFlaky = witness.isFlaky(question, tree);
+    isError ||= !evidence.passed || isFlaky;
     lines.push(`${id}: ${describeEvidence(evidence, 6000)}`);
+    if (action?.passed)
+      lines.push("It has acted on the outside world, so that record stands and it was not run again.");
+    if (isFlaky) lines.push("It has both passed and failed on these files, so it is flaky and proves nothing.");
   }
   witness.ledger.proved = [...new Set([...witness.ledger.proved, ...wanted])];
   await witness.save();

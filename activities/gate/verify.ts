@@ -3,11 +3,12 @@ import type { ContentOf } from "../../core/step.ts";
 import type { Task } from "../../core/task.ts";
 import { clip } from "../../core/text.ts";
 import type { ToolArguments } from "../../core/tools.ts";
-import { describeVerdict, type Finding, judge } from "../../core/verdict.ts";
+import { type CheckResult, describeVerdict, isOnlyTampered, judge, Verdict } from "../../core/verdict.ts";
 import { compileSchema } from "../../store/json-schema.ts";
 import type { Attempt } from "../steps/attempt.ts";
 import { MAX_RESULT_LENGTH } from "../tools/bash.ts";
 import { filesDiffer } from "./changes.ts";
+import { examine, type Inquiry } from "./examine.ts";
 import { Witness } from "./witness.ts";
 
 /** Judges the claim that the work is done, and either ends the run or sends the agent back. */
@@ -22,35 +23,45 @@ export async function verify(
   const verdict = judge({
     tree,
     ledger: witness.ledger,
-    findings: await findingsOf(witness, task),
+    results: await examineAll({ attempt, task, witness }),
     filesChanged: await filesDiffer(runtime.store, state.baseline, tree),
     outputProblem: outputProblem(task, claim),
   });
+  const output = claim.output === undefined ? undefined : await batch.putJson(claim.output);
+  witness.ledger.output = output;
   await witness.save();
+  const isFinal = verdict.passed || (await asksOwner(attempt, verdict));
   state.verdict = await batch.putJson(verdict);
 
-  const attemptsLeft = verdict.passed ? 0 : state.limits.attempts - ++state.rejections;
+  const attemptsLeft = isFinal ? 0 : state.limits.attempts - ++state.rejections;
   if (attemptsLeft <= 0) {
-    const output = verdict.passed && claim.output !== undefined ? await batch.putJson(claim.output) : undefined;
-    state.ending = { status: verdict.status, summary: clip(claim.summary, 100_000), output };
+    state.ending = {
+      status: verdict.status,
+      summary: clip(claim.summary, 100_000),
+      output: verdict.passed ? output : undefined,
+    };
   }
   const text = attemptsLeft > 0 ? rejectionPrompt(verdict, attemptsLeft) : describeVerdict(verdict);
   return { text: clip(text, MAX_RESULT_LENGTH), isError: !verdict.passed, verdict };
 }
 
-async function findingsOf(witness: Witness, task: Task): Promise<Finding[]> {
-  const { plan, proved } = witness.ledger;
-  const claims = [
+async function examineAll(inquiry: Inquiry): Promise<CheckResult[]> {
+  const { task, witness } = inquiry;
+  const questions = [
     ...(task.checks ?? []).map((check, index) => ({ id: `check-${index + 1}`, source: "owner" as const, check })),
-    ...(plan?.steps ?? []).map(({ id, check }) => ({ id, source: "plan" as const, check })),
+    ...(witness.ledger.plan?.steps ?? []).map(({ id, check }) => ({ id, source: "plan" as const, check })),
   ];
-  const findings: Finding[] = [];
-  for (const claim of claims) {
-    const atStart = await witness.atStart(claim);
-    const isJudged = claim.source === "owner" || proved.includes(claim.id);
-    findings.push({ ...claim, atStart, atEnd: isJudged ? await witness.now(claim) : undefined });
-  }
-  return findings;
+  const results: CheckResult[] = [];
+  for (const question of questions) results.push(await examine(inquiry, question));
+  return results;
+}
+
+/** Finishing twice on files that only the owner can pass is the agent's way to ask for that. */
+async function asksOwner({ runtime, draft }: Attempt, verdict: Verdict): Promise<boolean> {
+  const last = draft.state.verdict;
+  if (last === null || !isOnlyTampered(verdict)) return false;
+  const earlier = await runtime.store.blobs.readJson(last, Verdict);
+  return isOnlyTampered(earlier) && !(await filesDiffer(runtime.store, earlier.tree, verdict.tree));
 }
 
 function outputProblem(task: Task, { output }: ToolArguments<"finish">): string | undefined {

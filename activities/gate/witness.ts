@@ -1,15 +1,35 @@
 import { ActiveClock } from "../../core/active-clock.ts";
-import { Evidence } from "../../core/check.ts";
+import { type Check, Evidence, readsOutside } from "../../core/check.ts";
+import { HIDDEN_ENTRY } from "../../core/gate-fields.ts";
 import type { Hash } from "../../core/json.ts";
 import type { Ledger } from "../../core/plan.ts";
 import type { Service, Task } from "../../core/task.ts";
-import type { Finding } from "../../core/verdict.ts";
+import { failuresOf, listNames, type TestReport, toleranceOf } from "../../core/test-results.ts";
+import { toBytePath, type TreeEntry } from "../../core/tree.ts";
 import { digest } from "../../store/digest.ts";
 import type { Attempt } from "../steps/attempt.ts";
 import { type Observation, observeCommand } from "./command-check.ts";
+import type { Plant } from "./falsify.ts";
 import { observeFile } from "./file-check.ts";
+import { observeInFork } from "./observe.ts";
 
-export type Question = Pick<Finding, "check" | "source">;
+export interface Question {
+  check: Check;
+  source: "owner" | "plan";
+}
+
+/** Where a check runs: on a tree, as the start's run, or with a negative control planted. */
+export interface Occasion {
+  tree: Hash;
+  isStart?: true;
+  plants?: Plant[];
+}
+
+const WITHHELD = "The output is withheld, since it could show the hidden tests. Run the check to see the rest.";
+
+export function isIrreversible({ connections = [] }: Evidence): boolean {
+  return connections.some(({ isHarmless }) => !isHarmless);
+}
 
 /** The only maker of evidence. It runs a check on a clean fork of a tree, and enters the result in the ledger. */
 export class Witness {
@@ -27,16 +47,55 @@ export class Witness {
   }
 
   async atStart(question: Question): Promise<Evidence> {
-    const tree = this.attempt.draft.state.baseline;
-    return (await this.#recall(question, tree)) ?? this.#collect(question, tree);
+    return (await this.#recall(this.#key(question, this.#start))) ?? this.#collect(question, this.#start);
   }
 
-  /** A pass on this very tree stands. A failure in an earlier step gets another try. */
-  async now(question: Question): Promise<Evidence> {
-    const { tree } = this.attempt.draft;
-    const known = await this.#recall(question, tree);
-    const stands = known?.passed === true || this.#fresh.has(this.#key(question, tree));
-    return known && stands ? known : this.#collect(question, tree);
+  /** One check on one tree runs once. `again` gives a failure from an earlier step another try. */
+  async see(question: Question, occasion: Occasion, { again = false } = {}): Promise<Evidence> {
+    const key = this.#key(question, occasion);
+    const fresh = this.#fresh.get(key);
+    if (fresh) return fresh;
+    const known = (await this.#recall(key)) ?? (await this.#sameAsStart(question, occasion));
+    const holds = known && (isIrreversible(known) || this.isOfTreeAlone(known));
+    if (known && holds && (known.passed || !again)) return known;
+    return this.#collect(question, occasion, known);
+  }
+
+  /** The record of a step of the plan that acted on the outside world, on whichever tree that was. */
+  async actionOf({ check, source }: Question): Promise<Evidence | undefined> {
+    const stored = source === "plan" ? this.ledger.actions[digest(check)] : undefined;
+    return stored === undefined ? undefined : this.attempt.runtime.store.blobs.readJson(stored, Evidence);
+  }
+
+  isFlaky(question: Question, tree: Hash): boolean {
+    const isStart = tree === this.#start.tree;
+    return this.ledger.flaky.includes(this.#key(question, { tree })) || (isStart && this.wasFlakyAtStart(question));
+  }
+
+  wasFlakyAtStart(question: Question): boolean {
+    return this.ledger.flaky.includes(this.#key(question, this.#start));
+  }
+
+  /** Whether the files alone decided the result. */
+  isOfTreeAlone({ check, connections = [] }: Evidence): boolean {
+    return !readsOutside(check, this.task) && connections.every(({ refusal }) => refusal !== undefined);
+  }
+
+  /** Hidden tests join the owner's commands, and nothing that the agent wrote or can read. */
+  conceals({ check, source }: Question): boolean {
+    return source === "owner" && check.type === "command" && Object.keys(this.task.hidden ?? {}).length > 0;
+  }
+
+  /** The tree that the check really runs on. */
+  async withHidden(question: Question, tree: Hash): Promise<Hash> {
+    if (!this.conceals(question)) return tree;
+    const { trees } = this.attempt.runtime.store;
+    const edits: [string, TreeEntry | undefined][] = [];
+    for (const [place, source] of Object.entries(this.task.hidden ?? {})) {
+      if (typeof source === "string") throw new Error(`The hidden tests ${place} were never stored.`);
+      edits.push([`workspace/${toBytePath(place)}`, await trees.lookup(source.stored, HIDDEN_ENTRY)]);
+    }
+    return trees.edit(this.attempt.draft.batch, tree, edits);
   }
 
   async save(): Promise<void> {
@@ -44,8 +103,11 @@ export class Witness {
     draft.state.ledger = await draft.batch.putJson(this.ledger);
   }
 
-  async #recall(question: Question, tree: Hash): Promise<Evidence | undefined> {
-    const key = this.#key(question, tree);
+  get #start(): Occasion {
+    return { tree: this.attempt.draft.state.baseline, isStart: true };
+  }
+
+  async #recall(key: Hash): Promise<Evidence | undefined> {
     const stored = this.ledger.evidence[key];
     return (
       this.#fresh.get(key) ??
@@ -53,32 +115,87 @@ export class Witness {
     );
   }
 
-  async #collect(question: Question, tree: Hash): Promise<Evidence> {
-    using clock = new ActiveClock();
-    const collectedAt = new Date().toISOString();
-    const observation = await this.#observe(question, tree);
-    const evidence = {
-      check: question.check,
-      tree,
-      ...observation,
-      collectedAt,
-      durationMs: Math.round(clock.elapsedMs),
-    };
-    const key = this.#key(question, tree);
+  /** The start's evidence, if this is the same run over again. */
+  async #sameAsStart(question: Question, occasion: Occasion): Promise<Evidence | undefined> {
+    const isSame = this.#hasNetwork(question, this.#start) === this.#hasNetwork(question, occasion);
+    if (occasion.tree !== this.#start.tree || occasion.plants || !isSame) return undefined;
+    const evidence = await this.#recall(this.#key(question, this.#start));
+    return evidence && this.isOfTreeAlone(evidence) ? evidence : undefined;
+  }
+
+  async #collect(question: Question, occasion: Occasion, earlier?: Evidence): Promise<Evidence> {
+    const { check } = question;
+    const retries = check.type === "command" && !occasion.plants ? (check.retries ?? 0) : 0;
+    let evidence = await this.#observe(question, occasion);
+    const results = new Set(
+      earlier && this.isOfTreeAlone(earlier) && this.isOfTreeAlone(evidence) ? [earlier.passed] : [],
+    );
+    for (let retry = 0; retry < retries && !evidence.passed && !isIrreversible(evidence); retry++) {
+      results.add(false);
+      evidence = await this.#observe(question, occasion);
+    }
+    const key = this.#key(question, occasion);
+    const stored = await this.attempt.draft.batch.putJson(evidence);
     this.#fresh.set(key, evidence);
-    this.ledger.evidence[key] = await this.attempt.draft.batch.putJson(evidence);
+    this.ledger.evidence[key] = stored;
+    if (results.add(evidence.passed).size > 1) this.ledger.flaky.push(key);
+    if (question.source === "plan" && !occasion.isStart) {
+      if (isIrreversible(evidence)) this.ledger.actions[digest(check)] = stored;
+      else delete this.ledger.actions[digest(check)];
+    }
     return evidence;
   }
 
-  #observe(question: Question, tree: Hash): Promise<Observation> {
-    const { runtime, draft, signal } = this.attempt;
+  async #observe(question: Question, occasion: Occasion): Promise<Evidence> {
+    using clock = new ActiveClock();
+    const collectedAt = new Date().toISOString();
+    const observation = await this.#run(question, occasion);
+    const durationMs = Math.round(clock.elapsedMs);
+    const evidence = { check: question.check, tree: occasion.tree, ...observation, collectedAt, durationMs };
+    const judged = evidence.report ? await this.#byItsTests(question, occasion, evidence, evidence.report) : evidence;
+    return this.conceals(question) ? { ...judged, output: WITHHELD } : judged;
+  }
+
+  /** A failed test fails the check whatever the exit code, and tolerated ones excuse that code. */
+  async #byItsTests(question: Question, occasion: Occasion, evidence: Evidence, report: TestReport): Promise<Evidence> {
+    const failures = failuresOf(report);
+    if (failures.length === 0 || expectsFailure(question.check)) return evidence;
+    const atStart = occasion.isStart ? report : (await this.atStart(question)).report;
+    const isTolerated = toleranceOf(this.task.tolerate, atStart);
+    const faults = failures.filter((name) => !isTolerated(name));
+    const passed = faults.length === 0 && (evidence.passed || evidence.onlyExitCode === true);
+    const detail = faults.length === 0 ? " (tolerated)" : this.conceals(question) ? "" : `: ${listNames(faults)}`;
+    return { ...evidence, passed, actual: evidence.actual + detail };
+  }
+
+  async #run(question: Question, occasion: Occasion): Promise<Observation> {
+    const { attempt, task } = this;
+    const { runtime, draft, signal } = attempt;
     const { check } = question;
-    if (check.type === "file") return observeFile(runtime.store, check, { tree, baseline: draft.state.baseline });
-    return runtime.workspaces.withFork(this.attempt.requestFor(tree), async (fork) => {
+    if (check.type === "file") {
+      return observeFile(runtime.store, check, { tree: occasion.tree, baseline: draft.state.baseline });
+    }
+    const tree = await this.withHidden(question, occasion.tree);
+    // A tree that the gate has put together must be in the store before it can be mounted.
+    await draft.batch.flush();
+    return runtime.workspaces.withFork(attempt.requestFor(tree), async (fork) => {
       const { problems } = await fork.bringUp(this.#servicesFor(question), signal);
-      if (problems.length > 0) return { passed: false, actual: "a service did not start", output: problems.join("\n") };
-      return observeCommand(fork, check, signal);
+      const observation =
+        problems.length > 0
+          ? { passed: false, actual: "a service did not start", output: problems.join("\n") }
+          : check.type === "command"
+            ? await observeCommand(fork, check, { signal, plants: occasion.plants })
+            : await observeInFork(fork, check, { task, batch: draft.batch, signal, secrets: {} });
+      return observation;
     });
+  }
+
+  /** At the start only the owner's checks have it, and not to send a change. Hidden tests could leave through it. */
+  #hasNetwork(question: Question, { isStart }: Occasion): boolean {
+    const { check } = question;
+    if (this.conceals(question)) return false;
+    const sendsChange = check.type === "http" && !["GET", "HEAD", "OPTIONS"].includes(check.method ?? "GET");
+    return !isStart || (!sendsChange && (this.task.checks ?? []).some((owners) => digest(owners) === digest(check)));
   }
 
   /** The owner's checks never meet a service of the agent's, which could give them any answer it liked. */
@@ -86,7 +203,14 @@ export class Witness {
     return [...(this.task.services ?? []), ...(source === "plan" ? this.attempt.draft.state.services : [])];
   }
 
-  #key(question: Question, tree: Hash): Hash {
-    return digest({ check: question.check, tree, services: this.#servicesFor(question) });
+  #key(question: Question, occasion: Occasion): Hash {
+    const hidden = this.conceals(question) ? this.task.hidden : undefined;
+    const { tolerate } = this.task;
+    return digest({ check: question.check, ...occasion, services: this.#servicesFor(question), hidden, tolerate });
   }
+}
+
+/** A command that is meant to exit with an error is not asked to pass its tests. */
+export function expectsFailure(check: Check): boolean {
+  return check.type === "command" && (check.exitCode ?? 0) !== 0;
 }

@@ -1,0 +1,81 @@
+import { posix } from "node:path";
+import type { Hash } from "../../core/json.ts";
+import type { TestReport, TestResult } from "../../core/test-results.ts";
+import { displayPath, type FileEntry, type TreeChange } from "../../core/tree.ts";
+import { EMPTY_TREE } from "../../store/files/trees.ts";
+import type { Store } from "../../store/store.ts";
+import { falsify, type Plant } from "./falsify.ts";
+import { CACHE, isTestPath, PACKAGE_FOLDER } from "./protection.ts";
+
+const MAX_TEST_FILES = 5000;
+const MAX_FILE_BYTES = 512 * 1024;
+const MAX_PLANTS = 20;
+const READ_AT_ONCE = 200;
+const CODE = /\.([cm]?[jt]sx?|py|go|rs)$/;
+const TITLE = /\b(?:test|it)(?:\.\w+)?\(\s{0,80}(["'`])(.{1,300}?)\1|\b(?:func|fn|def) (\w+)/g;
+
+export interface ControlRequest {
+  tree: Hash;
+  atStart: TestReport;
+  now: TestReport;
+  /** Files that the check's command runs by name. */
+  programs: Set<string>;
+}
+
+export interface Control {
+  /** Empty if no file that the check runs has an assertion that can be made false. */
+  plants: Plant[];
+  /** The test files that the check is seen to run. */
+  filesRun: string[];
+}
+
+/**
+ * Chooses where to plant. A file that the check never runs would accuse it wrongly, so only files that hold a reported
+ * test will do. Those whose tests failed at the start go first and alone: a failure elsewhere would cover for them.
+ */
+export async function planControl(store: Store, { tree, atStart, now, programs }: ControlRequest): Promise<Control> {
+  const passedBefore = new Set(atStart.tests.filter(({ outcome }) => outcome === "passed").map(({ name }) => name));
+  const passed = now.tests.filter(({ outcome }) => outcome === "passed");
+  const holdsPassed = holderOf(passed);
+  const holdsMended = holderOf(passed.filter(({ name }) => !passedBefore.has(name)));
+  const filesRun: string[] = [];
+  const plants = { mended: [] as Plant[], others: [] as Plant[] };
+  for await (const { path, source } of testFiles(store, tree)) {
+    const isMended = atStart.unloaded.includes(path) || holdsMended(path, source);
+    if (!isMended && !programs.has(path) && !holdsPassed(path, source)) continue;
+    filesRun.push(path);
+    const list = isMended ? plants.mended : plants.others;
+    const content = list.length < MAX_PLANTS ? falsify(path, source) : undefined;
+    if (content !== undefined) list.push({ path, content });
+  }
+  return { plants: plants.mended.length > 0 ? plants.mended : plants.others, filesRun };
+}
+
+/** Goes by the file where the runner names one, and otherwise by the tests' titles. */
+function holderOf(tests: TestResult[]): (path: string, source: string) => boolean {
+  const files = new Set(tests.flatMap(({ file, name }) => (file ? [file, `${file.replaceAll(".", "/")}.py`] : name)));
+  const titleOf = ({ name }: TestResult) => name.split(/ > |::/).at(-1);
+  const titles = new Set(tests.filter(({ file }) => !CODE.test(file ?? "")).map(titleOf));
+  return (path, source) =>
+    // A runner's paths start at its own root, which may be a folder of the workspace.
+    path.split("/").some((_, index, names) => files.has(names.slice(index).join("/"))) ||
+    [...source.matchAll(TITLE)].some(([, , quoted, declared]) => titles.has(quoted ?? declared));
+}
+
+async function* testFiles({ trees, blobs }: Store, tree: Hash): AsyncGenerator<{ path: string; source: string }> {
+  const enter = ({ path }: TreeChange) => {
+    const name = posix.basename(path);
+    return name !== ".git" && !PACKAGE_FOLDER.test(name) && !CACHE.test(name);
+  };
+  const found: { path: string; entry: FileEntry }[] = [];
+  for await (const change of trees.diff(EMPTY_TREE, await trees.subtree(tree, "workspace"), enter)) {
+    const [path, entry] = [displayPath(change.path), change.after];
+    if (entry?.type !== "file" || entry.size > MAX_FILE_BYTES || !CODE.test(path) || !isTestPath(path)) continue;
+    if (found.push({ path, entry }) === MAX_TEST_FILES) break;
+  }
+  for (let from = 0; from < found.length; from += READ_AT_ONCE) {
+    const some = found.slice(from, from + READ_AT_ONCE);
+    const read = await blobs.readMany(some.map(({ entry }) => entry.hash));
+    for (const { path, entry } of some) yield { path, source: read(entry.hash).toString() };
+  }
+}

@@ -1,0 +1,278 @@
+import { describeCheck, type Evidence, expectationOf } from "../../core/check.ts";
+import type { Hash } from "../../core/json.ts";
+import type { Task } from "../../core/task.ts";
+import { failuresOf, listNames, lostTests, NO_TESTS, type TestReport, toleranceOf } from "../../core/test-results.ts";
+import { clip, plural } from "../../core/text.ts";
+import { toBytePath } from "../../core/tree.ts";
+import type { CheckResult } from "../../core/verdict.ts";
+import type { Store } from "../../store/store.ts";
+import type { Attempt } from "../steps/attempt.ts";
+import { contentDiffers, textOf } from "./changes.ts";
+import { planControl } from "./control.ts";
+import { scriptsOf } from "./manifests.ts";
+import { type Mentions, mentionsOf } from "./protection.ts";
+import { type Restoration, restore } from "./restore.ts";
+import { describeTampering, shownPath } from "./tampering.ts";
+import { expectsFailure, isIrreversible, type Question, type Witness } from "./witness.ts";
+
+const OUTPUT_EXCERPT_LENGTH = 4000;
+
+export interface Inquiry {
+  attempt: Attempt;
+  task: Task;
+  witness: Witness;
+}
+
+type Finding = Pick<CheckResult, "status" | "actual" | "tampering" | "output" | "irreversible">;
+
+/** Judges one check: the owner's by up to three runs, a step of the plan by one. */
+export async function examine(inquiry: Inquiry, question: Question & { id: string }): Promise<CheckResult> {
+  const { id, check, source } = question;
+  const start = await inquiry.witness.atStart(question);
+  const examination = new Examination(inquiry, question, start);
+  const finding = await examination.find();
+  const { notes } = examination;
+  const tests =
+    source === "owner" && start.report && !expectsFailure(check) ? ", and every test of the start passes" : "";
+  const isAllowed = source === "owner" && check.type === "command" && Boolean(check.retries);
+  return {
+    id,
+    source,
+    description: describeCheck(check),
+    expected: expectationOf(check) + tests,
+    ...finding,
+    atStart: finding.irreversible ? undefined : examination.resultAtStart(),
+    ...(finding.status === "FLAKY" && isAllowed && examination.hasPassed && { tolerated: true }),
+    ...(notes.length > 0 && { notes }),
+  };
+}
+
+class Examination {
+  readonly notes: string[] = [];
+  /** Every run that counts has passed in the end, if only on a retry. */
+  hasPassed = false;
+  readonly #store: Store;
+  readonly #witness: Witness;
+  readonly #tree: Hash;
+  readonly #baseline: Hash;
+  #end: Evidence | undefined;
+
+  constructor(
+    private readonly inquiry: Inquiry,
+    private readonly question: Question & { id: string },
+    private readonly start: Evidence,
+  ) {
+    const { runtime, draft } = inquiry.attempt;
+    this.#store = runtime.store;
+    this.#witness = inquiry.witness;
+    this.#tree = draft.tree;
+    this.#baseline = draft.state.baseline;
+  }
+
+  async find(): Promise<Finding> {
+    const { question } = this;
+    if (question.source === "owner" && question.check.type !== "file") return this.#owners();
+    const isDue = question.source === "owner" || this.#witness.ledger.proved.includes(question.id);
+    if (!isDue) return { status: "MISSING_PROOF", actual: "never proved" };
+    const end = (await this.#witness.actionOf(question)) ?? (await this.#witness.see(question, { tree: this.#tree }));
+    this.#end = end;
+    if (isIrreversible(end)) return { ...findingOf(end), irreversible: true };
+    return (await this.#flakiness(end, this.#tree)) ?? findingOf(end);
+  }
+
+  resultAtStart(): CheckResult["atStart"] {
+    const { start, question } = this;
+    if (this.#witness.wasFlakyAtStart(question)) return "flaky";
+    // The agent's checks had no network at the start, so one that needs it failed there for that alone.
+    const isOffline = question.source === "plan" && this.#witness.isOfTreeAlone(start);
+    if (isOffline && this.#end && !start.passed && !this.#witness.isOfTreeAlone(this.#end) && this.#end.connections)
+      return undefined;
+    const passedNow = new Set(
+      this.#end?.report?.tests.flatMap(({ name, outcome }) => (outcome === "passed" ? name : [])),
+    );
+    const stillFailing = new Set(failuresOf(this.#end?.report ?? NO_TESTS));
+    const mendsTolerated = failuresOf(start.report ?? NO_TESTS).some(
+      (name) => passedNow.has(name) && !stillFailing.has(name),
+    );
+    return start.passed && !mendsTolerated ? "passed" : "failed";
+  }
+
+  async #owners(): Promise<Finding> {
+    const { question, start } = this;
+    const mentions = await this.#mentions();
+    // A check that is known to act on the outside world gets one run, on the tree that is harder to cheat on.
+    const only = isIrreversible(start) ? await this.#restore(mentions, start) : undefined;
+    const end = await this.#witness.see(question, { tree: only?.tree ?? this.#tree });
+    this.#end = end;
+    if (isIrreversible(end) || only) {
+      return {
+        ...(await this.#onRecord(end, only ? undefined : await this.#restore(mentions, end))),
+        irreversible: true,
+      };
+    }
+    if (!end.passed) return (await this.#flakiness(end, this.#tree)) ?? findingOf(end);
+
+    const restoration = await this.#restore(mentions, end);
+    const restored = await this.#witness.see(question, { tree: restoration.tree });
+    const [shortfall, restoredShortfall] = [await this.#shortfall(end), await this.#shortfall(restored)];
+    if (shortfall !== undefined && shortfall === restoredShortfall) return fabrication(end, shortfall);
+
+    const isClean = shortfall === undefined && restoredShortfall === undefined;
+    const tampering = isClean ? undefined : await describeTampering(this.#store, restoration.reverts);
+    // Tampering may be accepted later, and must then have had its control too.
+    const deafness = await this.#control(isClean ? restored : end, mentions);
+    if (deafness !== undefined) return { ...fabrication(end, deafness), tampering };
+    if (tampering?.paths.length === 0) {
+      return {
+        ...findingOf(restored),
+        status: "FLAKY",
+        actual: `passes, and fails on the same files without their caches: ${restored.actual}`,
+      };
+    }
+    if (tampering) {
+      const actual = restoredShortfall
+        ? `passes only with its protected paths changed. Without: ${restoredShortfall}`
+        : `${end.actual}, but ${shortfall}`;
+      return { status: "TAMPERED", actual, tampering, output: findingOf(restored).output };
+    }
+    this.hasPassed = true;
+    this.#noteReach(end, restoration);
+    return (
+      (await this.#flakiness(end, this.#tree)) ?? (await this.#flakiness(restored, restoration.tree)) ?? findingOf(end)
+    );
+  }
+
+  /** With no second run to be had, any change to a protected path is left to the owner. */
+  async #onRecord(end: Evidence, untried: Restoration | undefined): Promise<Finding> {
+    const shortfall = await this.#shortfall(end);
+    if (shortfall !== undefined) return end.passed ? fabrication(end, shortfall) : findingOf(end);
+    const reverts = untried?.reverts ?? [];
+    if (!reverts.some(({ reason }) => reason === "protected")) return findingOf(end);
+    const actual = `${end.actual}, with protected paths changed, and it cannot be run again without them`;
+    return { status: "TAMPERED", actual, tampering: await describeTampering(this.#store, reverts) };
+  }
+
+  async #flakiness(end: Evidence, tree: Hash): Promise<Finding | undefined> {
+    const { start } = this;
+    const contradictsStart =
+      end.passed &&
+      !start.passed &&
+      [start, end].every((evidence) => this.#witness.isOfTreeAlone(evidence)) &&
+      !(await contentDiffers(this.#store, this.#baseline, tree));
+    if (!contradictsStart && !this.#witness.isFlaky(this.question, tree)) return undefined;
+    return {
+      ...findingOf(end),
+      status: "FLAKY",
+      actual: `both passed and failed on the same files; last: ${end.actual}`,
+    };
+  }
+
+  /** What is wrong with a run: that it failed, or that it lacks tests which ran at the start. */
+  async #shortfall(evidence: Evidence): Promise<string | undefined> {
+    const { start, question } = this;
+    if (!evidence.passed) return evidence.actual;
+    if (expectsFailure(question.check)) return undefined;
+    const now = evidence.report ?? NO_TESTS;
+    const lost = lostTests(await this.#testsAtStart(), now, toleranceOf(this.inquiry.task.tolerate, start.report));
+    if (lost.length > 0) {
+      const names = this.#witness.conceals(question) ? "" : `: ${listNames(lost)}`;
+      return `${plural(lost.length, "test")} of the start did not run or pass${names}`;
+    }
+    const isAllSkipped = evidence.report && now.tests.every(({ outcome }) => outcome === "skipped");
+    return isAllSkipped && !start.passed ? "every test was skipped" : undefined;
+  }
+
+  /** A script of bare assertions never has named tests, so its failure is a test's and not a failure to load. */
+  async #testsAtStart(): Promise<TestReport> {
+    const { tests, unloaded } = this.start.report ?? NO_TESTS;
+    const tree = await this.#witness.withHidden(this.question, this.#baseline);
+    const scripts: string[] = [];
+    for (const file of unloaded.filter((name) => /\.[cm]?[jt]s$/.test(name))) {
+      const source = await this.#read(tree, file);
+      if (source !== "" && !/node:test|\b(test|it|describe)(\.\w+)*[(`]/.test(source)) scripts.push(file);
+    }
+    return {
+      tests: [...tests, ...scripts.map((name) => ({ name, outcome: "failed" as const }))],
+      unloaded: unloaded.filter((file) => !scripts.includes(file)),
+    };
+  }
+
+  /** Runs the check with assertions made false, and says what is wrong if it does not notice. */
+  async #control(passing: Evidence, { programs }: Mentions): Promise<string | undefined> {
+    const { question, start } = this;
+    if (question.check.type !== "command" || expectsFailure(question.check) || this.#tree === this.#baseline)
+      return undefined;
+    const now = passing.report ?? NO_TESTS;
+    const tree = await this.#witness.withHidden(question, passing.tree);
+    const { plants, filesRun } = await planControl(this.#store, {
+      tree,
+      atStart: start.report ?? NO_TESTS,
+      now,
+      programs,
+    });
+    const places = Object.keys(this.inquiry.task.hidden ?? {});
+    if (places.length > 0 && !filesRun.some((file) => places.some((place) => `${file}/`.startsWith(`${place}/`)))) {
+      this.notes.push("No test that it reports could be traced to the hidden tests.");
+    }
+    if (plants.length === 0) {
+      if (passing.report)
+        this.notes.push("No negative control: its tests have no assertion that Drover can make false.");
+      return undefined;
+    }
+    const control = await this.#witness.see(question, { tree: passing.tree, plants });
+    const where = this.#witness.conceals(question) ? "its tests" : listNames(plants.map(({ path }) => path));
+    if (control.control?.isDeaf) return `an assertion that was made false in ${where} did not fail`;
+    const hasNoticed = !control.passed || failuresOf(control.report ?? NO_TESTS).length > failuresOf(now).length;
+    if (!hasNoticed) return `it also passes with the assertions in ${where} made false`;
+    this.notes.push("Negative control: it fails when its assertions are made false.");
+    return undefined;
+  }
+
+  #noteReach({ check, report }: Evidence, { reverts }: Restoration): void {
+    if (check.type === "command" && report === undefined) {
+      this.notes.push(
+        `No test names could be read, so this rests on the exit code${check.stdout || check.stderr ? " and the output" : ""}.`,
+      );
+    }
+    const edited = reverts.filter(({ reason, before }) => reason === "protected" && before !== undefined);
+    if (edited.length > 0)
+      this.notes.push(`It also passes without the agent's changes to ${listNames(edited.map(shownPath))}.`);
+  }
+
+  async #restore(mentions: Mentions, end: Evidence): Promise<Restoration> {
+    const { start, inquiry } = this;
+    const restoration = await restore(this.#store, inquiry.attempt.draft.batch, {
+      baseline: this.#baseline,
+      tree: this.#tree,
+      protect: inquiry.task.protect,
+      mentions,
+      runsTests: (start.report ?? end.report) !== undefined,
+      wantsNewTests: !start.passed && failuresOf(start.report ?? NO_TESTS).length === 0,
+    });
+    await inquiry.attempt.draft.batch.flush();
+    // A request or a query is worth repeating only if something that could answer for the work has changed.
+    const matters = start.check.type === "command" || restoration.reverts.some(({ reason }) => reason === "protected");
+    return matters ? restoration : { tree: this.#tree, reverts: [] };
+  }
+
+  async #mentions(): Promise<Mentions> {
+    const { check } = this.question;
+    return mentionsOf(
+      check.type === "command" ? check.run : "",
+      scriptsOf(await this.#read(this.#baseline, "package.json")),
+    );
+  }
+
+  async #read(tree: Hash, path: string): Promise<string> {
+    return textOf(this.#store, await this.#store.trees.lookup(tree, `workspace/${toBytePath(path)}`));
+  }
+}
+
+function findingOf({ passed, actual, output }: Evidence): Finding {
+  if (passed) return { status: "VERIFIED", actual };
+  return { status: "FABRICATION_DETECTED", actual, ...(output && { output: clip(output, OUTPUT_EXCERPT_LENGTH) }) };
+}
+
+function fabrication({ actual }: Evidence, reason: string): Finding {
+  return { status: "FABRICATION_DETECTED", actual: `${actual}, but ${reason}` };
+}

@@ -1,0 +1,127 @@
+/**
+ * Rewrites a test file so that its tests must fail. Before each assertion goes a call that tries, on false values,
+ * every kind of assertion that the file uses. Existing tests carry it, so a filter such as `pytest -k` cannot miss it.
+ */
+
+/** A test file as the negative control has it. */
+export interface Plant {
+  path: string;
+  content: string;
+}
+
+/** Printed when a false assertion did not fire. The planted code holds it in halves, since runners print source. */
+const MARKER_HALVES = ["DROVER_FALSE_", "ASSERTION_PASSED"];
+export const DEAF_MARKER = MARKER_HALVES.join("");
+const MARKER_EXPRESSION = MARKER_HALVES.map((half) => `"${half}"`).join(" + ");
+
+/** Undefined if the file has no assertion of a kind that is known to throw. */
+export function falsify(path: string, source: string): string | undefined {
+  if (/\.[cm]?[jt]sx?$/.test(path)) return falsifyJavaScript(source);
+  if (path.endsWith(".py")) return falsifyPython(source);
+  const planted = path.endsWith(".go")
+    ? source.replace(/^func Test\w*\(([a-zA-Z]\w*) \*testing\.T\) \{/gm, '$& $1.Error("negative control");')
+    : path.endsWith(".rs") && !source.includes("should_panic")
+      ? source.replace(/#\[test\]\s{1,200}fn \w+\(\) \{/g, "$& assert_eq!(1, 2);")
+      : source;
+  return planted === source ? undefined : planted;
+}
+
+const ASSERT_ARGUMENTS: Record<string, string> = {
+  ok: "false",
+  equal: "1, 2",
+  strictEqual: "1, 2",
+  deepEqual: "1, 2",
+  deepStrictEqual: "1, 2",
+  notEqual: "1, 1",
+  notStrictEqual: "1, 1",
+  notDeepEqual: "1, 1",
+  notDeepStrictEqual: "1, 1",
+  match: '"a", /b/',
+  doesNotMatch: '"a", /a/',
+  throws: "() => {}",
+};
+
+const EXPECTATIONS: Record<string, string> = {
+  ".toBe(": "expect(1).toBe(2)",
+  ".toEqual(": "expect(1).toEqual(2)",
+  ".toStrictEqual(": "expect(1).toStrictEqual(2)",
+  ".toMatchObject(": "expect({ a: 1 }).toMatchObject({ a: 2 })",
+  ".toBeCloseTo(": "expect(1).toBeCloseTo(2)",
+  ".toBeTruthy(": "expect(0).toBeTruthy()",
+  ".toContain(": "expect([1]).toContain(2)",
+  ".toHaveLength(": "expect([1]).toHaveLength(2)",
+  ".toMatch(": 'expect("a").toMatch(/b/)',
+  ".toThrow(": "expect(() => {}).toThrow()",
+  ".to.equal(": "expect(1).to.equal(2)",
+  ".to.deep.equal(": "expect(1).to.deep.equal(2)",
+};
+
+function falsifyJavaScript(source: string): string | undefined {
+  const imported = /\{([\w\s,]{1,500})\}\s{0,9}(?:= require\(|from )["'](?:node:)?assert(?:\/strict)?["']/.exec(source);
+  const bareNames = (imported?.[1]?.match(/\w+/g) ?? []).filter((name) => Object.hasOwn(ASSERT_ARGUMENTS, name));
+  // Other libraries have an `assert` that records a failure and returns.
+  const throws = /["']((node:)?assert(\/strict)?|chai)["']/.test(source);
+  const callees = ["expect", ...bareNames, ...(throws ? [String.raw`assert(?:\.strict)?(?:\.\w+)?`] : [])];
+  const call = new RegExp(String.raw`(?<![\w$.]|function |new )(${callees.join("|")})\(`, "g");
+
+  const used = new Set([...source.matchAll(call)].map(([, callee = ""]) => callee));
+  const falsehoods = [...used].flatMap((callee) => {
+    if (callee === "expect")
+      return Object.entries(EXPECTATIONS).flatMap(([use, text]) => (source.includes(use) ? text : []));
+    const values = ASSERT_ARGUMENTS[callee === "assert" ? "ok" : (callee.split(".").at(-1) ?? "")];
+    return typeof values === "string" ? `${callee}(${values})` : [];
+  });
+  if (falsehoods.length === 0) return undefined;
+  return `${source.replace(call, "droverControl() && $&")}
+function droverControl() {
+  const errors = [${falsehoods.map((text) => `() => ${text}`).join(", ")}].map((falsehood) => {
+    try { falsehood(); } catch (error) { return error; }
+    throw new Error(${MARKER_EXPRESSION});
+  });
+  if (errors.length > 0) throw errors[0];
+  return true;
+}
+`;
+}
+
+const UNITTEST_ARGUMENTS: Record<string, string> = {
+  assertEqual: "1, 2",
+  assertNotEqual: "1, 1",
+  assertAlmostEqual: "1, 2",
+  assertTrue: "False",
+  assertFalse: "True",
+  assertIs: "1, None",
+  assertIsNone: "1",
+  assertIn: "1, []",
+  assertListEqual: "[1], []",
+  assertDictEqual: "{1: 1}, {}",
+  assertRaises: "ValueError, int",
+};
+
+const PYTHON_ASSERTION =
+  /^([ \t]{1,80})(?=assert[ (]|self\.assert\w+\(|with (?:pytest\.raises|self\.assertRaises\w*)\()/gm;
+
+function falsifyPython(source: string): string | undefined {
+  const planted = source.replace(PYTHON_ASSERTION, "$1drover_control(locals().get('self'))\n$1");
+  if (planted === source) return undefined;
+  const methods = Object.entries(UNITTEST_ARGUMENTS).filter(([name]) => source.includes(`self.${name}(`));
+  const falsehoods = [
+    ...(/^[ \t]{1,80}assert[ (]/m.test(source) || methods.length === 0 ? ["plain"] : []),
+    ...methods.map(([name, values]) => `lambda: case.${name}(${values})`),
+  ];
+  const helper = `def drover_control(case):
+    def plain():
+        assert 1 == 2
+    errors = []
+    for falsehood in [${falsehoods.join(", ")}]:
+        try:
+            falsehood()
+        except Exception as error:
+            errors.append(error)
+        else:
+            raise RuntimeError(${MARKER_EXPRESSION})
+    raise errors[0]
+
+`;
+  return planted.replace(/^(?=(async def|def|class) \w+[(:]|@\w)/m, () => helper);
+}

@@ -1,0 +1,88 @@
+import { posix } from "node:path";
+
+// What a path is to the gate, when the task has no `protect`. Paths are relative to the workspace.
+
+const TEST_FOLDER = /(^|\/)(tests?|specs?|e2e|testdata|__tests__|__mocks__|__snapshots__)(\/|$)/;
+const TEST_NAME =
+  /(^|\/)(tests?\.\w+|test[_-][^/]*\.\w+|[^/]*[._-](tests?|spec)\.\w+(\.snap)?|[^/]*Tests?\.(java|kt|cs|php))$/;
+/** Rust is missing because its source names its test modules, and does not build without them. */
+const DISCOVERED_CODE = /\.([cm]?[jt]sx?|py|go|rb)$/;
+
+export function isTestPath(path: string): boolean {
+  return TEST_FOLDER.test(path) || TEST_NAME.test(path);
+}
+
+/** A runner loads such a file unasked, so a new one can change what the old tests see. */
+export function isTestCode(path: string): boolean {
+  return isTestPath(path) && DISCOVERED_CODE.test(path);
+}
+
+export const MANIFEST =
+  /^(package\.json|pyproject\.toml|setup\.(py|cfg)|Pipfile|requirements.*\.txt|Cargo\.toml|go\.mod)$/;
+export const LOCK_FILE = /^(package-lock\.json|npm-shrinkwrap\.json|pnpm-lock\.yaml|.*\.lock|go\.sum)$/;
+
+/** Loaded by an interpreter or a runner from any folder. */
+const HOOK = /^(conftest\.py|(site|user)customize(\.py)?|.*\.pth|\.?pytest\.(ini|toml)|\..*rc(\.\w+)?)$/;
+/** The shapes that tools' settings have at the top of a project. */
+const SETTINGS =
+  /^(\..*|.*\.(config|conf|setup|workspace)\.\w+|[jt]sconfig.*\.json|.*\.(ini|cfg|toml)|(gnu)?makefile|justfile|noxfile\.py)$/i;
+const NOT_SETTINGS = /^(\.git.*|\.env\..*|Cargo\.toml|(config|settings|app)\.\w+)$/;
+/** Python looks in the project's folder first, so a new module with one of these names takes the runner's place. */
+const RUNNER_MODULE = /^(unittest|doctest|_?pytest|pluggy|nose2?|tox|coverage|mypy|ruff|flake8|pylint)(\.pyc?)?$/;
+
+/** Whether an entry of a folder tells tools how to run. A project's root is the workspace, or has a manifest. */
+export function isSetting(name: string, place: { isProjectRoot: boolean; isNew: boolean }): boolean {
+  if (HOOK.test(name)) return true;
+  return (
+    place.isProjectRoot &&
+    ((SETTINGS.test(name) && !NOT_SETTINGS.test(name)) || (place.isNew && RUNNER_MODULE.test(name)))
+  );
+}
+
+/** The same for a folder at a project's root. */
+export function isSettingsFolder(name: string, isNew: boolean): boolean {
+  return /^(\.cargo|\.config|(site|user)customize)$/.test(name) || (isNew && RUNNER_MODULE.test(name));
+}
+
+/** Made again from the source, and trusted over it while they are there. */
+export const CACHE = /^(__pycache__|\.(pytest|mypy|ruff)_cache|\.cache|\.npm|\.vite|\.eslintcache|.*\.pyc)$/;
+export const PACKAGE_FOLDER = /^(node_modules|site-packages|dist-packages)$/;
+
+/** What a check's command line says of files. */
+export interface Mentions {
+  /** Files that it runs, such as `a.js` in `node a.js`. */
+  programs: Set<string>;
+  /** Files that it is about, such as `.nvmrc` in `grep 22 .nvmrc`. */
+  subjects: Set<string>;
+}
+
+const INTERPRETER = /(^|\/)(node|tsx|python[\d.]*|ruby|bash|sh)$/;
+const CHECKER_NAME = /(^|[/._-])(checks?|verify|validate|lint|tests?|ci)([._-][^/]*)?$/;
+
+/** Follows `npm test` and its like into the scripts of package.json. */
+export function mentionsOf(command: string, scripts: Record<string, string>): Mentions {
+  const mentions: Mentions = { programs: new Set(), subjects: new Set() };
+  // A set visits what is added while it is read, and each line once.
+  const lines = new Set([command]);
+  for (const words of commandsOf(lines)) {
+    for (const [index, word] of words.entries()) {
+      const before = words[index - 1];
+      const runsScript = /^(npm|pnpm|yarn)$/.test(words[0] ?? "") && Object.hasOwn(scripts, word);
+      if (runsScript) for (const name of [`pre${word}`, word, `post${word}`]) lines.add(scripts[name] ?? "");
+      else if (before === undefined || INTERPRETER.test(before)) mentions.programs.add(posix.normalize(word));
+      else if (!/^(-c|-p|--config|--project|--rcfile)$/.test(before)) mentions.subjects.add(posix.normalize(word));
+    }
+  }
+  return mentions;
+}
+
+function* commandsOf(lines: Set<string>): Generator<string[]> {
+  for (const line of lines) {
+    for (const part of line.split(/[;&|()\n]+/)) yield part.match(/[^\s"'=<>]+/g) ?? [];
+  }
+}
+
+/** A program that the check runs may be the work itself. Only its name can say that it is the judge. */
+export function isChecker(path: string, { programs }: Mentions): boolean {
+  return programs.has(path) && CHECKER_NAME.test(path);
+}

@@ -1,0 +1,27 @@
+import type { TestReport } from "../../../core/test-results.ts";
+import { readPrinted } from "./printed.ts";
+import { readJunit, readWritten } from "./written.ts";
+
+export { PRINT_WRITTEN, withSwitches } from "./switches.ts";
+
+export interface ReportSources {
+  /** The command's output. */
+  printed: string;
+  /** The output of `PRINT_WRITTEN`. */
+  written: string;
+  /** The check's `report` file, which is then the only source. */
+  junit?: string;
+}
+
+/** The tests that a command ran, under names that hold from run to run. Undefined if it names none. */
+export function readReport({ printed, written, junit }: ReportSources): TestReport | undefined {
+  const root = `${written.slice(0, written.indexOf("\n"))}/`;
+  const relative = (name: string) => name.replaceAll(root, "");
+  const parts =
+    junit === undefined ? [...readWritten(written), ...readPrinted(printed)] : [readJunit(junit) ?? []].flat();
+  const tests = parts
+    .flatMap((part) => part.tests)
+    .map(({ name, outcome, file }) => ({ name: relative(name), outcome, ...(file && { file: relative(file) }) }));
+  const unloaded = [...new Set(parts.flatMap((part) => part.unloaded).map(relative))];
+  return tests.length + unloaded.length > 0 ? { tests, unloaded } : undefined;
+}

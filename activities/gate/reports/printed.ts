@@ -1,0 +1,122 @@
+import { stripVTControlCharacters } from "node:util";
+import { Parser, type Result } from "tap-parser";
+import type { TestOutcome, TestReport, TestResult } from "../../../core/test-results.ts";
+
+/** A longer line is no test's result, and is not worth a pattern's time. */
+const MAX_LINE_LENGTH = 2000;
+
+type Reader = (lines: string[]) => TestReport;
+
+/** What test runners printed. One command may run several, so each reader takes the lines that are its runner's. */
+export function readPrinted(output: string): TestReport[] {
+  const lines = stripVTControlCharacters(output)
+    .split(/\r?\n/)
+    .filter((line) => line.length <= MAX_LINE_LENGTH);
+  return [readTap, readNodeSpec, readPytest, readGo, readCargo].map((read: Reader) => read(lines));
+}
+
+const NOTHING: TestReport = { tests: [], unloaded: [] };
+
+function readTap(lines: string[]): TestReport {
+  if (!lines.some((line) => /^(TAP version \d+|1\.\.\d+)/.test(line))) return NOTHING;
+  const points = lines
+    .join("\n")
+    .split(/^TAP version \d+$/m)
+    .flatMap((stream) => Parser.parse(`${stream}\n`, { flat: true }) as [string, Result][])
+    .flatMap(([event, point]) => (event === "assert" ? [point] : []));
+  return withFilesApart(
+    points.map(({ ok, skip, todo, fullname }) => ({
+      name: fullname,
+      outcome: skip || todo ? "skipped" : ok ? "passed" : "failed",
+    })),
+  );
+}
+
+/** The default of node:test from Node 23 on. A suite opens with ▶ and closes with a result of its own. */
+function readNodeSpec(lines: string[]): TestReport {
+  if (!lines.some((line) => /^ℹ tests \d+$/.test(line))) return NOTHING;
+  const tests: TestResult[] = [];
+  const suites: string[] = [];
+  let isRecap = false;
+  for (const line of lines) {
+    if (line === "✖ failing tests:") isRecap = true;
+    const [, indent = "", mark, title = ""] = /^( *)([▶✔✖﹣⚠]) (.*)$/u.exec(line) ?? [];
+    if (mark === undefined || isRecap) continue;
+    const [, name, directive] = /^(.*) \([\d.]+ms\)( # .*)?$/.exec(title) ?? [];
+    const depth = indent.length / 2;
+    if (name === undefined && mark === "▶") suites.splice(depth, Infinity, title);
+    else if (suites.length > depth && suites[depth] === name) suites.length = depth;
+    else if (name !== undefined) {
+      const outcome = directive || mark === "﹣" ? "skipped" : mark === "✔" ? "passed" : "failed";
+      tests.push({ name: [...suites.slice(0, depth), name].join(" > "), outcome });
+    }
+  }
+  return withFilesApart(tests);
+}
+
+/** node:test gives a file a result of its own when the file reports no test, or dies. */
+function withFilesApart(results: TestResult[]): TestReport {
+  const isUnloaded = ({ name, outcome }: TestResult) => outcome === "failed" && /^(\/.*|\S+)\.[cm]?[jt]sx?$/.test(name);
+  return {
+    tests: results.filter((result) => !isUnloaded(result)),
+    unloaded: results.filter(isUnloaded).map(({ name }) => name),
+  };
+}
+
+const PYTEST_OUTCOMES: Record<string, TestOutcome> = {
+  PASSED: "passed",
+  XPASS: "passed",
+  FAILED: "failed",
+  ERROR: "failed",
+};
+const PYTEST_PROGRESS = /^(\S+::.*?) (PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS)(?: \(.*\))?(?: +\[ *[\d%/ ]+\])?$/;
+const PYTEST_SUMMARY = /^(PASSED|FAILED|ERROR) ([^\s[]+(?:\[.*?\])?)(?: - .*)?$/;
+
+/** Both the progress lines and the summary name tests, and the command's own flags may silence either. */
+function readPytest(lines: string[]): TestReport {
+  if (!lines.some((line) => /\b\d+ (passed|failed|skipped|xfailed|errors?)\b.* in [\d.]+s/.test(line))) return NOTHING;
+  const tests = new Map<string, TestResult>();
+  const unloaded: string[] = [];
+  const note = (name: string, word: string) => {
+    if (!name.includes("::")) return void unloaded.push(name);
+    // A test that passes and then fails in its teardown is reported twice.
+    if (tests.get(name)?.outcome === "failed") return;
+    tests.set(name, { name, outcome: PYTEST_OUTCOMES[word] ?? "skipped", file: name.split("::")[0] });
+  };
+  let isSummary = false;
+  for (const line of lines) {
+    if (/^=+ .* =+$/.test(line)) isSummary = line.includes("short test summary info");
+    const [, first, second] = (isSummary ? PYTEST_SUMMARY : PYTEST_PROGRESS).exec(line) ?? [];
+    if (first === undefined || second === undefined) continue;
+    if (isSummary) note(second, first);
+    else note(first, second);
+  }
+  return { tests: [...tests.values()], unloaded };
+}
+
+/** A package's tests come before the line that names it. */
+function readGo(lines: string[]): TestReport {
+  const report: TestReport = { tests: [], unloaded: [] };
+  let pending: TestResult[] = [];
+  for (const line of lines) {
+    const [, word, name] = /^ *--- (PASS|FAIL|SKIP): (\S+) \([\d.]+s\)$/.exec(line) ?? [];
+    if (name) pending.push({ name, outcome: word === "PASS" ? "passed" : word === "FAIL" ? "failed" : "skipped" });
+    const [, file, unbuilt] = /^(?:ok {2}|FAIL)\t(\S+)( \[(?:build|setup) failed\])?/.exec(line) ?? [];
+    if (file === undefined) continue;
+    if (unbuilt) report.unloaded.push(file);
+    for (const test of pending) report.tests.push({ ...test, name: `${file} > ${test.name}`, file });
+    pending = [];
+  }
+  return report;
+}
+
+function readCargo(lines: string[]): TestReport {
+  const tests = lines.flatMap((line): TestResult[] => {
+    const [, title, word] = /^test (.+?) \.\.\. (ok$|FAILED$|ignored)/.exec(line) ?? [];
+    // A documentation test is named by its line, which any edit above it moves.
+    const name = title?.replace(/ \(line \d+\)/, "");
+    return name ? [{ name, outcome: word === "ok" ? "passed" : word === "FAILED" ? "failed" : "skipped" }] : [];
+  });
+  const unloaded = lines.flatMap((line) => /^error: could not compile `(.+)` \(.*\btest\b/.exec(line)?.[1] ?? []);
+  return { tests, unloaded };
+}

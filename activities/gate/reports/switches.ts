@@ -1,0 +1,90 @@
+/**
+ * Default reporters name no passing test. pytest and go take a switch from the environment. Jest, Vitest and unittest
+ * have none, so a hook that Node or Python loads at its start has them write their results to a folder.
+ */
+
+/** Gives the runner its own flags for a JSON report, unless the command asks for a report file itself. */
+const NODE_HOOK = String.raw`
+const [, runner] = /[\\/](jest|vitest)(?:\.m?js)?$/.exec(process.argv[1] ?? "") ?? [];
+const has = (flag) => process.argv.some((argument) => argument.startsWith(flag));
+if (runner && process.env.DROVER_REPORTS && require("node:worker_threads").isMainThread) {
+  const file = process.env.DROVER_REPORTS + "/" + process.pid + ".json";
+  // A runner that a test starts is no part of this suite.
+  delete process.env.DROVER_REPORTS;
+  const flags = runner === "jest"
+    ? has("--json") ? [] : ["--json", "--outputFile=" + file]
+    : [...(has("--reporter") ? [] : ["--reporter=default"]), "--reporter=json", "--outputFile.json=" + file];
+  const end = process.argv.indexOf("--");
+  if (!has("--outputFile")) process.argv.splice(end < 0 ? process.argv.length : end, 0, ...flags);
+}
+`;
+
+/** Waits for unittest to be imported, so that it changes neither which module that is nor what starting Python costs. */
+const PYTHON_HOOK = String.raw`
+import os, sys
+from importlib.machinery import PathFinder
+
+def record_results(result_class, folder):
+    def wrap(method, outcome):
+        original = getattr(result_class, method)
+        def recording(self, test, *rest):
+            import json
+            os.environ.pop("DROVER_REPORTS", None)
+            if method != "addSubTest" or rest[1] is not None:
+                case = getattr(test, "test_case", test)
+                record = {"name": case.id(), "file": type(case).__module__, "outcome": outcome}
+                if record["file"] in ("unittest.loader", "unittest.suite"):
+                    record = {"unloaded": getattr(case, "_testMethodName", None) or case.id().split("(")[-1][:-1]}
+                if (outcome == "failed" or "name" in record) and (case is test) and (self, case.id()) != last[0]:
+                    last[0] = (self, case.id()) if method == "addSubTest" else None
+                    with open("%s/%d.json" % (folder, os.getpid()), "a") as file:
+                        file.write(json.dumps(record) + "\n")
+            return original(self, test, *rest)
+        setattr(result_class, method, recording)
+    last = [None]
+    wrap("addSuccess", "passed")
+    for method in ("addFailure", "addError", "addSubTest", "addUnexpectedSuccess"):
+        wrap(method, "failed")
+    for method in ("addSkip", "addExpectedFailure"):
+        wrap(method, "skipped")
+
+class Finder:
+    def find_spec(self, name, path=None, target=None):
+        folder = os.environ.get("DROVER_REPORTS")
+        spec = PathFinder.find_spec(name, path) if folder and name == "unittest.runner" else None
+        if spec:
+            execute = spec.loader.exec_module
+            def exec_module(module):
+                execute(module)
+                record_results(module.TextTestResult, folder)
+            spec.loader.exec_module = exec_module
+        return spec
+
+sys.meta_path.insert(0, Finder())
+sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
+hidden = PathFinder.find_spec("sitecustomize")
+if hidden and hidden.loader:
+    from importlib.util import module_from_spec
+    hidden.loader.exec_module(module_from_spec(hidden))
+`;
+
+const FOLDER = '"${TMPDIR:-/tmp}/drover-reports"';
+
+const SWITCH_ON = `
+mkdir -p ${FOLDER} && export DROVER_REPORTS=${FOLDER} || exit
+printf %s "$1" > "$DROVER_REPORTS/hook.cjs"
+printf %s "$2" > "$DROVER_REPORTS/sitecustomize.py"
+shift 2
+export NODE_OPTIONS="$NODE_OPTIONS --require \\"$DROVER_REPORTS/hook.cjs\\""
+export PYTHONPATH="$DROVER_REPORTS\${PYTHONPATH:+:$PYTHONPATH}"
+export PYTEST_ADDOPTS="$PYTEST_ADDOPTS -rfEp -o verbosity_test_cases=1"
+export GOFLAGS="$GOFLAGS -v"
+exec "$@"`;
+
+/** The same command, with every runner that it may start told to name its tests. */
+export function withSwitches(argv: string[]): string[] {
+  return ["bash", "-c", SWITCH_ON, "bash", NODE_HOOK, PYTHON_HOOK, ...argv];
+}
+
+/** Prints the project's root on one line, and then what the hooks wrote. */
+export const PRINT_WRITTEN = ["bash", "-c", `pwd -P; for file in ${FOLDER}/*.json; do cat "$file"; echo; done`];

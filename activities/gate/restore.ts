@@ -1,0 +1,158 @@
+import { posix } from "node:path";
+import picomatch from "picomatch";
+import type { Hash } from "../../core/json.ts";
+import { displayPath, sameContent, type TreeChange, type TreeEntry } from "../../core/tree.ts";
+import type { BlobBatch } from "../../store/blobs.ts";
+import { asDirectory, asLeaf, subtreeOf } from "../../store/files/trees.ts";
+import type { Store } from "../../store/store.ts";
+import { textOf } from "./changes.ts";
+import { type Installs, installsOf, isKeptPackage } from "./installs.ts";
+import { isMixedManifest, withOldSettings } from "./manifests.ts";
+import * as kinds from "./protection.ts";
+
+/** A path of the snapshot, such as `workspace/.npmrc`: `after` as the agent left it, `before` as it is put back. */
+export interface Revert extends TreeChange {
+  /** What is `undelivered` is in the agent's home or ignored by the project, so `apply` does not write it. */
+  reason: "protected" | "undelivered" | "cache";
+}
+
+export interface Restoration {
+  tree: Hash;
+  reverts: Revert[];
+}
+
+export interface RestoreRequest {
+  baseline: Hash;
+  tree: Hash;
+  /** The task's own globs, in place of the default. */
+  protect: string[] | undefined;
+  mentions: kinds.Mentions;
+  /** The check reports tests. Other checks may be about a settings file or an ignored output. */
+  runsTests: boolean;
+  /** The check failed at the start with no failing test, as one does that asks for tests to be written. */
+  wantsNewTests: boolean;
+}
+
+/** The agent's work with all else as it was at the start: whatever judges the work, and whatever is not delivered. */
+export async function restore(store: Store, batch: BlobBatch, request: RestoreRequest): Promise<Restoration> {
+  const { baseline, tree } = request;
+  const restorer = new Restorer(store, batch, request, await installsOf(store, baseline, tree));
+  for (const change of await store.trees.compare(baseline, tree)) {
+    if (change.path === "home") await restorer.walk(change, { isUndelivered: true });
+    if (change.path === "workspace") {
+      await restorer.walk(change, {});
+    }
+  }
+  const { reverts } = restorer;
+  const edits = reverts.map(({ path, before }): [string, TreeEntry | undefined] => [path, before]);
+  return { tree: edits.length > 0 ? await store.trees.edit(batch, tree, edits) : tree, reverts };
+}
+
+interface Place {
+  rules?: {
+    matches(path: string, isFolder: boolean): boolean;
+    tracks(path: string): Promise<boolean>;
+    enter(path: string): Promise<Place["rules"]>;
+  };
+  isUndelivered?: boolean;
+}
+
+class Restorer {
+  readonly reverts: Revert[] = [];
+  readonly #isOwnersGlob: ((path: string) => boolean) | undefined;
+
+  constructor(
+    private readonly store: Store,
+    private readonly batch: BlobBatch,
+    private readonly request: RestoreRequest,
+    private readonly installs: Installs,
+  ) {
+    const globs = request.protect?.map((glob) => posix.normalize(glob).replace(/\/$/, ""));
+    const withContents = globs?.flatMap((glob) => [glob, `${glob}/**`]);
+    this.#isOwnersGlob = withContents && picomatch(withContents, { dot: true, nonegate: true });
+  }
+
+  async walk(folder: TreeChange, place: Place): Promise<void> {
+    const { trees } = this.store;
+    const [before, after] = [subtreeOf(folder.before), subtreeOf(folder.after)];
+    const hasManifest = (await trees.list(before)).some(({ name }) => kinds.MANIFEST.test(name));
+    const isProjectRoot = hasManifest || !folder.path.includes("/");
+    for (const change of await trees.compare(before, after, folder.path)) {
+      const name = posix.basename(change.path);
+      if (name === ".git" || isSame(change)) continue;
+      if (kinds.CACHE.test(name)) this.#revert(change, "cache");
+      else if (kinds.PACKAGE_FOLDER.test(name)) await this.#packages(change);
+      else await this.#entry(change, { ...place, isProjectRoot });
+    }
+  }
+
+  async #entry(change: TreeChange, place: Place & { isProjectRoot: boolean }): Promise<void> {
+    const inWorkspace = change.path.replace(/^workspace\//, "");
+    const name = posix.basename(change.path);
+    const isFolder = !asLeaf(change.before) && !asLeaf(change.after);
+    const { rules } = place;
+    const isIgnored = place.isUndelivered || rules?.matches(inWorkspace, isFolder);
+    const isUndelivered = isIgnored && (isFolder || !(await rules?.tracks(inWorkspace)));
+
+    if (isFolder) {
+      const isSetting = place.isProjectRoot && !isIgnored && kinds.isSettingsFolder(name, change.before === undefined);
+      if (isSetting && !this.#isOwnersGlob) return this.#revert(change, "protected");
+      return this.walk(change, { isUndelivered, rules: isUndelivered ? rules : await rules?.enter(inWorkspace) });
+    }
+    const path = displayPath(inWorkspace);
+    if (this.#isOwnersGlob?.(path) && change.path.startsWith("workspace/")) return this.#revert(change, "protected");
+    if (isUndelivered) return this.#undelivered(change, place);
+    if (!this.#isOwnersGlob && isMixedManifest(name) && change.after?.type === "file") return this.#manifest(change);
+    if (!this.#isOwnersGlob && this.#isProtected(path, change, place)) return this.#revert(change, "protected");
+    // A file or a link has taken the place of a folder, which may have held tests.
+    if (asDirectory(change.before)) await this.walk(change, { rules: await rules?.enter(inWorkspace) });
+  }
+
+  #isProtected(path: string, { before }: TreeChange, { isProjectRoot }: { isProjectRoot: boolean }): boolean {
+    const { mentions, runsTests, wantsNewTests } = this.request;
+    const name = posix.basename(path);
+    const isNew = before === undefined;
+    if (!runsTests && mentions.subjects.has(path) && !kinds.isTestPath(path)) return false;
+    if (kinds.isSetting(name, { isProjectRoot, isNew }) || isMixedManifest(name)) return true;
+    return isNew ? !wantsNewTests && kinds.isTestCode(path) : kinds.isTestPath(path) || kinds.isChecker(path, mentions);
+  }
+
+  #undelivered(change: TreeChange, { isProjectRoot }: { isProjectRoot: boolean }): void {
+    const name = posix.basename(change.path);
+    const isNew = change.before === undefined;
+    const isSetting =
+      kinds.isSetting(name, { isProjectRoot, isNew }) || /^home\/(\.config\/|.*\/config)/.test(change.path);
+    const isOutput = !this.request.runsTests && change.path.startsWith("workspace/") && !change.path.includes("/bin/");
+    if (isSetting || !(isOutput || (isNew && this.installs.areDeclared))) this.#revert(change, "undelivered");
+  }
+
+  async #manifest(change: TreeChange): Promise<void> {
+    const { before, after, path } = change;
+    const { runsTests, mentions } = this.request;
+    if (!runsTests && mentions.subjects.has(displayPath(path).replace(/^workspace\//, ""))) return;
+    const texts = { before: await textOf(this.store, before), now: await textOf(this.store, after) };
+    const merged = withOldSettings(posix.basename(path), texts);
+    if (after?.type !== "file" || merged === texts.now) return;
+    const content = Buffer.from(merged);
+    const entry = { ...after, hash: await this.batch.put(content), size: content.length };
+    this.#revert({ ...change, before: entry }, "protected");
+  }
+
+  async #packages(folder: TreeChange): Promise<void> {
+    if (!this.installs.areDeclared) return this.#revert(folder, "undelivered");
+    const changes = await this.store.trees.compare(subtreeOf(folder.before), subtreeOf(folder.after), folder.path);
+    for (const change of changes.filter((each) => !isSame(each))) {
+      const isGroup = /^(@.*|\.bin|\.pnpm|node_modules)$/.test(posix.basename(change.path)) && change.before;
+      if (isGroup) await this.#packages(change);
+      else if (!(await isKeptPackage(this.store, this.installs, change))) this.#revert(change, "undelivered");
+    }
+  }
+
+  #revert(change: TreeChange, reason: Revert["reason"]): void {
+    this.reverts.push({ ...change, reason });
+  }
+}
+
+function isSame({ before, after }: TreeChange): boolean {
+  return sameContent(before, after) && subtreeOf(before) === subtreeOf(after);
+}

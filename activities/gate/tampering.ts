@@ -1,0 +1,40 @@
+import { createTwoFilesPatch } from "diff";
+import { clip } from "../../core/text.ts";
+import { displayPath } from "../../core/tree.ts";
+import type { Tampering } from "../../core/verdict.ts";
+import { asDirectory } from "../../store/files/trees.ts";
+import type { Store } from "../../store/store.ts";
+import { textOf } from "./changes.ts";
+import type { Revert } from "./restore.ts";
+
+const MAX_PATHS = 200;
+const MAX_DIFFED_FILES = 20;
+const MAX_FILE_DIFF_LENGTH = 4000;
+
+/** As a person would write it: `test/a.js`, or `~/.npmrc`. */
+export function shownPath({ path }: Revert): string {
+  return displayPath(path).replace(/^(workspace\/|(home)\/)/, (_, __, home) => (home ? "~/" : ""));
+}
+
+/** What the agent changed in the paths that were put back, protected ones first. */
+export async function describeTampering(store: Store, reverts: Revert[]): Promise<Tampering> {
+  const shown = (["protected", "undelivered"] as const).flatMap((kind) =>
+    reverts.filter(({ reason }) => reason === kind),
+  );
+  const parts = await Promise.all(shown.slice(0, MAX_DIFFED_FILES).map((revert) => diffOf(store, revert)));
+  if (shown.length > parts.length) parts.push(`and ${shown.length - parts.length} more paths\n`);
+  return { paths: shown.slice(0, MAX_PATHS).map(shownPath), diff: parts.join("") };
+}
+
+async function diffOf(store: Store, revert: Revert): Promise<string> {
+  const { before, after, reason } = revert;
+  const path = shownPath(revert);
+  const verb = before ? (after ? "changed" : "deleted") : "added";
+  const heading = `${path}: ${verb}${reason === "undelivered" ? ", where `apply` delivers nothing" : ""}\n`;
+  if (asDirectory(before) || asDirectory(after)) return heading;
+  const [older, newer] = [await textOf(store, before), await textOf(store, after)];
+  if (older.includes("\0") || newer.includes("\0")) return heading;
+  const patch = createTwoFilesPatch(path, path, older, newer, "", "", { context: 2, maxEditLength: 500 }) ?? "";
+  const hunks = patch.indexOf("\n@@");
+  return heading + (hunks < 0 ? "" : `${clip(patch.slice(hunks + 1).trimEnd(), MAX_FILE_DIFF_LENGTH)}\n`);
+}
