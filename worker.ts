@@ -1,5 +1,4 @@
 import { rename, writeFile } from "node:fs/promises";
-import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { readSettings } from "./store/settings.ts";
 
@@ -20,9 +19,8 @@ async function bundle(): Promise<void> {
 }
 
 async function probe(): Promise<void> {
-  const { probeSandbox } = await import("./activities/sandbox/index.ts");
-  const { cacheDirectory, home } = readSettings(process.env);
-  console.log(JSON.stringify(await probeSandbox({ cacheDirectory, stateDirectory: join(home, "probe") })));
+  const { chooseBackend } = await import("./activities/workspace/choice.ts");
+  console.log(JSON.stringify(await chooseBackend(readSettings(process.env))));
 }
 
 async function serve(): Promise<void> {
@@ -35,6 +33,7 @@ async function serve(): Promise<void> {
   const { createActivities } = await import("./activities/index.ts");
   const { createRuntime } = await import("./activities/runtime.ts");
   const { taskQueueOf } = await import("./core/protocol.ts");
+  const { StoreCodec } = await import("./store/codec.ts");
   const { openStore } = await import("./store/store.ts");
 
   const settings = readSettings(process.env);
@@ -57,13 +56,16 @@ async function serve(): Promise<void> {
     openStore({ databaseUrl, blobDirectory }),
     NativeConnection.connect(target),
   ]);
-  const runtime = createRuntime({ store, settings, log });
+  const runtime = await createRuntime({ store, settings, log });
   const worker = await Worker.create({
     connection,
     namespace,
     taskQueue: taskQueueOf(store.id),
     workflowBundle: { codePath: BUNDLE },
     activities: createActivities(runtime),
+    dataConverter: { payloadCodecs: [new StoreCodec(store)] },
+    // Runs that wait for other runs do so in an activity, and must not take all the slots.
+    maxConcurrentActivityTaskExecutions: 2000,
     sinks: { trace: { reached: { fn: () => {} } } },
     // These two decide how soon a command is cancelled, and how soon a dead worker's runs go on elsewhere.
     maxHeartbeatThrottleInterval: "1 second",

@@ -17,7 +17,7 @@ export async function exec(runtime: Runtime, id: string, signal: AbortSignal): P
   const request = await claimExec(store, id);
   const run = request && (await findRun(store, request.runId));
   if (!request || !run) throw ApplicationFailure.nonRetryable("The store has no such command.", "UnknownExec");
-  const attempt = new Attempt(runtime, await positionAt(store, run, request.seq), signal);
+  const attempt = new Attempt(runtime, await positionAt(store, run, request.seq), { signal });
   const { draft } = attempt;
   const { services = [] } = await draft.task();
 
@@ -29,11 +29,17 @@ export async function exec(runtime: Runtime, id: string, signal: AbortSignal): P
       if (position % MAX_UNREAD_CHUNKS === 0) await waitForReader(store, id, signal);
     }));
 
-  return runtime.workspaces.withFork(attempt.requestFor(draft.tree), async (fork) => {
+  return attempt.withFork({ tree: draft.tree, network: false }, async (fork) => {
     const isPrepared = draft.state.next.type !== "setup";
     const { problems } = await fork.bringUp(isPrepared ? [...services, ...draft.state.services] : [], signal);
     for (const problem of problems) await send("stderr", Buffer.from(`${problem}\n`));
-    const { exitCode } = await fork.run({ argv: request.argv, signal, keepBytes: 0, onOutput: send });
+    const { exitCode } = await fork.mount.sandbox.run({
+      argv: request.argv,
+      signal,
+      keepBytes: 0,
+      onOutput: send,
+      limits: fork.parts.defaults.limits,
+    });
     await sent;
     return exitCode;
   });

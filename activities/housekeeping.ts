@@ -7,7 +7,7 @@ import { archiveHistory, isArchived } from "../store/histories.ts";
 import { findRun, quietRuns } from "../store/runs.ts";
 import type { Runtime } from "./runtime.ts";
 import { intervene } from "./steps/intervene.ts";
-import { positionOf } from "./steps/perform.ts";
+import { positionOf } from "./steps/heads.ts";
 
 const INTERVAL_MS = 5000;
 /** Temporal's listing is eventually consistent, so each look overlaps the last. */
@@ -30,7 +30,7 @@ export async function keepHouse(runtime: Runtime, client: Client, signal: AbortS
   }
 }
 
-/** The step that stopped a run may have been taken on another worker. */
+/** A run may be held, or may have been stopped by a step on another worker. */
 async function releaseStopped(runtime: Runtime): Promise<void> {
   for (const runId of runtime.workspaces.runIds()) {
     if (statusOf((await positionOf(runtime, runId)).state) !== "running") runtime.workspaces.release(runId);

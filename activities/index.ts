@@ -2,15 +2,17 @@ import { Context } from "@temporalio/activity";
 import { ApplicationFailure, TemporalFailure } from "@temporalio/common";
 import { errorMessage } from "../core/errors.ts";
 import { headOf } from "../core/progress.ts";
-import type { EffectRequest } from "../core/protocol.ts";
+import type { Content, EffectRequest, Head, Reference } from "../core/protocol.ts";
+import type { EffectKind } from "../core/step.ts";
 import { oneLine } from "../core/text.ts";
+import { ToolIntent } from "../core/tools.ts";
 import { exec } from "./exec.ts";
 import type { Runtime } from "./runtime.ts";
+import { diverge } from "./steps/diverge.ts";
+import { effectOf } from "./steps/effects.ts";
+import { arrive, positionOf } from "./steps/heads.ts";
 import { intervene, type InterventionRequest } from "./steps/intervene.ts";
-import { modelEffect } from "./steps/model.ts";
-import { perform, positionOf } from "./steps/perform.ts";
-import { baselineEffect, setupEffect } from "./steps/preparation.ts";
-import { toolEffect, verifyEffect } from "./steps/tool.ts";
+import { perform } from "./steps/perform.ts";
 
 const HEARTBEAT_MS = 1000;
 
@@ -18,12 +20,41 @@ export type Activities = ReturnType<typeof createActivities>;
 
 /** The names are in every recorded history, and are what Temporal's UI shows. */
 export function createActivities(runtime: Runtime) {
+  const effect = (kind: EffectKind) =>
+    activity(async (request: EffectRequest, signal) =>
+      arrive(runtime, await perform(runtime, effectOf(kind), { runId: request.runId, seq: request.seq, signal })),
+    );
   return {
-    setup: activity((request: EffectRequest, signal) => perform(runtime, setupEffect, { ...request, signal })),
-    baseline: activity((request: EffectRequest, signal) => perform(runtime, baselineEffect, { ...request, signal })),
-    model: activity((request: EffectRequest, signal) => perform(runtime, modelEffect, { ...request, signal })),
-    tool: activity((request: EffectRequest, signal) => perform(runtime, toolEffect, { ...request, signal })),
-    verify: activity((request: EffectRequest, signal) => perform(runtime, verifyEffect, { ...request, signal })),
+    setup: effect("setup"),
+    baseline: effect("baseline"),
+    model: effect("model"),
+    tool: effect("tool"),
+    verify: effect("verify"),
+    compensate: effect("compensate"),
+    /** An effect that a task's code asks for. The answer is the last link of the journal. */
+    effect: activity(
+      async (
+        { content, ...request }: EffectRequest & Content<ToolIntent>,
+        signal,
+      ): Promise<{ head: Head } & Partial<Reference>> => {
+        const asked = ToolIntent.parse(content);
+        const position = await perform(runtime, effectOf(asked.tool === "finish" ? "verify" : "tool"), {
+          ...request,
+          asked,
+          signal,
+        });
+        const { journal } = position.state;
+        return {
+          head: arrive(runtime, position),
+          ...(journal !== null && { stored: { kind: "last", hash: journal } }),
+        };
+      },
+    ),
+    /** Only an activity's result can bring content into a workflow. The codec does the reading. */
+    read: (reference: Reference) => Promise.resolve(reference),
+    diverge: activity(async (request: EffectRequest & { reused: number }) =>
+      arrive(runtime, await diverge(runtime, request)),
+    ),
     intervene: activity((request: InterventionRequest) => intervene(runtime, request)),
     loadHead: activity(async (runId: string) => headOf(await positionOf(runtime, runId))),
     exec: activity((id: string, signal) => exec(runtime, id, signal)),

@@ -1,16 +1,19 @@
+import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { LRUCache } from "lru-cache";
+import pg from "pg";
 import type { Logger } from "pino";
-import { RefusedError } from "../core/errors.ts";
+import { parse } from "yaml";
+import { Grants } from "../core/grants.ts";
+import { parseInput } from "../core/parse.ts";
 import { Credentials } from "../store/credentials.ts";
+import { Notifications } from "../store/notifications.ts";
 import type { Settings } from "../store/settings.ts";
 import type { Store } from "../store/store.ts";
 import type { Position } from "../store/trace.ts";
-import { Launcher, probeSandbox } from "./sandbox/index.ts";
 import { CacheWarming } from "./steps/cache-warming.ts";
-import { OverlayBackend } from "./workspace/overlay.ts";
+import { openBackend } from "./workspace/backend.ts";
 import { Scratch } from "./workspace/scratch.ts";
-import type { WorkspaceBackend } from "./workspace/types.ts";
 import { Workspaces } from "./workspace/workspaces.ts";
 
 /** What a worker's activities share. */
@@ -18,6 +21,9 @@ export interface Runtime {
   store: Store;
   log: Logger;
   credentials: Credentials;
+  notifications: Notifications;
+  /** The most that a task may be granted here. */
+  ceiling: Grants | undefined;
   workspaces: Workspaces;
   cacheWarming: CacheWarming;
   /** The last position that this worker saw of each run. Steps never change, so it saves reading them back. */
@@ -26,20 +32,25 @@ export interface Runtime {
   attempts: Map<string, AbortController>;
 }
 
-export function createRuntime({ store, settings, log }: { store: Store; settings: Settings; log: Logger }): Runtime {
+export async function createRuntime({
+  store,
+  settings,
+  log,
+}: {
+  store: Store;
+  settings: Settings;
+  log: Logger;
+}): Promise<Runtime> {
   const scratch = new Scratch(join(settings.home, "work"), log);
-  const backend = retriedUntilItWorks(async () => {
-    const places = { cacheDirectory: settings.cacheDirectory, stateDirectory: scratch.make() };
-    const probe = await probeSandbox(places);
-    if (!probe.ok) throw new RefusedError(`This machine cannot confine the agent's commands. ${probe.problem}`);
-    const launcher = await Launcher.start(places);
-    return new OverlayBackend({ store, launcher, scratch, settings });
-  });
+  const backend = retriedUntilItWorks(() => openBackend({ store, settings, scratch }));
+  const { grantCeilingFile: file } = settings;
   return {
     store,
     log,
     credentials: new Credentials(settings.home),
-    workspaces: new Workspaces({ backend, scratch, log }),
+    notifications: new Notifications(store.database.url),
+    ceiling: file === undefined ? undefined : parseInput(Grants, parse(await readFile(file, "utf8")) ?? {}, file),
+    workspaces: new Workspaces({ backend, scratch, log, forbidden: ownServers(settings, store) }),
     cacheWarming: new CacheWarming(),
     positions: new LRUCache({ max: 10_000 }),
     attempts: new Map(),
@@ -47,8 +58,18 @@ export function createRuntime({ store, settings, log }: { store: Store; settings
 }
 
 /** A machine with no sandbox still serves its old runs, and a compiler that is installed later needs no restart. */
-function retriedUntilItWorks(start: () => Promise<WorkspaceBackend>): WorkspaceBackend {
+function retriedUntilItWorks<Value>(start: () => Promise<Value>): () => Promise<Value> {
   let started = start();
   started.catch(() => {});
-  return { mount: async (request) => (await (started = started.catch(start))).mount(request) };
+  return () => (started = started.catch(start));
+}
+
+/** No grant reaches these. */
+function ownServers({ temporal }: Settings, { database }: Store): { host: string; port: number }[] {
+  const { host, port } = new pg.Client({ connectionString: database.url });
+  const [, temporalHost, temporalPort] = /^\[?(.*?)\]?:(\d+)$/.exec(temporal?.address ?? "") ?? [];
+  return [
+    ...(host.startsWith("/") ? [] : [{ host, port }]),
+    ...(temporalHost === undefined ? [] : [{ host: temporalHost, port: Number(temporalPort) }]),
+  ];
 }

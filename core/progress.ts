@@ -2,7 +2,7 @@ import type { Hash } from "./json.ts";
 import { addUsage, limitReached, Usage } from "./limits.ts";
 import { type AssistantMessage, assistantText, toolCalls } from "./message.ts";
 import type { Head } from "./protocol.ts";
-import { type NextEffect, type RunState, statusOf } from "./state.ts";
+import { hasEnded, type NextEffect, type RunState, statusOf } from "./state.ts";
 import type { StepRecord } from "./step.ts";
 import type { Task } from "./task.ts";
 import { oneLine } from "./text.ts";
@@ -16,6 +16,12 @@ export const BASELINE: NextEffect = { type: "baseline", summary: "run the owner'
 export function setupFrom(task: Task, index: number): NextEffect {
   const command = task.setup?.[index];
   return command === undefined ? BASELINE : { type: "setup", index, summary: oneLine(`setup: ${command}`) };
+}
+
+/** What follows the baseline. */
+export function workOf({ program }: Task, { isCounterfactual = false } = {}): NextEffect {
+  if (!program?.hasRun) return NEXT_TURN;
+  return { type: "code", summary: "the task's code", code: program.code, export: program.export, isCounterfactual };
 }
 
 /** Call number `index` of a turn. A turn with no call is a `finish`. */
@@ -35,7 +41,8 @@ export function callFrom(message: AssistantMessage, turn: Hash, index: number): 
 /** Why the run must pause before its next effect, if it must. */
 export function blockedBy(state: RunState): string | undefined {
   const { usage, budgetStart, limits, pauseAtTurn, next } = state;
-  if (next.type === "model" && pauseAtTurn !== null && usage.turns >= pauseAtTurn) {
+  if (state.undo.length > 0) return undefined;
+  if ((next.type === "model" || next.type === "code") && pauseAtTurn !== null && usage.turns >= pauseAtTurn) {
     return "It has taken the turns that it was given.";
   }
   const before = Object.fromEntries(Usage.keyof().options.map((key) => [key, -budgetStart[key]]));
@@ -43,12 +50,22 @@ export function blockedBy(state: RunState): string | undefined {
 }
 
 export function headOf({ step, state }: { step: StepRecord; state: RunState }): Head {
-  const { type, summary } = state.next;
+  const { hold, children } = state;
+  const status = statusOf(state);
   return {
     seq: step.seq,
     hash: step.hash,
-    status: statusOf(state),
-    next: { type, summary },
+    status,
+    next: effectDue(state),
     blocked: blockedBy(state),
+    hold: hold ? { id: hold.id, summary: hold.summary, deadline: hold.deadline } : undefined,
+    orphans: hasEnded(status) && children.length > 0 ? children : undefined,
   };
+}
+
+export function effectDue({ undo: [undone], next, journal }: RunState): Head["next"] {
+  if (undone !== undefined) return { type: "compensate", summary: `undo step ${undone}` };
+  if (next.type !== "code") return { type: next.type, summary: next.summary };
+  if (journal === null) throw new Error("A task written as code has lost its journal.");
+  return { type: "code", code: next.code, export: next.export, journal, isCounterfactual: next.isCounterfactual };
 }

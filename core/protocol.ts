@@ -1,7 +1,9 @@
 import { z } from "zod";
-import { Hash } from "./json.ts";
+import { Hold, HoldRule } from "./hold.ts";
+import { Hash, Json } from "./json.ts";
 import { LimitChanges } from "./limits.ts";
 import { RunStatus } from "./state.ts";
+import { EffectKind } from "./step.ts";
 
 // What passes through Temporal. Its port has no login, so all of this only names things that are in the store.
 
@@ -10,9 +12,15 @@ export const Head = z.object({
   seq: z.number(),
   hash: Hash,
   status: RunStatus,
-  next: z.object({ type: z.enum(["setup", "baseline", "model", "tool", "verify"]), summary: z.string() }),
+  next: z.discriminatedUnion("type", [
+    z.object({ type: EffectKind, summary: z.string() }),
+    z.object({ type: z.literal("code"), code: Hash, export: z.string(), journal: Hash, isCounterfactual: z.boolean() }),
+  ]),
   /** Why the run must pause before that effect. */
   blocked: z.string().optional(),
+  hold: Hold.pick({ id: true, summary: true, deadline: true }).optional(),
+  /** Runs that must not outlive this one, which has ended. */
+  orphans: z.array(z.string()).optional(),
 });
 export type Head = z.infer<typeof Head>;
 
@@ -22,17 +30,44 @@ export interface EffectRequest {
   seq: number;
 }
 
+/** Content that workflow code has or needs. In the history, the codec makes it a reference into the store. */
+export type Content<Value> = { content: Value };
+
+/** How an activity hands such content to the workflow without reading it. `last` is only a journal's last link. */
+export interface Reference {
+  stored: { kind: "json" | "program" | "journal" | "last"; hash: Hash };
+}
+
+export interface Link<Item> {
+  hash: Hash;
+  previous: Hash | null;
+  item: Item;
+}
+
+export const MAX_MESSAGE_LENGTH = 100_000;
+const Message = z.string().regex(/\S/, "must not be empty").max(MAX_MESSAGE_LENGTH);
+const Name = z.string().min(1).max(200);
+/** `intent` is the id of the hold. */
+const answer = { intent: Name, by: Name };
+
 /** Someone stepping in. Each becomes a step of the trace. */
 export const Intervention = z.discriminatedUnion("type", [
   z.object({ type: z.literal("pause"), reason: z.string().max(1000).optional() }),
   z.object({ type: z.literal("resume"), limits: LimitChanges.optional() }),
   z.object({ type: z.literal("cancel") }),
   z.object({ type: z.literal("revert"), to: z.int().nonnegative() }),
+  z.object({ type: z.literal("steer"), text: Message, interrupt: z.boolean().optional(), by: Name.optional() }),
+  z.object({ type: z.literal("approve"), ...answer, args: Json.optional() }),
+  z.object({ type: z.literal("deny"), ...answer, reason: Message.optional() }),
+  z.object({ type: z.literal("rules"), by: Name, rules: z.array(HoldRule).max(100) }),
+  z.object({ type: z.literal("ignored"), signal: Name, reason: z.string().max(1000) }),
 ]);
 export type Intervention = z.infer<typeof Intervention>;
 
 export interface InterventionResult {
   head: Head;
+  /** The step that it became. */
+  seq?: number;
   /** Why nothing was done. */
   refusal?: string;
 }
@@ -44,7 +79,7 @@ export const RunInput = z.object({
 export type RunInput = z.infer<typeof RunInput>;
 
 /** Runs that are in the store and need their child workflows. */
-export const Branches = z.array(z.object({ runId: z.string(), head: Head })).max(1000);
+export const Branches = z.array(z.object({ runId: z.string(), head: Head.optional() })).max(1000);
 export type Branches = z.infer<typeof Branches>;
 
 export const INTERVENE_UPDATE = "intervene";

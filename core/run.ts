@@ -1,8 +1,11 @@
 import { z } from "zod";
+import type { Hold } from "./hold.ts";
 import { Hash, type Json } from "./json.ts";
 import type { Usage } from "./limits.ts";
-import { ModelOptions } from "./model.ts";
+import { ModelOptions, parseModel } from "./model.ts";
 import type { RunStatus } from "./state.ts";
+import type { Confinement } from "./step.ts";
+import type { ToolIntent } from "./tools.ts";
 import type { Verdict } from "./verdict.ts";
 
 /** Where a run's files appear in its sandbox, and whose toolchains it may use. */
@@ -21,10 +24,21 @@ export const RunSpec = z.object({
   /** The content of a `script:` model's file. */
   script: Hash.optional(),
   parent: z.object({ run: z.string(), seq: z.number() }).optional(),
+  /** The run that started this one as a sub-task, and whose grants bound it. */
+  owner: z.string().optional(),
   /** The runs whose steps this one shares, oldest first. */
   ancestors: z.array(z.object({ runId: z.string(), upToSeq: z.number() })),
 });
 export type RunSpec = z.infer<typeof RunSpec>;
+
+export type ModelChoice = Pick<RunSpec, "model" | "modelOptions" | "script">;
+
+/** A run's model, or the one that is named in its place. Options belong to the provider that they were written for. */
+export function choiceOf({ model, modelOptions, script }: ModelChoice, other = model): ModelChoice {
+  if (other === model) return { model, modelOptions, script };
+  const isSameProvider = parseModel(other).provider === parseModel(model).provider;
+  return { model: other, modelOptions: isSameProvider ? modelOptions : {}, script: undefined };
+}
 
 /** A run as the SDK and `--json` give it. */
 export interface RunInfo<Output = Json> {
@@ -34,13 +48,14 @@ export interface RunInfo<Output = Json> {
   /** The number of its last step. */
   head: number;
   parent?: { run: string; seq: number };
-  /** The intent that is held for approval. Nothing holds one yet. */
-  pending: null;
+  /** What is held for approval. For a `diff`, the step to review is the run's last with a tool. */
+  pending: (Omit<Hold, "intent"> & { intent: ToolIntent }) | null;
   /** The agent's last words, or why the run is paused or failed. */
   summary?: string;
   output?: Output;
   verdict?: Verdict;
   usage: Usage;
+  confinement?: Confinement;
   model: string;
   workspace: string;
   createdAt: string;

@@ -1,22 +1,32 @@
 import { z } from "zod";
+import { Decision, Hold, HoldRule } from "./hold.ts";
 import { Hash } from "./json.ts";
 import { Limits, Usage } from "./limits.ts";
+import { Confinement } from "./step.ts";
 import { Service } from "./task.ts";
 import { Verdict } from "./verdict.ts";
 
 export const EndStatus = z.enum([...Verdict.shape.status.options, "gave_up", "cancelled", "failed"]);
 export type EndStatus = z.infer<typeof EndStatus>;
 
-export const RunStatus = z.enum(["running", "paused", ...EndStatus.options]);
+export const RunStatus = z.enum(["running", "paused", "waiting", ...EndStatus.options]);
 export type RunStatus = z.infer<typeof RunStatus>;
 
 /** The effect that a run takes next. `summary` is all of it that Temporal's history sees. */
 export const NextEffect = z.discriminatedUnion("type", [
   z.object({ type: z.literal("setup"), summary: z.string(), index: z.number() }),
-  z.object({ type: z.literal("baseline"), summary: z.string() }),
+  z.object({ type: z.literal("baseline"), summary: z.string(), isCounterfactual: z.boolean().optional() }),
   z.object({ type: z.literal("model"), summary: z.string() }),
   /** Call number `index` of the stored message `turn`. A turn with no call has one all the same: a `finish`. */
   z.object({ type: z.enum(["tool", "verify"]), summary: z.string(), turn: Hash, index: z.number() }),
+  /** Whatever the task's function asks for next. `isCounterfactual`: it may ask for other things than its journal has. */
+  z.object({
+    type: z.literal("code"),
+    summary: z.string(),
+    code: Hash,
+    export: z.string(),
+    isCounterfactual: z.boolean(),
+  }),
 ]);
 export type NextEffect = z.infer<typeof NextEffect>;
 
@@ -35,6 +45,10 @@ export type Ending = z.infer<typeof Ending>;
 export const RunState = z.object({
   task: Hash,
   transcript: Hash.nullable(),
+  /** For a task written as code: the answers that its function has had. */
+  journal: Hash.nullable(),
+  /** Messages that wait for the model's next turn, or for the code to ask. */
+  notices: z.array(z.string()),
   next: NextEffect,
   /** The user's files as they were last taken in: what `diff` and `apply` start from. */
   origin: z.object({ tree: Hash, seq: z.number(), excluded: Hash }),
@@ -48,6 +62,17 @@ export const RunState = z.object({
   ending: Ending.nullable(),
 
   // The rest belongs to the run and not to its timeline, so a revert leaves it alone.
+  /** Runs that this one started and has not joined. They are cancelled when it ends. */
+  children: z.array(z.string()),
+  confinement: Confinement.nullable(),
+  /** The list of what the run has done outside. */
+  outside: Hash.nullable(),
+  /** Steps whose compensations are still to run, in that order. They come before anything else. */
+  undo: z.array(z.number()),
+  /** Each supervisor's rules, besides the task's `approve`. */
+  rules: z.record(z.string(), z.array(HoldRule)),
+  hold: Hold.nullable(),
+  decision: Decision.nullable(),
   usage: Usage,
   /** The usage at which the current budget began. */
   budgetStart: Usage,
@@ -60,13 +85,35 @@ export const RunState = z.object({
 export type RunState = z.infer<typeof RunState>;
 
 export function statusOf(state: RunState): RunStatus {
-  return state.ending?.status ?? (state.pause === null ? "running" : "paused");
+  if (state.undo.length > 0) return "running";
+  if (state.ending) return state.ending.status;
+  return state.pause !== null ? "paused" : state.hold ? "waiting" : "running";
 }
 
 export function hasEnded(status: RunStatus): status is EndStatus {
-  return status !== "running" && status !== "paused";
+  return status !== "running" && status !== "paused" && status !== "waiting";
 }
 
 export function hasPassed(status: RunStatus): boolean {
   return status === "verified" || status === "self_checked" || status === "unchanged";
+}
+
+/** `current`, taken to another point of its timeline. No approval travels: an intent there is held anew. */
+export function movedTo(current: RunState, target: RunState): RunState {
+  const { children, confinement, outside, undo, rules, usage, budgetStart, limits, pauseAtTurn, pause } = current;
+  return {
+    ...target,
+    children,
+    confinement,
+    outside,
+    undo,
+    rules,
+    usage,
+    budgetStart,
+    limits,
+    pauseAtTurn,
+    pause,
+    hold: null,
+    decision: null,
+  };
 }

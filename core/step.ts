@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { Evidence } from "./check.ts";
+import { Hold, HoldRule } from "./hold.ts";
 import { Hash, Json } from "./json.ts";
 import { LimitChanges } from "./limits.ts";
 import { AssistantMessage, TokenUsage } from "./message.ts";
@@ -8,7 +9,17 @@ import { Verdict } from "./verdict.ts";
 
 const Nothing = z.object({});
 const Reason = z.object({ reason: z.string() });
+const Notes = z.object({ notes: z.array(z.string()) });
+const Answer = z.object({ intent: z.string(), by: z.string() });
 const LeftOut = z.array(z.object({ path: z.string(), reason: z.string() }));
+
+/** How the worker that began a run confined it. */
+export const Confinement = z.object({
+  backend: z.string(),
+  mechanisms: z.array(z.string()),
+  landlockAbi: z.number().optional(),
+});
+export type Confinement = z.infer<typeof Confinement>;
 
 function kind<Kind extends string, Intent extends z.ZodType, Outcome extends z.ZodType>(
   name: Kind,
@@ -22,7 +33,7 @@ function kind<Kind extends string, Intent extends z.ZodType, Outcome extends z.Z
 export const StepContent = z.discriminatedUnion("kind", [
   kind("start", z.object({ prompt: z.string(), input: Json.optional() }), z.object({ leftOut: LeftOut })),
   kind("setup", ToolIntent, ToolOutcome),
-  kind("baseline", Nothing, z.object({ evidence: z.array(Evidence) })),
+  kind("baseline", Nothing, z.object({ evidence: z.array(Evidence), confinement: Confinement })),
   kind(
     "model",
     z.object({ model: z.string(), transcript: Hash.nullable() }),
@@ -30,21 +41,30 @@ export const StepContent = z.discriminatedUnion("kind", [
   ),
   kind("tool", ToolIntent, ToolOutcome),
   kind("verify", ToolIntent, ToolOutcome.extend({ verdict: Verdict.optional() })),
+  kind("compensate", ToolIntent.extend({ seq: z.number() }), ToolOutcome),
+  kind("hold", ToolIntent, Hold.pick({ id: true, reason: true, summary: true })),
+  kind("approve", Answer.extend({ args: Json.optional() }), Nothing),
+  kind("deny", Answer.extend({ reason: z.string().optional() }), Nothing),
+  kind("rules", z.object({ by: z.string(), rules: z.array(HoldRule) }), Nothing),
+  kind("steer", z.object({ text: z.string(), by: z.string().optional() }), Nothing),
+  kind("ignored", z.object({ signal: z.string() }), Reason),
+  kind("accept", z.object({ by: z.string(), paths: z.array(z.string()) }), z.object({ verdict: Verdict })),
+  kind("diverge", z.object({ to: z.number() }), Notes.extend({ savedSteps: z.number(), savedTokens: z.number() })),
   kind("pause", Reason, Nothing),
   kind("resume", z.object({ limits: LimitChanges.optional() }), Nothing),
   kind("cancel", Nothing, Nothing),
   kind("fail", Reason, Nothing),
-  kind(
-    "fork",
-    z.object({ run: z.string(), seq: z.number(), steer: z.string().optional(), model: z.string() }),
-    z.object({ notes: z.array(z.string()) }),
-  ),
-  kind("revert", z.object({ to: z.number() }), z.object({ notes: z.array(z.string()) })),
+  kind("fork", z.object({ run: z.string(), seq: z.number(), steer: z.string().optional(), model: z.string() }), Notes),
+  kind("revert", z.object({ to: z.number() }), Notes),
   kind("continue", z.object({ prompt: z.string(), sync: z.boolean() }), z.object({ leftOut: LeftOut })),
 ]);
 export type StepContent = z.infer<typeof StepContent>;
 export type StepKind = StepContent["kind"];
 export type ContentOf<Kind extends StepKind> = Extract<StepContent, { kind: Kind }>;
+
+/** The steps that an activity performs, as against those by which someone steps in. */
+export const EffectKind = z.enum(["setup", "baseline", "model", "tool", "verify", "compensate"]);
+export type EffectKind = z.infer<typeof EffectKind>;
 
 /** A link of the chain as it is stored. `hash` covers all the rest, through references, so content can be erased. */
 export const StepRecord = z.object({

@@ -1,10 +1,13 @@
 import { z } from "zod";
-import { Check } from "./check.ts";
+import { Check, CHECK_FIELDS } from "./check.ts";
 import { GATE_FIELDS } from "./gate-fields.ts";
+import { Grants } from "./grants.ts";
+import { HoldRule } from "./hold.ts";
 import { JsonObject } from "./json.ts";
 import { LimitChanges } from "./limits.ts";
 import { ModelName, ModelOptions } from "./model.ts";
 import { fields, ProgramText } from "./parse.ts";
+import { Program } from "./program.ts";
 
 export const MAX_TASK_BYTES = 1024 * 1024;
 
@@ -49,9 +52,15 @@ export const Task = fields({
   /** The owner's checks: mandatory, and beyond the agent's reach. */
   checks: z.array(OwnerCheck).max(100).optional(),
   ...GATE_FIELDS,
+  ...CHECK_FIELDS,
+  grants: Grants.optional(),
+  /** What waits for a supervisor. */
+  approve: z.array(HoldRule).optional(),
   limits: LimitChanges.optional(),
   /** JSON Schemas. */
   input: JsonObject.optional(),
   output: JsonObject.optional(),
+  /** Set by `loadTask`, for a task in a code file. */
+  program: Program.optional(),
 });
 export type Task = z.infer<typeof Task>;

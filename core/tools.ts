@@ -1,5 +1,7 @@
 import { z } from "zod";
+import { Connection } from "./connection.ts";
 import { errorMessage } from "./errors.ts";
+import { HttpArguments } from "./http.ts";
 import { Json, JsonObject } from "./json.ts";
 import type { ToolCall, ToolDefinition } from "./message.ts";
 import { fields, ProgramText } from "./parse.ts";
@@ -35,6 +37,7 @@ export const TOOL_ARGUMENTS = {
     old: z.string().min(1).describe("The exact text to replace, with enough around it to occur only once."),
     new: z.string().describe("The text to put in its place."),
   }).describe("Replace one piece of text in a file. Everything else, line endings included, stays as it is."),
+  http: HttpArguments,
   start_service: Service.describe(
     "Start a long-running process, such as a dev server or a database, that later commands and your plan's checks can " +
       "reach on localhost. It sees your edits live. It may be restarted at any time, so it keeps only what is in files. " +
@@ -110,8 +113,9 @@ export function intentOf(call: ToolCall): ToolIntent {
 
 /** Such as `bash: npm test`. */
 export function describeIntent({ tool, args }: ToolIntent): string {
-  const { command, path, name, reason } = Object(args) as Record<string, unknown>;
-  const subject = [name, command, path, reason].find((value) => typeof value === "string");
+  const { command, path, name, reason, method, url, prompt, key, run } = Object(args) as Record<string, unknown>;
+  const request = typeof url === "string" && (typeof method === "string" ? `${method} ${url}` : url);
+  const subject = [name, command, path, reason, request, prompt, key, run].find((value) => typeof value === "string");
   return oneLine(subject === undefined ? tool : `${tool}: ${subject}`);
 }
 
@@ -123,11 +127,20 @@ export const ToolOutcome = z.object({
   timedOut: z.boolean().optional(),
   stdout: z.string().optional(),
   stderr: z.string().optional(),
+  /** The limit for which a command was killed. */
+  exceeded: z.string().optional(),
+  /** The result as data, for a task written as code. */
+  value: Json.optional(),
+  connections: z.array(Connection).optional(),
+  /** What the sandbox refused, each with the grant or the limit that would allow it. */
+  refusals: z.array(z.string()).optional(),
+  /** `denied`: it never ran. `unknown`: it reached outside and was cut short, so it may or may not have taken effect. */
+  fate: z.enum(["denied", "unknown"]).optional(),
 });
 export type ToolOutcome = z.infer<typeof ToolOutcome>;
 
-export function toolAnswer(text: string): ToolOutcome {
-  return { text, isError: false };
+export function toolAnswer(text: string, value?: Json): ToolOutcome {
+  return { text, isError: false, value };
 }
 
 export function toolError(text: string): ToolOutcome {

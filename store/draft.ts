@@ -1,7 +1,11 @@
+import { z } from "zod";
 import type { Hash } from "../core/json.ts";
 import { AssistantMessage, type Message, toolCalls } from "../core/message.ts";
+import { OutsideEffect } from "../core/outside.ts";
 import { Ledger } from "../core/plan.ts";
+import type { JournalEntry } from "../core/program.ts";
 import { NEXT_TURN } from "../core/progress.ts";
+import type { Link } from "../core/protocol.ts";
 import { type RunState, statusOf } from "../core/state.ts";
 import type { StepContent, StepRecord } from "../core/step.ts";
 import { Task } from "../core/task.ts";
@@ -18,7 +22,8 @@ export class Draft {
   state: RunState;
   tree: Hash;
   readonly #parent: StepRecord | undefined;
-  readonly #links: { hash: Hash; previous: Hash | null; message: Hash }[] = [];
+  readonly #links: Link<Hash>[] = [];
+  readonly #alongside: ((queries: Queries) => Promise<unknown>)[] = [];
 
   constructor(
     private readonly store: Store,
@@ -30,6 +35,10 @@ export class Draft {
     this.tree = "step" in from ? from.step.tree : from.tree;
   }
 
+  get seq(): number {
+    return (this.#parent?.seq ?? -1) + 1;
+  }
+
   task(): Promise<Task> {
     return this.store.blobs.readJson(this.state.task, Task);
   }
@@ -39,18 +48,37 @@ export class Draft {
   }
 
   /** Adds to the transcript, and returns the message's own hash. */
-  async append(content: Message): Promise<Hash> {
-    const previous = this.state.transcript;
-    const message = await this.batch.putJson(content);
-    this.state.transcript = sha256(`${previous}:${message}`);
-    this.#links.push({ hash: this.state.transcript, previous, message });
-    return message;
+  async append(message: Message): Promise<Hash> {
+    const link = await this.#link(this.state.transcript, message);
+    this.state.transcript = link.hash;
+    return link.item;
+  }
+
+  async journal(entry: Omit<JournalEntry, "seq" | "atMs">): Promise<void> {
+    this.state.journal = (await this.#link(this.state.journal, { seq: this.seq, atMs: Date.now(), ...entry })).hash;
+  }
+
+  async outside(): Promise<OutsideEffect[]> {
+    const { outside } = this.state;
+    return outside === null ? [] : this.store.blobs.readJson(outside, z.array(OutsideEffect));
+  }
+
+  async addOutside(effects: OutsideEffect[]): Promise<void> {
+    if (effects.length > 0) this.state.outside = await this.batch.putJson([...(await this.outside()), ...effects]);
+  }
+
+  /** Adds work to this step's transaction. It is done only if the step commits. */
+  alongside(work: (queries: Queries) => Promise<unknown>): void {
+    this.#alongside.push(work);
   }
 
   /** Providers refuse a transcript in which a call has no result, so calls that will not run are answered. */
   async dropCalls(reason: string): Promise<void> {
-    const { next } = this.state;
+    const { next, hold } = this.state;
     if (!("turn" in next)) return;
+    // What was held or approved was one of these calls.
+    this.state.decision = null;
+    if (hold?.reason !== "diff") this.state.hold = null;
     const turn = await this.store.blobs.readJson(next.turn, AssistantMessage);
     for (const { id, name } of toolCalls(turn).slice(next.index)) {
       await this.append({ role: "tool", callId: id, name, text: `Not run: ${reason}`, isError: true });
@@ -58,8 +86,14 @@ export class Draft {
     this.state.next = NEXT_TURN;
   }
 
-  /** Tells the model something before its next turn. */
+  /** Tells the model something before its next turn, and lets the calls of its last one run first. */
+  notify(text: string): void {
+    this.state.notices = [...this.state.notices, text];
+  }
+
+  /** Tells the model something now. */
   async tell(text: string): Promise<void> {
+    if (this.state.journal !== null) return this.notify(text);
     await this.dropCalls("there is a message for you first.");
     await this.append({ role: "user", text });
   }
@@ -70,33 +104,40 @@ export class Draft {
    */
   async commit(run: Run, content: StepContent, requestId?: string): Promise<Position | undefined> {
     const step = await this.#seal(content);
-    const won = await this.store.database.transaction(async (queries) => {
-      await this.batch.flush(queries);
-      return this.#insert(queries, { runId: run.id, step, requestId });
-    });
+    const won = await this.store.database.transaction((queries) =>
+      this.#insert(queries, { runId: run.id, step, requestId }),
+    );
     return won ? { run, step, state: this.state } : undefined;
   }
 
   /** Makes new runs that have this step as the first of their own: a fresh run, or the branches of a fork. */
-  async create(runs: Run[], content: StepContent): Promise<Omit<Position, "run">> {
+  async create(runs: Run[], content: StepContent, within?: Queries): Promise<Omit<Position, "run">> {
     const step = await this.#seal(content);
     const specs = await Promise.all(runs.map(({ spec }) => this.batch.putJson(spec)));
-    await this.store.database.transaction(async (queries) => {
-      await this.batch.flush(queries);
-      for (const [index, { id, name, rootId }] of runs.entries()) {
+    const insert = async (queries: Queries) => {
+      for (const [index, { id, name, rootId, spec }] of runs.entries()) {
         await queries.run(
-          "insert into drover.runs (id, name, spec, root_id, head, status) values ($1, $2, $3, $4, $5, 'running')",
-          [id, name, specs[index], rootId, step.seq - 1],
+          `insert into drover.runs (id, name, spec, root_id, is_subtask, head, status)
+           values ($1, $2, $3, $4, $5, $6, 'running')`,
+          [id, name, specs[index], rootId, spec.owner !== undefined, step.seq - 1],
         );
         await this.#insert(queries, { runId: id, step });
       }
-    });
+    };
+    await (within ? insert(within) : this.store.database.transaction(insert));
     return { step, state: this.state };
+  }
+
+  async #link(previous: Hash | null, content: unknown): Promise<Link<Hash>> {
+    const item = await this.batch.putJson(content);
+    const link = { hash: sha256(`${previous}:${item}`), previous, item };
+    this.#links.push(link);
+    return link;
   }
 
   async #seal({ kind, intent, outcome }: StepContent): Promise<StepRecord> {
     const record = {
-      seq: (this.#parent?.seq ?? -1) + 1,
+      seq: this.seq,
       parent: this.#parent?.hash ?? null,
       kind,
       intent: await this.batch.putJson(intent),
@@ -111,13 +152,14 @@ export class Draft {
     queries: Queries,
     { runId, step, requestId }: { runId: string; step: StepRecord; requestId?: string },
   ): Promise<boolean> {
+    await this.batch.flush(queries);
     const inserted = await queries.run(
       `with moved as (
          update drover.runs set head = $2, status = $3, updated_at = clock_timestamp()
          where id = $1 and head = $2 - 1 returning id
        ), linked as (
-         insert into drover.transcripts
-         select hash, previous, message from json_to_recordset($4) as link(hash text, previous text, message text)
+         insert into drover.links
+         select hash, previous, item from json_to_recordset($4) as link(hash text, previous text, item text)
          on conflict do nothing
        )
        insert into drover.steps (run_id, seq, hash, parent, kind, intent, outcome, tree, state, request_id)
@@ -138,6 +180,8 @@ export class Draft {
         requestId,
       ],
     );
-    return inserted > 0;
+    if (inserted === 0) return false;
+    for (const work of this.#alongside) await work(queries);
+    return true;
   }
 }

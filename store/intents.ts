@@ -1,30 +1,63 @@
 import { z } from "zod";
-import type { StepKind } from "../core/step.ts";
+import { Reach } from "../core/outside.ts";
+import { EffectKind } from "../core/step.ts";
+import { ToolIntent } from "../core/tools.ts";
 import { RUN_CHANNEL } from "./notifications.ts";
 import type { Store } from "./store.ts";
 import type { Position } from "./trace.ts";
 
+const Begun = z.object({
+  attempts: z.number(),
+  reached: z.array(z.string().transform((text) => Reach.parse(JSON.parse(text)))),
+});
+
 /**
- * Makes an intent durable before it runs, and returns which attempt at it this is. Returns undefined if the head has
- * moved on: the step was committed and never acknowledged, or someone stepped in.
+ * Makes an intent durable before it runs. Returns which attempt at it this is, and what earlier ones did outside.
+ * Returns undefined if the head has moved on: the step was committed and never acknowledged, or someone stepped in.
  */
 export async function recordIntent(
   store: Store,
   { run, step }: Position,
-  { kind, intent }: { kind: StepKind; intent: unknown },
-): Promise<number | undefined> {
+  { kind, ...content }: { kind: EffectKind; intent: unknown; asked?: ToolIntent },
+): Promise<z.infer<typeof Begun> | undefined> {
   const [row] = await store.database.rows(
-    z.object({ attempts: z.number() }),
+    Begun,
     `insert into drover.intents as old (run_id, seq, kind, intent)
      select id, head + 1, $3, $4 from drover.runs where id = $1 and head = $2
      on conflict (run_id) do update set
        seq = excluded.seq, kind = excluded.kind, intent = excluded.intent,
        attempts = case when old.seq = excluded.seq then old.attempts + 1 else 1 end,
+       reached = case when old.seq = excluded.seq then old.reached else '{}' end,
        setback = case when old.seq = excluded.seq then old.setback end
-     returning attempts`,
-    [run.id, step.seq, kind, JSON.stringify(intent)],
+     where old.seq <= excluded.seq
+     returning attempts, reached`,
+    [run.id, step.seq, kind, JSON.stringify(content)],
   );
-  return row?.attempts;
+  return row;
+}
+
+/** Returns false, and the action must not happen, if a later attempt or an intervention has taken the step over. */
+export async function recordReach(
+  store: Store,
+  { run, step }: Position,
+  action: { attempt: number; reach: Reach },
+): Promise<boolean> {
+  const recorded = await store.database.run(
+    `update drover.intents set reached = reached || $4::text
+     where run_id = $1 and seq = $2 and attempts = $3 and (select head from drover.runs where id = $1) = $2 - 1`,
+    [run.id, step.seq + 1, action.attempt, JSON.stringify(action.reach)],
+  );
+  return recorded > 0;
+}
+
+/** Bars the attempt that is under way, if any, from reaching outside again. Returns what it had done there. */
+export async function fenceIntent(store: Store, { run, step }: Position) {
+  const [row] = await store.database.rows(
+    Begun.extend({ kind: EffectKind, intent: z.string() }),
+    "update drover.intents set attempts = attempts + 1 where run_id = $1 and seq = $2 returning *",
+    [run.id, step.seq + 1],
+  );
+  return row && { ...row, ...z.object({ asked: ToolIntent.optional() }).parse(JSON.parse(row.intent)) };
 }
 
 /** Lets whoever watches the run see why it is taking long. */

@@ -4,6 +4,7 @@ import { Json } from "../core/json.ts";
 import { type RunInfo, RunSpec } from "../core/run.ts";
 import { RunState, statusOf } from "../core/state.ts";
 import { oneLine } from "../core/text.ts";
+import { ToolIntent } from "../core/tools.ts";
 import { Verdict } from "../core/verdict.ts";
 import type { Store } from "./store.ts";
 
@@ -32,7 +33,7 @@ export async function resolveRun(store: Store, name: string): Promise<Run> {
   const matches = await store.database.rows(
     Id,
     name === "last"
-      ? "select id from drover.runs where $1 = 'last' order by created_at desc limit 1"
+      ? "select id from drover.runs where $1 = 'last' and not is_subtask order by created_at desc limit 1"
       : "select id from drover.runs where $1 <> '' and starts_with(id, $1) order by id limit 5",
     [oneLine(name)],
   );
@@ -72,7 +73,7 @@ export async function describeRuns(
   const read = await store.blobs.readManyJson(rows.flatMap(({ spec, state }) => [spec, state]));
   const runs = rows.map((row) => ({ row, spec: read(row.spec, RunSpec), state: read(row.state, RunState) }));
   const readResult = await store.blobs.readManyJson(
-    runs.flatMap(({ state }) => [state.verdict ?? [], state.ending?.output ?? []].flat()),
+    runs.flatMap(({ state }) => [state.verdict ?? [], state.ending?.output ?? [], state.hold?.intent ?? []].flat()),
   );
   return runs.map(({ row, spec, state }) => ({
     id: row.id,
@@ -80,11 +81,12 @@ export async function describeRuns(
     status: statusOf(state),
     head: row.head,
     parent: spec.parent,
-    pending: null,
+    pending: state.hold && { ...state.hold, intent: readResult(state.hold.intent, ToolIntent) },
     summary: state.ending?.summary ?? state.pause ?? undefined,
     output: state.ending?.output === undefined ? undefined : readResult(state.ending.output, Json),
     verdict: state.verdict === null ? undefined : readResult(state.verdict, Verdict),
     usage: state.usage,
+    confinement: state.confinement ?? undefined,
     model: spec.model,
     workspace: spec.site.workspacePath,
     createdAt: row.created_at.toISOString(),
@@ -96,7 +98,7 @@ export async function describeRuns(
 export async function quietRuns(store: Store, quietMs: number): Promise<string[]> {
   const rows = await store.database.rows(
     Id,
-    "select id from drover.runs where status = 'running' and updated_at < now() - $1 * interval '1 millisecond'",
+    "select id from drover.runs where status in ('running', 'waiting') and updated_at < now() - $1 * interval '1 millisecond'",
     [quietMs],
   );
   return rows.map(({ id }) => id);

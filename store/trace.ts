@@ -78,8 +78,8 @@ export async function earlierTrees(store: Store, { run, step, state }: Position)
   return [...new Set([...recent.map(({ tree }) => tree).reverse(), state.baseline, state.origin.tree])];
 }
 
-export async function hasHandled(store: Store, runId: string, requestId: string): Promise<boolean> {
-  return (
-    (await store.database.run("select from drover.steps where run_id = $1 and request_id = $2", [runId, requestId])) > 0
-  );
+/** The step that a signal or update has already become, if any. */
+export async function handledAt(store: Store, runId: string, requestId: string): Promise<number | undefined> {
+  const sql = "select seq from drover.steps where run_id = $1 and request_id = $2";
+  return (await store.database.rows(StepRecord.pick({ seq: true }), sql, [runId, requestId]))[0]?.seq;
 }

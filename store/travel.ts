@@ -1,8 +1,33 @@
-import type { Draft } from "./draft.ts";
+import { crossedPrompt, crossing } from "../core/outside.ts";
+import { movedTo } from "../core/state.ts";
+import { Draft } from "./draft.ts";
+import type { Store } from "./store.ts";
+import type { Position } from "./trace.ts";
 
-/** What the user should know of a fork or revert that lands on this draft's state: what does not travel with it. */
-export async function travelNotes(draft: Draft): Promise<string[]> {
+/**
+ * Takes a draft from its run's head to an earlier or later step, and queues the compensations that this calls for.
+ * Returns what the user should know of all that does not travel with the files.
+ */
+export async function moveTo(store: Store, draft: Draft, target: Position): Promise<string[]> {
+  const { toUndo, notes } = crossing(await draft.outside(), await new Draft(store, target).outside(), target.run.id);
+  draft.tree = target.step.tree;
+  draft.state = { ...movedTo(draft.state, target.state), undo: toUndo.map(({ seq }) => seq) };
+  return tellOfTravel(draft, notes);
+}
+
+/** The same for a draft that branches off behind `head`. It compensates nothing: the parent goes on as it is. */
+export async function branchFrom(store: Store, draft: Draft, head: Position): Promise<string[]> {
+  const { notes } = crossing(await new Draft(store, head).outside(), await draft.outside());
+  Object.assign(draft.state, { outside: head.state.outside, undo: [], children: [], hold: null, decision: null });
+  return tellOfTravel(draft, notes);
+}
+
+async function tellOfTravel(draft: Draft, notes: string[]): Promise<string[]> {
+  if (notes.length > 0) draft.notify(crossedPrompt(notes));
   const services = [...((await draft.task()).services ?? []), ...draft.state.services].map(({ name }) => name);
-  if (services.length === 0) return [];
-  return [`Services start again on that step's files. Their memory is not carried over: ${services.join(", ")}.`];
+  if (services.length === 0) return notes;
+  return [
+    ...notes,
+    `Services start again on that step's files. Their memory is not carried over: ${services.join(", ")}.`,
+  ];
 }

@@ -5,10 +5,11 @@ import {
   condition,
   continueAsNew,
 } from "@temporalio/workflow";
-import { defineUpdate, setHandler, workflowInfo } from "@temporalio/workflow";
+import { defineUpdate, getExternalWorkflowHandle, setHandler, workflowInfo } from "@temporalio/workflow";
 import { Branches, FORK_UPDATE, type Head, RunInput } from "../core/protocol.ts";
 import { type EndStatus, hasEnded } from "../core/state.ts";
 import { activities } from "./activities.ts";
+import { CodeDriver } from "./code/driver.ts";
 import { startBranches } from "./fork.ts";
 import { Steering } from "./steering.ts";
 
@@ -19,7 +20,8 @@ import { Steering } from "./steering.ts";
 export async function run(input: unknown): Promise<{ status: EndStatus; steps: number }> {
   const parsed = RunInput.safeParse(input ?? {});
   if (!parsed.success) throw ApplicationFailure.nonRetryable("Runs are started with Drover's CLI or SDK.");
-  const steering = new Steering();
+  const steering = new Steering(parsed.data.head);
+  const code = new CodeDriver();
   setHandler(defineUpdate<void, [unknown]>(FORK_UPDATE), (branches) => startBranches(Branches.parse(branches)), {
     validator: (branches) => void Branches.parse(branches),
   });
@@ -27,34 +29,53 @@ export async function run(input: unknown): Promise<{ status: EndStatus; steps: n
   CancellationScope.current().cancelRequested.catch(() => steering.intervene({ type: "cancel" }));
 
   return CancellationScope.nonCancellable(async () => {
-    if (parsed.data.head) steering.advance(parsed.data.head);
-    else await steering.reload();
-    for (;;) {
+    if (steering.head === undefined) await steering.reload();
+    for (let buried: Head | undefined; ;) {
       await condition(() => steering.isSettled);
       const { head } = steering;
-      if (head === undefined || !steering.isSettled) continue;
+      if (head === undefined) continue;
+      if (head.orphans && head !== buried) await cancelAll((buried = head).orphans);
+      if (head !== steering.head || !steering.isSettled) continue;
       const isClosing = hasEnded(head.status) || workflowInfo().continueAsNewSuggested;
       if (isClosing && !allHandlersFinished()) await condition(allHandlersFinished);
       else if (hasEnded(head.status)) return { status: head.status, steps: head.seq };
       else if (isClosing) await continueAsNew<typeof run>({ head });
-      else if (head.status === "paused") await condition(() => steering.head !== head);
+      else if (head.status !== "running") await rest(steering, head);
       else if (head.blocked !== undefined) await steering.intervene({ type: "pause", reason: head.blocked });
-      else await takeStep(steering, head);
+      else await takeStep(steering, head, code);
     }
   });
 }
 
+/** Waits for someone to step in. A hold that nobody answers in time is a denial. */
+async function rest(steering: Steering, head: Head): Promise<void> {
+  const hasMoved = () => steering.head !== head;
+  const { hold } = head;
+  if (hold === undefined) return condition(hasMoved);
+  if (await condition(hasMoved, Math.max(Date.parse(hold.deadline) - Date.now(), 1))) return;
+  await steering.intervene({ type: "deny", intent: hold.id, by: "timeout", reason: "Nobody answered in time." });
+}
+
 /** Runs the next effect, until it is done or someone moves the head past it. */
-async function takeStep(steering: Steering, head: Head): Promise<void> {
+async function takeStep(steering: Steering, head: Head, code: CodeDriver): Promise<void> {
+  const { next, seq } = head;
   const scope = new CancellationScope();
-  const request = { runId: workflowInfo().workflowId, seq: head.seq };
-  const effect = scope.run(() => activities(head.next.summary)[head.next.type](request));
   steering.isBusy = true;
+  const effect = scope.run(() =>
+    next.type === "code"
+      ? code.step(head, next, () => (steering.isBusy = false))
+      : activities(next.summary)[next.type]({ runId: workflowInfo().workflowId, seq }),
+  );
   try {
-    const next = await Promise.race([effect, condition(() => steering.head !== head)]);
-    if (next) steering.advance(next);
+    const reached = await Promise.race([effect, condition(() => steering.head !== head)]);
+    if (reached) steering.advance(reached);
     else scope.cancel();
   } finally {
     steering.isBusy = false;
   }
+}
+
+/** Those that have closed already cannot be signalled, and need not be. */
+async function cancelAll(runIds: string[] = []): Promise<void> {
+  await Promise.allSettled(runIds.map((id) => getExternalWorkflowHandle(id).signal("cancel")));
 }

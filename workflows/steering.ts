@@ -2,15 +2,15 @@ import {
   condition,
   defineSignal,
   defineUpdate,
-  log,
   proxySinks,
+  setDefaultSignalHandler,
   setHandler,
-  uuid4,
-  workflowInfo,
 } from "@temporalio/workflow";
+import { CancellationScope, uuid4, workflowInfo } from "@temporalio/workflow";
 import { tryParse } from "../core/parse.ts";
 import { type Head, INTERVENE_UPDATE, Intervention, type InterventionResult } from "../core/protocol.ts";
 import { type TraceSinks, WAKE_SIGNAL } from "../core/protocol.ts";
+import { oneLine } from "../core/text.ts";
 import { activities } from "./activities.ts";
 
 const { trace } = proxySinks<TraceSinks>();
@@ -18,25 +18,38 @@ const { trace } = proxySinks<TraceSinks>();
 /** The workflow's view of the run's head, and the signals and updates by which people move it. */
 export class Steering {
   head: Head | undefined;
-  /** Set by the run while an effect is under way. */
+  /** Set by the run while an effect is under way that should be let finish. */
   isBusy = false;
   #waiting = 0;
   #turn: Promise<unknown> = Promise.resolve();
   readonly #runId = workflowInfo().workflowId;
 
-  constructor() {
-    setHandler(
-      defineUpdate<InterventionResult, [unknown]>(INTERVENE_UPDATE),
-      (input) => this.intervene(Intervention.parse(input)),
-      {
-        validator: (input) => void Intervention.parse(input),
-      },
-    );
+  constructor(head: Head | undefined) {
+    if (head) this.advance(head);
+    const update = defineUpdate<InterventionResult, [unknown]>(INTERVENE_UPDATE);
+    setHandler(update, (input) => this.intervene(Intervention.parse(input)), {
+      validator: (input) => void Intervention.parse(input),
+    });
     setHandler(defineSignal(WAKE_SIGNAL), () => this.reload());
+
+    // With no id, an answer is for what is held as it arrives. A repeat then names the same intent, and is refused.
+    const answer = (given: unknown) => ({
+      intent: this.head?.hold?.id,
+      by: "signal",
+      ...(typeof given === "object" && given),
+    });
     this.#onSignal("pause", () => ({}));
-    this.#onSignal("resume", (limits) => ({ limits: limits ?? undefined }));
     this.#onSignal("cancel", () => ({}));
+    this.#onSignal("resume", (limits) => ({ limits: limits ?? undefined }));
     this.#onSignal("revert", (to) => ({ to }));
+    this.#onSignal("steer", (given) => (typeof given === "object" && given ? given : { text: given }));
+    this.#onSignal("approve", (given) =>
+      answer(typeof given === "object" || given === undefined ? given : { intent: given }),
+    );
+    this.#onSignal("deny", (given) =>
+      answer(typeof given === "object" || given === undefined ? given : { reason: given }),
+    );
+    setDefaultSignalHandler((signal) => this.#ignore(signal, "There is no such signal."));
   }
 
   /** No new effect starts while someone is stepping in. */
@@ -55,11 +68,15 @@ export class Steering {
     this.advance(await activities().loadHead(this.#runId));
   }
 
-  async intervene(intervention: Intervention): Promise<InterventionResult> {
+  /** Shielded from Temporal's own Cancel, which must itself become a step. */
+  intervene(intervention: Intervention): Promise<InterventionResult> {
+    return CancellationScope.nonCancellable(() => this.#deliver(intervention));
+  }
+
+  async #deliver(intervention: Intervention): Promise<InterventionResult> {
     this.#waiting++;
     try {
-      // A cancel or revert makes the running effect pointless. Anything else lets it finish.
-      if (intervention.type !== "cancel" && intervention.type !== "revert") await condition(() => !this.isBusy);
+      if (!isUrgent(intervention)) await condition(() => !this.isBusy);
       const request = { runId: this.#runId, requestId: uuid4(), intervention };
       const handled = this.#turn.then(() => activities(intervention.type).intervene(request));
       this.#turn = handled.catch(() => {});
@@ -73,9 +90,21 @@ export class Steering {
 
   #onSignal(type: Intervention["type"], fieldsOf: (argument: unknown) => object): void {
     setHandler(defineSignal<[unknown]>(type), async (argument) => {
-      const parsed = tryParse(Intervention, { type, ...fieldsOf(argument) });
-      const refusal = parsed.ok ? (await this.intervene(parsed.value)).refusal : parsed.problem;
-      if (refusal !== undefined) log.warn(`The ${type} signal was ignored: ${refusal}`);
+      const parsed = tryParse(Intervention, { ...fieldsOf(argument), type });
+      const problem = parsed.ok ? (await this.intervene(parsed.value)).refusal : parsed.problem;
+      if (problem !== undefined)
+        await this.#ignore(type, problem === "intent: is missing" ? "Nothing was held." : problem);
     });
   }
+
+  async #ignore(signal: string, reason: string): Promise<void> {
+    await this.intervene({ type: "ignored", signal: oneLine(signal) || "?", reason: oneLine(reason, 400) });
+  }
+}
+
+/** Whether it need not wait for the running effect: it makes that pointless, or can only succeed when there is none. */
+function isUrgent(intervention: Intervention): boolean {
+  return intervention.type === "steer"
+    ? intervention.interrupt === true
+    : ["cancel", "revert", "approve", "deny"].includes(intervention.type);
 }

@@ -1,57 +1,153 @@
+import { secretVariables } from "../../core/check.ts";
 import { errorCode, RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
-import type { Service } from "../../core/task.ts";
+import type { Service, Task } from "../../core/task.ts";
 import { plural } from "../../core/text.ts";
+import type { ToolIntent } from "../../core/tools.ts";
 import { displayPath } from "../../core/tree.ts";
+import type { Variables } from "../../store/credentials.ts";
 import { Draft } from "../../store/draft.ts";
+import { recordReach } from "../../store/intents.ts";
 import { earlierTrees, type Position } from "../../store/trace.ts";
-import type { Runtime } from "../runtime.ts";
 import { filesDiffer } from "../gate/changes.ts";
-import type { Workspace, WorkspaceRequest } from "../workspace/workspaces.ts";
+import type { Attendant } from "../network/index.ts";
+import type { Runtime } from "../runtime.ts";
+import { Redactor } from "../workspace/redactor.ts";
+import type { Workspace } from "../workspace/workspace.ts";
+import type { WorkspaceRequest } from "../workspace/workspaces.ts";
+import { Outside } from "./outside.ts";
 
-/** One try at one step. Until its draft commits, nothing that it does is seen by anyone. */
+const NOT_KEPT = "The changes that this made to files were thrown away: commit a plan first.";
+const NO_PLAN = "There is no network until a plan is committed.";
+const NO_NETWORK = "This runs with no network.";
+const BETWEEN_STEPS = "The network is open only while a step runs.";
+
+export interface AttemptOptions {
+  signal: AbortSignal;
+  /** What a task's function asks for. */
+  asked?: ToolIntent;
+}
+
+/** One try at one step. Until its draft commits, nothing that it does to files or state is seen by anyone. */
 export class Attempt {
   readonly draft: Draft;
   /** What the model should know besides the effect's own result. */
   readonly notes: string[] = [];
+  /** Runs that this step writes to the store. */
+  readonly starts: string[] = [];
+  readonly signal: AbortSignal;
+  readonly asked: ToolIntent | undefined;
+  /** Which try this is, once the intent is on record. */
+  number = 0;
+  /** The outside action at which the attempt was stopped, to wait for approval. */
+  heldAt: string | undefined;
+  #outside: Outside | undefined;
+  #needsApproval = false;
   #workspace: Workspace | undefined;
   #isDirty = false;
+  #variables: Promise<Variables> | undefined;
+  readonly #stop = new AbortController();
 
   constructor(
     readonly runtime: Runtime,
     readonly position: Position,
-    readonly signal: AbortSignal,
+    options: AttemptOptions,
   ) {
     this.draft = new Draft(runtime.store, position);
+    this.signal = AbortSignal.any([options.signal, this.#stop.signal]);
+    this.asked = options.asked;
   }
 
-  requestFor(tree: Hash): WorkspaceRequest {
-    const { position, runtime, signal } = this;
-    return { site: position.run.spec.site, tree, nearby: () => earlierTrees(runtime.store, position), signal };
+  /** The same for every try at this step, and for no other step. */
+  get idempotencyKey(): string {
+    return `${this.position.run.id}@${this.draft.seq}`;
+  }
+
+  get outside(): Outside {
+    const { runtime, position } = this;
+    const hold = (target: string) => {
+      this.heldAt ??= target;
+      this.#stop.abort();
+    };
+    return (this.#outside ??= new Outside({
+      record: async ({ target, tier }) => {
+        const reach = { target: target && (await this.redactor()).text(target), tier };
+        return recordReach(runtime.store, position, { attempt: this.number, reach });
+      },
+      hold: this.#needsApproval ? hold : undefined,
+    }));
+  }
+
+  /** Makes the first irreversible connection end the attempt, before it is made. */
+  holdIrreversible(): void {
+    this.#needsApproval = true;
+  }
+
+  /** Until a plan is committed an agent can only look. The owner's own code needs no plan. */
+  async mayAct(): Promise<boolean> {
+    const { type } = this.position.state.next;
+    return type === "code" || type === "setup" || (await this.draft.ledger()).plan !== null;
+  }
+
+  /** The values of the variables that the run needs: those that its owner's shell had, or else the worker's own. */
+  variables(): Promise<Variables> {
+    return (this.#variables ??= this.runtime.credentials
+      .load(this.position.run.id)
+      .then((saved) => saved ?? process.env));
+  }
+
+  /** For the checks. They never enter a sandbox. */
+  async secrets(): Promise<Record<string, string>> {
+    return this.#valuesOf(secretVariables(await this.draft.task()));
+  }
+
+  async grantedVariables(): Promise<Record<string, string>> {
+    return this.#valuesOf((await this.draft.task()).grants?.env ?? []);
+  }
+
+  async redactor(): Promise<Redactor> {
+    return new Redactor(await this.grantedVariables());
+  }
+
+  /** Runs `use` on a clean copy of a tree, and throws the copy away. So all of that copy may be written. */
+  async withFork<Result>(
+    options: { tree: Hash; network: boolean },
+    use: (fork: Workspace) => Promise<Result>,
+  ): Promise<Result> {
+    const request = await this.#requestFor(options.tree, { write: undefined });
+    return this.runtime.workspaces.withFork(request, (fork) => {
+      fork.attend(options.network ? this.outside.attendant(fork.connections) : this.#closed(NO_NETWORK));
+      return use(fork);
+    });
   }
 
   /** The run's files as of the last step, with these services up. */
   async workspace(services: Service[]): Promise<Workspace> {
-    const { run, step } = this.position;
-    this.#workspace ??= await this.runtime.workspaces.take(run.id, this.requestFor(step.tree));
-    const { started, problems } = await this.#workspace.bringUp(services, this.signal);
-    const restarted = started.filter((name) => this.position.state.services.some((service) => service.name === name));
-    if (restarted.length > 0) {
-      this.notes.push(`Restarted on the current files, with empty memory: ${restarted.join(", ")}.`);
+    const { run, step, state } = this.position;
+    if (this.#workspace === undefined) {
+      // Setup is the owner's, and what it installs lies outside what the agent may write.
+      const request = await this.#requestFor(step.tree, state.next.type === "setup" ? { write: undefined } : {});
+      this.#workspace = await this.runtime.workspaces.take(run.id, request);
+      this.#workspace.attend((await this.mayAct()) ? this.outside.attendant([]) : this.#closed(NO_PLAN));
     }
+    const { started, problems } = await this.#workspace.bringUp(services, this.signal);
+    const restarted = started.filter((name) => state.services.some((service) => service.name === name));
+    if (restarted.length > 0)
+      this.notes.push(`Restarted on the current files, with empty memory: ${restarted.join(", ")}.`);
     this.notes.push(...problems);
     return this.#workspace;
   }
 
-  /** Makes the workspace's files this step's. With `keep` off they are thrown away instead. */
-  async snapshot({ keep }: { keep: boolean }): Promise<void> {
+  /** Makes the workspace's files this step's, or throws them away if the agent may only look. */
+  async snapshot(): Promise<void> {
     const { store } = this.runtime;
-    const batch = keep ? this.draft.batch : store.blobs.batch();
+    const keep = await this.mayAct();
+    const workspace = await this.workspace([]);
     try {
-      const { tree, leftOut } = await (await this.workspace([])).snapshot(batch, this.signal);
+      const { tree, leftOut } = await workspace.snapshot(keep ? this.draft.batch : store.blobs.batch(), this.signal);
       if (keep) this.draft.tree = tree;
       else if (await filesDiffer(store, this.draft.tree, tree)) this.notes.push(NOT_KEPT);
-      if (keep && leftOut.length > 0 && !this.#workspace?.services.any) {
+      if (keep && leftOut.length > 0 && !workspace.services.any) {
         const paths = leftOut.slice(0, 5).map(({ path }) => displayPath(path).replace(/^workspace\//, ""));
         this.notes.push(
           `Sockets and FIFOs are not kept: ${plural(leftOut.length, "path")}, such as ${paths.join(", ")}.`,
@@ -60,19 +156,61 @@ export class Attempt {
       }
     } catch (error) {
       if (!(error instanceof RefusedError) && errorCode(error) !== "ENAMETOOLONG") throw error;
-      const cause = error instanceof RefusedError ? error.message : "A path is too long to be stored.";
-      this.notes.push(`${cause} This step's changes to files were thrown away.`);
-      this.#isDirty = true;
+      this.dropChanges(error instanceof RefusedError ? error.message : "A path is too long to be stored.");
     }
+  }
+
+  dropChanges(cause: string): void {
+    this.notes.push(`${cause} This step's changes to files were thrown away.`);
+    this.#isDirty = true;
+  }
+
+  /** Keeps granted values and scratch paths out of a text for the prompt or the trace. */
+  async clean(text: string): Promise<string> {
+    return this.#workspace?.clean(text) ?? (await this.redactor()).text(text);
   }
 
   /** Call once, with the position that this attempt committed, if it did. */
   finish(committed: Position | undefined): void {
     const { workspaces } = this.runtime;
     if (this.#workspace === undefined) return;
+    this.#workspace.attend({ closedReason: BETWEEN_STEPS });
     if (committed === undefined) workspaces.discard(this.#workspace);
     else workspaces.giveBack(committed.run.id, this.#workspace, this.#isDirty ? undefined : committed.step.tree);
   }
-}
 
-const NOT_KEPT = "The changes that this made to files were thrown away: commit a plan first.";
+  requestFor(tree: Hash): Promise<WorkspaceRequest> {
+    return this.#requestFor(tree, { write: undefined });
+  }
+
+  async #requestFor(tree: Hash, overrides: Task["grants"]): Promise<WorkspaceRequest> {
+    const { position, runtime, signal, draft } = this;
+    return {
+      site: position.run.spec.site,
+      tree,
+      nearby: () => earlierTrees(runtime.store, position),
+      affinity: position.run.id,
+      grants: { ...(await draft.task()).grants, ...overrides },
+      variables: await this.grantedVariables(),
+      limits: draft.state.limits,
+      signal,
+    };
+  }
+
+  /** Refuses every connection, and still has the step say so. */
+  #closed(reason: string): Attendant {
+    const open = this.outside.attendant([]);
+    const admit: Attendant["admit"] = (connection) => {
+      open.refused(Object.assign(connection, { isHarmless: true, refusal: reason }));
+      return Promise.resolve(reason);
+    };
+    return { ...open, admit };
+  }
+
+  async #valuesOf(names: string[]): Promise<Record<string, string>> {
+    const variables = names.length > 0 ? await this.variables() : {};
+    return Object.fromEntries(
+      names.flatMap((name) => (variables[name] === undefined ? [] : [[name, variables[name]]])),
+    );
+  }
+}

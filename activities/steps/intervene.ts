@@ -2,13 +2,17 @@ import { DroverError, RefusedError } from "../../core/errors.ts";
 import { withLimits } from "../../core/limits.ts";
 import { blockedBy, headOf } from "../../core/progress.ts";
 import { Intervention, type InterventionResult } from "../../core/protocol.ts";
-import { hasEnded, statusOf } from "../../core/state.ts";
 import type { StepContent } from "../../core/step.ts";
 import { Draft } from "../../store/draft.ts";
-import { travelNotes } from "../../store/travel.ts";
-import { hasHandled, type Position, positionAt } from "../../store/trace.ts";
+import { fenceIntent } from "../../store/intents.ts";
+import type { Store } from "../../store/store.ts";
+import { handledAt, type Position, positionAt } from "../../store/trace.ts";
+import { moveTo } from "../../store/travel.ts";
 import type { Runtime } from "../runtime.ts";
-import { arrive, commit, positionOf } from "./perform.ts";
+import { Attempt } from "./attempt.ts";
+import { effectOf } from "./effects.ts";
+import { arrive, commit, positionOf } from "./heads.ts";
+import { closeAsUnknown } from "./perform.ts";
 
 export interface InterventionRequest {
   runId: string;
@@ -19,68 +23,119 @@ export interface InterventionRequest {
 
 /** Commits the intervention on whatever the head is by now. An effect that is under way then loses its own commit. */
 export async function intervene(runtime: Runtime, request: InterventionRequest): Promise<InterventionResult> {
+  const { store } = runtime;
   const { runId, requestId } = request;
   const intervention = Intervention.parse(request.intervention);
   for (;;) {
     const position = await positionOf(runtime, runId);
-    if (await hasHandled(runtime.store, runId, requestId)) return { head: arrive(runtime, position) };
-    const draft = new Draft(runtime.store, position);
+    const seq = await handledAt(store, runId, requestId);
+    if (seq !== undefined) return { head: arrive(runtime, position), seq };
+    const draft = new Draft(store, position);
+    let content: StepContent;
     try {
-      const content = await change(runtime, { position, draft }, intervention);
-      const committed = await commit(runtime, { draft, run: position.run, requestId }, content);
-      if (committed === undefined) continue;
-      runtime.attempts.get(runId)?.abort();
-      runtime.workspaces.release(runId);
-      return { head: arrive(runtime, committed) };
+      content = await change({ store, position, draft }, intervention);
     } catch (error) {
       if (!(error instanceof DroverError)) throw error;
       return { head: headOf(position), refusal: error.message };
     }
+    if (await closeInterrupted(runtime, position)) continue;
+    const committed = await commit(runtime, { draft, run: position.run, requestId }, content);
+    if (committed === undefined) continue;
+    runtime.attempts.get(runId)?.abort();
+    if (intervention.type === "revert" || draft.tree !== position.step.tree) runtime.workspaces.release(runId);
+    return { head: arrive(runtime, committed), seq: committed.step.seq };
   }
 }
 
+/** An effect that has reached outside gets a step of its own before it is cut short. Returns whether there was one. */
+async function closeInterrupted(runtime: Runtime, position: Position): Promise<boolean> {
+  const begun = await fenceIntent(runtime.store, position);
+  if (begun === undefined) return false;
+  const attempt = new Attempt(runtime, position, { signal: new AbortController().signal, asked: begun.asked });
+  return (await closeAsUnknown(attempt, effectOf(begun.kind), begun.reached)) !== undefined;
+}
+
 interface Target {
+  store: Store;
   position: Position;
   draft: Draft;
 }
 
-async function change(runtime: Runtime, target: Target, intervention: Intervention): Promise<StepContent> {
-  if (intervention.type === "revert") return revert(runtime, target, intervention.to);
-  const { state } = target.draft;
-  const status = statusOf(state);
-  if (hasEnded(status)) throw new RefusedError(`The run has already ended: it is ${status}.`);
+async function change(target: Target, intervention: Intervention): Promise<StepContent> {
+  if (intervention.type === "revert") return revert(target, intervention.to);
+  const { draft } = target;
+  const { state } = draft;
+  if (state.ending) throw new RefusedError(`The run has already ended: it is ${state.ending.status}.`);
   switch (intervention.type) {
     case "pause":
-      if (status === "paused") throw new RefusedError("The run is paused already.");
+      if (state.pause !== null) throw new RefusedError("The run is paused already.");
       state.pause = intervention.reason ?? "It was asked to pause.";
       return { kind: "pause", intent: { reason: state.pause }, outcome: {} };
     case "resume": {
-      if (status !== "paused" && intervention.limits === undefined) throw new RefusedError("The run is not paused.");
+      if (state.pause === null && intervention.limits === undefined) throw new RefusedError("The run is not paused.");
       Object.assign(state, { pause: null, pauseAtTurn: null, limits: withLimits(state.limits, intervention.limits) });
       const blocked = blockedBy(state);
       if (blocked !== undefined) throw new RefusedError(blocked);
       return { kind: "resume", intent: { limits: intervention.limits }, outcome: {} };
     }
     case "cancel":
-      state.pause = null;
-      state.ending = { status: "cancelled", summary: "The run was cancelled." };
+      Object.assign(state, {
+        pause: null,
+        hold: null,
+        ending: { status: "cancelled", summary: "The run was cancelled." },
+      });
       return { kind: "cancel", intent: {}, outcome: {} };
+    case "steer":
+      await draft.tell(intervention.text);
+      return { kind: "steer", intent: { text: intervention.text, by: intervention.by }, outcome: {} };
+    case "approve":
+    case "deny":
+      return decide(target, intervention);
+    case "rules": {
+      const { by, rules } = intervention;
+      state.rules = Object.fromEntries(
+        Object.entries({ ...state.rules, [by]: rules }).filter(([, each]) => each.length > 0),
+      );
+      return { kind: "rules", intent: { by, rules }, outcome: {} };
+    }
+    case "ignored":
+      return { kind: "ignored", intent: { signal: intervention.signal }, outcome: { reason: intervention.reason } };
   }
 }
 
-async function revert({ store }: Runtime, { position, draft }: Target, to: number): Promise<StepContent> {
+async function decide(
+  { store, position, draft }: Target,
+  answer: Extract<Intervention, { intent: string }>,
+): Promise<StepContent> {
+  const { state } = draft;
+  const { hold } = state;
+  if (hold?.id !== answer.intent) {
+    throw new RefusedError(
+      `Intent ${answer.intent} is not held: ${hold ? `the one that waits now is ${hold.id}` : "nothing is"}.`,
+    );
+  }
+  const { type, ...intent } = answer;
+  const [args, reason] = answer.type === "approve" ? [answer.args, undefined] : [undefined, answer.reason];
+  state.hold = null;
+  if (hold.reason !== "diff") {
+    const edited = args === undefined ? undefined : await draft.batch.putJson(args);
+    state.decision = { intent: hold.intent, isApproved: type === "approve", reason, args: edited };
+  } else if (args !== undefined) {
+    throw new RefusedError("That step has already run, so its arguments cannot be changed. Approve it or deny it.");
+  } else if (type === "deny") {
+    draft.tree = (await positionAt(store, position.run, hold.seq - 1)).step.tree;
+    await draft.tell(
+      `A supervisor dropped the changes that \`${hold.summary}\` made to files${reason ? `: ${reason}` : "."}`,
+    );
+  }
+  return { kind: type, intent, outcome: {} };
+}
+
+async function revert({ store, position, draft }: Target, to: number): Promise<StepContent> {
   const target = await positionAt(store, position.run, to);
-  const { usage, budgetStart, limits, pauseAtTurn, pause, ending } = position.state;
+  const notes = await moveTo(store, draft, target);
   // A run that had ended does not start spending tokens again unasked.
-  const reopened = ending && `It was reverted to step ${to}.`;
-  draft.tree = target.step.tree;
-  draft.state = {
-    ...target.state,
-    usage,
-    budgetStart,
-    limits,
-    pauseAtTurn,
-    pause: target.state.ending ? null : (pause ?? reopened),
-  };
-  return { kind: "revert", intent: { to }, outcome: { notes: await travelNotes(draft) } };
+  if (position.state.ending) draft.state.pause = `It was reverted to step ${to}.`;
+  if (target.state.ending) draft.state.pause = null;
+  return { kind: "revert", intent: { to }, outcome: { notes } };
 }

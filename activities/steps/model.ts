@@ -1,29 +1,30 @@
 import { addUsage } from "../../core/limits.ts";
-import { toolCalls } from "../../core/message.ts";
+import { type Message, toolCalls } from "../../core/message.ts";
 import { modelAccess } from "../../core/model.ts";
 import { callFrom } from "../../core/progress.ts";
+import type { ModelChoice } from "../../core/run.ts";
 import { Script } from "../../core/script.ts";
-import { readTranscript } from "../../store/transcripts.ts";
-import { callModel, type ModelRequest, type ModelResult } from "../model/index.ts";
+import { readTranscript } from "../../store/links.ts";
+import { callModel, type ModelRequest, type ModelTurn } from "../model/index.ts";
 import type { Attempt } from "./attempt.ts";
-import { type Effect, Setback } from "./perform.ts";
+import { type Effect, Setback } from "./effect.ts";
 
 const RESPONSES = { retry: "retry", quota: "pause", fatal: "fail" } as const;
 
 export const modelEffect: Effect<"model"> = {
   kind: "model",
+  describe: ({ model }) => model,
 
   intent: ({ position }) => Promise.resolve({ model: position.run.spec.model, transcript: position.state.transcript }),
 
   async act(attempt, { transcript }) {
     const { draft, runtime } = attempt;
-    const result = await ask(attempt, await readTranscript(runtime.store, transcript));
-    if (result.type !== "turn") {
-      throw new Setback(RESPONSES[result.type], result.reason, result.type === "retry" ? result.afterMs : undefined);
-    }
-    const { message, usage, stop } = result;
+    const notices = draft.state.notices.map((text) => ({ role: "user", text }) as const);
+    const messages = [...(await readTranscript(runtime.store, transcript)), ...notices];
+    const { message, usage, stop } = await askModel(attempt, { messages });
+    for (const notice of notices) await draft.append(notice);
+    draft.state.notices = [];
     const turn = await draft.append(message);
-    draft.state.usage = addUsage(draft.state.usage, { ...usage, turns: 1 });
     if (stop === "refusal") {
       draft.state.ending = {
         status: "failed",
@@ -39,19 +40,32 @@ export const modelEffect: Effect<"model"> = {
   },
 };
 
-async function ask({ runtime, position, signal }: Attempt, messages: ModelRequest["messages"]): Promise<ModelResult> {
+/** One turn of the run's model, or of another. It is added to the run's usage. */
+export async function askModel(
+  attempt: Attempt,
+  { messages, choice }: { messages: Message[]; choice?: ModelChoice },
+): Promise<ModelTurn> {
+  const { runtime, position, signal, draft } = attempt;
   const { run, state } = position;
-  const { model, modelOptions: options, script, parent } = run.spec;
+  const { model, modelOptions: options, script } = choice ?? run.spec;
   const request: ModelRequest = {
     model,
     options,
-    access: modelAccess(model, options, (await runtime.credentials.load(run.id)) ?? process.env),
+    access: modelAccess(model, options, await attempt.variables()),
     script: script === undefined ? undefined : await runtime.store.blobs.readJson(script, Script),
     messages,
     cacheKey: run.rootId,
     signal,
   };
-  if (parent === undefined || state.usage.turns > 0) return callModel(request);
-  const prefix = `${parent.run}@${parent.seq} ${model}`;
-  return runtime.cacheWarming.inTurn(prefix, signal, (onResponseStart) => callModel({ ...request, onResponseStart }));
+  const { parent, ancestors } = run.spec;
+  const result = await (parent && ancestors.length > 0 && state.usage.turns === 0
+    ? runtime.cacheWarming.inTurn(`${parent.run}@${parent.seq} ${model}`, signal, (onResponseStart) =>
+        callModel({ ...request, onResponseStart }),
+      )
+    : callModel(request));
+  if (result.type !== "turn") {
+    throw new Setback(RESPONSES[result.type], result.reason, result.type === "retry" ? result.afterMs : undefined);
+  }
+  draft.state.usage = addUsage(draft.state.usage, { ...result.usage, turns: 1 });
+  return result;
 }

@@ -1,17 +1,19 @@
 import { describeCheck, type Evidence } from "../../core/check.ts";
-import { NEXT_TURN, setupFrom } from "../../core/progress.ts";
+import { setupFrom, workOf } from "../../core/progress.ts";
 import { baselinePrompt } from "../../core/prompt.ts";
 import { clip } from "../../core/text.ts";
-import { TOOL_ARGUMENTS } from "../../core/tools.ts";
+import { describeIntent, TOOL_ARGUMENTS } from "../../core/tools.ts";
 import { Witness } from "../gate/witness.ts";
 import { runBash } from "../tools/bash.ts";
-import { type Effect, Setback } from "./perform.ts";
+import { type Effect, Setback } from "./effect.ts";
+import { completed } from "./tool.ts";
 
 const SETUP_TIMEOUT_SECONDS = 3600;
 
 /** One of the task's `setup` commands. What it installs is part of the baseline, not the agent's work. */
 export const setupEffect: Effect<"setup"> = {
   kind: "setup",
+  describe: (intent) => `Setup (${describeIntent(intent)})`,
 
   async intent({ draft }) {
     const command = (await draft.task()).setup?.[indexOf(draft.state.next)] ?? "";
@@ -21,14 +23,14 @@ export const setupEffect: Effect<"setup"> = {
   async act(attempt, intent) {
     const { draft } = attempt;
     const args = TOOL_ARGUMENTS.bash.parse(intent.args);
-    const outcome = await runBash(await attempt.workspace([]), args, attempt.signal);
+    const outcome = await completed(attempt, await runBash(await attempt.workspace([]), args, attempt.signal));
     if (outcome.isError) {
       throw new Setback(
         "fail",
         `The setup command \`${clip(args.command, 200)}\` failed. Mend it in the task.\n${clip(outcome.text, 4000)}`,
       );
     }
-    await attempt.snapshot({ keep: true });
+    await attempt.snapshot();
     draft.state.baseline = draft.tree;
     draft.state.next = setupFrom(await draft.task(), indexOf(draft.state.next) + 1);
     return outcome;
@@ -42,24 +44,29 @@ function indexOf(next: { type: string; index?: number }): number {
 /** Runs the owner's checks before any token is spent, so that a task which could never pass stops at once. */
 export const baselineEffect: Effect<"baseline"> = {
   kind: "baseline",
+  describe: () => "The first run of the checks",
 
   intent: () => Promise.resolve({}),
 
   async act(attempt) {
     const { draft, runtime, signal } = attempt;
-    const { checks = [], services = [] } = await draft.task();
+    const task = await draft.task();
+    const { checks = [], services = [] } = task;
     // Also with no service: a machine with no sandbox should stop the run here.
-    const request = attempt.requestFor(draft.state.baseline);
-    const { problems } = await runtime.workspaces.withFork(request, (fork) => fork.bringUp(services, signal));
+    const { problems } = await attempt.withFork({ tree: draft.state.baseline, network: true }, (fork) =>
+      fork.bringUp(services, signal),
+    );
     if (problems.length > 0)
       throw new Setback("fail", `The task's services do not start. ${clip(problems.join("\n"), 4000)}`);
     const witness = await Witness.of(attempt);
     const evidence: Evidence[] = [];
     for (const check of checks) evidence.push(requireStarted(await witness.atStart({ check, source: "owner" })));
     await witness.save();
-    if (evidence.length > 0) await draft.tell(baselinePrompt(evidence));
-    draft.state.next = NEXT_TURN;
-    return { evidence };
+    if (evidence.length > 0 && !task.program?.hasRun) await draft.tell(baselinePrompt(evidence));
+    const { next } = draft.state;
+    draft.state.next = workOf(task, next.type === "baseline" ? next : {});
+    const confinement = (draft.state.confinement = await runtime.workspaces.confinement());
+    return { evidence, confinement };
   },
 };
 

@@ -1,47 +1,135 @@
+import { type HoldRule, isHeldBy } from "../../core/hold.ts";
+import { Json } from "../../core/json.ts";
+import { tokensOf } from "../../core/limits.ts";
 import { AssistantMessage, toolCalls } from "../../core/message.ts";
 import { callFrom, intentAt } from "../../core/progress.ts";
-import type { ToolIntent, ToolOutcome } from "../../core/tools.ts";
+import { describeIntent, TOOL_ARGUMENTS, toolError, type ToolIntent, type ToolOutcome } from "../../core/tools.ts";
+import { filesDiffer } from "../gate/changes.ts";
 import { verify } from "../gate/verify.ts";
-import { runTool, withArguments } from "../tools/index.ts";
+import { withArguments } from "../tools/handler.ts";
+import { runTool, tierOf } from "../tools/index.ts";
+import { explainRefusals } from "../tools/refusals.ts";
 import type { Attempt } from "./attempt.ts";
-import type { Effect } from "./perform.ts";
+import { type Effect, Held } from "./effect.ts";
+import { decisionFor, holdOf, rulesOf } from "./holds.ts";
 
-export const toolEffect: Effect<"tool"> = {
-  kind: "tool",
-  intent: intentDue,
-  act: async (attempt, intent) => answer(attempt, await runTool(attempt, intent)),
-};
+/** A tool call, whether a model made it or a task's code. */
+function callEffect<Kind extends "tool" | "verify">(
+  kind: Kind,
+  run: (attempt: Attempt, intent: ToolIntent) => Promise<ToolOutcome>,
+) {
+  return {
+    kind,
+    describe: describeIntent,
 
-export const verifyEffect: Effect<"verify"> = {
-  kind: "verify",
-  intent: intentDue,
-  act: async (attempt, intent) =>
-    answer(attempt, await withArguments("finish", intent, (claim) => verify(attempt, claim))),
-};
+    async intent(attempt: Attempt): Promise<ToolIntent> {
+      const intent = await intentAsMade(attempt);
+      const edited = decisionFor(attempt, intent)?.args;
+      return edited === undefined
+        ? intent
+        : { tool: intent.tool, args: await attempt.runtime.store.blobs.readJson(edited, Json) };
+    },
+
+    async act(attempt: Attempt, intent: ToolIntent): Promise<ToolOutcome> {
+      const decision = decisionFor(attempt, await intentAsMade(attempt));
+      if (decision?.isApproved === false) {
+        const reason = decision.reason === undefined ? "." : `: ${decision.reason}`;
+        return answer(attempt, { ...toolError(`Not run. A supervisor denied it${reason}`), fate: "denied" });
+      }
+      if (decision?.args !== undefined)
+        attempt.notes.push(`A supervisor changed the arguments to ${JSON.stringify(intent.args)}`);
+      const rules = await rulesOf(attempt.draft);
+      if (decision === undefined) await requireNoHold(attempt, intent, rules);
+      const outcome = await answer(attempt, await run(attempt, intent));
+      if (rules.includes("diff")) await holdForReview(attempt, intent);
+      return outcome;
+    },
+
+    unknown: (attempt: Attempt, reached: string): Promise<ToolOutcome> =>
+      answer(attempt, {
+        ...toolError(
+          `The outcome is unknown. This was cut short after it had reached outside (${reached}), so it may or may not ` +
+            "have taken effect there. Its changes to files were not kept. Find out what happened before you repeat it.",
+        ),
+        fate: "unknown",
+      }),
+  };
+}
+
+export const toolEffect: Effect<"tool"> = callEffect("tool", runTool);
+export const verifyEffect: Effect<"verify"> = callEffect("verify", (attempt, intent) =>
+  withArguments(TOOL_ARGUMENTS.finish, intent, (claim) => verify(attempt, claim)),
+);
+
+async function requireNoHold(attempt: Attempt, intent: ToolIntent, rules: HoldRule[]): Promise<void> {
+  if (isHeldBy(rules, intent)) throw new Held("rule", intent);
+  if (!rules.includes("irreversible")) return;
+  if ((await tierOf(attempt, intent)) === "irreversible") throw new Held("irreversible", intent);
+  attempt.holdIrreversible();
+}
+
+async function holdForReview({ draft, runtime, position }: Attempt, intent: ToolIntent): Promise<void> {
+  if (!(await filesDiffer(runtime.store, position.step.tree, draft.tree))) return;
+  draft.state.hold = await holdOf(draft, position.run, { reason: "diff", intent });
+}
 
 async function callDue({ runtime, position }: Attempt) {
   const { next } = position.state;
-  if (!("turn" in next)) throw new Error(`No call is due: the next effect is ${next.type}.`);
+  if (!("turn" in next)) return undefined;
   return { ...next, message: await runtime.store.blobs.readJson(next.turn, AssistantMessage) };
 }
 
-async function intentDue(attempt: Attempt): Promise<ToolIntent> {
-  const { message, index } = await callDue(attempt);
-  const intent = intentAt(message, index);
-  if (intent === undefined) throw new Error(`The turn has no call ${index}.`);
+async function intentAsMade(attempt: Attempt): Promise<ToolIntent> {
+  const due = await callDue(attempt);
+  const intent = due ? intentAt(due.message, due.index) : attempt.asked;
+  if (intent === undefined) throw new Error("No call is due.");
   return intent;
 }
 
-/** Gives the model the result, and moves on to the turn's next call. */
+/** Gives the result to whoever made the call, and moves on. */
 async function answer<Outcome extends ToolOutcome>(attempt: Attempt, result: Outcome): Promise<Outcome> {
-  const { draft, notes } = attempt;
-  const { message, turn, index } = await callDue(attempt);
-  const text = [result.text, ...notes.map((note) => `[${note}]`)].join("\n");
-  const call = toolCalls(message)[index];
-  await draft.append(
-    call ? { role: "tool", callId: call.id, name: call.name, text, isError: result.isError } : { role: "user", text },
-  );
-  draft.state.next = callFrom(message, turn, index + 1);
+  const { draft } = attempt;
+  const outcome = await completed(attempt, result);
+  const { text, isError, value, fate, exitCode } = outcome;
+  draft.state.decision = null;
+  const due = await callDue(attempt);
+  if (due === undefined) {
+    // To code, a command that exits with 1 has an answer like any other.
+    const failure =
+      isError && exitCode === undefined ? { message: text, reason: fate ?? ("failed" as const) } : undefined;
+    const { stdout = "", stderr = "", timedOut = false } = outcome;
+    const given =
+      exitCode === undefined ? (value === undefined ? text : value) : { exitCode, stdout, stderr, timedOut };
+    const tokens = tokensOf(draft.state.usage) - tokensOf(attempt.position.state.usage);
+    const starts = attempt.starts.length > 0 ? attempt.starts : undefined;
+    if (!draft.state.ending)
+      await draft.journal({ intent: JSON.stringify(attempt.asked), value: given, failure, tokens, starts });
+    return outcome;
+  }
+  const call = toolCalls(due.message)[due.index];
+  await draft.append(call ? { role: "tool", callId: call.id, name: call.name, text, isError } : { role: "user", text });
+  draft.state.next = callFrom(due.message, due.turn, due.index + 1);
   if (draft.state.ending) await draft.dropCalls("the run had ended.");
-  return { ...result, text };
+  return outcome;
+}
+
+/** Adds what the runtime saw of the effect to what the effect itself says. */
+export async function completed<Outcome extends ToolOutcome>(attempt: Attempt, result: Outcome): Promise<Outcome> {
+  const { grants = {} } = await attempt.draft.task();
+  const { connections } = attempt.outside;
+  const text = await attempt.clean(result.text);
+  const refusals = new Set([
+    ...(result.refusals ?? []),
+    ...connections.flatMap(({ refusal }) => refusal ?? []).slice(0, 50),
+    ...(result.fate === undefined && (result.isError || result.stderr)
+      ? explainRefusals(text, grants, attempt.position.run.spec.site)
+      : []),
+  ]);
+  const observed = {
+    refusals: refusals.size > 0 ? [...refusals].slice(0, 5) : undefined,
+    connections: connections.length > 0 ? connections : undefined,
+  };
+  const notes = [...(observed.refusals ?? []), ...attempt.notes].map((note) => `[${note}]`);
+  const redactor = await attempt.redactor();
+  return redactor.json({ ...result, ...observed, text: [text, ...notes].join("\n") });
 }

@@ -12,22 +12,30 @@ export async function runBash(
   signal: AbortSignal,
 ): Promise<ToolOutcome> {
   const result = await workspace.run({ ...bash(command), timeoutMs: timeoutSeconds * 1000, signal });
-  const { exitCode, timedOut } = result;
+  const { exitCode, timedOut, exceeded } = result;
   const [stdout, stderr] = [outputText(result.stdout), outputText(result.stderr)];
   // A short stream leaves its share to the other.
   const shown = (text: string, other: string) =>
     clip(text, MAX_RESULT_LENGTH - Math.min(other.length, MAX_RESULT_LENGTH / 2));
   const text = [
-    timedOut ? `Timed out after ${timeoutSeconds} s, and was killed.` : `Exit code ${exitCode}.`,
+    timedOut
+      ? `Timed out after ${timeoutSeconds} s, and was killed.`
+      : exceeded
+        ? "It was killed."
+        : `Exit code ${exitCode}.`,
     shown(stdout, stderr).trimEnd(),
     stderr && `stderr:\n${shown(stderr, stdout).trimEnd()}`,
   ];
   return {
     text: text.filter(Boolean).join("\n"),
-    isError: timedOut || exitCode !== 0,
+    isError: timedOut || exceeded !== undefined || exitCode !== 0,
     exitCode,
     timedOut,
     stdout,
     stderr,
+    exceeded,
+    refusals: exceeded && [
+      `The command went past its limit on ${exceeded}. The task's limits.${exceeded} would allow more.`,
+    ],
   };
 }

@@ -3,7 +3,7 @@ import { plural } from "../../core/text.ts";
 import { toolAnswer, type ToolArguments, toolError, type ToolOutcome } from "../../core/tools.ts";
 import type { Command } from "../sandbox/index.ts";
 import { outputText } from "../workspace/bash.ts";
-import type { Workspace } from "../workspace/workspaces.ts";
+import type { Workspace } from "../workspace/workspace.ts";
 import { MAX_RESULT_LENGTH } from "./bash.ts";
 import { replaceOnce } from "./edit.ts";
 
@@ -23,9 +23,10 @@ const READ = `exec head -c ${MAX_FILE_BYTES + 1} -- "$1"`;
 /** In place, so that a link stays a link and the file keeps its mode. */
 const WRITE = `[ -d "\${1%/*}/" ] || mkdir -p -- "\${1%/*}" && exec cat >"$1"`;
 
+type Runner = Pick<Workspace, "run">;
 type Access = { content: Buffer } | ToolOutcome;
 
-async function access(workspace: Workspace, script: string, path: string, command: Partial<Command>): Promise<Access> {
+async function access(workspace: Runner, script: string, path: string, command: Partial<Command>): Promise<Access> {
   const anchored = path.startsWith("/") ? path : `./${path}`;
   const { exitCode, stdout, stderr } = await workspace.run({
     argv: ["/bin/sh", "-c", `${PREAMBLE}; ${script}`, "sh", anchored],
@@ -43,13 +44,17 @@ async function access(workspace: Workspace, script: string, path: string, comman
   return toolError(`${path} is larger than ${MAX_FILE_BYTES / 2 ** 20} MiB. Use bash, with head, tail, grep or sed.`);
 }
 
+export function readWhole(workspace: Runner, path: string, signal: AbortSignal): Promise<Access> {
+  return access(workspace, READ, path, { signal });
+}
+
 export async function readFile(
-  workspace: Workspace,
+  workspace: Runner,
   args: ToolArguments<"read_file">,
   signal: AbortSignal,
 ): Promise<ToolOutcome> {
   const { path, offset = 1, limit = Infinity } = args;
-  const file = await access(workspace, READ, path, { signal });
+  const file = await readWhole(workspace, path, signal);
   if (!("content" in file)) return file;
   if (file.content.length === 0) return toolAnswer("[The file is empty.]");
   if (!isUtf8(file.content) && file.content.includes(0)) {
@@ -69,7 +74,7 @@ export async function readFile(
 }
 
 export async function writeFile(
-  workspace: Workspace,
+  workspace: Runner,
   args: ToolArguments<"write_file">,
   signal: AbortSignal,
 ): Promise<ToolOutcome> {
@@ -79,11 +84,11 @@ export async function writeFile(
 }
 
 export async function editFile(
-  workspace: Workspace,
+  workspace: Runner,
   args: ToolArguments<"edit_file">,
   signal: AbortSignal,
 ): Promise<ToolOutcome> {
-  const file = await access(workspace, READ, args.path, { signal });
+  const file = await readWhole(workspace, args.path, signal);
   if (!("content" in file)) return file;
   const edit = replaceOnce(file.content, args);
   if ("problem" in edit) return toolError(`${args.path} was not changed: ${edit.problem}`);

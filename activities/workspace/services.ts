@@ -10,13 +10,18 @@ const READY_TIMEOUT_MS = 120_000;
 const SETTLE_MS = 300;
 const LOG_BYTES = 16 * 1024;
 
+interface Host extends Pick<Sandbox, "run" | "isListening"> {
+  /** Makes a log fit to be shown. */
+  clean(text: string): string;
+}
+
 class RunningService {
   log = Buffer.alloc(0);
   exitCode: number | undefined;
   readonly #stop = new AbortController();
   readonly #ended: Promise<void>;
 
-  constructor(sandbox: Sandbox, service: Service) {
+  constructor(sandbox: Host, service: Service) {
     const onOutput = (_: string, chunk: Buffer) =>
       void (this.log = Buffer.concat([this.log, chunk]).subarray(-LOG_BYTES));
     this.#ended = sandbox.run({ ...bash(service.command), signal: this.#stop.signal, keepBytes: 0, onOutput }).then(
@@ -36,7 +41,7 @@ class RunningService {
 export class Services {
   readonly #started = new Map<string, RunningService>();
 
-  constructor(private readonly sandbox: Sandbox) {}
+  constructor(private readonly sandbox: Host) {}
 
   /** Whether any has been started and not stopped, even one that has since exited. */
   get any(): boolean {
@@ -65,7 +70,7 @@ export class Services {
         ? `was not ready after ${formatDuration(READY_TIMEOUT_MS)}`
         : `exited with code ${running.exitCode} before it was ready (it must stay in the foreground)`;
     await running.stop();
-    return `Service ${service.name} ${problem}.\n${running.log.toString()}`.trimEnd();
+    return `Service ${service.name} ${problem}.\n${this.sandbox.clean(running.log.toString())}`.trimEnd();
   }
 
   async stop(name: string): Promise<void> {
@@ -76,7 +81,7 @@ export class Services {
   describe(name: string): string {
     const running = this.#started.get(name);
     const status = running?.exitCode === undefined ? "is running" : `exited with code ${running.exitCode}`;
-    return `Service ${name} ${running ? status : "is not running"}.\n${running?.log.toString() ?? ""}`.trimEnd();
+    return `Service ${name} ${running ? status : "is not running"}.\n${this.sandbox.clean(running?.log.toString() ?? "")}`.trimEnd();
   }
 
   async #isReady({ port, ready }: Service, clock: ActiveClock, signal: AbortSignal): Promise<boolean> {

@@ -1,52 +1,28 @@
 import type { Logger } from "pino";
+import type { Grants } from "../../core/grants.ts";
 import type { Hash } from "../../core/json.ts";
-import type { Service } from "../../core/task.ts";
-import type { BlobBatch } from "../../store/blobs.ts";
-import type { Command, CommandResult } from "../sandbox/index.ts";
+import type { Limits } from "../../core/limits.ts";
+import { Egress, type EgressOptions } from "../network/index.ts";
+import { commandLimits, fileRules } from "./policy.ts";
 import type { Scratch } from "./scratch.ts";
-import { Services } from "./services.ts";
-import type { Mount, MountRequest, Snapshot, WorkspaceBackend } from "./types.ts";
+import type { Confinement, MountRequest, WorkspaceBackend } from "./types.ts";
+import { Workspace } from "./workspace.ts";
 
-export type WorkspaceRequest = Omit<MountRequest, "tmpDirectory">;
+export type { Workspace };
 
-/** A mount, and the services that run in it. Only one attempt at a step holds it at a time. */
-export class Workspace {
-  readonly services: Services;
-  #last: Snapshot | undefined;
+export interface WorkspaceRequest extends Omit<MountRequest, "tmpDirectory" | "confinement"> {
+  grants: Grants;
+  /** The values of the granted variables. */
+  variables: Record<string, string>;
+  limits: Limits;
+}
 
-  constructor(
-    readonly mount: Mount,
-    readonly mountedTree: Hash,
-    readonly tmpDirectory: string,
-  ) {
-    this.services = new Services(mount.sandbox);
-  }
-
-  get lastSnapshot(): Snapshot | undefined {
-    return this.#last;
-  }
-
-  get tree(): Hash {
-    return this.#last?.tree ?? this.mountedTree;
-  }
-
-  run(command: Command): Promise<CommandResult> {
-    return this.mount.sandbox.run(command);
-  }
-
-  /** Services are paused meanwhile, so their files are as a crash would have left them. */
-  async snapshot(batch: BlobBatch, signal: AbortSignal): Promise<Snapshot> {
-    this.#last = await this.mount.sandbox.whilePaused(() => this.mount.snapshot(batch, signal));
-    return this.#last;
-  }
-
-  /** Starts, in order, those that this mount has not started yet. Returns their names, and what went wrong. */
-  async bringUp(services: Service[], signal: AbortSignal): Promise<{ started: string[]; problems: string[] }> {
-    const missing = services.filter(({ name }) => !this.services.has(name));
-    const problems: string[] = [];
-    for (const service of missing) problems.push((await this.services.start(service, signal)) ?? "");
-    return { started: missing.map(({ name }) => name), problems: problems.filter(Boolean) };
-  }
+export interface WorkspacesParts {
+  backend: () => Promise<Required<WorkspaceBackend>>;
+  scratch: Scratch;
+  log: Logger;
+  /** Drover's own servers. */
+  forbidden: EgressOptions["forbidden"];
 }
 
 /** What a run keeps on this worker between steps. */
@@ -59,11 +35,14 @@ interface Kept {
 export class Workspaces {
   readonly #kept = new Map<string, Kept>();
 
-  constructor(private readonly parts: { backend: WorkspaceBackend; scratch: Scratch; log: Logger }) {}
+  constructor(private readonly parts: WorkspacesParts) {}
 
   /** Runs `use` on a clean copy of a tree, and throws the copy away. */
-  async withFork<Result>(request: WorkspaceRequest, use: (workspace: Workspace) => Promise<Result>): Promise<Result> {
-    const workspace = await this.#open(request);
+  async withFork<Result>(
+    request: WorkspaceRequest | Promise<WorkspaceRequest>,
+    use: (workspace: Workspace) => Promise<Result>,
+  ): Promise<Result> {
+    const workspace = await this.#open(await request);
     try {
       return await use(workspace);
     } finally {
@@ -75,25 +54,26 @@ export class Workspaces {
   take(runId: string, request: WorkspaceRequest): Promise<Workspace> {
     const kept = this.#kept.get(runId);
     this.#kept.delete(runId);
-    if (kept?.workspace?.tree === request.tree) return Promise.resolve(kept.workspace);
-    if (kept?.workspace) this.#inBackground(kept.workspace.mount.close());
+    const fits = kept?.workspace?.tree === request.tree && kept.workspace.parts.policy === policyOf(request);
+    if (fits && kept.workspace) return Promise.resolve(kept.workspace);
+    if (kept?.workspace) this.#inBackground(kept.workspace.close());
     return this.#open(request, kept?.tmpDirectory);
   }
 
   /** After a commit. `tree` is the committed one, or undefined if the step's changes were not kept. */
   giveBack(runId: string, workspace: Workspace, tree: Hash | undefined): void {
     this.release(runId);
-    const { tmpDirectory } = workspace;
+    const { tmpDirectory, mountedTree } = workspace.parts;
     const isCurrent = tree === workspace.tree;
     // Closing a changed mount freezes its files for forks and checks. A service needs its mount to stay.
-    const stays = isCurrent && (workspace.services.any || tree === workspace.mountedTree);
-    if (!stays) this.#inBackground(workspace.mount.close(isCurrent ? workspace.lastSnapshot : undefined));
+    const stays = isCurrent && (workspace.services.any || tree === mountedTree);
+    if (!stays) this.#inBackground(workspace.close({ isCommitted: isCurrent }));
     this.#kept.set(runId, stays ? { tmpDirectory, workspace } : { tmpDirectory });
   }
 
   /** After a failed attempt, so that the next one starts from clean files. */
   discard(workspace: Workspace): void {
-    this.#inBackground(workspace.mount.close().finally(() => this.parts.scratch.discard(workspace.tmpDirectory)));
+    this.#inBackground(workspace.close().finally(() => this.parts.scratch.discard(workspace.parts.tmpDirectory)));
   }
 
   /** Ends whatever the run has on this worker, services included. */
@@ -104,13 +84,32 @@ export class Workspaces {
     else if (kept) this.parts.scratch.discard(kept.tmpDirectory);
   }
 
+  async confinement(): Promise<Confinement> {
+    return (await this.parts.backend()).confinement;
+  }
+
   runIds(): string[] {
     return [...this.#kept.keys()];
   }
 
   async #open(request: WorkspaceRequest, tmpDirectory = this.parts.scratch.make()): Promise<Workspace> {
     try {
-      return new Workspace(await this.parts.backend.mount({ ...request, tmpDirectory }), request.tree, tmpDirectory);
+      const { grants, variables, limits, ...rest } = request;
+      const { network = [], fetchOnly = [] } = grants;
+      const egress = new Egress({ network, fetchOnly, forbidden: this.parts.forbidden });
+      const hasGrantedHosts = network.length + fetchOnly.length > 0;
+      const outlet = { relayedPorts: egress.relayedPorts, hasGrantedHosts, accept: egress.accept.bind(egress) };
+      const confinement = { ...fileRules(grants, request.site), outlet };
+      const mount = await (await this.parts.backend()).mount({ ...rest, tmpDirectory, confinement });
+      const defaults = { env: variables, limits: commandLimits(limits) };
+      return new Workspace({
+        mount,
+        mountedTree: request.tree,
+        tmpDirectory,
+        egress,
+        policy: policyOf(request),
+        defaults,
+      });
     } catch (error) {
       this.parts.scratch.discard(tmpDirectory);
       throw error;
@@ -120,4 +119,8 @@ export class Workspaces {
   #inBackground(closing: Promise<void>): void {
     closing.catch((error: unknown) => this.parts.log.warn({ err: error }, "could not close a workspace"));
   }
+}
+
+function policyOf({ grants, variables, limits }: WorkspaceRequest): string {
+  return JSON.stringify([grants, variables, limits]);
 }

@@ -7,10 +7,12 @@ import { isDatabaseUnavailable } from "../../store/database.ts";
 import { isDiskFull } from "../../store/files/disk.ts";
 import { addFileCommands } from "./file-commands.ts";
 import { connected, INTERRUPTED, JSON_FLAG } from "./invocation.ts";
+import { addReceiptCommands } from "./receipt-commands.ts";
 import { addRunCommands } from "./run-commands.ts";
 import { addStackCommands } from "./stack-commands.ts";
 import { printable } from "./terminal.ts";
 import { addTravelCommands } from "./travel-commands.ts";
+import { addWorkerCommand } from "./worker-command.ts";
 
 const { version } = z.object({ version: z.string() }).parse(createRequire(import.meta.url)("../../../package.json"));
 
@@ -21,7 +23,9 @@ const program = new Command("drover")
 addRunCommands(program);
 addFileCommands(program);
 addTravelCommands(program);
+addReceiptCommands(program);
 addStackCommands(program);
+addWorkerCommand(program);
 program
   .command("demo")
   .description("watch the gate turn back a scripted agent that lies; needs no key")

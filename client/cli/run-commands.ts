@@ -1,7 +1,5 @@
 import type { Command } from "@commander-js/extra-typings";
-import { UsageError } from "../../core/errors.ts";
 import type { Step } from "../../core/step.ts";
-import type { TaskDefinition } from "../sdk/define-task.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
 import { parseJson, parseLimits, repeatable, wholeNumber } from "./arguments.ts";
 import { follow, importing, reportWaiting } from "./follow.ts";
@@ -9,24 +7,20 @@ import { connected, INTERRUPTED, interruption, JSON_FLAG } from "./invocation.ts
 import { shortId, showRun } from "./show-run.ts";
 import { showStep } from "./show-step.ts";
 import { showTree } from "./show-tree.ts";
+import { requireTask, taskFrom, withTaskFlags } from "./task-flags.ts";
 
 /** Starting runs, watching them and stopping them. */
 export function addRunCommands(program: Command): void {
-  program
-    .command("run")
-    .description("run an agent on a copy of the workspace")
-    .argument("[prompt]", "what to do")
-    .option("--task <file>", "a task file, in YAML or JSON")
-    .option("--workspace <dir>", "the project's folder", ".")
-    .option("--model <model>", "anthropic:NAME, openai:NAME, chat:NAME or script:FILE")
-    .option("--check <command>", "a command that must pass at the end (repeatable)", repeatable)
-    .option("--input <json>", "the task's input")
+  withTaskFlags(
+    program.command("run").description("run an agent on a copy of the workspace").argument("[prompt]", "what to do"),
+  )
     .option("--detach", "return once the run has started")
     .option(...JSON_FLAG)
     .action(async (prompt, options) => {
-      const task = await taskFrom({ ...options, prompt });
+      requireTask({ ...options, prompt });
       const input = options.input === undefined ? undefined : parseJson(options.input, "--input");
       await connected(options, async ({ drover, terminal }) => {
+        const task = await taskFrom({ drover, terminal }, { ...options, prompt });
         const run = await importing(terminal, (controls) =>
           drover.start(task, { ...controls, workspace: options.workspace, input }),
         );
@@ -55,22 +49,6 @@ export function addRunCommands(program: Command): void {
 
   addReadingCommands(program);
   addControlCommands(program);
-}
-
-/** The prompt and the model take the place of the file's. Checks are added to its own. */
-async function taskFrom(flags: {
-  task?: string;
-  prompt?: string;
-  model?: string;
-  check?: string[];
-}): Promise<TaskDefinition> {
-  const { prompt, model, check = [] } = flags;
-  const overrides = { ...(prompt !== undefined && { prompt }), ...(model !== undefined && { model }) };
-  const file =
-    flags.task === undefined ? undefined : await (await import("../sdk/task-file.ts")).loadTask(flags.task, overrides);
-  const task = file ?? (prompt === undefined ? undefined : { prompt, model, checks: undefined });
-  if (task === undefined) throw new UsageError('Say what to do: drover run "fix the date parser" --check "npm test"');
-  return check.length > 0 ? { ...task, checks: [...(task.checks ?? []), ...check] } : task;
 }
 
 function addReadingCommands(program: Command): void {

@@ -43,9 +43,48 @@ function describe(step: Step, width: number): { headline: Span[]; details?: Span
       return { headline: [["cyan", "model"], text.trim() ? ` ${short(text)}` : ["dim", ` ${calls}`]], body: text };
     }
     case "setup":
+    case "compensate":
     case "tool": {
-      const what = short(`${step.kind === "setup" ? "setup " : ""}${describeIntent(step.intent)}`);
-      return { headline: [what, ...failureOf(step.outcome, width - what.length + 18)], body: step.outcome.text };
+      const what = short(`${step.kind === "tool" ? "" : `${step.kind} `}${describeIntent(step.intent)}`);
+      const { refusals = [], text } = step.outcome;
+      return {
+        headline: [what, ...failureOf(step.outcome, width - what.length + 18)],
+        details: warnings(refusals),
+        body: text,
+      };
+    }
+    case "hold":
+      return {
+        headline: [["yellow", `held as ${step.outcome.id}`], ` ${short(step.outcome.summary)}`],
+        body: JSON.stringify(step.intent.args, null, 2),
+      };
+    case "approve":
+      return {
+        headline: [
+          ["green", "approved"],
+          ` by ${short(step.intent.by)}${step.intent.args === undefined ? "" : ", with other arguments"}`,
+        ],
+      };
+    case "deny":
+      return {
+        headline: [["red", "denied"], ` by ${short([step.intent.by, step.intent.reason].filter(Boolean).join(": "))}`],
+      };
+    case "rules":
+      return {
+        headline: [["bold", "rules"], ` ${short(`of ${step.intent.by}: ${JSON.stringify(step.intent.rules)}`)}`],
+      };
+    case "steer":
+      return { headline: [["bold", "steer"], ` ${short(step.intent.text)}`], body: step.intent.text };
+    case "ignored":
+      return {
+        headline: [["yellow", "ignored"], ` ${short(`the signal ${step.intent.signal}: ${step.outcome.reason}`)}`],
+      };
+    case "accept":
+      return { headline: [["bold", "accepted"], ` by ${short(`${step.intent.by}: ${step.intent.paths.join(", ")}`)}`] };
+    case "diverge": {
+      const { savedSteps, savedTokens, notes } = step.outcome;
+      const saved = `reused ${plural(savedSteps, "step")} and saved ${plural(savedTokens, "token")}`;
+      return { headline: [["bold", "live"], ` from step ${step.intent.to}: ${saved}`], details: warnings(notes) };
     }
     case "verify": {
       const { verdict, text } = step.outcome;

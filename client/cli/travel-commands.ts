@@ -6,6 +6,7 @@ import { follow } from "./follow.ts";
 import { connected, JSON_FLAG } from "./invocation.ts";
 import { shortId } from "./show-run.ts";
 import { showStep } from "./show-step.ts";
+import { namedTask } from "./task-flags.ts";
 
 /** Fork, revert and replay. */
 export function addTravelCommands(program: Command): void {
@@ -22,9 +23,8 @@ export function addTravelCommands(program: Command): void {
     .option(...JSON_FLAG)
     .action(async (ref, options) => {
       const { steer, model, count, turns, detach } = options;
-      const task =
-        options.task === undefined ? undefined : await (await import("../sdk/task-file.ts")).loadTask(options.task);
       await connected(options, async ({ drover, terminal }) => {
+        const task = options.task === undefined ? undefined : await namedTask({ drover, terminal }, options.task);
         const { run, at = (await run.info()).head } = await resolveRef(drover, ref);
         const branches = await run.fork({ at, count, steer, model, task, turns });
         return follow(terminal, branches, { from: at + 1, detach, asList: true });

@@ -66,3 +66,7 @@ export async function outlasting<Result>(read: () => Promise<Result>): Promise<R
     }
   }
 }
+
+export function userName(env: Variables): string {
+  return env.USER || env.LOGNAME || "owner";
+}

@@ -1,3 +1,4 @@
+import { type TaskDefinition, toTask } from "../../core/definition.ts";
 import { RefusedError } from "../../core/errors.ts";
 import { EMPTY_LEDGER } from "../../core/plan.ts";
 import { BASELINE } from "../../core/progress.ts";
@@ -13,7 +14,6 @@ import { headPosition, type Position } from "../../store/trace.ts";
 import { mergeBase } from "../changes/index.ts";
 import { selectChanges } from "../changes/select.ts";
 import type { Context } from "./context.ts";
-import { type TaskDefinition, toTask } from "./define-task.ts";
 import { lineageOf } from "./files.ts";
 import { keysFor, saveKeys } from "./models.ts";
 import { type ImportControls, takeIn } from "./start.ts";
@@ -37,12 +37,17 @@ export async function continueRun(
   const draft = new Draft(store, head);
   const { state, batch } = draft;
   const old = await draft.task();
+  if (old.program?.hasRun) {
+    throw new RefusedError(
+      `Run ${run.id} is a task written as code, with no conversation to continue. Fork it with --task.`,
+    );
+  }
   const task = toTask(
     { ...old, prompt: request.prompt, checks: [...(old.checks ?? []), ...(request.checks ?? [])] },
     "The follow-up",
   );
   task.checks = [...new Map(task.checks?.map((check) => [JSON.stringify(check), check])).values()];
-  const keys = await keysFor(context, run.spec);
+  const keys = await keysFor(context, { ...run.spec, task });
   const { edited, leftOut } = request.sync
     ? await sync(context, { head, draft, task }, request)
     : { edited: [], leftOut: [] };
@@ -81,6 +86,7 @@ async function sync(
   const { batch } = draft;
   const lineage = await lineageOf(store, head);
   const imported = await takeIn(context, batch, { ...controls, directory: lineage.directory, task });
+  await batch.flush();
   const theirs = await trees.subtree(imported.tree, "workspace");
   const base = await mergeBase(store, lineage);
   const merge = await mergeTrees(store, { base, ours: lineage.result, theirs });

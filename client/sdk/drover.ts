@@ -1,9 +1,9 @@
 import { z } from "zod";
+import type { TaskDefinition } from "../../core/definition.ts";
 import type { Json } from "../../core/json.ts";
 import type { RunInfo } from "../../core/run.ts";
 import { describeRuns, resolveRun } from "../../store/runs.ts";
 import { type ConnectOptions, Context, outlasting } from "./context.ts";
-import type { TaskDefinition } from "./define-task.ts";
 import { RunHandle } from "./run-handle.ts";
 import type { StartOptions } from "./start.ts";
 
@@ -31,6 +31,21 @@ export class Drover implements AsyncDisposable {
   /** Takes an id, a unique prefix or `last`. */
   async get(id: string): Promise<RunHandle> {
     return new RunHandle(this.#context, await outlasting(() => resolveRun(this.#context.store, id)));
+  }
+
+  /** A task that `drover worker --tasks` has registered. */
+  async task(name: string): Promise<TaskDefinition> {
+    return (await import("../../store/programs.ts")).namedTask(this.#context.store, name);
+  }
+
+  /** Stores the tasks that a code file exports, so that they can be started by name. Returns the names. */
+  async register(file: string): Promise<string[]> {
+    return (await import("./register.ts")).registerTasks(this.#context, file);
+  }
+
+  /** Runs one more worker until this process gets SIGINT or SIGTERM. Returns its exit code. */
+  async serve(): Promise<number> {
+    return (await import("./serve.ts")).serve(this.#context);
   }
 
   /** Newest first. */

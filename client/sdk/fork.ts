@@ -1,22 +1,24 @@
 import { randomBytes } from "node:crypto";
 import { z } from "zod";
+import type { TaskDefinition } from "../../core/definition.ts";
 import { UsageError } from "../../core/errors.ts";
-import { DEFAULT_LIMITS, NO_USAGE, withLimits } from "../../core/limits.ts";
+import { NO_USAGE } from "../../core/limits.ts";
 import { fields, parseInput } from "../../core/parse.ts";
 import { BASELINE, headOf } from "../../core/progress.ts";
 import { changedTaskPrompt } from "../../core/prompt.ts";
 import { type Branches, FORK_UPDATE, workflowOptions } from "../../core/protocol.ts";
-import type { RunSpec } from "../../core/run.ts";
+import { choiceOf, type RunSpec } from "../../core/run.ts";
 import { hasEnded, hasPassed, statusOf } from "../../core/state.ts";
 import { MAX_TASK_BYTES, type Task } from "../../core/task.ts";
 import { Draft } from "../../store/draft.ts";
+import { limitsOf } from "../../store/first-step.ts";
 import type { Run } from "../../store/runs.ts";
 import { headPosition, positionAt } from "../../store/trace.ts";
-import { travelNotes } from "../../store/travel.ts";
+import { branchFrom } from "../../store/travel.ts";
 import type { Context } from "./context.ts";
-import { type TaskDefinition, toTask } from "./define-task.ts";
 import { chooseModel, keysFor, saveKeys } from "./models.ts";
-import { newRunId, requireValidSchemas } from "./start.ts";
+import { prepareTask } from "./prepare-task.ts";
+import { newRunId } from "./start.ts";
 
 export interface ForkOptions {
   /** The step to branch after. Default: the head. */
@@ -45,29 +47,28 @@ const ForkRequest = fields({
 export async function forkRun(context: Context, parent: Run, options: ForkOptions): Promise<Run[]> {
   const { store } = context;
   const { at, count, steer, turns, ...changes } = parseInput(ForkRequest, options, "The fork");
-  const task = changes.task && toTask(changes.task, "The task");
   const [point, head] = await Promise.all([positionAt(store, parent, at), headPosition(store, parent)]);
   const { seq } = point.step;
   const draft = new Draft(store, point);
+  const task = changes.task && (await prepareTask(context, draft.batch, { definition: changes.task }));
   const model = changes.model ?? task?.model;
-  // Options belong to the model that they were written for.
-  const modelOptions =
-    task?.modelOptions ?? (model === undefined || sameProvider(model, parent) ? parent.spec.modelOptions : {});
-  const choice =
-    model === undefined ? { ...parent.spec, modelOptions } : await chooseModel(draft.batch, model, modelOptions);
+  const kept = choiceOf(parent.spec, model);
+  const modelOptions = task?.modelOptions ?? kept.modelOptions;
+  const choice = model === undefined ? { ...kept, modelOptions } : await chooseModel(draft.batch, model, modelOptions);
+  const notes = await branchFrom(store, draft, head);
 
   const { state } = draft;
-  Object.assign(state, { usage: NO_USAGE, budgetStart: NO_USAGE, pause: null, pauseAtTurn: turns ?? null });
+  Object.assign(state, { rules: {}, usage: NO_USAGE, budgetStart: NO_USAGE, pause: null, pauseAtTurn: turns ?? null });
   // Work that has passed stays passed, unless the branch is given something new to do.
   if (state.ending && (!hasPassed(state.ending.status) || steer !== undefined || task !== undefined)) {
     Object.assign(state, { ending: null, verdict: null, rejections: 0 });
   }
   if (task) await replaceTask(draft, task);
   if (steer !== undefined) await draft.tell(steer);
-  const keys = state.ending ? undefined : await keysFor(context, choice, parent.id);
+  const keys = state.ending ? undefined : await keysFor(context, { ...choice, task: await draft.task() }, parent.id);
 
   const spec: RunSpec = {
-    ...parent.spec,
+    site: parent.spec.site,
     ...choice,
     parent: { run: parent.id, seq },
     ancestors: ancestorsUpTo(parent, seq),
@@ -82,15 +83,11 @@ export async function forkRun(context: Context, parent: Run, options: ForkOption
   const first = await draft.create(runs, {
     kind: "fork",
     intent: { run: parent.id, seq, steer, model: spec.model },
-    outcome: { notes: await travelNotes(draft) },
+    outcome: { notes },
   });
   const branches = runs.map(({ id }) => ({ runId: id, head: headOf(first) }));
   await startBranches(context, { id: parent.id, isLive: !hasEnded(statusOf(head.state)) }, branches);
   return runs;
-}
-
-function sameProvider(model: string, { spec }: Run): boolean {
-  return model.split(":")[0] === spec.model.split(":")[0];
 }
 
 /** The fork point may be a step that the parent itself only shares. */
@@ -102,7 +99,6 @@ function ancestorsUpTo({ id, spec }: Run, seq: number): RunSpec["ancestors"] {
 
 /** The conversation and the files stay, so what made those files must stay too. */
 async function replaceTask(draft: Draft, task: Task): Promise<void> {
-  await requireValidSchemas(task);
   const old = await draft.task();
   const fixed = (["setup", "exclude"] as const).find(
     (field) => JSON.stringify(old[field]) !== JSON.stringify(task[field]),
@@ -112,9 +108,22 @@ async function replaceTask(draft: Draft, task: Task): Promise<void> {
       `A fork keeps its parent's files, so its task cannot change \`${fixed}\`. Start a new run for that.`,
     );
   }
+  const isCode = task.program?.hasRun === true;
+  if (isCode !== (old.program?.hasRun === true)) {
+    throw new UsageError(
+      "A fork cannot turn an agent's run into one of code, or the reverse. Start a new run for that.",
+    );
+  }
   const { state } = draft;
-  state.task = await draft.batch.putJson(task);
-  state.limits = withLimits(DEFAULT_LIMITS, task.limits);
+  // Scripts that the input named are not found again.
+  const program = task.program && { ...task.program, scripts: { ...old.program?.scripts, ...task.program.scripts } };
+  state.task = await draft.batch.putJson({ ...task, program });
+  state.limits = limitsOf(task);
+  if (isCode) {
+    if (state.next.type !== "setup")
+      state.next = { type: "baseline", summary: BASELINE.summary, isCounterfactual: true };
+    return;
+  }
   const gist = ({ prompt, output, checks, services }: Task) => JSON.stringify([prompt, output, checks, services]);
   if (gist(old) === gist(task)) return;
   await draft.tell(changedTaskPrompt(task));

@@ -1,17 +1,11 @@
 import { WithStartWorkflowOperation, WorkflowNotFoundError, WorkflowUpdateFailedError } from "@temporalio/client";
 import { RefusedError } from "../../core/errors.ts";
 import { parseInput } from "../../core/parse.ts";
-import {
-  type Head,
-  INTERVENE_UPDATE,
-  Intervention,
-  type InterventionResult,
-  workflowOptions,
-} from "../../core/protocol.ts";
+import { INTERVENE_UPDATE, Intervention, type InterventionResult, workflowOptions } from "../../core/protocol.ts";
 import type { Context } from "./context.ts";
 
-/** Resolves once the intervention is a step of the trace. A run with no workflow, such as a closed one, gets one. */
-export async function intervene(context: Context, runId: string, request: Intervention): Promise<Head> {
+/** Resolves once the intervention is a step of the trace, with its number. A run with no workflow, such as a closed one, gets one. */
+export async function intervene(context: Context, runId: string, request: Intervention): Promise<number> {
   const args: [Intervention] = [parseInput(Intervention, request, `The ${request.type}`)];
   const { workflow } = await context.temporal();
   const withStart = () =>
@@ -22,11 +16,11 @@ export async function intervene(context: Context, runId: string, request: Interv
         workflowIdConflictPolicy: "USE_EXISTING",
       }),
     });
-  const { head, refusal } = await withStart().catch((error: unknown) => {
+  const { seq, refusal } = await withStart().catch((error: unknown) => {
     // The workflow closed just as the update reached it.
     if (error instanceof WorkflowNotFoundError || error instanceof WorkflowUpdateFailedError) return withStart();
     throw error;
   });
-  if (refusal !== undefined) throw new RefusedError(refusal);
-  return head;
+  if (seq === undefined) throw new RefusedError(refusal);
+  return seq;
 }

@@ -1,17 +1,19 @@
 import { resolve } from "node:path";
+import { secretVariables } from "../../core/check.ts";
 import { UsageError } from "../../core/errors.ts";
 import { DEFAULT_MODELS, MODEL_VARIABLES, modelAccess, type ModelOptions, parseModel } from "../../core/model.ts";
-import type { RunSpec } from "../../core/run.ts";
+import type { ModelChoice } from "../../core/run.ts";
+import type { Task } from "../../core/task.ts";
 import type { BlobBatch } from "../../store/blobs.ts";
 import type { Variables } from "../../store/credentials.ts";
 import type { Context } from "./context.ts";
 import { loadScript } from "./task-file.ts";
 
-export type ModelChoice = Pick<RunSpec, "model" | "modelOptions" | "script">;
-
-export function defaultModel(env: Variables): string {
+export function defaultModel(env: Variables, task?: Task): string {
   const model = env.DROVER_MODEL || Object.entries(DEFAULT_MODELS).find(([key]) => env[key]?.trim())?.[1];
   if (model) return model;
+  // Code that calls no model needs no key. Code that does is paused until it has one.
+  if (task?.program?.hasRun) return DEFAULT_MODELS.ANTHROPIC_API_KEY;
   throw new UsageError(
     "There is no model to run. Set ANTHROPIC_API_KEY or OPENAI_API_KEY, or name a local server's model with " +
       "--model chat:NAME and OPENAI_BASE_URL. `drover demo` needs no key.",
@@ -30,23 +32,54 @@ export async function chooseModel(
 }
 
 /**
- * The variables that a run's model needs: the caller's, or if those will not do, the ones that run `from` still has.
- * Undefined if the model needs none. Throws if neither will do.
+ * The variables that a run needs: its model's, and those that its task names. They are the caller's or, if those will
+ * not do, the ones that run `from` still has. Undefined if it needs none. Throws if neither will do.
  */
-export async function keysFor(context: Context, choice: ModelChoice, from?: string): Promise<Variables | undefined> {
-  const { provider } = parseModel(choice.model);
-  if (provider === "script") return undefined;
+export async function keysFor(
+  context: Context,
+  needs: ModelChoice & { task: Task },
+  from?: string,
+): Promise<Variables | undefined> {
+  const { task } = needs;
+  const { provider } = parseModel(needs.model);
+  const [granted, secret] = [task.grants?.env ?? [], secretVariables(task)];
+  const both = granted.find((name) => secret.includes(name));
+  if (both)
+    throw new UsageError(
+      `${both} holds a database's credentials, which the agent must not see. Take it out of grants.env.`,
+    );
+  // Code may call any model, or none.
+  const providers = task.program?.hasRun
+    ? Object.values(MODEL_VARIABLES)
+    : provider === "script"
+      ? []
+      : [MODEL_VARIABLES[provider]];
+  const names = [...providers.flatMap((variables) => Object.values(variables)), ...granted, ...secret];
+  if (names.length === 0) return undefined;
   const usable = (env: Variables) => {
-    modelAccess(choice.model, choice.modelOptions, env);
-    return Object.fromEntries(Object.values(MODEL_VARIABLES[provider]).map((name) => [name, env[name]]));
+    if (!task.program?.hasRun) modelAccess(needs.model, needs.modelOptions, env);
+    const missing = [...granted, ...secret].find((name) => env[name] === undefined);
+    if (missing)
+      throw new UsageError(
+        `The task needs the variable ${missing}, which is not set. Export it, or take it out of the task.`,
+      );
+    return Object.fromEntries(names.map((name) => [name, env[name]]));
   };
   try {
-    return usable(context.env);
+    const keys = usable(context.env);
+    const hasModelKeys = providers.some((variables) => Object.values(variables).some((name) => keys[name]));
+    return hasModelKeys || from === undefined
+      ? keys
+      : { ...(await context.credentials.load(from)), ...definedOnly(keys) };
   } catch (error) {
     const kept = from === undefined ? undefined : await context.credentials.load(from);
     if (kept === undefined) throw error;
     return usable(kept);
   }
+}
+
+function definedOnly(variables: Variables): Variables {
+  return Object.fromEntries(Object.entries(variables).filter(([, value]) => value !== undefined));
 }
 
 export async function saveKeys(context: Context, runIds: string[], keys: Variables | undefined): Promise<void> {

@@ -4,8 +4,10 @@ import { DefaultLogger, Runtime, Worker } from "@temporalio/worker";
 import { errorMessage, RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { checkChain } from "../../store/chain.ts";
+import { StoreCodec } from "../../store/codec.ts";
 import { archivedHistories } from "../../store/histories.ts";
 import type { Run } from "../../store/runs.ts";
+import type { Store } from "../../store/store.ts";
 import { currentBuild } from "../stack/build.ts";
 import type { Context } from "./context.ts";
 
@@ -32,7 +34,7 @@ export async function replayRun(context: Context, run: Run): Promise<ReplayRepor
   const replayed: ReplayReport["replayed"] = [];
   for (const history of histories) {
     try {
-      replayed.push(...(await replayHistory(run.id, history)));
+      replayed.push(...(await replayHistory(context.store, run.id, history)));
     } catch (error) {
       problems.push(`The history does not replay: ${errorMessage(error)}`);
     }
@@ -45,13 +47,17 @@ export async function replayRun(context: Context, run: Run): Promise<ReplayRepor
 }
 
 /** Throws if today's workflow code would not have made this history. */
-export async function replayHistory(runId: string, history: unknown): Promise<ReplayReport["replayed"]> {
+export async function replayHistory(store: Store, runId: string, history: unknown): Promise<ReplayReport["replayed"]> {
   quietenTemporal();
   const reached: ReplayReport["replayed"] = [];
   const fn = (_: unknown, seq: number, hash: Hash) => void reached.push({ seq, hash });
   const workflowBundle = { codePath: join(currentBuild().dist, "workflow-bundle.js") };
   await Worker.runReplayHistory(
-    { workflowBundle, sinks: { trace: { reached: { fn, callDuringReplay: true } } } },
+    {
+      workflowBundle,
+      dataConverter: { payloadCodecs: [new StoreCodec(store)] },
+      sinks: { trace: { reached: { fn, callDuringReplay: true } } },
+    },
     history,
     runId,
   );

@@ -1,21 +1,31 @@
 import type { z } from "zod";
 import { RefusedError, UsageError } from "../../core/errors.ts";
+import type { HoldRule } from "../../core/hold.ts";
 import type { Json } from "../../core/json.ts";
 import type { LimitChanges } from "../../core/limits.ts";
 import { tryParse } from "../../core/parse.ts";
 import type { Intervention } from "../../core/protocol.ts";
 import type { RunInfo } from "../../core/run.ts";
 import type { Step } from "../../core/step.ts";
+import { Task } from "../../core/task.ts";
 import { describeRuns, type Run } from "../../store/runs.ts";
 import { type Position, positionAt, readSteps } from "../../store/trace.ts";
 import type { ApplyResult, Changes } from "../changes/index.ts";
-import { type Context, outlasting } from "./context.ts";
+import type { EvidenceOptions, EvidenceRecord } from "../receipts/index.ts";
+import { type Context, outlasting, userName } from "./context.ts";
 import type { ContinueOptions } from "./continue.ts";
 import type { ExecOptions, ExecResult } from "./exec.ts";
 import type { ApplyOptions } from "./files.ts";
 import type { ForkOptions } from "./fork.ts";
 import type { ReplayReport } from "./replay.ts";
 import { type StepsOptions, watchSteps } from "./watch.ts";
+
+export interface Answer {
+  /** The id from `pending`. Give it, so that the answer cannot reach a later intent. Default: the one that is held now. */
+  intent?: string;
+  /** Who answers, for the trace. Default: the user's login name. */
+  by?: string;
+}
 
 export interface DiffOptions {
   /** Default: the head. */
@@ -89,8 +99,9 @@ export class RunHandle<Output = Json> {
     if (state.pause === null && (state.ending || options.limits === undefined)) {
       throw new RefusedError(`Run ${this.id} is not paused: it is ${state.ending?.status ?? "running"}.`);
     }
+    const task = await this.#context.store.blobs.readJson(state.task, Task);
     const { keysFor, saveKeys } = await import("./models.ts");
-    await saveKeys(this.#context, [this.id], await keysFor(this.#context, this.#run.spec, this.id));
+    await saveKeys(this.#context, [this.id], await keysFor(this.#context, { ...this.#run.spec, task }, this.id));
     await this.#intervene({ type: "resume", limits: options.limits });
   }
 
@@ -99,12 +110,35 @@ export class RunHandle<Output = Json> {
     await this.#intervene({ type: "cancel" });
   }
 
+  /** Tells the model something. It waits for the running effect, unless `interrupt` is set. */
+  async steer(text: string, options: { interrupt?: boolean; by?: string } = {}): Promise<void> {
+    await this.#intervene({ type: "steer", text, ...options });
+  }
+
+  /** Lets the held intent run, with `args` in place of its own if they are given. */
+  async approve(options: Answer & { args?: Json } = {}): Promise<void> {
+    await this.#intervene({ type: "approve", args: options.args, ...(await this.#answer(options)) });
+  }
+
+  /** The held intent never runs, or the held step's changes are dropped. The model is told the reason. */
+  async deny(reason?: string, options: Answer = {}): Promise<void> {
+    await this.#intervene({ type: "deny", reason, ...(await this.#answer(options)) });
+  }
+
+  /** From now on, holds what these rules match. They take the place of the earlier ones of `by`; none lifts those. */
+  async hold(rules: HoldRule[], options: { by?: string } = {}): Promise<void> {
+    await this.#intervene({ type: "rules", rules, by: options.by ?? userName(this.#context.env) });
+  }
+
   /** Adds a step that returns to the files and the conversation of step `to`. A run that had ended is then paused. */
   async revert(to: number): Promise<Step & { kind: "revert" }> {
     await this.#at(to);
     const seq = await this.#intervene({ type: "revert", to });
     const [step] = await readSteps(this.#context.store, this.#run, seq, seq);
     if (step?.kind !== "revert") throw new Error(`Step ${seq} should be the revert.`);
+    // Compensations are steps of their own, and the revert is not done before they are.
+    using news = await this.#context.notifications.subscribe(this.id);
+    while ((await this.#at()).state.undo.length > 0) await news.changed();
     return step;
   }
 
@@ -117,6 +151,15 @@ export class RunHandle<Output = Json> {
   /** Gives a run that has ended more to do. Returns the number of the step that begins the follow-up. */
   async continue(prompt: string, options: ContinueOptions = {}): Promise<number> {
     return (await import("./continue.ts")).continueRun(this.#context, this.#run, { ...options, prompt });
+  }
+
+  /** A signed statement of the verdict, which `verifyReceipt` checks with no server. */
+  async receipt(): Promise<string> {
+    return (await import("../receipts/index.ts")).receiptOf(this.#context, this.#run);
+  }
+
+  async evidence(options: EvidenceOptions = {}): Promise<EvidenceRecord[]> {
+    return (await import("../receipts/index.ts")).evidenceOf(this.#context, this.#run, options);
   }
 
   async replay(): Promise<ReplayReport> {
@@ -180,7 +223,14 @@ export class RunHandle<Output = Json> {
     });
   }
 
+  async #answer({ intent, by = userName(this.#context.env) }: Answer): Promise<{ intent: string; by: string }> {
+    const { state } = await this.#at();
+    const id = intent ?? state.hold?.id;
+    if (id === undefined || state.ending) throw new RefusedError(`Run ${this.id} holds nothing for approval.`);
+    return { intent: id, by };
+  }
+
   async #intervene(intervention: Intervention): Promise<number> {
-    return (await (await import("./intervene.ts")).intervene(this.#context, this.id, intervention)).seq;
+    return (await import("./intervene.ts")).intervene(this.#context, this.id, intervention);
   }
 }

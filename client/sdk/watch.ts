@@ -23,7 +23,7 @@ export async function* watchSteps(context: Context, run: Run, options: StepsOpti
   const { store } = context;
   const { from = 0, until = "stopped", onWaiting, signal } = options;
   const isOver = (status: RunStatus) =>
-    until === "now" || (until === "ended" ? hasEnded(status) : status !== "running");
+    until === "now" || hasEnded(status) || (until === "stopped" && status === "paused");
   using news = until === "now" ? undefined : await context.notifications.subscribe(run.id);
   for (let next = from; !signal?.aborted; await news?.changed()) {
     const head = await outlasting(() => headPosition(store, run));
@@ -34,7 +34,8 @@ export async function* watchSteps(context: Context, run: Run, options: StepsOpti
     }
     const status = statusOf(head.state);
     if (isOver(status)) return;
-    const summary = status === "running" ? head.state.next.summary : status;
+    const { hold, next: due } = head.state;
+    const summary = status === "running" ? due.summary : hold ? `waiting for approval of ${hold.id}` : status;
     onWaiting?.({ summary, setback: await outlasting(() => readSetback(store, head)) });
   }
 }

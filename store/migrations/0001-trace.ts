@@ -12,14 +12,20 @@ export function up(migration: MigrationBuilder): void {
     create table drover.blobs (hash drover.hash primary key, size bigint not null, content bytea);
     alter table drover.blobs alter content set storage external;
 
-    -- A transcript is a chain that is named by its last link, so forks share what came before them.
-    create table drover.transcripts (hash drover.hash primary key, previous drover.hash, message drover.hash not null);
+    -- Transcripts and journals. A chain is named by its last link, so forks share what came before them.
+    create table drover.links (hash drover.hash primary key, previous drover.hash, item drover.hash not null);
+
+    -- The blobs that the owner stored as code. A worker runs no others.
+    create table drover.programs (hash drover.hash primary key);
+    -- Tasks that can be started by name.
+    create table drover.named_tasks (name text primary key, task drover.hash not null);
 
     create table drover.runs (
       id text collate "C" primary key,
       name text not null,
       spec drover.hash not null,
       root_id text collate "C" not null references drover.runs,
+      is_subtask boolean not null,
       head integer not null,
       status text not null,
       created_at timestamptz not null default clock_timestamp(),
@@ -27,7 +33,7 @@ export function up(migration: MigrationBuilder): void {
     );
     create index on drover.runs (created_at);
     create index on drover.runs (root_id);
-    create index on drover.runs (updated_at) where status = 'running';
+    create index on drover.runs (updated_at) where status in ('running', 'waiting');
 
     -- A fork holds only its own steps. Those up to the fork point are its ancestors'.
     create table drover.steps (
@@ -54,6 +60,8 @@ export function up(migration: MigrationBuilder): void {
       kind text not null,
       intent text not null,
       attempts integer not null default 1,
+      -- What it has done outside, each entered before it happened.
+      reached text[] not null default '{}',
       -- Why the last attempt failed.
       setback text
     );

@@ -1,0 +1,55 @@
+import { setTimeout } from "node:timers/promises";
+import { durationMs } from "../../core/duration.ts";
+import { DroverError } from "../../core/errors.ts";
+import { CODE_ARGUMENTS as ARGUMENTS, type CodeToolName, JournalEntry } from "../../core/program.ts";
+import { clip, plural } from "../../core/text.ts";
+import { toolAnswer, toolError } from "../../core/tools.ts";
+import { readLinks } from "../../store/links.ts";
+import { Setback } from "../steps/effect.ts";
+import { readWhole } from "../tools/files.ts";
+import { type Handler, inWorkspace, type Tool, tool } from "../tools/handler.ts";
+import { question } from "./model.ts";
+import { join, spawn } from "./subtasks.ts";
+
+const LONGEST_TIMER_MS = 3_600_000;
+
+/** The effects that only a task's code has. */
+export const CODE_TOOLS: Record<CodeToolName, Tool> = {
+  model: tool(ARGUMENTS.model, question),
+  spawn: tool(ARGUMENTS.spawn, refusable(spawn)),
+  join: tool(ARGUMENTS.join, join),
+
+  read_text: tool(
+    ARGUMENTS.read_text,
+    inWorkspace(async (workspace, { path }, signal) => {
+      const file = await readWhole(workspace, path, signal);
+      return "content" in file
+        ? toolAnswer(`Read ${plural(file.content.length, "byte")}.`, file.content.toString())
+        : file;
+    }),
+  ),
+
+  sleep: tool(ARGUMENTS.sleep, async ({ runtime, draft, signal }, { duration }) => {
+    // Counted from the last effect, so that a restart does not begin it again.
+    const [last] = await readLinks(runtime.store, JournalEntry, { last: draft.state.journal, count: 1 });
+    const endMs = (last?.item.atMs ?? Date.now()) + durationMs(duration);
+    while (Date.now() < endMs) await setTimeout(Math.min(endMs - Date.now(), LONGEST_TIMER_MS), undefined, { signal });
+    return toolAnswer(`Slept for ${duration}.`);
+  }),
+
+  messages: tool(ARGUMENTS.messages, ({ draft }) => {
+    const { notices } = draft.state;
+    draft.state.notices = [];
+    return Promise.resolve(toolAnswer(notices.join("\n\n"), notices));
+  }),
+
+  fail: tool(ARGUMENTS.fail, (_, { reason }) => Promise.reject(new Setback("fail", clip(reason, 4000)))),
+};
+
+/** A request that cannot be met is the code's to handle, and no reason to pause the run. */
+export function refusable<Args>(handler: Handler<Args>): Handler<Args> {
+  return (attempt, args) =>
+    handler(attempt, args).catch((error: unknown) =>
+      error instanceof DroverError ? toolError(error.message) : Promise.reject(error),
+    );
+}

@@ -1,0 +1,39 @@
+import { ApplicationFailure } from "@temporalio/common";
+import { headOf } from "../../core/progress.ts";
+import type { Head } from "../../core/protocol.ts";
+import { hasEnded, statusOf } from "../../core/state.ts";
+import type { StepContent } from "../../core/step.ts";
+import type { Draft } from "../../store/draft.ts";
+import { findRun, type Run } from "../../store/runs.ts";
+import { headPosition, type Position } from "../../store/trace.ts";
+import type { Runtime } from "../runtime.ts";
+
+// How a worker reads and moves a run's head.
+
+/** The position after step `seq` if this worker has it at hand, and otherwise the head. */
+export async function positionOf(runtime: Runtime, runId: string, seq?: number): Promise<Position> {
+  const known = runtime.positions.get(runId);
+  if (known && known.step.seq === seq) return known;
+  const run = known?.run ?? (await findRun(runtime.store, runId));
+  if (run === undefined) throw ApplicationFailure.nonRetryable("The store has no such run.", "UnknownRun");
+  return headPosition(runtime.store, run);
+}
+
+/** A run's keys go before its end is visible: after that, the owner may be saving new ones to continue it. */
+export async function commit(
+  runtime: Runtime,
+  step: { draft: Draft; run: Run; requestId?: string },
+  content: StepContent,
+): Promise<Position | undefined> {
+  if (hasEnded(statusOf(step.draft.state))) await runtime.credentials.forget(step.run.id);
+  return step.draft.commit(step.run, content, step.requestId);
+}
+
+/** Notes a new head, and gives back what a run that has stopped no longer needs. */
+export function arrive(runtime: Runtime, position: Position): Head {
+  const head = headOf(position);
+  runtime.positions.set(position.run.id, position);
+  // A short hold should not cost a restart of the services. Housekeeping releases the workspace of a long one.
+  if (head.status !== "running" && head.status !== "waiting") runtime.workspaces.release(position.run.id);
+  return head;
+}

@@ -1,0 +1,69 @@
+import { statfsSync } from "node:fs";
+import { ApplicationFailure } from "@temporalio/common";
+import { DroverError, errorMessage } from "../../core/errors.ts";
+import { excessOver } from "../../core/grants.ts";
+import type { StepContent } from "../../core/step.ts";
+import { oneLine } from "../../core/text.ts";
+import { isDatabaseUnavailable } from "../../store/database.ts";
+import { Draft } from "../../store/draft.ts";
+import { isDiskFull } from "../../store/files/disk.ts";
+import { recordSetback } from "../../store/intents.ts";
+import type { Position } from "../../store/trace.ts";
+import type { Runtime } from "../runtime.ts";
+import type { Attempt } from "./attempt.ts";
+import { Held, Setback } from "./effect.ts";
+import { commit } from "./heads.ts";
+import { holdOf } from "./holds.ts";
+
+/** Attempts in a row that may fail before the run pauses. Waiting for Postgres never pauses it. */
+const MAX_ATTEMPTS = 8;
+/** Postgres must be left room to record the pause. */
+const MIN_FREE_BYTES = 128 * 1024 * 1024;
+const DISK_FULL = "The disk that holds Drover's data is full. Free some space.";
+
+/** Checked at every step, since the next one may be taken on another worker. */
+export async function requireFitToRun({ runtime, draft }: Attempt): Promise<void> {
+  const { bavail, bsize } = statfsSync(runtime.store.blobs.directory);
+  if (bavail * bsize < MIN_FREE_BYTES) throw new Setback("pause", DISK_FULL);
+  const excess = runtime.ceiling && excessOver(runtime.ceiling, (await draft.task()).grants ?? {});
+  if (!excess?.length) return;
+  throw new Setback(
+    "fail",
+    `The task asks for more than this worker's ceiling allows (${excess.join("; ")}). Grant less, or raise DROVER_GRANT_CEILING.`,
+  );
+}
+
+/** For an attempt with no outcome: throws to have Temporal retry, or commits the hold, the pause or the failure. */
+export async function respond(
+  runtime: Runtime,
+  position: Position,
+  failure: { error: unknown; attempts: number },
+): Promise<void> {
+  const { error, attempts } = failure;
+  const { run } = position;
+  if (isDatabaseUnavailable(error)) throw error;
+  const draft = new Draft(runtime.store, position);
+  const settle = (content: StepContent) => commit(runtime, { draft, run }, content).then(() => {});
+  if (error instanceof Held) {
+    const { id, reason, summary } = (draft.state.hold = await holdOf(draft, run, error));
+    return settle({ kind: "hold", intent: error.intent, outcome: { id, reason, summary } });
+  }
+
+  if (!(error instanceof Setback)) runtime.log.error({ err: error, runId: run.id }, "an effect failed");
+  const { response, message: reason, retryAfterMs } = asSetback(error);
+  // A run with compensations to run counts as running whatever its state says, so those are tried until they can be.
+  if ((response === "retry" && attempts < MAX_ATTEMPTS) || draft.state.undo.length > 0) {
+    await recordSetback(runtime.store, position, reason);
+    const nextRetryDelay = retryAfterMs ?? Math.min(500 * 2 ** (attempts - 1), 30_000);
+    throw ApplicationFailure.create({ message: reason, nextRetryDelay: Math.max(nextRetryDelay, 1) });
+  }
+  if (response === "fail") draft.state.ending = { status: "failed", summary: reason };
+  else draft.state.pause = reason;
+  return settle({ kind: response === "fail" ? "fail" : "pause", intent: { reason }, outcome: {} });
+}
+
+function asSetback(error: unknown): Setback {
+  if (error instanceof Setback) return error;
+  if (isDiskFull(error)) return new Setback("pause", DISK_FULL);
+  return new Setback(error instanceof DroverError ? "pause" : "retry", oneLine(errorMessage(error), 1000));
+}

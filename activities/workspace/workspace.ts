@@ -1,0 +1,104 @@
+import { isUtf8 } from "node:buffer";
+import type { Connection } from "../../core/connection.ts";
+import type { Hash } from "../../core/json.ts";
+import type { Service } from "../../core/task.ts";
+import type { BlobBatch } from "../../store/blobs.ts";
+import type { Egress } from "../network/index.ts";
+import type { CapturedOutput, Command, CommandResult } from "../sandbox/index.ts";
+import { Redactor } from "./redactor.ts";
+import { Services } from "./services.ts";
+import type { Mount, Snapshot } from "./types.ts";
+
+export interface WorkspaceParts {
+  mount: Mount;
+  mountedTree: Hash;
+  tmpDirectory: string;
+  egress: Egress;
+  /** Differs between two workspaces that are confined differently. */
+  policy: string;
+  defaults: Required<Pick<Command, "env" | "limits">>;
+}
+
+/** A mount, with a run's variables and limits, and the services in it. Only one attempt holds it at a time. */
+export class Workspace {
+  readonly services: Services;
+  /** Those of a throw-away fork. */
+  readonly connections: Connection[] = [];
+  /** For whoever must write back what it reads. Its output has yet to go through `clean`. */
+  readonly verbatim: Pick<Workspace, "run">;
+  readonly #redactor: Redactor;
+  #last: Snapshot | undefined;
+
+  constructor(readonly parts: WorkspaceParts) {
+    const { mount, defaults } = parts;
+    const run = (command: Command) => {
+      const argv = command.argv.map((word) => mount.local(word));
+      return mount.sandbox.run({ limits: defaults.limits, ...command, argv, env: { ...defaults.env, ...command.env } });
+    };
+    this.verbatim = { run };
+    this.#redactor = new Redactor(defaults.env);
+    // A service prints and writes for as long as the run lasts.
+    const limits = { ...defaults.limits, outputBytes: undefined, diskBytes: undefined };
+    this.services = new Services({
+      run: (command) => run({ ...command, limits }),
+      isListening: (port) => mount.sandbox.isListening(port),
+      clean: (text) => this.clean(text),
+    });
+  }
+
+  get mount(): Mount {
+    return this.parts.mount;
+  }
+
+  get tmpDirectory(): string {
+    return this.parts.tmpDirectory;
+  }
+
+  get tree(): Hash {
+    return this.#last?.tree ?? this.parts.mountedTree;
+  }
+
+  /** The output that it keeps has been through `clean`. */
+  async run(command: Command): Promise<CommandResult> {
+    const result = await this.verbatim.run(command);
+    return { ...result, stdout: this.#redacted(result.stdout), stderr: this.#redacted(result.stderr) };
+  }
+
+  /** Hides the values of granted variables, and this mount's own paths. */
+  clean(text: string): string {
+    return this.mount.canonical(this.#redactor.text(text));
+  }
+
+  attend(attendant: Parameters<Egress["attend"]>[0]): void {
+    this.parts.egress.attend(attendant);
+  }
+
+  /** Services are paused meanwhile, so their files are as a crash would have left them. */
+  async snapshot(batch: BlobBatch, signal: AbortSignal): Promise<Snapshot> {
+    this.#last = await this.mount.sandbox.whilePaused(() => this.mount.snapshot(batch, signal));
+    return this.#last;
+  }
+
+  /** Starts, in order, those that this mount has not started yet. Returns their names, and what went wrong. */
+  async bringUp(services: Service[], signal: AbortSignal): Promise<{ started: string[]; problems: string[] }> {
+    const missing = services.filter(({ name }) => !this.services.has(name));
+    const problems: string[] = [];
+    for (const service of missing) problems.push((await this.services.start(service, signal)) ?? "");
+    return { started: missing.map(({ name }) => name), problems: problems.filter(Boolean) };
+  }
+
+  /** `isCommitted`: the last snapshot is in the store, and nothing has run since. */
+  close({ isCommitted = false } = {}): Promise<void> {
+    this.parts.egress.close();
+    return this.mount.close(isCommitted ? this.#last : undefined);
+  }
+
+  #redacted({ head, tail, totalBytes }: CapturedOutput): CapturedOutput {
+    const missing = totalBytes - head.length - tail.length;
+    const halves = missing > 0 ? [head, tail] : [Buffer.concat([head, tail]), Buffer.alloc(0)];
+    const [first = head, last = tail] = halves.map((half) =>
+      isUtf8(half) ? Buffer.from(this.clean(String(half))) : this.#redactor.bytes(half),
+    );
+    return { head: first, tail: last, totalBytes: first.length + last.length + missing };
+  }
+}

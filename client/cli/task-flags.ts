@@ -1,0 +1,71 @@
+import { existsSync } from "node:fs";
+import type { Command } from "@commander-js/extra-typings";
+import type { TaskDefinition } from "../../core/definition.ts";
+import { UsageError } from "../../core/errors.ts";
+import { repeatable } from "./arguments.ts";
+import type { Invocation } from "./invocation.ts";
+
+export function withTaskFlags<Args extends unknown[]>(command: Command<Args>) {
+  return command
+    .option("--task <file>", "a task file (YAML, JSON, tasks.ts or tasks.ts#name), or a registered task's name")
+    .option("--workspace <dir>", "the project's folder", ".")
+    .option("--model <model>", "anthropic:NAME, openai:NAME, chat:NAME or script:FILE")
+    .option(
+      "--check <command>",
+      "a command that must pass at the end (repeatable; default: the project's tests)",
+      repeatable,
+    )
+    .option("--protect <glob>", "paths that the checks see as they were at the start (repeatable)", repeatable)
+    .option("--allow-host <host>", "a HOST or HOST:PORT that commands may reach (repeatable)", repeatable)
+    .option("--read-only", "let nothing in the workspace be written")
+    .option("--approve <rule>", "hold for approval: a tool's name, plan, irreversible or diff (repeatable)", repeatable)
+    .option("--input <json>", "the task's input");
+}
+
+export type TaskFlags = ReturnType<ReturnType<typeof withTaskFlags>["opts"]> & { prompt?: string };
+
+/** The prompt and the model take the place of the file's. Lists are added to its own. */
+export async function taskFrom(invocation: Invocation, flags: TaskFlags): Promise<TaskDefinition> {
+  const { prompt, model } = flags;
+  const overrides = { ...(prompt !== undefined && { prompt }), ...(model !== undefined && { model }) };
+  const task =
+    flags.task === undefined ? { prompt: prompt ?? "", model } : await namedTask(invocation, flags.task, overrides);
+  const plus = <Item>(own: Item[] | undefined, more: Item[] | undefined) => (more ? [...(own ?? []), ...more] : own);
+  const network = plus(task.grants?.network, flags.allowHost);
+  const write = flags.readOnly ? [] : task.grants?.write;
+  return {
+    ...task,
+    checks:
+      plus(task.checks, flags.check) ??
+      (write?.length === 0 ? undefined : await defaultChecks(invocation, flags.workspace)),
+    protect: plus(task.protect, flags.protect),
+    approve: plus(task.approve, flags.approve),
+    grants: { ...task.grants, network, write },
+  };
+}
+
+export function requireTask({ prompt, task }: Pick<TaskFlags, "prompt" | "task">): void {
+  if (prompt === undefined && task === undefined) {
+    throw new UsageError('Say what to do: drover run "fix the date parser" --check "npm test"');
+  }
+}
+
+/** A bare word that is no file is a registered task. */
+export async function namedTask(
+  { drover }: Invocation,
+  name: string,
+  overrides: { prompt?: string; model?: string } = {},
+): Promise<TaskDefinition> {
+  if (!/[./]/.test(name) && !existsSync(name)) return { ...(await drover.task(name)), ...overrides };
+  return (await import("../sdk/load-task.ts")).loadTask(name, overrides);
+}
+
+async function defaultChecks({ terminal }: Invocation, workspace: string): Promise<string[] | undefined> {
+  const command = await (await import("../sdk/test-command.ts")).findTestCommand(workspace);
+  if (command === undefined) return undefined;
+  terminal.notice([
+    "dim",
+    `Checking with the project's tests: ${command}  (--check names another; \`checks: []\` in a task means none)`,
+  ]);
+  return [command];
+}

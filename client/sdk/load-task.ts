@@ -1,0 +1,41 @@
+import { dirname, resolve } from "node:path";
+import { type TaskDefinition, toTask } from "../../core/definition.ts";
+import { UsageError } from "../../core/errors.ts";
+import type { Json } from "../../core/json.ts";
+import type { Task } from "../../core/task.ts";
+import { resolveHidden } from "./gate-inputs.ts";
+import { loadTask as loadDataFile } from "./task-file.ts";
+
+const CODE_FILE = /^(.*\.[cm]?[jt]s)(?:#(.+))?$/s;
+
+/**
+ * Reads a task from YAML or JSON, or from a TypeScript or JavaScript file as `tasks.ts` or `tasks.ts#name`.
+ * `overrides` take the place of its fields. Paths in it are relative to the file.
+ */
+export async function loadTask<Input = unknown, Output = Json>(
+  path: string,
+  overrides: Pick<Partial<Task>, "prompt" | "model"> = {},
+): Promise<TaskDefinition<Input, Output>> {
+  const [, file, name] = CODE_FILE.exec(path) ?? [];
+  if (file === undefined) return resolveHidden(await loadDataFile(path, overrides), dirname(path));
+  const definition = choose(await (await import("./code-file.ts")).loadCodeFile(file), file, name);
+  const { model, hidden } = resolveHidden(toTask({ ...definition, ...overrides }, path), dirname(file));
+  const script = overrides.model === undefined ? /^script:(.*)/.exec(model ?? "")?.[1] : undefined;
+  const task = {
+    ...definition,
+    ...overrides,
+    hidden,
+    model: script === undefined ? model : `script:${resolve(dirname(file), script)}`,
+  };
+  return task as TaskDefinition<Input, Output>;
+}
+
+function choose(tasks: Map<string, TaskDefinition>, file: string, name: string | undefined): TaskDefinition {
+  const [only] = tasks.size === 1 ? tasks.values() : [];
+  const task = name === undefined ? (tasks.get("default") ?? only) : tasks.get(name);
+  if (task) return task;
+  if (tasks.size === 0) throw new UsageError(`${file} exports no task. Write: export default defineTask({ ... })`);
+  throw new UsageError(
+    `Name one of the tasks of ${file}: ${[...tasks.keys()].map((each) => `${file}#${each}`).join(", ")}.`,
+  );
+}

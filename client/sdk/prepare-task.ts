@@ -1,0 +1,78 @@
+import { z } from "zod";
+import { type TaskDefinition, tooLarge, toTask } from "../../core/definition.ts";
+import { errorMessage, UsageError } from "../../core/errors.ts";
+import { RULE_WORDS } from "../../core/hold.ts";
+import { Json } from "../../core/json.ts";
+import { parseInput } from "../../core/parse.ts";
+import { CODE_ARGUMENTS } from "../../core/program.ts";
+import { MAX_TASK_BYTES, type Task } from "../../core/task.ts";
+import { closest } from "../../core/text.ts";
+import { TOOL_ARGUMENTS } from "../../core/tools.ts";
+import type { BlobBatch } from "../../store/blobs.ts";
+import { checkProblem } from "../../store/check-problem.ts";
+import { storeProgram } from "./code-file.ts";
+import type { Context } from "./context.ts";
+import { storeGateInputs } from "./gate-inputs.ts";
+
+/** Checks all that can be checked of a task, and stores the files that it names, which a worker cannot read. */
+export async function prepareTask(
+  { store }: Context,
+  batch: BlobBatch,
+  given: { definition: object; input?: unknown },
+): Promise<Task> {
+  const task = toTask(given.definition, "The task");
+  await requireValidSchemas(task);
+  requireKnownTools(task);
+  for (const [index, check] of (task.checks ?? []).entries()) {
+    const problem = await checkProblem(check, task);
+    if (problem !== undefined) throw new UsageError(`The task: checks[${index}]: ${problem}`);
+  }
+  return storeProgram(store, batch, await storeGateInputs(store, batch, task, "."), given.input);
+}
+
+/** A misspelled name in `approve` would hold nothing, and nobody would notice. */
+function requireKnownTools({ approve = [], program }: Task): void {
+  const builtIn = [...RULE_WORDS, ...Object.keys({ ...TOOL_ARGUMENTS, ...CODE_ARGUMENTS })];
+  const own = program?.tools.map(({ name }) => name) ?? [];
+  const taken = own.find((name, index) => builtIn.includes(name) || own.indexOf(name) !== index);
+  if (taken !== undefined)
+    throw new UsageError(`The task: there is already a tool named ${taken}. Give yours another name.`);
+  for (const name of approve.flatMap((rule) => (typeof rule === "string" ? rule : (rule.tool ?? [])))) {
+    if (builtIn.includes(name) || own.includes(name)) continue;
+    const meant = closest(name, [...builtIn, ...own]);
+    const cure = meant ? `Did you mean "${meant}"?` : `It takes a tool's name, or one of ${RULE_WORDS.join(", ")}.`;
+    throw new UsageError(`The task: approve: there is no tool "${name}". ${cure}`);
+  }
+}
+
+async function requireValidSchemas(task: Task): Promise<void> {
+  for (const field of ["input", "output"] as const) {
+    const schema = task[field];
+    if (schema === undefined) continue;
+    const { compileSchema } = await import("../../store/json-schema.ts");
+    try {
+      compileSchema(schema, field);
+    } catch (cause) {
+      throw new UsageError(`The task's \`${field}\` is not a valid JSON Schema: ${errorMessage(cause)}`, { cause });
+    }
+  }
+}
+
+export async function checkedInput(
+  definition: TaskDefinition<unknown, unknown>,
+  task: Task,
+  given: unknown,
+): Promise<Json | undefined> {
+  const value = definition.input instanceof z.ZodType ? parseInput(definition.input, given, "The input") : given;
+  if (value === undefined) {
+    if (task.input === undefined || definition.input instanceof z.ZodType) return undefined;
+    throw new UsageError("The task needs an input. Give it with --input JSON.");
+  }
+  const text = JSON.stringify(value);
+  if (Buffer.byteLength(text) > MAX_TASK_BYTES) throw tooLarge("The input");
+  const input = Json.parse(JSON.parse(text));
+  if (task.input === undefined || definition.input instanceof z.ZodType) return input;
+  const problem = (await import("../../store/json-schema.ts")).compileSchema(task.input, "input")(input);
+  if (problem !== undefined) throw new UsageError(`The input does not fit the task's schema: ${problem}.`);
+  return input;
+}

@@ -1,0 +1,86 @@
+import { z } from "zod";
+import { WorkspacePath } from "./check.ts";
+import { covers, HostRule } from "./hosts.ts";
+import { fields, ProgramText } from "./parse.ts";
+
+const OWN_VARIABLES = /^(DROVER_|TEMPORAL_|(ANTHROPIC|OPENAI)_API_KEY$)/;
+
+function withoutDots(path: string): string {
+  return path
+    .split("/")
+    .filter((name) => name !== "" && name !== ".")
+    .join("/");
+}
+
+const WritablePath = WorkspacePath.refine(
+  (path) => !/[*?]/.test(path),
+  "must name a folder or a file, not a pattern",
+).overwrite((path) => withoutDots(path) || ".");
+
+const HostPath = ProgramText.regex(/^(~$|~?\/)/, "must be an absolute path, or start with ~/").refine(
+  (path) => !path.split("/").includes(".."),
+  "must not hold ..",
+);
+
+const Variable = z
+  .string()
+  .regex(/^[A-Za-z_]\w*$/, "expected a variable's name only: its value comes from your environment")
+  .refine((name) => !OWN_VARIABLES.test(name), "is one of Drover's own credentials, which stay out of the sandbox")
+  .refine((name) => !["PATH", "HOME", "TMPDIR"].includes(name), "is set by the sandbox");
+
+/** A task's whole permission surface. A worker's ceiling has the same form. */
+export const Grants = fields({
+  /** Default: the whole workspace. */
+  write: z.array(WritablePath).max(200).optional(),
+  read: z.array(HostPath).max(200).optional(),
+  network: z.array(HostRule).max(1000).optional(),
+  /** Hosts that may be reached too, and where the owner vouches that a request changes nothing. */
+  fetchOnly: z.array(HostRule).max(1000).optional(),
+  env: z.array(Variable).max(200).optional(),
+});
+export type Grants = z.infer<typeof Grants>;
+
+export function isWithin(parent: string, path: string): boolean {
+  return parent === "." || `${withoutDots(path)}/`.startsWith(withoutDots(parent) && `${withoutDots(parent)}/`);
+}
+
+/** Undefined if all of the workspace is writable. */
+export function writablePaths({ write }: Grants): string[] | undefined {
+  return write?.includes(".") ? undefined : write;
+}
+
+/** What `grants` asks for that `ceiling` does not give, each as it would be written in a task. */
+export function excessOver(ceiling: Grants, grants: Grants): string[] {
+  const { write = ["."], read = [], network = [], fetchOnly = [], env = [] } = ceiling;
+  const beyond = (field: keyof Grants, isAllowed: (item: string) => boolean) =>
+    (grants[field] ?? (field === "write" ? ["."] : []))
+      .filter((item) => !isAllowed(item))
+      .map((item) => `${field}: ${item}`);
+  return [
+    ...beyond("write", (path) => write.some((parent) => isWithin(parent, path))),
+    ...beyond("read", (path) => read.some((parent) => isWithin(parent, path))),
+    ...beyond("network", (rule) => covers(network, rule) || covers(fetchOnly, rule)),
+    // Calling a host fetch-only takes away its holds and its "unknown" outcomes, so that is a permission too.
+    ...beyond("fetchOnly", (rule) => covers(fetchOnly, rule)),
+    ...beyond("env", (name) => env.includes(name)),
+  ];
+}
+
+/** What the model is told of its grants, where they differ from the defaults that the system prompt describes. */
+export function grantsPrompt({ grants = {}, databases = {} }: { grants?: Grants; databases?: object }): string[] {
+  const { read = [], network = [], fetchOnly = [], env = [] } = grants;
+  const writable = writablePaths(grants);
+  const told = (label: string, items: string[]) => (items.length > 0 ? [`${label}: ${items.join(", ")}.`] : []);
+  return [
+    ...(writable?.length === 0
+      ? ["The project is read-only for you."]
+      : told("In the project you can write only", writable ?? [])),
+    ...told("You can also read", read),
+    ...told("Once your plan is committed, you can reach these hosts (proxy variables are set)", [
+      ...network,
+      ...fetchOnly,
+    ]),
+    ...told("These variables are set for your commands, and their values are hidden in the output", env),
+    ...told("Your plan's sql checks can query these databases", Object.keys(databases)),
+  ];
+}

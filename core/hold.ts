@@ -1,0 +1,55 @@
+import { z } from "zod";
+import { Hash, type Json } from "./json.ts";
+import { fields } from "./parse.ts";
+import type { ToolIntent } from "./tools.ts";
+
+/**
+ * What to hold for approval. A string is a tool's name or one of `RULE_WORDS`. An object narrows a tool, or any tool,
+ * to calls with some text in an argument.
+ */
+export const HoldRule = z.union([z.string(), fields({ tool: z.string().optional(), contains: z.string().min(1) })], {
+  error: "expected a tool's name, plan, irreversible, diff, or { tool, contains }",
+});
+export type HoldRule = z.infer<typeof HoldRule>;
+
+/** `diff` holds a step that changed files after it ran, so that it can be dropped. `*` holds every call. */
+export const RULE_WORDS = ["plan", "irreversible", "diff", "*"];
+
+export const DEFAULT_HOLD_TIMEOUT = "7d";
+
+export const Hold = z.object({
+  /** Never used twice, so a late or repeated answer cannot release a later intent. */
+  id: z.string(),
+  /** A `diff` hold comes after its effect, and the others before. */
+  reason: z.enum(["rule", "irreversible", "diff"]),
+  intent: Hash,
+  summary: z.string(),
+  /** The step that made the hold. */
+  seq: z.number(),
+  deadline: z.string(),
+});
+export type Hold = z.infer<typeof Hold>;
+
+/** The answer to a hold, until the held effect takes it up. */
+export const Decision = z.object({
+  /** The intent that it answers. */
+  intent: Hash,
+  isApproved: z.boolean(),
+  reason: z.string().optional(),
+  /** The arguments that the approver put in place of the intent's own. */
+  args: Hash.optional(),
+});
+export type Decision = z.infer<typeof Decision>;
+
+export function isHeldBy(rules: HoldRule[], { tool, args }: ToolIntent): boolean {
+  return rules.some((rule) =>
+    typeof rule === "string"
+      ? rule === "*" || rule === tool || (rule === "plan" && tool === "commit_plan")
+      : (rule.tool ?? tool) === tool && holdsText(args, rule.contains),
+  );
+}
+
+function holdsText(value: Json, text: string): boolean {
+  if (typeof value === "string") return value.includes(text);
+  return typeof value === "object" && value !== null && Object.values(value).some((item) => holdsText(item, text));
+}

@@ -1,0 +1,60 @@
+import { z } from "zod";
+import { Duration } from "./duration.ts";
+import { Hash, Json, JsonObject } from "./json.ts";
+import { ToolDefinition } from "./message.ts";
+import { ModelName } from "./model.ts";
+import { fields } from "./parse.ts";
+
+export const Tier = z.enum(["reversible", "compensable", "irreversible"]);
+export type Tier = z.infer<typeof Tier>;
+
+/** Where a task's code is, if it has a `run` function or tools of its own. */
+export const Program = z.object({
+  /** The task file and what it imports of the owner's, as one script. */
+  code: Hash,
+  /** The file that it came from. Packages that its tools import are found from there. */
+  path: z.string(),
+  export: z.string(),
+  hasRun: z.boolean(),
+  /** The `script:` models that the code or its input names. */
+  scripts: z.record(z.string(), Hash),
+  tools: z.array(ToolDefinition.extend({ tier: Tier })),
+});
+export type Program = z.infer<typeof Program>;
+
+/** The effects that only code has. It also has the agent's tools and the task's own. */
+export const CODE_ARGUMENTS = {
+  model: fields({
+    prompt: z.string().min(1),
+    system: z.string().optional(),
+    schema: JsonObject.optional(),
+    model: ModelName.optional(),
+  }),
+  read_text: fields({ path: z.string() }),
+  sleep: fields({ duration: Duration }),
+  messages: fields({}),
+  spawn: fields({ task: JsonObject, input: Json.optional() }),
+  join: fields({ run: z.string(), takeFiles: z.boolean() }),
+  /** What a throw in the function becomes. */
+  fail: fields({ reason: z.string() }),
+};
+export type CodeToolName = keyof typeof CODE_ARGUMENTS;
+export type CodeArguments<Name extends CodeToolName> = z.infer<(typeof CODE_ARGUMENTS)[Name]>;
+
+/** Effects that only wait. They use up no active time, and anyone who steps in need not wait for them. */
+export const WAITING_TOOLS = new Set(["sleep", "join"]);
+
+/** One answer that a task's function has had. The first entry of a journal holds its input, and has no intent. */
+export const JournalEntry = z.object({
+  seq: z.number(),
+  /** What `Date.now()` gives from here on, so that running the function again gives the same times. */
+  atMs: z.number(),
+  /** The intent's JSON, as the function made it. */
+  intent: z.string().optional(),
+  value: Json.optional(),
+  failure: z.object({ message: z.string(), reason: z.enum(["failed", "denied", "unknown"]) }).optional(),
+  tokens: z.number().optional(),
+  /** Runs that this step wrote to the store, and that need their child workflows. */
+  starts: z.array(z.string()).optional(),
+});
+export type JournalEntry = z.infer<typeof JournalEntry>;

@@ -1,0 +1,78 @@
+import type { Payload, PayloadCodec } from "@temporalio/common";
+import { z } from "zod";
+import { Hash } from "../core/json.ts";
+import { JournalEntry } from "../core/program.ts";
+import type { Reference } from "../core/protocol.ts";
+import { readLinks } from "./links.ts";
+import { readProgram } from "./programs.ts";
+import type { Store } from "./store.ts";
+
+const Stored = z.looseObject({
+  stored: z.object({ kind: z.enum(["json", "program", "journal", "last"]), hash: Hash }),
+});
+const CONTENT_PREFIX = '{"content":';
+const UNREADABLE = { unreadable: true };
+
+/**
+ * Keeps content out of Temporal's history. On the way there, a payload's `content` becomes a reference into the
+ * store. On the way back, a reference becomes content.
+ */
+export class StoreCodec implements PayloadCodec {
+  constructor(private readonly store: Store) {}
+
+  encode(payloads: Payload[]): Promise<Payload[]> {
+    return Promise.all(
+      payloads.map(async (payload) => {
+        const data = bufferOf(payload.data);
+        if (data.toString("latin1", 0, CONTENT_PREFIX.length) !== CONTENT_PREFIX) return payload;
+        const { content, ...rest } = z.looseObject({ content: z.unknown() }).parse(JSON.parse(data.toString()));
+        const batch = this.store.blobs.batch();
+        const hash = await batch.putJson(content);
+        await batch.flush();
+        return jsonPayload({ ...rest, stored: { kind: "json", hash } });
+      }),
+    );
+  }
+
+  decode(payloads: Payload[]): Promise<Payload[]> {
+    return Promise.all(payloads.map((payload) => this.#decode(payload)));
+  }
+
+  /** Anyone at Temporal's port can send any bytes. A throw here would stop the workflow for good, so none is made. */
+  async #decode(payload: Payload): Promise<Payload> {
+    const encoding = bufferOf(payload.metadata?.encoding).toString();
+    if (encoding === "binary/null") return payload;
+    const value = encoding === "json/plain" ? parseOrUndefined(bufferOf(payload.data).toString()) : undefined;
+    if (value === undefined) return jsonPayload(UNREADABLE);
+    if (typeof value !== "object" || value === null || !("stored" in value)) return payload;
+    const { stored, ...rest } = Stored.safeParse(value).data ?? {};
+    if (stored?.kind !== "program")
+      return jsonPayload(stored ? { ...rest, content: await this.#read(stored) } : UNREADABLE);
+    const source = await readProgram(this.store, stored.hash);
+    return source ? { metadata: { encoding: Buffer.from("binary/plain") }, data: source } : jsonPayload(UNREADABLE);
+  }
+
+  async #read({ kind, hash }: Reference["stored"]): Promise<unknown> {
+    const { store } = this;
+    if (kind === "json")
+      return (await store.blobs.has(hash)) ? parseOrUndefined(String(await store.blobs.read(hash))) : undefined;
+    const links = await readLinks(store, z.unknown(), { last: hash, count: kind === "last" ? 1 : undefined });
+    return links.filter(({ item }) => JournalEntry.safeParse(item).success);
+  }
+}
+
+function bufferOf(bytes: Uint8Array | null | undefined): Buffer {
+  return bytes ? Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength) : Buffer.alloc(0);
+}
+
+function jsonPayload(value: unknown): Payload {
+  return { metadata: { encoding: Buffer.from("json/plain") }, data: Buffer.from(JSON.stringify(value)) };
+}
+
+function parseOrUndefined(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,106 @@
+import { grantsPrompt } from "../core/grants.ts";
+import type { Hash, Json } from "../core/json.ts";
+import { DEFAULT_LIMITS, type Limits, NO_USAGE, withLimits } from "../core/limits.ts";
+import { EMPTY_LEDGER } from "../core/plan.ts";
+import { setupFrom } from "../core/progress.ts";
+import { type Project, systemPrompt, taskPrompt } from "../core/prompt.ts";
+import type { RunState } from "../core/state.ts";
+import { MAX_TASK_BYTES, type Task } from "../core/task.ts";
+import { toolDefinitions } from "../core/tools.ts";
+import { displayPath, toBytePath, type TreeEntry } from "../core/tree.ts";
+import type { BlobBatch } from "./blobs.ts";
+import { Draft } from "./draft.ts";
+import { resolveInTree } from "./files/resolve.ts";
+import { EMPTY_TREE } from "./files/trees.ts";
+import type { Store } from "./store.ts";
+
+const INSTRUCTION_FILES = ["AGENTS.md", "CLAUDE.md"];
+
+export interface Beginning {
+  task: Task;
+  input: Json | undefined;
+  tree: Hash;
+  origin: RunState["origin"];
+  /** Paths that the agent is told it does not have. */
+  excluded: string[];
+}
+
+/** Step 0 of a run, whether the owner starts it or another run does. */
+export async function firstStep(store: Store, batch: BlobBatch, beginning: Beginning): Promise<Draft> {
+  const { task, input, origin } = beginning;
+  const tree = await withWritablePaths(store, batch, beginning);
+  const state: RunState = {
+    task: await batch.putJson(task),
+    transcript: null,
+    journal: null,
+    notices: [],
+    next: setupFrom(task, 0),
+    origin,
+    baseline: tree,
+    ledger: await batch.putJson(EMPTY_LEDGER),
+    services: [],
+    rejections: 0,
+    verdict: null,
+    ending: null,
+    children: [],
+    confinement: null,
+    outside: null,
+    undo: [],
+    rules: {},
+    hold: null,
+    decision: null,
+    usage: NO_USAGE,
+    budgetStart: NO_USAGE,
+    limits: limitsOf(task),
+    pauseAtTurn: null,
+    pause: null,
+  };
+  const draft = new Draft(store, { tree, state }, batch);
+  if (task.program?.hasRun) {
+    await draft.journal({ value: input });
+    return draft;
+  }
+  const custom = (task.program?.tools ?? []).map(({ name, description, parameters }) => ({
+    name,
+    description,
+    parameters,
+  }));
+  const text = systemPrompt(await describeProject(store, beginning));
+  await draft.append({ role: "system", text, tools: [...toolDefinitions(task.output), ...custom] });
+  await draft.append({ role: "user", text: [taskPrompt(task, input), ...grantsPrompt(task)].join("\n\n") });
+  return draft;
+}
+
+/** A function that has returned cannot try again. */
+export function limitsOf(task: Task): Limits {
+  return { ...withLimits(DEFAULT_LIMITS, task.limits), ...(task.program?.hasRun && { attempts: 1 }) };
+}
+
+/** The kernel can grant only what exists, so a granted path that is missing is made: a file if it has an extension. */
+async function withWritablePaths({ trees }: Store, batch: BlobBatch, { task, tree }: Beginning): Promise<Hash> {
+  for (const granted of (task.grants?.write ?? []).filter((path) => path !== ".")) {
+    const path = toBytePath(`workspace/${granted}`);
+    const parents = path.split("/").map((_, index, names) => names.slice(0, index + 1).join("/"));
+    const found = await Promise.all(parents.map((parent) => trees.lookup(tree, parent)));
+    if (found.at(-1) || found.some((entry) => entry && entry.type !== "directory")) continue;
+    const common = { name: "", mtimeMicros: Date.now() * 1000 };
+    const entry: TreeEntry = /[^/]\.\w+$/.test(granted)
+      ? { ...common, type: "file", mode: 0o644, hash: await batch.put(Buffer.alloc(0)), size: 0 }
+      : { ...common, type: "directory", mode: 0o755, hash: EMPTY_TREE };
+    tree = await trees.edit(batch, tree, [[path, entry]]);
+  }
+  return tree;
+}
+
+async function describeProject({ trees, blobs }: Store, { tree, excluded }: Beginning): Promise<Project> {
+  const workspace = await trees.subtree(tree, "workspace");
+  const names = (await trees.list(workspace)).map(
+    ({ name, type }) => displayPath(name) + (type === "directory" ? "/" : ""),
+  );
+  for (const file of INSTRUCTION_FILES) {
+    const entry = await resolveInTree(trees, workspace, file);
+    if (entry?.type !== "file" || entry.size === 0 || entry.size > 16 * MAX_TASK_BYTES) continue;
+    return { names, excluded, instructions: { file, text: new TextDecoder().decode(await blobs.read(entry.hash)) } };
+  }
+  return { names, excluded };
+}

@@ -1,0 +1,63 @@
+import { workflowInfo } from "@temporalio/workflow";
+import { z } from "zod";
+import { JournalEntry, WAITING_TOOLS } from "../../core/program.ts";
+import type { Head } from "../../core/protocol.ts";
+import { describeIntent, ToolIntent } from "../../core/tools.ts";
+import { activities } from "../activities.ts";
+import { startBranches } from "../fork.ts";
+import { Execution } from "./execution.ts";
+
+type Due = Extract<Head["next"], { type: "code" }>;
+
+const Links = z.object({
+  content: z.array(z.object({ hash: z.string(), previous: z.string().nullable(), item: JournalEntry })),
+});
+
+/**
+ * Drives a task written as code. A function's stack cannot be copied, so whenever the head is somewhere else than the
+ * function (a fork, a revert, continue-as-new), it is run again and answered from the journal.
+ */
+export class CodeDriver {
+  #current: { code: string; execution: Execution } | undefined;
+  readonly #runId = workflowInfo().workflowId;
+
+  /** Takes one step. `onWaiting` is called if that step only waits. */
+  async step(head: Head, due: Due, onWaiting: () => void): Promise<Head> {
+    const request = { runId: this.#runId, seq: head.seq };
+    if (this.#current?.code !== due.code || this.#current.execution.journal !== due.journal || due.isCounterfactual) {
+      const { execution, reused, strayedAt } = await restore(due);
+      this.#current = { code: due.code, execution };
+      if (due.isCounterfactual) return activities("go live").diverge({ ...request, reused });
+      if (strayedAt !== undefined) {
+        const reason = `The task's code is not deterministic: run again, it did not ask for step ${strayedAt}. It must depend only on its input and its effects.`;
+        return (await activities("fail").effect({ content: { tool: "fail", args: { reason } }, ...request })).head;
+      }
+    }
+    const { execution } = this.#current;
+    const intent = ToolIntent.parse(JSON.parse(await execution.intent()));
+    if (WAITING_TOOLS.has(intent.tool)) onWaiting();
+    const result = await activities(describeIntent(intent)).effect({ content: intent, ...request });
+    const [last] = Links.parse(result).content;
+    if (last?.previous !== execution.journal || last.item.seq <= head.seq) return result.head;
+    execution.feed(last);
+    await startBranches((last.item.starts ?? []).map((runId) => ({ runId })));
+    return result.head;
+  }
+}
+
+async function restore(due: Due): Promise<{ execution: Execution; reused: number; strayedAt?: number }> {
+  const [program, journal] = await Promise.all([
+    activities("load the task's code").read({ stored: { kind: "program", hash: due.code } }),
+    activities("load the journal").read({ stored: { kind: "journal", hash: due.journal } }),
+  ]);
+  // Only the codec can make bytes, and only from code that the owner stored. JSON from Temporal's port cannot.
+  const source = ArrayBuffer.isView(program) ? new TextDecoder().decode(program as unknown as Uint8Array) : "";
+  const [start, ...answers] = Links.parse(journal).content;
+  if (start === undefined) throw new Error("The journal is empty.");
+  const execution = new Execution({ ...due, source }, start);
+  for (const [reused, answer] of answers.entries()) {
+    if ((await execution.intent()) !== answer.item.intent) return { execution, reused, strayedAt: answer.item.seq };
+    execution.feed(answer);
+  }
+  return { execution, reused: answers.length };
+}

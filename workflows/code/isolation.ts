@@ -1,0 +1,40 @@
+import type { Environment } from "../../core/authoring.ts";
+
+/**
+ * What a task's file sees in the workflow. The clock and the dice depend on the journal alone, so the function makes
+ * the same choices each time that it is run. Packages are for tool handlers, which run in an activity.
+ */
+export function isolatedEnvironment(source: { nowMs: () => number; seed: number }): Environment {
+  const refuse = (what: string, cure: string) => () => {
+    throw new Error(`${what} cannot be used in a task's function or at the top of its file. ${cure}`);
+  };
+  const noTimer = refuse("A timer", "Use task.sleep.");
+  const math = Object.assign(Object.create(Math) as Math, { random: seededRandom(source.seed) });
+  const date = new Proxy(Date, {
+    construct: (target, values: unknown[]) =>
+      Reflect.construct(target, values.length > 0 ? values : [source.nowMs()]) as Date,
+    get: (target, name): unknown => (name === "now" ? source.nowMs : Reflect.get(target, name)),
+  });
+  return {
+    require: (name) => unusable(refuse(`The package ${name}`, "Use it inside a tool's handler.")),
+    globals: { Date: date, Math: math, setTimeout: noTimer, setInterval: noTimer },
+  };
+}
+
+/** Can be imported from, to any depth, and throws only when something of it is called. */
+function unusable(refuse: () => never): unknown {
+  const stub: object = new Proxy(function () {}, {
+    get: (_, name) => (name === "__esModule" ? true : name === Symbol.toPrimitive ? refuse : stub),
+    // A bundle's imports inherit from the module's prototype.
+    getPrototypeOf: () => stub,
+    apply: refuse,
+    construct: refuse,
+  });
+  return stub;
+}
+
+/** A linear congruential generator: enough for sampling, and no use for secrets. */
+function seededRandom(seed: number): () => number {
+  let state = seed >>> 0;
+  return () => (state = (Math.imul(state, 1_664_525) + 1_013_904_223) >>> 0) / 2 ** 32;
+}
