@@ -2,6 +2,7 @@ import { z } from "zod";
 import { Connection } from "./connection.ts";
 import { Duration } from "./duration.ts";
 import { errorMessage } from "./errors.ts";
+import { relayedPorts } from "./hosts.ts";
 import { HTTP_TIMEOUT, HttpUrl, LOOPBACK_URL, REQUEST_FIELDS } from "./http.ts";
 import { Hash } from "./json.ts";
 import { fields, ProgramText } from "./parse.ts";
@@ -123,6 +124,7 @@ export interface CheckSetting {
   databases?: Record<string, DatabaseSource>;
   services?: { name: string; port?: number }[];
   checks?: Check[];
+  grants?: { network?: string[]; fetchOnly?: string[] };
 }
 
 /** The variables that the worker needs for the task's checks. They never enter the sandbox. */
@@ -137,7 +139,13 @@ export function databaseOf({ databases = {} }: CheckSetting, name: string): Data
 /** Whether the result can change while the tree does not, so that an earlier one says nothing about the present. */
 export function readsOutside(check: AnyCheck, task: CheckSetting): boolean {
   if (check.type === "sql") return "env" in (databaseOf(task, check.database) ?? {});
-  return check.type === "http" && !LOOPBACK_URL.test(check.url);
+  if (check.type !== "http" && check.type !== "screenshot") return false;
+  const { origin, port, protocol } = new URL(check.url);
+  const { network = [], fetchOnly = [] } = task.grants ?? {};
+  const isRelayed = relayedPorts([...network, ...fetchOnly]).includes(
+    Number(port || (protocol === "http:" ? 80 : 443)),
+  );
+  return isRelayed || !LOOPBACK_URL.test(origin);
 }
 
 /** A file that shows what a check saw: a picture, a response, rows. */

@@ -11,6 +11,7 @@ const Definition = z.record(z.string(), z.unknown());
 export const ReceiptCheck = z.looseObject({
   id: z.string(),
   source: z.string(),
+  description: z.string(),
   status: z.string(),
   expected: z.string(),
   actual: z.string(),

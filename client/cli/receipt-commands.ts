@@ -1,6 +1,6 @@
 import { readFile } from "node:fs/promises";
 import type { Command } from "@commander-js/extra-typings";
-import { describeCheck } from "../../core/check.ts";
+import { describeCheck, expectationOf } from "../../core/check.ts";
 import { errorCode, errorMessage, UsageError } from "../../core/errors.ts";
 import { oneLine, plural } from "../../core/text.ts";
 import type { EvidenceRecord } from "../receipts/index.ts";
@@ -96,7 +96,10 @@ async function readNamed(path: string): Promise<Buffer> {
 function showEvidence(terminal: Terminal, records: EvidenceRecord[]): void {
   if (records.length === 0) terminal.line("The runtime has run no check for this run.");
   for (const { check, passed, actual, on, collectedAt, connections = [], artifacts = [] } of records) {
-    terminal.line(MARKS[passed ? "passed" : "failed"], ` ${describeCheck(check)}`);
+    terminal.line(MARKS[passed ? "passed" : "failed"], ` ${describeCheck(check)}`, [
+      "dim",
+      `  ${oneLine(expectationOf(check))}`,
+    ]);
     terminal.line(`    ${oneLine(actual, 300)}`, ["dim", `  ${on} files, ${collectedAt}`]);
     const hosts = new Set(
       connections.map(({ host, port, refusal }) => `${host}:${port}${refusal ? " (refused)" : ""}`),
@@ -111,13 +114,12 @@ function showVerification(terminal: Terminal, { passed, keyId, statement, rerun 
   const { run, issuedAt, summary, checks, files } = statement.predicate;
   terminal.line(`Signed by the trusted key ${keyId.slice(0, 16)} at ${issuedAt}.`);
   terminal.line(`Run ${run.id}: `, ["bold", run.status], `. ${summary}`);
-  for (const { id, source, status, expected, actual } of checks) {
+  for (const { id, source, description, status, expected, actual } of checks) {
     const detail = status === "VERIFIED" ? expected : `${status}: expected ${expected}, got ${actual}`;
-    terminal.line(
-      "  ",
-      MARKS[status === "VERIFIED" ? "passed" : "failed"],
-      ` ${id} (${source}): ${oneLine(detail, 300)}`,
-    );
+    terminal.line("  ", MARKS[status === "VERIFIED" ? "passed" : "failed"], ` ${id} (${source}): ${description}`, [
+      "dim",
+      `  ${oneLine(detail, 300)}`,
+    ]);
   }
   if (rerun) showRerun(terminal, rerun, files.count);
   if (passed) terminal.line(["green", "The receipt holds."]);

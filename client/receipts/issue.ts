@@ -51,13 +51,13 @@ async function predicateOf(store: Store, head: Position, files: Predicate["files
   const isJudged = hasPassed(status) || status === "rejected";
   const verdict = isJudged && state.verdict ? await readIntactJson(store, state.verdict, Verdict) : undefined;
 
-  const checks = (verdict?.checks ?? []).map(({ id, source, status, expected, actual }): ReceiptCheck => {
+  const checks = (verdict?.checks ?? []).map(({ id, source, description, status, expected, actual }): ReceiptCheck => {
     const check =
       source === "owner"
         ? task.checks?.find((_, index) => id === `check-${index + 1}`)
         : plan?.steps.find((each) => each.id === id)?.check;
     const notRepeatable = check && whyNotRepeatable(check, { source, task, evidence });
-    return { id, source, status, expected, actual, check, notRepeatable };
+    return { id, source, description, status, expected, actual, check, notRepeatable };
   });
   return {
     run: { id: run.id, name: run.name, model: run.spec.model.replace(/^script:.*/s, "script"), status },

@@ -2,11 +2,11 @@
  * Evaluated in the page, in a world of its own where the page's scripts cannot redefine anything. It is text because
  * the DOM's types cannot be given to one file alone.
  *
- * `find` gives the number of elements that may show what is wanted. `reveal` scrolls to one and gives its box.
- * `hide` takes its paint away and leaves the layout as it is, and `restore` undoes that.
+ * `find` gives the number of elements that may show what is wanted. `reveal` scrolls to one, stills the page's
+ * animations and gives its box. `hide` takes its paint away and leaves the layout as it is. `restore` undoes both.
  */
 export const PAGE_SCRIPT = String.raw`(() => {
-  let found = [], isText = false, restore = () => {};
+  let found = [], isText = false, moving = [], unhide = () => {};
   const plain = (text) => text.replace(/\s+/g, " ").trim().toLowerCase();
   const textOf = (element) =>
     element.matches("textarea, input:not([type=password])") ? element.value : element.innerText ?? element.textContent;
@@ -29,15 +29,21 @@ export const PAGE_SCRIPT = String.raw`(() => {
       const box = found[index].getBoundingClientRect();
       const [left, top] = [Math.max(box.left, 0), Math.max(box.top, 0)];
       const [width, height] = [Math.min(box.right, innerWidth) - left, Math.min(box.bottom, innerHeight) - top];
-      return width >= 2 && height >= 2 ? { x: left + scrollX, y: top + scrollY, width, height } : null;
+      if (width < 2 || height < 2) return null;
+      moving = document.getAnimations().filter(({ playState }) => playState === "running");
+      for (const animation of moving) animation.pause();
+      return Promise.allSettled(moving.map(({ ready }) => ready)).then(() => ({ x: left + scrollX, y: top + scrollY, width, height }));
     },
     hide(index) {
       const element = found[index], { style } = element, before = style.cssText;
       const isPlainText = isText && element instanceof HTMLElement && getComputedStyle(element).backgroundClip !== "text";
       style.setProperty("transition", "none", "important");
       style.setProperty(isPlainText ? "-webkit-text-fill-color" : "opacity", isPlainText ? "transparent" : "0", "important");
-      restore = () => void (style.cssText = before);
+      unhide = () => void (style.cssText = before);
     },
-    restore: () => restore(),
+    restore() {
+      unhide();
+      for (const animation of moving) animation.play();
+    },
   };
 })()`;

@@ -16,7 +16,7 @@ export interface BrowserInput {
   pageScript: string;
 }
 
-type Message = { id?: number; result?: unknown; error?: { message: string } };
+type Message = { id?: number; method?: string; sessionId?: string; result?: unknown; error?: { message: string } };
 type Send = <Result>(method: string, params?: object) => Promise<Result>;
 type Box = { x: number; y: number; width: number; height: number };
 
@@ -45,6 +45,7 @@ process.stdout.write(JSON.stringify(answer), () => process.exit());
 
 async function look(): Promise<object> {
   const send = await openPage();
+  await send("Page.enable");
   await send("Emulation.setDeviceMetricsOverride", { width: 1280, height: 800, deviceScaleFactor: 1, mobile: false });
   const { frameId, errorText } = await send<{ frameId: string; errorText?: string }>("Page.navigate", {
     url: input.url,
@@ -70,7 +71,7 @@ async function examine(send: Send, frameId: string, isLate: boolean): Promise<"v
     const { result, exceptionDetails } = await send<{
       result: { value: Value; description?: string };
       exceptionDetails?: object;
-    }>("Runtime.evaluate", { expression, contextId: executionContextId, returnByValue: true });
+    }>("Runtime.evaluate", { expression, contextId: executionContextId, returnByValue: true, awaitPromise: true });
     if (exceptionDetails === undefined) return result.value;
     if (result.description?.includes("not a valid selector")) throw new SyntaxError("the selector is not valid CSS");
     throw new Error(`the page could not be examined: ${result.description}`);
@@ -128,15 +129,20 @@ function launch(): (method: string, params: object, sessionId?: string) => Promi
   createInterface(lines).on("line", (line) => {
     const message = JSON.parse(line) as Message;
     waiting.get(message.id)?.(message);
+    // An open dialog stops the page, and with it every call.
+    if (message.method === "Page.javascriptDialogOpening") {
+      call("Page.handleJavaScriptDialog", { accept: false }, message.sessionId).catch(() => {});
+    }
   });
-  return async (method, params, sessionId) => {
+  async function call(method: string, params: object, sessionId?: string): Promise<unknown> {
     const id = waiting.size + 1;
     const reply = new Promise<Message>((resolve) => waiting.set(id, resolve));
     requests.write(`${JSON.stringify({ id, method, params, sessionId })}\0`);
     const { result, error } = await Promise.race([reply, ended]);
     if (error) throw new Error(error.message);
     return result;
-  };
+  }
+  return call;
 }
 
 /** Whether a path exists, and neither lies in nor leads to a place where the agent can write. */
