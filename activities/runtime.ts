@@ -1,13 +1,12 @@
-import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { LRUCache } from "lru-cache";
 import pg from "pg";
 import type { Logger } from "pino";
-import { parse } from "yaml";
-import { Grants } from "../core/grants.ts";
-import { parseInput } from "../core/parse.ts";
+import type { Grants } from "../core/grants.ts";
 import { Credentials } from "../store/credentials.ts";
+import { readGrantCeiling } from "../store/grant-ceiling.ts";
 import { Notifications } from "../store/notifications.ts";
+import { readOwnPorts } from "../store/own-ports.ts";
 import type { Settings } from "../store/settings.ts";
 import type { Store } from "../store/store.ts";
 import type { Position } from "../store/trace.ts";
@@ -43,14 +42,13 @@ export async function createRuntime({
 }): Promise<Runtime> {
   const scratch = new Scratch(join(settings.home, "work"), log);
   const backend = retriedUntilItWorks(() => openBackend({ store, settings, scratch }));
-  const { grantCeilingFile: file } = settings;
   return {
     store,
     log,
     credentials: new Credentials(settings.home),
     notifications: new Notifications(store.database.url),
-    ceiling: file === undefined ? undefined : parseInput(Grants, parse(await readFile(file, "utf8")) ?? {}, file),
-    workspaces: new Workspaces({ backend, scratch, log, forbidden: ownServers(settings, store) }),
+    ceiling: readGrantCeiling(settings),
+    workspaces: new Workspaces({ backend, scratch, log, forbidden: () => ownServers(settings, store) }),
     cacheWarming: new CacheWarming(),
     positions: new LRUCache({ max: 10_000 }),
     attempts: new Map(),
@@ -65,11 +63,12 @@ function retriedUntilItWorks<Value>(start: () => Promise<Value>): () => Promise<
 }
 
 /** No grant reaches these. */
-function ownServers({ temporal }: Settings, { database }: Store): { host: string; port: number }[] {
+function ownServers({ home, temporal }: Settings, { database }: Store): { host: string; port: number }[] {
   const { host, port } = new pg.Client({ connectionString: database.url });
   const [, temporalHost, temporalPort] = /^\[?(.*?)\]?:(\d+)$/.exec(temporal?.address ?? "") ?? [];
   return [
     ...(host.startsWith("/") ? [] : [{ host, port }]),
     ...(temporalHost === undefined ? [] : [{ host: temporalHost, port: Number(temporalPort) }]),
+    ...readOwnPorts(home).map((own) => ({ host: "127.0.0.1", port: own })),
   ];
 }

@@ -4,6 +4,7 @@ import { join, resolve } from "node:path";
 import { backgroundEnvironment } from "../client/stack/environment.ts";
 import { checkSameSettings, fingerprints } from "../client/stack/state.ts";
 import { UsageError } from "../core/errors.ts";
+import { readGrantCeiling } from "../store/grant-ceiling.ts";
 import { readSettings } from "../store/settings.ts";
 
 const directory = mkdtempSync(join(tmpdir(), "drover-settings-"));
@@ -37,6 +38,17 @@ test.each([
   expect(readSettings(backgroundEnvironment(settings))).toMatchObject(expected);
   const state = { settings: fingerprints(readSettings({})) };
   expect(() => checkSameSettings(settings, state)).toThrow(`started without ${name}`);
+});
+
+test("a grant ceiling that is wrong is refused, and one that was edited needs a restart", () => {
+  const settings = readSettings({ DROVER_GRANT_CEILING: join(directory, "ceiling.yaml") });
+  expect(() => readGrantCeiling(settings)).toThrow(/DROVER_GRANT_CEILING: cannot read .* must name a YAML/);
+  writeFileSync(settings.grantCeilingFile, "netwrok: []");
+  expect(() => readGrantCeiling(settings)).toThrow('did you mean "network"');
+  const state = { settings: fingerprints(settings) };
+  writeFileSync(settings.grantCeilingFile, "write: [src]");
+  expect(readGrantCeiling(settings)).toEqual({ write: ["src"] });
+  expect(() => checkSameSettings(settings, state)).toThrow("with another DROVER_GRANT_CEILING");
 });
 
 test("directories become absolute", () => {

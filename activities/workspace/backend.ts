@@ -4,12 +4,10 @@ import { openSeatbelt } from "../sandbox/seatbelt/index.ts";
 import { chooseBackend } from "./choice.ts";
 import { DirectoryBackend } from "./directory/index.ts";
 import { OverlayBackend } from "./overlay.ts";
-import type { BackendParts, Confinement, WorkspaceBackend } from "./types.ts";
+import type { BackendParts, WorkspaceBackend } from "./types.ts";
 
 /** The back end that the settings name, or else the best that works. Throws `RefusedError` if there is none. */
-export async function openBackend(
-  parts: Omit<BackendParts, "launcher">,
-): Promise<WorkspaceBackend & { confinement: Confinement }> {
+export async function openBackend(parts: Omit<BackendParts, "launcher">): Promise<WorkspaceBackend> {
   const stateDirectory = parts.scratch.make();
   const choice = await chooseBackend(parts.settings, { stateDirectory, quick: true });
   if (!choice.ok) throw new RefusedError(`This machine cannot confine the agent's commands. ${choice.problem}`);
@@ -20,5 +18,5 @@ export async function openBackend(
       ? { open: openSeatbelt }
       : await Launcher.start({ cacheDirectory: parts.settings.cacheDirectory, stateDirectory });
   const Backend = backend === "overlay" ? OverlayBackend : DirectoryBackend;
-  return Object.assign(new Backend({ ...parts, launcher }, confinement), { confinement });
+  return new Backend({ ...parts, launcher }, confinement);
 }

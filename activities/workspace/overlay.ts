@@ -29,7 +29,7 @@ export class OverlayBackend implements WorkspaceBackend {
 
   constructor(
     private readonly parts: BackendParts,
-    readonly confinement?: Confinement,
+    readonly confinement: Confinement,
   ) {
     const parent = join(parts.settings.home, "layers", parts.store.id);
     const boot = bootId();

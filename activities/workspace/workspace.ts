@@ -2,6 +2,7 @@ import { isUtf8 } from "node:buffer";
 import type { Connection } from "../../core/connection.ts";
 import type { Hash } from "../../core/json.ts";
 import type { Service } from "../../core/task.ts";
+import { toBytePath } from "../../core/tree.ts";
 import type { BlobBatch } from "../../store/blobs.ts";
 import type { Egress } from "../network/index.ts";
 import type { CapturedOutput, Command, CommandResult } from "../sandbox/index.ts";
@@ -93,11 +94,17 @@ export class Workspace {
     return this.mount.close(isCommitted ? this.#last : undefined);
   }
 
+  /** A mount's own paths are printable ASCII, so they are found in output that is not UTF-8, or is cut mid-character. */
+  #canonicalBytes(bytes: Buffer): Buffer {
+    const replace = (text: string) => toBytePath(this.mount.canonical(text));
+    return Buffer.from(bytes.toString("latin1").replace(/\/[ -~]+/g, replace), "latin1");
+  }
+
   #redacted({ head, tail, totalBytes }: CapturedOutput): CapturedOutput {
     const missing = totalBytes - head.length - tail.length;
     const halves = missing > 0 ? [head, tail] : [Buffer.concat([head, tail]), Buffer.alloc(0)];
     const [first = head, last = tail] = halves.map((half) =>
-      isUtf8(half) ? Buffer.from(this.clean(String(half))) : this.#redactor.bytes(half),
+      isUtf8(half) ? Buffer.from(this.clean(String(half))) : this.#canonicalBytes(this.#redactor.bytes(half)),
     );
     return { head: first, tail: last, totalBytes: first.length + last.length + missing };
   }

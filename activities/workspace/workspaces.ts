@@ -15,14 +15,16 @@ export interface WorkspaceRequest extends Omit<MountRequest, "tmpDirectory" | "c
   /** The values of the granted variables. */
   variables: Record<string, string>;
   limits: Limits;
+  /** Those that the task's services declare. */
+  ports?: number[];
 }
 
 export interface WorkspacesParts {
-  backend: () => Promise<Required<WorkspaceBackend>>;
+  backend: () => Promise<WorkspaceBackend>;
   scratch: Scratch;
   log: Logger;
   /** Drover's own servers. */
-  forbidden: EgressOptions["forbidden"];
+  forbidden: () => EgressOptions["forbidden"];
 }
 
 /** What a run keeps on this worker between steps. */
@@ -62,7 +64,7 @@ export class Workspaces {
 
   /** After a commit. `tree` is the committed one, or undefined if the step's changes were not kept. */
   giveBack(runId: string, workspace: Workspace, tree: Hash | undefined): void {
-    this.release(runId);
+    this.#drop(runId);
     const { tmpDirectory, mountedTree } = workspace.parts;
     const isCurrent = tree === workspace.tree;
     // Closing a changed mount freezes its files for forks and checks. A service needs its mount to stay.
@@ -78,10 +80,14 @@ export class Workspaces {
 
   /** Ends whatever the run has on this worker, services included. */
   release(runId: string): void {
-    const kept = this.#kept.get(runId);
-    this.#kept.delete(runId);
-    if (kept?.workspace) this.discard(kept.workspace);
-    else if (kept) this.parts.scratch.discard(kept.tmpDirectory);
+    this.#drop(runId);
+    // A back end that cannot open has nothing to release, and the next step says why.
+    this.#inBackground(
+      this.parts.backend().then(
+        (backend) => backend.release?.(runId),
+        () => {},
+      ),
+    );
   }
 
   async confinement(): Promise<Confinement> {
@@ -94,12 +100,18 @@ export class Workspaces {
 
   async #open(request: WorkspaceRequest, tmpDirectory = this.parts.scratch.make()): Promise<Workspace> {
     try {
-      const { grants, variables, limits, ...rest } = request;
+      const { grants, variables, limits, ports, ...rest } = request;
       const { network = [], fetchOnly = [] } = grants;
-      const egress = new Egress({ network, fetchOnly, forbidden: this.parts.forbidden });
+      const forbidden = this.parts.forbidden();
+      const egress = new Egress({ network, fetchOnly, forbidden });
       const hasGrantedHosts = network.length + fetchOnly.length > 0;
       const outlet = { relayedPorts: egress.relayedPorts, hasGrantedHosts, accept: egress.accept.bind(egress) };
-      const confinement = { ...fileRules(grants, request.site), outlet };
+      const confinement = {
+        ...fileRules(grants, request.site),
+        outlet,
+        ports,
+        closedPorts: forbidden.map(({ port }) => port),
+      };
       const mount = await (await this.parts.backend()).mount({ ...rest, tmpDirectory, confinement });
       const defaults = { env: variables, limits: commandLimits(limits) };
       return new Workspace({
@@ -114,6 +126,13 @@ export class Workspaces {
       this.parts.scratch.discard(tmpDirectory);
       throw error;
     }
+  }
+
+  #drop(runId: string): void {
+    const kept = this.#kept.get(runId);
+    this.#kept.delete(runId);
+    if (kept?.workspace) this.discard(kept.workspace);
+    else if (kept) this.parts.scratch.discard(kept.tmpDirectory);
   }
 
   #inBackground(closing: Promise<void>): void {

@@ -1,6 +1,7 @@
 import { accessSync, constants, existsSync, statSync, statfsSync } from "node:fs";
 import { dirname } from "node:path";
 import { errorMessage } from "../../core/errors.ts";
+import { readGrantCeiling } from "../../store/grant-ceiling.ts";
 import type { Settings } from "../../store/settings.ts";
 import type { Wanted } from "./fetch.ts";
 import { checkHome } from "./home.ts";
@@ -27,6 +28,7 @@ const CHECKS: Record<string, (settings: Settings) => string | Promise<string>> =
   temporal,
   postgres,
   sandbox,
+  ceiling,
   stack,
 };
 
@@ -95,6 +97,11 @@ async function sandbox(settings: Settings): Promise<string> {
   if (!probe.ok) throw new Error(probe.problem);
   const faster = probe.faster === undefined ? [] : [`To get the faster overlay back end: ${probe.faster}`];
   return [describeSandbox(probe), ...probe.enforced, ...faster].join("\n");
+}
+
+function ceiling(settings: Settings): string {
+  const grants = readGrantCeiling(settings);
+  return grants ? `no task gets more than ${JSON.stringify(grants)}` : "none; DROVER_GRANT_CEILING sets one";
 }
 
 function stack(settings: Settings): string {

@@ -1,5 +1,5 @@
 import { spawnSync } from "node:child_process";
-import { readFileSync, readdirSync } from "node:fs";
+import { readFileSync, readdirSync, readlinkSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { errorCode } from "../../core/errors.ts";
 
@@ -62,6 +62,30 @@ export function findByTitle(prefix: string): ProcessId[] {
           .split("\n")
           .filter((line) => line.replace(/^\s*\d+\s+/, "").startsWith(prefix));
   return pids.flatMap((pid) => identify(parseInt(pid, 10)) ?? []);
+}
+
+/** The TCP ports on which one of this user's processes listens. */
+export function listeningPorts(pid: number): number[] {
+  if (process.platform !== "linux") {
+    const args = ["-nPa", "-p", String(pid), "-iTCP", "-sTCP:LISTEN", "-Fn"];
+    const { stdout } = spawnSync("/usr/sbin/lsof", args, { encoding: "utf8" });
+    return [...stdout.matchAll(/^n.*:(\d+)$/gm)].map(([, port]) => Number(port));
+  }
+  const descriptors = new Set(readdirSync(`/proc/${pid}/fd`).map((fd) => descriptorTarget(pid, fd)));
+  return `${readProc(`${pid}/net/tcp`)}${readProc(`${pid}/net/tcp6`)}`.split("\n").flatMap((line) => {
+    const [, address = "", , state, , , , , , inode] = line.trim().split(/\s+/);
+    const isListener = state === "0A" && descriptors.has(`socket:[${inode}]`);
+    return isListener ? [parseInt(address.slice(-4), 16)] : [];
+  });
+}
+
+function descriptorTarget(pid: number, fd: string): string | undefined {
+  try {
+    return readlinkSync(`/proc/${pid}/fd/${fd}`);
+  } catch (error) {
+    if (errorCode(error) === "ENOENT") return undefined;
+    throw error;
+  }
 }
 
 /** Does nothing if the pid has passed to another process. */

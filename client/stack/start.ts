@@ -3,6 +3,7 @@ import { closeSync, openSync, statfsSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { RefusedError, errorCode } from "../../core/errors.ts";
+import { readGrantCeiling } from "../../store/grant-ceiling.ts";
 import type { Settings } from "../../store/settings.ts";
 import { type Build, buildSchema, currentBuild } from "./build.ts";
 import { backgroundEnvironment } from "./environment.ts";
@@ -25,6 +26,8 @@ const MAX_SUPERVISOR_STARTS = 3;
 export async function start(settings: Settings, onProgress: Progress): Promise<Stack> {
   const { home } = settings;
   const build = currentBuild();
+  // The worker would fail on it, with the cause only in its log.
+  readGrantCeiling(settings);
   prepareHome(home);
   try {
     replaceJson(layout(home).wantedBuild, build);

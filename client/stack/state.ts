@@ -88,12 +88,21 @@ export function fingerprints(settings: Settings): Record<string, string> {
     DROVER_BLOBS: hash(blobDirectory !== `${home}/blobs` && blobDirectory),
     DROVER_WORKSPACE_BACKEND: hash(settings.workspaceBackend),
     DROVER_LANDLOCK_ABI: hash(settings.landlockAbi),
-    DROVER_GRANT_CEILING: hash(settings.grantCeilingFile),
+    DROVER_GRANT_CEILING: hash(settings.grantCeilingFile && contentOf(settings.grantCeilingFile)),
     TEMPORAL_ADDRESS: hash(temporal?.address),
     TEMPORAL_NAMESPACE: hash(temporal?.namespace),
     TEMPORAL_API_KEY: hash(temporal?.apiKey),
     "TEMPORAL_TLS*": hash(temporal?.tls),
   };
+}
+
+/** The worker reads the file once, so an edit is a change of settings too. */
+function contentOf(path: string): string[] {
+  try {
+    return [readFileSync(path, "utf8")];
+  } catch {
+    return [];
+  }
 }
 
 /** A command that wrote runs where the worker does not look would wait for ever. */

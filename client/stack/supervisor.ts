@@ -1,7 +1,9 @@
 // The background process that owns a home's stack. Settings come in the environment, programs in the one argument.
+import { rmSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
 import { errorMessage } from "../../core/errors.ts";
+import { ownPortsPath } from "../../store/own-ports.ts";
 import { type Settings, readSettings } from "../../store/settings.ts";
 import { rememberedAddresses } from "./addresses.ts";
 import { directoryId, layout, replaceJson } from "./home.ts";
@@ -53,6 +55,7 @@ class Supervisor {
     process.on("SIGINT", () => this.#stopRequest.abort());
     process.on("SIGUSR2", () => this.#wakeKeepers());
     await stopRemains(readState(this.#home));
+    rmSync(ownPortsPath(this.#home), { force: true });
     for (const part of [...this.#servers(programs), workerPart(settings, this.#state)]) this.#keep(part);
     // The lock goes when the home is deleted.
     while (!signal.aborted && this.#lock.isHeld()) {

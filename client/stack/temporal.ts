@@ -1,8 +1,10 @@
 import { closeSync, existsSync, fsyncSync, mkdirSync, openSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { ownPortsPath } from "../../store/own-ports.ts";
 import { type Addresses, freePort } from "./addresses.ts";
-import { layout } from "./home.ts";
+import { layout, replaceJson } from "./home.ts";
 import type { Part } from "./keeper.ts";
+import { listeningPorts } from "./processes.ts";
 import type { State } from "./state.ts";
 
 export interface TemporalProgram {
@@ -53,10 +55,11 @@ export function temporalPart(options: TemporalOptions): Part {
         command: command(program, addresses),
         cwd: directory,
         env: { PATH: process.env.PATH, HOME: directory, TEMPORAL_VERSION_CHECK_DISABLED: "1" },
-        async isReady({ output }) {
+        async isReady({ pid, output }) {
           // The banner shows that this process got the port, and not another that raced it there.
           if (!/UI: +http/.test(output())) return false;
           if (!(await servesNamespace(addresses.uiPort))) return false;
+          replaceJson(ownPortsPath(home), listeningPorts(pid));
           removeDurably(unfinished, directory);
           return true;
         },

@@ -15,8 +15,13 @@ import { compileProfile, SYSTEM_FOLDERS } from "./profile.ts";
 const SANDBOX_EXEC = "/usr/bin/sandbox-exec";
 const QUIET_TOOLS = { TERM: "dumb", NO_COLOR: "1", PAGER: "cat", GIT_EDITOR: "true", GIT_TERMINAL_PROMPT: "0" };
 
-/** `ports` are those that commands may serve on. */
-export type SeatbeltSpec = SandboxSpec & { ports?: number[] };
+/** Seatbelt tells connections apart by their port alone. */
+export interface SeatbeltSpec extends SandboxSpec {
+  /** Those that commands may serve on. */
+  ports?: number[];
+  /** Those of Drover's own servers, which no grant opens. */
+  closedPorts?: number[];
+}
 
 export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
   if (spec.files.type !== "directory") throw new SandboxError("macOS has no overlay file system.");
@@ -28,14 +33,15 @@ export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
   const granted = spec.writable?.map((path) => join(workspace, path)) ?? [workspace];
   // A port that something else already serves, such as Temporal, is not this run's to reach.
   const ports = await Promise.all((spec.ports ?? []).map(async (port) => ((await isListening(port)) ? [] : [port])));
+  const isOpen = (port: number) => !spec.closedPorts?.includes(port);
   const proxy = spec.outlet && (await listenFor(spec.outlet));
   const profile = compileProfile({
     readable: [...SYSTEM_FOLDERS, ...toolchains.paths, ...(spec.readable ?? []).map(real)],
     hidden: [...spec.hiddenPaths, ...originals].map(real),
     own: [root, tmp],
     writable: [...granted, ...(granted.length > 0 ? [join(root, "git")] : []), home, tmp],
-    outboundPorts: [proxy?.port ?? [], spec.outlet?.relayedPorts ?? []].flat(),
-    servedPorts: ports.flat(),
+    outboundPorts: [proxy?.port ?? [], spec.outlet?.relayedPorts.filter(isOpen) ?? []].flat(),
+    servedPorts: ports.flat().filter(isOpen),
   });
   const inBranch = (path: string) =>
     isWithin(path, spec.workspacePath) ? workspace + path.slice(spec.workspacePath.length) : path;

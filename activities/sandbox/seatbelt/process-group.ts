@@ -28,7 +28,8 @@ export class ProcessGroup {
   ) {
     const child = spawn("/bin/sh", ["-c", WATCHDOG, "drover", ...command.argv], {
       cwd,
-      env: command.env,
+      // Node's pipes are sockets, and a top-level bash that reads one takes itself for a remote login.
+      env: { ...command.env, SHLVL: "2" },
       detached: true,
       stdio: ["pipe", "pipe", "pipe", "pipe"],
     });

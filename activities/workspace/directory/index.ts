@@ -123,9 +123,9 @@ export class DirectoryBackend implements WorkspaceBackend {
     await makeRoom(this.#pool, this.parts.store.trees, { from: EMPTY_TREE, to: request.tree });
     const name = this.#pool.create();
     const held = { name, slot: this.#slotAt(name, request) };
-    const source = this.#pool
-      .idle()
-      .find((idle) => idle.project === this.#projectOf(request) && this.#pool.claim(idle));
+    const source = (this.#pool.canClone() ? this.#pool.idle() : []).find(
+      (idle) => idle.project === this.#projectOf(request) && this.#pool.claim(idle),
+    );
     if (source) {
       const cloning = held.slot
         .cloneFrom({ folder: this.#pool.pathOf(source.name), tree: source.tree }, request.signal)

@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { lstatSync, mkdirSync, readdirSync, readFileSync, realpathSync, renameSync, rmSync } from "node:fs";
-import { writeFileSync } from "node:fs";
+import { constants, copyFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
 import { errorCode, RefusedError } from "../../../core/errors.ts";
@@ -38,6 +38,22 @@ export class Pool {
   constructor(readonly directory: string) {
     this.#leases = join(directory, "leases");
     mkdirSync(this.#leases, { recursive: true, mode: 0o700 });
+  }
+
+  /** Whether files can share their blocks here. Where they cannot, copying is no faster than reading the store. */
+  canClone(): boolean {
+    // Node cannot clone on macOS, where every disk that may hold a home is APFS.
+    if (process.platform === "darwin") return true;
+    const [original, clone] = [this.pathOf(`${THIS_PROCESS}.original`), this.pathOf(`${THIS_PROCESS}.clone`)];
+    try {
+      writeFileSync(original, "-");
+      copyFileSync(original, clone, constants.COPYFILE_FICLONE_FORCE);
+      return true;
+    } catch {
+      return false;
+    } finally {
+      for (const path of [original, clone]) rmSync(path, { force: true });
+    }
   }
 
   pathOf(name: string): string {

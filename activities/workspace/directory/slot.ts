@@ -15,7 +15,7 @@ import type { PathPair } from "./path-map.ts";
 import { Relocation } from "./relocation.ts";
 import { Capture } from "./rescan.ts";
 
-/** Each shares blocks where the file system can (APFS, Btrfs, XFS), and copies them where it cannot. */
+/** The copies share their blocks with the originals, on APFS, Btrfs and XFS. */
 const CLONE = process.platform === "darwin" ? ["/bin/cp", "-cpR"] : ["/bin/cp", "-a", "--reflink=auto"];
 
 /** One stretch of use, from `begin` to `end`. */

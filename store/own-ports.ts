@@ -1,0 +1,13 @@
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { z } from "zod";
+
+/** Where a local stack lists every port on which its Temporal listens. Some are new at each start. */
+export function ownPortsPath(home: string): string {
+  return join(home, "stack", "ports.json");
+}
+
+export function readOwnPorts(home: string): number[] {
+  const path = ownPortsPath(home);
+  return existsSync(path) ? z.array(z.int()).parse(JSON.parse(readFileSync(path, "utf8"))) : [];
+}
