@@ -1,18 +1,21 @@
 /*
  * A command's init. It confines itself, reads the request, starts the program and relays its pipes.
  *
- * The request is two blocks: COUNT ARGUMENT... COUNT VARIABLE..., then the standard input. The driver hangs up its
- * half of the connection to have the command killed.
+ * The request is two blocks: COUNT ARGUMENT... COUNT VARIABLE... LIMIT..., then the standard input. The driver hangs
+ * up its half of the connection to have the command killed.
  */
 #include "launcher.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <spawn.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/wait.h>
 
 #define CHUNK_BYTES 65536
+#define STACK_BYTES (8 << 20)
 
 enum { INPUT = STDIN_FILENO, OUTPUT = STDOUT_FILENO, ERRORS = STDERR_FILENO, CHILDREN, DRIVER, EVENT_COUNT };
 
@@ -50,6 +53,38 @@ static int spawn(pid_t *pid, char **argv) {
   return posix_spawnp(pid, argv[0], NULL, &attributes, argv, environ);
 }
 
+struct start {
+  char **argv;
+  int listener_fd, error;
+};
+
+/* Until it runs the program, it shares the init's memory and descriptors, and the init waits. */
+static int confine_and_execute(void *argument) {
+  struct start *start = argument;
+  sigset_t none;
+  sigemptyset(&none);
+  for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
+  sigprocmask(SIG_SETMASK, &none, NULL);
+  MUST(setsid(), "start a session");
+  enforce_ruleset(sandbox.ruleset_fd);
+  start->listener_fd = filter_system_calls();
+  execvp(start->argv[0], start->argv);
+  start->error = errno;
+  _exit(1);
+}
+
+/* Without namespaces, the init makes calls that its program may not, so only the program takes the last rules. */
+static int spawn_confined(pid_t *pid, char **argv) {
+  struct start start = {argv, -1, 0};
+  char *stack = mmap(NULL, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+  if (stack == MAP_FAILED) fail("make a stack");
+  *pid = clone(confine_and_execute, stack + STACK_BYTES, CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD, &start);
+  if (*pid < 0) return errno;
+  if (start.listener_fd < 0) leave(1);
+  supervise(start.listener_fd);
+  return start.error;
+}
+
 static void close_stream(struct pollfd *event) {
   close(event->fd);
   event->fd = -1;
@@ -83,7 +118,7 @@ static int relay(struct pollfd *events, struct block *input, pid_t program) {
   for (;;) {
     MUST(poll(events, EVENT_COUNT, -1), "wait for the command");
     if (events[DRIVER].revents) {
-      kill(-1, SIGKILL);
+      kill(program, SIGKILL);
       events[DRIVER].fd = -1;
     }
     if (events[INPUT].revents) feed(&events[INPUT], input);
@@ -98,46 +133,60 @@ static int relay(struct pollfd *events, struct block *input, pid_t program) {
   }
 }
 
-static _Noreturn void report_exit(int code) {
-  send_text(FRAME_EXIT, "%d", code);
-  _exit(0);
+static _Noreturn void report_exit(int code, const char *limit) {
+  send_text(FRAME_EXIT, "%d %s", code, limit);
+  leave(0);
 }
 
-static void confine(int ruleset_fd) {
-  close_all_except((int[]){driver_fd, ruleset_fd}, 2);
+static void confine_in_namespaces(void) {
+  close_all_except((int[]){driver_fd, sandbox.ruleset_fd}, 2);
   /* Read-only, because much of /proc/sys is open to the host's root even with no capability. */
   MUST(mount("proc", "/proc", "proc", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL), "mount /proc");
-  drop_privileges(ruleset_fd);
-  /* Between the two: the server has the command's file rights, but its own renames must not come back to it. */
-  start_rename_server();
-  serve_renames(filter_system_calls());
+  drop_privileges(sandbox.ruleset_fd);
+  /* Between the two: the supervisor has the command's file rights, but its own renames must not come back to it. */
+  start_supervisor();
+  supervise(filter_system_calls());
 }
 
-void run_command(int ruleset_fd) {
+static void confine_without_namespaces(void) {
+  close_all_except((int[]){driver_fd, sandbox.ruleset_fd, sandbox.init_ruleset_fd}, 3);
+  adopt_orphans();
+  drop_privileges(sandbox.init_ruleset_fd);
+  start_supervisor();
+}
+
+void run_command(void) {
   struct pollfd events[EVENT_COUNT];
-  confine(ruleset_fd);
+  if (sandbox.has_namespaces) {
+    confine_in_namespaces();
+  } else {
+    confine_without_namespaces();
+  }
   events[CHILDREN] = (struct pollfd){watch_children(), POLLIN, 0};
   events[DRIVER] = (struct pollfd){driver_fd, POLLIN, 0};
   open_pipes(events);
 
+  /* With no child yet, the only signal that can come is the holder's death. */
+  MUST(poll(events + CHILDREN, 2, -1), "wait for a command");
   struct block request, input;
-  if (!receive_block(&request) || !receive_block(&input)) _exit(0);
+  if (events[CHILDREN].revents || !receive_block(&request) || !receive_block(&input)) leave(0);
   char **argv = next_list(&request);
   environ = next_list(&request);
+  set_limits(&request);
   pid_t program;
-  int error = spawn(&program, argv);
+  int error = sandbox.has_namespaces ? spawn(&program, argv) : spawn_confined(&program, argv);
   send_text(FRAME_READY, "started");
   if (error) {
     send_text(FRAME_STDERR, "%s: %s\n", argv[0], error == ENOENT ? "command not found" : strerror(error));
-    report_exit(error == ENOENT ? 127 : 126);
+    report_exit(error == ENOENT ? 127 : 126, "");
   }
   for (int stream = INPUT; stream <= ERRORS; stream++) close(stream);
+  watch_limits();
 
   int status = relay(events, &input, program);
-  kill(-1, SIGKILL);
-  while (waitpid(-1, NULL, __WALL) > 0) continue;
+  end_descendants();
   finish_renames();
   drain(events, OUTPUT);
   drain(events, ERRORS);
-  report_exit(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
+  report_exit(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status), exceeded_limit());
 }

@@ -3,6 +3,7 @@
 
 /* System calls from 424 on have one number on every architecture. */
 enum {
+  NR_PIDFD_SEND_SIGNAL = 424,
   NR_IO_URING_SETUP = 425,
   NR_IO_URING_ENTER = 426,
   NR_IO_URING_REGISTER = 427,
@@ -19,6 +20,8 @@ enum {
   NR_LANDLOCK_CREATE_RULESET = 444,
   NR_LANDLOCK_ADD_RULE = 445,
   NR_LANDLOCK_RESTRICT_SELF = 446,
+  NR_FCHMODAT2 = 452,
+  NR_SETXATTRAT = 463,
   NR_OPEN_TREE_ATTR = 467,
 };
 
@@ -39,7 +42,7 @@ struct mount_attributes {
   uint64_t set, clear, propagation, user_namespace_fd;
 };
 
-enum { OPEN_NO_MAGIC_LINKS = 0x02 };
+enum { OPEN_NO_MAGIC_LINKS = 0x02, OPEN_NO_LINKS = 0x04, OPEN_BENEATH = 0x08 };
 
 struct open_options {
   uint64_t flags, mode, resolve;
@@ -49,14 +52,26 @@ enum {
   LANDLOCK_QUERY_ABI = 1,
   LANDLOCK_RULE_BENEATH = 1,
   ACCESS_EXECUTE = 1 << 0,
+  ACCESS_WRITE_FILE = 1 << 1,
   ACCESS_READ_FILE = 1 << 2,
   ACCESS_READ_FOLDER = 1 << 3,
   ACCESS_MAKE_CHARACTER_DEVICE = 1 << 6,
+  ACCESS_MAKE_SOCKET = 1 << 9,
   ACCESS_MAKE_BLOCK_DEVICE = 1 << 11,
+  ACCESS_REFER = 1 << 13,
   ACCESS_ALL_OF_ABI_2 = (1 << 14) - 1,
   ACCESS_TRUNCATE = 1 << 14,
   ACCESS_DEVICE_IOCTL = 1 << 15,
   ACCESS_CONNECT_UNIX = 1 << 16,
+  NETWORK_BIND_TCP = 1 << 0,
+  NETWORK_CONNECT_TCP = 1 << 1,
+  SCOPE_ABSTRACT_SOCKETS = 1 << 0,
+  SCOPE_SIGNALS = 1 << 1,
+  FIRST_ABI_WITH_SCOPES = 6,
+};
+
+struct landlock_ruleset {
+  uint64_t file_rights, network_rights, scopes;
 };
 
 struct __attribute__((packed)) landlock_rule {
@@ -66,3 +81,11 @@ struct __attribute__((packed)) landlock_rule {
 
 enum { FILTER_WAIT_KILLABLE = 1 << 5, LISTENER_WAKE_ON_SAME_CPU = 1 };
 #define LISTENER_SET_FLAGS _IOW('!', 4, uint64_t)
+
+struct added_descriptor {
+  uint64_t id;
+  uint32_t flags, source_fd, new_fd, new_flags;
+};
+
+enum { ADD_AND_ANSWER = 1 << 1 };
+#define LISTENER_ADD_DESCRIPTOR _IOW('!', 3, struct added_descriptor)

@@ -2,9 +2,12 @@
  * The sandbox launcher. It is mechanism only: activities/sandbox decides what a sandbox shows.
  *
  *   launcher       main.c      one per worker; forks a holder for each connection
- *    holder        holder.c    one per sandbox; owns its namespaces and mounts; forks an init for each connection
- *     init         command.c   one per command; process 1 of the command's own PID namespace
+ *    holder        holder.c    one per sandbox; owns its rules, mounts and outlet; forks an init for each connection
+ *     init         command.c   one per command; adopts its orphans, answers its trapped calls, watches its limits
  *      command
+ *
+ * A sandbox either has namespaces and mounts (mounts.c), or has none and relies on Landlock (rules.c) and on its init,
+ * which makes the calls that Landlock cannot judge (sockets.c, metadata.c, targets.c, devices.c).
  *
  * Any step that fails ends its process with a report, so no command runs half confined.
  * Include this file first: it selects the C library's feature set.
@@ -15,6 +18,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/seccomp.h>
+#include <netinet/in.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -28,6 +33,19 @@
 #include "kernel.h"
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+/* What a holder sets up and its inits inherit. */
+extern struct sandbox {
+  bool has_namespaces;
+  /* The Landlock ruleset of its commands. */
+  int ruleset_fd;
+  /* The files and folders that they may change, free of links. */
+  char **writable;
+  size_t writable_count;
+  /* Without namespaces: the ruleset of its inits, and the folder that stands in for /dev/shm. */
+  int init_ruleset_fd;
+  const char *shared_memory;
+} sandbox;
 
 /* wire.c: talk with the driver, whose side is activities/sandbox/wire.ts. */
 
@@ -48,7 +66,10 @@ void send_failure(int fd, const char *operation);
 /* False once the driver has hung up. */
 bool receive_block(struct block *block);
 char *next_word(struct block *block);
-/* Reports the operation and errno to the driver, and exits. */
+/* What this process must undo however it ends, if anything. */
+extern void (*before_leaving)(void);
+_Noreturn void leave(int code);
+/* Reports the operation and errno to the driver, and leaves. */
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 #define MUST(call, ...)                 \
@@ -63,11 +84,28 @@ _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)
 int listen_at(const char *name);
 /* fork(), into new namespaces. */
 pid_t fork_into(unsigned long namespaces);
-/* A descriptor that is readable when a child has changed state. */
+/* A descriptor that is readable when a child has changed state, or after adopt_orphans() the parent has died. */
 int watch_children(void);
+/* Leaves if the parent has died. */
 void clear_child_events(int fd);
+/* Does for a process without a PID namespace what the kernel does for a process 1: no descendant outlives it. */
+void adopt_orphans(void);
+bool start_thread(void *(*run)(void *), void *argument);
+/* Reads the start of a small file as a string. False if it is empty or gone. */
+bool read_text(char *text, size_t capacity, const char *path_format, ...) __attribute__((format(printf, 3, 4)));
+/* The number after a label in such a text, or `otherwise`. */
+long number_after(const char *text, const char *label, long otherwise);
 void close_all_except(const int *kept, size_t count);
 void write_text(const char *path, const char *text);
+
+/* tree.c: the processes below this one. */
+
+/* Parents come first, and children have depth 1. A process that is born or adopted meanwhile may be missed. */
+void for_each_descendant(void (*visit)(pid_t pid, int depth, void *context), void *context);
+bool is_descendant(pid_t thread);
+void kill_descendants(void);
+/* Kills and reaps until none is left. */
+void end_descendants(void);
 
 /* views.c: system folders as a stranger sees them, for a worker that is root. */
 
@@ -86,37 +124,121 @@ void open_views(struct views *views);
 
 /* mounts.c */
 
-struct root {
-  int overlay_fd;
-  /* The Landlock ruleset that matches the mounts. */
-  int ruleset_fd;
-};
+/* Builds the root folder that the plan describes, and moves this process into it. Returns the overlay. */
+int enter_root(struct block *plan, const struct views *views);
 
-/* Builds the root folder that the plan describes, and moves this process into it. */
-struct root enter_root(struct block *plan, const struct views *views);
+/* rules.c */
+
+/* Builds the rulesets that the plan describes, and enters its working directory. */
+void adopt_rules(struct block *plan);
+/* Opens an existing path below a folder, through no link. */
+int open_granted(int folder_fd, const char *path);
+void note_writable(const char *folder, const char *path);
+/* Whether an open file is one of sandbox.writable, or lies in one. */
+bool is_writable(int fd);
 
 /* confine.c */
 
+extern int landlock_abi_cap;
 int landlock_abi(void);
 int create_ruleset(void);
-void allow_reading(int ruleset_fd, int folder_fd);
-void allow_writing(int ruleset_fd, int folder_fd);
+int create_init_ruleset(void);
+void allow_listing(int fd);
+void allow_reading(int fd);
+void allow_writing(int fd);
 /* From now on no program gains a privilege by being run. The caller keeps those that it has. */
 void forbid_new_privileges(void);
+void enforce_ruleset(int ruleset_fd);
 void drop_privileges(int ruleset_fd);
 
 /* seccomp.c */
 
-/* Filters the calling thread and its future children. Returns the descriptor on which their renames arrive. */
+/* Filters the calling thread and its future children. Returns the descriptor on which their trapped calls arrive. */
 int filter_system_calls(void);
+
+/* supervisor.c: answers trapped calls. */
+
+typedef struct seccomp_notif call_t;
+
+/* What a handler returns, if not the call's result or a negated error number. */
+enum { LEAVE_TO_KERNEL = -5000, ANSWERED_ELSEWHERE, NOT_MINE };
+
+/* Starts a thread with the caller's present rights. It waits for supervise(). */
+void start_supervisor(void);
+void supervise(int listener_fd);
+void answer(uint64_t id, long result);
+/* Has the call return a copy of the descriptor. The result is for the handler to return. */
+long answer_with_descriptor(const call_t *call, int fd, bool closes_on_exec);
+/* 0, or the negated errno after a call that failed. */
+long outcome_of(long result);
+bool read_memory(const call_t *call, uint64_t address, void *buffer, size_t size);
+bool read_string(const call_t *call, uint64_t address, char *text, size_t capacity);
+/* Opens with O_PATH what the caller means by a folder's descriptor and a path. An empty path is the descriptor. */
+int open_as_caller(const call_t *call, int folder_fd, const char *path, int flags);
+
+/* Handlers, each in the file of its name. */
+
+long handle_renames(const call_t *call);
+long handle_sockets(const call_t *call);
+long handle_metadata(const call_t *call);
+long handle_targets(const call_t *call);
+long handle_devices(const call_t *call);
 
 /* renames.c */
 
-/* Starts a thread with the caller's present rights. It waits for serve_renames(). */
-void start_rename_server(void);
-void serve_renames(int listener_fd);
 /* Returns once no folder is half moved, and none will be. */
 void finish_renames(void);
+
+/* ports.c: which listener a port of the sandbox's loopback leads to. */
+
+/* A real address. One of IPv4 is held in its mapped form. */
+struct endpoint {
+  struct in6_addr address;
+  uint16_t port;
+};
+
+union socket_address {
+  struct sockaddr any;
+  struct sockaddr_in v4;
+  struct sockaddr_in6 v6;
+};
+
+struct in6_addr mapped_address(uint32_t v4);
+struct endpoint endpoint_of(const union socket_address *address);
+/* Returns the size of the address, or 0 if that family cannot name the endpoint. */
+socklen_t address_of(struct endpoint endpoint, int family, union socket_address *address);
+int bind_to(int fd, int family, struct endpoint endpoint);
+struct endpoint local_endpoint(int fd);
+bool is_listening(uint16_t port);
+bool has_own_user_as_peer(int fd);
+/* The rest is for a sandbox without namespaces. */
+void create_port_table(void);
+/* Differs between sandboxes, and is how each can have a port 3000. */
+uint32_t own_address(int family);
+void publish_port(int family, uint16_t port, int fd);
+/* False unless a socket that was published for this port still listens. */
+bool find_port(int family, uint16_t port, struct endpoint *endpoint);
+
+/* outlet.c */
+
+/* Reads the ports from the plan and listens on them. Returns a descriptor that is readable when a connection waits. */
+int open_outlet(struct block *plan, const char *sandbox_name);
+bool has_room_for_relay(void);
+void start_relay(int outlet_fd);
+void forget_relay(pid_t pid);
+
+/* limits.c */
+
+/* Reads the limits from a command's request. Call it before the command starts, and watch_limits() after. */
+void set_limits(struct block *request);
+void watch_limits(void);
+/* The name of the limit that the finished command went past, or "". */
+const char *exceeded_limit(void);
+
+/* disk.c */
+
+void start_measuring_disk(void);
+bool has_disk_grown_past(uint64_t limit_bytes);
 
 /* copy-up.c */
 
@@ -134,4 +256,4 @@ void resume_commands(void);
 /* holder.c, command.c */
 
 _Noreturn void hold_sandbox(uid_t host_uid, gid_t host_gid, const struct views *views);
-_Noreturn void run_command(int ruleset_fd);
+_Noreturn void run_command(void);

@@ -1,8 +1,9 @@
 /*
- * Usage: launcher [SYSTEM_FOLDER]...
+ * Usage: launcher NEWEST_LANDLOCK_ABI [SYSTEM_FOLDER]...
  *
- * Runs in an owner-only folder that holds the empty folders "root" and "overlay", and listens there on the socket
- * "launcher". It lives until its standard input ends, and every sandbox dies with it.
+ * Runs in an owner-only folder that holds the empty folders "root" and "overlay", and listens there on the sockets
+ * "overlay.socket", for sandboxes with namespaces, and "directory.socket", for those without. It lives until its
+ * standard input ends, and every sandbox dies with it.
  */
 #include "launcher.h"
 
@@ -17,26 +18,29 @@
 static struct holder {
   pid_t pid;
   int connection;
+  bool has_namespaces;
   struct holder *next;
 } * holders;
 
-static void start_holder(int connection, struct views *views) {
+static void start_holder(int listener, bool has_namespaces, struct views *views) {
+  int connection = MUST(accept4(listener, NULL, NULL, SOCK_CLOEXEC), "accept a request");
   uid_t uid = geteuid();
   gid_t gid = getegid();
   struct holder *holder = malloc(sizeof *holder);
   if (!holder) fail("remember a sandbox");
   open_views(views);
 
-  pid_t pid = fork_into(SANDBOX_NAMESPACES);
+  pid_t pid = fork_into(has_namespaces ? SANDBOX_NAMESPACES : 0);
   if (pid == 0) {
     driver_fd = connection;
+    sandbox.has_namespaces = has_namespaces;
     hold_sandbox(uid, gid, views);
   }
   if (pid > 0) {
-    *holder = (struct holder){pid, connection, holders};
+    *holder = (struct holder){pid, connection, has_namespaces, holders};
     holders = holder;
   } else {
-    send_failure(connection, "create namespaces");
+    send_failure(connection, has_namespaces ? "create namespaces" : "create a process");
     close(connection);
     free(holder);
   }
@@ -77,16 +81,18 @@ static bool answer_ping(void) {
 }
 
 int main(int argc, char **argv) {
-  (void)argc;
+  if (argc < 2) return 2;
+  landlock_abi_cap = atoi(argv[1]);
   umask(022);
   signal(SIGPIPE, SIG_IGN);
-  struct views views;
-  choose_views(&views, argv + 1);
-  int listener = listen_at("launcher");
+  struct views views, no_views = {0};
+  choose_views(&views, argv + 2);
+  int overlays = listen_at("overlay.socket"), directories = listen_at("directory.socket");
   int children = watch_children();
   announce(&views);
 
-  struct pollfd events[] = {{STDIN_FILENO, POLLIN, 0}, {children, POLLIN, 0}, {listener, POLLIN, 0}};
+  struct pollfd events[] = {
+      {STDIN_FILENO, POLLIN, 0}, {children, POLLIN, 0}, {overlays, POLLIN, 0}, {directories, POLLIN, 0}};
   for (;;) {
     MUST(poll(events, COUNT(events), -1), "wait for requests");
     if (events[0].revents && !answer_ping()) break;
@@ -94,9 +100,12 @@ int main(int argc, char **argv) {
       clear_child_events(children);
       reap_holders();
     }
-    if (events[2].revents) start_holder(MUST(accept4(listener, NULL, NULL, SOCK_CLOEXEC), "accept a request"), &views);
+    if (events[2].revents) start_holder(overlays, true, &views);
+    if (events[3].revents) start_holder(directories, false, &no_views);
   }
-  for (struct holder *holder = holders; holder; holder = holder->next) kill(holder->pid, SIGKILL);
+  for (struct holder *holder = holders; holder; holder = holder->next) {
+    kill(holder->pid, holder->has_namespaces ? SIGKILL : SIGTERM);
+  }
   while (wait(NULL) > 0) continue;
   return 0;
 }

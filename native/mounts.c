@@ -12,8 +12,8 @@
 struct builder {
   struct block *plan;
   const struct views *views;
-  int root_fd, overlay_fd, ruleset_fd;
-  /* Mounts that hold only mount points. They turn read-only at the end. */
+  int root_fd, overlay_fd;
+  /* Mounts that turn read-only at the end, once they have their mount points. */
   int *scaffolds;
   size_t scaffold_count;
 };
@@ -36,15 +36,18 @@ static int new_mount(const char *type, unsigned restrictions, const char *const 
   return mount_fd;
 }
 
-static int new_scaffold(struct builder *builder) {
+static int seal_later(struct builder *builder, int mount_fd) {
   builder->scaffolds = realloc(builder->scaffolds, (builder->scaffold_count + 1) * sizeof(int));
   if (!builder->scaffolds) fail("remember a mount");
-  int mount_fd = new_mount("tmpfs", HARMLESS, (const char *[]){"mode", "755", NULL});
   return builder->scaffolds[builder->scaffold_count++] = mount_fd;
 }
 
+static int new_scaffold(struct builder *builder) {
+  return seal_later(builder, new_mount("tmpfs", HARMLESS, (const char *[]){"mode", "755", NULL}));
+}
+
 static int clone_tree(int folder_fd, const char *path) {
-  return syscall(NR_OPEN_TREE, folder_fd, path, TREE_CLONE | TREE_RECURSIVE | O_CLOEXEC);
+  return syscall(NR_OPEN_TREE, folder_fd, path, TREE_CLONE | TREE_RECURSIVE | AT_EMPTY_PATH | O_CLOEXEC);
 }
 
 /* Closes target_fd. */
@@ -117,7 +120,8 @@ static void place(struct builder *builder, int mount_fd, const char *target) {
 }
 
 static void place_writable(struct builder *builder, int mount_fd, const char *target) {
-  allow_writing(builder->ruleset_fd, mount_fd);
+  allow_writing(mount_fd);
+  note_writable(target, ".");
   place(builder, mount_fd, target);
 }
 
@@ -161,6 +165,30 @@ static void step_branch(struct builder *builder) {
   place_writable(builder, tree, next_word(builder->plan));
 }
 
+/* sealed NAME TARGET: a folder of the overlay, read-only. */
+static void step_sealed(struct builder *builder) {
+  const char *name = next_word(builder->plan);
+  int tree = MUST(clone_tree(builder->overlay_fd, name), "find the folder %s in the layers", name);
+  place(builder, MUST(dup(seal_later(builder, tree)), "copy a descriptor"), next_word(builder->plan));
+}
+
+/* grant NAME PATH TARGET: a file or folder below a folder of the overlay, writable. */
+static void step_grant(struct builder *builder) {
+  int folder = MUST(open_entry(builder->overlay_fd, next_word(builder->plan)), "open the workspace");
+  int granted = open_granted(folder, next_word(builder->plan));
+  place_writable(builder, MUST(clone_tree(granted, ""), "bind a writable path"), next_word(builder->plan));
+  close(granted);
+  close(folder);
+}
+
+/* show SOURCE TARGET: a host file, read-only. */
+static void step_show(struct builder *builder) {
+  const char *source = next_word(builder->plan);
+  int tree = MUST(clone_tree(AT_FDCWD, source), "bind %s", source);
+  restrict_mount(tree, ATTR_READ_ONLY | HARMLESS, 0);
+  place(builder, tree, next_word(builder->plan));
+}
+
 /* write SOURCE TARGET: a host folder, writable. */
 static void step_write(struct builder *builder) {
   const char *source = next_word(builder->plan);
@@ -200,7 +228,7 @@ static void step_folder(struct builder *builder) {
 /* devices TARGET: a read-only folder whose devices Landlock lets a command use. */
 static void step_devices(struct builder *builder) {
   int fd = open_target(builder, next_word(builder->plan), S_IFDIR);
-  allow_writing(builder->ruleset_fd, fd);
+  allow_writing(fd);
   close(fd);
 }
 
@@ -256,6 +284,7 @@ static const struct {
     {"overlay", step_overlay}, {"branch", step_branch},       {"write", step_write},   {"read", step_read},
     {"device", step_device},   {"devices", step_devices},     {"folder", step_folder}, {"memory", step_memory},
     {"hide", step_hide},       {"terminals", step_terminals}, {"text", step_text},     {"link", step_link},
+    {"sealed", step_sealed},   {"grant", step_grant},         {"show", step_show},
 };
 
 static void take_step(struct builder *builder) {
@@ -269,13 +298,14 @@ static void take_step(struct builder *builder) {
   fail("take the step %s", name);
 }
 
-struct root enter_root(struct block *plan, const struct views *views) {
+int enter_root(struct block *plan, const struct views *views) {
   const char *working_directory = next_word(plan);
   MUST(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "make the mounts private");
-  struct builder builder = {.plan = plan, .views = views, .overlay_fd = -1, .ruleset_fd = create_ruleset()};
+  struct builder builder = {.plan = plan, .views = views, .overlay_fd = -1};
+  sandbox.ruleset_fd = create_ruleset();
   builder.root_fd = new_scaffold(&builder);
   attach(builder.root_fd, MUST(open_entry(AT_FDCWD, "root"), "open the root"), "the root");
-  allow_reading(builder.ruleset_fd, builder.root_fd);
+  allow_reading(builder.root_fd);
   /* The kernel lets a command's init mount its own /proc only where one is in sight. */
   place(&builder, new_mount("proc", ATTR_READ_ONLY | HARMLESS, (const char *[]){NULL}), "/proc");
   while (plan->next < plan->end) take_step(&builder);
@@ -285,5 +315,5 @@ struct root enter_root(struct block *plan, const struct views *views) {
   MUST(syscall(SYS_pivot_root, ".", "."), "change the root");
   MUST(umount2(".", MNT_DETACH), "let go of the host's root");
   MUST(chdir(working_directory), "enter %s", working_directory);
-  return (struct root){builder.overlay_fd, builder.ruleset_fd};
+  return builder.overlay_fd;
 }

@@ -7,11 +7,7 @@
  */
 #include "launcher.h"
 
-#include <linux/seccomp.h>
 #include <pthread.h>
-#include <semaphore.h>
-#include <sys/ioctl.h>
-#include <sys/uio.h>
 
 struct place {
   int parent_fd;
@@ -24,39 +20,18 @@ struct move {
   unsigned flags;
 };
 
-static int listener;
-static sem_t listener_known;
 static pthread_mutex_t moving = PTHREAD_MUTEX_INITIALIZER;
 
-/* The caller may be dead by now, so a failure is of no interest. */
-static void answer(uint64_t id, int error, unsigned flags) {
-  struct seccomp_notif_resp response = {.id = id, .error = -error, .flags = flags};
-  ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
-}
-
-static void leave_to_kernel(uint64_t id) { answer(id, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE); }
-
 /* Finds a path argument of the caller: the folder that holds it, and its last part. */
-static bool locate(struct place *place, pid_t pid, int folder_fd, uint64_t address) {
-  char path[PATH_MAX], base_path[64];
-  struct iovec local = {path, sizeof path}, remote = {(void *)(uintptr_t)address, sizeof path};
-  ssize_t size = process_vm_readv(pid, &local, 1, &remote, 1, 0);
-  if (size <= 0 || !memchr(path, '\0', size)) return false;
+static bool locate(struct place *place, const call_t *call, int folder_fd, uint64_t address) {
+  char path[PATH_MAX];
+  if (!read_string(call, address, path, sizeof path)) return false;
   for (size_t length = strlen(path); length > 1 && path[length - 1] == '/';) path[--length] = '\0';
   char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
   if (strlen(name) > NAME_MAX) return false;
   strcpy(place->name, name);
   strcpy(name, slash ? "" : ".");
-
-  int base = AT_FDCWD;
-  if (path[0] != '/') {
-    snprintf(base_path, sizeof base_path, folder_fd == AT_FDCWD ? "/proc/%d/cwd" : "/proc/%d/fd/%d", pid, folder_fd);
-    if ((base = open(base_path, O_PATH | O_CLOEXEC)) < 0) return false;
-  }
-  /* A path through /proc/self would name this process, not the caller. */
-  struct open_options options = {.flags = O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = OPEN_NO_MAGIC_LINKS};
-  place->parent_fd = syscall(NR_OPENAT2, base, path, &options, sizeof options);
-  if (base != AT_FDCWD) close(base);
+  place->parent_fd = open_as_caller(call, folder_fd, path, O_DIRECTORY);
   return place->parent_fd >= 0;
 }
 
@@ -66,16 +41,16 @@ static bool is_folder(const struct place *place) {
 }
 
 /* False unless the call moves a folder. */
-static bool read_move(struct move *move, const struct seccomp_notif *call) {
+static bool read_move(struct move *move, const call_t *call) {
   const __u64 *arguments = call->data.args;
   bool has_folders = call->data.nr == SYS_renameat || call->data.nr == SYS_renameat2;
   move->flags = call->data.nr == SYS_renameat2 ? arguments[4] : 0;
   bool swaps = move->flags & RENAME_EXCHANGE;
-  if (!locate(&move->from, call->pid, has_folders ? (int)arguments[0] : AT_FDCWD, arguments[has_folders ? 1 : 0])) {
+  if (!locate(&move->from, call, has_folders ? (int)arguments[0] : AT_FDCWD, arguments[has_folders ? 1 : 0])) {
     return false;
   }
   if (!swaps && !is_folder(&move->from)) return false;
-  return locate(&move->to, call->pid, has_folders ? (int)arguments[2] : AT_FDCWD, arguments[has_folders ? 3 : 1]);
+  return locate(&move->to, call, has_folders ? (int)arguments[2] : AT_FDCWD, arguments[has_folders ? 3 : 1]);
 }
 
 /* Between two mounts the kernel says EXDEV before it looks at the names. Within one, it refuses "." with EBUSY. */
@@ -108,48 +83,19 @@ static void release(struct move *move) {
 static void *move_folder(void *argument) {
   struct move *move = argument;
   pthread_mutex_lock(&moving);
-  answer(move->id, make_move(move), 0);
+  answer(move->id, -make_move(move));
   pthread_mutex_unlock(&moving);
   release(move);
   return NULL;
 }
 
-static bool start_thread(void *(*run)(void *), void *argument) {
-  pthread_t thread;
-  if ((errno = pthread_create(&thread, NULL, run, argument))) return false;
-  pthread_detach(thread);
-  return true;
-}
-
-/* A signal can interrupt a caller only until its call is received, so this thread does nothing that takes long. */
-static void *receive_calls(void *unused) {
-  while (sem_wait(&listener_known) < 0) continue;
-  for (;;) {
-    struct seccomp_notif call = {0};
-    if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0) {
-      if (errno == EINTR || errno == ENOENT) continue;
-      fail("receive a rename");
-    }
-    struct move *move = malloc(sizeof *move);
-    if (!move) fail("hold a rename");
-    *move = (struct move){.id = call.id, .from.parent_fd = -1, .to.parent_fd = -1};
-    if (read_move(move, &call) && start_thread(move_folder, move)) continue;
-    leave_to_kernel(call.id);
-    release(move);
-  }
-  return unused;
-}
-
-void start_rename_server(void) {
-  MUST(sem_init(&listener_known, 0, 0), "create a semaphore");
-  if (!start_thread(receive_calls, NULL)) fail("start the rename server");
-}
-
-void serve_renames(int listener_fd) {
-  listener = listener_fd;
-  /* A matter of speed only, which kernels before 6.6 refuse. */
-  ioctl(listener, LISTENER_SET_FLAGS, (unsigned long)LISTENER_WAKE_ON_SAME_CPU);
-  sem_post(&listener_known);
+long handle_renames(const call_t *call) {
+  struct move *move = malloc(sizeof *move);
+  if (!move) fail("hold a rename");
+  *move = (struct move){.id = call->id, .from.parent_fd = -1, .to.parent_fd = -1};
+  if (read_move(move, call) && start_thread(move_folder, move)) return ANSWERED_ELSEWHERE;
+  release(move);
+  return LEAVE_TO_KERNEL;
 }
 
 void finish_renames(void) {

@@ -4,6 +4,13 @@
 #include <sys/uio.h>
 
 int driver_fd = STDOUT_FILENO;
+void (*before_leaving)(void);
+
+void leave(int code) {
+  void (*undo)(void) = before_leaving;
+  if (undo) undo();
+  _exit(code);
+}
 
 /* A frame is a type byte, a 32-bit size and the payload. Both supported architectures are little-endian. */
 static bool write_frame(int fd, enum frame type, const void *payload, size_t size) {
@@ -25,7 +32,7 @@ static bool write_frame(int fd, enum frame type, const void *payload, size_t siz
 }
 
 void send_frame(enum frame type, const void *payload, size_t size) {
-  if (!write_frame(driver_fd, type, payload, size)) _exit(1);
+  if (!write_frame(driver_fd, type, payload, size)) leave(1);
 }
 
 void send_failure(int fd, const char *operation) {
@@ -52,7 +59,7 @@ void fail(const char *format, ...) {
   va_end(arguments);
   errno = cause;
   send_failure(driver_fd, operation);
-  _exit(1);
+  leave(1);
 }
 
 static bool receive_exactly(void *buffer, size_t size) {

@@ -1,13 +1,15 @@
 import { ActiveClock } from "../../core/active-clock.ts";
 import { Capture } from "./capture.ts";
-import type { Command, CommandResult, StreamName } from "./types.ts";
+import type { Command, CommandResult, LimitName, StreamName } from "./types.ts";
 import { type Channel, encodeWords } from "./wire.ts";
 
 const DEFAULT_KEEP_BYTES = 1024 * 1024;
 const CANNOT_EXECUTE = 126;
 const KILLED = 128 + 9;
 
-type Ending = { kind: "timeout" } | { kind: "error"; reason: unknown };
+const SAMPLED_LIMITS: LimitName[] = ["processes", "memory", "disk"];
+
+type Ending = { kind: "timeout" | "output" } | { kind: "error"; reason: unknown };
 
 /** One command, from its request to its result. */
 export class RunningCommand {
@@ -18,6 +20,8 @@ export class RunningCommand {
   readonly #command: Command;
   readonly #captures: Record<StreamName, Capture>;
   #ending: Ending | undefined;
+  #exceeded: LimitName | undefined;
+  #outputBytes = 0;
   #stopWaitingForReader = (): void => {};
 
   /** `command.env` is the whole environment. */
@@ -37,16 +41,19 @@ export class RunningCommand {
   }
 
   #kill(ending: Ending): void {
-    if (this.#ending?.kind !== "error") this.#ending = ending;
+    if (this.#ending === undefined || (ending.kind === "error" && this.#ending.kind !== "error")) this.#ending = ending;
     this.#channel.hangUp();
     this.#stopWaitingForReader();
   }
 
   /** False if no program can be given these arguments. */
   async #start(): Promise<boolean> {
-    const { argv, env = {}, stdin = Buffer.alloc(0) } = this.#command;
+    const { argv, env = {}, stdin = Buffer.alloc(0), limits = {} } = this.#command;
     const variables = Object.entries(env).map(([name, value]) => `${name}=${value}`);
-    const words = [String(argv.length), ...argv, String(variables.length), ...variables];
+    const sampled = [limits.processes, limits.memoryBytes, limits.diskBytes].map((limit) =>
+      limit === undefined || limit > Number.MAX_SAFE_INTEGER ? "" : String(Math.floor(limit)),
+    );
+    const words = [String(argv.length), ...argv, String(variables.length), ...variables, ...sampled];
     if (words.some((word) => word.includes("\0"))) return false;
     this.#channel.send(encodeWords(words), stdin);
     await this.#channel.receive();
@@ -63,7 +70,14 @@ export class RunningCommand {
       const exitCode = (await started) ? await this.#relayOutput() : await this.#refuseNul();
       if (this.#ending?.kind === "error") throw this.#ending.reason;
       const timedOut = this.#ending?.kind === "timeout" && exitCode === KILLED;
-      return { exitCode, timedOut, stdout: this.#captures.stdout.result(), stderr: this.#captures.stderr.result() };
+      const exceeded = this.#exceeded && { exceeded: this.#exceeded };
+      return {
+        exitCode,
+        timedOut,
+        ...exceeded,
+        stdout: this.#captures.stdout.result(),
+        stderr: this.#captures.stderr.result(),
+      };
     } finally {
       signal?.removeEventListener("abort", abort);
       clock?.[Symbol.dispose]();
@@ -80,14 +94,23 @@ export class RunningCommand {
   async #relayOutput(): Promise<number> {
     for (;;) {
       const { type, payload } = await this.#channel.receive();
-      if (type === "exit") return Number(payload.toString());
+      if (type === "exit") {
+        const [code, limit] = payload.toString().split(" ");
+        this.#exceeded ??= SAMPLED_LIMITS.find((name) => name === limit);
+        return Number(code);
+      }
       if (type !== "ready") await this.#deliver(type, payload);
     }
   }
 
   async #deliver(stream: StreamName, chunk: Buffer): Promise<void> {
     this.#captures[stream].add(chunk);
-    const { onOutput } = this.#command;
+    const { onOutput, limits } = this.#command;
+    this.#outputBytes += chunk.length;
+    if (this.#outputBytes > (limits?.outputBytes ?? Infinity) && this.#ending === undefined) {
+      this.#exceeded = "output";
+      this.#kill({ kind: "output" });
+    }
     if (onOutput === undefined || this.#ending?.kind === "error") return;
     const read = async (): Promise<void> => onOutput(stream, chunk);
     // A reader that is stuck must not keep a killed command alive.

@@ -12,7 +12,7 @@ const INSTALL_COMPILER =
   "`sudo dnf install gcc glibc-devel`.";
 
 /** This file is in activities/sandbox of a checkout, or in dist/activities/sandbox of a package. */
-function sourceDirectory(): string {
+export function sourceDirectory(): string {
   const top = fileURLToPath(new URL("../..", import.meta.url));
   return join(top, basename(import.meta.url).endsWith(".ts") ? "." : "..", "native");
 }

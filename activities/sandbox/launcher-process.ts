@@ -2,9 +2,15 @@ import { closeSync, openSync } from "node:fs";
 import { mkdir, mkdtemp, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { execa } from "execa";
+import { OutletServer } from "./outlet.ts";
 import { SYSTEM_FOLDERS, realFolders } from "./system-folders.ts";
-import type { Sandbox } from "./types.ts";
+import type { LauncherOptions, Sandbox, SandboxFiles } from "./types.ts";
 import { Channel } from "./wire.ts";
+
+type Kind = SandboxFiles["type"];
+
+/** Higher than any that exists. */
+const NEWEST_ABI = 1000;
 
 interface Parts {
   directory: string;
@@ -21,9 +27,10 @@ export class LauncherProcess {
   readonly landlockAbi: number;
   /** The system folders that it shows with root's files given to nobody. */
   readonly remappedFolders: string[];
+  readonly outlets: OutletServer;
   readonly #parts: Parts;
   readonly #directoryFd: number;
-  #spareHolder: Channel | undefined;
+  readonly #spareHolders = new Map<Kind, Channel>();
   #isClosing = false;
   #lastPing = Promise.resolve(true);
 
@@ -33,15 +40,18 @@ export class LauncherProcess {
     this.remappedFolders = remappedFolders;
     this.#parts = parts;
     this.#directoryFd = openSync(parts.directory, "r");
-    this.prepareHolder();
+    this.outlets = new OutletServer(this.#socketPath("outlet.socket"));
   }
 
-  static async start(program: string, stateDirectory: string): Promise<LauncherProcess> {
+  static async start(
+    program: string,
+    { stateDirectory, landlockAbi = NEWEST_ABI }: LauncherOptions,
+  ): Promise<LauncherProcess> {
     await mkdir(stateDirectory, { recursive: true, mode: 0o700 });
     const directory = await mkdtemp(join(stateDirectory, "launcher-"));
     await Promise.all(["root", "overlay"].map((name) => mkdir(join(directory, name))));
     // Detached, to be out of reach of a terminal's Ctrl-C. It ends when its standard input does.
-    const exited = execa(program, realFolders(SYSTEM_FOLDERS), {
+    const exited = execa(program, [String(landlockAbi), ...realFolders(SYSTEM_FOLDERS)], {
       cwd: directory,
       env: {},
       extendEnv: false,
@@ -66,21 +76,25 @@ export class LauncherProcess {
     return join(this.#parts.directory, name);
   }
 
-  /** Goes through a descriptor, because a socket's path may have 107 bytes at most. */
   connect(socketName: string): Channel {
-    return Channel.connect(`/proc/self/fd/${this.#directoryFd}/${socketName}`);
+    return Channel.connect(this.#socketPath(socketName));
   }
 
-  /** A process in new namespaces that waits for its plan. */
-  takeHolder(): Channel {
-    const holder = this.#spareHolder ?? this.connect("launcher");
-    this.#spareHolder = undefined;
+  /** A process that waits for its plan. */
+  takeHolder(kind: Kind): Channel {
+    const holder = this.#spareHolders.get(kind) ?? this.connect(`${kind}.socket`);
+    this.#spareHolders.delete(kind);
     return holder;
   }
 
   /** Creating namespaces is a third of the work of opening a sandbox, and needs no plan. */
-  prepareHolder(): void {
-    if (!this.#isClosing) this.#spareHolder ??= this.connect("launcher");
+  prepareHolder(kind: Kind): void {
+    if (!this.#isClosing && !this.#spareHolders.has(kind)) this.#spareHolders.set(kind, this.connect(`${kind}.socket`));
+  }
+
+  /** Goes through a descriptor, because a socket's path may have 107 bytes at most. */
+  #socketPath(name: string): string {
+    return `/proc/self/fd/${this.#directoryFd}/${name}`;
   }
 
   /** Asks it, because news of its exit may still be on the way. */
@@ -95,10 +109,11 @@ export class LauncherProcess {
 
   async close(): Promise<void> {
     this.#isClosing = true;
-    this.#spareHolder?.destroy();
+    for (const holder of this.#spareHolders.values()) holder.destroy();
     await Promise.all([...this.sandboxes].map((sandbox) => sandbox.close()));
     await this.#parts.channel.close();
     await this.#parts.exited;
+    await this.outlets.close();
     closeSync(this.#directoryFd);
     await rm(this.#parts.directory, { recursive: true, force: true });
   }

@@ -3,7 +3,6 @@ import { compileLauncher } from "./compile.ts";
 import { LauncherProcess } from "./launcher-process.ts";
 import { PolicyCache } from "./policy.ts";
 import { openSandbox } from "./sandbox.ts";
-import { findRootOnlyPaths } from "./system-folders.ts";
 import type { LauncherOptions, Sandbox, SandboxSpec } from "./types.ts";
 import { SandboxDiedError, SandboxError } from "./wire.ts";
 
@@ -25,6 +24,7 @@ export class Launcher {
 
   private constructor(options: LauncherOptions) {
     this.#options = {
+      landlockAbi: options.landlockAbi,
       cacheDirectory: resolve(options.cacheDirectory),
       stateDirectory: resolve(options.stateDirectory),
     };
@@ -73,14 +73,14 @@ export class Launcher {
 
   async #startLife(): Promise<Life> {
     const { cacheDirectory, stateDirectory } = this.#options;
-    const native = await LauncherProcess.start(await compileLauncher(cacheDirectory), stateDirectory);
+    const native = await LauncherProcess.start(await compileLauncher(cacheDirectory), this.#options);
     this.#lives.push(native);
-    const rootOnlyPaths = await findRootOnlyPaths(native.remappedFolders);
-    return { native, policies: new PolicyCache([cacheDirectory, stateDirectory, ...rootOnlyPaths]) };
+    return { native, policies: new PolicyCache([cacheDirectory, stateDirectory], native.remappedFolders) };
   }
 
   async #openOrRestart(spec: SandboxSpec): Promise<Sandbox> {
-    const open = ({ native, policies }: Life): Promise<Sandbox> => openSandbox(native, spec, policies.get(spec));
+    const open = async ({ native, policies }: Life): Promise<Sandbox> =>
+      openSandbox(native, spec, await policies.get(spec));
     const tried = this.#current;
     const life = await tried.catch(() => undefined);
     if (life !== undefined) {

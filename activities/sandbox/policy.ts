@@ -1,107 +1,102 @@
-import { basename, dirname, isAbsolute, resolve } from "node:path";
+import { isAbsolute, resolve } from "node:path";
 import { UsageError } from "../../core/errors.ts";
-import { ancestorsOf, isWithin, resolveLinks, statsOf } from "./paths.ts";
-import { realFolders, SYSTEM_FOLDERS } from "./system-folders.ts";
+import { ancestorsOf, isWithin, type Resolved, resolveLinks, statsOf } from "./paths.ts";
+import { findRootOnlyPaths, realFolders, SYSTEM_FOLDERS } from "./system-folders.ts";
 import { findToolchains } from "./toolchains.ts";
 import type { SandboxSpec } from "./types.ts";
 
-export const AGENT_ID = 1000;
-export const HOST_NAME = "drover";
-const HOME = "/drover/home";
+export const DEVICES = ["null", "zero", "full", "random", "urandom", "tty"];
 /** A toolchain that the user installs shows up after this long. */
 const POLICY_LIFETIME_MS = 60_000;
 
-const ENVIRONMENT = {
-  HOME,
-  USER: "agent",
-  LOGNAME: "agent",
-  TMPDIR: "/tmp",
-  LANG: "C.UTF-8",
-  TERM: "dumb",
-  NO_COLOR: "1",
-  PAGER: "cat",
-  GIT_EDITOR: "true",
-  GIT_TERMINAL_PROMPT: "0",
-};
+/** A place on the host, free of links, and what a sandbox has there. A "branch" is the original of the run's files. */
+export type Entry = { path: string } & (
+  | { kind: "read" }
+  | { kind: "hide"; isRootOnly?: boolean }
+  | { kind: "branch"; name: string }
+  | { kind: "link"; destination: string }
+);
 
-const FIXED_STEPS = [
-  ["branch", "home", HOME],
-  ["devices", "/dev"],
-  ...["null", "zero", "full", "random", "urandom", "tty"].map((name) => ["device", `/dev/${name}`]),
-  ["terminals", "/dev/pts"],
-  ["memory", "/dev/shm"],
-  ["link", "/dev", "ptmx", "pts/ptmx"],
-  ["link", "/dev", "fd", "/proc/self/fd"],
-  ...["stdin", "stdout", "stderr"].map((name, fd) => ["link", "/dev", name, `/proc/self/fd/${fd}`]),
-  ["link", "/var", "tmp", "/tmp"],
-];
-
-const GENERATED_FILES = {
-  "/etc/passwd": `agent:x:${AGENT_ID}:${AGENT_ID}::${HOME}:/bin/sh\nnobody:x:65534:65534::/nonexistent:/bin/false\n`,
-  "/etc/group": `agent:x:${AGENT_ID}:\nnogroup:x:65534:\n`,
-  "/etc/hosts": `127.0.0.1 localhost ${HOST_NAME}\n::1 localhost\n`,
-};
-
-/** All that a sandbox shows besides its layers and /tmp. */
+/** What a sandbox may read of the host. */
 export interface Policy {
-  /** The words of a plan for native/mounts.c. */
-  steps: string[];
+  /** Outer ones first. Each overrides the one around it. */
+  entries: Entry[];
+  /** Variables that its toolchains need. */
   environment: Record<string, string>;
 }
-
-type PolicyInput = Pick<SandboxSpec, "workspacePath" | "gitPath" | "host" | "hiddenPaths">;
-
-type Entry = { path: string } & (
-  { kind: "read" | "hide" } | { kind: "branch"; name: string } | { kind: "link"; destination: string }
-);
 
 /** Working a policy out takes longer than opening a sandbox, and a run opens many. */
 export class PolicyCache {
   readonly #alwaysHidden: string[];
+  readonly #remappedFolders: string[];
   readonly #policies = new Map<string, Policy>();
   #clearedAt = performance.now();
 
-  constructor(alwaysHidden: string[]) {
+  constructor(alwaysHidden: string[], remappedFolders: string[]) {
     this.#alwaysHidden = alwaysHidden;
+    this.#remappedFolders = remappedFolders;
   }
 
-  get({ workspacePath, gitPath, host, hiddenPaths }: PolicyInput): Policy {
+  async get(spec: SandboxSpec): Promise<Policy> {
+    const { files, workspacePath, gitPath, host, hiddenPaths, readable } = spec;
+    const rootOnlyPaths = await findRootOnlyPaths(files.type === "overlay" ? this.#remappedFolders : []);
     if (performance.now() - this.#clearedAt > POLICY_LIFETIME_MS) {
       this.#policies.clear();
       this.#clearedAt = performance.now();
     }
-    const key = JSON.stringify([workspacePath, gitPath, host.path, host.home, hiddenPaths]);
+    const key = JSON.stringify([files.type, workspacePath, gitPath, host.path, host.home, hiddenPaths, readable]);
     const policy =
       this.#policies.get(key) ??
-      makePolicy({ workspacePath, gitPath, host, hiddenPaths: [...hiddenPaths, ...this.#alwaysHidden] });
+      makePolicy({ ...spec, hiddenPaths: [...hiddenPaths, ...this.#alwaysHidden] }, rootOnlyPaths);
     this.#policies.set(key, policy);
     return policy;
   }
 }
 
-function makePolicy({ workspacePath, gitPath, host, hiddenPaths }: PolicyInput): Policy {
+export function mayRead({ entries }: Policy, path: string): boolean {
+  const real = resolveLinks(path).path;
+  return entries.findLast((entry) => isWithin(real, entry.path))?.kind === "read";
+}
+
+function makePolicy(spec: SandboxSpec, rootOnlyPaths: string[]): Policy {
+  const { workspacePath, gitPath, host, hiddenPaths, readable = [] } = spec;
   const branches = [branch("workspace", workspacePath), ...(gitPath === undefined ? [] : [branch("git", gitPath)])];
   const branchPaths = branches.map(({ path }) => path);
   const home = resolveLinks(resolve(host.home)).path;
-  const hidden = hiddenPaths.map((path) => resolveLinks(resolve(path)).path);
-  const toolchains = findToolchains({ path: host.path, home, branchPaths });
+  const toolchains = findToolchains({ path: host.path, home, branchPaths, programs: [process.execPath] });
   const system = realFolders(SYSTEM_FOLDERS);
-  const links = [...SYSTEM_FOLDERS.flatMap((path) => resolveLinks(path).links), ...toolchains.links];
+  const granted = readable.map(resolveReadable);
+  const links = [...SYSTEM_FOLDERS.map(resolveLinks), toolchains, ...granted].flatMap((found) => found.links);
   // What lies around a workspace in a private folder is private too, and root's commands could not pass through it.
-  const privateFolders = [home, ...branchPaths.flatMap(ancestorsOf).filter(isClosedToOthers)];
+  const privateFolders = [home, ...branchPaths.flatMap(ancestorsOf).filter(isClosedToOthers)].filter(
+    (folder) => !system.includes(folder) && !granted.some(({ path }) => isWithin(folder, path)),
+  );
 
-  const fromHost = [
-    ...[...system, ...toolchains.paths].map((path): Entry => ({ kind: "read", path })),
+  const hidden = [
+    ...hiddenPaths.map((path): Entry => ({ kind: "hide", path: resolveLinks(resolve(path)).path })),
+    ...rootOnlyPaths.map((path): Entry => ({ kind: "hide", path, isRootOnly: true })),
+  ];
+  const shown = [
+    ...[...system, ...toolchains.paths, ...granted.map(({ path }) => path)].map((path): Entry => ({
+      kind: "read",
+      path,
+    })),
     ...links.map((link): Entry => ({ kind: "link", ...link })),
-  ].filter(({ path }) => !hidden.some((folder) => isWithin(path, folder)));
-  const hides = [...hidden, ...privateFolders.filter((path) => !system.includes(path))];
-  const entries = [...branches, ...fromHost, ...hides.map((path): Entry => ({ kind: "hide", path }))];
+  ].filter(({ path }) => !hidden.some((folder) => isWithin(path, folder.path)));
+  const entries = [...branches, ...shown, ...privateFolders.map((path): Entry => ({ kind: "hide", path })), ...hidden];
+  return { entries: arrange(entries), environment: toolchains.environment };
+}
 
-  const texts = Object.entries(GENERATED_FILES).map(([path, text]) => ["text", path, text]);
-  return {
-    steps: [...FIXED_STEPS, ...arrange(entries), ...texts].flat(),
-    environment: { ...ENVIRONMENT, ...toolchains.environment, PATH: searchPath(host.path) },
-  };
+function resolveReadable(path: string): Resolved {
+  if (!isAbsolute(path)) throw new UsageError(`A readable path must be absolute, and ${path} is not.`);
+  const resolved = resolveLinks(path);
+  if (
+    ["/", "/tmp", "/var", "/var/tmp"].includes(resolved.path) ||
+    ["/proc", "/dev", "/drover"].some((own) => isWithin(resolved.path, own))
+  ) {
+    throw new UsageError(`${path} cannot be granted for reading: the sandbox needs that place. Name a narrower path.`);
+  }
+  return resolved;
 }
 
 function branch(name: string, path: string): Entry {
@@ -117,46 +112,19 @@ function isClosedToOthers(path: string): boolean {
   return stats !== undefined && (stats.mode & 0o001) === 0;
 }
 
-/** Relative entries stay: inside, they lead to the branch's files. So does any other entry that is not shown. */
-function searchPath(hostPath: string): string {
-  const entries = [...hostPath.split(":"), "/usr/local/bin", "/usr/bin", "/bin", `${HOME}/.local/bin`];
-  return [...new Set(entries.filter((entry) => entry !== ""))].join(":");
-}
-
-/** Puts outer mounts before inner ones, and leaves out what the mount around it makes needless. */
-function arrange(entries: Entry[]): string[][] {
-  const steps: string[][] = [];
-  const placed = new Map<string, Entry["kind"]>();
+/** Puts outer entries before inner ones, and leaves out what the entry around it makes needless. */
+function arrange(entries: Entry[]): Entry[] {
+  const placed = new Map<string, Entry>();
   for (const entry of entries.toSorted((a, b) => a.path.length - b.path.length)) {
     const ancestors = entry.path === "/" ? [] : ancestorsOf(entry.path);
-    const around = ancestors.map((path) => placed.get(path)).findLast((kind) => kind !== undefined);
-    if (placed.has(entry.path) || !isNeeded(entry, around)) continue;
-    // A command could rename a plain folder of /tmp, and with it everything that is mounted below.
-    const [top, belowTmp] = ancestors;
-    if (top === "/tmp" && belowTmp !== undefined && !placed.has(belowTmp)) {
-      steps.push(["folder", belowTmp]);
-      placed.set(belowTmp, "hide");
-    }
-    steps.push(stepFor(entry));
-    placed.set(entry.path, entry.kind);
+    const around = ancestors.map((path) => placed.get(path)?.kind).findLast((kind) => kind !== undefined);
+    if (!placed.has(entry.path) && isNeeded(entry, around)) placed.set(entry.path, entry);
   }
-  return steps;
+  return [...placed.values()];
 }
 
 function isNeeded(entry: Entry, around: Entry["kind"] | undefined): boolean {
   if (entry.kind === "branch") return true;
   if (entry.kind === "hide") return around === "read";
   return around === undefined || around === "hide";
-}
-
-function stepFor(entry: Entry): string[] {
-  switch (entry.kind) {
-    case "branch":
-      return ["branch", entry.name, entry.path];
-    case "link":
-      return ["link", dirname(entry.path), basename(entry.path), entry.destination];
-    case "read":
-    case "hide":
-      return [entry.kind, entry.path];
-  }
 }

@@ -1,12 +1,19 @@
-import { mkdir, mkdtemp, readFile, rm, statfs } from "node:fs/promises";
-import { homedir } from "node:os";
-import { join } from "node:path";
+import { readFile, statfs } from "node:fs/promises";
 import { DroverError, errorMessage } from "../../core/errors.ts";
 import { Launcher } from "./launcher.ts";
-import type { LauncherOptions } from "./types.ts";
+import { type Guard, runTrial } from "./trial.ts";
+import type { LauncherOptions, SandboxFiles } from "./types.ts";
 import { SandboxError } from "./wire.ts";
 
-export type ProbeResult = { ok: true; backend: "overlay"; landlockAbi: number } | { ok: false; problem: string };
+export interface ProbeOptions extends LauncherOptions {
+  /** Default: overlay. */
+  backend?: SandboxFiles["type"];
+  /** Only find out whether a sandbox works, and leave `guards` empty. */
+  quick?: boolean;
+}
+
+export type ProbeResult =
+  { ok: true; backend: SandboxFiles["type"]; landlockAbi: number; guards: Guard[] } | { ok: false; problem: string };
 
 /** By the magic number that statfs gives. */
 const UNFIT_FILE_SYSTEMS = new Map([
@@ -17,7 +24,7 @@ const UNFIT_FILE_SYSTEMS = new Map([
 ]);
 
 /** Opens a real sandbox and runs a command in it. Never throws. */
-export async function probeSandbox(options: LauncherOptions): Promise<ProbeResult> {
+export async function probeSandbox(options: ProbeOptions): Promise<ProbeResult> {
   if (process.platform !== "linux") {
     const system = process.platform === "darwin" ? "macOS" : process.platform;
     return {
@@ -28,8 +35,9 @@ export async function probeSandbox(options: LauncherOptions): Promise<ProbeResul
   try {
     const launcher = await Launcher.start(options);
     try {
-      await runTrial(launcher, options.stateDirectory);
-      return { ok: true, backend: "overlay", landlockAbi: await launcher.landlockAbi() };
+      const { stateDirectory, backend = "overlay", quick = false } = options;
+      const guards = await runTrial(launcher, { stateDirectory, backend, quick });
+      return { ok: true, backend, landlockAbi: await launcher.landlockAbi(), guards };
     } finally {
       await launcher.close();
     }
@@ -41,39 +49,18 @@ export async function probeSandbox(options: LauncherOptions): Promise<ProbeResul
   }
 }
 
-async function runTrial(launcher: Launcher, stateDirectory: string): Promise<void> {
-  const directory = await mkdtemp(join(stateDirectory, "probe-"));
-  const inTrial = (name: string): string => join(directory, name);
-  try {
-    const folders = ["lower/workspace/folder", "lower/home", "upper", "work", "tmp"];
-    for (const name of folders) await mkdir(inTrial(name), { recursive: true });
-    const sandbox = await launcher.open({
-      files: {
-        type: "overlay",
-        lowerDirectories: [inTrial("lower")],
-        upperDirectory: inTrial("upper"),
-        workDirectory: inTrial("work"),
-      },
-      tmpDirectory: inTrial("tmp"),
-      workspacePath: "/drover/workspace",
-      host: { path: process.env.PATH ?? "", home: homedir() },
-      hiddenPaths: [],
-    });
-    // Replacing a folder needs extended attributes, without which an overlay still mounts.
-    const argv = ["sh", "-c", "rmdir folder && mkdir folder"];
-    const { exitCode, stderr } = await sandbox.run({ argv, timeoutMs: 10_000 }).finally(() => sandbox.close());
-    if (exitCode !== 0)
-      throw new SandboxError(`The sandbox cannot write the overlay: ${stderr.head.toString().trim()}`);
-  } finally {
-    await rm(directory, { recursive: true, force: true });
-  }
-}
-
 function checkFolders({ cacheDirectory, stateDirectory }: LauncherOptions): string {
   return `Check that ${stateDirectory} and ${cacheDirectory} can be written, and that programs may run from the latter.`;
 }
 
-async function findCure(cause: string, options: LauncherOptions): Promise<string> {
+async function findCure(cause: string, options: ProbeOptions): Promise<string> {
+  if (cause.includes("CONFIG_")) return "Use a kernel that is built with that option, as those of distributions are.";
+  if (options.backend === "directory" && !cause.includes("has died")) {
+    return (
+      "Without user namespaces it needs Linux 6.7 or later, with `landlock` among the modules in the `lsm=` boot " +
+      "parameter, and a process must be allowed to read the memory of its own children (kernel.yama.ptrace_scope 0 or 1)."
+    );
+  }
   if (cause.includes("Landlock")) {
     return "It needs Linux 5.19 or later, with `landlock` among the modules in the `lsm=` boot parameter.";
   }

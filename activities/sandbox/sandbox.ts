@@ -1,73 +1,57 @@
 import { randomUUID } from "node:crypto";
-import { chmodSync, closeSync, constants, existsSync, fstatSync, openSync, rmSync, symlinkSync } from "node:fs";
-import { readFile } from "node:fs/promises";
-import { join } from "node:path";
-import { errorCode } from "../../core/errors.ts";
+import { rmSync } from "node:fs";
 import { RunningCommand } from "./command.ts";
+import { planDirectory } from "./directory-plan.ts";
+import { environmentOf } from "./environment.ts";
+import { type HeldFiles, holdDirectory, holdOverlay } from "./held-files.ts";
 import type { LauncherProcess } from "./launcher-process.ts";
-import { AGENT_ID, HOST_NAME, type Policy } from "./policy.ts";
-import type { Command, CommandResult, Sandbox, SandboxSpec } from "./types.ts";
-import { type Channel, encodeWords, SandboxDiedError, SandboxError } from "./wire.ts";
+import { outletPorts } from "./outlet.ts";
+import { planOverlay } from "./overlay-plan.ts";
+import type { Policy } from "./policy.ts";
+import type { Command, CommandResult, Sandbox, SandboxFiles, SandboxSpec } from "./types.ts";
+import { type Channel, encodeWords, SandboxError } from "./wire.ts";
 
-const TCP_LISTEN = "0A";
 const SPARE_DELAY_MS = 3;
 
 interface Parts {
   launcher: LauncherProcess;
   holder: Channel;
+  kind: SandboxFiles["type"];
   /** Of the socket for commands, in the launcher's folder. */
   name: string;
-  /** The holder's folder in /proc. Unlike its path, this never comes to mean another process. */
-  processFd: number;
-  overlayFd: number;
-  workDirectory: string;
+  files: HeldFiles;
   environment: Record<string, string>;
 }
 
 export async function openSandbox(launcher: LauncherProcess, spec: SandboxSpec, policy: Policy): Promise<Sandbox> {
   const name = randomUUID();
-  if (spec.files.type !== "overlay") throw new SandboxError("This launcher opens overlays only.");
-  const { upperDirectory, workDirectory, lowerDirectories } = spec.files;
-  const plan = [
-    [String(AGENT_ID), HOST_NAME, name, spec.workspacePath],
-    ["overlay", upperDirectory, workDirectory, String(lowerDirectories.length), ...lowerDirectories],
-    ["write", spec.tmpDirectory, "/tmp"],
-    policy.steps,
-  ];
-  const request = encodeWords(plan.flat());
-  const holder = launcher.takeHolder();
-  const opened: number[] = [];
-  const openFolder = (path: string): number => {
-    const fd = openSync(path, constants.O_RDONLY | constants.O_DIRECTORY);
-    opened.push(fd);
-    return fd;
-  };
+  const ownPath = launcher.pathOf(`${name}.files`);
+  const [plan, files] =
+    spec.files.type === "overlay"
+      ? [planOverlay(spec, spec.files, policy), holdOverlay(spec.files, ownPath)]
+      : [
+          planDirectory({ spec, root: spec.files.root, policy, memoryDirectory: ownPath }),
+          holdDirectory(spec.files, ownPath),
+        ];
+  const ports = outletPorts(spec.outlet).map(String);
+  const request = encodeWords([...plan.identity, name, String(ports.length), ...ports, ...plan.words]);
+  const holder = launcher.takeHolder(spec.files.type);
   try {
     const pid = (await holder.receive()).payload.toString();
-    const [fd, device] = (await holder.ask(request)).split(" ");
-    const processFd = openFolder(`/proc/${pid}`);
-    const overlayFd = openFolder(`/proc/self/fd/${processFd}/fd/${fd}`);
-    if (String(fstatSync(overlayFd).dev) !== device) throw new SandboxDiedError();
-    const { environment } = policy;
-    return new OverlaySandbox({ launcher, holder, name, processFd, overlayFd, workDirectory, environment });
+    const { ownAddresses } = files.attach(pid, (await holder.ask(request)).split(" "));
+    const environment = environmentOf({ spec, plan, policy, ownAddresses });
+    if (spec.outlet) launcher.outlets.add(name, spec.outlet);
+    return new NativeSandbox({ launcher, holder, kind: spec.files.type, name, files, environment });
   } catch (error) {
-    for (const fd of opened) closeSync(fd);
+    files.detach();
     await holder.close();
-    unlockWorkDirectory(workDirectory);
+    await files.cleanUp();
     rmSync(launcher.pathOf(name), { force: true });
-    throw errorCode(error) === "ENOENT" ? new SandboxDiedError(error) : error;
+    throw error;
   }
 }
 
-/** The kernel leaves folders there with mode 000, which an ordinary user could not remove. */
-function unlockWorkDirectory(workDirectory: string): void {
-  for (const name of ["work", "work/incompat", "work/incompat/volatile"]) {
-    const path = join(workDirectory, name);
-    if (existsSync(path)) chmodSync(path, 0o700);
-  }
-}
-
-class OverlaySandbox implements Sandbox {
+class NativeSandbox implements Sandbox {
   readonly root: string;
   readonly #parts: Parts;
   readonly #running = new Set<RunningCommand>();
@@ -82,9 +66,7 @@ class OverlaySandbox implements Sandbox {
 
   constructor(parts: Parts) {
     this.#parts = parts;
-    // A descriptor's number is used again after close. A link with a name of its own is not.
-    this.root = parts.launcher.pathOf(`${parts.name}.root`);
-    symlinkSync(`/proc/${process.pid}/fd/${parts.overlayFd}`, this.root);
+    this.root = parts.files.root;
     parts.launcher.sandboxes.add(this);
     this.#prepareSparesSoon();
   }
@@ -120,15 +102,7 @@ class OverlaySandbox implements Sandbox {
   }
 
   async isListening(port: number): Promise<boolean> {
-    this.#assertOpen();
-    const ending = `:${port.toString(16).toUpperCase().padStart(4, "0")}`;
-    const tables = await Promise.all([this.#readSocketTable("tcp"), this.#readSocketTable("tcp6")]);
-    return tables
-      .flatMap((table) => table.split("\n"))
-      .some((row) => {
-        const [, address, , state] = row.trim().split(/\s+/);
-        return state === TCP_LISTEN && address?.endsWith(ending) === true;
-      });
+    return (await this.#askHolder("listening", String(port))) === "yes";
   }
 
   close(): Promise<void> {
@@ -137,10 +111,10 @@ class OverlaySandbox implements Sandbox {
 
   /** Waits a moment, so as not to slow down a `run` or `close` that follows at once. */
   #prepareSparesSoon(): void {
-    const { launcher, name } = this.#parts;
+    const { launcher, name, kind } = this.#parts;
     clearTimeout(this.#spareTimer);
     this.#spareTimer = setTimeout(() => {
-      launcher.prepareHolder();
+      launcher.prepareHolder(kind);
       if (this.#closing === undefined) this.#spareInit ??= launcher.connect(name);
     }, SPARE_DELAY_MS).unref();
   }
@@ -153,41 +127,33 @@ class OverlaySandbox implements Sandbox {
     this.#assertOpen();
     if (this.#running.size === 0) return action();
     await Promise.all([...this.#running].map((command) => command.started));
-    await this.#tellHolder("pause");
+    await this.#askHolder("pause");
     try {
       return await action();
     } finally {
-      if (this.#closing === undefined) await this.#tellHolder("resume");
+      if (this.#closing === undefined) await this.#askHolder("resume");
     }
   }
 
-  async #tellHolder(request: "pause" | "resume"): Promise<void> {
+  async #askHolder(...words: string[]): Promise<string> {
     this.#assertOpen();
-    await (this.#exchange = this.#parts.holder.ask(encodeWords([request])));
-  }
-
-  async #readSocketTable(name: "tcp" | "tcp6"): Promise<string> {
-    try {
-      return await readFile(`/proc/self/fd/${this.#parts.processFd}/net/${name}`, "latin1");
-    } catch (error) {
-      if (name === "tcp6" && errorCode(error) === "ENOENT") return ""; // A kernel without IPv6.
-      throw new SandboxDiedError(error);
-    }
+    const answer = this.#exchange.then(() => this.#parts.holder.ask(encodeWords(words)));
+    this.#exchange = answer.catch(() => {});
+    return answer;
   }
 
   async #shutDown(): Promise<void> {
-    const { launcher, holder, name, processFd, overlayFd } = this.#parts;
+    const { launcher, holder, name, files } = this.#parts;
     this.#spareInit?.destroy();
     // Each init ends its own command first, so that no folder is left half renamed.
     for (const command of this.#running) command.abort(new SandboxError("The sandbox was closed."));
     await Promise.allSettled([this.#exchange, ...[...this.#running].map((command) => command.result)]);
-    rmSync(this.root, { force: true });
-    closeSync(overlayFd);
-    closeSync(processFd);
+    launcher.outlets.remove(name);
+    files.detach();
     const gone = holder.close();
     rmSync(launcher.pathOf(name), { force: true });
     await gone;
-    unlockWorkDirectory(this.#parts.workDirectory);
+    await files.cleanUp();
     launcher.sandboxes.delete(this);
   }
 }

@@ -16,6 +16,8 @@ export const SYSTEM_FOLDERS = [
   "/sys/devices/system/cpu",
 ];
 
+const searches = new Map<string, Promise<string[]>>();
+
 /** The folders that these paths lead to, without those that lie inside another. */
 export function realFolders(paths: string[]): string[] {
   const existing = paths.map(resolveLinks).filter(({ stats }) => stats?.isDirectory() === true);
@@ -27,7 +29,16 @@ export function realFolders(paths: string[]): string[] {
  * A command of a root worker owns root's files. The launcher takes that ownership away where the kernel lets it;
  * in the other system folders, what is not for everyone to read has to be found and hidden.
  */
-export async function findRootOnlyPaths(remappedFolders: string[]): Promise<string[]> {
+export function findRootOnlyPaths(remappedFolders: string[]): Promise<string[]> {
+  // The search reads all of /usr, and a worker starts a launcher for its probe and then another.
+  const key = remappedFolders.join("\0");
+  const search = searches.get(key) ?? searchForRootOnlyPaths(remappedFolders);
+  searches.set(key, search);
+  search.catch(() => searches.delete(key));
+  return search;
+}
+
+async function searchForRootOnlyPaths(remappedFolders: string[]): Promise<string[]> {
   const folders = realFolders(SYSTEM_FOLDERS)
     .filter((path) => !remappedFolders.includes(path))
     // The root of a user namespace does not own the host's folders.

@@ -27,12 +27,15 @@ interface Search {
   home: string;
   /** Where the sandbox shows the branch's files in place of the host's. */
   branchPaths: string[];
+  /** Programs to show whether or not PATH leads to them. */
+  programs?: string[];
 }
 
 /** Finds what the programs on a PATH need in order to run, and as little else as it can. */
 export function findToolchains(search: Search): Toolchains {
   const finder = new Finder(search);
   for (const entry of search.path.split(":").filter(isAbsolute)) finder.addPathEntry(entry);
+  for (const program of search.programs ?? []) finder.addLinkedProgram(program);
   return finder.found;
 }
 
@@ -85,7 +88,7 @@ class Finder {
     if (["bin", "sbin", "shims"].includes(basename(folder))) this.#addPrefix(prefix);
     if (statsOf(join(folder, "rustup")) !== undefined) this.#addRustup(prefix);
     if (DISTRIBUTION_FOLDERS.includes(folder)) return;
-    for (const name of listLinks(folder)) this.#addLinkedProgram(join(folder, name));
+    for (const name of listLinks(folder)) this.addLinkedProgram(join(folder, name));
   }
 
   #addPrefix(prefix: string): void {
@@ -104,7 +107,7 @@ class Finder {
   }
 
   /** pipx, uv and npm put a link on PATH and the program elsewhere. */
-  #addLinkedProgram(link: string): void {
+  addLinkedProgram(link: string): void {
     const { path, links, stats } = resolveLinks(link);
     if (stats?.isFile() !== true || (stats.mode & 0o111) === 0 || !this.#show(path)) return;
     this.found.links.push(...links);
@@ -116,7 +119,7 @@ class Finder {
   /** A repository's links are not trusted to choose what is shown, but a venv is useless without its Python. */
   #addVenvInterpreter(folder: string): void {
     const link = join(folder, "python");
-    if (/\/bin\/python[\d.]*$/.test(resolveLinks(link).path)) this.#addLinkedProgram(link);
+    if (/\/bin\/python[\d.]*$/.test(resolveLinks(link).path)) this.addLinkedProgram(link);
   }
 }
 

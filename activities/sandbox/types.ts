@@ -5,6 +5,8 @@ export interface LauncherOptions {
   cacheDirectory: string;
   /** Owner-only scratch space of this worker. */
   stateDirectory: string;
+  /** Use nothing of Landlock that is newer than this ABI. Default: all that the kernel has. */
+  landlockAbi?: number;
 }
 
 /** Both kinds hold `workspace/`, `home/` and maybe `git/`. */
@@ -56,18 +58,20 @@ export interface SandboxSpec {
   hiddenPaths: string[];
   /**
    * Existing files and folders that may be written, relative to the workspace. Default: all of it. Home and TMPDIR
-   * are always writable.
+   * are always writable, and `git/` is if ".git" is listed. A path that is missing or leads through a link is refused.
    */
   writable?: string[];
   /** More absolute host paths to read. `hiddenPaths` and the original workspace stay hidden even inside them. */
   readable?: string[];
   outlet?: Outlet;
+  /** Where listeners cannot be told apart (macOS), the ports that commands may serve on. */
+  ports?: number[];
 }
 
 export interface Sandbox {
   /**
-   * A host path of the merged overlay, for the worker to read and write. It is a link, so end it with a slash for
-   * `lstat`. It names the same files if the sandbox dies, and nothing after `close`.
+   * A host path of its files, for the worker to read and write. An overlay's is a link, so end it with a slash for
+   * `lstat`; it names the same files if the sandbox dies, and nothing after `close`.
    */
   readonly root: string;
   /**
@@ -79,7 +83,7 @@ export interface Sandbox {
   whilePaused<T>(action: () => Promise<T>): Promise<T>;
   /** Whether something accepts TCP connections on this port of the sandbox's own loopback. Makes no connection. */
   isListening(port: number): Promise<boolean>;
-  /** Resolves when all its processes are gone and the overlay is unmounted. A dead sandbox needs closing too. */
+  /** Resolves when all its processes are gone and nothing is mounted. A dead sandbox needs closing too. */
   close(): Promise<void>;
 }
 
@@ -89,7 +93,7 @@ export type StreamName = "stdout" | "stderr";
 export interface CommandLimits {
   processes?: number;
   memoryBytes?: number;
-  /** Growth of the workspace, home and TMPDIR. */
+  /** Growth of the workspace, home and TMPDIR while it runs, other commands' writes included. */
   diskBytes?: number;
   outputBytes?: number;
 }

@@ -1,8 +1,9 @@
-import { mkdirSync, mkdtempSync, readdirSync, readFileSync, realpathSync, writeFileSync } from "node:fs";
+import { copyFileSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, realpathSync, writeFileSync } from "node:fs";
 import { homedir, tmpdir } from "node:os";
-import { dirname, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { execa } from "execa";
+import { execa, execaSync } from "execa";
+import { compileLauncher } from "../../activities/sandbox/compile.ts";
 import { Launcher } from "../../activities/sandbox/index.ts";
 
 /** A name that ends in a slash is a folder. A text that starts with #! is executable. */
@@ -52,20 +53,52 @@ export function uniqueSleep() {
   return { script: `sleep ${seconds}`, find };
 }
 
-/** One launcher and one scratch folder for a test file. Sandboxes are closed after each test. */
-export function useSandboxes() {
+let pythonPath;
+
+/** Goes around pyenv's shim, which takes ten times as long to start as Python. */
+export function python(sandbox, code) {
+  pythonPath ??= execaSync("python3", ["-c", "import sys; print(sys.executable)"]).stdout;
+  return sh(sandbox, `exec "${pythonPath}" -S -`, { stdin: Buffer.from(code) });
+}
+
+/** The command line of a worker of its own, whose code finds `sandboxes` (the module) and `input`. */
+export function worker(code, input) {
+  const prelude = `import * as sandboxes from "./activities/sandbox/index.ts"; const input = ${JSON.stringify(input)};`;
+  return [process.execPath, "--import", "tsx", "--input-type=module", "-e", prelude + code];
+}
+
+/** Shared by all tests of one user, so that the launcher is compiled once. */
+const CACHE_DIRECTORY = join(realpathSync(tmpdir()), `drover-test-launchers-${process.geteuid()}`);
+
+/** A cache whose launcher starts under a filter like Docker's. */
+async function cacheWithoutNamespaces(directory) {
+  const launcher = await compileLauncher(CACHE_DIRECTORY);
+  await execa("cc", ["-o", join(directory, "forbid"), "test/support/forbid-namespaces.c"]);
+  copyFileSync(launcher, join(directory, "real"));
+  return writeFiles(directory, {
+    [basename(launcher)]: `#!/bin/sh\nexec ${directory}/forbid ${directory}/real "$@"\n`,
+  });
+}
+
+/** One launcher and one scratch folder for a test file or a `describe`. Sandboxes are closed after each test. */
+export function useSandboxes({ backend = "overlay", forbidsNamespaces = false, ...options } = {}) {
   const scratch = { directory: "", options: undefined, launcher: undefined };
   const opened = [];
   const folder = (files = {}) => writeFiles(mkdtempSync(join(scratch.directory, "f-")), files);
   const spec = ({
     files = {},
-    lowerDirectories = [folder({ "workspace/": "", "home/": "", "git/": "", ...files })],
+    root = folder({ "workspace/": "", "home/": "", "git/": "", ...files }),
+    lowerDirectories = [root],
     upperDirectory = folder(),
     workDirectory = folder(),
     ...changes
   } = {}) => ({
-    files: { type: "overlay", lowerDirectories, upperDirectory, workDirectory },
-    tmpDirectory: folder(),
+    files:
+      backend === "overlay"
+        ? { type: backend, lowerDirectories, upperDirectory, workDirectory }
+        : { type: backend, root },
+    // Too long to hold a socket.
+    tmpDirectory: writeFiles(join(folder(), "tmp".repeat(30)), {}),
     workspacePath: "/projects/app",
     host: { path: process.env.PATH, home: homedir() },
     hiddenPaths: [],
@@ -81,7 +114,8 @@ export function useSandboxes() {
     scratch.directory = realpathSync(mkdtempSync(join(tmpdir(), "drover-sandbox-")));
     // Too long for a socket's address.
     const stateDirectory = join(scratch.directory, "state".repeat(30));
-    scratch.options = { cacheDirectory: join(scratch.directory, "cache"), stateDirectory };
+    const cacheDirectory = forbidsNamespaces ? await cacheWithoutNamespaces(folder()) : CACHE_DIRECTORY;
+    scratch.options = { cacheDirectory, stateDirectory, ...options };
     scratch.launcher = await Launcher.start(scratch.options);
   });
   afterEach(() => Promise.all(opened.splice(0).map((sandbox) => sandbox.close())));

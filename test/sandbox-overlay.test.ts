@@ -1,21 +1,13 @@
-import { once } from "node:events";
-import { chmodSync, existsSync, readdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from "node:fs";
-import { createServer } from "node:net";
+import { chmodSync, existsSync, readdirSync, statSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
 import { Launcher, probeSandbox } from "../activities/sandbox/index.ts";
 import { isRoot, repeatAsOtherUser } from "./support/ordinary-user.ts";
-import { listProcesses, printed, sh, uniqueSleep, until, useSandboxes, writeFiles } from "./support/sandbox.ts";
+import { printed, sh, useSandboxes, worker, writeFiles } from "./support/sandbox.ts";
 
 const { scratch, folder, spec, open } = useSandboxes();
 const SYSTEM_PATH = "/usr/bin:/bin";
 const says = (text) => `#!/bin/sh\necho ${text}\n`;
-
-/** The command line of a worker of its own, whose code finds `sandboxes` (the module) and `input`. */
-function worker(code, input) {
-  const prelude = `import * as sandboxes from "./activities/sandbox/index.ts"; const input = ${JSON.stringify(input)};`;
-  return [process.execPath, "--import", "tsx", "--input-type=module", "-e", prelude + code];
-}
 
 describe("what a command is", () => {
   test("the user agent, with no privileges, and nothing of the worker's", async () => {
@@ -42,41 +34,6 @@ describe("what a command is", () => {
       "USER=agent",
     ]);
   });
-
-  test("the system calls that the filter names are refused", async () => {
-    // Without the filter, each of these would succeed or complain about its empty arguments.
-    const source = `#define _GNU_SOURCE
-#include <errno.h>
-#include <sched.h>
-#include <stdio.h>
-#include <string.h>
-#include <sys/socket.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-#define TRY(name, first) printf(#name " %s\\n", syscall(SYS_##name, first, 0, 0, 0, 0) < 0 ? strerrorname_np(errno) : "ok")
-int main(void) {
-  TRY(unshare, CLONE_NEWUSER); TRY(clone, CLONE_NEWUSER | CLONE_FS); TRY(clone3, 0); TRY(setns, -1); TRY(mount, 0);
-  TRY(io_uring_setup, 0); TRY(keyctl, -1); TRY(bpf, -1); TRY(socket, AF_VSOCK); TRY(unshare, CLONE_FILES);
-}`;
-    const { stdout } = await sh(await open({ files: { "workspace/a.c": source } }), "cc a.c && ./a.out | xargs");
-    expect(stdout).toBe(
-      "unshare EPERM clone EPERM clone3 ENOSYS setns EPERM mount EPERM " +
-        "io_uring_setup ENOSYS keyctl EPERM bpf EPERM socket EAFNOSUPPORT unshare ok\n",
-    );
-  });
-
-  test("the host's loopback and Unix sockets are out of reach", async () => {
-    const addresses = [{ host: "127.0.0.1", port: 0 }, { path: join(folder(), "s") }];
-    let connections = 0;
-    const servers = addresses.map((address) => createServer((socket) => (connections++, socket.end())).listen(address));
-    await Promise.all(servers.map((server) => once(server, "listening")));
-    addresses[0].port = servers[0].address().port;
-    const sandbox = await open();
-    const code = `for (const to of ${JSON.stringify(addresses)}) net.connect(to).on("error", (e) => console.log(e.code))`;
-    const result = await sh(sandbox, `node -e '${code}' | sort`);
-    for (const server of servers) server.close();
-    expect([result, connections]).toEqual([printed("ECONNREFUSED\nENOENT\n"), 0]);
-  });
 });
 
 describe("what a command sees", () => {
@@ -91,43 +48,6 @@ describe("what a command sees", () => {
     expect(statSync(join(tools, "tool"))).toMatchObject({ mode: before.mode, ctimeMs: before.ctimeMs });
   });
 
-  test("toolchains under the home run, and the rest of the home stays out", async () => {
-    const secrets = [
-      ".ssh/id",
-      ".npmrc",
-      ".cargo/credentials.toml",
-      ".local/share/keyrings/k",
-      "notes",
-      "lib/notes",
-      ".nvm/versions/node/v1/etc/npmrc",
-      ".local/share/pipx/venvs/other/x",
-      ".config/gh/hosts.yml",
-    ];
-    const home = folder({
-      ...Object.fromEntries(secrets.map((name) => [name, "SECRET"])),
-      ".nvm/versions/node/v1/bin/": "",
-      ".nvm/versions/node/v1/lib/node_modules/a/cli": says("nvm"),
-      ".pyenv/shims/b": '#!/bin/sh\nexec "${0%/*}/../versions/3/bin/b"',
-      ".pyenv/versions/3/bin/b": says("pyenv"),
-      ".cargo/bin/rustup": '#!/bin/sh\nexec "$RUSTUP_HOME/toolchains/stable/c"',
-      ".rustup/toolchains/stable/c": says("rustup"),
-      ".local/bin/": "",
-      ".local/share/pipx/venvs/d/bin/d": '#!/bin/sh\n. "$(dirname "$(readlink -f "$0")")/../lib/d"',
-      ".local/share/pipx/venvs/d/lib/d": "echo pipx",
-      "bin/e": says("own"),
-    });
-    symlinkSync("../lib/node_modules/a/cli", join(home, ".nvm/versions/node/v1/bin/a"));
-    symlinkSync("versions/node/v1", join(home, ".nvm/current"));
-    symlinkSync(join(home, ".local/share/pipx/venvs/d/bin/d"), join(home, ".local/bin/d"));
-    symlinkSync("../.ssh/id", join(home, "bin/key"));
-    const good = [".nvm/current/bin", ".pyenv/shims", ".cargo/bin", ".local/bin", "bin"];
-    const tooWide = ["", "..", ".local", ".cargo", ".ssh", ".config", "missing"];
-    const path = [...[...good, ...tooWide].map((name) => `${home}/${name}`), "/", ".", "", "..", SYSTEM_PATH].join(":");
-    const sandbox = await open({ host: { path, home } });
-    expect(await sh(sandbox, "a; b; rustup; d; e")).toEqual(printed("nvm\npyenv\nrustup\npipx\nown\n"));
-    expect((await sh(sandbox, `grep -Rls SECRET ${scratch.directory}`)).stdout).toBe("");
-  });
-
   test("PATH entries in the workspace lead to the branch's files, and those around it to nothing", async () => {
     const parent = folder({ sibling: "x", "app/.venv/bin/tool": says("host"), "app/.env": "x" });
     const workspacePath = join(parent, "app");
@@ -140,15 +60,6 @@ describe("what a command sees", () => {
     });
     const script = `tool; ls -A .. .; ${interpreter}/bin/python3.13`;
     expect(await sh(sandbox, script)).toEqual(printed("branch\n.:\n.venv\n\n..:\napp\npython\n"));
-  });
-
-  test("hidden paths stay hidden inside a shown folder, and when PATH names them", async () => {
-    const tools = folder({ shown: "SECRET", "data/bin/x": "SECRET", file: "SECRET" });
-    const sandbox = await open({
-      host: { path: `${tools}:${tools}/data/bin:${SYSTEM_PATH}`, home: folder() },
-      hiddenPaths: ["data", "file", "missing"].map((name) => join(tools, name)),
-    });
-    expect((await sh(sandbox, `grep -rls SECRET ${tools}`)).stdout).toBe(`${tools}/shown\n`);
   });
 
   test.each([
@@ -225,42 +136,6 @@ describe("layers", () => {
   });
 });
 
-describe("deaths", () => {
-  test.each([
-    ["holder", 2],
-    ["launcher", 3],
-  ])("when the %s is killed, commands reject and the next sandbox works", async (_name, generations) => {
-    const [sandbox, child] = [await open({ files: { "workspace/a": "a" } }), uniqueSleep()];
-    const running = sh(sandbox, `exec ${child.script}`).catch((error) => error);
-    await until(child.find);
-    let victim = child.find();
-    for (let step = 0; step < generations; step++) victim = listProcesses().find(({ pid }) => pid === victim.parent);
-    expect(victim.argv).toContain(scratch.options.cacheDirectory);
-    process.kill(victim.pid, "SIGKILL");
-
-    expect((await running).message).toBe("The sandbox has died.");
-    await expect(sh(sandbox, "true")).rejects.toThrow("died");
-    await until(() => child.find() === undefined);
-    expect(await Promise.all([1, 2].map(async () => sh(await open(), "ls")))).toEqual([printed(""), printed("")]);
-    expect(readFileSync(join(sandbox.root, "workspace/a"), "utf8")).toBe("a");
-  });
-
-  test("every process dies with the worker, even a paused one", async () => {
-    const child = uniqueSleep();
-    const code = `const sandbox = await (await sandboxes.Launcher.start(input.options)).open(input.spec);
-      const onOutput = () => void sandbox.whilePaused(() => new Promise(() => console.log("paused")));
-      await sandbox.run({ argv: ["sh", "-c", input.script], onOutput });`;
-    const script = `setsid ${child.script} & until grep -q ^sleep /proc/$!/cmdline; do :; done; echo up; wait`;
-    const [program, ...args] = worker(code, { options: scratch.options, spec: spec(), script });
-    const running = execa(program, args, { reject: false });
-    await once(running.stdout, "data");
-    expect(child.find().state).toBe("T");
-    running.kill("SIGKILL");
-    await running;
-    await until(() => child.find() === undefined);
-  });
-});
-
 describe("starting", () => {
   const probeWith = async (wrapper, options) => {
     const [program, ...args] = [
@@ -275,7 +150,12 @@ describe("starting", () => {
     const [launcher, probe] = await Promise.all([Launcher.start(options), probeSandbox(options)]);
     await launcher.open(spec());
     await launcher.close();
-    expect(probe).toEqual({ ok: true, backend: "overlay", landlockAbi: expect.any(Number) });
+    expect(probe).toEqual({
+      ok: true,
+      backend: "overlay",
+      landlockAbi: expect.any(Number),
+      guards: expect.any(Array),
+    });
     expect(readdirSync(options.cacheDirectory)).toHaveLength(1);
     expect(readdirSync(options.stateDirectory)).toEqual([]);
   });

@@ -1,0 +1,94 @@
+import { randomBytes } from "node:crypto";
+import { existsSync, readdirSync, realpathSync } from "node:fs";
+import { basename, dirname, isAbsolute, join, relative, resolve } from "node:path";
+import { isWithin, resolveLinks, statsOf } from "./paths.ts";
+import { FETCH_PRELOAD, type Plan, writableOf } from "./plan.ts";
+import { DEVICES, type Entry, mayRead, type Policy } from "./policy.ts";
+import type { SandboxSpec } from "./types.ts";
+
+/** A socket's path has 107 bytes at most, and programs add up to 60 of their own to TMPDIR. */
+const LONGEST_TMPDIR_BYTES = 47;
+
+/** What depends on the host alone, and so is worked out once for a policy. */
+interface HostPart {
+  words: string[];
+  /** Absolute, or relative as they were, or as `inWorkspace`, relative to the workspace. */
+  pathEntries: { path: string; inWorkspace?: true }[];
+}
+
+const hostParts = new WeakMap<Policy, HostPart>();
+
+interface Layout {
+  spec: SandboxSpec;
+  root: string;
+  policy: Policy;
+  /** Does not exist yet. It stands in for /dev/shm. */
+  memoryDirectory: string;
+}
+
+/** For native/rules.c, which compares paths as text and so needs them free of links. */
+export function planDirectory({ spec, policy, memoryDirectory, ...layout }: Layout): Plan {
+  const root = realpathSync.native(layout.root);
+  const tmp = realpathSync.native(spec.tmpDirectory);
+  const [workspace, home] = [join(root, "workspace"), join(root, "home")];
+  const TMPDIR = Buffer.byteLength(tmp) > LONGEST_TMPDIR_BYTES ? `/tmp/drover-${randomBytes(8).toString("hex")}` : tmp;
+  const branches = ["workspace", ...(existsSync(join(root, "git")) ? ["git"] : [])];
+  const host = hostParts.get(policy) ?? planHost(spec, policy);
+  hostParts.set(policy, host);
+  const steps = [
+    ["read", root],
+    ...branches.flatMap((name) => writableOf(name, spec).map((path) => ["grant", join(root, name), path])),
+    ["grant", home, "."],
+    ["grant", tmp, "."],
+    ["memory", join(realpathSync.native(dirname(memoryDirectory)), basename(memoryDirectory))],
+    ...(TMPDIR === tmp ? [] : [["alias", TMPDIR, tmp]]),
+    ...(spec.outlet?.hasGrantedHosts ? [["read", FETCH_PRELOAD]] : []),
+  ];
+  // Root's tar would try to give files to their owners in the archive, which takes a capability.
+  const forRoot = process.geteuid?.() === 0 && { TAR_OPTIONS: "--no-same-owner" };
+  return {
+    identity: [],
+    words: [workspace, ...steps.flat(), ...host.words],
+    pathEntries: host.pathEntries.map(({ path, inWorkspace }) => (inWorkspace ? join(workspace, path) : path)),
+    variables: { HOME: home, TMPDIR, GIT_CEILING_DIRECTORIES: root, ...forRoot },
+    fetchPreload: FETCH_PRELOAD,
+  };
+}
+
+function planHost(spec: SandboxSpec, policy: Policy): HostPart {
+  const holes = policy.entries.filter(({ kind }) => kind === "hide" || kind === "branch");
+  const steps = [
+    ...[...DEVICES, "ptmx"].map((name) => ["device", resolveLinks(`/dev/${name}`).path]),
+    ["read", "/proc"],
+    ...policy.entries.flatMap(({ kind, path }) => (kind === "read" ? readAround(path, holes) : [])),
+  ];
+  const pathEntries = spec.host.path.split(":").flatMap((entry): HostPart["pathEntries"] => {
+    if (!isAbsolute(entry)) return [{ path: entry }];
+    const inside = [resolve(entry), resolveLinks(entry).path].find((path) => isWithin(path, spec.workspacePath));
+    if (inside !== undefined) return [{ path: relative(spec.workspacePath, inside), inWorkspace: true }];
+    // A shell would find a program there, and fail to run it, instead of looking further.
+    return mayRead(policy, entry) ? [{ path: entry }] : [];
+  });
+  return { words: steps.flat(), pathEntries };
+}
+
+/** Landlock's rules only grant. A folder with something hidden in it is granted entry by entry. */
+function readAround(path: string, allHoles: Entry[]): string[][] {
+  const holes = allHoles.filter((hole) => isWithin(hole.path, path));
+  if (holes.length === 0) return [["read", path]];
+  if (holes.some((hole) => hole.path === path)) return [];
+  // The right to list reaches down into hidden folders. The names in the system's own are no secret.
+  const mayList = holes.every((hole) => (hole.kind === "hide" && hole.isRootOnly) || statsOf(hole.path)?.isFile());
+  const inside = listWithoutLinks(path).flatMap((name) => readAround(join(path, name), holes));
+  return mayList ? [["list", path], ...inside] : inside;
+}
+
+function listWithoutLinks(folder: string): string[] {
+  try {
+    return readdirSync(folder, { withFileTypes: true }).flatMap((entry) =>
+      entry.isSymbolicLink() ? [] : [entry.name],
+    );
+  } catch {
+    return []; // Nothing is granted in a folder that is missing or cannot be listed.
+  }
+}

@@ -1,0 +1,239 @@
+/*
+ * The sockets of a command without namespaces. The init creates each one and keeps a copy until it listens or is
+ * connected, so it can bind and connect the very socket that the command holds. (pidfd_getfd() would need no copy, but
+ * Docker forbids it.) A TCP socket is tied to the loopback device for life, whatever else is done to it.
+ */
+#include "launcher.h"
+
+#include <inttypes.h>
+#include <linux/netlink.h>
+#include <pthread.h>
+#include <stddef.h>
+#include <sys/un.h>
+
+/* Nothing tells us when a command closes a socket that it never used, so the oldest copy makes room. */
+#define MAX_COPIES 512
+
+struct copy {
+  /* 0 for an empty place. */
+  ino_t inode;
+  int fd, family;
+  /* The port that the command asked for, or 0. */
+  uint16_t port;
+};
+
+struct address {
+  union {
+    union socket_address ip;
+    struct sockaddr_un local;
+    /* Longer than any address that is accepted, so a path always ends in a NUL. */
+    char bytes[sizeof(struct sockaddr_un) + 1];
+  };
+  socklen_t size;
+};
+
+struct connection {
+  uint64_t id;
+  ino_t inode;
+  int fd, path_fd;
+  struct address to;
+};
+
+static struct copy copies[MAX_COPIES];
+static size_t created_count;
+static pthread_mutex_t copies_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static struct copy *copy_with(ino_t inode) {
+  for (size_t i = 0; i < MAX_COPIES; i++) {
+    if (copies[i].inode == inode) return &copies[i];
+  }
+  return NULL;
+}
+
+static void release(struct copy *copy) {
+  if (!copy || !copy->inode) return;
+  close(copy->fd);
+  copy->inode = 0;
+}
+
+static void set_option(int fd, int level, int name, int value) { setsockopt(fd, level, name, &value, sizeof value); }
+
+static bool is_ip(int family) { return family == AF_INET || family == AF_INET6; }
+
+static long refusal_of(int family, int type, int protocol) {
+  if (is_ip(family)) return type == SOCK_STREAM && (protocol == 0 || protocol == IPPROTO_TCP) ? 0 : -EPROTONOSUPPORT;
+  if (family == AF_UNIX) return type == SOCK_STREAM || type == SOCK_SEQPACKET ? 0 : -EPROTONOSUPPORT;
+  /* For listing the network interfaces, without which many servers do not start. */
+  return family == AF_NETLINK && protocol == NETLINK_ROUTE ? 0 : -EAFNOSUPPORT;
+}
+
+static long create_socket(const call_t *call) {
+  int family = call->data.args[0], type = call->data.args[1], protocol = call->data.args[2];
+  long result = refusal_of(family, type & ~(SOCK_CLOEXEC | SOCK_NONBLOCK), protocol);
+  if (result < 0) return result;
+  struct copy *copy = &copies[created_count++ % MAX_COPIES];
+  release(copy);
+  int fd = socket(family, type | SOCK_CLOEXEC, protocol);
+  if (fd < 0) return -errno;
+  if (is_ip(family)) MUST(setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, "lo", 2), "tie a socket to the loopback");
+  struct stat status;
+  MUST(fstat(fd, &status), "look at a socket");
+  *copy = (struct copy){status.st_ino, fd, family, 0};
+  return answer_with_descriptor(call, fd, type & SOCK_CLOEXEC);
+}
+
+static bool read_address(const call_t *call, struct address *address) {
+  memset(address, 0, sizeof *address);
+  /* Some programs pass the size of a sockaddr_storage. */
+  socklen_t size = call->data.args[2];
+  address->size = size < sizeof address->local ? size : sizeof address->local;
+  return read_memory(call, call->data.args[1], address->bytes, address->size);
+}
+
+static bool is_local(const struct in6_addr *address) {
+  if (IN6_IS_ADDR_V4MAPPED(address)) return address->s6_addr[12] == IN_LOOPBACKNET || address->s6_addr32[3] == 0;
+  return IN6_IS_ADDR_LOOPBACK(address) || IN6_IS_ADDR_UNSPECIFIED(address);
+}
+
+/* Abstract names are the whole host's, so each sandbox gets a prefix. A hash keeps the name short enough. */
+static void make_name_private(struct address *address) {
+  char *name = address->local.sun_path + 1, prefix[32];
+  size_t offset = offsetof(struct sockaddr_un, sun_path) + 1;
+  size_t prefix_length = snprintf(prefix, sizeof prefix, "drover-%x-", own_address(AF_INET));
+  if (address->size >= offset + prefix_length && memcmp(name, prefix, prefix_length) == 0) return;
+  uint64_t hash = 0xcbf29ce484222325;
+  for (size_t i = offset; i < address->size; i++) hash = (hash ^ (uint8_t)address->bytes[i]) * 0x100000001b3;
+  address->size = offset + sprintf(name, "%s%" PRIx64, prefix, hash);
+}
+
+static long bind_ip(struct copy *copy, struct endpoint wanted) {
+  struct endpoint real;
+  if (!is_local(&wanted.address)) return -EADDRNOTAVAIL;
+  if (find_port(copy->family, wanted.port, &real)) return -EADDRINUSE;
+  copy->port = wanted.port;
+  if (copy->family == AF_INET6) set_option(copy->fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (wanted.port == 0) {
+    real =
+        (struct endpoint){IN6_IS_ADDR_LOOPBACK(&wanted.address) ? wanted.address : mapped_address(INADDR_LOOPBACK), 0};
+    return outcome_of(bind_to(copy->fd, copy->family, real));
+  }
+  /* Our copy of an earlier socket may still be bound there. */
+  set_option(copy->fd, SOL_SOCKET, SO_REUSEADDR, 1);
+  real = (struct endpoint){mapped_address(own_address(copy->family)), wanted.port};
+  if (bind_to(copy->fd, copy->family, real) == 0) return 0;
+  /* The port is privileged, or a program of the host has it on every address. The table hides the difference. */
+  real.port = 0;
+  return outcome_of(bind_to(copy->fd, copy->family, real));
+}
+
+/* Uses the path as it is, which getsockname() gives back. The init's own ruleset keeps it in the writable folders. */
+static long bind_path(const call_t *call, int fd, const struct address *address) {
+  char status[512];
+  read_text(status, sizeof status, "/proc/%d/status", call->pid);
+  umask(number_after(status, "\nUmask:", 077));
+  int folder = open_as_caller(call, AT_FDCWD, "", 0);
+  if (folder < 0) return -errno;
+  long result = outcome_of(fchdir(folder) < 0 ? -1 : bind(fd, &address->ip.any, address->size));
+  close(folder);
+  return result;
+}
+
+static long bind_socket(const call_t *call, struct copy *copy, struct address *address) {
+  if (is_ip(copy->family)) return bind_ip(copy, endpoint_of(&address->ip));
+  if (copy->family == AF_UNIX && address->local.sun_path[0]) return bind_path(call, copy->fd, address);
+  if (copy->family == AF_UNIX && address->size > sizeof(sa_family_t)) make_name_private(address);
+  long result = outcome_of(bind(copy->fd, &address->ip.any, address->size));
+  if (copy->family == AF_NETLINK) release(copy);
+  return result;
+}
+
+static long prepare_to_listen(struct copy *copy) {
+  if (is_ip(copy->family)) {
+    long bound = local_endpoint(copy->fd).port ? 0 : bind_ip(copy, (struct endpoint){0});
+    if (bound < 0) return bound;
+    publish_port(copy->family, local_endpoint(copy->fd).port, copy->fd);
+    if (copy->port) publish_port(copy->family, copy->port, copy->fd);
+  }
+  release(copy);
+  return LEAVE_TO_KERNEL;
+}
+
+static long route_ip(const struct copy *copy, struct address *to) {
+  struct endpoint wanted = endpoint_of(&to->ip), real;
+  if (!is_local(&wanted.address)) return -ENETUNREACH;
+  int other_family = copy->family == AF_INET ? AF_INET6 : AF_INET;
+  if (!find_port(copy->family, wanted.port, &real) && !find_port(other_family, wanted.port, &real))
+    return -ECONNREFUSED;
+  if (copy->family == AF_INET6) set_option(copy->fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  to->size = address_of(real, copy->family, &to->ip);
+  return to->size ? 0 : -ECONNREFUSED;
+}
+
+/* Replaces the address that the command gave by one that cannot come to mean anything else. */
+static long route(const call_t *call, const struct copy *copy, struct connection *connection) {
+  struct address *to = &connection->to;
+  if (is_ip(copy->family)) return route_ip(copy, to);
+  if (copy->family != AF_UNIX) return -EPERM;
+  if (to->local.sun_path[0] == '\0') {
+    make_name_private(to);
+    return 0;
+  }
+  connection->path_fd = open_as_caller(call, AT_FDCWD, to->local.sun_path, 0);
+  if (connection->path_fd < 0) return -errno;
+  sprintf(to->local.sun_path, "/proc/self/fd/%d", connection->path_fd);
+  to->size = sizeof to->local;
+  return is_writable(connection->path_fd) ? 0 : -EACCES;
+}
+
+static void discard(struct connection *connection) {
+  if (connection->fd >= 0) close(connection->fd);
+  if (connection->path_fd >= 0) close(connection->path_fd);
+  free(connection);
+}
+
+/* In a thread of its own, because it waits while the listener's queue is full. */
+static void *make_connection(void *argument) {
+  struct connection *connection = argument;
+  uint64_t id = connection->id;
+  long result = outcome_of(connect(connection->fd, &connection->to.ip.any, connection->to.size));
+  pthread_mutex_lock(&copies_lock);
+  if (result == 0 || result == -EINPROGRESS) release(copy_with(connection->inode));
+  pthread_mutex_unlock(&copies_lock);
+  discard(connection);
+  answer(id, result);
+  return NULL;
+}
+
+static long connect_socket(const call_t *call, const struct copy *copy, const struct address *address) {
+  struct connection *connection = malloc(sizeof *connection);
+  if (!connection) return -ENOMEM;
+  *connection = (struct connection){call->id, copy->inode, fcntl(copy->fd, F_DUPFD_CLOEXEC, 0), -1, *address};
+  long result = connection->fd < 0 ? -errno : route(call, copy, connection);
+  if (result == 0 && start_thread(make_connection, connection)) return ANSWERED_ELSEWHERE;
+  discard(connection);
+  return result ? result : -EAGAIN;
+}
+
+static long use_socket(const call_t *call) {
+  char path[64];
+  struct stat status;
+  snprintf(path, sizeof path, "/proc/%d/fd/%d", call->pid, (int)call->data.args[0]);
+  if (stat(path, &status) < 0) return errno == ENOENT ? -EBADF : -errno;
+  if (!S_ISSOCK(status.st_mode)) return -ENOTSOCK;
+  struct copy *copy = copy_with(status.st_ino);
+  if (call->data.nr == SYS_listen) return copy ? prepare_to_listen(copy) : LEAVE_TO_KERNEL;
+  if (!copy) return call->data.nr == SYS_bind ? -EINVAL : -EISCONN;
+  struct address address;
+  if (!read_address(call, &address)) return -errno;
+  if (address.ip.any.sa_family != copy->family) return -EAFNOSUPPORT;
+  return call->data.nr == SYS_bind ? bind_socket(call, copy, &address) : connect_socket(call, copy, &address);
+}
+
+long handle_sockets(const call_t *call) {
+  int number = call->data.nr;
+  if (number != SYS_socket && number != SYS_bind && number != SYS_listen && number != SYS_connect) return NOT_MINE;
+  pthread_mutex_lock(&copies_lock);
+  long result = number == SYS_socket ? create_socket(call) : use_socket(call);
+  pthread_mutex_unlock(&copies_lock);
+  return result;
+}
