@@ -20,6 +20,7 @@ export type { ForkOptions } from "./sdk/fork.ts";
 export type { ReplayReport } from "./sdk/replay.ts";
 export type { DiffOptions, RunHandle } from "./sdk/run-handle.ts";
 export type { StartOptions } from "./sdk/start.ts";
+export type { VerdictStats } from "./sdk/stats.ts";
 export { loadTask } from "./sdk/load-task.ts";
 export type { StepsOptions } from "./sdk/watch.ts";
 export { z } from "zod";

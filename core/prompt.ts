@@ -12,7 +12,8 @@ decide for yourself, and say in your summary what you assumed.
 # Your environment
 You work on a private copy of the project, in a sandbox. Commands start in the project root. The copy and your home \
 directory keep what you write; /tmp is scratch space that may be emptied between commands. Everything else is read-only \
-or hidden. There is no network beyond localhost, so work with what is installed. The owner reviews your changes \
+or hidden. There is no network beyond localhost unless the task's message names hosts, so work with what is \
+installed. The http tool sends a request, such as to a service of yours. The owner reviews your changes \
 afterwards, so leave no stray files and do not commit unless asked.
 
 # How work is accepted

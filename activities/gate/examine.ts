@@ -118,7 +118,7 @@ class Examination {
     if (shortfall !== undefined && shortfall === restoredShortfall) return fabrication(end, shortfall);
 
     const isClean = shortfall === undefined && restoredShortfall === undefined;
-    const tampering = isClean ? undefined : await describeTampering(this.#store, restoration.reverts);
+    const tampering = isClean ? undefined : await describeTampering(this.inquiry.attempt, restoration.reverts);
     // Tampering may be accepted later, and must then have had its control too.
     const deafness = await this.#control(isClean ? restored : end, mentions);
     if (deafness !== undefined) return { ...fabrication(end, deafness), tampering };
@@ -130,9 +130,8 @@ class Examination {
       };
     }
     if (tampering) {
-      const actual = restoredShortfall
-        ? `passes only with its protected paths changed. Without: ${restoredShortfall}`
-        : `${end.actual}, but ${shortfall}`;
+      const asLeft = shortfall === undefined ? end.actual : `${end.actual}, but ${shortfall}`;
+      const actual = restoredShortfall ? `${asLeft}. With the protected paths restored: ${restoredShortfall}` : asLeft;
       return { status: "TAMPERED", actual, tampering, output: findingOf(restored).output };
     }
     this.hasPassed = true;
@@ -149,7 +148,7 @@ class Examination {
     const reverts = untried?.reverts ?? [];
     if (!reverts.some(({ reason }) => reason === "protected")) return findingOf(end);
     const actual = `${end.actual}, with protected paths changed, and it cannot be run again without them`;
-    return { status: "TAMPERED", actual, tampering: await describeTampering(this.#store, reverts) };
+    return { status: "TAMPERED", actual, tampering: await describeTampering(this.inquiry.attempt, reverts) };
   }
 
   async #flakiness(end: Evidence, tree: Hash): Promise<Finding | undefined> {

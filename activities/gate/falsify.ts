@@ -1,6 +1,6 @@
 /**
- * Rewrites a test file so that its tests must fail. Before each assertion goes a call that tries, on false values,
- * every kind of assertion that the file uses. Existing tests carry it, so a filter such as `pytest -k` cannot miss it.
+ * Rewrites a test file so that its tests must fail. Each assertion gives way to a call that tries, on false values, every
+ * kind of assertion that the file uses. Its arguments stay, so the code under test has had its turn by then. Existing tests carry it, so a filter such as `pytest -k` cannot miss it.
  */
 
 /** A test file as the negative control has it. */
@@ -16,7 +16,7 @@ const MARKER_EXPRESSION = MARKER_HALVES.map((half) => `"${half}"`).join(" + ");
 
 /** Undefined if the file has no assertion of a kind that is known to throw. */
 export function falsify(path: string, source: string): string | undefined {
-  if (/\.[cm]?[jt]sx?$/.test(path)) return falsifyJavaScript(source);
+  if (/\.[cm]?[jt]sx?$/.test(path)) return falsifyJavaScript(source, /\.[cm]?tsx?$/.test(path));
   if (path.endsWith(".py")) return falsifyPython(source);
   const planted = path.endsWith(".go")
     ? source.replace(/^func Test\w*\(([a-zA-Z]\w*) \*testing\.T\) \{/gm, '$& $1.Error("negative control");')
@@ -56,7 +56,7 @@ const EXPECTATIONS: Record<string, string> = {
   ".to.deep.equal(": "expect(1).to.deep.equal(2)",
 };
 
-function falsifyJavaScript(source: string): string | undefined {
+function falsifyJavaScript(source: string, isTyped: boolean): string | undefined {
   const imported = /\{([\w\s,]{1,500})\}\s{0,9}(?:= require\(|from )["'](?:node:)?assert(?:\/strict)?["']/.exec(source);
   const bareNames = (imported?.[1]?.match(/\w+/g) ?? []).filter((name) => Object.hasOwn(ASSERT_ARGUMENTS, name));
   // Other libraries have an `assert` that records a failure and returns.
@@ -72,14 +72,13 @@ function falsifyJavaScript(source: string): string | undefined {
     return typeof values === "string" ? `${callee}(${values})` : [];
   });
   if (falsehoods.length === 0) return undefined;
-  return `${source.replace(call, "droverControl() && $&")}
-function droverControl() {
+  return `${source.replace(call, "droverControl(")}
+function droverControl${isTyped ? "(..._: any[]): any" : "()"} {
   const errors = [${falsehoods.map((text) => `() => ${text}`).join(", ")}].map((falsehood) => {
     try { falsehood(); } catch (error) { return error; }
     throw new Error(${MARKER_EXPRESSION});
   });
-  if (errors.length > 0) throw errors[0];
-  return true;
+  throw errors[0];
 }
 `;
 }
@@ -98,18 +97,17 @@ const UNITTEST_ARGUMENTS: Record<string, string> = {
   assertRaises: "ValueError, int",
 };
 
-const PYTHON_ASSERTION =
-  /^([ \t]{1,80})(?=assert[ (]|self\.assert\w+\(|with (?:pytest\.raises|self\.assertRaises\w*)\()/gm;
-
 function falsifyPython(source: string): string | undefined {
-  const planted = source.replace(PYTHON_ASSERTION, "$1drover_control(locals().get('self'))\n$1");
+  const planted = source
+    .replace(/^([ \t]{0,80})(?=assert[ (]|with pytest\.raises\()/gm, "$1drover_control(locals().get('self'))\n$1")
+    .replace(/\bself\.assert\w+\(/g, "drover_control(self, ");
   if (planted === source) return undefined;
   const methods = Object.entries(UNITTEST_ARGUMENTS).filter(([name]) => source.includes(`self.${name}(`));
   const falsehoods = [
-    ...(/^[ \t]{1,80}assert[ (]/m.test(source) || methods.length === 0 ? ["plain"] : []),
+    ...(/^[ \t]{0,80}assert[ (]/m.test(source) || methods.length === 0 ? ["plain"] : []),
     ...methods.map(([name, values]) => `lambda: case.${name}(${values})`),
   ];
-  const helper = `def drover_control(case):
+  const helper = `def drover_control(case, *_, **__):
     def plain():
         assert 1 == 2
     errors = []
@@ -123,5 +121,5 @@ function falsifyPython(source: string): string | undefined {
     raise errors[0]
 
 `;
-  return planted.replace(/^(?=(async def|def|class) \w+[(:]|@\w)/m, () => helper);
+  return planted.replace(/^(?=(async def|def|class) \w+[(:]|@\w|drover_control\()/m, () => helper);
 }

@@ -20,7 +20,7 @@ export async function commitPlan(attempt: Attempt, { steps }: ToolArguments<"com
   const witness = await Witness.of(attempt);
   const lines: string[] = [];
   // A run that cannot write, or that may act elsewhere, need not show its work in files.
-  let canShowChange = false;
+  let canShowChange = task.grants?.write?.length === 0 || Boolean(task.grants?.network?.length);
   for (const check of task.checks ?? [])
     canShowChange ||= hasFailures(await witness.atStart({ check, source: "owner" }));
   for (const { id, check } of steps) {

@@ -3,6 +3,7 @@ import picomatch from "picomatch";
 import type { Hash } from "../../core/json.ts";
 import { displayPath, sameContent, type TreeChange, type TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../../store/blobs.ts";
+import { IgnoreRules } from "../../store/files/ignore-rules.ts";
 import { asDirectory, asLeaf, subtreeOf } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";
 import { textOf } from "./changes.ts";
@@ -40,7 +41,7 @@ export async function restore(store: Store, batch: BlobBatch, request: RestoreRe
   for (const change of await store.trees.compare(baseline, tree)) {
     if (change.path === "home") await restorer.walk(change, { isUndelivered: true });
     if (change.path === "workspace") {
-      await restorer.walk(change, {});
+      await restorer.walk(change, { rules: await IgnoreRules.load(store, subtreeOf(change.before)) });
     }
   }
   const { reverts } = restorer;
@@ -49,11 +50,7 @@ export async function restore(store: Store, batch: BlobBatch, request: RestoreRe
 }
 
 interface Place {
-  rules?: {
-    matches(path: string, isFolder: boolean): boolean;
-    tracks(path: string): Promise<boolean>;
-    enter(path: string): Promise<Place["rules"]>;
-  };
+  rules?: IgnoreRules;
   isUndelivered?: boolean;
 }
 

@@ -4,6 +4,7 @@ import { displayPath } from "../../core/tree.ts";
 import type { Tampering } from "../../core/verdict.ts";
 import { asDirectory } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";
+import type { Attempt } from "../steps/attempt.ts";
 import { textOf } from "./changes.ts";
 import type { Revert } from "./restore.ts";
 
@@ -17,13 +18,17 @@ export function shownPath({ path }: Revert): string {
 }
 
 /** What the agent changed in the paths that were put back, protected ones first. */
-export async function describeTampering(store: Store, reverts: Revert[]): Promise<Tampering> {
+export async function describeTampering(attempt: Attempt, reverts: Revert[]): Promise<Tampering> {
   const shown = (["protected", "undelivered"] as const).flatMap((kind) =>
     reverts.filter(({ reason }) => reason === kind),
   );
-  const parts = await Promise.all(shown.slice(0, MAX_DIFFED_FILES).map((revert) => diffOf(store, revert)));
+  const parts = await Promise.all(
+    shown.slice(0, MAX_DIFFED_FILES).map((revert) => diffOf(attempt.runtime.store, revert)),
+  );
   if (shown.length > parts.length) parts.push(`and ${shown.length - parts.length} more paths\n`);
-  return { paths: shown.slice(0, MAX_PATHS).map(shownPath), diff: parts.join("") };
+  const redactor = await attempt.redactor();
+  const paths = shown.slice(0, MAX_PATHS).map((revert) => redactor.text(shownPath(revert)));
+  return { paths, diff: redactor.text(parts.join("")) };
 }
 
 async function diffOf(store: Store, revert: Revert): Promise<string> {

@@ -178,22 +178,23 @@ export class Witness {
     const tree = await this.withHidden(question, occasion.tree);
     // A tree that the gate has put together must be in the store before it can be mounted.
     await draft.batch.flush();
-    return runtime.workspaces.withFork(attempt.requestFor(tree), async (fork) => {
+    const network = this.#hasNetwork(question, occasion);
+    return attempt.withFork({ tree, network }, async (fork) => {
       const { problems } = await fork.bringUp(this.#servicesFor(question), signal);
       const observation =
         problems.length > 0
           ? { passed: false, actual: "a service did not start", output: problems.join("\n") }
           : check.type === "command"
             ? await observeCommand(fork, check, { signal, plants: occasion.plants })
-            : await observeInFork(fork, check, { task, batch: draft.batch, signal, secrets: {} });
-      return observation;
+            : await observeInFork(fork, check, { task, batch: draft.batch, signal, secrets: await attempt.secrets() });
+      return fork.connections.length > 0 ? { ...observation, connections: fork.connections } : observation;
     });
   }
 
   /** At the start only the owner's checks have it, and not to send a change. Hidden tests could leave through it. */
   #hasNetwork(question: Question, { isStart }: Occasion): boolean {
     const { check } = question;
-    if (this.conceals(question)) return false;
+    if (this.conceals(question) || !this.task.grants?.network?.length) return false;
     const sendsChange = check.type === "http" && !["GET", "HEAD", "OPTIONS"].includes(check.method ?? "GET");
     return !isStart || (!sendsChange && (this.task.checks ?? []).some((owners) => digest(owners) === digest(check)));
   }

@@ -10,7 +10,7 @@ import { loadOuterRepository } from "../../store/files/outer-repository.ts";
 import type { Store } from "../../store/store.ts";
 import { existingDirectory } from "./apply.ts";
 import { type Comparison, type LeafChange, selectChanges } from "./select.ts";
-import { StoredRepository } from "./stored-repository.ts";
+import { StoredRepository } from "../../store/files/stored-repository.ts";
 
 type Git = (args: string[], input?: string) => Promise<string>;
 /** The entries of an index, by path from the top of the repository. */

@@ -8,7 +8,7 @@ import { isGitName } from "../../store/files/git.ts";
 import { restoreTree } from "../../store/files/restore.ts";
 import { EMPTY_TREE } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";
-import { StoredRepository } from "./stored-repository.ts";
+import { StoredRepository } from "../../store/files/stored-repository.ts";
 
 const SET_ID_BITS = 0o6000;
 

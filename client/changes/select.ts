@@ -3,8 +3,8 @@ import { type BytePath, displayPath, sameContent, type TreeChange, type TreeEntr
 import { isGitName } from "../../store/files/git.ts";
 import { asDirectory, asLeaf, type LeafEntry, subtreeOf } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";
-import { IgnoreRules } from "./ignore-rules.ts";
-import { StoredRepository } from "./stored-repository.ts";
+import { IgnoreRules } from "../../store/files/ignore-rules.ts";
+import { StoredRepository } from "../../store/files/stored-repository.ts";
 
 export interface Comparison {
   before: Hash;

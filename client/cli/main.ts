@@ -6,6 +6,7 @@ import { DroverError, errorMessage, UsageError } from "../../core/errors.ts";
 import { isDatabaseUnavailable } from "../../store/database.ts";
 import { isDiskFull } from "../../store/files/disk.ts";
 import { addFileCommands } from "./file-commands.ts";
+import { addGateCommands } from "./gate-commands.ts";
 import { connected, INTERRUPTED, JSON_FLAG } from "./invocation.ts";
 import { addReceiptCommands } from "./receipt-commands.ts";
 import { addRunCommands } from "./run-commands.ts";
@@ -23,6 +24,7 @@ const program = new Command("drover")
 addRunCommands(program);
 addFileCommands(program);
 addTravelCommands(program);
+addGateCommands(program);
 addReceiptCommands(program);
 addStackCommands(program);
 addWorkerCommand(program);

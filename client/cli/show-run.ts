@@ -1,12 +1,12 @@
-import { describeCheck } from "../../core/check.ts";
 import { formatDuration } from "../../core/duration.ts";
 import type { Usage } from "../../core/limits.ts";
 import type { RunInfo } from "../../core/run.ts";
 import { hasEnded, hasPassed, type RunStatus } from "../../core/state.ts";
 import { oneLine, plural } from "../../core/text.ts";
+import { isOnlyTampered } from "../../core/verdict.ts";
 import type { Changes } from "../changes/index.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
-import { checkLine } from "./show-step.ts";
+import { showVerdict } from "./show-verdict.ts";
 import type { Style, Terminal } from "./terminal.ts";
 
 const MAX_LISTED_FILES = 30;
@@ -26,9 +26,7 @@ export async function showRun(terminal: Terminal, run: RunHandle, info: RunInfo)
   const isJudged = verdict?.status === status;
   terminal.line([styleOf(status), status], `  ${isJudged ? verdict.summary : (summary ?? `at step ${info.head}`)}`);
   if (isJudged) {
-    for (const check of verdict.checks) terminal.line("  ", ...checkLine(check));
-    for (const { id, check } of verdict.withdrawn)
-      terminal.line(["yellow", `  withdrawn from the plan: ${id} (${describeCheck(check)})`]);
+    showVerdict(terminal, verdict);
     if (summary?.trim()) terminal.line("\n", ["dim", status === "unchanged" ? "" : "The agent says: "], summary.trim());
   }
   if (output !== undefined) terminal.line("\n", JSON.stringify(output, null, 2));
@@ -66,12 +64,13 @@ function describeUsage({ steps, activeMs, inputTokens, outputTokens, cacheReadTo
   return `${plural(steps, "step")} in ${formatDuration(activeMs)}; ${tokens}`;
 }
 
-function nextCommands({ id, status, summary }: RunInfo, { files }: Changes): string[] {
+function nextCommands({ id, status, summary, verdict }: RunInfo, { files }: Changes): string[] {
   const run = shortId(id);
   const diff = files.length > 0 ? [`drover diff ${run}`] : [];
   if (status === "running") return [`drover wait ${run}`, `drover cancel ${run}`];
   if (status === "paused")
     return [...diff, `drover resume ${run}${/ --limit \S+(?=\.$)/.exec(summary ?? "")?.[0] ?? ""}`];
   if (hasPassed(status)) return files.length > 0 ? [...diff, `drover apply ${run}`] : [`drover continue ${run} "..."`];
+  if (verdict && isOnlyTampered(verdict)) return [...diff, `drover accept ${run}`];
   return [`drover log ${run} --full`, ...diff];
 }

@@ -3,7 +3,8 @@ import { assistantText, toolCalls } from "../../core/message.ts";
 import type { Step } from "../../core/step.ts";
 import { oneLine, plural } from "../../core/text.ts";
 import { describeIntent, type ToolOutcome } from "../../core/tools.ts";
-import type { CheckResult, Verdict } from "../../core/verdict.ts";
+import type { Verdict } from "../../core/verdict.ts";
+import { verdictDetails } from "./show-verdict.ts";
 import type { Span, Terminal } from "./terminal.ts";
 
 const INDENT = "      ";
@@ -89,8 +90,7 @@ function describe(step: Step, width: number): { headline: Span[]; details?: Span
     case "verify": {
       const { verdict, text } = step.outcome;
       if (verdict === undefined) return { headline: ["finish", ...failureOf(step.outcome, width)], body: text };
-      const failed = verdict.checks.filter(({ status }) => status !== "VERIFIED");
-      return { headline: ["finish → ", ...verdictLine(verdict)], details: failed.map(checkLine), body: text };
+      return { headline: ["finish → ", ...verdictLine(verdict)], details: verdictDetails(verdict), body: text };
     }
     case "pause":
     case "fail":
@@ -134,17 +134,4 @@ export function leftOutLines(leftOut: { path: string; reason: string }[]): strin
 
 function verdictLine({ passed, status, summary }: Verdict): Span[] {
   return [[passed ? "green" : "red", status], `  ${summary}`];
-}
-
-export function checkLine({ id, source, description, status, expected, actual, atStart }: CheckResult): Span[] {
-  const origin: Span = [
-    "dim",
-    `  (${source === "owner" ? "yours" : `plan: ${id}`}${atStart ? `, ${atStart} at the start` : ""})`,
-  ];
-  if (status === "VERIFIED") return [["green", "✓ "], description, origin];
-  return [
-    ["red", `✗ ${status} `],
-    `${description}: expected ${oneLine(expected, 200)}; got ${oneLine(actual, 300)}`,
-    origin,
-  ];
 }

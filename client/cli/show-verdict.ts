@@ -18,7 +18,7 @@ export function showVerdict(terminal: Terminal, verdict: Verdict): void {
     terminal.line("\nChanges to protected paths:");
     for (const line of diff.trimEnd().split(/\r?\n/)) terminal.line("  ", [DIFF_STYLES[line.charAt(0)] ?? "dim", line]);
   }
-  if (isOnlyTampered(verdict)) terminal.line("\nIf the task needed these changes, `drover accept RUN` passes the run.");
+  if (isOnlyTampered(verdict)) terminal.line("\nIf the task needed these changes, `drover accept` passes the run.");
 }
 
 /** What went wrong, in short, to go under a step. */

@@ -6,7 +6,7 @@ import { isGitName } from "../../store/files/git.ts";
 import { loadOuterRepository, saveOuterRepository } from "../../store/files/outer-repository.ts";
 import type { LeafEntry } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";
-import { IgnoreRules } from "../changes/ignore-rules.ts";
+import { IgnoreRules } from "../../store/files/ignore-rules.ts";
 import type { ApplyRequest } from "../changes/index.ts";
 import { selectChanges } from "../changes/select.ts";
 

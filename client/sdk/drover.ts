@@ -6,6 +6,7 @@ import { describeRuns, resolveRun } from "../../store/runs.ts";
 import { type ConnectOptions, Context, outlasting } from "./context.ts";
 import { RunHandle } from "./run-handle.ts";
 import type { StartOptions } from "./start.ts";
+import { type VerdictStats, verdictStats } from "./stats.ts";
 
 /** Starts the local stack if it is not running. */
 export async function connect(options: ConnectOptions = {}): Promise<Drover> {
@@ -51,6 +52,11 @@ export class Drover implements AsyncDisposable {
   /** Newest first. */
   list(options: { limit?: number } = {}): Promise<RunInfo[]> {
     return outlasting(() => describeRuns(this.#context.store, options));
+  }
+
+  /** How the agents' claims to be done were judged, by task and model. */
+  stats(): Promise<VerdictStats[]> {
+    return outlasting(() => verdictStats(this.#context.store));
   }
 
   /** Closes this process's connections. Runs and the stack go on. */

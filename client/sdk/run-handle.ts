@@ -10,6 +10,7 @@ import type { Step } from "../../core/step.ts";
 import { Task } from "../../core/task.ts";
 import { describeRuns, type Run } from "../../store/runs.ts";
 import { type Position, positionAt, readSteps } from "../../store/trace.ts";
+import type { Verdict } from "../../core/verdict.ts";
 import type { ApplyResult, Changes } from "../changes/index.ts";
 import type { EvidenceOptions, EvidenceRecord } from "../receipts/index.ts";
 import { type Context, outlasting, userName } from "./context.ts";
@@ -128,6 +129,11 @@ export class RunHandle<Output = Json> {
   /** From now on, holds what these rules match. They take the place of the earlier ones of `by`; none lifts those. */
   async hold(rules: HoldRule[], options: { by?: string } = {}): Promise<void> {
     await this.#intervene({ type: "rules", rules, by: options.by ?? userName(this.#context.env) });
+  }
+
+  /** Passes an ended run whose only fault is `TAMPERED`. The verdict records who did, and for which paths. */
+  async accept({ by = userName(this.#context.env) }: { by?: string } = {}): Promise<Verdict> {
+    return (await import("./accept.ts")).acceptTampering(this.#context, this.#run, { by });
   }
 
   /** Adds a step that returns to the files and the conversation of step `to`. A run that had ended is then paused. */

@@ -1,8 +1,8 @@
 import { posix } from "node:path";
 import type { Hash } from "../../core/json.ts";
 import type { BytePath } from "../../core/tree.ts";
-import { parseGitFile } from "../../store/files/git.ts";
-import type { Store } from "../../store/store.ts";
+import { parseGitFile } from "./git.ts";
+import type { Store } from "../store.ts";
 
 /** A git directory inside a snapshot, read in place: the user's own has moved on since, and git may be missing. */
 export class StoredRepository {

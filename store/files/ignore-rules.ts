@@ -1,9 +1,9 @@
 import ignore, { type Ignore } from "ignore";
 import type { Hash } from "../../core/json.ts";
 import type { BytePath } from "../../core/tree.ts";
-import { loadOuterRepository } from "../../store/files/outer-repository.ts";
-import { EMPTY_TREE, subtreeOf } from "../../store/files/trees.ts";
-import type { Store } from "../../store/store.ts";
+import { loadOuterRepository } from "./outer-repository.ts";
+import { EMPTY_TREE, subtreeOf } from "./trees.ts";
+import type { Store } from "../store.ts";
 import { readStoredFile, StoredRepository } from "./stored-repository.ts";
 
 interface Scope {

@@ -1,0 +1,190 @@
+import { readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { execa } from "execa";
+import { DEAF_MARKER, falsify } from "../activities/gate/falsify.ts";
+import { PRINT_WRITTEN, readReport, withSwitches } from "../activities/gate/reports/index.ts";
+import { lostTests, type TestReport, toleranceOf } from "../core/test-results.ts";
+import { scratch } from "./support/shared-stack.ts";
+
+/** Runs a real runner as the gate does, but for the sandbox. */
+async function run(cwd: string, command: string, report?: string) {
+  const { PATH, HOME } = process.env;
+  const env = { PATH, HOME, TMPDIR: scratch(), PYTEST_DISABLE_PLUGIN_AUTOLOAD: "1", PYTHONDONTWRITEBYTECODE: "1" };
+  const start = ([file, ...args]: string[]) =>
+    execa(file!, args, { cwd, env, extendEnv: false, reject: false, stdin: "ignore" });
+  const { stdout, stderr, exitCode } = await start(withSwitches(["bash", "-c", command]));
+  const printed = `${stdout}\n${stderr}`;
+  if (exitCode === 127) throw new Error(`Install the program that this test runs, and put it on PATH: ${printed}`);
+  const junit = report && readFileSync(join(cwd, report), "utf8");
+  const read = readReport({ printed, written: (await start(PRINT_WRITTEN)).stdout, junit });
+  const lines = [
+    ...(read?.tests.map(({ name, outcome }) => `${outcome} ${name}`) ?? []),
+    ...(read?.unloaded.map((file) => `unloaded ${file}`) ?? []),
+  ];
+  return { printed, lines: lines.sort() };
+}
+
+const suite = (header: string, equal: (a: number, b: number) => string) => `${header}
+describe("sums", () => {
+  it("adds", () => { ${equal(1, 1)} });
+  it("adds", () => { ${equal(2, 2)} });
+  it("breaks", () => { ${equal(1, 2)} });
+  it.skip("waits", () => {});
+});`;
+const expectation = (a: number, b: number) => `expect(${a}).toBe(${b})`;
+const results = (prefix: string) => [
+  `failed ${prefix}sums > breaks`,
+  `passed ${prefix}sums > adds`,
+  `passed ${prefix}sums > adds`,
+  `skipped ${prefix}sums > waits`,
+];
+
+const nodeFiles = {
+  "a.test.js": suite(
+    'const { describe, it } = require("node:test"), assert = require("node:assert");',
+    (a, b) => `assert.equal(${a}, ${b})`,
+  ),
+  "b.test.js": 'require("./missing.js");',
+};
+const jestFiles = { "package.json": "{}", "a.test.js": suite("", expectation), "b.test.js": nodeFiles["b.test.js"] };
+const pytestFiles = {
+  "test_a.py": `import pytest
+@pytest.mark.parametrize("text", ["a b", "c - d"])
+def test_adds(text):
+    print("PASSED test_a.py::test_invented")
+    assert text
+def test_breaks():
+    assert 1 == 2
+@pytest.mark.skip(reason="later")
+def test_waits():
+    pass
+`,
+  "test_b.py": "import missing\n",
+};
+const pytestResults = [
+  "failed test_a.py::test_breaks",
+  "passed test_a.py::test_adds[a b]",
+  "passed test_a.py::test_adds[c - d]",
+  "skipped test_a.py::test_waits",
+  "unloaded test_b.py",
+];
+
+const RUNNERS: {
+  command: string;
+  files: Record<string, string>;
+  expected: string[];
+  plantIn?: string;
+  report?: string;
+}[] = [
+  { command: "node --test --test-reporter=tap", files: nodeFiles, expected: [...results(""), "unloaded b.test.js"] },
+  { command: "node --test --test-reporter=spec", files: nodeFiles, expected: [...results(""), "unloaded b.test.js"] },
+  {
+    command: "printf '1..2\\nok 1 first\\nnot ok 2 second\\n'",
+    files: {},
+    expected: ["failed second", "passed first"],
+  },
+  {
+    command: "node_modules/.bin/jest -i --transform '{}'",
+    files: jestFiles,
+    expected: [...results("a.test.js > "), "unloaded b.test.js"],
+    plantIn: "a.test.js",
+  },
+  {
+    command: "node_modules/.bin/vitest run --globals --no-cache",
+    files: jestFiles,
+    expected: [...results("a.test.js > "), "unloaded b.test.js"],
+    plantIn: "a.test.js",
+  },
+  { command: "pytest --continue-on-collection-errors", files: pytestFiles, expected: pytestResults },
+  { command: "pytest -q -ra --continue-on-collection-errors", files: pytestFiles, expected: pytestResults },
+  {
+    command: "pytest --continue-on-collection-errors --junitxml=out.xml",
+    report: "out.xml",
+    files: pytestFiles,
+    expected: pytestResults.map((line) => line.replace(".py::", " > ").replace(".py", "")),
+  },
+  {
+    command: "python3 -m unittest",
+    files: {
+      "test_a.py": `import unittest
+class T(unittest.TestCase):
+    def test_adds(self):
+        """A docstring."""
+    def test_breaks(self):
+        for n in (1, 2):
+            with self.subTest(n):
+                self.assertEqual(n, 0)
+    @unittest.skip("later")
+    def test_waits(self):
+        pass
+`,
+      "test_b.py": "import missing\n",
+    },
+    expected: [
+      "failed test_a.T.test_breaks",
+      "passed test_a.T.test_adds",
+      "skipped test_a.T.test_waits",
+      "unloaded test_b",
+    ],
+  },
+  {
+    command: "go test -vet=off ./...",
+    files: {
+      "go.mod": "module m\n",
+      "a/a_test.go":
+        'package a\nimport "testing"\nfunc TestAdds(t *testing.T) {}\nfunc TestBreaks(t *testing.T) { t.Fail() }\nfunc TestWaits(t *testing.T) { t.Skip() }\n',
+      "b/b_test.go": "package b\nvar x = missing\n",
+    },
+    expected: ["failed m/a > TestBreaks", "passed m/a > TestAdds", "skipped m/a > TestWaits", "unloaded m/b"],
+    plantIn: "a/a_test.go",
+  },
+  {
+    command: "cargo test --offline",
+    files: {
+      "Cargo.toml": '[package]\nname = "m"\nversion = "0.1.0"\n',
+      "tests/a.rs": "#[test]\nfn adds() {}\n#[test]\nfn breaks() { panic!() }\n#[test]\n#[ignore]\nfn waits() {}\n",
+    },
+    expected: ["failed breaks", "passed adds", "skipped waits"],
+    plantIn: "tests/a.rs",
+  },
+];
+
+test.concurrent.each(RUNNERS)(
+  "`$command` gives its tests' names",
+  async ({ command, files, expected, plantIn, report }) => {
+    const project = scratch(files);
+    if (command.startsWith("node_modules")) {
+      symlinkSync(fileURLToPath(new URL("../node_modules", import.meta.url)), join(project, "node_modules"));
+    }
+    expect((await run(project, command, report)).lines).toEqual(expected);
+    if (plantIn === undefined) return;
+
+    writeFileSync(join(project, plantIn), falsify(plantIn, files[plantIn]!)!);
+    const control = await run(project, command);
+    const failing = (lines: string[]) => lines.filter((line) => line.startsWith("failed")).sort();
+    expect(failing(control.lines)).toEqual(
+      expect.arrayContaining(failing(expected.map((line) => line.replace("passed", "failed")))),
+    );
+    expect(control.printed).not.toContain(DEAF_MARKER);
+  },
+);
+
+test("output that is no runner's gives no report", async () => {
+  expect((await run(scratch(), "echo 'ok 1 file copied'; echo 'ERROR disk full'; echo '✔ built (3ms)'")).lines).toEqual(
+    [],
+  );
+});
+
+test("a test that is lost cannot hide behind another", () => {
+  const report = (...lines: string[]): TestReport => ({
+    tests: lines.map((line) => ({ name: line.slice(1), outcome: line.startsWith("+") ? "passed" : "failed" })),
+    unloaded: [],
+  });
+  const lost = (before: TestReport, now: TestReport, tolerate?: "failing") =>
+    lostTests(before, now, toleranceOf(tolerate, before));
+  expect(lost(report("+a", "-a"), report("+a"))).toEqual(["a"]);
+  expect(lost(report("+a", "-a"), report("-a", "-a"), "failing")).toEqual(["a"]);
+  expect(lost(report("+case 1", "-case 2"), report("+case 1"))).toEqual(["case 2"]);
+  expect(lost(report("+port 4001"), report("+port 5002"))).toEqual([]);
+});
