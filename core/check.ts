@@ -98,7 +98,6 @@ export const Check = z.discriminatedUnion("type", [CommandCheck, FileCheck, Http
     'expected a check of type command, file, http, sql or screenshot, such as { "type": "command", "run": "npm test" }',
 });
 export type Check = z.infer<typeof Check>;
-export type AnyCheck = Check | HttpCheck | SqlCheck | ScreenshotCheck;
 
 const DatabaseSource = z.union(
   [
@@ -137,7 +136,7 @@ export function databaseOf({ databases = {} }: CheckSetting, name: string): Data
 }
 
 /** Whether the result can change while the tree does not, so that an earlier one says nothing about the present. */
-export function readsOutside(check: AnyCheck, task: CheckSetting): boolean {
+export function readsOutside(check: Check, task: CheckSetting): boolean {
   if (check.type === "sql") return "env" in (databaseOf(task, check.database) ?? {});
   if (check.type !== "http" && check.type !== "screenshot") return false;
   const { origin, port, protocol } = new URL(check.url);
@@ -169,7 +168,7 @@ export const Evidence = z.object({
 });
 export type Evidence = z.infer<typeof Evidence>;
 
-export function describeCheck(check: AnyCheck): string {
+export function describeCheck(check: Check): string {
   switch (check.type) {
     case "command":
       return oneLine(check.run);
@@ -184,11 +183,11 @@ export function describeCheck(check: AnyCheck): string {
   }
 }
 
-export function expectationOf(check: AnyCheck): string {
+export function expectationOf(check: Check): string {
   return demandsOf(check).filter(Boolean).join(", ");
 }
 
-function demandsOf(check: AnyCheck): (string | false | undefined)[] {
+function demandsOf(check: Check): (string | false | undefined)[] {
   const quoted = (text: string) => JSON.stringify(oneLine(text));
   switch (check.type) {
     case "command":

@@ -15,6 +15,8 @@ export const ReceiptCheck = z.looseObject({
   status: z.string(),
   expected: z.string(),
   actual: z.string(),
+  /** What the result rests on, and what it leaves open. */
+  notes: z.array(z.string()).optional(),
   /** Absent for a rule of the gate's own, such as that something must have changed. */
   check: Definition.optional(),
   /** Why the files alone are not enough to run it again. */
@@ -28,6 +30,8 @@ export const Predicate = z.looseObject({
   issuedAt: z.string(),
   passed: z.boolean(),
   summary: z.string(),
+  /** Who accepted changes to protected paths. */
+  accepted: z.looseObject({ by: z.string(), paths: z.array(z.string()) }).optional(),
   /** `sha256` is of the whole task. `fields` are those that say what was asked and how it was checked. */
   task: z.looseObject({ sha256: Hash, fields: Definition }),
   /** The Merkle root of the plan. */

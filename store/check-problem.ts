@@ -1,9 +1,9 @@
-import { type AnyCheck, type CheckSetting, databaseOf } from "../core/check.ts";
+import { type Check, type CheckSetting, databaseOf } from "../core/check.ts";
 import { errorMessage } from "../core/errors.ts";
 import { oneLine } from "../core/text.ts";
 
 /** Why a well-formed check could never pass in this task, if that is plain before it runs. */
-export async function checkProblem(check: AnyCheck, task: CheckSetting): Promise<string | undefined> {
+export async function checkProblem(check: Check, task: CheckSetting): Promise<string | undefined> {
   if (check.type === "sql") return databaseProblem(check.database, task);
   if (check.type !== "http" || check.schema === undefined) return undefined;
   const { compileSchema } = await import("./json-schema.ts");

@@ -6,9 +6,7 @@ import { oneLine, plural } from "../../core/text.ts";
 import type { EvidenceRecord } from "../receipts/index.ts";
 import type { Rerun } from "../receipts/rerun.ts";
 import type { Verification } from "../receipts/verify.ts";
-import { resolveRun, type Run } from "../../store/runs.ts";
-import { Context } from "../sdk/context.ts";
-import { JSON_FLAG } from "./invocation.ts";
+import { connected, JSON_FLAG } from "./invocation.ts";
 import { type Span, Terminal, write } from "./terminal.ts";
 
 const MAX_LISTED_PATHS = 20;
@@ -27,9 +25,8 @@ export function addReceiptCommands(program: Command): void {
     .option("--out <dir>", "write the screenshots, responses and rows into this folder")
     .option(...JSON_FLAG)
     .action((id, options) =>
-      withRun(id, async (context, run) => {
-        const terminal = new Terminal(options.json);
-        const records = await (await import("../receipts/index.ts")).evidenceOf(context, run, { out: options.out });
+      connected(options, async ({ drover, terminal }) => {
+        const records = await (await drover.get(id)).evidence({ out: options.out });
         await terminal.result(records, () => showEvidence(terminal, records));
       }),
     );
@@ -39,9 +36,9 @@ export function addReceiptCommands(program: Command): void {
     .description("print a signed receipt for a run that has ended; redirect it into a file")
     .argument("<run>")
     .option(...JSON_FLAG)
-    .action((id) =>
-      withRun(id, async (context, run) => {
-        await write(process.stdout, await (await import("../receipts/index.ts")).receiptOf(context, run));
+    .action((id, options) =>
+      connected(options, async ({ drover }) => {
+        await write(process.stdout, await (await drover.get(id)).receipt());
         if (process.stdout.isTTY) await write(process.stdout, "\n");
       }),
     );
@@ -75,15 +72,6 @@ export function addReceiptCommands(program: Command): void {
     });
 }
 
-async function withRun(id: string, work: (context: Context, run: Run) => Promise<void>): Promise<void> {
-  const context = await Context.open({});
-  try {
-    await work(context, await resolveRun(context.store, id));
-  } finally {
-    await context.close();
-  }
-}
-
 async function readNamed(path: string): Promise<Buffer> {
   try {
     return await readFile(path);
@@ -114,12 +102,13 @@ function showVerification(terminal: Terminal, { passed, keyId, statement, rerun 
   const { run, issuedAt, summary, checks, files } = statement.predicate;
   terminal.line(`Signed by the trusted key ${keyId.slice(0, 16)} at ${issuedAt}.`);
   terminal.line(`Run ${run.id}: `, ["bold", run.status], `. ${summary}`);
-  for (const { id, source, description, status, expected, actual } of checks) {
+  for (const { id, source, description, status, expected, actual, notes = [] } of checks) {
     const detail = status === "VERIFIED" ? expected : `${status}: expected ${expected}, got ${actual}`;
     terminal.line("  ", MARKS[status === "VERIFIED" ? "passed" : "failed"], ` ${id} (${source}): ${description}`, [
       "dim",
       `  ${oneLine(detail, 300)}`,
     ]);
+    for (const note of notes) terminal.line(["dim", `      ${oneLine(note, 300)}`]);
   }
   if (rerun) showRerun(terminal, rerun, files.count);
   if (passed) terminal.line(["green", "The receipt holds."]);

@@ -51,19 +51,22 @@ async function predicateOf(store: Store, head: Position, files: Predicate["files
   const isJudged = hasPassed(status) || status === "rejected";
   const verdict = isJudged && state.verdict ? await readIntactJson(store, state.verdict, Verdict) : undefined;
 
-  const checks = (verdict?.checks ?? []).map(({ id, source, description, status, expected, actual }): ReceiptCheck => {
-    const check =
-      source === "owner"
-        ? task.checks?.find((_, index) => id === `check-${index + 1}`)
-        : plan?.steps.find((each) => each.id === id)?.check;
-    const notRepeatable = check && whyNotRepeatable(check, { source, task, evidence });
-    return { id, source, description, status, expected, actual, check, notRepeatable };
-  });
+  const checks = (verdict?.checks ?? []).map(
+    ({ id, source, description, status, expected, actual, notes }): ReceiptCheck => {
+      const check =
+        source === "owner"
+          ? task.checks?.find((_, index) => id === `check-${index + 1}`)
+          : plan?.steps.find((each) => each.id === id)?.check;
+      const notRepeatable = check && whyNotRepeatable(check, { source, task, evidence });
+      return { id, source, description, status, expected, actual, notes, check, notRepeatable };
+    },
+  );
   return {
     run: { id: run.id, name: run.name, model: run.spec.model.replace(/^script:.*/s, "script"), status },
     issuedAt: new Date().toISOString(),
     passed: hasPassed(status) && verdict?.passed === true && verdict.tree === step.tree,
     summary: verdict?.summary ?? "The run ended with no verdict.",
+    accepted: verdict?.accepted,
     task: {
       sha256: state.task,
       fields: Object.fromEntries(Object.entries(task).filter(([field]) => SHOWN_FIELDS.includes(field))),
@@ -88,6 +91,6 @@ function whyNotRepeatable(
   if (readsOutside(check, task)) return "it looks outside the sandbox";
   const connections = evidence.flatMap((each) => (isDeepStrictEqual(each.check, check) && each.connections) || []);
   if (connections.some(({ isHarmless }) => !isHarmless)) return "it reached outside the sandbox";
-  const hasHidden = source === "owner" && Object.keys(task.hidden ?? {}).length > 0;
+  const hasHidden = source === "owner" && check.type === "command" && Object.keys(task.hidden ?? {}).length > 0;
   return hasHidden ? "it needs tests that only the verifier can read" : undefined;
 }

@@ -1,8 +1,9 @@
+import { statSync } from "node:fs";
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { z } from "zod";
-import { RefusedError } from "../../core/errors.ts";
+import { RefusedError, UsageError } from "../../core/errors.ts";
 import type { Predicate, ReceiptCheck } from "../../core/receipt.ts";
 import type { RunInfo } from "../../core/run.ts";
 import type { Script } from "../../core/script.ts";
@@ -46,6 +47,9 @@ const Surroundings = z.object({
 });
 
 export async function rerunReceipt(request: FolderRequest, options: ConnectOptions): Promise<Rerun> {
+  if (!statSync(request.directory, { throwIfNoEntry: false })?.isDirectory()) {
+    throw new UsageError(`${request.directory} is not a folder. --rerun takes the one that holds the run's files.`);
+  }
   const context = await Context.open(options);
   try {
     const { snapshot, exclude } = await importFolder(context, request);

@@ -1,5 +1,7 @@
 import type { HttpCheck } from "../../../core/check.ts";
+import type { Connection } from "../../../core/connection.ts";
 import { durationMs } from "../../../core/duration.ts";
+import { canonicalHost } from "../../../core/hosts.ts";
 import { HTTP_TIMEOUT } from "../../../core/http.ts";
 import { oneLine } from "../../../core/text.ts";
 import { compileSchema } from "../../../store/json-schema.ts";
@@ -8,11 +10,14 @@ import { describeHead, describeResponse, exchange, type HttpResponse, MAX_BODY_B
 import type { Observation, ObserveContext } from "./types.ts";
 
 const EXCERPT_LENGTH = 4000;
+const PROXY_STATUSES = [403, 502];
 
 export async function observeHttp(fork: Workspace, check: HttpCheck, context: ObserveContext): Promise<Observation> {
   const { batch, signal } = context;
   const response = await exchange(fork, check, { timeoutMs: durationMs(check.timeout ?? HTTP_TIMEOUT), signal });
   if ("error" in response) return { passed: false, actual: `no response: ${response.error}` };
+  const obstacle = PROXY_STATUSES.includes(response.status) ? obstacleTo(check.url, fork.connections) : undefined;
+  if (obstacle !== undefined) return { passed: false, actual: `no response: ${oneLine(obstacle, 500)}` };
 
   const hasStatus = response.status === check.status;
   const problem = hasStatus && check.schema ? bodyProblem(response, check.schema) : undefined;
@@ -27,6 +32,15 @@ export async function observeHttp(fork: Workspace, check: HttpCheck, context: Ob
       { name: bodyName, mediaType, hash: await batch.put(response.body) },
     ],
   };
+}
+
+/** The proxy answers for a host that it refused or could not reach, and that must not pass for the host's answer. */
+function obstacleTo(url: string, connections: Connection[]): string | undefined {
+  const { hostname, port } = new URL(url);
+  return connections
+    .filter((each) => each.host === canonicalHost(hostname) && each.port === Number(port || 80))
+    .map(({ refusal, failure }) => refusal ?? failure)
+    .find((obstacle) => obstacle !== undefined);
 }
 
 function bodyProblem({ body, isCut }: HttpResponse, schema: Record<string, unknown>): string | undefined {
