@@ -5,6 +5,7 @@
 #include "launcher.h"
 
 #include <stdatomic.h>
+#include <sys/statfs.h>
 #include <time.h>
 
 #define SAMPLE_MICROSECONDS 20000
@@ -20,6 +21,14 @@ struct usage {
 
 static uint64_t max_processes, max_memory_bytes, max_disk_bytes;
 static const char *_Atomic exceeded;
+static uint64_t shared_bytes_at_start;
+
+/* With namespaces, files in /dev/shm take memory even if no process maps them. Without, they are on the disk. */
+static uint64_t shared_bytes(void) {
+  struct statfs status;
+  if (!sandbox.has_namespaces || statfs("/dev/shm", &status) < 0) return 0;
+  return (status.f_blocks - status.f_bfree) * status.f_bsize;
+}
 
 static uint64_t next_limit(struct block *request) {
   const char *word = next_word(request);
@@ -30,6 +39,7 @@ void set_limits(struct block *request) {
   max_processes = next_limit(request);
   max_memory_bytes = next_limit(request);
   max_disk_bytes = next_limit(request);
+  if (max_memory_bytes != NO_LIMIT) shared_bytes_at_start = shared_bytes();
   if (max_disk_bytes != NO_LIMIT) start_measuring_disk();
 }
 
@@ -62,6 +72,8 @@ static const char *check_processes(void) {
   struct usage resident = {0}, proportional = {0};
   for_each_descendant(add_resident, &resident);
   if (resident.processes > max_processes || resident.threads / THREADS_PER_PROCESS > max_processes) return "processes";
+  uint64_t shared = shared_bytes();
+  if (shared > shared_bytes_at_start && shared - shared_bytes_at_start > max_memory_bytes) return "memory";
   if (resident.memory_bytes <= max_memory_bytes) return NULL;
   for_each_descendant(add_proportional, &proportional);
   return proportional.memory_bytes > max_memory_bytes ? "memory" : NULL;

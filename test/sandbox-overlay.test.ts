@@ -75,6 +75,21 @@ describe("what a command sees", () => {
     expect(["workspace/w2", "git/g2"].map((name) => existsSync(join(sandbox.root, name)))).toEqual([true, true]);
   });
 
+  test("files in /dev/shm count as memory", async () => {
+    const argv = ["sh", "-c", "head -c 20M /dev/zero >/dev/shm/a; sleep 20"];
+    expect(await (await open()).run({ argv, limits: { memoryBytes: 10_000_000 } })).toMatchObject({
+      exceeded: "memory",
+    });
+  });
+
+  test.each([
+    [[], ""],
+    [[".git"], "g\n"],
+  ])("with %j writable, a git folder inside a read-only workspace is mounted too", async (writable, stdout) => {
+    const sandbox = await open({ files: { "workspace/.git": "" }, gitPath: "/projects/app/main/git", writable });
+    expect((await sh(sandbox, "touch w main/w main/git/g; ls main/git; ls w main/w")).stdout).toBe(stdout);
+  });
+
   test("a mount point is never looked up through a link", async () => {
     const [tmpDirectory, outside] = [folder(), folder()];
     symlinkSync(outside, join(tmpDirectory, "a"));

@@ -10,6 +10,7 @@ export function describeLimits({ folder, open }) {
 
     test.each([
       ["processes", "for i in $(seq 20); do (setsid $SLEEP &); done"],
+      ["processes", "f() { if (($1)); then f $(($1 - 1)) & f $(($1 - 1)) & fi; $SLEEP; }; f 5"],
       ["memory", `python3 -c 'import time; a = b"x" * 70_000_000; time.sleep(20)'`],
       ["disk", "head -c 3M /dev/zero >a; head -c 3M /dev/zero >$TMPDIR/a"],
       ["disk", "exec 3>a; rm a; head -c 6M /dev/zero >&3"],

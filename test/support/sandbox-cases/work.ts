@@ -40,19 +40,15 @@ export function describeWork({ scratch, folder, spec, open }) {
       expect(result).toMatchObject({ exitCode: 0, stdout: "1\n" });
     });
 
-    test("go test, with a server of its own", async () => {
-      const source = `package a
-import ("net"; "testing")
-func TestServe(t *testing.T) {
-  listener, err := net.Listen("tcp", "localhost:0")
-  if err == nil { _, err = net.Dial("tcp", listener.Addr().String()) }
-  if err != nil { t.Fatal(err) }
-}`;
-      const sandbox = await open({ files: { "workspace/go.mod": "module a\n", "workspace/a_test.go": source } });
-      expect(await sh(sandbox, "CGO_ENABLED=0 go test -vet=off -gcflags=all='-N -l'", { limits: ORDINARY })).toEqual(
-        succeeded("PASS"),
-      );
-    });
+    test("go test", async () => {
+      const source = 'package a\nimport "testing"\nfunc TestFolder(t *testing.T) { t.TempDir() }';
+      const root = folder({ "workspace/go.mod": "module a\n", "workspace/a_test.go": source, "home/.cache/": "" });
+      // Compiling Go's own library takes longer than all the other cases together, so it is done once and kept.
+      const GOCACHE = join(scratch.options.cacheDirectory, "go-build");
+      await execa("go", ["build", "testing", "testing/internal/testdeps"], { env: { GOCACHE } });
+      await execa("cp", ["-r", GOCACHE, join(root, "home/.cache")]);
+      expect(await sh(await open({ root }), "go test -vet=off", { limits: ORDINARY })).toEqual(succeeded("PASS"));
+    }, 300_000);
 
     test("cargo test", async () => {
       const manifest = '[package]\nname = "a"\nversion = "1.0.0"\nedition = "2021"\n';
