@@ -56,7 +56,7 @@ async function serve(): Promise<void> {
     openStore({ databaseUrl, blobDirectory }),
     NativeConnection.connect(target),
   ]);
-  const runtime = await createRuntime({ store, settings, log });
+  const runtime = createRuntime({ store, settings, log });
   const worker = await Worker.create({
     connection,
     namespace,

@@ -31,7 +31,7 @@ export interface Runtime {
   attempts: Map<string, AbortController>;
 }
 
-export async function createRuntime({
+export function createRuntime({
   store,
   settings,
   log,
@@ -39,7 +39,7 @@ export async function createRuntime({
   store: Store;
   settings: Settings;
   log: Logger;
-}): Promise<Runtime> {
+}): Runtime {
   const scratch = new Scratch(join(settings.home, "work"), log);
   const backend = retriedUntilItWorks(() => openBackend({ store, settings, scratch }));
   return {

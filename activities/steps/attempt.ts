@@ -179,18 +179,16 @@ export class Attempt {
     else workspaces.giveBack(committed.run.id, this.#workspace, this.#isDirty ? undefined : committed.step.tree);
   }
 
-  requestFor(tree: Hash): Promise<WorkspaceRequest> {
-    return this.#requestFor(tree, { write: undefined });
-  }
-
   async #requestFor(tree: Hash, overrides: Task["grants"]): Promise<WorkspaceRequest> {
     const { position, runtime, signal, draft } = this;
+    const { grants, services = [] } = await draft.task();
     return {
       site: position.run.spec.site,
       tree,
       nearby: () => earlierTrees(runtime.store, position),
       affinity: position.run.id,
-      grants: { ...(await draft.task()).grants, ...overrides },
+      grants: { ...grants, ...overrides },
+      ports: services.flatMap(({ port }) => port ?? []),
       variables: await this.grantedVariables(),
       limits: draft.state.limits,
       signal,

@@ -41,10 +41,10 @@ export class Workspaces {
 
   /** Runs `use` on a clean copy of a tree, and throws the copy away. */
   async withFork<Result>(
-    request: WorkspaceRequest | Promise<WorkspaceRequest>,
+    request: WorkspaceRequest,
     use: (workspace: Workspace) => Promise<Result>,
   ): Promise<Result> {
-    const workspace = await this.#open(await request);
+    const workspace = await this.#open(request);
     try {
       return await use(workspace);
     } finally {

@@ -1,15 +1,18 @@
 import { type TaskDefinition, toTask } from "../../core/definition.ts";
 import { RefusedError } from "../../core/errors.ts";
+import type { Hash } from "../../core/json.ts";
 import { EMPTY_LEDGER } from "../../core/plan.ts";
 import { BASELINE } from "../../core/progress.ts";
 import { followUpPrompt } from "../../core/prompt.ts";
 import { WAKE_SIGNAL, workflowOptions } from "../../core/protocol.ts";
+import { hasPassed, type RunState } from "../../core/state.ts";
 import type { ContentOf } from "../../core/step.ts";
 import type { Task } from "../../core/task.ts";
 import { displayPath } from "../../core/tree.ts";
 import { Draft } from "../../store/draft.ts";
 import { mergeTrees } from "../../store/files/merge.ts";
 import type { Run } from "../../store/runs.ts";
+import type { Store } from "../../store/store.ts";
 import { headPosition, type Position } from "../../store/trace.ts";
 import { mergeBase } from "../changes/index.ts";
 import { selectChanges } from "../changes/select.ts";
@@ -56,7 +59,9 @@ export async function continueRun(
   Object.assign(state, { ending: null, verdict: null, rejections: 0, pauseAtTurn: null, budgetStart: state.usage });
   state.task = await batch.putJson(task);
   state.ledger = await batch.putJson(EMPTY_LEDGER);
-  state.baseline = draft.tree;
+  // Work that did not pass is no starting point: a test that it weakened would count as the owner's from then on.
+  if (hasPassed(head.state.ending.status)) state.baseline = draft.tree;
+  else if (request.sync) state.baseline = await syncedBaseline(store, head.state, state.origin.tree);
   if (state.next.type !== "setup") state.next = BASELINE;
 
   await saveKeys(context, [run.id], keys);
@@ -109,4 +114,9 @@ async function sync(
   ]);
   draft.state.origin = { tree: imported.tree, seq: head.step.seq + 1, excluded: imported.excluded };
   return { edited, leftOut: imported.leftOut };
+}
+
+/** The old baseline with the owner's edits, which win any conflict. What setup installed stays. */
+async function syncedBaseline(store: Store, old: RunState, imported: Hash): Promise<Hash> {
+  return (await mergeTrees(store, { base: old.origin.tree, ours: imported, theirs: old.baseline })).tree;
 }

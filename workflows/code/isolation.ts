@@ -9,7 +9,7 @@ export function isolatedEnvironment(source: { nowMs: () => number; seed: number 
     throw new Error(`${what} cannot be used in a task's function or at the top of its file. ${cure}`);
   };
   const noTimer = refuse("A timer", "Use task.sleep.");
-  const math = Object.assign(Object.create(Math) as Math, { random: seededRandom(source.seed) });
+  const math = Object.create(Math, { random: { value: seededRandom(source.seed) } }) as Math;
   const date = new Proxy(Date, {
     construct: (target, values: unknown[]) =>
       Reflect.construct(target, values.length > 0 ? values : [source.nowMs()]) as Date,
