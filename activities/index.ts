@@ -51,7 +51,7 @@ export function createActivities(runtime: Runtime) {
       },
     ),
     /** Only an activity's result can bring content into a workflow. The codec does the reading. */
-    read: (reference: Reference) => Promise.resolve(reference),
+    read: (stored: Reference["stored"]): Promise<Reference> => Promise.resolve({ stored }),
     diverge: activity(async (request: EffectRequest & { reused: number }) =>
       arrive(runtime, await diverge(runtime, request)),
     ),

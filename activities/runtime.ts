@@ -31,15 +31,7 @@ export interface Runtime {
   attempts: Map<string, AbortController>;
 }
 
-export function createRuntime({
-  store,
-  settings,
-  log,
-}: {
-  store: Store;
-  settings: Settings;
-  log: Logger;
-}): Runtime {
+export function createRuntime({ store, settings, log }: { store: Store; settings: Settings; log: Logger }): Runtime {
   const scratch = new Scratch(join(settings.home, "work"), log);
   const backend = retriedUntilItWorks(() => openBackend({ store, settings, scratch }));
   return {

@@ -56,7 +56,15 @@ test.concurrent("a function's effects are steps, and its result passes the gate"
     { files: { seed: "a\0z" }, input: { word: "hi" } },
   );
   expect(info).toMatchObject({ status: "verified", output: { exitCode: 3, text: "b\0z" } });
-  expect((await stepsOf(run)).map(({ kind }) => kind)).toEqual(["start", "baseline", "tool", "tool", "tool", "tool", "verify"]);
+  expect((await stepsOf(run)).map(({ kind }) => kind)).toEqual([
+    "start",
+    "baseline",
+    "tool",
+    "tool",
+    "tool",
+    "tool",
+    "verify",
+  ]);
   expect(await run.replay()).toMatchObject({ passed: true });
 });
 
@@ -92,6 +100,7 @@ test.concurrent("a fork runs nothing again, and sees the same clock and dice", a
         return [stdout, ...(await task.messages())];
       },
     });`);
+  expect(info).toMatchObject({ status: "unchanged", summary: "" });
   const [branch] = await run.fork({ at: 3, steer: "Hurry." });
   expect((await branch!.result()).output).toEqual([(info.output as string[])[0], "Hurry."]);
   expect(tools.lines()).toEqual(["mail a"]);
@@ -132,8 +141,14 @@ test.concurrent("the built-in agent can use a task's own tools, once it has a pl
   const model = script([call, plan(), { tool: "book", args: { seat: 9 } }, call, write("done", ""), prove, finish()]);
   const { run, info } = await play(`${tools.source}
     export default defineTask({ prompt: "Book.", model: "${model}", tools: [book] });`);
-  const answers = (await stepsOf(run)).flatMap((step) => (step.kind === "tool" && step.intent.tool === "book" ? step.outcome.text : []));
-  expect(answers).toEqual([expect.stringMatching(/commit_plan/), expect.stringMatching(/seat: expected string/), '{"ticket":"T-9"}']);
+  const answers = (await stepsOf(run)).flatMap((step) =>
+    step.kind === "tool" && step.intent.tool === "book" ? step.outcome.text : [],
+  );
+  expect(answers).toEqual([
+    expect.stringMatching(/commit_plan/),
+    expect.stringMatching(/seat: expected string/),
+    '{"ticket":"T-9"}',
+  ]);
   expect([info.status, tools.lines()]).toEqual(["self_checked", ["book 9"]]);
 });
 
@@ -162,7 +177,16 @@ test.concurrent("sub-tasks are child workflows that run side by side, and their 
 
   const { temporal } = await cliJson(["status"]);
   const [child] = await run.family();
-  const { stdout } = await execa(temporal.cli, ["workflow", "describe", "-w", child!.id, "--address", temporal.address, "-o", "json"]);
+  const { stdout } = await execa(temporal.cli, [
+    "workflow",
+    "describe",
+    "-w",
+    child!.id,
+    "--address",
+    temporal.address,
+    "-o",
+    "json",
+  ]);
   expect(JSON.parse(stdout).workflowExecutionInfo.parentExecution.workflowId).toBe(run.id);
 });
 
@@ -174,7 +198,9 @@ test.concurrent("a sub-task never gets more than its parent", async () => {
       [{ grants: { write: ["."] } }, { grants: { network: ["*.test"] } }, { grants: { read: ["/srv"] } }, { modelOptions: { baseUrl: "http://localhost:1" } }]
         .map((more) => task.spawn({ prompt: "Go.", ...more }).catch((error) => error.message))),
   });`);
-  expect(info.output).toEqual([/write: \./, /network: \*\.test/, /read: \/srv/, /baseUrl/].map((text) => expect.stringMatching(text)));
+  expect(info.output).toEqual(
+    [/write: \./, /network: \*\.test/, /read: \/srv/, /baseUrl/].map((text) => expect.stringMatching(text)),
+  );
 });
 
 test.concurrent("a sub-task does not outlive its parent", async () => {
@@ -186,7 +212,9 @@ test.concurrent("a sub-task does not outlive its parent", async () => {
 });
 
 test.concurrent("a counterfactual run reuses outcomes up to the first intent that differs", async () => {
-  const server = await startModelServer(({ messages }) => ({ text: JSON.stringify({ asked: messages.at(-1)!.text.split("\n")[0] }) }));
+  const server = await startModelServer(({ messages }) => ({
+    text: JSON.stringify({ asked: messages.at(-1)!.text.split("\n")[0] }),
+  }));
   try {
     const source = (second: string) => `export default defineTask({
       model: "chat:m", checks: ["test -s first"], output: z.string(),
@@ -201,7 +229,11 @@ test.concurrent("a counterfactual run reuses outcomes up to the first intent tha
     const { id, usage } = await cliJson(["run", "--task", taskFile(source("two"))], options);
     const [branch] = await cliJson(["fork", id, "--task", taskFile(source("three"))], options);
     expect(branch).toMatchObject({ status: "verified", output: "first\nthree\n" });
-    expect(server.requests.map(({ messages }) => messages.at(-1)!.text.split("\n")[0])).toEqual(["one", "two", "three"]);
+    expect(server.requests.map(({ messages }) => messages.at(-1)!.text.split("\n")[0])).toEqual([
+      "one",
+      "two",
+      "three",
+    ]);
     const { outcome } = (await cliJson(["log", branch.id])).find((step: { kind: string }) => step.kind === "diverge");
     expect(outcome.savedSteps).toBe(2);
     expect(outcome.savedTokens).toBeGreaterThan(0);
@@ -221,14 +253,27 @@ test.concurrent("what the code reads and writes stays out of Temporal's history"
   );
   expect(info.status).toBe("verified");
   const { temporal } = await cliJson(["status"]);
-  const { stdout } = await execa(temporal.cli, ["workflow", "show", "-w", run.id, "--address", temporal.address, "-o", "json"]);
-  const payloads = [...stdout.matchAll(/"data": "([^"]*)"/g)].map(([, data]) => Buffer.from(data!, "base64").toString()).join();
+  const { stdout } = await execa(temporal.cli, [
+    "workflow",
+    "show",
+    "-w",
+    run.id,
+    "--address",
+    temporal.address,
+    "-o",
+    "json",
+  ]);
+  const payloads = [...stdout.matchAll(/"data": "([^"]*)"/g)]
+    .map(([, data]) => Buffer.from(data!, "base64").toString())
+    .join();
   expect(payloads).toMatch(/stored/);
   expect(payloads).not.toMatch(/marker/);
 });
 
 test.concurrent("a run keeps its code when the file changes, and a sleep can be paused", async () => {
-  const file = taskFile(`export default defineTask({ output: z.string(), run: async (task) => (await task.sleep("3s"), "old") });`);
+  const file = taskFile(
+    `export default defineTask({ output: z.string(), run: async (task) => (await task.sleep("3s"), "old") });`,
+  );
   const run = await (await drover()).start(await loadTask(file), { workspace: scratch() });
   writeFileSync(file, "syntax error(");
   await run.pause();
@@ -238,9 +283,14 @@ test.concurrent("a run keeps its code when the file changes, and a sleep can be 
 
 test.concurrent("`worker --tasks` lets a task be started by name", async () => {
   const env = { DROVER_HOME: join(scratch(), "home") };
-  const file = taskFile(`export const greet = defineTask({ input: z.string(), output: z.string(), run: async (_, who) => "hi " + who });`);
+  const file = taskFile(
+    `export const greet = defineTask({ input: z.string(), output: z.string(), run: async (_, who) => "hi " + who });`,
+  );
   await cli(["up"], { env });
-  const worker = execa(process.execPath, [CLI, "worker", "--tasks", file], { env: { ...sharedEnv, ...env }, reject: false });
+  const worker = execa(process.execPath, [CLI, "worker", "--tasks", file], {
+    env: { ...sharedEnv, ...env },
+    reject: false,
+  });
   try {
     await once(worker.stdout, "data");
     expect(await cliJson(["run", "--task", "greet", "--input", '"you"'], { env })).toMatchObject({ output: "hi you" });

@@ -47,8 +47,8 @@ export class CodeDriver {
 
 async function restore(due: Due): Promise<{ execution: Execution; reused: number; strayedAt?: number }> {
   const [program, journal] = await Promise.all([
-    activities("load the task's code").read({ stored: { kind: "program", hash: due.code } }),
-    activities("load the journal").read({ stored: { kind: "journal", hash: due.journal } }),
+    activities("load the task's code").read({ kind: "program", hash: due.code }),
+    activities("load the journal").read({ kind: "journal", hash: due.journal }),
   ]);
   // Only the codec can make bytes, and only from code that the owner stored. JSON from Temporal's port cannot.
   const source = ArrayBuffer.isView(program) ? new TextDecoder().decode(program as unknown as Uint8Array) : "";
