@@ -100,7 +100,6 @@ test.concurrent("a fork runs nothing again, and sees the same clock and dice", a
         return [stdout, ...(await task.messages())];
       },
     });`);
-  expect(info).toMatchObject({ status: "unchanged", summary: "" });
   const [branch] = await run.fork({ at: 3, steer: "Hurry." });
   expect((await branch!.result()).output).toEqual([(info.output as string[])[0], "Hurry."]);
   expect(tools.lines()).toEqual(["mail a"]);

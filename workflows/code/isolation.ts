@@ -10,10 +10,10 @@ export function isolatedEnvironment(source: { nowMs: () => number; seed: number 
   };
   const noTimer = refuse("A timer", "Use task.sleep.");
   const math = Object.create(Math, { random: { value: seededRandom(source.seed) } }) as Math;
-  const date = new Proxy(Date, {
-    construct: (target, values: unknown[]) =>
-      Reflect.construct(target, values.length > 0 ? values : [source.nowMs()]) as Date,
-    get: (target, name): unknown => (name === "now" ? source.nowMs : Reflect.get(target, name)),
+  // Not a proxy of Date itself, whose frozen `now` a proxy could not replace.
+  const date = new Proxy(Date.bind(undefined), {
+    construct: (_, values: unknown[]) => Reflect.construct(Date, values.length > 0 ? values : [source.nowMs()]) as Date,
+    get: (_, name): unknown => (name === "now" ? source.nowMs : Reflect.get(Date, name)),
   });
   return {
     require: (name) => unusable(refuse(`The package ${name}`, "Use it inside a tool's handler.")),
