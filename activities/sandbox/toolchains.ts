@@ -87,6 +87,7 @@ class Finder {
     if (basename(prefix) === "node_modules") this.#show(prefix);
     if (["bin", "sbin", "shims"].includes(basename(folder))) this.#addPrefix(prefix);
     if (statsOf(join(folder, "rustup")) !== undefined) this.#addRustup(prefix);
+    if (basename(folder) === "shims" && basename(prefix).includes("pyenv")) this.#skipPyenvRehash();
     if (DISTRIBUTION_FOLDERS.includes(folder)) return;
     for (const name of listLinks(folder)) this.addLinkedProgram(join(folder, name));
   }
@@ -96,6 +97,11 @@ class Finder {
     const isInstallation = INSTALLATION_MARKS.some((mark) => statsOf(join(prefix, mark)) !== undefined);
     if (isInstallation && this.#show(prefix)) return;
     for (const part of PREFIX_PARTS) this.#show(join(prefix, part));
+  }
+
+  /** After `pip install`, pyenv rewrites its shims, and fails since they are read-only. Bash prefers a function. */
+  #skipPyenvRehash(): void {
+    this.found.environment["BASH_FUNC_pyenv-rehash%%"] = "() { :; }";
   }
 
   /** rustup looks for its toolchains under HOME, which is another folder in the sandbox. */

@@ -72,7 +72,7 @@ export function describeFiles({ folder, open }) {
         ...Object.fromEntries(secrets.map((name) => [name, "SECRET"])),
         ".nvm/versions/node/v1/bin/": "",
         ".nvm/versions/node/v1/lib/node_modules/a/cli": says("nvm"),
-        ".pyenv/shims/b": '#!/bin/sh\nexec "${0%/*}/../versions/3/bin/b"',
+        ".pyenv/shims/b": '#!/bin/bash\npyenv-rehash && exec "${0%/*}/../versions/3/bin/b"',
         ".pyenv/versions/3/bin/b": says("pyenv"),
         ".cargo/bin/rustup": '#!/bin/sh\nexec "$RUSTUP_HOME/toolchains/stable/c"',
         ".rustup/toolchains/stable/c": says("rustup"),
