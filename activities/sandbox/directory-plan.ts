@@ -52,6 +52,7 @@ export function planDirectory({ spec, policy, memoryDirectory, ...layout }: Layo
     pathEntries: host.pathEntries.map(({ path, inWorkspace }) => (inWorkspace ? join(workspace, path) : path)),
     variables: { HOME: home, TMPDIR, GIT_CEILING_DIRECTORIES: root, ...forRoot },
     fetchPreload: FETCH_PRELOAD,
+    alias: TMPDIR === tmp ? undefined : TMPDIR,
   };
 }
 

@@ -17,6 +17,8 @@ export interface Plan {
   variables: { HOME: string; TMPDIR: string } & Record<string, string>;
   /** Where commands find FETCH_PRELOAD. */
   fetchPreload: string;
+  /** A link that the holder makes, and removes unless it is killed. */
+  alias?: string;
 }
 
 /** The writable paths within `workspace/` or `git/`, of which none holds another. "." is all of it. */

@@ -20,6 +20,7 @@ interface Parts {
   /** Of the socket for commands, in the launcher's folder. */
   name: string;
   files: HeldFiles;
+  alias: string | undefined;
   environment: Record<string, string>;
 }
 
@@ -41,7 +42,7 @@ export async function openSandbox(launcher: LauncherProcess, spec: SandboxSpec, 
     const { ownAddresses } = files.attach(pid, (await holder.ask(request)).split(" "));
     const environment = environmentOf({ spec, plan, policy, ownAddresses });
     if (spec.outlet) launcher.outlets.add(name, spec.outlet);
-    return new NativeSandbox({ launcher, holder, kind: spec.files.type, name, files, environment });
+    return new NativeSandbox({ launcher, holder, kind: spec.files.type, name, files, environment, alias: plan.alias });
   } catch (error) {
     files.detach();
     await holder.close();
@@ -143,7 +144,7 @@ class NativeSandbox implements Sandbox {
   }
 
   async #shutDown(): Promise<void> {
-    const { launcher, holder, name, files } = this.#parts;
+    const { launcher, holder, name, files, alias } = this.#parts;
     this.#spareInit?.destroy();
     // Each init ends its own command first, so that no folder is left half renamed.
     for (const command of this.#running) command.abort(new SandboxError("The sandbox was closed."));
@@ -153,6 +154,7 @@ class NativeSandbox implements Sandbox {
     const gone = holder.close();
     rmSync(launcher.pathOf(name), { force: true });
     await gone;
+    if (alias !== undefined) rmSync(alias, { force: true });
     await files.cleanUp();
     launcher.sandboxes.delete(this);
   }
