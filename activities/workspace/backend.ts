@@ -16,7 +16,7 @@ export async function openBackend(parts: Omit<BackendParts, "launcher">): Promis
   const launcher =
     process.platform === "darwin"
       ? { open: openSeatbelt }
-      : await Launcher.start({ cacheDirectory: parts.settings.cacheDirectory, stateDirectory });
+      : await Launcher.start({ cacheDirectory: parts.settings.cacheDirectory, stateDirectory, landlockAbi });
   const Backend = backend === "overlay" ? OverlayBackend : DirectoryBackend;
   return new Backend({ ...parts, launcher }, confinement);
 }

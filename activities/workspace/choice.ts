@@ -20,11 +20,15 @@ export async function chooseBackend(
   { stateDirectory = join(settings.home, "probe"), quick }: { stateDirectory?: string; quick?: true } = {},
 ): Promise<BackendChoice> {
   if (process.platform === "darwin") return chooseOnMac(settings, stateDirectory);
+  const { cacheDirectory, landlockAbi } = settings;
   const problems: string[] = [];
   for (const backend of settings.workspaceBackend ? [settings.workspaceBackend] : BACKEND_NAMES) {
-    const options = { cacheDirectory: settings.cacheDirectory, stateDirectory, backend, quick };
-    const probe = await probeSandbox(options);
-    if (probe.ok) return { enforced: [], ...probe, mechanisms: MECHANISMS[backend], faster: problems[0] };
+    const probe = await probeSandbox({ cacheDirectory, stateDirectory, landlockAbi, backend, quick });
+    if (probe.ok) {
+      const enforced = probe.guards.map(({ what, by }) => `${what}: ${by}`);
+      const mechanisms = MECHANISMS[backend];
+      return { ok: true, backend, mechanisms, landlockAbi: probe.landlockAbi, enforced, faster: problems[0] };
+    }
     problems.push(probe.problem);
   }
   const forced = settings.workspaceBackend ? ` DROVER_WORKSPACE_BACKEND is set to ${settings.workspaceBackend}.` : "";

@@ -14,7 +14,7 @@ export interface MountRequest {
   /** Trees that are probably like this one, nearest first. Asked for only if the tree is not at hand. */
   nearby: () => Promise<Hash[]>;
   tmpDirectory: string;
-  confinement?: Pick<SandboxSpec, "writable" | "readable" | "outlet"> & Pick<SeatbeltSpec, "ports" | "closedPorts">;
+  confinement?: Pick<SeatbeltSpec, "writable" | "readable" | "outlet" | "ports" | "closedPorts">;
   /** The run's id. Where a mount has a path of its own, those of one run get the same if it is free. */
   affinity?: string;
   signal: AbortSignal;

@@ -17,9 +17,7 @@ const QUIET_TOOLS = { TERM: "dumb", NO_COLOR: "1", PAGER: "cat", GIT_EDITOR: "tr
 
 /** Seatbelt tells connections apart by their port alone. */
 export interface SeatbeltSpec extends SandboxSpec {
-  /** Those that commands may serve on. */
-  ports?: number[];
-  /** Those of Drover's own servers, which no grant opens. */
+  /** The ports of Drover's own servers, which no grant opens. */
   closedPorts?: number[];
 }
 

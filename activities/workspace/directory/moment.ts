@@ -78,5 +78,6 @@ function withAncestors(paths: BytePath[]): Set<BytePath> {
 }
 
 function clockOffsetMs(): number {
-  return Date.now() - performance.now();
+  // Twice, since losing the processor between the two clocks makes a reading too low.
+  return Math.max(Date.now() - performance.now(), Date.now() - performance.now());
 }
