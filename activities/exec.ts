@@ -1,7 +1,6 @@
 import { setTimeout } from "node:timers/promises";
 import { ApplicationFailure } from "@temporalio/common";
-import { ActiveClock } from "../core/active-clock.ts";
-import { claimExec, sendChunk, unreadChunks } from "../store/execs.ts";
+import { claimExec, deleteExec, readPulse, sendChunk, unreadChunks } from "../store/execs.ts";
 import { findRun } from "../store/runs.ts";
 import type { Store } from "../store/store.ts";
 import { positionAt } from "../store/trace.ts";
@@ -9,11 +8,13 @@ import type { Runtime } from "./runtime.ts";
 import { Attempt } from "./steps/attempt.ts";
 
 const MAX_UNREAD_CHUNKS = 64;
-const READER_TIMEOUT_MS = 600_000;
+const PULSE_CHECK_MS = 10_000;
 
 /** Runs the owner's command on a throw-away fork of a step, with that step's services up. Returns its exit code. */
-export async function exec(runtime: Runtime, id: string, signal: AbortSignal): Promise<number> {
+export async function exec(runtime: Runtime, id: string, cancelled: AbortSignal): Promise<number> {
   const { store } = runtime;
+  using client = watchClient(store, id);
+  const signal = AbortSignal.any([cancelled, client.gone]);
   const request = await claimExec(store, id);
   const run = request && (await findRun(store, request.runId));
   if (!request || !run) throw ApplicationFailure.nonRetryable("The store has no such command.", "UnknownExec");
@@ -47,9 +48,19 @@ export async function exec(runtime: Runtime, id: string, signal: AbortSignal): P
 
 /** Holds the command back, so that a slow reader does not make the database a buffer without bounds. */
 async function waitForReader(store: Store, id: string, signal: AbortSignal): Promise<void> {
-  using clock = new ActiveClock();
-  while ((await unreadChunks(store, id)) > MAX_UNREAD_CHUNKS) {
-    if (clock.elapsedMs > READER_TIMEOUT_MS) throw new Error("Nobody has read the command's output for ten minutes.");
-    await setTimeout(20, undefined, { signal });
-  }
+  while ((await unreadChunks(store, id)) > MAX_UNREAD_CHUNKS) await setTimeout(20, undefined, { signal });
+}
+
+/** A client that is killed cancels nothing, and its command must not run for ever. */
+function watchClient(store: Store, id: string): { gone: AbortSignal } & Disposable {
+  const gone = new AbortController();
+  let last: number | undefined = -1;
+  const look = async () => {
+    const pulse = await readPulse(store, id);
+    if (pulse !== last) return void (last = pulse);
+    gone.abort(new Error("The command's client has gone."));
+    await deleteExec(store, id);
+  };
+  const timer = setInterval(() => void look().catch(() => {}), PULSE_CHECK_MS);
+  return { gone: gone.signal, [Symbol.dispose]: () => clearInterval(timer) };
 }

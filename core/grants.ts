@@ -52,6 +52,9 @@ export function writablePaths({ write }: Grants): string[] | undefined {
 /** What `grants` asks for that `ceiling` does not give, each as it would be written in a task. */
 export function excessOver(ceiling: Grants, grants: Grants): string[] {
   const { write = ["."], read = [], network = [], fetchOnly = [], env = [] } = ceiling;
+  // A host under `network` can be an exception to a fetch-only wildcard.
+  const dropsException = (rule: string) =>
+    network.some((host) => covers([rule], host) && !fetchOnly.includes(host) && !grants.network?.includes(host));
   const beyond = (field: keyof Grants, isAllowed: (item: string) => boolean) =>
     (grants[field] ?? (field === "write" ? ["."] : []))
       .filter((item) => !isAllowed(item))
@@ -61,7 +64,7 @@ export function excessOver(ceiling: Grants, grants: Grants): string[] {
     ...beyond("read", (path) => read.some((parent) => isWithin(parent, path))),
     ...beyond("network", (rule) => covers(network, rule) || covers(fetchOnly, rule)),
     // Calling a host fetch-only takes away its holds and its "unknown" outcomes, so that is a permission too.
-    ...beyond("fetchOnly", (rule) => covers(fetchOnly, rule)),
+    ...beyond("fetchOnly", (rule) => covers(fetchOnly, rule) && !dropsException(rule)),
     ...beyond("env", (name) => env.includes(name)),
   ];
 }

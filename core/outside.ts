@@ -18,7 +18,9 @@ export const Reach = z.object({ target: z.string().optional(), tier: Tier });
 export type Reach = z.infer<typeof Reach>;
 
 export function targetOf({ method, host, port, path = "" }: Connection): string {
-  return oneLine(`${method && path ? `${method} ` : ""}${host}:${port}${path}`, 120);
+  // Cut only between segments: half of a secret would no longer be recognised as one.
+  const shown = path.length > 100 ? `${path.slice(0, path.lastIndexOf("/", 100) + 1)}…` : path;
+  return oneLine(`${method && path ? `${method} ` : ""}${host}:${port}${shown}`, 500);
 }
 
 export interface Crossing {

@@ -40,6 +40,9 @@ export function choiceOf({ model, modelOptions, script }: ModelChoice, other = m
   return { model: other, modelOptions: isSameProvider ? modelOptions : {}, script: undefined };
 }
 
+/** What is held for approval. For a `diff`, `seq` is the step to review. */
+export type Pending = Omit<Hold, "intent"> & { intent: ToolIntent };
+
 /** A run as the SDK and `--json` give it. */
 export interface RunInfo<Output = Json> {
   id: string;
@@ -48,8 +51,7 @@ export interface RunInfo<Output = Json> {
   /** The number of its last step. */
   head: number;
   parent?: { run: string; seq: number };
-  /** What is held for approval. For a `diff`, the step to review is the run's last with a tool. */
-  pending: (Omit<Hold, "intent"> & { intent: ToolIntent }) | null;
+  pending: Pending | null;
   /** The agent's last words, or why the run is paused or failed. */
   summary?: string;
   output?: Output;

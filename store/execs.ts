@@ -49,3 +49,13 @@ export function takeChunks(store: Store, id: string): Promise<Chunk[]> {
 export async function deleteExec(store: Store, id: string): Promise<void> {
   await store.database.run("delete from drover.execs where id = $1", [id]);
 }
+
+export async function pulse(store: Store, id: string): Promise<void> {
+  await store.database.run("update drover.execs set pulse = pulse + 1 where id = $1", [id]);
+}
+
+export async function readPulse(store: Store, id: string): Promise<number | undefined> {
+  return (
+    await store.database.rows(z.object({ pulse: z.number() }), "select pulse from drover.execs where id = $1", [id])
+  )[0]?.pulse;
+}

@@ -4,6 +4,8 @@ import pg from "pg";
 /** Carries the id of a run, or of an `exec`, that has news. */
 export const RUN_CHANNEL = "drover_runs";
 
+export const ANY_RUN = "*";
+
 /** A notification is only a hint: one that is lost with a connection costs this much delay. */
 const POLL_MS = 1000;
 
@@ -56,7 +58,9 @@ export class Notifications {
   async #connect(): Promise<pg.Client | undefined> {
     const client = new pg.Client({ connectionString: this.databaseUrl });
     const forget = () => (this.#connection = undefined);
-    client.on("error", forget).on("notification", ({ payload = "" }) => this.#news.emit(payload));
+    client
+      .on("error", forget)
+      .on("notification", ({ payload = "" }) => [payload, ANY_RUN].forEach((id) => this.#news.emit(id)));
     try {
       await client.connect();
       await client.query(`listen ${RUN_CHANNEL}`);

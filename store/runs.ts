@@ -43,6 +43,8 @@ export async function resolveRun(store: Store, name: string): Promise<Run> {
   }
   const run = first && (await findRun(store, first.id));
   if (run) return run;
+  if (name.includes("@"))
+    throw new UsageError(`This takes a whole run, not a step. Leave out the @ in "${oneLine(name)}".`);
   if (name === "last") throw new UsageError("There are no runs yet. Start one with `drover run`.");
   throw new UsageError(`There is no run "${oneLine(name)}" in this store. \`drover list\` shows those that it holds.`);
 }

@@ -13,8 +13,8 @@ export interface Position {
   state: RunState;
 }
 
-const COLUMNS = "seq, hash, parent, kind, intent, outcome, tree, state, committed_at";
-const StepRow = StepRecord.extend({ committed_at: z.date() });
+export const STEP_COLUMNS = "seq, hash, parent, kind, intent, outcome, tree, state, committed_at";
+export const StepRow = StepRecord.extend({ committed_at: z.date() });
 
 /** Which run holds which of this run's steps, as three parallel arrays: ids, first steps and last steps. */
 function segmentsOf({ id, spec }: Run): [string[], number[], number[]] {
@@ -30,7 +30,7 @@ function segmentsOf({ id, spec }: Run): [string[], number[], number[]] {
 export function stepRecords(store: Store, run: Run, from: number, to: number): Promise<z.infer<typeof StepRow>[]> {
   return store.database.rows(
     StepRow,
-    `select ${COLUMNS} from unnest($1::text[], $2::integer[], $3::integer[]) as segment(owner, first, last),
+    `select ${STEP_COLUMNS} from unnest($1::text[], $2::integer[], $3::integer[]) as segment(owner, first, last),
      lateral (select * from drover.steps
               where run_id = owner and seq between greatest(first, $4) and least(last, $5) offset 0) as step
      order by seq`,
@@ -39,7 +39,10 @@ export function stepRecords(store: Store, run: Run, from: number, to: number): P
 }
 
 export async function readSteps(store: Store, run: Run, from: number, to: number): Promise<Step[]> {
-  const rows = await stepRecords(store, run, from, to);
+  return withContent(store, await stepRecords(store, run, from, to));
+}
+
+export async function withContent(store: Store, rows: z.infer<typeof StepRow>[]): Promise<Step[]> {
   const read = await store.blobs.readManyJson(rows.flatMap(({ intent, outcome }) => [intent, outcome]));
   return rows.map(({ seq, hash, parent, kind, intent, outcome, tree, committed_at }) => ({
     seq,
@@ -54,7 +57,7 @@ export async function readSteps(store: Store, run: Run, from: number, to: number
 export async function headPosition(store: Store, run: Run): Promise<Position> {
   const [step] = await store.database.rows(
     StepRecord,
-    `select ${COLUMNS} from drover.runs join drover.steps on run_id = id and seq = head where id = $1`,
+    `select ${STEP_COLUMNS} from drover.runs join drover.steps on run_id = id and seq = head where id = $1`,
     [run.id],
   );
   if (step === undefined) throw new UsageError(`Run ${run.id} is no longer in the store.`);

@@ -86,10 +86,16 @@ async function streamChat(request: ModelRequest): Promise<LanguageModelV3StreamR
     fetch: createFetch(request, bodyFields(request.options, "max_tokens")),
   })(parseModel(request.model).name).doStream({
     prompt: toPrompt(request),
-    tools: toTools(request.messages),
+    tools: withoutPatterns(toTools(request.messages)),
     includeRawChunks: true,
     abortSignal: request.signal,
   });
+}
+
+/** Local servers compile schemas to a grammar, and refuse most patterns. Arguments are checked when they arrive. */
+function withoutPatterns<Tools>(tools: Tools): Tools {
+  const keep = (key: string, value: unknown) => (key === "pattern" && typeof value === "string" ? undefined : value);
+  return tools && (JSON.parse(JSON.stringify(tools, keep)) as Tools);
 }
 
 /** The user's fields bypass the packages, which drop or rewrite those that they think a model will not take. */

@@ -2,6 +2,7 @@ import { hasPassed } from "../../core/state.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
 import type { ImportControls } from "../sdk/start.ts";
 import type { StepsOptions } from "../sdk/watch.ts";
+import { Asker } from "./ask.ts";
 import { INTERRUPTED, interruption } from "./invocation.ts";
 import { shortId, showRun } from "./show-run.ts";
 import { showStep } from "./show-step.ts";
@@ -17,13 +18,20 @@ export interface FollowOptions {
 /** Shows runs live until they stop, and then how they ended. Returns the exit code: 0 if any of them passed. */
 export async function follow(terminal: Terminal, runs: RunHandle[], options: FollowOptions = {}): Promise<number> {
   using interrupt = interruption();
+  using asker = new Asker(terminal);
   await Promise.all(
     runs.map(async (run) => {
       const { head } = await run.info();
       const prefix = runs.length > 1 ? shortId(run.id) : "";
       const from = options.from ?? head;
       const watch: StepsOptions = { from, until: options.detach ? "now" : "stopped", signal: interrupt.signal };
-      for await (const step of run.steps({ ...watch, onWaiting: reportWaiting(terminal) })) {
+      const report = reportWaiting(terminal);
+      const onWaiting: StepsOptions["onWaiting"] = (activity) => {
+        asker.update(run, activity.holdId);
+        if (activity.holdId === undefined) report(activity);
+        else terminal.status(undefined);
+      };
+      for await (const step of run.steps({ ...watch, onWaiting })) {
         showStep(terminal, step, { prefix });
         if (options.detach) break;
       }
@@ -46,7 +54,7 @@ export async function follow(terminal: Terminal, runs: RunHandle[], options: Fol
   return options.detach ? 0 : INTERRUPTED;
 }
 
-export function reportWaiting(terminal: Terminal): StepsOptions["onWaiting"] {
+export function reportWaiting(terminal: Terminal): NonNullable<StepsOptions["onWaiting"]> {
   let reported: string | undefined;
   return ({ summary, setback }) => {
     terminal.status(summary);

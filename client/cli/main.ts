@@ -5,6 +5,7 @@ import { z } from "zod";
 import { DroverError, errorMessage, UsageError } from "../../core/errors.ts";
 import { isDatabaseUnavailable } from "../../store/database.ts";
 import { isDiskFull } from "../../store/files/disk.ts";
+import { addControlCommands } from "./control-commands.ts";
 import { addFileCommands } from "./file-commands.ts";
 import { addGateCommands } from "./gate-commands.ts";
 import { connected, INTERRUPTED, JSON_FLAG } from "./invocation.ts";
@@ -22,6 +23,7 @@ const program = new Command("drover")
   .version(version)
   .exitOverride();
 addRunCommands(program);
+addControlCommands(program);
 addFileCommands(program);
 addTravelCommands(program);
 addGateCommands(program);

@@ -1,10 +1,10 @@
 import type { Command } from "@commander-js/extra-typings";
+import { UsageError } from "../../core/errors.ts";
 import type { Step } from "../../core/step.ts";
-import type { RunHandle } from "../sdk/run-handle.ts";
-import { parseJson, parseLimits, repeatable, wholeNumber } from "./arguments.ts";
+import { parseJson, repeatable, wholeNumber } from "./arguments.ts";
 import { follow, importing, reportWaiting } from "./follow.ts";
 import { connected, INTERRUPTED, interruption, JSON_FLAG } from "./invocation.ts";
-import { shortId, showRun } from "./show-run.ts";
+import { showRun } from "./show-run.ts";
 import { showStep } from "./show-step.ts";
 import { showTree } from "./show-tree.ts";
 import { requireTask, taskFrom, withTaskFlags } from "./task-flags.ts";
@@ -14,9 +14,12 @@ export function addRunCommands(program: Command): void {
   withTaskFlags(
     program.command("run").description("run an agent on a copy of the workspace").argument("[prompt]", "what to do"),
   )
+    .allowExcessArguments()
     .option("--detach", "return once the run has started")
     .option(...JSON_FLAG)
-    .action(async (prompt, options) => {
+    .action(async (prompt, options, command) => {
+      if (command.args.length > 1)
+        throw new UsageError(`Put the prompt in quotes: drover run "${command.args.join(" ")}"`);
       requireTask({ ...options, prompt });
       const input = options.input === undefined ? undefined : parseJson(options.input, "--input");
       await connected(options, async ({ drover, terminal }) => {
@@ -48,7 +51,6 @@ export function addRunCommands(program: Command): void {
     );
 
   addReadingCommands(program);
-  addControlCommands(program);
 }
 
 function addReadingCommands(program: Command): void {
@@ -62,7 +64,7 @@ function addReadingCommands(program: Command): void {
         const limit = options.limit ?? (options.json ? undefined : 50);
         const runs = await drover.list({ limit });
         await terminal.result(runs, () => {
-          if (runs.length === 0) return terminal.line("There are no runs yet. Try `drover demo`.");
+          if (runs.length === 0 && limit !== 0) return terminal.line("There are no runs yet. Try `drover demo`.");
           showTree(terminal, runs);
           if (runs.length === limit) terminal.notice(["dim", `These are the newest ${limit}. --limit shows more.`]);
         });
@@ -117,32 +119,4 @@ function addReadingCommands(program: Command): void {
         return interrupt.signal.aborted ? INTERRUPTED : 0;
       }),
     );
-}
-
-function addControlCommands(program: Command): void {
-  const control = (name: string, description: string) =>
-    program
-      .command(name)
-      .description(description)
-      .argument("<run>")
-      .option(...JSON_FLAG);
-  const act = (id: string, options: { json?: true }, change: (run: RunHandle) => Promise<string>) =>
-    connected(options, async ({ drover, terminal }) => {
-      const run = await drover.get(id);
-      const message = await change(run);
-      await terminal.result(await run.info(), () => terminal.line(message.replaceAll("RUN", shortId(run.id))));
-    });
-
-  control("pause", "pause a run once its current step is done").action((id, options) =>
-    act(id, options, (run) => run.pause().then(() => "Paused. `drover resume RUN` goes on.")),
-  );
-  control("resume", "let a paused run go on")
-    .option("--limit <name=value>", "raise a limit: steps, tokens, duration or attempts (repeatable)", repeatable)
-    .action((id, options) => {
-      const limits = parseLimits(options.limit);
-      return act(id, options, (run) => run.resume({ limits }).then(() => "Resumed. Watch it with `drover wait RUN`."));
-    });
-  control("cancel", "stop a run now, keeping its steps and files").action((id, options) =>
-    act(id, options, (run) => run.cancel().then(() => "Cancelled. `drover diff RUN` shows how far it got.")),
-  );
 }

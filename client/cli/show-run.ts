@@ -6,6 +6,7 @@ import { oneLine, plural } from "../../core/text.ts";
 import { isOnlyTampered } from "../../core/verdict.ts";
 import type { Changes } from "../changes/index.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
+import { showPending } from "./ask.ts";
 import { showVerdict } from "./show-verdict.ts";
 import type { Style, Terminal } from "./terminal.ts";
 
@@ -29,6 +30,7 @@ export async function showRun(terminal: Terminal, run: RunHandle, info: RunInfo)
     showVerdict(terminal, verdict);
     if (summary?.trim()) terminal.line("\n", ["dim", status === "unchanged" ? "" : "The agent says: "], summary.trim());
   }
+  if (info.pending) await showPending(terminal, run, info.pending);
   if (output !== undefined) terminal.line("\n", JSON.stringify(output, null, 2));
 
   const changes = await run.changes({ at: info.head });
@@ -38,6 +40,7 @@ export async function showRun(terminal: Terminal, run: RunHandle, info: RunInfo)
   const field = (label: string, text: string) => terminal.line(["dim", label.padEnd(10)], text);
   field("Run", info.parent ? `${info.id}, from ${shortId(info.parent.run)}@${info.parent.seq}` : info.id);
   field("Used", describeUsage(info.usage));
+  if (info.confinement) field("Sandbox", `${info.confinement.backend}: ${info.confinement.mechanisms.join(", ")}`);
   if (run.temporalUrl) field("Temporal", run.temporalUrl);
   for (const [index, command] of nextCommands(info, changes).entries()) field(index === 0 ? "Next" : "", command);
 }
@@ -67,6 +70,7 @@ function describeUsage({ steps, activeMs, inputTokens, outputTokens, cacheReadTo
 function nextCommands({ id, status, summary, verdict }: RunInfo, { files }: Changes): string[] {
   const run = shortId(id);
   const diff = files.length > 0 ? [`drover diff ${run}`] : [];
+  if (status === "waiting") return ["approve", "deny"].map((verb) => `drover ${verb} ${run} --intent ${pending?.id}`);
   if (status === "running") return [`drover wait ${run}`, `drover cancel ${run}`];
   if (status === "paused")
     return [...diff, `drover resume ${run}${/ --limit \S+(?=\.$)/.exec(summary ?? "")?.[0] ?? ""}`];

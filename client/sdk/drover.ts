@@ -2,8 +2,10 @@ import { z } from "zod";
 import type { TaskDefinition } from "../../core/definition.ts";
 import type { Json } from "../../core/json.ts";
 import type { RunInfo } from "../../core/run.ts";
+import type { RunEvent } from "../../store/events.ts";
 import { describeRuns, resolveRun } from "../../store/runs.ts";
 import { type ConnectOptions, Context, outlasting } from "./context.ts";
+import type { EventsOptions } from "./events.ts";
 import { RunHandle } from "./run-handle.ts";
 import type { StartOptions } from "./start.ts";
 import { type VerdictStats, verdictStats } from "./stats.ts";
@@ -47,6 +49,11 @@ export class Drover implements AsyncDisposable {
   /** Runs one more worker until this process gets SIGINT or SIGTERM. Returns its exit code. */
   async serve(): Promise<number> {
     return (await import("./serve.ts")).serve(this.#context);
+  }
+
+  /** The steps of all runs, as they commit. A reader that keeps its last cursor misses none and sees none twice. */
+  async *events(options: EventsOptions = {}): AsyncGenerator<RunEvent> {
+    yield* (await import("./events.ts")).watchEvents(this.#context, options);
   }
 
   /** Newest first. */

@@ -3,7 +3,7 @@ import { z } from "zod";
 import { errorMessage, RefusedError } from "../../core/errors.ts";
 import { parseInput } from "../../core/parse.ts";
 import { workflowOptions } from "../../core/protocol.ts";
-import { createExec, deleteExec, takeChunks } from "../../store/execs.ts";
+import { createExec, deleteExec, pulse, takeChunks } from "../../store/execs.ts";
 import type { Position } from "../../store/trace.ts";
 import type { Context } from "./context.ts";
 
@@ -36,6 +36,7 @@ export async function execAt(
   await createExec(store, id, { runId: run.id, seq: step.seq, argv: parseInput(Argv, argv, "The command") });
   using news = await context.notifications.subscribe(id);
   const handle = await (await context.temporal()).workflow.start("exec", workflowOptions(store.id, id));
+  const pulsing = setInterval(() => void pulse(store, id).catch(() => {}), 1000);
   let isOver = false;
   const result = handle.result().finally(() => (isOver = true));
   try {
@@ -48,6 +49,7 @@ export async function execAt(
     const exitCode = z.number().parse(await result.catch(explain));
     return { exitCode, stdout: Buffer.concat(kept.stdout).toString(), stderr: Buffer.concat(kept.stderr).toString() };
   } finally {
+    clearInterval(pulsing);
     if (!isOver) await handle.cancel().catch(() => {});
     await deleteExec(store, id);
   }

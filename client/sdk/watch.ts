@@ -11,7 +11,7 @@ export interface StepsOptions {
   /** Where to stop: at today's head, when the run pauses or ends (the default), or only when it ends. */
   until?: "now" | "stopped" | "ended";
   /** Told what the run is doing each time that the reader has caught up, and why it is being retried, if it is. */
-  onWaiting?: (activity: { summary: string; setback?: string }) => void;
+  onWaiting?: (activity: { summary: string; setback?: string; holdId?: string }) => void;
   /** Ends the iteration within a second, with no error. The run goes on. */
   signal?: AbortSignal;
 }
@@ -36,6 +36,6 @@ export async function* watchSteps(context: Context, run: Run, options: StepsOpti
     if (isOver(status)) return;
     const { hold, next: due } = head.state;
     const summary = status === "running" ? due.summary : hold ? `waiting for approval of ${hold.id}` : status;
-    onWaiting?.({ summary, setback: await outlasting(() => readSetback(store, head)) });
+    onWaiting?.({ summary, holdId: hold?.id, setback: await outlasting(() => readSetback(store, head)) });
   }
 }

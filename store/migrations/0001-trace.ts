@@ -48,9 +48,12 @@ export function up(migration: MigrationBuilder): void {
       state drover.hash not null,
       -- Names the signal or update that caused the step, so that a retry does not act on it twice.
       request_id text,
+      -- Orders the feed of events.
+      transaction xid8 not null default pg_current_xact_id(),
       committed_at timestamptz not null default clock_timestamp(),
       primary key (run_id, seq)
     );
+    create index on drover.steps (transaction, run_id, seq);
     create unique index on drover.steps (run_id, request_id) where request_id is not null;
 
     -- The last effect that each run began. It is still under way if seq is past the run's head.
@@ -84,7 +87,9 @@ export function up(migration: MigrationBuilder): void {
       seq integer not null,
       argv text[] not null,
       -- Set by the one attempt that may run it.
-      claimed boolean not null default false
+      claimed boolean not null default false,
+      -- The client counts up for as long as it lives.
+      pulse integer not null default 0
     );
     create table drover.exec_output (
       exec_id text collate "C" references drover.execs on delete cascade,

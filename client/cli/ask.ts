@@ -1,0 +1,92 @@
+import { createInterface } from "node:readline/promises";
+import { DroverError } from "../../core/errors.ts";
+import type { Pending } from "../../core/run.ts";
+import { clip } from "../../core/text.ts";
+import type { RunHandle } from "../sdk/run-handle.ts";
+import type { Terminal } from "./terminal.ts";
+
+const WHY: Record<Pending["reason"], string> = {
+  rule: "This waits for approval before it runs",
+  irreversible: "This is about to act outside the sandbox, which cannot be undone",
+  diff: "This step has changed files, and waits for review",
+};
+
+/** All of what would be approved, not only its summary. */
+export async function showPending(terminal: Terminal, run: RunHandle, pending: Pending): Promise<void> {
+  terminal.line(["yellow", `${WHY[pending.reason]}: `], pending.summary);
+  if (pending.reason !== "diff") {
+    const entries = Object.entries(Object(pending.intent.args) as Record<string, unknown>);
+    for (const [name, value] of entries) {
+      terminal.line(
+        ["dim", `  ${name}: `],
+        clip(typeof value === "string" ? value : JSON.stringify(value, null, 2), 20_000).replaceAll("\n", "\n    "),
+      );
+    }
+    return;
+  }
+  for await (const chunk of run.diff({ from: { at: pending.seq - 1 }, at: pending.seq, forReading: true })) {
+    terminal.line(clip(String(chunk), 20_000).trimEnd());
+  }
+}
+
+/** Puts holds to the user of an attached terminal, one at a time. Anyone else's answer takes the question away. */
+export class Asker implements Disposable {
+  readonly #open = new Map<string, { id: string; withdrawn: AbortController }>();
+  #turn = Promise.resolve();
+
+  constructor(private readonly terminal: Terminal) {}
+
+  /** Call whenever the reader has caught up with a run. */
+  update(run: RunHandle, holdId: string | undefined): void {
+    const open = this.#open.get(run.id);
+    if (open?.id === holdId) return;
+    open?.withdrawn.abort();
+    this.#open.delete(run.id);
+    if (holdId === undefined) return;
+    const withdrawn = new AbortController();
+    this.#open.set(run.id, { id: holdId, withdrawn });
+    this.#turn = this.#turn.then(() =>
+      this.#ask(run, holdId, withdrawn.signal).catch((error: unknown) => {
+        if (error instanceof DroverError) this.terminal.notice(["yellow", error.message]);
+        else if (!withdrawn.signal.aborted) throw error;
+      }),
+    );
+  }
+
+  [Symbol.dispose](): void {
+    for (const { withdrawn } of this.#open.values()) withdrawn.abort();
+  }
+
+  async #ask(run: RunHandle, intent: string, signal: AbortSignal): Promise<void> {
+    const { pending } = await run.info();
+    if (pending?.id !== intent || signal.aborted) return;
+    await showPending(this.terminal, run, pending);
+    if (!process.stdin.isTTY || !process.stderr.isTTY) {
+      const answer = (verb: string) => `\`drover ${verb} ${run.id.slice(0, 8)} --intent ${intent}\``;
+      return this.terminal.notice(`Answer with ${answer("approve")} or ${answer("deny")}.`);
+    }
+    const answer = await question("Approve? Type y, or n and a reason if you like: ", signal);
+    if (answer.isYes) await run.approve({ intent });
+    else await run.deny(answer.reason, { intent });
+  }
+}
+
+/** Keys that were pressed before the question was shown are no answer to it. */
+const TYPE_AHEAD_MS = 150;
+
+async function question(prompt: string, signal: AbortSignal): Promise<{ isYes: boolean; reason?: string }> {
+  const lines = createInterface({ input: process.stdin, output: process.stderr });
+  lines.on("SIGINT", () => process.kill(process.pid, "SIGINT"));
+  try {
+    await new Promise((resolve) => setTimeout(resolve, TYPE_AHEAD_MS));
+    lines.write(null, { ctrl: true, name: "u" });
+    for (;;) {
+      const text = (await lines.question(prompt, { signal })).trim();
+      if (/^y(es)?$/i.test(text)) return { isYes: true };
+      const refusal = /^no?(?:[\s,:]+(.*))?$/i.exec(text);
+      if (refusal) return { isYes: false, reason: refusal[1] || undefined };
+    }
+  } finally {
+    lines.close();
+  }
+}
