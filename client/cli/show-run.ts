@@ -67,7 +67,7 @@ function describeUsage({ steps, activeMs, inputTokens, outputTokens, cacheReadTo
   return `${plural(steps, "step")} in ${formatDuration(activeMs)}; ${tokens}`;
 }
 
-function nextCommands({ id, status, summary, verdict }: RunInfo, { files }: Changes): string[] {
+function nextCommands({ id, status, summary, pending, verdict }: RunInfo, { files }: Changes): string[] {
   const run = shortId(id);
   const diff = files.length > 0 ? [`drover diff ${run}`] : [];
   if (status === "waiting") return ["approve", "deny"].map((verb) => `drover ${verb} ${run} --intent ${pending?.id}`);
