@@ -120,7 +120,7 @@ function conclude(facts: Omit<Verdict, "passed" | "status" | "summary">): Verdic
     "verified",
     !owners.some(showsChange) && "Only the agent's own checks show a change.",
     `${tally}, ${owners.length} of them the owner's.`,
-    accepted && `${accepted.by} accepted changes to ${plural(accepted.paths.length, "protected path")}.`,
+    accepted && `Changes to ${plural(accepted.paths.length, "protected path")} were accepted by ${accepted.by}.`,
   );
 }
 

@@ -169,6 +169,15 @@ test.concurrent("an outside action is made once, counts as evidence, and is judg
   expect([info.verdict?.checks[0]?.atStart, requests]).toEqual([undefined, 1]);
 });
 
+test.concurrent("the owner's check reaches a fetch-only host, which is no outside action", async () => {
+  await using server = createServer((_, response) => response.end()).listen(0, "127.0.0.1");
+  await new Promise((resolve) => server.once("listening", resolve));
+  const host = `localhost:${(server.address() as AddressInfo).port}`;
+  const checks = [{ type: "http", url: `http://${host}/`, status: 200 }];
+  const { info } = await play({ checks, grants: { fetchOnly: [host] }, turns: [finish()], ...once });
+  expect(info.verdict).toMatchObject({ status: "unchanged", checks: [{ status: "VERIFIED", atStart: "passed" }] });
+});
+
 test.concurrent("a bad plan, an endless pattern and a check that hangs all go back to the agent", async () => {
   const endless = { type: "command", run: `echo ${"a".repeat(50)}!`, stdout: "^(a+)+$" };
   const hanging = { type: "command", run: "sleep 600", timeout: "1s" };

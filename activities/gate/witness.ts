@@ -194,7 +194,8 @@ export class Witness {
   /** At the start only the owner's checks have it, and not to send a change. Hidden tests could leave through it. */
   #hasNetwork(question: Question, { isStart }: Occasion): boolean {
     const { check } = question;
-    if (this.conceals(question) || !this.task.grants?.network?.length) return false;
+    const { network = [], fetchOnly = [] } = this.task.grants ?? {};
+    if (this.conceals(question) || network.length + fetchOnly.length === 0) return false;
     const sendsChange = check.type === "http" && !["GET", "HEAD", "OPTIONS"].includes(check.method ?? "GET");
     return !isStart || (!sendsChange && (this.task.checks ?? []).some((owners) => digest(owners) === digest(check)));
   }
