@@ -1,4 +1,8 @@
-import { join } from "node:path";
+import { randomUUID } from "node:crypto";
+import { existsSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { toBytePath } from "../../core/tree.ts";
+import { removeTree } from "../../store/files/restore.ts";
 import { BACKEND_NAMES, type BackendName, type Settings } from "../../store/settings.ts";
 import { probeSandbox } from "../sandbox/index.ts";
 import { probeSeatbelt } from "../sandbox/seatbelt/index.ts";
@@ -14,11 +18,27 @@ export type BackendChoice =
     })
   | { ok: false; problem: string };
 
-/** Tries each back end that the settings allow with a real command, best first. Never throws. `quick` leaves out `enforced`. */
-export async function chooseBackend(
-  settings: Settings,
-  { stateDirectory = join(settings.home, "probe"), quick }: { stateDirectory?: string; quick?: true } = {},
-): Promise<BackendChoice> {
+/** Tries each back end that the settings allow with a real command, best first. Never throws. */
+export async function chooseBackend(settings: Settings, trial?: Trial): Promise<BackendChoice> {
+  if (trial) return tryBackends(settings, trial);
+  // Asking must not create the home, yet the answer depends on the file system that it will be on.
+  let parent = settings.home;
+  while (!existsSync(parent)) parent = dirname(parent);
+  const stateDirectory = join(parent, `.drover-probe-${randomUUID().slice(0, 8)}`);
+  try {
+    return await tryBackends(settings, { stateDirectory });
+  } finally {
+    if (existsSync(stateDirectory)) await removeTree(toBytePath(stateDirectory));
+  }
+}
+
+interface Trial {
+  stateDirectory: string;
+  /** Leaves `enforced` empty. */
+  quick?: boolean;
+}
+
+async function tryBackends(settings: Settings, { stateDirectory, quick }: Trial): Promise<BackendChoice> {
   if (process.platform === "darwin") return chooseOnMac(settings, stateDirectory);
   const { cacheDirectory, landlockAbi } = settings;
   const problems: string[] = [];
