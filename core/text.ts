@@ -2,7 +2,9 @@
 export function clip(text: string, maxLength: number): string {
   if (text.length <= maxLength) return text;
   const half = Math.floor(maxLength / 2);
-  return `${text.slice(0, half)}\n[${text.length - 2 * half} characters left out]\n${text.slice(-half)}`;
+  const start = text.slice(0, half).replace(/\p{Cs}$/u, "");
+  const end = text.slice(text.length - half).replace(/^\p{Cs}/u, "");
+  return `${start}\n[${text.length - start.length - end.length} characters left out]\n${end}`;
 }
 
 /** One short line with no control character, fit for a list, a terminal or Temporal's history. */

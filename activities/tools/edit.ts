@@ -28,14 +28,17 @@ export function replaceOnce(file: Buffer, change: { old: string; new: string }):
     line: lineAt(found),
   });
   if (isLiteral) return spliced(found, found + old.length, replacement);
+  // A `new` with a CR in it is also written as it is.
+  if (replacement.includes("\r")) {
+    return spliced(offsetIn(content, found), offsetIn(content, found + old.length), replacement);
+  }
 
   // What `old` and `new` share at either end is left alone, which keeps mixed line endings as they were.
-  const added = replacement.replaceAll("\r\n", "\n");
-  const { prefix, suffix } = sharedEnds(old, added);
+  const { prefix, suffix } = sharedEnds(old, replacement);
   const start = offsetIn(content, found + prefix);
   const lineEnd = content.indexOf("\n", start);
   const usesCrlf = content[(lineEnd < 0 ? content.lastIndexOf("\n") : lineEnd) - 1] === "\r";
-  const middle = added.slice(prefix, added.length - suffix);
+  const middle = replacement.slice(prefix, replacement.length - suffix);
   return spliced(
     start,
     offsetIn(content, found + old.length - suffix),

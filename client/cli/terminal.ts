@@ -7,13 +7,16 @@ export type Style = Parameters<typeof styleText>[0];
 
 const SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏";
 const ERASE_LINE = "\r\u001b[2K";
+const CONTROL = /[^\P{Cc}\n\t]|\p{Bidi_Control}/gu;
 
 /** Agents' text and file names must not be able to drive the terminal, so their control characters are shown instead. */
 export function printable(text: string): string {
-  return text.replace(
-    /[^\P{Cc}\n\t]|\p{Bidi_Control}/gu,
-    (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`,
-  );
+  return text.replaceAll("\r\n", "\n").replace(CONTROL, escaped);
+}
+
+/** As JSON writes it, so that a JSON document keeps its meaning. */
+function escaped(character: string): string {
+  return `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
 }
 
 /** Text with a style. The text is made printable when it is written. */
@@ -54,7 +57,7 @@ export class Terminal {
   /** Gives `value` as JSON, or has `describe` write it for a person. */
   async result(value: unknown, describe: () => void | Promise<void>): Promise<void> {
     this.status(undefined);
-    if (this.isJson) await write(process.stdout, `${JSON.stringify(value, null, 2)}\n`);
+    if (this.isJson) await write(process.stdout, `${printable(JSON.stringify(value, null, 2))}\n`);
     else await describe();
   }
 

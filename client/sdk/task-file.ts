@@ -31,14 +31,7 @@ export async function loadScript(path: string): Promise<Script> {
 async function readData(path: string, maxBytes: number, tooLarge: () => Error): Promise<unknown> {
   const bytes = await readAtMost(path, maxBytes + 1);
   if (bytes.length > maxBytes) throw tooLarge();
-  const text = decode(bytes, path);
-  const { parseDocument } = await import("yaml");
-  // JSON is YAML, so one parser gives both the same messages.
-  const document = parseDocument(text, { merge: true });
-  const [problem] = [...document.errors, ...document.warnings];
-  if (problem === undefined) return document.toJS();
-  const cure = problem.code === "BLOCK_AS_IMPLICIT_KEY" ? '\nPut text that holds ": " in quotes.' : "";
-  throw new UsageError(`${path} is not valid YAML or JSON. ${problem.message.trimEnd()}${cure}`);
+  return (await import("./yaml.ts")).parseYaml(decode(bytes, path), path);
 }
 
 async function readAtMost(path: string, bytes: number): Promise<Buffer> {
