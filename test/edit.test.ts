@@ -43,8 +43,8 @@ test("on random files the edit is the one asked for, and no byte around it chang
     const result = edited(file, old, replacement);
     expect(lf(result)).toBe(lf(before) + replacement + lf(after));
     expect(result.startsWith(before) && result.endsWith(after)).toBe(true);
-    if (!file.includes("\r")) expect(result).not.toContain("\r");
-    else if (!/(?<!\r)\n/.test(file)) expect(result).not.toMatch(/(?<!\r)\n/);
+    const endings = file.match(/\r?\n/g) ?? ["\n"];
+    expect(result.match(/\r?\n/g)?.filter((ending) => !endings.includes(ending)) ?? []).toEqual([]);
   });
   fc.assert(property, { seed: 20260301, numRuns: 2000 });
 });

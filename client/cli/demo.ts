@@ -2,7 +2,7 @@ import { cp, mkdtemp } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { currentBuild } from "../stack/build.ts";
-import { loadTask } from "../sdk/task-file.ts";
+import { loadTask } from "../sdk/load-task.ts";
 import { follow } from "./follow.ts";
 import type { Invocation } from "./invocation.ts";
 

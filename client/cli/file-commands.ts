@@ -38,6 +38,7 @@ export function addFileCommands(program: Command): void {
     .command("exec")
     .description("run a command on a throw-away fork of a step")
     .usage("<ref> -- <command...>")
+    .showHelpAfterError("Put the command after --, as in: drover exec last -- ls -la")
     .argument("<ref>")
     .argument("<command...>")
     .option(...JSON_FLAG)

@@ -4,7 +4,7 @@ import { UsageError } from "../../core/errors.ts";
 import type { Json } from "../../core/json.ts";
 import type { Task } from "../../core/task.ts";
 import { resolveHidden } from "./gate-inputs.ts";
-import { loadTask as loadDataFile } from "./task-file.ts";
+import { loadDataFile } from "./task-file.ts";
 
 const CODE_FILE = /^(.*\.[cm]?[jt]s)(?:#(.+))?$/s;
 

@@ -1,16 +1,16 @@
 import { open } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 import { buffer } from "node:stream/consumers";
+import { tooLarge, toTask } from "../../core/definition.ts";
 import { errorCode, errorMessage, UsageError } from "../../core/errors.ts";
 import { parseInput } from "../../core/parse.ts";
 import { Script } from "../../core/script.ts";
 import { MAX_TASK_BYTES, type Task } from "../../core/task.ts";
-import { tooLarge, toTask } from "./define-task.ts";
 
 const MAX_SCRIPT_BYTES = 64 * 1024 * 1024;
 
 /** Reads a YAML or JSON task file. `overrides` take the place of its fields. A `script:` path is relative to the file. */
-export async function loadTask(path: string, overrides: Partial<Task> = {}): Promise<Task> {
+export async function loadDataFile(path: string, overrides: Partial<Task> = {}): Promise<Task> {
   const content = await readData(path, MAX_TASK_BYTES, () => tooLarge(path));
   if (typeof content !== "object" || content === null || Array.isArray(content)) {
     throw new UsageError(`${path} is not a task. It needs at least a line such as "prompt: Fix the parser."`);

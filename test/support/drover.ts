@@ -1,7 +1,11 @@
+import { randomInt } from "node:crypto";
+import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
 import { connect, type Drover, type RunHandle } from "../../client/index.ts";
+import { API_KEY, startModelServer } from "./model-server/index.ts";
 import { scratch, sharedEnv } from "./shared-stack.ts";
 
 export const CLI = fileURLToPath(new URL("../../dist/client/cli/main.js", import.meta.url));
@@ -90,3 +94,84 @@ export function plan(...checks: (string | object)[]) {
 
 /** Keeps the promise of the default plan, and finishes. */
 export const wrapUp = [write("done", ""), prove, finish()];
+
+export const edit = (path: string, old: string, text: string) => ({
+  tool: "edit_file",
+  args: { path, old, new: text },
+});
+export const read = (path: string, range = {}) => ({ tool: "read_file", args: { path, ...range } });
+
+/** Waits for a truthy value, and returns it. */
+export async function eventually(look, timeoutMs = 90_000) {
+  for (const deadline = Date.now() + timeoutMs; Date.now() < deadline; await sleep(50)) {
+    const value = await look();
+    if (value) return value;
+  }
+  throw new Error(`Never came true: ${look}`);
+}
+
+/** A `sleep` that holds a command at a known point until the test ends it. Its odd length tells it from all others. */
+export function hold() {
+  const seconds = `900.${randomInt(1e12)}`;
+  const pids = () =>
+    readdirSync("/proc").flatMap((pid) => {
+      try {
+        return readFileSync(`/proc/${pid}/cmdline`, "utf8") === `sleep\0${seconds}\0` ? Number(pid) : [];
+      } catch {
+        return [];
+      }
+    });
+  const reached = (count = 1) => eventually(() => pids().length >= count);
+  return {
+    command: `{ sleep ${seconds} || true; } 2>/dev/null`,
+    pids,
+    reached,
+    gone: () => eventually(() => pids().length === 0),
+    async release(count = 1) {
+      await reached(count);
+      for (const pid of pids()) process.kill(pid);
+    },
+  };
+}
+
+/** The standard output of a shell command on a step's files. */
+export async function shell(run: RunHandle<unknown>, command: string, at?: number) {
+  const { exitCode, stdout, stderr } = await run.exec(["bash", "-c", command], { at });
+  if (exitCode !== 0) throw new Error(`\`${command}\` exited with ${exitCode}: ${stderr}`);
+  return stdout;
+}
+
+/** What the model was told of each tool call. */
+export async function answersOf(run: RunHandle<unknown>) {
+  return (await stepsOf(run)).flatMap((step) => (step.kind === "tool" ? step.outcome.text : []));
+}
+
+/** The number of the first tool step whose intent holds this text. */
+export async function seqOf(run: RunHandle<unknown>, text: string) {
+  const step = (await stepsOf(run)).find(
+    ({ kind, intent }) => kind === "tool" && JSON.stringify(intent).includes(text),
+  );
+  if (step === undefined) throw new Error(`No tool step mentions ${text}.`);
+  return step.seq;
+}
+
+export const KEYS = { ANTHROPIC_API_KEY: API_KEY, OPENAI_API_KEY: API_KEY };
+export const WIRE_MODELS = ["anthropic:claude-test", "openai:gpt-test", "chat:local"];
+
+/** Strict model servers that last for a test file. Call it at the top level, and connect with `KEYS`. */
+export function useModelServers() {
+  const servers = [];
+  afterAll(() => Promise.all(servers.map((server) => server.stop())));
+  /** `task` holds the fields that point a scenario at the server. */
+  return async (replies: Parameters<typeof startModelServer>[0], model = "anthropic:claude-test") => {
+    const server = await startModelServer(replies);
+    servers.push(server);
+    const baseUrl = model.startsWith("anthropic:") ? server.env.ANTHROPIC_BASE_URL : server.env.OPENAI_BASE_URL;
+    return { ...server, task: { model, modelOptions: { baseUrl }, turns: [] } };
+  };
+}
+
+/** Replies that go by the conversation, so a retry or a fork gets the turn that is due. */
+export const byTurn =
+  (turns: Scenario["turns"]) =>
+  ({ turn }) => ({ reasoning: `Thought ${turn}.`, calls: [turns[turn] ?? giveUp].flat() });
