@@ -1,0 +1,57 @@
+import { mkdtempSync } from "node:fs";
+import { availableParallelism, cpus, release, tmpdir } from "node:os";
+import { join } from "node:path";
+import { stopStack } from "../client/stack/index.ts";
+import { toBytePath } from "../core/tree.ts";
+import { removeTree } from "../store/files/restore.ts";
+import { readSettings } from "../store/settings.ts";
+import { Bench } from "./bench.ts";
+import { benchForks, benchForkScale } from "./forks.ts";
+import type { Result } from "./measure.ts";
+import { benchDirectory, benchSandbox } from "./sandbox.ts";
+import { benchImport, benchList, benchMemory, benchSteps } from "./steps.ts";
+import { benchSupervision } from "./supervision.ts";
+
+/** `npm run bench -- forks steps` runs only those. */
+const GROUPS: Record<string, (bench: Bench) => Promise<Result[]>> = {
+  steps: benchSteps,
+  import: benchImport,
+  forks: benchForks,
+  "fork-scale": benchForkScale,
+  list: benchList,
+  sandbox: benchSandbox,
+  supervision: benchSupervision,
+  directory: benchDirectory,
+  memory: benchMemory,
+};
+
+function row({ name, ours, baseline, unit, ratio, target, met }: Result): string {
+  const figure = (value: number | undefined, suffix: string) =>
+    value === undefined ? "" : `${Number(value.toPrecision(3))}${suffix}`;
+  const verdict = met === undefined ? "" : met ? "met" : "MISSED";
+  return `| ${[name, figure(ours, ` ${unit}`), figure(baseline, ` ${unit}`), figure(ratio, "×"), target, verdict].join(" | ")} |`;
+}
+
+const wanted = process.argv.slice(2);
+const unknown = wanted.find((name) => !(name in GROUPS));
+if (unknown !== undefined)
+  throw new Error(`There is no group "${unknown}". The groups are ${Object.keys(GROUPS).join(", ")}.`);
+
+const bench = await Bench.open(mkdtempSync(join(tmpdir(), "drover-bench-")));
+console.log(`${availableParallelism()} cores (${cpus()[0]?.model}), kernel ${release()}, Node ${process.version}\n`);
+console.log("| Measure | Drover | Baseline | Ratio | Target | |\n|---|---|---|---|---|---|");
+try {
+  for (const [name, measure] of Object.entries(GROUPS)) {
+    if (wanted.length > 0 && !wanted.includes(name)) continue;
+    for (const result of await measure(bench)) {
+      console.log(row(result));
+      if (result.met === false) process.exitCode = 1;
+    }
+  }
+} finally {
+  await bench.drover.close();
+  await stopStack(readSettings(bench.env));
+  await removeTree(toBytePath(bench.root));
+}
+// The launchers of the mounts that were made here would keep this process alive.
+process.exit();
