@@ -56,7 +56,7 @@ async function serve(): Promise<void> {
     openStore({ databaseUrl, blobDirectory }),
     NativeConnection.connect(target),
   ]);
-  const runtime = createRuntime({ store, settings, log });
+  const runtime = createRuntime({ store, settings, log, temporal: new Client({ connection, namespace }) });
   const worker = await Worker.create({
     connection,
     namespace,
@@ -75,7 +75,7 @@ async function serve(): Promise<void> {
     shutdownForceTime: "4 seconds",
   });
   const stopped = new AbortController();
-  void keepHouse(runtime, new Client({ connection, namespace }), stopped.signal);
+  void keepHouse(runtime, runtime.temporal, stopped.signal);
   process.send?.("ready");
   await worker.run().finally(() => stopped.abort());
   // Sandboxes end with this process.

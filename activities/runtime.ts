@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import type { Client } from "@temporalio/client";
 import { LRUCache } from "lru-cache";
 import pg from "pg";
 import type { Logger } from "pino";
@@ -19,6 +20,7 @@ import { Workspaces } from "./workspace/workspaces.ts";
 export interface Runtime {
   store: Store;
   log: Logger;
+  temporal: Client;
   credentials: Credentials;
   notifications: Notifications;
   /** The most that a task may be granted here. */
@@ -31,12 +33,18 @@ export interface Runtime {
   attempts: Map<string, AbortController>;
 }
 
-export function createRuntime({ store, settings, log }: { store: Store; settings: Settings; log: Logger }): Runtime {
+export function createRuntime({
+  store,
+  settings,
+  log,
+  temporal,
+}: Pick<Runtime, "store" | "log" | "temporal"> & { settings: Settings }): Runtime {
   const scratch = new Scratch(join(settings.home, "work"), log);
   const backend = retriedUntilItWorks(() => openBackend({ store, settings, scratch }));
   return {
     store,
     log,
+    temporal,
     credentials: new Credentials(settings.home),
     notifications: new Notifications(store.database.url),
     ceiling: readGrantCeiling(settings),

@@ -47,16 +47,17 @@ export interface Link<Item> {
 export const MAX_MESSAGE_LENGTH = 100_000;
 const Message = z.string().regex(/\S/, "must not be empty").max(MAX_MESSAGE_LENGTH);
 const Name = z.string().min(1).max(200);
+const by = Name.optional();
 /** `intent` is the id of the hold. */
 const answer = { intent: Name, by: Name };
 
 /** Someone stepping in. Each becomes a step of the trace. */
 export const Intervention = z.discriminatedUnion("type", [
-  z.object({ type: z.literal("pause"), reason: z.string().max(1000).optional() }),
-  z.object({ type: z.literal("resume"), limits: LimitChanges.optional() }),
-  z.object({ type: z.literal("cancel") }),
-  z.object({ type: z.literal("revert"), to: z.int().nonnegative() }),
-  z.object({ type: z.literal("steer"), text: Message, interrupt: z.boolean().optional(), by: Name.optional() }),
+  z.object({ type: z.literal("pause"), reason: z.string().max(1000).optional(), by }),
+  z.object({ type: z.literal("resume"), limits: LimitChanges.optional(), by }),
+  z.object({ type: z.literal("cancel"), by }),
+  z.object({ type: z.literal("revert"), to: z.int().nonnegative(), by }),
+  z.object({ type: z.literal("steer"), text: Message, interrupt: z.boolean().optional(), by }),
   z.object({ type: z.literal("approve"), ...answer, args: Json.optional() }),
   z.object({ type: z.literal("deny"), ...answer, reason: Message.optional() }),
   z.object({ type: z.literal("rules"), by: Name, rules: z.array(HoldRule).max(100) }),

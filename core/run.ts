@@ -16,6 +16,10 @@ export const Site = z.object({
 });
 export type Site = z.infer<typeof Site>;
 
+/** What a run is to its parent. Only a fork shares its parent's steps. */
+export const Relation = z.enum(["fork", "sub-task", "hand-off", "merge", "meta-agent"]);
+export type Relation = z.infer<typeof Relation>;
+
 /** What never changes in a run. Only the owner writes it, through the store. */
 export const RunSpec = z.object({
   site: Site,
@@ -24,7 +28,10 @@ export const RunSpec = z.object({
   /** The content of a `script:` model's file. */
   script: Hash.optional(),
   parent: z.object({ run: z.string(), seq: z.number() }).optional(),
-  /** The run that started this one as a sub-task, and whose grants bound it. */
+  relation: Relation.optional(),
+  /** A merge's second parent. */
+  merged: z.object({ run: z.string(), seq: z.number() }).optional(),
+  /** The run whose code started this one. */
   owner: z.string().optional(),
   /** The runs whose steps this one shares, oldest first. */
   ancestors: z.array(z.object({ runId: z.string(), upToSeq: z.number() })),
@@ -51,6 +58,7 @@ export interface RunInfo<Output = Json> {
   /** The number of its last step. */
   head: number;
   parent?: { run: string; seq: number };
+  relation?: Relation;
   pending: Pending | null;
   /** The agent's last words, or why the run is paused or failed. */
   summary?: string;

@@ -9,6 +9,7 @@ import { Verdict } from "./verdict.ts";
 
 const Nothing = z.object({});
 const Reason = z.object({ reason: z.string() });
+const By = z.object({ by: z.string().optional() });
 const Notes = z.object({ notes: z.array(z.string()) });
 const Answer = z.object({ intent: z.string(), by: z.string() });
 const LeftOut = z.array(z.object({ path: z.string(), reason: z.string() }));
@@ -50,12 +51,12 @@ export const StepContent = z.discriminatedUnion("kind", [
   kind("ignored", z.object({ signal: z.string() }), Reason),
   kind("accept", z.object({ by: z.string(), paths: z.array(z.string()) }), z.object({ verdict: Verdict })),
   kind("diverge", z.object({ to: z.number() }), Notes.extend({ savedSteps: z.number(), savedTokens: z.number() })),
-  kind("pause", Reason, Nothing),
-  kind("resume", z.object({ limits: LimitChanges.optional() }), Nothing),
-  kind("cancel", Nothing, Nothing),
+  kind("pause", Reason.extend(By.shape), Nothing),
+  kind("resume", By.extend({ limits: LimitChanges.optional() }), Nothing),
+  kind("cancel", By, Nothing),
   kind("fail", Reason, Nothing),
   kind("fork", z.object({ run: z.string(), seq: z.number(), steer: z.string().optional(), model: z.string() }), Notes),
-  kind("revert", z.object({ to: z.number() }), Notes),
+  kind("revert", By.extend({ to: z.number() }), Notes),
   kind("continue", z.object({ prompt: z.string(), sync: z.boolean() }), z.object({ leftOut: LeftOut })),
 ]);
 export type StepContent = z.infer<typeof StepContent>;

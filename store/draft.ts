@@ -119,7 +119,7 @@ export class Draft {
         await queries.run(
           `insert into drover.runs (id, name, spec, root_id, is_subtask, head, status)
            values ($1, $2, $3, $4, $5, $6, 'running')`,
-          [id, name, specs[index], rootId, spec.owner !== undefined, step.seq - 1],
+          [id, name, specs[index], rootId, spec.owner !== undefined || spec.relation === "meta-agent", step.seq - 1],
         );
         await this.#insert(queries, { runId: id, step });
       }

@@ -83,6 +83,7 @@ export async function describeRuns(
     status: statusOf(state),
     head: row.head,
     parent: spec.parent,
+    relation: spec.relation,
     pending: state.hold && { ...state.hold, intent: readResult(state.hold.intent, ToolIntent) },
     summary: state.ending?.summary ?? state.pause ?? undefined,
     output: state.ending?.output === undefined ? undefined : readResult(state.ending.output, Json),

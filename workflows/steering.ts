@@ -6,7 +6,7 @@ import {
   setDefaultSignalHandler,
   setHandler,
 } from "@temporalio/workflow";
-import { CancellationScope, uuid4, workflowInfo } from "@temporalio/workflow";
+import { CancellationScope, currentUpdateInfo, uuid4, workflowInfo } from "@temporalio/workflow";
 import { tryParse } from "../core/parse.ts";
 import { type Head, INTERVENE_UPDATE, Intervention, type InterventionResult } from "../core/protocol.ts";
 import { type TraceSinks, WAKE_SIGNAL } from "../core/protocol.ts";
@@ -74,10 +74,12 @@ export class Steering {
   }
 
   async #deliver(intervention: Intervention): Promise<InterventionResult> {
+    // Temporal drops a repeated update only within one execution. The store does for good.
+    const requestId = currentUpdateInfo()?.id ?? uuid4();
     this.#waiting++;
     try {
       if (!isUrgent(intervention)) await condition(() => !this.isBusy);
-      const request = { runId: this.#runId, requestId: uuid4(), intervention };
+      const request = { runId: this.#runId, requestId, intervention };
       const handled = this.#turn.then(() => activities(intervention.type).intervene(request));
       this.#turn = handled.catch(() => {});
       const result = await handled;

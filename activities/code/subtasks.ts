@@ -42,7 +42,14 @@ export async function spawn(attempt: Attempt, { task: given, input }: CodeArgume
     id,
     name,
     rootId,
-    spec: { site: spec.site, ...choice, owner, parent: { run: owner, seq: draft.seq }, ancestors: [] },
+    spec: {
+      site: spec.site,
+      ...choice,
+      owner,
+      parent: { run: owner, seq: draft.seq },
+      relation: "sub-task",
+      ancestors: [],
+    },
   };
   const { origin } = draft.state;
   const excluded = (await store.blobs.readJson(origin.excluded, z.array(z.string()))).map(displayPath);

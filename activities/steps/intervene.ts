@@ -62,7 +62,7 @@ interface Target {
 }
 
 async function change(target: Target, intervention: Intervention): Promise<StepContent> {
-  if (intervention.type === "revert") return revert(target, intervention.to);
+  if (intervention.type === "revert") return revert(target, intervention);
   const { draft } = target;
   const { state } = draft;
   if (state.ending) throw new RefusedError(`The run has already ended: it is ${state.ending.status}.`);
@@ -70,13 +70,13 @@ async function change(target: Target, intervention: Intervention): Promise<StepC
     case "pause":
       if (state.pause !== null) throw new RefusedError("The run is paused already.");
       state.pause = intervention.reason ?? "It was asked to pause.";
-      return { kind: "pause", intent: { reason: state.pause }, outcome: {} };
+      return { kind: "pause", intent: { reason: state.pause, by: intervention.by }, outcome: {} };
     case "resume": {
       if (state.pause === null && intervention.limits === undefined) throw new RefusedError("The run is not paused.");
       Object.assign(state, { pause: null, pauseAtTurn: null, limits: withLimits(state.limits, intervention.limits) });
       const blocked = blockedBy(state);
       if (blocked !== undefined) throw new RefusedError(blocked);
-      return { kind: "resume", intent: { limits: intervention.limits }, outcome: {} };
+      return { kind: "resume", intent: { limits: intervention.limits, by: intervention.by }, outcome: {} };
     }
     case "cancel":
       Object.assign(state, {
@@ -84,7 +84,7 @@ async function change(target: Target, intervention: Intervention): Promise<StepC
         hold: null,
         ending: { status: "cancelled", summary: "The run was cancelled." },
       });
-      return { kind: "cancel", intent: {}, outcome: {} };
+      return { kind: "cancel", intent: { by: intervention.by }, outcome: {} };
     case "steer":
       await draft.tell(intervention.text);
       return { kind: "steer", intent: { text: intervention.text, by: intervention.by }, outcome: {} };
@@ -131,11 +131,14 @@ async function decide(
   return { kind: type, intent, outcome: {} };
 }
 
-async function revert({ store, position, draft }: Target, to: number): Promise<StepContent> {
+async function revert(
+  { store, position, draft }: Target,
+  { to, by }: { to: number; by?: string },
+): Promise<StepContent> {
   const target = await positionAt(store, position.run, to);
   const notes = await moveTo(store, draft, target);
   // A run that had ended does not start spending tokens again unasked.
   if (position.state.ending) draft.state.pause = `It was reverted to step ${to}.`;
   if (target.state.ending) draft.state.pause = null;
-  return { kind: "revert", intent: { to }, outcome: { notes } };
+  return { kind: "revert", intent: { to, by }, outcome: { notes } };
 }

@@ -11,7 +11,7 @@ import { linkedRepository } from "../../store/files/git.ts";
 import type { Conflict } from "../../store/files/merge.ts";
 import type { Store } from "../../store/store.ts";
 import { type Plan, planChange, type Written } from "./plan.ts";
-import { selectChanges, type Skipped } from "./select.ts";
+import { selectChanges, type Skipped } from "../../store/files/select.ts";
 import { tidyAfter, writePlan } from "./write.ts";
 
 export interface ApplyRequest {

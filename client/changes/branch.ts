@@ -9,7 +9,7 @@ import { asText, MAX_TEXT_BYTES, mergeText } from "../../store/files/lines.ts";
 import { loadOuterRepository } from "../../store/files/outer-repository.ts";
 import type { Store } from "../../store/store.ts";
 import { existingDirectory } from "./apply.ts";
-import { type Comparison, type LeafChange, selectChanges } from "./select.ts";
+import { type Comparison, type LeafChange, selectChanges } from "../../store/files/select.ts";
 import { StoredRepository } from "../../store/files/stored-repository.ts";
 
 type Git = (args: string[], input?: string) => Promise<string>;

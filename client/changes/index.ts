@@ -2,5 +2,5 @@
 export { applyChanges, type ApplyRequest, type ApplyResult, mergeBase, undoApply } from "./apply.ts";
 export { exportBranch, type Exported } from "./branch.ts";
 export { checkoutTree } from "./checkout.ts";
-export { type Changes, listChanges, renderPatch } from "./patch.ts";
-export type { Comparison } from "./select.ts";
+export { type Changes, listChanges, renderPatch } from "../../store/files/patch.ts";
+export type { Comparison } from "../../store/files/select.ts";

@@ -13,6 +13,8 @@ const INDENT = "      ";
 export function showStep(terminal: Terminal, step: Step, options: { full?: boolean; prefix?: string } = {}): void {
   const { full = false, prefix = "" } = options;
   const { headline, details = [], body } = describe(step, Math.max(terminal.width - 30 - prefix.length, 40));
+  const by = "by" in step.intent && !["approve", "deny", "rules", "accept"].includes(step.kind) && step.intent.by;
+  if (by) headline.push(["dim", `  by ${oneLine(by, 40)}`]);
   terminal.line(["dim", `${prefix}${String(step.seq).padStart(4)}  `], ...headline);
   for (const detail of details) terminal.line(["dim", prefix], INDENT, ...detail);
   if (full && body) terminal.line(["dim", body.trimEnd().replace(/\r?$/gm, "").replace(/^/gm, `${prefix}${INDENT}│ `)]);

@@ -3,7 +3,7 @@ import { oneLine } from "../../core/text.ts";
 import { styleOf } from "./show-run.ts";
 import type { Terminal } from "./terminal.ts";
 
-/** A table of runs, newest first, with each run's forks drawn under it in the order of their fork points. */
+/** A table of runs, newest first, with the runs that came of each drawn under it in the order of its steps. */
 export function showTree(terminal: Terminal, runs: RunInfo[], marked?: string): void {
   const children = new Map<string | undefined, RunInfo[]>(runs.map(({ id }) => [id, []]));
   const roots: RunInfo[] = [];
@@ -15,7 +15,8 @@ export function showTree(terminal: Terminal, runs: RunInfo[], marked?: string): 
     const forks = (children.get(run.id) ?? []).toReversed().sort((a, b) => (a.parent?.seq ?? 0) - (b.parent?.seq ?? 0));
     for (const [index, fork] of forks.entries()) {
       const isLast = index === forks.length - 1;
-      draw(fork, `${below}${isLast ? "└" : "├"}─@${fork.parent?.seq} `, `${below}${isLast ? "   " : "│  "}`);
+      const relation = fork.relation === "fork" ? "" : `${fork.relation} `;
+      draw(fork, `${below}${isLast ? "└" : "├"}─@${fork.parent?.seq} ${relation}`, `${below}${isLast ? "   " : "│  "}`);
     }
   };
   for (const root of roots) draw(root, "", "");

@@ -8,7 +8,7 @@ import type { LeafEntry } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";
 import { IgnoreRules } from "../../store/files/ignore-rules.ts";
 import type { ApplyRequest } from "../changes/index.ts";
-import { selectChanges } from "../changes/select.ts";
+import { selectChanges } from "../../store/files/select.ts";
 
 /** For each path, the kind and the hash of what is there. */
 export type Listing = Map<BytePath, string>;

@@ -15,7 +15,7 @@ import type { Run } from "../../store/runs.ts";
 import type { Store } from "../../store/store.ts";
 import { headPosition, type Position } from "../../store/trace.ts";
 import { mergeBase } from "../changes/index.ts";
-import { selectChanges } from "../changes/select.ts";
+import { selectChanges } from "../../store/files/select.ts";
 import type { Context } from "./context.ts";
 import { lineageOf } from "./files.ts";
 import { keysFor, saveKeys } from "./models.ts";

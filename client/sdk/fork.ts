@@ -1,20 +1,15 @@
 import { randomBytes } from "node:crypto";
 import { z } from "zod";
 import type { TaskDefinition } from "../../core/definition.ts";
-import { UsageError } from "../../core/errors.ts";
-import { NO_USAGE } from "../../core/limits.ts";
 import { fields, parseInput } from "../../core/parse.ts";
-import { BASELINE, headOf } from "../../core/progress.ts";
-import { changedTaskPrompt } from "../../core/prompt.ts";
+import { headOf } from "../../core/progress.ts";
 import { type Branches, FORK_UPDATE, workflowOptions } from "../../core/protocol.ts";
-import { choiceOf, type RunSpec } from "../../core/run.ts";
-import { hasEnded, hasPassed, statusOf } from "../../core/state.ts";
-import { MAX_TASK_BYTES, type Task } from "../../core/task.ts";
-import { Draft } from "../../store/draft.ts";
-import { limitsOf } from "../../store/first-step.ts";
+import { choiceOf } from "../../core/run.ts";
+import { hasEnded, statusOf } from "../../core/state.ts";
+import { MAX_TASK_BYTES } from "../../core/task.ts";
+import { draftFork } from "../../store/fork.ts";
 import type { Run } from "../../store/runs.ts";
-import { headPosition, positionAt } from "../../store/trace.ts";
-import { branchFrom } from "../../store/travel.ts";
+import { headPosition } from "../../store/trace.ts";
 import type { Context } from "./context.ts";
 import { chooseModel, keysFor, saveKeys } from "./models.ts";
 import { prepareTask } from "./prepare-task.ts";
@@ -47,32 +42,18 @@ const ForkRequest = fields({
 export async function forkRun(context: Context, parent: Run, options: ForkOptions): Promise<Run[]> {
   const { store } = context;
   const { at, count, steer, turns, ...changes } = parseInput(ForkRequest, options, "The fork");
-  const [point, head] = await Promise.all([positionAt(store, parent, at), headPosition(store, parent)]);
-  const { seq } = point.step;
-  const draft = new Draft(store, point);
-  const task = changes.task && (await prepareTask(context, draft.batch, { definition: changes.task }));
+  const head = await headPosition(store, parent);
+  const batch = store.blobs.batch();
+  const task = changes.task && (await prepareTask(context, batch, { definition: changes.task }));
   const model = changes.model ?? task?.model;
   const kept = choiceOf(parent.spec, model);
   const modelOptions = task?.modelOptions ?? kept.modelOptions;
-  const choice = model === undefined ? { ...kept, modelOptions } : await chooseModel(draft.batch, model, modelOptions);
-  const notes = await branchFrom(store, draft, head);
+  const choice = model === undefined ? { ...kept, modelOptions } : await chooseModel(batch, model, modelOptions);
+  const { draft, spec, content } = await draftFork(store, batch, { head, at, choice, steer, task, turns });
+  const keys = draft.state.ending
+    ? undefined
+    : await keysFor(context, { ...choice, task: await draft.task() }, parent.id);
 
-  const { state } = draft;
-  Object.assign(state, { rules: {}, usage: NO_USAGE, budgetStart: NO_USAGE, pause: null, pauseAtTurn: turns ?? null });
-  // Work that has passed stays passed, unless the branch is given something new to do.
-  if (state.ending && (!hasPassed(state.ending.status) || steer !== undefined || task !== undefined)) {
-    Object.assign(state, { ending: null, verdict: null, rejections: 0 });
-  }
-  if (task) await replaceTask(draft, task);
-  if (steer !== undefined) await draft.tell(steer);
-  const keys = state.ending ? undefined : await keysFor(context, { ...choice, task: await draft.task() }, parent.id);
-
-  const spec: RunSpec = {
-    site: parent.spec.site,
-    ...choice,
-    parent: { run: parent.id, seq },
-    ancestors: ancestorsUpTo(parent, seq),
-  };
   const name = task?.name ?? parent.name;
   const runs = Array.from({ length: count }, () => ({ id: newRunId(name), name, rootId: parent.rootId, spec }));
   await saveKeys(
@@ -80,54 +61,10 @@ export async function forkRun(context: Context, parent: Run, options: ForkOption
     runs.map(({ id }) => id),
     keys,
   );
-  const first = await draft.create(runs, {
-    kind: "fork",
-    intent: { run: parent.id, seq, steer, model: spec.model },
-    outcome: { notes },
-  });
+  const first = await draft.create(runs, content);
   const branches = runs.map(({ id }) => ({ runId: id, head: headOf(first) }));
   await startBranches(context, { id: parent.id, isLive: !hasEnded(statusOf(head.state)) }, branches);
   return runs;
-}
-
-/** The fork point may be a step that the parent itself only shares. */
-function ancestorsUpTo({ id, spec }: Run, seq: number): RunSpec["ancestors"] {
-  const holder = spec.ancestors.findIndex(({ upToSeq }) => upToSeq >= seq);
-  const older = holder < 0 ? spec.ancestors : spec.ancestors.slice(0, holder);
-  return [...older, { runId: spec.ancestors[holder]?.runId ?? id, upToSeq: seq }];
-}
-
-/** The conversation and the files stay, so what made those files must stay too. */
-async function replaceTask(draft: Draft, task: Task): Promise<void> {
-  const old = await draft.task();
-  const fixed = (["setup", "exclude"] as const).find(
-    (field) => JSON.stringify(old[field]) !== JSON.stringify(task[field]),
-  );
-  if (fixed) {
-    throw new UsageError(
-      `A fork keeps its parent's files, so its task cannot change \`${fixed}\`. Start a new run for that.`,
-    );
-  }
-  const isCode = task.program?.hasRun === true;
-  if (isCode !== (old.program?.hasRun === true)) {
-    throw new UsageError(
-      "A fork cannot turn an agent's run into one of code, or the reverse. Start a new run for that.",
-    );
-  }
-  const { state } = draft;
-  // Scripts that the input named are not found again.
-  const program = task.program && { ...task.program, scripts: { ...old.program?.scripts, ...task.program.scripts } };
-  state.task = await draft.batch.putJson({ ...task, program });
-  state.limits = limitsOf(task);
-  if (isCode) {
-    if (state.next.type !== "setup")
-      state.next = { type: "baseline", summary: BASELINE.summary, isCounterfactual: true };
-    return;
-  }
-  const gist = ({ prompt, output, checks, services }: Task) => JSON.stringify([prompt, output, checks, services]);
-  if (gist(old) === gist(task)) return;
-  await draft.tell(changedTaskPrompt(task));
-  if (state.next.type !== "setup") state.next = BASELINE;
 }
 
 async function startBranches(

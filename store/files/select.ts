@@ -1,10 +1,10 @@
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, displayPath, sameContent, type TreeChange, type TreeEntry } from "../../core/tree.ts";
-import { isGitName } from "../../store/files/git.ts";
-import { asDirectory, asLeaf, type LeafEntry, subtreeOf } from "../../store/files/trees.ts";
-import type { Store } from "../../store/store.ts";
-import { IgnoreRules } from "../../store/files/ignore-rules.ts";
-import { StoredRepository } from "../../store/files/stored-repository.ts";
+import { isGitName } from "./git.ts";
+import { asDirectory, asLeaf, type LeafEntry, subtreeOf } from "./trees.ts";
+import type { Store } from "../store.ts";
+import { IgnoreRules } from "./ignore-rules.ts";
+import { StoredRepository } from "./stored-repository.ts";
 
 export interface Comparison {
   before: Hash;

@@ -2,8 +2,8 @@ import { createHash } from "node:crypto";
 import { pipeline } from "node:stream";
 import { createDeflate } from "node:zlib";
 import { pathBytes } from "../../core/tree.ts";
-import type { Blobs } from "../../store/blobs.ts";
-import type { LeafEntry } from "../../store/files/trees.ts";
+import type { Blobs } from "../blobs.ts";
+import type { LeafEntry } from "./trees.ts";
 
 const BASE85 = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
 /** A line's first letter says how many bytes it holds. */

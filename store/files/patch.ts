@@ -1,8 +1,8 @@
 import { isUtf8 } from "node:buffer";
 import { type BytePath, displayPath, pathBytes } from "../../core/tree.ts";
-import { diffLines, type Edit, readText, splitLines } from "../../store/files/lines.ts";
-import type { LeafEntry } from "../../store/files/trees.ts";
-import type { Store } from "../../store/store.ts";
+import { diffLines, type Edit, readText, splitLines } from "./lines.ts";
+import type { LeafEntry } from "./trees.ts";
+import type { Store } from "../store.ts";
 import { binaryHunk, gitObjectId } from "./git-encoding.ts";
 import { type Comparison, type LeafChange, selectChanges } from "./select.ts";
 

@@ -1,0 +1,97 @@
+import { UsageError } from "../core/errors.ts";
+import { NO_USAGE } from "../core/limits.ts";
+import { BASELINE } from "../core/progress.ts";
+import { changedTaskPrompt } from "../core/prompt.ts";
+import type { ModelChoice, RunSpec } from "../core/run.ts";
+import { hasPassed } from "../core/state.ts";
+import type { ContentOf } from "../core/step.ts";
+import type { Task } from "../core/task.ts";
+import type { BlobBatch } from "./blobs.ts";
+import { Draft } from "./draft.ts";
+import { limitsOf } from "./first-step.ts";
+import type { Run } from "./runs.ts";
+import type { Store } from "./store.ts";
+import { type Position, positionAt } from "./trace.ts";
+import { branchFrom } from "./travel.ts";
+
+export interface ForkPlan {
+  head: Position;
+  /** Default: the head. */
+  at?: number;
+  choice: ModelChoice;
+  steer?: string;
+  task?: Task;
+  turns?: number;
+}
+
+/** The first step of a fork's branches, whoever asks for them. It costs the same whatever the size of the run. */
+export async function draftFork(
+  store: Store,
+  batch: BlobBatch,
+  { head, at, choice, steer, task, turns }: ForkPlan,
+): Promise<{ draft: Draft; spec: RunSpec; content: ContentOf<"fork"> }> {
+  const parent = head.run;
+  const point = at === undefined ? head : await positionAt(store, parent, at);
+  const { seq } = point.step;
+  const draft = new Draft(store, point, batch);
+  const notes = await branchFrom(store, draft, head);
+
+  const { state } = draft;
+  Object.assign(state, { rules: {}, usage: NO_USAGE, budgetStart: NO_USAGE, pause: null, pauseAtTurn: turns ?? null });
+  // Work that has passed stays passed, unless the branch is given something new to do.
+  if (state.ending && (!hasPassed(state.ending.status) || steer !== undefined || task !== undefined)) {
+    Object.assign(state, { ending: null, verdict: null, rejections: 0 });
+  }
+  if (task) await replaceTask(draft, task);
+  if (steer !== undefined) await draft.tell(steer);
+
+  const spec: RunSpec = {
+    site: parent.spec.site,
+    ...choice,
+    parent: { run: parent.id, seq },
+    relation: "fork",
+    ancestors: ancestorsUpTo(parent, seq),
+  };
+  const intent = { run: parent.id, seq, steer, model: spec.model };
+  return { draft, spec, content: { kind: "fork", intent, outcome: { notes } } };
+}
+
+/** The fork point may be a step that the parent itself only shares. */
+function ancestorsUpTo({ id, spec }: Run, seq: number): RunSpec["ancestors"] {
+  const holder = spec.ancestors.findIndex(({ upToSeq }) => upToSeq >= seq);
+  const older = holder < 0 ? spec.ancestors : spec.ancestors.slice(0, holder);
+  return [...older, { runId: spec.ancestors[holder]?.runId ?? id, upToSeq: seq }];
+}
+
+/** The conversation and the files stay, so what made those files must stay too. */
+async function replaceTask(draft: Draft, task: Task): Promise<void> {
+  const old = await draft.task();
+  const fixed = (["setup", "exclude"] as const).find(
+    (field) => JSON.stringify(old[field]) !== JSON.stringify(task[field]),
+  );
+  if (fixed) {
+    throw new UsageError(
+      `A fork keeps its parent's files, so its task cannot change \`${fixed}\`. Start a new run for that.`,
+    );
+  }
+  const isCode = task.program?.hasRun === true;
+  if (isCode !== (old.program?.hasRun === true)) {
+    throw new UsageError(
+      "A fork cannot turn an agent's run into one of code, or the reverse. Start a new run for that.",
+    );
+  }
+  const { state } = draft;
+  // Scripts that the input named are not found again.
+  const program = task.program && { ...task.program, scripts: { ...old.program?.scripts, ...task.program.scripts } };
+  state.task = await draft.batch.putJson({ ...task, program });
+  state.limits = limitsOf(task);
+  if (isCode) {
+    if (state.next.type !== "setup")
+      state.next = { type: "baseline", summary: BASELINE.summary, isCounterfactual: true };
+    return;
+  }
+  const gist = ({ prompt, output, checks, services }: Task) => JSON.stringify([prompt, output, checks, services]);
+  if (gist(old) === gist(task)) return;
+  await draft.tell(changedTaskPrompt(task));
+  if (state.next.type !== "setup") state.next = BASELINE;
+}
