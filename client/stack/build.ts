@@ -9,7 +9,7 @@ export const buildSchema = z.object({ id: z.string(), node: z.string(), dist: z.
 export type Build = z.infer<typeof buildSchema>;
 
 /** Background processes always run compiled code, also when this module is loaded from source. */
-const DIST = fileURLToPath(new URL(import.meta.url.endsWith(".ts") ? "../../dist" : "../..", import.meta.url));
+const DIST = fileURLToPath(new URL(import.meta.url.endsWith(".ts") ? "../../dist/" : "../..", import.meta.url));
 
 export function currentBuild(): Build {
   if (!existsSync(join(DIST, "worker.js"))) throw new RefusedError(`${DIST} holds no build. Run \`npm run build\`.`);
