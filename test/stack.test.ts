@@ -7,6 +7,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Client, Connection } from "@temporalio/client";
 import { execa } from "execa";
 import pg from "pg";
+import { currentBuild } from "../client/stack/build.ts";
 import { diagnose, stackStatus, stopStack } from "../client/stack/index.ts";
 import { identify, isAlive } from "../client/stack/processes.ts";
 import { readState } from "../client/stack/state.ts";
@@ -200,7 +201,13 @@ test("a new build restarts the worker only, and a broken one is reported until i
   installWorker(WORKER);
   expect(await command("ensureStack")).toEqual(stack);
   expect(isAlive(before.worker)).toBe(false);
+  expect(fs.readFileSync(join(home, "logs/supervisor.log"), "utf8")).toMatch(/worker .* is restarted: .* build/);
   expect({ ...processes(), worker: before.worker }).toEqual(before);
+});
+
+test("the source and its build name the same build, or they would take turns to restart the worker", async () => {
+  const script = `console.log((await import("./dist/client/stack/build.js")).currentBuild().id)`;
+  expect((await execa(process.execPath, ["--input-type=module", "-e", script])).stdout).toBe(currentBuild().id);
 });
 
 test("a log that grows large is cut back", async () => {

@@ -21,8 +21,8 @@ export interface Launch {
   env: NodeJS.ProcessEnv;
   /** Polled until true. Without it, the process gets an IPC channel and sends `"ready"`. */
   isReady?: (started: { pid: number; output: () => string }) => boolean | Promise<boolean>;
-  /** True when the process should make way for a new one. */
-  isOutdated?(): boolean;
+  /** Why the process should make way for a new one, if it should. */
+  reasonToRestart?(): string | undefined;
 }
 
 export interface KeeperOptions {
@@ -102,13 +102,15 @@ export class Keeper {
       this.#options.onChange({ ...id, ready });
       child.stdin?.end("go\n");
       while (!ending()) {
-        if (this.#stopping || launch.isOutdated?.()) return;
+        if (this.#stopping) return;
+        const reason = launch.reasonToRestart?.();
+        if (reason) return note(`${this.#part.name} (pid ${id.pid}) is restarted: ${reason}`);
         if (!ready && (saidReady || (await launch.isReady?.({ pid: id.pid, output })))) {
           ready = true;
           this.#options.onChange({ ...id, ready });
         } else await this.#pause(ready ? 1000 : POLL_MS);
       }
-      console.log(`${new Date().toISOString()} ${this.#part.name} (pid ${id.pid}) ended with ${ending()}`);
+      note(`${this.#part.name} (pid ${id.pid}) ended with ${ending()}`);
       if (!ready) throw new Error(`it ended with ${ending()}.${excerpt(output())}`);
     } finally {
       this.#options.onChange({ ...id, ready: false });
@@ -127,6 +129,11 @@ export class Keeper {
       };
     });
   }
+}
+
+/** Writes to the supervisor's log. */
+export function note(message: string): void {
+  console.log(`${new Date().toISOString()} ${message}`);
 }
 
 async function spawnGated({ command, cwd, env, isReady }: Launch, log: string): Promise<ChildProcess> {

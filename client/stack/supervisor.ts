@@ -7,7 +7,7 @@ import { ownPortsPath } from "../../store/own-ports.ts";
 import { type Settings, readSettings } from "../../store/settings.ts";
 import { rememberedAddresses } from "./addresses.ts";
 import { directoryId, layout, replaceJson } from "./home.ts";
-import { Keeper, PART_TITLES, type Part } from "./keeper.ts";
+import { Keeper, note, PART_TITLES, type Part } from "./keeper.ts";
 import { type Lock, tryLock } from "./lock.ts";
 import { logPath, trimLog } from "./logs.ts";
 import { describePostgres, postgresPart } from "./postgres.ts";
@@ -113,7 +113,7 @@ class Supervisor {
   /** A stack that has been up may have runs waiting, so it keeps trying. One that never was leaves nothing behind. */
   #reportFailure(name: PartName, cause: string): void {
     const problem = `${PART_TITLES[name]} could not start: ${cause}`;
-    console.log(`${new Date().toISOString()} ${problem}`);
+    note(problem);
     const message = `${problem}\nThe logs are in ${layout(this.#home).logs}. \`drover doctor\` checks the usual causes.`;
     if (this.#hasBeenUp) {
       this.#state.failure = { atMs: Date.now(), message: `${message} \`drover down\` ends the retries.` };

@@ -28,6 +28,9 @@ const TUNING = [
   "matching.numTaskqueueWritePartitions=1",
 ];
 
+/** A frozen worker's open polls each swallow a retry. So they end before a step's heartbeat times out, not after 60 s. */
+const SHORT_POLLS = 'matching.longPollExpirationInterval="8s"';
+
 /** Relative, because Temporal puts the name into a URI without escaping it. */
 const DATABASE = "temporal.db";
 
@@ -78,7 +81,7 @@ function command({ cli, canDisableNews }: TemporalProgram, { temporalPort, uiPor
     `--ui-port=${uiPort}`,
     `--db-filename=${DATABASE}`,
     "--sqlite-pragma=journal_mode=WAL",
-    ...TUNING.map((value) => `--dynamic-config-value=${value}`),
+    ...[...TUNING, SHORT_POLLS].map((value) => `--dynamic-config-value=${value}`),
     ...(canDisableNews ? ["--ui-disable-news-fetch"] : []),
   ];
 }

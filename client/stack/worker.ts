@@ -21,8 +21,11 @@ export function workerPart(settings: Settings, state: State): Part {
         command: [build.node, join(build.dist, "worker.js")],
         cwd: "/",
         env: backgroundEnvironment({ ...settings, databaseUrl, temporal }),
-        isOutdated: () =>
-          (wantedBuild() ?? build).id !== build.id || stackOf(settings, state).temporal.address !== temporal.address,
+        reasonToRestart() {
+          const { id } = wantedBuild() ?? build;
+          if (id !== build.id) return `it runs the build ${build.id}, and a command asked for ${id}`;
+          return stackOf(settings, state).temporal.address === temporal.address ? undefined : "Temporal has moved";
+        },
       };
     },
   };
