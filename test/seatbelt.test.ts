@@ -3,7 +3,7 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { GroupSandbox } from "../activities/sandbox/seatbelt/index.ts";
+import { GroupSandbox, openSeatbelt } from "../activities/sandbox/seatbelt/index.ts";
 import { compileProfile } from "../activities/sandbox/seatbelt/profile.ts";
 import { printed, sh, until, writeFiles } from "./support/sandbox.ts";
 
@@ -50,6 +50,11 @@ test("only the named ports of localhost are open, and only declared ones can be 
     '(allow network-bind network-inbound (local tcp "localhost:3000"))',
   ]);
   for (const port of ["*", 0, 65_536]) expect(() => rulesFor({ servedPorts: [port] })).toThrow("is not a port");
+});
+
+test("a granted port of localhost is refused, since its connections could not be recorded", async () => {
+  const spec = { files: { type: "directory", root: "/unused" }, outlet: { relayedPorts: [5432] } };
+  await expect(openSeatbelt(spec)).rejects.toThrow(/localhost:5432.*`services`/);
 });
 
 describe("process groups", () => {

@@ -4,7 +4,7 @@ import { type AddressInfo, createServer, type Socket } from "node:net";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { execa } from "execa";
-import { errorMessage } from "../../../core/errors.ts";
+import { errorMessage, RefusedError } from "../../../core/errors.ts";
 import { isWithin, resolveLinks } from "../paths.ts";
 import { findToolchains } from "../toolchains.ts";
 import type { Command, CommandResult, Outlet, Sandbox, SandboxSpec } from "../types.ts";
@@ -23,6 +23,14 @@ export interface SeatbeltSpec extends SandboxSpec {
 
 export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
   if (spec.files.type !== "directory") throw new SandboxError("macOS has no overlay file system.");
+  const [relayed] = spec.outlet?.relayedPorts ?? [];
+  // Seatbelt can open a port, but not lead it through the worker. A crash could then repeat what a command did there.
+  if (relayed !== undefined) {
+    throw new RefusedError(
+      `On macOS, Drover cannot record connections to localhost:${relayed}, and so cannot grant them. ` +
+        "Start that server as one of the task's `services`, or run Drover in a Linux virtual machine.",
+    );
+  }
   const real = (path: string) => resolveLinks(path).path;
   const [root, tmp] = [real(spec.files.root), real(spec.tmpDirectory)];
   const [workspace, home] = [join(root, "workspace"), join(root, "home")];
@@ -38,7 +46,7 @@ export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
     hidden: [...spec.hiddenPaths, ...originals].map(real),
     own: [root, tmp],
     writable: [...granted, ...(granted.length > 0 ? [join(root, "git")] : []), home, tmp],
-    outboundPorts: [proxy?.port ?? [], spec.outlet?.relayedPorts.filter(isOpen) ?? []].flat(),
+    outboundPorts: proxy ? [proxy.port] : [],
     servedPorts: ports.flat().filter(isOpen),
   });
   const inBranch = (path: string) =>
