@@ -40,15 +40,11 @@ export function describeWork({ scratch, folder, spec, open }) {
       expect(result).toMatchObject({ exitCode: 0, stdout: "1\n" });
     });
 
-    test("go test", async () => {
-      const source = 'package a\nimport "testing"\nfunc TestFolder(t *testing.T) { t.TempDir() }';
-      const root = folder({ "workspace/go.mod": "module a\n", "workspace/a_test.go": source, "home/.cache/": "" });
-      // Compiling Go's own library takes longer than all the other cases together, so it is done once and kept.
-      const GOCACHE = join(scratch.options.cacheDirectory, "go-build");
-      await execa("go", ["build", "testing", "testing/internal/testdeps"], { env: { GOCACHE } });
-      await execa("cp", ["-r", GOCACHE, join(root, "home/.cache")]);
-      expect(await sh(await open({ root }), "go test -vet=off", { limits: ORDINARY })).toEqual(succeeded("PASS"));
-    }, 300_000);
+    // A real test needs Go's library, which takes minutes to compile: test/opt-in/go.opt.ts has one.
+    test("go test compiles a package", async () => {
+      const files = { "workspace/go.mod": "module a\n", "workspace/a.go": "package a\nfunc A() {}" };
+      expect(await sh(await open({ files }), "go test", { limits: ORDINARY })).toEqual(succeeded("no test files"));
+    });
 
     test("cargo test", async () => {
       const manifest = '[package]\nname = "a"\nversion = "1.0.0"\nedition = "2021"\n';
