@@ -4,7 +4,8 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
 import { readOwnPorts } from "../store/own-ports.ts";
-import { bash, CLI, cli, cliJson, finish, giveUp, plan, prove, useDrover } from "./support/drover.ts";
+import { bash, CLI, cli, cliJson, finish, giveUp, plan, prove, useDrover, write } from "./support/drover.ts";
+import { describeGrants } from "./support/grant-cases.ts";
 import { scratch } from "./support/shared-stack.ts";
 
 const env = { DROVER_HOME: join(scratch(), "home"), DROVER_LANDLOCK_ABI: "4" };
@@ -56,6 +57,14 @@ test("a run with a service is verified, forks and applies, and no step names the
     "after\n",
     `${workspace}\n`,
   ]);
+});
+
+describeGrants(play, env.DROVER_HOME);
+
+test("a script that names the workspace's own path is told what to use instead", async () => {
+  const workspace = scratch({ a: "" });
+  const turns = [[plan(), write("look.sh", `cat ${workspace}/a`), bash("sh look.sh"), giveUp]];
+  expect((await play({ workspace, turns })).results[2]?.refusals).toEqual([expect.stringContaining("relative path")]);
 });
 
 test("no grant reaches the ports of the stack's Temporal", async () => {

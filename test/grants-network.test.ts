@@ -4,15 +4,13 @@ import { fileURLToPath } from "node:url";
 import pg from "pg";
 import { ensureStack } from "../client/stack/index.ts";
 import { readSettings } from "../store/settings.ts";
-import { bash, cli, giveUp, plan, script, seqOf, stepsOf, useDrover } from "./support/drover.ts";
+import { bash, cli, giveUp, plan, script, seqOf, useDrover } from "./support/drover.ts";
+import { byProxy } from "./support/grant-cases.ts";
 import { listen, site } from "./support/network.ts";
 import { registry } from "./support/registries.ts";
 import { scratch, sharedEnv } from "./support/shared-stack.ts";
 
 const { play } = useDrover();
-
-/** The test's servers are on loopback, for which programs would skip the proxy that any other host needs. */
-const byProxy = (command: string) => bash(`unset no_proxy NO_PROXY; ${command}`);
 
 test("curl, git, npm, pip and fetch work over HTTPS, and a fetch-only host leaves nothing to undo", async () => {
   const { host, url, certificate } = await registry();
@@ -62,25 +60,6 @@ test("a Postgres client works through a relayed port", async () => {
     stdout: "42\n",
     connections: [{ protocol: "tcp", port: server.port, isHarmless: false, bytesReceived: expect.any(Number) }],
   });
-});
-
-test("setup has the network, the agent only once it has a plan, and going back lists what it sent", async () => {
-  const server = await site();
-  const post = (path: string) => `curl -sS -d x ${server.url}/${path}`;
-  const { run, results } = await play({
-    grants: { network: [server.host] },
-    setup: [`curl -sS ${server.url}/setup`],
-    turns: [[byProxy(post("early")), bash(post("early"))], plan(), byProxy(post("order")), giveUp],
-  });
-  expect(server.requests.map(({ url }) => url)).toEqual(["/setup", "/order"]);
-  for (const { text } of results.slice(0, 2)) expect(text).toMatch(/plan/);
-  expect(results[3]?.connections).toMatchObject([{ method: "POST", path: "/order", status: 200, isHarmless: false }]);
-
-  const at = await seqOf(run, "commit_plan");
-  const note = expect.stringMatching(new RegExp(`not undone: step ${await seqOf(run, "/order")},`));
-  const [branch] = await run.fork({ at, turns: 0 });
-  expect((await stepsOf(branch!))[at + 1]?.outcome).toEqual({ notes: [note] });
-  expect((await run.revert(at)).outcome).toEqual({ notes: [note] });
 });
 
 test("a refusal names the flag, to the model and the user, and that flag opens the host", async () => {

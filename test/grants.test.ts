@@ -1,9 +1,9 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { layout } from "../client/stack/home.ts";
-import { readState } from "../client/stack/state.ts";
-import { bash, byTurn, cli, giveUp, KEYS, plan, read, script, shell, useDrover } from "./support/drover.ts";
-import { useModelServers, wrapUp, write } from "./support/drover.ts";
+import { bash, byTurn, cli, giveUp, KEYS, plan, read, script, useDrover } from "./support/drover.ts";
+import { useModelServers, wrapUp } from "./support/drover.ts";
+import { describeGrants } from "./support/grant-cases.ts";
 import { site } from "./support/network.ts";
 import { scratch, sharedEnv } from "./support/shared-stack.ts";
 import { useTemporal } from "./support/temporal.ts";
@@ -13,22 +13,7 @@ const { play, start } = useDrover({ ...KEYS, SHOP_TOKEN: TOKEN, OTHER_TOKEN: "no
 const serve = useModelServers();
 const temporal = useTemporal();
 
-const denied = (grant: string) => ({ isError: true, text: expect.stringContaining(grant) });
-
-test("only granted paths can be written, and a denial names the grant", async () => {
-  const { run, results } = await play({
-    files: { "src/a": "old\n", "docs/b": "old\n", notes: "old\n" },
-    grants: { write: ["src", "notes"] },
-    turns: [
-      plan(),
-      [bash("echo new > src/a && echo new > notes && touch ~/x $TMPDIR/x"), bash("echo new > docs/b")],
-      write("docs/b", "new\n"),
-      giveUp,
-    ],
-  });
-  expect(results.slice(1, -1)).toMatchObject([{ exitCode: 0 }, denied("grants.write"), denied("grants.write")]);
-  expect(await shell(run, "cat src/a notes docs/b")).toBe("new\nnew\nold\n");
-});
+describeGrants(play, sharedEnv.DROVER_HOME);
 
 test("--read-only leaves the workspace as it was", async () => {
   const model = script([plan(), bash("rm a; touch b"), giveUp]);
@@ -36,21 +21,6 @@ test("--read-only leaves the workspace as it was", async () => {
     cwd: scratch({ a: "" }),
   });
   expect((await cli(["exec", JSON.parse(stdout).id, "--", "ls"])).stdout).toBe("a");
-});
-
-test("a granted host path can be read and not written, and a denial names the grant", async () => {
-  const [granted, other] = [join(scratch({ data: "open" }), "data"), join(scratch({ data: "closed" }), "data")];
-  const { results } = await play({
-    grants: { read: [granted] },
-    turns: [plan(), [bash(`cat ${granted}`), bash(`echo x > ${granted}`), bash(`cat ${other}`), read(other)], giveUp],
-  });
-  expect(results.slice(1, -1)).toMatchObject([
-    { stdout: "open" },
-    { isError: true },
-    denied("grants.read"),
-    denied("grants.read"),
-  ]);
-  expect(readFileSync(granted, "utf8")).toBe("open");
 });
 
 test("a granted variable works, and its value is in no prompt, step, log or history", async () => {
@@ -101,17 +71,7 @@ test.each([
   await expect(start({ grants, turns: [giveUp] })).rejects.toThrow(message);
 });
 
-// Each command is finite, so a limit that fails to hold costs the machine little.
-test.each([
-  ["processes", 20, "for i in $(seq 60); do sleep 20 & done; wait"],
-  ["memory", "100MB", `node -e 'const kept = Buffer.alloc(300e6, 1); setTimeout(() => kept, 20000)'`],
-  ["disk", "5MB", "head -c 30000000 /dev/urandom > big; sleep 20"],
-  ["output", "1MB", "yes | head -c 30000000; sleep 20"],
-])("past the limit on %s, the step fails and the run goes on", async (name, limit, command) => {
-  const workerPid = () => readState(sharedEnv.DROVER_HOME)?.parts.worker?.pid;
-  const before = workerPid();
-  const { info, results } = await play({ limits: { [name]: limit }, turns: [plan(), bash(command), wrapUp] });
-  expect(results[1]).toMatchObject({ ...denied(`limits.${name}`), timedOut: false });
-  expect(info.status).toBe("self_checked");
-  expect(workerPid()).toBe(before);
+test("a path to read that does not exist fails the run before its first turn", async () => {
+  const { info, results } = await play({ grants: { read: [join(scratch(), "typo")] }, turns: [giveUp] });
+  expect([info.status, info.summary, results]).toEqual(["failed", expect.stringMatching(/grants.read .*typo/), []]);
 });

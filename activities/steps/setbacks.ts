@@ -1,4 +1,5 @@
-import { statfsSync } from "node:fs";
+import { existsSync, statfsSync } from "node:fs";
+import { homedir } from "node:os";
 import { ApplicationFailure } from "@temporalio/common";
 import { DroverError, errorMessage } from "../../core/errors.ts";
 import { excessOver } from "../../core/grants.ts";
@@ -10,6 +11,7 @@ import { isDiskFull } from "../../store/files/disk.ts";
 import { recordSetback } from "../../store/intents.ts";
 import type { Position } from "../../store/trace.ts";
 import type { Runtime } from "../runtime.ts";
+import { withRealPaths } from "../workspace/policy.ts";
 import type { Attempt } from "./attempt.ts";
 import { Held, Setback } from "./effect.ts";
 import { commit } from "./heads.ts";
@@ -22,15 +24,19 @@ const MIN_FREE_BYTES = 128 * 1024 * 1024;
 const DISK_FULL = "The disk that holds Drover's data is full. Free some space.";
 
 /** Checked at every step, since the next one may be taken on another worker. */
-export async function requireFitToRun({ runtime, draft }: Attempt): Promise<void> {
+export async function requireFitToRun({ runtime, draft, position }: Attempt): Promise<void> {
   const { bavail, bsize } = statfsSync(runtime.store.blobs.directory);
   if (bavail * bsize < MIN_FREE_BYTES) throw new Setback("pause", DISK_FULL);
-  const excess = runtime.ceiling && excessOver(runtime.ceiling, (await draft.task()).grants ?? {});
-  if (!excess?.length) return;
-  throw new Setback(
-    "fail",
-    `The task asks for more than this worker's ceiling allows (${excess.join("; ")}). Grant less, or raise DROVER_GRANT_CEILING.`,
-  );
+  const grants = withRealPaths((await draft.task()).grants ?? {}, position.run.spec.site.host.home);
+  const excess = runtime.ceiling ? excessOver(withRealPaths(runtime.ceiling, homedir()), grants) : [];
+  if (excess.length > 0) {
+    throw new Setback(
+      "fail",
+      `The task asks for more than this worker's ceiling allows (${excess.join("; ")}). Grant less, or raise DROVER_GRANT_CEILING.`,
+    );
+  }
+  const missing = position.step.seq === 0 ? grants.read?.find((path) => !existsSync(path)) : undefined;
+  if (missing) throw new Setback("fail", `grants.read names ${missing}, which does not exist. Mend it in the task.`);
 }
 
 /** For an attempt with no outcome: throws to have Temporal retry, or commits the hold, the pause or the failure. */

@@ -121,8 +121,13 @@ export async function completed<Outcome extends ToolOutcome>(attempt: Attempt, r
   const refusals = new Set([
     ...(result.refusals ?? []),
     ...connections.flatMap(({ refusal }) => refusal ?? []).slice(0, 50),
-    ...(result.fate === undefined && (result.isError || result.stderr)
-      ? explainRefusals(text, grants, attempt.position.run.spec.site)
+    ...(result.fate === undefined && result.refusals === undefined && (result.isError || result.stderr)
+      ? explainRefusals(text, {
+          grants,
+          site: attempt.position.run.spec.site,
+          confinement: attempt.draft.state.confinement,
+          exitCode: result.exitCode,
+        })
       : []),
   ]);
   const observed = {

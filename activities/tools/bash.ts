@@ -6,6 +6,10 @@ import type { Workspace } from "../workspace/workspaces.ts";
 /** Of one result in the prompt: about 8,000 tokens. */
 export const MAX_RESULT_LENGTH = 30_000;
 
+const UNTRANSLATED_PATH =
+  "On this machine, a program or script cannot name the workspace, the home directory or /tmp by an absolute path. " +
+  "Use a relative path, $HOME or $TMPDIR.";
+
 export async function runBash(
   workspace: Workspace,
   { command, timeoutSeconds = DEFAULT_TIMEOUT_SECONDS }: ToolArguments<"bash">,
@@ -34,8 +38,10 @@ export async function runBash(
     stdout,
     stderr,
     exceeded,
-    refusals: exceeded && [
-      `The command went past its limit on ${exceeded}. The task's limits.${exceeded} would allow more.`,
-    ],
+    refusals: exceeded
+      ? [`The command went past its limit on ${exceeded}. The task's limits.${exceeded} would allow more.`]
+      : result.metUntranslatedPath
+        ? [UNTRANSLATED_PATH]
+        : undefined,
   };
 }

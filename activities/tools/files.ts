@@ -84,13 +84,15 @@ export async function writeFile(
 }
 
 export async function editFile(
-  workspace: Runner,
+  workspace: Workspace["verbatim"],
   args: ToolArguments<"edit_file">,
   signal: AbortSignal,
 ): Promise<ToolOutcome> {
   const file = await readWhole(workspace, args.path, signal);
   if (!("content" in file)) return file;
-  const edit = replaceOnce(file.content, args);
+  // Where a command wrote this mount's own path into the file, the model has read the canonical one.
+  const local = { old: workspace.local(args.old), new: workspace.local(args.new) };
+  const edit = replaceOnce(file.content, local.old !== args.old && file.content.includes(local.old) ? local : args);
   if ("problem" in edit) return toolError(`${args.path} was not changed: ${edit.problem}`);
   const written = await access(workspace, WRITE, args.path, { stdin: edit.content, signal });
   return "content" in written ? toolAnswer(`Edited ${args.path} at line ${edit.line}.`) : written;

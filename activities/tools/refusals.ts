@@ -1,52 +1,106 @@
-import { type Grants, isWithin, writablePaths } from "../../core/grants.ts";
+import { dirname, isAbsolute, resolve } from "node:path";
+import { type Grants, writablePaths } from "../../core/grants.ts";
 import type { Site } from "../../core/run.ts";
 import { oneLine } from "../../core/text.ts";
+import { isWithin } from "../sandbox/paths.ts";
+import { SYSTEM_FOLDERS } from "../sandbox/system-folders.ts";
+import { readablePaths } from "../workspace/policy.ts";
 
-const WRITE_REFUSED = /read-only file system|EROFS/i;
-const REFUSED = /permission denied|operation not permitted|EACCES|EPERM/i;
-const MISSING = /no such file|ENOENT/i;
-const ABSOLUTE_PATH = /(?<![\w.~/])\/[^\s:'"`,)]+/g;
-/** What every sandbox can read, so that a file missing there is really missing. */
-const ALWAYS_VISIBLE = ["usr", "bin", "sbin", "lib", "lib64", "etc", "opt", "dev", "proc", "sys", "drover"];
+export interface Circumstances {
+  grants: Grants;
+  site: Site;
+  /** Each back end refuses with other error numbers. Unknown until the baseline. */
+  confinement: { backend: string; mechanisms: string[] } | null;
+  exitCode?: number;
+}
+
+const ERRORS = {
+  "read-only file system": "EROFS",
+  "permission denied": "EACCES",
+  "operation not permitted": "EPERM",
+  "no such file or directory": "ENOENT",
+} as const;
+const ERROR = `(?<error>${Object.keys(ERRORS).join("|")})`;
+const QUOTED = `['‘"\`](?<path>[^'’"]+)['’"]`;
+
+/** How programs report a failed call. A database's or a server's "permission denied" has none of these forms. */
+const FORMS = [
+  String.raw`\bE[A-Z]+: ${ERROR}, \w+ (?:'[^']*' -> )?${QUOTED}`, // Node
+  String.raw`\[Errno \d+\] ${ERROR}: (?:'[^']*' -> )?${QUOTED}`, // Python
+  String.raw`\b(?:open|mkdir|remove|chmod) (?<path>\S+): ${ERROR}`, // Go
+  String.raw`(?<path>\S+) \(${ERROR}\)`, // Java
+  String.raw`${QUOTED}(?: for \w+)?: ${ERROR}$`, // coreutils, git
+  String.raw`(?:^|: |create |open |file )(?<path>[^\s:]+): ${ERROR}$`, // perror
+  String.raw`${ERROR} \(os error \d+\)`, // Rust
+  String.raw`: (?<error>read-only file system)$`,
+].map((form) => new RegExp(form, "i"));
+
+const ONLY_READS = /^(cat|head|tail|grep|find|ls|du): |for reading/;
+const CANNOT_EXECUTE = 126;
+const MAX_LINES = 200;
+const MAX_LINE_LENGTH = 500;
+
+const NOTHING_OUTSIDE = "No grant allows writing outside the workspace, the home directory and TMPDIR.";
 
 /**
  * The kernel refuses with a bare error number. This reads a failure's messages, and names the grant that would have
  * allowed it. It never looks at the host's files, so it tells the agent nothing about them.
  */
-export function explainRefusals(output: string, grants: Grants, { workspacePath, host }: Site): string[] {
+export function explainRefusals(output: string, circumstances: Circumstances): string[] {
+  const lines = output.split("\n").slice(-MAX_LINES);
+  const explanations = lines.flatMap((line) => explain(line.slice(-MAX_LINE_LENGTH).trim(), circumstances) ?? []);
+  return [...new Set(explanations)].slice(0, 3);
+}
+
+function explain(line: string, circumstances: Circumstances): string | undefined {
+  const { grants, site, confinement, exitCode } = circumstances;
+  const failure = failureIn(line);
+  if (failure === undefined) return undefined;
+  const path = resolve(site.workspacePath, failure.path);
+  const isInWorkspace = !isAbsolute(failure.path) || isWithin(path, site.workspacePath);
   const writable = writablePaths(grants);
-  const visible = [
-    ...ALWAYS_VISIBLE,
-    workspacePath,
-    ...(grants.read ?? []),
-    ...host.path.split(":").filter((path) => path.startsWith("/")),
-  ];
-  const explanations = new Set<string>();
-  for (const line of output.slice(-20_000).split("\n")) {
-    const paths = line.match(ABSOLUTE_PATH) ?? [];
-    const outside = paths.findLast((path) => !visible.some((root) => isWithin(root, path)) && !isScratch(path, line));
-    if (WRITE_REFUSED.test(line) || (REFUSED.test(line) && writable !== undefined && outside === undefined)) {
-      const isInWorkspace =
-        paths.length === 0 ||
-        paths.some((path) => isWithin(workspacePath, path)) ||
-        /(^|\s)['"‘]?\.?\w[^\s:]*['"’]?: /.test(line);
-      explanations.add(isInWorkspace && writable ? notWritable(writable) : NOTHING_OUTSIDE);
-    } else if (outside !== undefined && (REFUSED.test(line) || MISSING.test(line))) {
-      explanations.add(
-        `${oneLine(outside, 200)} is outside the sandbox. The task's grants.read would let it be read; nothing outside the workspace can be written.`,
-      );
-    }
+  if (failure.code === "EROFS") return isInWorkspace && writable ? notWritable(writable) : NOTHING_OUTSIDE;
+
+  const isOverlay = confinement?.backend !== "directory";
+  const isRefusal = failure.code === (confinement?.mechanisms.includes("seatbelt") ? "EPERM" : "EACCES");
+  if (!isInWorkspace && !isVisible(path, circumstances)) {
+    // Only an overlay hides that a file exists. Every sandbox has a /tmp of its own.
+    const mayBeHidden = failure.code === "ENOENT" && (isOverlay || isWithin(path, "/tmp"));
+    return isRefusal || mayBeHidden ? notVisible(path) : undefined;
   }
-  return [...explanations].slice(0, 3);
+  if (isOverlay || !isRefusal || exitCode === CANNOT_EXECUTE || ONLY_READS.test(line)) return undefined;
+  if (!isInWorkspace) return isScratch(path, site) ? undefined : NOTHING_OUTSIDE;
+  const isGranted = writable?.some((granted) => isWithin(path, resolve(site.workspacePath, granted))) ?? true;
+  return isGranted ? undefined : notWritable(writable ?? []);
 }
 
-/** The sandbox has a /tmp of its own, where a missing file is no news. */
-function isScratch(path: string, line: string): boolean {
-  return /^\/tmp\/[^/]*$/.test(path) && !REFUSED.test(line);
+function failureIn(line: string): { code: string | undefined; path: string } | undefined {
+  const groups = FORMS.map((form) => form.exec(line)?.groups).find(Boolean);
+  if (groups === undefined) return undefined;
+  const [, code] = Object.entries(ERRORS).find(([words]) => words === groups.error?.toLowerCase()) ?? [];
+  return { code, path: groups.path ?? "." };
 }
 
-const NOTHING_OUTSIDE =
-  "The sandbox refused a write. No grant allows one outside the workspace, the home directory and TMPDIR.";
+function isVisible(path: string, { grants, site }: Circumstances): boolean {
+  const { home, path: searchPath } = site.host;
+  const toolchains = searchPath
+    .split(":")
+    .filter((entry) => isAbsolute(entry))
+    .map((entry) => (isWithin(home, dirname(entry)) ? entry : dirname(entry)));
+  const readable = [...SYSTEM_FOLDERS, "/dev", "/proc", ...toolchains, ...readablePaths(grants, home)];
+  return readable.some((folder) => isWithin(path, resolve(folder))) || isScratch(path, site);
+}
+
+/** Of the host's /tmp, only a neighbour of the workspace is likely to be meant. */
+function isScratch(path: string, { workspacePath }: Site): boolean {
+  const isNeighbour = isWithin(path, workspacePath.split("/", 3).join("/"));
+  return ["/drover", "/var/tmp", "/tmp"].some((folder) => isWithin(path, folder)) && !isNeighbour;
+}
+
+function notVisible(path: string): string {
+  const where = `${oneLine(path, 200)} is outside the sandbox.`;
+  return `${where} If the host has it, the task's grants.read would let it be read, but never written.`;
+}
 
 function notWritable(writable: string[]): string {
   const allowed = writable.length === 0 ? "This run is read-only" : `Only these may be written: ${writable.join(", ")}`;

@@ -5,11 +5,20 @@ import type { Limits } from "../../core/limits.ts";
 import type { Site } from "../../core/run.ts";
 import { sizeBytes } from "../../core/size.ts";
 import type { CommandLimits, SandboxSpec } from "../sandbox/index.ts";
+import { resolveLinks } from "../sandbox/paths.ts";
 
 /** The file side of a task's grants, as the kernel will get it. */
 export function fileRules(grants: Grants, { host }: Site): Pick<SandboxSpec, "writable" | "readable"> {
-  const readable = (grants.read ?? []).map((path) => (path.startsWith("~") ? join(host.home, path.slice(1)) : path));
-  return { writable: writablePaths(grants), readable };
+  return { writable: writablePaths(grants), readable: readablePaths(grants, host.home) };
+}
+
+/** For comparing two sets of grants: the sandbox follows a granted link, which may lead out of a granted folder. */
+export function withRealPaths(grants: Grants, home: string): Grants {
+  return { ...grants, read: readablePaths(grants, home).map((path) => resolveLinks(path).path) };
+}
+
+export function readablePaths({ read = [] }: Grants, home: string): string[] {
+  return read.map((path) => (path.startsWith("~") ? join(home, path.slice(1)) : path));
 }
 
 /** The defaults are far above any ordinary build, and below what would take the worker down. */

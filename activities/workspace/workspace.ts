@@ -6,6 +6,7 @@ import { toBytePath } from "../../core/tree.ts";
 import type { BlobBatch } from "../../store/blobs.ts";
 import type { Egress } from "../network/index.ts";
 import type { CapturedOutput, Command, CommandResult } from "../sandbox/index.ts";
+import { outputText } from "./bash.ts";
 import { Redactor } from "./redactor.ts";
 import { Services } from "./services.ts";
 import type { Mount, Snapshot } from "./types.ts";
@@ -20,13 +21,18 @@ export interface WorkspaceParts {
   defaults: Required<Pick<Command, "env" | "limits">>;
 }
 
+export interface WorkspaceResult extends CommandResult {
+  /** It was refused a path that this mount has elsewhere. Once cleaned, its output no longer shows that. */
+  metUntranslatedPath?: boolean;
+}
+
 /** A mount, with a run's variables and limits, and the services in it. Only one attempt holds it at a time. */
 export class Workspace {
   readonly services: Services;
   /** Those of a throw-away fork. */
   readonly connections: Connection[] = [];
   /** For whoever must write back what it reads. Its output has yet to go through `clean`. */
-  readonly verbatim: Pick<Workspace, "run">;
+  readonly verbatim: Pick<Workspace, "run"> & Pick<Mount, "local">;
   readonly #redactor: Redactor;
   #last: Snapshot | undefined;
 
@@ -36,7 +42,7 @@ export class Workspace {
       const argv = command.argv.map((word) => mount.local(word));
       return mount.sandbox.run({ limits: defaults.limits, ...command, argv, env: { ...defaults.env, ...command.env } });
     };
-    this.verbatim = { run };
+    this.verbatim = { run, local: (text) => mount.local(text) };
     this.#redactor = new Redactor(defaults.env);
     // A service prints and writes for as long as the run lasts.
     const limits = { ...defaults.limits, outputBytes: undefined, diskBytes: undefined };
@@ -60,9 +66,17 @@ export class Workspace {
   }
 
   /** The output that it keeps has been through `clean`. */
-  async run(command: Command): Promise<CommandResult> {
+  async run(command: Command): Promise<WorkspaceResult> {
     const result = await this.verbatim.run(command);
-    return { ...result, stdout: this.#redacted(result.stdout), stderr: this.#redacted(result.stderr) };
+    const refused = `${outputText(result.stderr)}\n${result.exitCode === 0 ? "" : outputText(result.stdout)}`
+      .split("\n")
+      .filter((line) => /permission denied|operation not permitted/i.test(line));
+    return {
+      ...result,
+      stdout: this.#redacted(result.stdout),
+      stderr: this.#redacted(result.stderr),
+      metUntranslatedPath: refused.some((line) => this.mount.local(line) !== line),
+    };
   }
 
   /** Hides the values of granted variables, and this mount's own paths. */
