@@ -2,6 +2,7 @@ import * as zod from "zod";
 import { z } from "zod";
 import type { CustomTool, ExportedTask, ToolContext } from "./definition.ts";
 import { UsageError } from "./errors.ts";
+import { SubtaskEdit } from "./other-runs.ts";
 import type { Tier } from "./program.ts";
 
 // What a task file's `import ... from "drover/workflow"` gets when it runs, in a client, a workflow or an activity.
@@ -48,7 +49,7 @@ export function markAsTask<Definition extends object>(definition: Definition): D
   return definition;
 }
 
-const DROVER = { defineTask: markAsTask, defineTool, EffectError, z };
+const DROVER = { defineTask: markAsTask, defineTool, EffectError, SubtaskEdit, z };
 const MODULES: Record<string, unknown> = { drover: DROVER, "drover/workflow": DROVER, zod };
 
 export interface Environment {

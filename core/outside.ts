@@ -10,6 +10,8 @@ export const OutsideEffect = z.object({
   summary: z.string(),
   tier: z.enum(["compensable", "irreversible"]),
   isUndone: z.boolean(),
+  /** The runs that it started, if that is what it did. */
+  starts: z.array(z.string()).optional(),
 });
 export type OutsideEffect = z.infer<typeof OutsideEffect>;
 

@@ -1,8 +1,10 @@
 import { z } from "zod";
 import { Duration } from "./duration.ts";
+import { HoldRule } from "./hold.ts";
 import { Hash, Json, JsonObject } from "./json.ts";
 import { ToolDefinition } from "./message.ts";
 import { ModelName } from "./model.ts";
+import { RUN_ARGUMENTS, SubtaskEdit } from "./other-runs.ts";
 import { fields } from "./parse.ts";
 
 export const Tier = z.enum(["reversible", "compensable", "irreversible"]);
@@ -19,11 +21,14 @@ export const Program = z.object({
   /** The `script:` models that the code or its input names. */
   scripts: z.record(z.string(), Hash),
   tools: z.array(ToolDefinition.extend({ tier: Tier })),
+  /** What a counterfactual fork has changed in the sub-tasks that the code starts. */
+  edits: z.array(SubtaskEdit).optional(),
 });
 export type Program = z.infer<typeof Program>;
 
 /** The effects that only code has. It also has the agent's tools and the task's own. */
 export const CODE_ARGUMENTS = {
+  ...RUN_ARGUMENTS,
   model: fields({
     prompt: z.string().min(1),
     system: z.string().optional(),
@@ -33,7 +38,7 @@ export const CODE_ARGUMENTS = {
   read_text: fields({ path: z.string() }),
   sleep: fields({ duration: Duration }),
   messages: fields({}),
-  spawn: fields({ task: JsonObject, input: Json.optional() }),
+  spawn: fields({ task: JsonObject, input: Json.optional(), hold: z.array(HoldRule).max(100).optional() }),
   join: fields({ run: z.string(), takeFiles: z.boolean() }),
   /** What a throw in the function becomes. */
   fail: fields({ reason: z.string() }),
@@ -42,7 +47,7 @@ export type CodeToolName = keyof typeof CODE_ARGUMENTS;
 export type CodeArguments<Name extends CodeToolName> = z.infer<(typeof CODE_ARGUMENTS)[Name]>;
 
 /** Effects that only wait. They use up no active time, and anyone who steps in need not wait for them. */
-export const WAITING_TOOLS = new Set(["sleep", "join"]);
+export const WAITING_TOOLS = new Set(["sleep", "join", "observe_runs", "await_runs"]);
 
 /** One answer that a task's function has had. The first entry of a journal holds its input, and has no intent. */
 export const JournalEntry = z.object({

@@ -23,14 +23,14 @@ export class Notifications {
   constructor(private readonly databaseUrl: string) {}
 
   /** Subscribe before reading, so that nothing falls between the read and the wait. */
-  async subscribe(id: string): Promise<Subscription> {
+  async subscribe(...ids: string[]): Promise<Subscription> {
     let hasNews = false;
     let wake: (() => void) | undefined;
     const listener = () => {
       hasNews = true;
       wake?.();
     };
-    this.#news.on(id, listener);
+    for (const id of ids) this.#news.on(id, listener);
     await this.#listen();
     return {
       changed: async () => {
@@ -42,7 +42,7 @@ export class Notifications {
         }
         hasNews = false;
       },
-      [Symbol.dispose]: () => this.#news.off(id, listener),
+      [Symbol.dispose]: () => ids.forEach((id) => this.#news.off(id, listener)),
     };
   }
 

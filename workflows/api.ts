@@ -8,7 +8,9 @@ import type { Effects } from "./code/effects.ts";
 export { z } from "zod";
 export { defineTool, EffectError } from "../core/authoring.ts";
 export type { ToolContext } from "../core/definition.ts";
-export type { CommandResult, Effects, Subtask, SubtaskResult } from "./code/effects.ts";
+export { type Cursor, type Observation, type ObservedRun, type ObservedStep, SubtaskEdit } from "../core/other-runs.ts";
+export type { Effects, Subtask, SubtaskResult } from "./code/effects.ts";
+export type { CommandResult, Runs } from "./code/runs.ts";
 
 export interface CodeTask<Input = unknown, Output = Json, Parsed = Input> extends Omit<
   TaskDefinition<Input, Output>,

@@ -1,23 +1,26 @@
 import { setTimeout } from "node:timers/promises";
 import { durationMs } from "../../core/duration.ts";
-import { DroverError } from "../../core/errors.ts";
 import { CODE_ARGUMENTS as ARGUMENTS, type CodeToolName, JournalEntry } from "../../core/program.ts";
 import { clip, plural } from "../../core/text.ts";
-import { toolAnswer, toolError } from "../../core/tools.ts";
+import { toolAnswer } from "../../core/tools.ts";
 import { readLinks } from "../../store/links.ts";
 import { Setback } from "../steps/effect.ts";
 import { readWhole } from "../tools/files.ts";
-import { type Handler, inWorkspace, type Tool, tool } from "../tools/handler.ts";
+import { inWorkspace, type Tool, tool } from "../tools/handler.ts";
 import { question } from "./model.ts";
+import { refusableTool } from "./refusable.ts";
+import { cancelStarted } from "./runs/control.ts";
+import { RUN_TOOLS } from "./runs/index.ts";
 import { join, spawn } from "./subtasks.ts";
 
 const LONGEST_TIMER_MS = 3_600_000;
 
 /** The effects that only a task's code has. */
 export const CODE_TOOLS: Record<CodeToolName, Tool> = {
+  ...RUN_TOOLS,
   model: tool(ARGUMENTS.model, question),
-  spawn: tool(ARGUMENTS.spawn, refusable(spawn)),
-  join: tool(ARGUMENTS.join, join),
+  spawn: { ...refusableTool(ARGUMENTS.spawn, spawn), compensate: cancelStarted },
+  join: refusableTool(ARGUMENTS.join, join),
 
   read_text: tool(
     ARGUMENTS.read_text,
@@ -45,11 +48,3 @@ export const CODE_TOOLS: Record<CodeToolName, Tool> = {
 
   fail: tool(ARGUMENTS.fail, (_, { reason }) => Promise.reject(new Setback("fail", clip(reason, 4000)))),
 };
-
-/** A request that cannot be met is the code's to handle, and no reason to pause the run. */
-export function refusable<Args>(handler: Handler<Args>): Handler<Args> {
-  return (attempt, args) =>
-    handler(attempt, args).catch((error: unknown) =>
-      error instanceof DroverError ? toolError(error.message) : Promise.reject(error),
-    );
-}

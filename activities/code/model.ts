@@ -15,7 +15,7 @@ export async function question(
   { prompt, system, schema, model }: CodeArguments<"model">,
 ): Promise<ToolOutcome> {
   const { draft, runtime } = attempt;
-  const choice = modelOf(attempt, await draft.task(), { model });
+  const choice = await modelOf(attempt, { model });
   const format = schema
     ? `\n\nAnswer with nothing but JSON that fits this JSON Schema:\n${JSON.stringify(schema)}`
     : "";

@@ -3,53 +3,44 @@ import { toTask, withProgram } from "../../core/definition.ts";
 import { RefusedError } from "../../core/errors.ts";
 import { excessOver } from "../../core/grants.ts";
 import { Json } from "../../core/json.ts";
-import { addUsage } from "../../core/limits.ts";
 import type { CodeArguments } from "../../core/program.ts";
-import { choiceOf, type ModelChoice, runIdFor } from "../../core/run.ts";
+import type { ModelChoice } from "../../core/run.ts";
 import { hasEnded, hasPassed, statusOf } from "../../core/state.ts";
 import type { Task } from "../../core/task.ts";
 import { oneLine } from "../../core/text.ts";
 import { toolAnswer, toolError, type ToolOutcome } from "../../core/tools.ts";
 import { displayPath } from "../../core/tree.ts";
-import { sha256 } from "../../store/blobs.ts";
-import { Draft } from "../../store/draft.ts";
-import { mergeTrees } from "../../store/files/merge.ts";
+import { mergeFiles } from "../../store/combine.ts";
 import { firstStep } from "../../store/first-step.ts";
 import { compileSchema } from "../../store/json-schema.ts";
+import { commonPoint } from "../../store/lineage.ts";
 import { exportsOf } from "../../store/programs.ts";
-import { findRun, type Run } from "../../store/runs.ts";
-import { headPosition, type Position, positionAt } from "../../store/trace.ts";
+import type { Run } from "../../store/runs.ts";
 import type { Attempt } from "../steps/attempt.ts";
+import type { Target } from "./runs/access.ts";
+import { childId, modelFor, settle, startChildren } from "./runs/children.ts";
+import { headsOnce } from "./runs/observe.ts";
 
-const MAX_CHILDREN = 1000;
-
-/** Writes the sub-task's first step in the same transaction as the parent's, so it exists exactly once. */
-export async function spawn(attempt: Attempt, { task: given, input }: CodeArguments<"spawn">): Promise<ToolOutcome> {
+export async function spawn(
+  attempt: Attempt,
+  { task: given, input, hold }: CodeArguments<"spawn">,
+): Promise<ToolOutcome> {
   const { draft, runtime, position } = attempt;
   const { store } = runtime;
   const parent = await draft.task();
-  const task = await subtaskOf(attempt, parent, given);
+  const task = edited(await subtaskOf(attempt, parent, given), given.name ?? given.export, parent);
   const problem = task.input && compileSchema(task.input, "input")(input);
   if (problem) return toolError(`The sub-task's input does not fit its schema: ${problem}.`);
-  if (draft.state.children.length >= MAX_CHILDREN)
-    return toolError(`A run may have ${MAX_CHILDREN} sub-tasks that it has not joined.`);
 
   const name = oneLine(task.name ?? task.prompt, 200);
-  const choice = modelOf(attempt, parent, task);
+  const choice = await modelOf(attempt, task);
   const { id: owner, rootId, spec } = position.run;
-  const id = runIdFor(name, sha256(attempt.idempotencyKey).slice(0, 8));
+  const id = childId(attempt, name);
   const child: Run = {
     id,
     name,
     rootId,
-    spec: {
-      site: spec.site,
-      ...choice,
-      owner,
-      parent: { run: owner, seq: draft.seq },
-      relation: "sub-task",
-      ancestors: [],
-    },
+    spec: { site: spec.site, ...choice, parent: { run: owner, seq: draft.seq }, relation: "sub-task", ancestors: [] },
   };
   const { origin } = draft.state;
   const excluded = (await store.blobs.readJson(origin.excluded, z.array(z.string()))).map(displayPath);
@@ -60,15 +51,27 @@ export async function spawn(attempt: Attempt, { task: given, input }: CodeArgume
     origin: { ...origin, seq: 0 },
     excluded,
   });
+  if (hold?.length) first.state.rules = { [owner]: hold };
 
   const keys = await runtime.credentials.load(owner);
   if (keys) await runtime.credentials.save(id, keys);
-  draft.alongside((queries) =>
-    first.create([child], { kind: "start", intent: { prompt: task.prompt, input }, outcome: { leftOut: [] } }, queries),
-  );
-  draft.state.children = [...draft.state.children, id];
-  attempt.starts.push(id);
+  const intent = { prompt: task.prompt, input };
+  await startChildren(attempt, { runs: [child], first, content: { kind: "start", intent, outcome: { leftOut: [] } } });
   return toolAnswer(`Started ${id}.`, id);
+}
+
+/** With the changes that a counterfactual fork has made to the sub-tasks of this name. */
+function edited(task: Task, name: unknown, { program }: Task): Task {
+  return (program?.edits ?? [])
+    .filter(({ subtask }) => subtask === name)
+    .reduce(
+      (old, { prompt = old.prompt, append, model = old.model }) => ({
+        ...old,
+        model,
+        prompt: append ? `${prompt}\n\n${append}` : prompt,
+      }),
+      task,
+    );
 }
 
 /** The request came through Temporal, so whatever gives power is taken from the parent or checked against it. */
@@ -95,67 +98,45 @@ async function subtaskOf({ runtime }: Attempt, parent: Task, given: CodeArgument
   return { ...task, approve: [...(parent.approve ?? []), ...(own.approve ?? [])] };
 }
 
-export function modelOf(
-  { position }: Attempt,
-  parent: Task,
+export async function modelOf(
+  attempt: Attempt,
   { model, modelOptions }: Pick<Task, "model" | "modelOptions">,
-): ModelChoice {
-  const { spec } = position.run;
-  const choice = choiceOf(spec, model);
+): Promise<ModelChoice> {
+  const { spec } = attempt.position.run;
   if (modelOptions?.baseUrl !== undefined && modelOptions.baseUrl !== spec.modelOptions.baseUrl) {
     throw new RefusedError("A sub-task cannot send its parent's keys to another baseUrl.");
   }
-  const script = choice.script ?? parent.program?.scripts[choice.model];
-  if (choice.model.startsWith("script:") && script === undefined) {
-    throw new RefusedError(
-      `${choice.model} was not loaded with the task. Name it in full in the task's file or its input.`,
-    );
-  }
-  return { ...choice, script, modelOptions: { ...choice.modelOptions, ...modelOptions } };
+  const choice = await modelFor(attempt, spec, model);
+  return { ...choice, modelOptions: { ...choice.modelOptions, ...modelOptions } };
 }
 
 export async function join(attempt: Attempt, { run: id, takeFiles }: CodeArguments<"join">): Promise<ToolOutcome> {
-  const { draft, runtime, position } = attempt;
-  const { store } = runtime;
-  const run = await findRun(store, id);
-  if (run?.spec.owner === undefined || run.rootId !== position.run.rootId)
-    return toolError(`This run has no sub-task ${oneLine(id)}.`);
-  const end = await endOf(attempt, run);
-  const { ending, verdict, usage } = end.state;
+  const { blobs } = attempt.runtime.store;
+  const [end] = await headsOnce(attempt, [id], (heads) => heads.every(({ state }) => hasEnded(statusOf(state))));
+  if (end === undefined) throw new Error(`Run ${id} has no head.`);
+  const { ending, verdict } = end.state;
   const status = statusOf(end.state);
   const passed = hasPassed(status);
-
-  if (draft.state.children.includes(id)) {
-    draft.state.children = draft.state.children.filter((child) => child !== id);
-    draft.state.usage = addUsage(draft.state.usage, { ...usage, steps: 0, turns: 0, activeMs: 0 });
-    await draft.addOutside(await new Draft(store, end).outside());
-  }
-  if (passed && takeFiles) {
-    const base = (await positionAt(store, run, 0)).step.tree;
-    const { tree, conflicts } = await mergeTrees(store, { base, ours: draft.tree, theirs: end.step.tree });
-    // Caches in the two homes may well differ. The parent's stay.
-    const named = conflicts
-      .filter(({ path }) => path.startsWith("workspace/"))
-      .map(({ path }) => path.slice("workspace/".length));
-    if (named.length > 0)
-      return toolError(`The changes of ${id} conflict with this run's: ${oneLine(named.join(", "), 2000)}`);
-    draft.tree = tree;
-  }
+  await settle(attempt, end);
+  if (passed && takeFiles) await takeFilesOf(attempt, end);
   return toolAnswer(`${id} is ${status}.`, {
     id,
     status,
     passed,
     summary: ending?.summary ?? "",
-    ...(ending?.output !== undefined && { output: await store.blobs.readJson(ending.output, Json) }),
-    ...(verdict !== null && { verdict: await store.blobs.readJson(verdict, Json) }),
+    ...(ending?.output !== undefined && { output: await blobs.readJson(ending.output, Json) }),
+    ...(verdict !== null && { verdict: await blobs.readJson(verdict, Json) }),
   });
 }
 
-async function endOf({ runtime, signal }: Attempt, run: Run): Promise<Position> {
-  using news = await runtime.notifications.subscribe(run.id);
-  for (; ; await news.changed()) {
-    signal.throwIfAborted();
-    const head = await headPosition(runtime.store, run);
-    if (hasEnded(statusOf(head.state))) return head;
-  }
+/** Only work that began on this run's files was done within its grants. */
+async function takeFilesOf({ runtime: { store }, position, draft }: Attempt, end: Target): Promise<void> {
+  const { id } = end.run;
+  const common = await commonPoint(store, position, end);
+  if (common === undefined)
+    throw new RefusedError(`Run ${id} did not begin on this run's files. Join it with takeFiles: false.`);
+  const { tree, conflicts } = await mergeFiles(store, { base: common.step.tree, ours: position, theirs: end });
+  const paths = oneLine(conflicts.map(({ path }) => path).join(", "), 2000);
+  if (conflicts.length > 0) throw new RefusedError(`The changes of ${id} conflict with this run's: ${paths}`);
+  draft.tree = tree;
 }

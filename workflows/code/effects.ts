@@ -2,19 +2,14 @@ import { z } from "zod";
 import { EffectError, type ToolDefinition } from "../../core/authoring.ts";
 import { type ExportedTask, jsonSchema, type TaskDefinition } from "../../core/definition.ts";
 import type { Duration } from "../../core/duration.ts";
+import type { HoldRule } from "../../core/hold.ts";
 import type { HttpArguments } from "../../core/http.ts";
 import type { Json } from "../../core/json.ts";
 import type { PlanStep } from "../../core/plan.ts";
 import type { EndStatus } from "../../core/state.ts";
 import type { Service } from "../../core/task.ts";
 import type { Verdict } from "../../core/verdict.ts";
-
-export interface CommandResult {
-  exitCode: number;
-  stdout: string;
-  stderr: string;
-  timedOut: boolean;
-}
+import { type CommandResult, Runs } from "./runs.ts";
 
 /** An agent's task, written in place, or any task that this file exports. */
 export type Subtask<Input = unknown, Output = Json> = Omit<TaskDefinition<Input, Output>, "prompt"> &
@@ -41,6 +36,9 @@ export interface EffectsHost {
  * they were made. One that fails throws `EffectError`.
  */
 export class Effects {
+  /** Watching, steering and branching other runs. */
+  readonly runs = new Runs((tool, args) => this.ask(tool, args));
+
   constructor(protected readonly host: EffectsHost) {}
 
   /** Does not throw for a command that fails or times out: look at the result. */
@@ -102,14 +100,17 @@ export class Effects {
     return { ...result, output: output as Output };
   }
 
-  /** Starts a sub-task, and returns its run's id. It is cancelled if this run ends first. */
-  spawn<Input>(task: Subtask<Input, unknown>, options: { input?: Input } = {}): Promise<string> {
+  /**
+   * Starts a sub-task, and returns its run's id. It is cancelled if this run ends first, or is reverted past this.
+   * `hold` are this run's rules for it, in force from its first step.
+   */
+  spawn<Input>(task: Subtask<Input, unknown>, options: { input?: Input; hold?: HoldRule[] } = {}): Promise<string> {
     const { run, tools, input, output, ...fields } = task;
     const place = run || tools ? this.host.locate(task) : undefined;
     if ((run || tools) && !place)
       throw new EffectError("A sub-task with `run` or `tools` must be exported from the task's file.", "failed");
     const data = { ...fields, input: jsonSchema(input, "The sub-task"), output: jsonSchema(output, "The sub-task") };
-    return this.ask("spawn", { task: place ?? data, input: options.input });
+    return this.ask("spawn", { task: place ?? data, input: options.input, hold: options.hold });
   }
 
   /** Waits for a run that this one started. Unless `takeFiles` is off, a run that passed has its changes merged in. */

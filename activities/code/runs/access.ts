@@ -1,0 +1,88 @@
+import { RefusedError } from "../../../core/errors.ts";
+import { type HoldRule, isHeldBy } from "../../../core/hold.ts";
+import type { Json } from "../../../core/json.ts";
+import { Task } from "../../../core/task.ts";
+import { oneLine } from "../../../core/text.ts";
+import { ToolIntent } from "../../../core/tools.ts";
+import { findRun, type Run } from "../../../store/runs.ts";
+import type { Store } from "../../../store/store.ts";
+import { headPosition, type Position, readSteps } from "../../../store/trace.ts";
+import type { Attempt } from "../../steps/attempt.ts";
+
+// Anyone at Temporal's port can ask in a meta-agent's name, so what it may touch is decided from the store alone.
+
+/** `named`: the owner put it under this meta-agent. `started`: code did, and code cannot widen its own powers. */
+type Access = "named" | "started";
+
+export interface Target extends Position {
+  access: Access;
+}
+
+/** The head of a run that the attempt's own run may touch. */
+export async function targetOf({ runtime: { store }, position }: Attempt, id: string): Promise<Target> {
+  const run = await findRun(store, id);
+  const access = run && (await accessTo(store, position.run, run));
+  if (run && access) return { ...(await headPosition(store, run)), access };
+  throw new RefusedError(
+    `Run "${oneLine(id)}" is out of reach. A task may touch the runs that it started, and those whose full id its owner put in its input.`,
+  );
+}
+
+/** A fork goes on from its ancestors' steps, so it stands in for them. */
+export function selvesOf({ id, spec }: Run): string[] {
+  return [...spec.ancestors.map(({ runId }) => runId), id];
+}
+
+async function accessTo(store: Store, actor: Run, target: Run): Promise<Access | undefined> {
+  const selves = selvesOf(actor);
+  const owners = await ownersOf(store, target);
+  if (selves.includes(target.id)) return undefined;
+  if (owners.some((id) => selves.includes(id))) return "started";
+
+  const [start] = await readSteps(store, actor, 0, 0);
+  const input = start?.kind === "start" ? start.intent.input : undefined;
+  if (![target.id, ...owners].some((id) => mentions(input, id))) return undefined;
+  // A sub-task's input was written by its parent's code, which can pass on only what it has itself.
+  const author = (await findRun(store, selves[0] ?? actor.id))?.spec.owner;
+  if (author === undefined) return "named";
+  const parent = await findRun(store, author);
+  return parent && accessTo(store, parent, target);
+}
+
+/** The run whose code started this one, the run whose code started that, and so on. */
+async function ownersOf(store: Store, { spec: { owner } }: Run): Promise<string[]> {
+  const run = owner === undefined ? undefined : await findRun(store, owner);
+  return run ? [run.id, ...(await ownersOf(store, run))] : [];
+}
+
+function mentions(value: Json | undefined, id: string): boolean {
+  if (typeof value !== "object" || value === null) return value === id;
+  return Object.values(value).some((item) => mentions(item, id));
+}
+
+/**
+ * An approval lifts every rule for its intent. So a meta-agent may not give one where another supervisor's rule
+ * applies, or, in a run that it started, one of the owner's.
+ */
+export async function mayApprove(
+  { runtime: { store }, position }: Attempt,
+  target: Target,
+  args?: Json,
+): Promise<boolean> {
+  const { hold, rules } = target.state;
+  if (hold === null) return false;
+  const task = await store.blobs.readJson(target.state.task, Task);
+  const selves = selvesOf(position.run);
+  const others: HoldRule[] = [
+    ...(target.access === "started" ? (task.approve ?? []) : []),
+    ...Object.entries(rules).flatMap(([by, each]) => (selves.includes(by) ? [] : each)),
+  ];
+  if (hold.reason === "diff") return !others.includes("diff");
+  const intent = await store.blobs.readJson(hold.intent, ToolIntent);
+  if (isHeldBy(others, intent) || (args !== undefined && isHeldBy(others, { ...intent, args }))) return false;
+  const couldBeIrreversible =
+    hold.reason === "irreversible" ||
+    Boolean(task.grants?.network?.length) ||
+    task.program?.tools.some(({ name, tier }) => name === intent.tool && tier === "irreversible");
+  return !(others.includes("irreversible") && couldBeIrreversible);
+}

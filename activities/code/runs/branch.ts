@@ -1,0 +1,102 @@
+import { RefusedError } from "../../../core/errors.ts";
+import type { RunArguments, SubtaskEdit } from "../../../core/other-runs.ts";
+import { crossedPrompt, crossing } from "../../../core/outside.ts";
+import { toolAnswer, type ToolOutcome } from "../../../core/tools.ts";
+import { combine, draftSuccessor, type Files } from "../../../store/combine.ts";
+import { Draft } from "../../../store/draft.ts";
+import { draftFork } from "../../../store/fork.ts";
+import { startOf } from "../../../store/lineage.ts";
+import { draftMerge, MergeConflictError } from "../../../store/merge-runs.ts";
+import type { Run } from "../../../store/runs.ts";
+import { type Position, readSteps } from "../../../store/trace.ts";
+import type { Attempt } from "../../steps/attempt.ts";
+import { targetOf } from "./access.ts";
+import { childId, lendKeys, modelFor, startChildren } from "./children.ts";
+import { discard } from "./control.ts";
+
+// New runs out of old ones. Each keeps its source's task and supervisors' rules, so none is a way around them.
+
+export async function fork(attempt: Attempt, args: RunArguments<"fork_run">): Promise<ToolOutcome> {
+  const { store } = attempt.runtime;
+  const { at, count, steer, edits } = args;
+  const head = await targetOf(attempt, args.run);
+  const { name, rootId } = head.run;
+  const choice = await modelFor(attempt, head.run.spec, args.model);
+  const { draft: first, spec, content } = await draftFork(store, store.blobs.batch(), { head, at, choice, steer });
+  first.state.rules = head.state.rules;
+  if (edits) await editSubtasks(attempt, first, edits);
+  const runs = Array.from({ length: count }, (_, index) => ({ id: childId(attempt, name, index), name, rootId, spec }));
+  const ids = runs.map(({ id }) => id);
+  if (!first.state.ending) await lendKeys(attempt, ids, args.run);
+  await startChildren(attempt, { runs, first, content });
+  return toolAnswer(`Started ${ids.join(", ")}.`, ids);
+}
+
+async function editSubtasks({ draft }: Attempt, branch: Draft, edits: SubtaskEdit[]): Promise<void> {
+  const task = await branch.task();
+  const { program } = task;
+  if (!program?.hasRun) throw new RefusedError("Only a task written as code has sub-tasks to edit.");
+  const scripts = { ...(await draft.task()).program?.scripts, ...program.scripts };
+  const edited = { ...program, scripts, edits: [...(program.edits ?? []), ...edits] };
+  branch.state.task = await branch.batch.putJson({ ...task, program: edited });
+}
+
+export async function handOff(attempt: Attempt, args: RunArguments<"hand_off_run">): Promise<ToolOutcome> {
+  const { store } = attempt.runtime;
+  const live = await targetOf(attempt, args.run);
+  const task = await new Draft(store, live).task();
+  if (task.program?.hasRun) throw new RefusedError("A task written as code has no conversation to hand off. Fork it.");
+  // All that can be refused comes before the run is cancelled.
+  const start = await startOf(store, live);
+  const choice = await modelFor(attempt, live.run.spec, args.model);
+  const onto = args.onto === undefined ? undefined : await targetOf(attempt, args.onto);
+  const moved = onto && (await combine(store, onto, start));
+  if (moved?.conflicts.length) throw new MergeConflictError(moved.conflicts);
+  const { name, rootId, spec } = live.run;
+  const id = childId(attempt, name);
+  // On a second try the old run's keys are gone, and the new one has them already.
+  if ((await attempt.runtime.credentials.load(id)) === undefined) await lendKeys(attempt, [id], args.run);
+  const end = await discard(attempt, args.run);
+
+  const files: Files = moved ?? { tree: end.step.tree, baseline: end.state.baseline, origin: end.state.origin };
+  const outside = await new Draft(store, end).outside();
+  const input = await inputOf(attempt, end);
+  const first = await draftSuccessor(store, store.blobs.batch(), { task, input, files, outside });
+  first.state.rules = end.state.rules;
+  const { notes } = crossing(outside, []);
+  const intro = `You are taking over from an earlier conversation. The files hold ${onto ? "another agent's work, which must go on working" : "its work so far"}.`;
+  await first.tell([intro, args.note, notes.length > 0 && crossedPrompt(notes)].filter(Boolean).join("\n\n"));
+
+  const source = onto ?? end;
+  const parent = { run: source.run.id, seq: source.step.seq };
+  const run: Run = {
+    id,
+    name,
+    rootId: onto?.run.rootId ?? rootId,
+    spec: { site: spec.site, ...choice, parent, relation: "hand-off", ancestors: [] },
+  };
+  const intent = { prompt: task.prompt, input };
+  await startChildren(attempt, { runs: [run], first, content: { kind: "start", intent, outcome: { leftOut: [] } } });
+  return toolAnswer(`Started ${id}.`, id);
+}
+
+async function inputOf({ runtime }: Attempt, { run }: Position) {
+  const [step] = await readSteps(runtime.store, run, 0, 0);
+  return step?.kind === "start" ? step.intent.input : undefined;
+}
+
+export async function merge(attempt: Attempt, args: RunArguments<"merge_runs">): Promise<ToolOutcome> {
+  const { store } = attempt.runtime;
+  const [a, b] = [await targetOf(attempt, args.run), await targetOf(attempt, args.other)];
+  const resolver = args.resolve ? await modelFor(attempt, a.run.spec, args.model) : undefined;
+  const {
+    draft: first,
+    run,
+    content,
+  } = await draftMerge(store, store.blobs.batch(), { merge: await combine(store, a, b), resolver });
+  if (resolver) first.state.rules = { ...b.state.rules, ...a.state.rules };
+  const id = childId(attempt, run.name);
+  await lendKeys(attempt, [id], args.run);
+  await startChildren(attempt, { runs: [{ ...run, id }], first, content });
+  return toolAnswer(`Started ${id}.`, id);
+}

@@ -1,0 +1,80 @@
+import { addUsage } from "../../../core/limits.ts";
+import { MODEL_VARIABLES } from "../../../core/model.ts";
+import { RefusedError } from "../../../core/errors.ts";
+import { type ModelChoice, choiceOf, runIdFor } from "../../../core/run.ts";
+import type { StepContent } from "../../../core/step.ts";
+import { sha256 } from "../../../store/blobs.ts";
+import type { Variables } from "../../../store/credentials.ts";
+import { Draft } from "../../../store/draft.ts";
+import type { Run } from "../../../store/runs.ts";
+import type { Position } from "../../../store/trace.ts";
+import type { Attempt } from "../../steps/attempt.ts";
+
+const MAX_CHILDREN = 1000;
+const MODEL_NAMES: string[] = Object.values(MODEL_VARIABLES).flatMap((variables) => Object.values(variables));
+
+/** The same on every try at the step. */
+export function childId({ idempotencyKey }: Attempt, name: string, index = 0): string {
+  return runIdFor(name, sha256(`${idempotencyKey}#${index}`).slice(0, 8));
+}
+
+/** Writes new runs in the same transaction as the step that starts them, so they exist exactly once. */
+export async function startChildren(
+  attempt: Attempt,
+  { runs, first, content }: { runs: Run[]; first: Draft; content: StepContent },
+): Promise<void> {
+  const { draft, position } = attempt;
+  const ids = runs.map(({ id }) => id);
+  if (draft.state.children.length + ids.length > MAX_CHILDREN)
+    throw new RefusedError(`A run may have ${MAX_CHILDREN} runs of its own that it has not waited for.`);
+  const owned = runs.map((run) => ({ ...run, spec: { ...run.spec, owner: position.run.id } }));
+  draft.alongside((queries) => first.create(owned, content, queries));
+  draft.state.children = [...draft.state.children, ...ids];
+  attempt.starts.push(...ids);
+  // A revert past this step cancels them.
+  const summary = `start ${ids.join(", ")}`;
+  await draft.addOutside([
+    { runId: position.run.id, seq: draft.seq, summary, tier: "compensable", isUndone: false, starts: ids },
+  ]);
+}
+
+/** Takes over the usage and the outside effects of a child that has ended. There is then nothing left to cancel. */
+export async function settle({ draft, runtime }: Attempt, end: Position): Promise<void> {
+  const { state } = draft;
+  const { id } = end.run;
+  if (!state.children.includes(id)) return;
+  state.children = state.children.filter((child) => child !== id);
+  state.usage = addUsage(state.usage, { ...end.state.usage, steps: 0, turns: 0, activeMs: 0 });
+  const own = (await draft.outside()).filter(
+    ({ starts }) => !starts?.includes(id) || starts.some((child) => state.children.includes(child)),
+  );
+  const known = new Set(own.map(({ runId, seq }) => `${runId}@${seq}`));
+  const theirs = (await new Draft(runtime.store, end).outside()).filter(
+    ({ runId, seq }) => !known.has(`${runId}@${seq}`),
+  );
+  state.outside = await draft.batch.putJson([...own, ...theirs]);
+}
+
+/** A run that has ended has no keys any more, so the meta-agent's fill in. A model's keys and address stay together. */
+export async function lendKeys({ runtime, position }: Attempt, ids: string[], from: string): Promise<void> {
+  const { credentials } = runtime;
+  const [own, theirs] = [await credentials.load(position.run.id), await credentials.load(from)];
+  if (own === undefined && theirs === undefined) return;
+  const source = MODEL_NAMES.some((name) => own?.[name]) ? own : theirs;
+  const keys: Variables = {
+    ...own,
+    ...theirs,
+    ...Object.fromEntries(MODEL_NAMES.map((name) => [name, source?.[name]])),
+  };
+  for (const id of ids) await credentials.save(id, keys);
+}
+
+/** The model of `spec`, or another. A worker has only those scripts that were stored with the meta-agent's task. */
+export async function modelFor({ draft }: Attempt, spec: ModelChoice, model: string | undefined): Promise<ModelChoice> {
+  const choice = choiceOf(spec, model);
+  const script = choice.script ?? (await draft.task()).program?.scripts[choice.model];
+  if (!choice.model.startsWith("script:") || script !== undefined) return { ...choice, script };
+  throw new RefusedError(
+    `${choice.model} was not loaded with the task. Name it in full in the task's file or its input.`,
+  );
+}

@@ -1,0 +1,141 @@
+import { Json } from "../../../core/json.ts";
+import { assistantText } from "../../../core/message.ts";
+import type { Observation, ObservedRun, ObservedStep, RunArguments } from "../../../core/other-runs.ts";
+import { hasEnded, hasPassed, statusOf } from "../../../core/state.ts";
+import type { Step } from "../../../core/step.ts";
+import { clip, plural } from "../../../core/text.ts";
+import { describeIntent, toolAnswer, ToolIntent, type ToolOutcome } from "../../../core/tools.ts";
+import { changedFiles } from "../../../store/combine.ts";
+import { Draft } from "../../../store/draft.ts";
+import type { Store } from "../../../store/store.ts";
+import { headPosition, stepRecords, withContent } from "../../../store/trace.ts";
+import type { Attempt } from "../../steps/attempt.ts";
+import { mayApprove, type Target, targetOf } from "./access.ts";
+import { settle } from "./children.ts";
+
+/** Of each run in one batch. */
+const MAX_STEPS = 200;
+const MAX_TEXT_LENGTH = 2000;
+const MAX_FILES = 1000;
+
+export async function observe(attempt: Attempt, { cursor, wait }: RunArguments<"observe_runs">): Promise<ToolOutcome> {
+  const from = ({ run }: Target) => cursor[run.id] ?? 0;
+  const heads = await headsOnce(
+    attempt,
+    Object.keys(cursor),
+    (all) =>
+      !wait || all.some((head) => head.step.seq >= from(head)) || all.every(({ state }) => hasEnded(statusOf(state))),
+  );
+  const last = (head: Target) => Math.min(head.step.seq, from(head) + MAX_STEPS - 1);
+  const batches = await Promise.all(heads.map((head) => stepsOf(attempt.runtime.store, head, from(head), last(head))));
+  const observation: Observation = {
+    cursor: Object.fromEntries(heads.map((head) => [head.run.id, Math.max(last(head) + 1, from(head))])),
+    steps: batches
+      .flat()
+      .sort((a, b) => a.atMs - b.atMs)
+      .map(({ step }) => step),
+    runs: await Promise.all(heads.map((head) => viewOf(attempt, head))),
+    hasMore: heads.some((head) => last(head) < head.step.seq),
+  };
+  return answer(`Saw ${plural(observation.steps.length, "step")}.`, observation);
+}
+
+export async function awaitRuns(attempt: Attempt, { runs }: RunArguments<"await_runs">): Promise<ToolOutcome> {
+  const hasStopped = ({ state }: Target) => !["running", "waiting"].includes(statusOf(state));
+  const head = (await headsOnce(attempt, runs, (all) => all.some(hasStopped))).find(hasStopped);
+  if (head === undefined) throw new Error("No run has stopped.");
+  const view = await viewOf(attempt, head);
+  if (view.ended) await settle(attempt, head);
+  return answer(`${view.id} is ${view.status}.`, view);
+}
+
+/** The runs' heads, as soon as they meet a condition. */
+export async function headsOnce(
+  attempt: Attempt,
+  ids: string[],
+  isMet: (heads: Target[]) => boolean,
+): Promise<Target[]> {
+  const { runtime, signal } = attempt;
+  using news = await runtime.notifications.subscribe(...ids);
+  let heads = await Promise.all(ids.map((id) => targetOf(attempt, id)));
+  while (!isMet(heads)) {
+    await news.changed();
+    signal.throwIfAborted();
+    heads = await Promise.all(heads.map(async (old) => ({ ...old, ...(await headPosition(runtime.store, old.run)) })));
+  }
+  return heads;
+}
+
+export function answer(text: string, value: object): ToolOutcome {
+  return toolAnswer(text, Json.parse(JSON.parse(JSON.stringify(value))));
+}
+
+export async function viewOf(attempt: Attempt, head: Target): Promise<ObservedRun> {
+  const { store } = attempt.runtime;
+  const { run, step, state } = head;
+  const { hold, ending, pause, usage } = state;
+  const status = statusOf(state);
+  const summary = ending?.summary ?? pause;
+  return {
+    id: run.id,
+    name: run.name,
+    status,
+    ended: hasEnded(status),
+    passed: hasPassed(status),
+    head: step.seq,
+    summary: summary === null ? undefined : clip(summary, MAX_TEXT_LENGTH),
+    pending: hold && {
+      id: hold.id,
+      reason: hold.reason,
+      summary: hold.summary,
+      // Whole, since whoever approves must see all of it.
+      intent: await store.blobs.readJson(hold.intent, ToolIntent),
+      mayApprove: await mayApprove(attempt, head),
+    },
+    actedOutside: (await new Draft(store, head).outside()).some(({ starts }) => starts === undefined),
+    usage,
+  };
+}
+
+async function stepsOf(
+  store: Store,
+  head: Target,
+  from: number,
+  to: number,
+): Promise<{ atMs: number; step: ObservedStep }[]> {
+  if (to < from) return [];
+  const records = await stepRecords(store, head.run, from - 1, to);
+  const trees = new Map(records.map(({ seq, tree }) => [seq, tree]));
+  const steps = await withContent(
+    store,
+    records.filter(({ seq }) => seq >= from),
+  );
+  const observed = [];
+  for (const step of steps) {
+    const { seq, kind, tree } = step;
+    const files = await changedFiles(store, { ...head, step: { ...head.step, tree } }, trees.get(seq - 1) ?? tree);
+    const compact = { run: head.run.id, seq, kind, ...gistOf(step), files: files.slice(0, MAX_FILES), tree };
+    observed.push({ atMs: Date.parse(step.committedAt), step: compact });
+  }
+  return observed;
+}
+
+function gistOf({ kind, intent, outcome }: Step): Pick<ObservedStep, "summary" | "intent" | "text" | "isError"> {
+  const call = "tool" in intent ? { tool: intent.tool, args: clipped(intent.args) } : undefined;
+  const said =
+    "prompt" in intent ? intent.prompt : "text" in intent ? intent.text : "reason" in intent ? intent.reason : "";
+  const text = "message" in outcome ? assistantText(outcome.message) : "text" in outcome ? outcome.text : said;
+  return {
+    summary: call ? describeIntent(call) : kind,
+    intent: call,
+    text: clip(text ?? "", MAX_TEXT_LENGTH),
+    isError: kind === "fail" || ("isError" in outcome && outcome.isError),
+  };
+}
+
+function clipped(value: Json): Json {
+  const text = JSON.stringify(value, (_, item: unknown) =>
+    typeof item === "string" ? clip(item, MAX_TEXT_LENGTH) : item,
+  );
+  return Json.parse(JSON.parse(text));
+}

@@ -1,0 +1,16 @@
+import { headOf } from "../../core/progress.ts";
+import { workflowOptions } from "../../core/protocol.ts";
+import type { StepContent } from "../../core/step.ts";
+import type { Draft } from "../../store/draft.ts";
+import type { Run } from "../../store/runs.ts";
+import type { Context } from "./context.ts";
+
+/** Writes a run's first step, and then starts its workflow. */
+export async function launch(
+  context: Context,
+  { run, draft, content }: { run: Run; draft: Draft; content: StepContent },
+): Promise<void> {
+  const head = headOf(await draft.create([run], content));
+  const { workflow } = await context.temporal();
+  await workflow.start("run", { ...workflowOptions(context.store.id, run.id), args: [{ head }] });
+}

@@ -1,0 +1,76 @@
+import { extname } from "node:path";
+import { fileURLToPath } from "node:url";
+import type { JsonObject } from "../../core/json.ts";
+import { choiceOf } from "../../core/run.ts";
+import { Task } from "../../core/task.ts";
+import { firstStep } from "../../store/first-step.ts";
+import type { Run } from "../../store/runs.ts";
+import { headPosition, positionAt } from "../../store/trace.ts";
+import type { Context } from "./context.ts";
+import { launch } from "./launch.ts";
+import { loadTask } from "./load-task.ts";
+import { keysFor, saveKeys } from "./models.ts";
+import { checkedInput, prepareTask } from "./prepare-task.ts";
+import { newRunId } from "./start.ts";
+
+export type MetaAgentName = "supervise" | "best-of" | "optimise" | "bisect";
+
+export interface MetaAgentRequest {
+  /** The runs to work on: ids, unique prefixes or `last`. They become `runs` in its input. */
+  runs: string[];
+  /** The rest of its input. */
+  input?: Partial<JsonObject>;
+}
+
+/** Starts one of workflows/meta. It has no use for files of its own, so it imports none and sits on its first run's. */
+export async function startMetaAgent(
+  context: Context,
+  name: MetaAgentName,
+  request: { runs: [Run, ...Run[]]; input?: Partial<JsonObject> },
+): Promise<Run> {
+  const { store } = context;
+  const { runs } = request;
+  const [first] = runs;
+  const file = fileURLToPath(new URL(`../../workflows/meta/${name}${extname(import.meta.url)}`, import.meta.url));
+  const definition = { ...(await loadTask(file)), ...(name !== "bisect" && (await variablesOf(context, runs))) };
+  const given: unknown = JSON.parse(JSON.stringify({ ...request.input, runs: runs.map(({ id }) => id) }));
+  const batch = store.blobs.batch();
+  const task = await prepareTask(context, batch, { definition, input: given });
+  const input = await checkedInput(definition, task, given);
+
+  const start = await positionAt(store, first, 0);
+  const draft = await firstStep(store, batch, {
+    task,
+    input,
+    tree: start.step.tree,
+    origin: start.state.origin,
+    excluded: [],
+  });
+  const parent = { run: first.id, seq: (await headPosition(store, first)).step.seq };
+  const spec = {
+    site: first.spec.site,
+    ...choiceOf(first.spec),
+    parent,
+    relation: "meta-agent" as const,
+    ancestors: [],
+  };
+  const run = { id: newRunId(name), name, rootId: first.rootId, spec };
+  await saveKeys(context, [run.id], await keysFor(context, { ...spec, task }, first.id));
+  await launch(context, {
+    run,
+    draft,
+    content: { kind: "start", intent: { prompt: task.prompt, input }, outcome: { leftOut: [] } },
+  });
+  return run;
+}
+
+/** A run's keys are forgotten when it ends, so its forks get theirs from the meta-agent. */
+async function variablesOf({ store }: Context, runs: Run[]): Promise<Pick<Task, "grants" | "databases">> {
+  const tasks = await Promise.all(
+    runs.map(async (run) => store.blobs.readJson((await headPosition(store, run)).state.task, Task)),
+  );
+  return {
+    grants: { env: [...new Set(tasks.flatMap(({ grants }) => grants?.env ?? []))] },
+    databases: Object.fromEntries(tasks.flatMap(({ databases = {} }) => Object.entries(databases))),
+  };
+}
