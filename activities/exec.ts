@@ -30,7 +30,7 @@ export async function exec(runtime: Runtime, id: string, cancelled: AbortSignal)
       if (position % MAX_UNREAD_CHUNKS === 0) await waitForReader(store, id, signal);
     }));
 
-  return attempt.withFork({ tree: draft.tree, network: false }, async (fork) => {
+  return await attempt.withFork({ tree: draft.tree, network: false }, async (fork) => {
     const isPrepared = draft.state.next.type !== "setup";
     const { problems } = await fork.bringUp(isPrepared ? [...services, ...draft.state.services] : [], signal);
     for (const problem of problems) await send("stderr", Buffer.from(`${problem}\n`));

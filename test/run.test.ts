@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { connect, defineTask, z } from "../client/index.ts";
 import { bash, byTurn, eventually, finish, giveUp, hold, KEYS, plan, prove, read, script } from "./support/drover.ts";
-import { shell, stepsOf, useDrover, useModelServers, wrapUp, write } from "./support/drover.ts";
+import { cli, shell, stepsOf, useDrover, useModelServers, wrapUp, write } from "./support/drover.ts";
 import { scratch, sharedEnv } from "./support/shared-stack.ts";
 import { useTemporal } from "./support/temporal.ts";
 
@@ -126,11 +126,13 @@ describe("providers", () => {
     expect([...setbacks].join()).toMatch(/429|529/);
   });
 
-  test.concurrent("a 401 fails the run at once, naming the key", async () => {
-    const { requests, task } = await serve(() => ({ status: 401 }));
-    const { info } = await play(task);
+  test.concurrent("a 401 fails the run at once, naming the key and a way on", async () => {
+    const { requests, task } = await serve([{ status: 401 }, { text: "Done." }]);
+    const { run, info } = await play(task);
     expect(info).toMatchObject({ status: "failed", summary: expect.stringContaining("ANTHROPIC_API_KEY") });
     expect(requests).toHaveLength(1);
+    const [, next] = /^Next +drover (\w+ \w+)/m.exec((await cli(["show", run.id])).stdout);
+    expect((await cli(next.split(" "), { env: KEYS })).stdout).toMatch(/^unchanged/m);
   });
 
   test.concurrent("arguments that are not JSON go back to the model", async () => {

@@ -1,36 +1,15 @@
-import { createServer } from "node:http";
 import { join } from "node:path";
 import { execa } from "execa";
 import type { RunHandle } from "../client/index.ts";
 import { answersOf, bash, CLI, cli, cliJson, eventually, finish, hold, plan, script, shell } from "./support/drover.ts";
-import { stepsOf, useDrover, wrapUp, write } from "./support/drover.ts";
+import { counter, held, stepsOf, useDrover, wrapUp, write } from "./support/drover.ts";
 import { scratch, sharedEnv } from "./support/shared-stack.ts";
 import { useTemporal } from "./support/temporal.ts";
 
 const { drover, start } = useDrover();
 const temporal = useTemporal();
 
-/** Waits for a hold other than the one that was last answered. */
-const held = (run: RunHandle<unknown>, previous?: { id: string }) =>
-  eventually(async () => {
-    const { pending } = await run.info();
-    return pending?.id === previous?.id ? undefined : pending;
-  });
-
 const kindsOf = async (run: RunHandle<unknown>) => (await stepsOf(run)).map(({ kind }) => kind);
-
-async function counter() {
-  const posts = [];
-  const server = createServer((request, response) => response.end(String(posts.push(request.url))));
-  await new Promise((resolve) => server.listen(0, "127.0.0.1", resolve));
-  const { port } = server.address();
-  return {
-    posts,
-    grants: { network: [`localhost:${port}`] },
-    post: (path) => `curl -sS -d x localhost:${port}/${path}`,
-    stop: () => server.close(),
-  };
-}
 
 test.concurrent("a held intent can be approved, denied or edited, and each answer names its intent", async () => {
   const { run } = await start({

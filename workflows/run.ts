@@ -49,10 +49,11 @@ export async function run(input: unknown): Promise<{ status: EndStatus; steps: n
 
 /** Waits for someone to step in. A hold that nobody answers in time is a denial. */
 async function rest(steering: Steering, head: Head): Promise<void> {
-  const hasMoved = () => steering.head !== head;
+  // Forks and refused updates fill the history without moving the head.
+  const isOver = () => steering.head !== head || workflowInfo().continueAsNewSuggested;
   const { hold } = head;
-  if (hold === undefined) return condition(hasMoved);
-  if (await condition(hasMoved, Math.max(Date.parse(hold.deadline) - Date.now(), 1))) return;
+  if (hold === undefined) return condition(isOver);
+  if (await condition(isOver, Math.max(Date.parse(hold.deadline) - Date.now(), 1))) return;
   await steering.intervene({ type: "deny", intent: hold.id, by: "timeout", reason: "Nobody answered in time." });
 }
 
@@ -68,7 +69,7 @@ async function takeStep(steering: Steering, head: Head, code: CodeDriver): Promi
   );
   try {
     const reached = await Promise.race([effect, condition(() => steering.head !== head)]);
-    if (reached) steering.advance(reached);
+    if (reached) steering.advance(reached, head);
     else scope.cancel();
   } finally {
     steering.isBusy = false;

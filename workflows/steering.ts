@@ -57,15 +57,21 @@ export class Steering {
     return this.#waiting === 0;
   }
 
-  /** An effect and an intervention can answer in either order, so only a later head counts. */
-  advance(head: Head): void {
-    if (this.head !== undefined && head.seq <= this.head.seq) return;
+  /**
+   * An effect and an intervention can answer in either order, so only a later head counts. But the store's answer
+   * replaces `known`, the head at the time of asking, whatever it is: that one may have been forged, or lost in a restore.
+   */
+  advance(head: Head, known?: Head): void {
+    const current = this.head;
+    const corrects = current === known && gistOf(head) !== (known && gistOf(known));
+    if (current !== undefined && head.seq <= current.seq && !corrects) return;
     this.head = head;
-    trace.reached(head.seq, head.hash);
+    if (head.hash !== current?.hash) trace.reached(head.seq, head.hash);
   }
 
   async reload(): Promise<void> {
-    this.advance(await activities().loadHead(this.#runId));
+    const known = this.head;
+    this.advance(await activities().loadHead(this.#runId), known);
   }
 
   /** Shielded from Temporal's own Cancel, which must itself become a step. */
@@ -80,10 +86,11 @@ export class Steering {
     try {
       if (!isUrgent(intervention)) await condition(() => !this.isBusy);
       const request = { runId: this.#runId, requestId, intervention };
+      const known = this.head;
       const handled = this.#turn.then(() => activities(intervention.type).intervene(request));
       this.#turn = handled.catch(() => {});
       const result = await handled;
-      this.advance(result.head);
+      this.advance(result.head, known);
       return result;
     } finally {
       this.#waiting--;
@@ -102,6 +109,10 @@ export class Steering {
   async #ignore(signal: string, reason: string): Promise<void> {
     await this.intervene({ type: "ignored", signal: oneLine(signal) || "?", reason: oneLine(reason, 400) });
   }
+}
+
+function gistOf({ seq, hash, status, next, blocked }: Head): string {
+  return [seq, hash, status, next.type, blocked].join();
 }
 
 /** Whether it need not wait for the running effect: it makes that pointless, or can only succeed when there is none. */

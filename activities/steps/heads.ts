@@ -19,13 +19,16 @@ export async function positionOf(runtime: Runtime, runId: string, seq?: number):
   return headPosition(runtime.store, run);
 }
 
-/** A run's keys go before its end is visible: after that, the owner may be saving new ones to continue it. */
-export async function commit(
+/**
+ * A run's keys go once its last step has won the head, and before that is visible: afterwards, the owner may be saving
+ * new ones to continue it.
+ */
+export function commit(
   runtime: Runtime,
   step: { draft: Draft; run: Run; requestId?: string },
   content: StepContent,
 ): Promise<Position | undefined> {
-  if (hasEnded(statusOf(step.draft.state))) await runtime.credentials.forget(step.run.id);
+  if (hasEnded(statusOf(step.draft.state))) step.draft.alongside(() => runtime.credentials.forget(step.run.id));
   return step.draft.commit(step.run, content, step.requestId);
 }
 

@@ -24,13 +24,16 @@ export const modelEffect: Effect<"model"> = {
     const { message, usage, stop } = await askModel(attempt, { messages });
     for (const notice of notices) await draft.append(notice);
     draft.state.notices = [];
-    const turn = await draft.append(message);
     if (stop === "refusal") {
+      // The turn stays out of the transcript, which a fork or a follow-up must be able to send.
       draft.state.ending = {
         status: "failed",
         summary: "The model refused to go on. Reword the task, or use another model.",
       };
-    } else if (stop === "length" && toolCalls(message).length === 0) {
+      return { message, usage, stop };
+    }
+    const turn = await draft.append(message);
+    if (stop === "length" && toolCalls(message).length === 0) {
       // A reply with no call is a claim to be done, and one that was cut off makes no such claim.
       await draft.tell("Your reply was cut off at the length limit. Go on, in smaller pieces.");
     } else {

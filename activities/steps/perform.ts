@@ -1,6 +1,6 @@
 import { ActiveClock } from "../../core/active-clock.ts";
 import { addUsage } from "../../core/limits.ts";
-import type { Reach } from "../../core/outside.ts";
+import type { OutsideEffect, Reach } from "../../core/outside.ts";
 import { WAITING_TOOLS } from "../../core/program.ts";
 import { blockedBy, effectDue } from "../../core/progress.ts";
 import type { EffectRequest } from "../../core/protocol.ts";
@@ -12,7 +12,7 @@ import { recordIntent } from "../../store/intents.ts";
 import type { Position } from "../../store/trace.ts";
 import type { Runtime } from "../runtime.ts";
 import { Attempt, type AttemptOptions } from "./attempt.ts";
-import { type Effect, Held } from "./effect.ts";
+import { type Effect, Held, Setback } from "./effect.ts";
 import { commit, positionOf } from "./heads.ts";
 import { requireFitToRun, respond } from "./setbacks.ts";
 
@@ -47,11 +47,14 @@ export async function perform<Kind extends EffectKind>(
   } catch (cause) {
     request.signal.throwIfAborted();
     superseded.signal.throwIfAborted();
-    // An attempt that has reached outside is not set aside: the next one closes its step as unknown.
-    if (attempt.outside.reached.length > 0) throw cause;
+    const { reached } = attempt.outside;
+    const isFinal = cause instanceof Setback && cause.response === "fail" && !effect.unknown;
+    // A step that has reached outside is not set aside: the next attempt closes it as unknown.
+    if (actionsIn([...begun.reached, ...reached]).length > 0 && !isFinal) throw cause;
+    const outside = await outsideEffects(attempt, effect.describe(intent), reached);
     const error =
       attempt.heldAt === undefined ? cause : new Held("irreversible", ToolIntent.parse(intent), attempt.heldAt);
-    await respond(runtime, position, { error, attempts: begun.attempts });
+    await respond(runtime, position, { error, attempts: begun.attempts, outside });
   } finally {
     attempt.finish(committed);
     if (runtime.attempts.get(run.id) === superseded) runtime.attempts.delete(run.id);
@@ -75,7 +78,7 @@ async function act<Kind extends EffectKind>(attempt: Attempt, effect: Effect<Kin
   const steps = ["model", "tool", "verify"].includes(effect.kind) ? 1 : 0;
   const isWaiting = "tool" in intent && WAITING_TOOLS.has(intent.tool);
   draft.state.usage = addUsage(draft.state.usage, { steps, activeMs: isWaiting ? 0 : Math.round(clock.elapsedMs) });
-  await noteOutside(attempt, effect.describe(intent), attempt.outside.reached);
+  await draft.addOutside(await outsideEffects(attempt, effect.describe(intent), attempt.outside.reached));
   return commit(attempt.runtime, { draft, run: attempt.position.run }, {
     kind: effect.kind,
     intent,
@@ -92,18 +95,15 @@ export async function closeAsUnknown<Kind extends EffectKind>(
   effect: Effect<Kind>,
   reached: Reach[],
 ): Promise<Position | undefined> {
-  const actions = reached.filter(({ tier }) => tier !== "reversible");
+  const actions = actionsIn(reached);
   if (actions.length === 0) return undefined;
   const { runtime, draft, position } = attempt;
   const intent = await effect.intent(attempt);
   const summary = effect.describe(intent);
   const targets = oneLine(actions.map(({ target }) => target ?? summary).join(", "), 300);
   // What may not have happened cannot be compensated either.
-  await noteOutside(
-    attempt,
-    `${summary} (outcome unknown)`,
-    actions.map(({ target }) => ({ target, tier: "irreversible" })),
-  );
+  const lasting = actions.map(({ target }) => ({ target, tier: "irreversible" as const }));
+  await draft.addOutside(await outsideEffects(attempt, `${summary} (outcome unknown)`, lasting));
   const reason = `${summary} was cut short after it had reached ${targets}, and may have taken effect there. Resuming runs it again.`;
   if (!effect.unknown) draft.state.pause = reason;
   const content = effect.unknown
@@ -112,12 +112,17 @@ export async function closeAsUnknown<Kind extends EffectKind>(
   return (await commit(runtime, { draft, run: position.run }, content)) ?? positionOf(runtime, position.run.id);
 }
 
-async function noteOutside(attempt: Attempt, what: string, reached: Reach[]): Promise<void> {
+function actionsIn(reached: Reach[]): Reach[] {
+  return reached.filter(({ tier }) => tier !== "reversible");
+}
+
+/** This step's entry in the run's list, if it needs one. */
+async function outsideEffects(attempt: Attempt, what: string, reached: Reach[]): Promise<OutsideEffect[]> {
   const { draft, position } = attempt;
   // A compensation is not itself something to undo.
-  if (reached.length === 0 || position.state.undo.length > 0) return;
+  if (reached.length === 0 || position.state.undo.length > 0) return [];
   const targets = reached.flatMap(({ target }) => target ?? []).join(", ");
   const summary = oneLine(await attempt.clean(targets ? `${what} → ${targets}` : what), 300);
   const tier = reached.some((reach) => reach.tier === "irreversible") ? "irreversible" : "compensable";
-  await draft.addOutside([{ runId: position.run.id, seq: draft.seq, summary, tier, isUndone: false }]);
+  return [{ runId: position.run.id, seq: draft.seq, summary, tier, isUndone: false }];
 }

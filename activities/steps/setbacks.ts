@@ -3,6 +3,7 @@ import { homedir } from "node:os";
 import { ApplicationFailure } from "@temporalio/common";
 import { DroverError, errorMessage } from "../../core/errors.ts";
 import { excessOver } from "../../core/grants.ts";
+import type { OutsideEffect } from "../../core/outside.ts";
 import type { StepContent } from "../../core/step.ts";
 import { oneLine } from "../../core/text.ts";
 import { isDatabaseUnavailable } from "../../store/database.ts";
@@ -19,12 +20,16 @@ import { holdOf } from "./holds.ts";
 
 /** Attempts in a row that may fail before the run pauses. Waiting for Postgres never pauses it. */
 const MAX_ATTEMPTS = 8;
+/** An attempt that takes its worker down never reports a failure, so only their number shows it. */
+const MAX_STARTS = 2 * MAX_ATTEMPTS;
+const NEVER_FINISHED = `This step was started ${MAX_STARTS} times and never finished. It may be crashing the worker: see the logs that \`drover status\` names.`;
 /** Postgres must be left room to record the pause. */
 const MIN_FREE_BYTES = 128 * 1024 * 1024;
 const DISK_FULL = "The disk that holds Drover's data is full. Free some space.";
 
 /** Checked at every step, since the next one may be taken on another worker. */
-export async function requireFitToRun({ runtime, draft, position }: Attempt): Promise<void> {
+export async function requireFitToRun({ runtime, draft, position, number }: Attempt): Promise<void> {
+  if (number > MAX_STARTS && draft.state.undo.length === 0) throw new Setback("pause", NEVER_FINISHED);
   const { bavail, bsize } = statfsSync(runtime.store.blobs.directory);
   if (bavail * bsize < MIN_FREE_BYTES) throw new Setback("pause", DISK_FULL);
   const grants = withRealPaths((await draft.task()).grants ?? {}, position.run.spec.site.host.home);
@@ -43,12 +48,13 @@ export async function requireFitToRun({ runtime, draft, position }: Attempt): Pr
 export async function respond(
   runtime: Runtime,
   position: Position,
-  failure: { error: unknown; attempts: number },
+  failure: { error: unknown; attempts: number; outside: OutsideEffect[] },
 ): Promise<void> {
   const { error, attempts } = failure;
   const { run } = position;
   if (isDatabaseUnavailable(error)) throw error;
   const draft = new Draft(runtime.store, position);
+  await draft.addOutside(failure.outside);
   const settle = (content: StepContent) => commit(runtime, { draft, run }, content).then(() => {});
   if (error instanceof Held) {
     const { id, reason, summary } = (draft.state.hold = await holdOf(draft, run, error));

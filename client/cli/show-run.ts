@@ -67,7 +67,7 @@ function describeUsage({ steps, activeMs, inputTokens, outputTokens, cacheReadTo
   return `${plural(steps, "step")} in ${formatDuration(activeMs)}; ${tokens}`;
 }
 
-function nextCommands({ id, status, summary, pending, verdict }: RunInfo, { files }: Changes): string[] {
+function nextCommands({ id, status, summary, pending, verdict, confinement }: RunInfo, { files }: Changes): string[] {
   const run = shortId(id);
   const diff = files.length > 0 ? [`drover diff ${run}`] : [];
   if (status === "waiting") return ["approve", "deny"].map((verb) => `drover ${verb} ${run} --intent ${pending?.id}`);
@@ -76,5 +76,7 @@ function nextCommands({ id, status, summary, pending, verdict }: RunInfo, { file
     return [...diff, `drover resume ${run}${/ --limit \S+(?=\.$)/.exec(summary ?? "")?.[0] ?? ""}`];
   if (hasPassed(status)) return files.length > 0 ? [...diff, `drover apply ${run}`] : [`drover continue ${run} "..."`];
   if (verdict && isOnlyTampered(verdict)) return [...diff, `drover accept ${run}`];
-  return [`drover log ${run} --full`, ...diff];
+  // A run that failed before its first turn has nothing to go on from.
+  const onward = status === "failed" && confinement ? [`drover fork ${run}  # goes on, once the cause is mended`] : [];
+  return [...onward, `drover log ${run} --full`, ...diff];
 }

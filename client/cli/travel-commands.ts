@@ -2,7 +2,7 @@ import type { Command } from "@commander-js/extra-typings";
 import { UsageError } from "../../core/errors.ts";
 import { plural } from "../../core/text.ts";
 import { resolveRef, wholeNumber } from "./arguments.ts";
-import { follow } from "./follow.ts";
+import { follow, reportWaiting } from "./follow.ts";
 import { connected, JSON_FLAG } from "./invocation.ts";
 import { shortId } from "./show-run.ts";
 import { showStep } from "./show-step.ts";
@@ -42,7 +42,7 @@ export function addTravelCommands(program: Command): void {
         const id = shortId(run.id);
         if (at === undefined)
           throw new UsageError(`Name the step to go back to, as ${id}@N. \`drover log ${id}\` shows them.`);
-        const step = await run.revert(at);
+        const step = await run.revert(at, { onWaiting: reportWaiting(terminal) });
         const info = await run.info();
         showStep(terminal, step);
         await terminal.result(info, () => {

@@ -39,6 +39,8 @@ export async function continueRun(
   if (head.state.ending === null) throw notEnded(run);
   const draft = new Draft(store, head);
   const { state, batch } = draft;
+  // A revert to the run's end may still have compensations to run.
+  if (state.undo.length > 0) throw notEnded(run);
   const old = await draft.task();
   if (old.program?.hasRun) {
     throw new RefusedError(

@@ -6,10 +6,11 @@ import type { LimitChanges } from "../../core/limits.ts";
 import { tryParse } from "../../core/parse.ts";
 import type { Intervention } from "../../core/protocol.ts";
 import type { RunInfo } from "../../core/run.ts";
+import { statusOf } from "../../core/state.ts";
 import type { Step } from "../../core/step.ts";
 import { Task } from "../../core/task.ts";
 import { describeRuns, type Run } from "../../store/runs.ts";
-import { type Position, positionAt, readSteps } from "../../store/trace.ts";
+import { type Position, positionAt } from "../../store/trace.ts";
 import type { Verdict } from "../../core/verdict.ts";
 import type { ApplyResult, Changes } from "../changes/index.ts";
 import type { EvidenceOptions, EvidenceRecord } from "../receipts/index.ts";
@@ -98,7 +99,7 @@ export class RunHandle<Output = Json> {
   async resume(options: { limits?: LimitChanges } = {}): Promise<void> {
     const { state } = await this.#at();
     if (state.pause === null && (state.ending || options.limits === undefined)) {
-      throw new RefusedError(`Run ${this.id} is not paused: it is ${state.ending?.status ?? "running"}.`);
+      throw new RefusedError(`Run ${this.id} is not paused: it is ${statusOf(state)}.`);
     }
     const task = await this.#context.store.blobs.readJson(state.task, Task);
     const { keysFor, saveKeys } = await import("./models.ts");
@@ -137,15 +138,8 @@ export class RunHandle<Output = Json> {
   }
 
   /** Adds a step that returns to the files and the conversation of step `to`. A run that had ended is then paused. */
-  async revert(to: number): Promise<Step & { kind: "revert" }> {
-    await this.#at(to);
-    const seq = await this.#intervene({ type: "revert", to });
-    const [step] = await readSteps(this.#context.store, this.#run, seq, seq);
-    if (step?.kind !== "revert") throw new Error(`Step ${seq} should be the revert.`);
-    // Compensations are steps of their own, and the revert is not done before they are.
-    using news = await this.#context.notifications.subscribe(this.id);
-    while ((await this.#at()).state.undo.length > 0) await news.changed();
-    return step;
+  async revert(to: number, options: Pick<StepsOptions, "onWaiting"> = {}): Promise<Step & { kind: "revert" }> {
+    return (await import("./revert.ts")).revertRun(this.#context, this.#run, { ...options, to });
   }
 
   async fork(options: ForkOptions = {}): Promise<RunHandle<Output>[]> {

@@ -1,5 +1,6 @@
 import { randomInt } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
+import { createServer } from "node:http";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
@@ -131,6 +132,27 @@ export function hold() {
       await reached(count);
       for (const pid of pids()) process.kill(pid);
     },
+  };
+}
+
+/** Waits for a hold other than the one that was last answered. */
+export const held = (run: RunHandle<unknown>, previous?: { id: string }) =>
+  eventually(async () => {
+    const { pending } = await run.info();
+    return pending?.id === previous?.id ? undefined : pending;
+  });
+
+/** A server that counts the outside actions of a run. */
+export async function counter() {
+  const posts = [];
+  const server = createServer((request, response) => response.end(String(posts.push(request.url))));
+  await new Promise((resolve) => server.listen(0, "127.0.0.1", resolve));
+  const { port } = server.address();
+  return {
+    posts,
+    grants: { network: [`localhost:${port}`] },
+    post: (path) => `curl -sS -d x localhost:${port}/${path}`,
+    stop: () => server.close(),
   };
 }
 

@@ -1,5 +1,6 @@
 import { Client, Connection } from "@temporalio/client";
 import { ensureStack } from "../../client/stack/index.ts";
+import { workflowOptions } from "../../core/protocol.ts";
 import { readSettings } from "../../store/settings.ts";
 import { openSharedStore, sharedEnv } from "./shared-stack.ts";
 
@@ -18,6 +19,7 @@ export function useTemporal() {
   return {
     workflow,
     store: () => store,
+    start: (type, id, args) => client.workflow.start(type, { ...workflowOptions(store.id, id), args }),
 
     /** The closed workflow's history as text, with its payloads readable. */
     async historyText(id) {
