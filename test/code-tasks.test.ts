@@ -194,11 +194,11 @@ test.concurrent("a sub-task never gets more than its parent", async () => {
     grants: { write: ["src"], network: ["example.test"] },
     output: z.array(z.string()),
     run: (task) => Promise.all(
-      [{ grants: { write: ["."] } }, { grants: { network: ["*.test"] } }, { grants: { read: ["/srv"] } }, { modelOptions: { baseUrl: "http://localhost:1" } }]
+      [{ grants: { write: ["."] } }, { grants: { network: ["*.test"] } }, { grants: { read: ["/srv"] } }, { setup: ["touch outside"] }, { modelOptions: { baseUrl: "http://localhost:1" } }]
         .map((more) => task.spawn({ prompt: "Go.", ...more }).catch((error) => error.message))),
   });`);
   expect(info.output).toEqual(
-    [/write: \./, /network: \*\.test/, /read: \/srv/, /baseUrl/].map((text) => expect.stringMatching(text)),
+    [/write: \./, /network: \*\.test/, /read: \/srv/, /setup/, /baseUrl/].map((text) => expect.stringMatching(text)),
   );
 });
 

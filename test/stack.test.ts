@@ -315,7 +315,7 @@ test("a directory that holds other things is not made the home", async () => {
 
 test("status, doctor and down create no home and fetch nothing", async () => {
   const unused = readSettings({ DROVER_HOME: join(root, "unused"), XDG_CACHE_HOME: join(root, "cache") });
-  const [status, report] = await Promise.all([stackStatus(unused), diagnose(unused), stopStack(unused)]);
+  const [status, report] = [await stackStatus(unused), await diagnose(unused), await stopStack(unused)];
   expect(status).toMatchObject({ running: false, workers: [], temporal: { pid: null } });
   expect(report).toContainEqual({ name: "home", ok: true, detail: `${unused.home} (created on first use)` });
   expect([unused.home, join(unused.cacheDirectory, "programs")].filter((path) => fs.existsSync(path))).toEqual([]);

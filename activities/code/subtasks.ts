@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { toTask, withProgram } from "../../core/definition.ts";
 import { RefusedError } from "../../core/errors.ts";
-import { excessOver } from "../../core/grants.ts";
+import { excessOver, writablePaths } from "../../core/grants.ts";
 import { Json } from "../../core/json.ts";
 import type { CodeArguments } from "../../core/program.ts";
 import type { ModelChoice } from "../../core/run.ts";
@@ -17,6 +17,7 @@ import { commonPoint } from "../../store/lineage.ts";
 import { exportsOf } from "../../store/programs.ts";
 import type { Run } from "../../store/runs.ts";
 import type { Attempt } from "../steps/attempt.ts";
+import { withRealPaths } from "../workspace/policy.ts";
 import type { Target } from "./runs/access.ts";
 import { childId, modelFor, settle, startChildren } from "./runs/children.ts";
 import { headsOnce } from "./runs/observe.ts";
@@ -75,7 +76,11 @@ function edited(task: Task, name: unknown, { program }: Task): Task {
 }
 
 /** The request came through Temporal, so whatever gives power is taken from the parent or checked against it. */
-async function subtaskOf({ runtime }: Attempt, parent: Task, given: CodeArguments<"spawn">["task"]): Promise<Task> {
+async function subtaskOf(
+  { runtime, position }: Attempt,
+  parent: Task,
+  given: CodeArguments<"spawn">["task"],
+): Promise<Task> {
   const { program } = parent;
   const name = given.export;
   const exported =
@@ -89,8 +94,11 @@ async function subtaskOf({ runtime }: Attempt, parent: Task, given: CodeArgument
   const task = { services: parent.services, ...own, grants: { ...parent.grants, ...own.grants } };
   const isInherited = (mine: object = {}, theirs: object = {}) =>
     JSON.stringify({ ...theirs, ...mine }) === JSON.stringify(theirs);
+  const { home } = position.run.spec.site.host;
+  const hasWiderSetup = !exported && own.setup?.length && writablePaths(parent.grants ?? {});
   const excess = [
-    ...excessOver(parent.grants ?? {}, task.grants),
+    ...excessOver(withRealPaths(parent.grants ?? {}, home), withRealPaths(task.grants, home)),
+    ...(hasWiderSetup ? ["setup, which can write all of the workspace"] : []),
     ...(["databases", "hidden"] as const).filter((field) => !isInherited(task[field], parent[field])),
   ];
   if (excess.length > 0) throw new RefusedError(`A sub-task cannot have more than its parent: ${excess.join("; ")}.`);
