@@ -1,4 +1,5 @@
 export type { Check, Evidence } from "../core/check.ts";
+export { MergeConflictError } from "../core/conflicts.ts";
 export type { TaskDefinition } from "../core/definition.ts";
 export { DroverError, RefusedError, UsageError } from "../core/errors.ts";
 export type { HoldRule } from "../core/hold.ts";
@@ -20,6 +21,8 @@ export type { EventsOptions } from "./sdk/events.ts";
 export type { ExecOptions, ExecResult } from "./sdk/exec.ts";
 export type { ApplyOptions } from "./sdk/files.ts";
 export type { ForkOptions } from "./sdk/fork.ts";
+export type { MergeOptions } from "./sdk/merge.ts";
+export type { MetaAgentName, MetaAgentRequest } from "./sdk/meta-agents.ts";
 export type { ReplayReport } from "./sdk/replay.ts";
 export type { DiffOptions, RunHandle } from "./sdk/run-handle.ts";
 export type { StartOptions } from "./sdk/start.ts";

@@ -1,3 +1,4 @@
+import { listConflicts, MergeConflictError } from "../core/conflicts.ts";
 import { RefusedError } from "../core/errors.ts";
 import { mergedTask, union } from "../core/merged-task.ts";
 import { EMPTY_LEDGER, type Ledger, merkleRoot, type PlanStep } from "../core/plan.ts";
@@ -10,18 +11,11 @@ import type { BlobBatch } from "./blobs.ts";
 import { type Combination, comparisonFrom, draftSuccessor, patchText } from "./combine.ts";
 import { digest } from "./digest.ts";
 import { Draft } from "./draft.ts";
-import type { Conflict } from "./files/merge.ts";
 import type { Run } from "./runs.ts";
 import type { Store } from "./store.ts";
 
 /** Takes the model's place in a merge that has no agent: it hands the files to the gate, and that is all. */
 const HAND_IN: Script = { turns: [{ calls: [{ tool: "finish", args: { summary: "" } }] }] };
-
-export class MergeConflictError extends RefusedError {
-  constructor(readonly conflicts: Conflict[]) {
-    super(`The runs conflict, so nothing was merged. --resolve hands the conflicts to an agent.\n${listOf(conflicts)}`);
-  }
-}
 
 /** Step 0 of a new run on the merged files. With no `resolver`, a conflict throws. */
 export async function draftMerge(
@@ -108,13 +102,8 @@ async function briefResolver(store: Store, draft: Draft, { conflicts, theirs, ba
   await draft.tell(
     [
       intro,
-      `These conflict, and hold only task 1's version. Task 2's is under ~/theirs.\n${listOf(conflicts)}`,
+      `These conflict, and hold only task 1's version. Task 2's is under ~/theirs.\n${listConflicts(conflicts)}`,
       `Work task 2's changes into them:\n${await patchText(store, { ...comparison, after })}`,
     ].join("\n\n"),
   );
-}
-
-function listOf(conflicts: Conflict[]): string {
-  const lines = conflicts.slice(0, 50).map(({ path, reason }) => `  ${oneLine(path, 400)}: ${reason}`);
-  return [...lines, ...(conflicts.length > 50 ? [`  and ${conflicts.length - 50} more`] : [])].join("\n");
 }

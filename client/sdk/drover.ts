@@ -1,11 +1,16 @@
 import { z } from "zod";
 import type { TaskDefinition } from "../../core/definition.ts";
 import type { Json } from "../../core/json.ts";
+import type { Message } from "../../core/message.ts";
 import type { RunInfo } from "../../core/run.ts";
 import type { RunEvent } from "../../store/events.ts";
+import { readTranscript } from "../../store/links.ts";
 import { describeRuns, resolveRun } from "../../store/runs.ts";
+import { positionAt } from "../../store/trace.ts";
 import { type ConnectOptions, Context, outlasting } from "./context.ts";
 import type { EventsOptions } from "./events.ts";
+import type { MergeOptions } from "./merge.ts";
+import type { MetaAgentName, MetaAgentRequest } from "./meta-agents.ts";
 import { RunHandle } from "./run-handle.ts";
 import type { StartOptions } from "./start.ts";
 import { type VerdictStats, verdictStats } from "./stats.ts";
@@ -34,6 +39,28 @@ export class Drover implements AsyncDisposable {
   /** Takes an id, a unique prefix or `last`. */
   async get(id: string): Promise<RunHandle> {
     return new RunHandle(this.#context, await outlasting(() => resolveRun(this.#context.store, id)));
+  }
+
+  /** Starts a run on two runs' merged files, which must pass the checks of both. A conflict throws `MergeConflictError`. */
+  async merge(id: string, other: string, options: MergeOptions = {}): Promise<RunHandle> {
+    return new RunHandle(
+      this.#context,
+      await (await import("./merge.ts")).mergeRuns(this.#context, [id, other], options),
+    );
+  }
+
+  /** Starts one of the meta-agents that ship with Drover. */
+  async startMetaAgent(name: MetaAgentName, request: MetaAgentRequest): Promise<RunHandle> {
+    return new RunHandle(
+      this.#context,
+      await (await import("./meta-agents.ts")).startMetaAgent(this.#context, name, request),
+    );
+  }
+
+  /** A run's conversation, at its head or after step `at`. */
+  async transcript(id: string, { at }: { at?: number } = {}): Promise<Message[]> {
+    const { store } = this.#context;
+    return readTranscript(store, (await positionAt(store, await resolveRun(store, id), at)).state.transcript);
   }
 
   /** A task that `drover worker --tasks` has registered. */

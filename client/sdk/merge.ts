@@ -2,7 +2,7 @@ import { UsageError } from "../../core/errors.ts";
 import { choiceOf } from "../../core/run.ts";
 import { combine } from "../../store/combine.ts";
 import { draftMerge } from "../../store/merge-runs.ts";
-import type { Run } from "../../store/runs.ts";
+import { resolveRun, type Run } from "../../store/runs.ts";
 import { headPosition } from "../../store/trace.ts";
 import type { Context } from "./context.ts";
 import { chooseModel, keysFor, saveKeys } from "./models.ts";
@@ -16,9 +16,14 @@ export interface MergeOptions {
   model?: string;
 }
 
-export async function mergeRuns(context: Context, [a, b]: [Run, Run], { resolve, model }: MergeOptions): Promise<Run> {
+export async function mergeRuns(
+  context: Context,
+  ids: [string, string],
+  { resolve, model }: MergeOptions,
+): Promise<Run> {
   if (model !== undefined && !resolve) throw new UsageError("A merge uses a model only with --resolve. Add that.");
   const { store } = context;
+  const [a, b] = [await resolveRun(store, ids[0]), await resolveRun(store, ids[1])];
   const batch = store.blobs.batch();
   const merge = await combine(store, await headPosition(store, a), await headPosition(store, b));
   const kept = choiceOf(a.spec, model);

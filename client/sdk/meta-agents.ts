@@ -1,10 +1,11 @@
 import { extname } from "node:path";
 import { fileURLToPath } from "node:url";
+import { UsageError } from "../../core/errors.ts";
 import type { JsonObject } from "../../core/json.ts";
 import { choiceOf } from "../../core/run.ts";
 import { Task } from "../../core/task.ts";
 import { firstStep } from "../../store/first-step.ts";
-import type { Run } from "../../store/runs.ts";
+import { resolveRun, type Run } from "../../store/runs.ts";
 import { headPosition, positionAt } from "../../store/trace.ts";
 import type { Context } from "./context.ts";
 import { launch } from "./launch.ts";
@@ -23,14 +24,11 @@ export interface MetaAgentRequest {
 }
 
 /** Starts one of workflows/meta. It has no use for files of its own, so it imports none and sits on its first run's. */
-export async function startMetaAgent(
-  context: Context,
-  name: MetaAgentName,
-  request: { runs: [Run, ...Run[]]; input?: Partial<JsonObject> },
-): Promise<Run> {
+export async function startMetaAgent(context: Context, name: MetaAgentName, request: MetaAgentRequest): Promise<Run> {
   const { store } = context;
-  const { runs } = request;
+  const runs = await Promise.all(request.runs.map((id) => resolveRun(store, id)));
   const [first] = runs;
+  if (first === undefined) throw new UsageError(`${name} needs a run to work on.`);
   const file = fileURLToPath(new URL(`../../workflows/meta/${name}${extname(import.meta.url)}`, import.meta.url));
   const definition = { ...(await loadTask(file)), ...(name !== "bisect" && (await variablesOf(context, runs))) };
   const given: unknown = JSON.parse(JSON.stringify({ ...request.input, runs: runs.map(({ id }) => id) }));

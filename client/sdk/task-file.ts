@@ -28,7 +28,7 @@ export async function loadScript(path: string): Promise<Script> {
   return parseInput(Script, await readData(path, MAX_SCRIPT_BYTES, refusal), path);
 }
 
-async function readData(path: string, maxBytes: number, tooLarge: () => Error): Promise<unknown> {
+export async function readData(path: string, maxBytes: number, tooLarge: () => Error): Promise<unknown> {
   const bytes = await readAtMost(path, maxBytes + 1);
   if (bytes.length > maxBytes) throw tooLarge();
   return (await import("./yaml.ts")).parseYaml(decode(bytes, path), path);

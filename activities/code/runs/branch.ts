@@ -1,3 +1,4 @@
+import { listConflicts } from "../../../core/conflicts.ts";
 import { RefusedError } from "../../../core/errors.ts";
 import type { RunArguments, SubtaskEdit } from "../../../core/other-runs.ts";
 import { crossedPrompt, crossing } from "../../../core/outside.ts";
@@ -6,7 +7,7 @@ import { combine, draftSuccessor, type Files } from "../../../store/combine.ts";
 import { Draft } from "../../../store/draft.ts";
 import { draftFork } from "../../../store/fork.ts";
 import { startOf } from "../../../store/lineage.ts";
-import { draftMerge, MergeConflictError } from "../../../store/merge-runs.ts";
+import { draftMerge } from "../../../store/merge-runs.ts";
 import type { Run } from "../../../store/runs.ts";
 import { type Position, readSteps } from "../../../store/trace.ts";
 import type { Attempt } from "../../steps/attempt.ts";
@@ -51,7 +52,10 @@ export async function handOff(attempt: Attempt, args: RunArguments<"hand_off_run
   const choice = await modelFor(attempt, live.run.spec, args.model);
   const onto = args.onto === undefined ? undefined : await targetOf(attempt, args.onto);
   const moved = onto && (await combine(store, onto, start));
-  if (moved?.conflicts.length) throw new MergeConflictError(moved.conflicts);
+  if (moved?.conflicts.length)
+    throw new RefusedError(
+      `The run's setup conflicts with the files of ${args.onto}.\n${listConflicts(moved.conflicts)}`,
+    );
   const { name, rootId, spec } = live.run;
   const id = childId(attempt, name);
   // On a second try the old run's keys are gone, and the new one has them already.

@@ -1,0 +1,84 @@
+import { z } from "zod";
+import type { Step } from "../../core/step.ts";
+import { oneLine } from "../../core/text.ts";
+import type { RunHandle } from "../sdk/run-handle.ts";
+import { INTERRUPTED, interruption, type Invocation } from "./invocation.ts";
+import { shortId } from "./show-run.ts";
+import { showStep } from "./show-step.ts";
+import type { Terminal } from "./terminal.ts";
+
+/** Effects that only look, and would drown the rest. */
+const QUIET = new Set(["observe_runs", "diff_run", "compare_runs"]);
+const Subject = z.object({ run: z.string().optional(), at: z.number().optional() });
+
+export interface MetaAgentView<Output> {
+  detach?: boolean;
+  /** Their steps are shown too, and those of the runs that take their place. */
+  agents?: RunHandle[];
+  /** Does what is left to do, and says whether the command has succeeded. */
+  conclude: (output: Output) => boolean | Promise<boolean>;
+  show: (output: Output) => void | Promise<void>;
+}
+
+/** Shows a meta-agent live, and then its result. The JSON is the meta-agent's run. Returns the exit code. */
+export async function followMetaAgent<Output>(
+  invocation: Invocation,
+  meta: RunHandle,
+  view: MetaAgentView<Output>,
+): Promise<number> {
+  const { terminal } = invocation;
+  using interrupt = interruption();
+  if (!view.detach) await watch(invocation, meta, { agents: view.agents, signal: interrupt.signal });
+  const info = await meta.info();
+  const id = shortId(meta.id);
+  if (view.detach || interrupt.signal.aborted) {
+    await terminal.result(info, () => terminal.line(meta.id));
+    terminal.notice(
+      `Detached: the work goes on. Watch it with \`drover wait ${id}\`, or stop it with \`drover cancel ${id}\`.`,
+    );
+    return view.detach ? 0 : INTERRUPTED;
+  }
+  // The gate has checked it against the meta-agent's schema.
+  const output = info.output as Output | undefined;
+  const hasSucceeded = output !== undefined && (await view.conclude(output));
+  await terminal.result(info, async () => {
+    if (output === undefined)
+      return terminal.line(["red", `${info.name} ${id} is ${info.status}`], `: ${info.summary}`);
+    terminal.line();
+    await view.show(output);
+  });
+  return hasSucceeded ? 0 : 1;
+}
+
+async function watch(
+  { drover, terminal }: Invocation,
+  meta: RunHandle,
+  { agents, signal }: { agents?: RunHandle[]; signal: AbortSignal },
+): Promise<void> {
+  const over = new AbortController();
+  const watchAgent = async (run: RunHandle) => {
+    for await (const step of run.steps({ until: "ended", signal: over.signal }))
+      showStep(terminal, step, { prefix: shortId(run.id) });
+  };
+  const watchers = agents?.map(watchAgent) ?? [];
+  try {
+    for await (const step of meta.steps({ signal, onWaiting: () => terminal.status("watching") })) {
+      if (step.kind === "hold") showStep(terminal, step);
+      if (step.kind !== "tool" || QUIET.has(step.intent.tool)) continue;
+      showEffect(terminal, step);
+      const { value } = step.outcome;
+      if (agents && ["hand_off_run", "merge_runs"].includes(step.intent.tool) && typeof value === "string")
+        watchers.push(watchAgent(await drover.get(value)));
+    }
+  } finally {
+    over.abort();
+    await Promise.all(watchers);
+  }
+}
+
+function showEffect(terminal: Terminal, { intent, outcome }: Step & { kind: "tool" }): void {
+  const { run, at } = Subject.safeParse(intent.args).data ?? {};
+  const subject = run === undefined ? "" : ` ${shortId(run)}${at === undefined ? "" : `@${at}`}`;
+  const verb = intent.tool.replace(/_runs?$/, "").replace("_", " ");
+  terminal.line(["magenta", `${verb}${subject}`], `  ${oneLine(outcome.text, Math.max(terminal.width - 30, 40))}`);
+}
