@@ -12,6 +12,8 @@ const FIXED = {
   PAGER: "cat",
   GIT_EDITOR: "true",
   GIT_TERMINAL_PROMPT: "0",
+  // Else `npm test` asks the registry for news, which counts as an outside action wherever that host is granted.
+  npm_config_update_notifier: "false",
 };
 
 const CERTIFICATE_VARIABLES = [
