@@ -7,6 +7,7 @@ import { removeTree } from "../store/files/restore.ts";
 import { readSettings } from "../store/settings.ts";
 import { Bench } from "./bench.ts";
 import { benchForks, benchForkScale } from "./forks.ts";
+import { benchGate } from "./gate.ts";
 import type { Result } from "./measure.ts";
 import { benchDirectory, benchSandbox } from "./sandbox.ts";
 import { benchImport, benchList, benchMemory, benchSteps } from "./steps.ts";
@@ -20,6 +21,7 @@ const GROUPS: Record<string, (bench: Bench) => Promise<Result[]>> = {
   "fork-scale": benchForkScale,
   list: benchList,
   sandbox: benchSandbox,
+  gate: benchGate,
   supervision: benchSupervision,
   directory: benchDirectory,
   memory: benchMemory,
