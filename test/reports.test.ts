@@ -129,15 +129,10 @@ class T(unittest.TestCase):
     ],
   },
   {
-    command: "go test -vet=off ./...",
-    files: {
-      "go.mod": "module m\n",
-      "a/a_test.go":
-        'package a\nimport "testing"\nfunc TestAdds(t *testing.T) {}\nfunc TestBreaks(t *testing.T) { t.Fail() }\nfunc TestWaits(t *testing.T) { t.Skip() }\n',
-      "b/b_test.go": "package b\nvar x = missing\n",
-    },
+    // What a real `go test -v ./...` printed. With a cold cache it takes a minute, so `npm run test:go` runs it.
+    command: "[[ $GOFLAGS == *-v ]] && cat go-test.txt",
+    files: { "go-test.txt": readFileSync(new URL("fixtures/go-test.txt", import.meta.url), "utf8") },
     expected: ["failed m/a > TestBreaks", "passed m/a > TestAdds", "skipped m/a > TestWaits", "unloaded m/b"],
-    plantIn: "a/a_test.go",
   },
   {
     command: "cargo test --offline",
