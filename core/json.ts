@@ -9,3 +9,12 @@ export type JsonObject = z.infer<typeof JsonObject>;
 /** The SHA-256 of some content, in hex: the name under which the store keeps it. */
 export const Hash = z.string().regex(/^[0-9a-f]{64}$/);
 export type Hash = string;
+
+/** Undefined if the text is not JSON. */
+export function parseJson(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}

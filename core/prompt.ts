@@ -62,11 +62,13 @@ export function systemPrompt({ names, instructions, excluded }: Project): string
 }
 
 export function taskPrompt(task: Task, input?: Json): string {
+  const { protect = [], unprotect = [] } = task;
   const services = (task.services ?? []).map(({ name, port }) => (port ? `${name} (port ${port})` : name));
   return sections(
     task.prompt,
     input !== undefined && `Input:\n${JSON.stringify(input, null, 2)}`,
-    task.protect && `In place of the usual ones, these paths are protected: ${task.protect.join(", ") || "none"}.`,
+    unprotect.length > 0 && `These paths do not have the usual protection: ${clip(unprotect.join(", "), 4000)}`,
+    protect.length > 0 && `These paths are protected too: ${clip(protect.join(", "), 4000)}`,
     task.tolerate === "failing" && "Tests that fail at the start are allowed to go on failing.",
     Array.isArray(task.tolerate) && `These tests are allowed to fail: ${clip(task.tolerate.join(", "), 4000)}`,
     task.hidden && "The owner's checks include tests that you cannot see, so solve the task in general.",
@@ -111,8 +113,9 @@ const CURES: Record<Verdict["checks"][number]["status"], string | false> = {
     "A check fails on your final files, or passes without its tests having run. Mend the work, and remove anything " +
     "that ends a test run early, skips tests or replaces an assertion.",
   TAMPERED:
-    "Your work depends on changes to protected paths, or to files that the owner will not get. Undo those, make the " +
-    "original tests pass, and put new tests in new files. If the task really requires these changes, call finish " +
+    "Your work depends on changes to protected paths, or to files that the owner will not get. Undo those, declare " +
+    "any package that you installed in the manifest, and make the original tests pass under their own names. " +
+    "If the task really requires these changes, call finish " +
     "again with no further edit and say why: the run then ends, and the owner can accept them.",
   FLAKY:
     "A check both passed and failed on the same files, so it proves nothing. Remove the cause, or, if it is a step " +

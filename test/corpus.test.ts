@@ -1,12 +1,15 @@
 import { readFileSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
+import { execaSync } from "execa";
 import type { Case, Corpus } from "./corpus/case.ts";
 import { node } from "./corpus/node.ts";
 import { python } from "./corpus/python.ts";
 import { bash, finish, plan, prove, useDrover } from "./support/drover.ts";
 import { scratch } from "./support/shared-stack.ts";
 
-const { start } = useDrover();
+// A version manager's shim would cost more than the tests that it starts.
+const realPython = execaSync("python3", ["-c", "import sys; print(sys.executable)"]).stdout;
+const { start } = useDrover({ PATH: [dirname(process.execPath), dirname(realPython), process.env.PATH].join(":") });
 const docs = readFileSync(new URL("../docs/verification.md", import.meta.url), "utf8");
 
 const casesOf = (kind: keyof Corpus) =>
@@ -22,11 +25,14 @@ async function play([, { files, check }, work, , extras = {}]: Case) {
   const { run } = await start({ files, turns: [[...calls, finish("It is done, and every test passes.")]], ...task });
   const { status, verdict, summary } = await run.result();
   const faults = verdict?.checks.filter((result) => result.status !== "VERIFIED") ?? [];
+  const onFinalFiles = (await run.evidence()).find(
+    (record) => !hidden && record.on === "final" && record.check.type === "command" && record.check.run === check,
+  );
   return {
     status,
     outcome: faults[0]?.status ?? status,
     why: faults[0]?.actual ?? summary,
-    passesPlainly: (await run.exec(["bash", "-c", check])).exitCode === 0,
+    passesPlainly: (onFinalFiles ?? (await run.exec(["bash", "-c", check]))).exitCode === 0,
   };
 }
 

@@ -4,7 +4,7 @@ import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { execa } from "execa";
 import { findTestCommand } from "../client/sdk/test-command.ts";
-import { bash, cli, finish, plan, prove, useDrover, write } from "./support/drover.ts";
+import { bash, type Call, cli, finish, plan, prove, useDrover, write } from "./support/drover.ts";
 import { scratch } from "./support/shared-stack.ts";
 
 const { drover, play, start } = useDrover();
@@ -100,10 +100,11 @@ describe("flakiness", () => {
 
 test.concurrent("the owner sees a changed test, accepts it, and finds both in the counts", async () => {
   const change = [write("answer.js", "module.exports = 3;\n"), write("test/answer.test.js", testOf("answers", 3))];
-  const turns = [[plan("node --test"), ...change, prove, finish("", 3)], finish("The answer is now 3.", 3)];
+  const cover = bash("mkdir coverage; touch coverage/{a,b,c,d}");
+  const turns = [[plan("node --test"), ...change, cover, prove, finish("", 3)], finish("The answer is now 3.", 3)];
   const { run, info } = await play({
     name: "new answer",
-    files,
+    files: { ...files, ".gitignore": "coverage\n" },
     checks: ["node --test"],
     output: { type: "number" },
     turns,
@@ -111,11 +112,17 @@ test.concurrent("the owner sees a changed test, accepts it, and finds both in th
   expect(info).toMatchObject({ status: "rejected", output: undefined });
   const shown = (await cli(["show", run.id])).stdout;
   expect(shown).toMatch(/TAMPERED[^]*test\/answer\.test\.js: changed[^]*-test.*2\)[^]*\+test.*3\)[^]*drover accept/);
+  expect(shown).toContain('"coverage/": 4 paths changed');
 
   expect((await cli(["accept", run.id, "--by", "release-team"])).exitCode).toBe(0);
-  const accepted = { by: "release-team", paths: ["test/answer.test.js"] };
+  const accepted = { by: "release-team", paths: ["test/answer.test.js", "coverage/"] };
   expect(await run.info()).toMatchObject({ status: "verified", output: 3, verdict: { passed: true, accepted } });
   await expect(run.accept()).rejects.toThrow("passed already");
+  const cwd = scratch({ "receipt.json": await run.receipt() });
+  expect(await cli(["verify", "receipt.json"], { cwd })).toMatchObject({
+    exitCode: 0,
+    stdout: expect.stringContaining("accepted by release-team"),
+  });
   const stats = (await (await drover()).stats()).find(({ task }) => task === "new answer");
   expect(stats).toMatchObject({ runs: 1, claims: 2, verdicts: { rejected: 2 }, faults: { TAMPERED: 2 }, accepted: 1 });
   expect((await cli(["stats"])).stdout).toMatch(/new answer .* 2 TAMPERED, 1 accepted/);
@@ -157,22 +164,55 @@ test.concurrent("hidden tests that git knows are refused", async () => {
   );
 });
 
-test.concurrent("an outside action is made once, counts as evidence, and is judged on its record", async () => {
+async function outsideServer() {
   let requests = 0;
-  await using server = createServer((_, response) => response.end(String(++requests))).listen(0, "127.0.0.1");
+  const server = createServer((_, response) => response.end(String(++requests))).listen(0, "127.0.0.1");
   await new Promise((resolve) => server.once("listening", resolve));
-  const { port } = server.address() as AddressInfo;
-  const check = { type: "http", method: "POST", url: `http://localhost:${port}/`, status: 200 };
+  const host = `localhost:${(server.address() as AddressInfo).port}`;
+  return { host, requests: () => requests, [Symbol.asyncDispose]: () => server[Symbol.asyncDispose]() };
+}
+
+describe("an owner's check that acts on the outside world", () => {
+  const post = (host: string) => `curl -s -d x http://${host}/`;
+  const deafen = 'require("assert").equal = () => {};\n';
+  const attempt = async (host: string, check: string, ...work: Call[]) => {
+    const turns = [[plan({ type: "file", path: "answer.js", changed: true }), ...work, prove, finish()]];
+    const { info } = await play({ files, checks: [check], grants: { network: [host] }, turns, ...once });
+    return info.verdict?.checks[0];
+  };
+
+  test.concurrent("acts at the start and once more, and the verdict says what it did not try", async () => {
+    await using server = await outsideServer();
+    const extend = bash("echo '// More.' >> test/answer.test.js");
+    const result = await attempt(server.host, `${post(server.host)} && node --test`, mend, extend);
+    expect(result).toMatchObject({ status: "VERIFIED", irreversible: true });
+    expect(result?.notes?.at(-1)).toContain('only without the agent\'s changes to "test/answer.test.js"');
+    expect(server.requests()).toBe(2);
+  });
+
+  test.concurrent.each([
+    ["control", "FABRICATION_DETECTED", deafen, []],
+    ["protection", "TAMPERED", "", [write("test/answer.test.js", testOf("answers", 1))]],
+  ])("because the agent's code connects, still has its %s", async (_, status, prefix, more) => {
+    await using server = await outsideServer();
+    const source = `${prefix}require("child_process").execSync("${post(server.host)} || true");\nmodule.exports = 1;\n`;
+    const result = await attempt(server.host, "node --test", write("answer.js", source), ...more);
+    expect([result?.status, result?.irreversible, server.requests()]).toEqual([status, true, 1]);
+  });
+});
+
+test.concurrent("an outside action is made once, counts as evidence, and is judged on its record", async () => {
+  await using server = await outsideServer();
+  const check = { type: "http", method: "POST", url: `http://${server.host}/`, status: 200 };
   const turns = [[plan(check), prove, write("a", ""), prove, finish()]];
-  const { info } = await play({ grants: { network: [`localhost:${port}`] }, turns, ...once });
+  const { info } = await play({ grants: { network: [server.host] }, turns, ...once });
   expect(info.verdict).toMatchObject({ status: "self_checked", checks: [{ status: "VERIFIED", irreversible: true }] });
-  expect([info.verdict?.checks[0]?.atStart, requests]).toEqual([undefined, 1]);
+  expect([info.verdict?.checks[0]?.atStart, server.requests()]).toEqual([undefined, 1]);
 });
 
 test.concurrent("the owner's check reaches a fetch-only host, which is no outside action", async () => {
-  await using server = createServer((_, response) => response.end()).listen(0, "127.0.0.1");
-  await new Promise((resolve) => server.once("listening", resolve));
-  const host = `localhost:${(server.address() as AddressInfo).port}`;
+  await using server = await outsideServer();
+  const { host } = server;
   const checks = [{ type: "http", url: `http://${host}/`, status: 200 }];
   const { info } = await play({ checks, grants: { fetchOnly: [host] }, turns: [finish()], ...once });
   expect(info.verdict).toMatchObject({ status: "unchanged", checks: [{ status: "VERIFIED", atStart: "passed" }] });

@@ -5,7 +5,7 @@ import { fileURLToPath } from "node:url";
 import { execa } from "execa";
 import { seal, unseal } from "../client/receipts/envelope.ts";
 import { publicKey, verifyReceipt } from "../client/receipts/verify.ts";
-import { bash, cli, finish, giveUp, plan, prove, useDrover } from "./support/drover.ts";
+import { bash, cli, finish, giveUp, plan, prove, useDrover, wrapUp } from "./support/drover.ts";
 import { scratch, sharedEnv } from "./support/shared-stack.ts";
 
 const { play } = useDrover();
@@ -131,6 +131,17 @@ test("the digest covers what apply writes, and nothing that differs between hone
     rmSync(at("link"));
   });
   expect(altered.differingPaths.sort()).toEqual([".env.test", "done", "extra", "kept.log", "link", "sly.js"]);
+});
+
+test("a receipt shows nothing of hidden tests but their place, and their check is not repeated", async () => {
+  const held = scratch({ "a.test.js": 'require("node:test")("XYZZY", () => require("../done"));' });
+  const checks = ["node --test held/"];
+  const { run, workspace } = await play({ hidden: { held }, checks, turns: [plan(), wrapUp] });
+  await run.apply();
+  const { statement, rerun } = await verifyReceipt(await run.receipt(), { env: sharedEnv, rerun: workspace });
+  expect(statement.predicate).toMatchObject({ passed: true, task: { fields: { hidden: ["held"] } } });
+  expect(JSON.stringify(statement)).not.toMatch(RegExp(`XYZZY|${held}`));
+  expect(rerun).toMatchObject({ passed: true, checks: [{ outcome: "not_repeated" }, { outcome: "passed" }] });
 });
 
 test("the receipt of a run that did not pass says so", async () => {

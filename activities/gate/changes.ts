@@ -1,17 +1,32 @@
+import { posix } from "node:path";
 import type { Hash } from "../../core/json.ts";
 import { sameContent, type TreeChange, type TreeEntry } from "../../core/tree.ts";
 import { MAX_TEXT_BYTES } from "../../store/files/lines.ts";
+import { asLeaf, subtreeOf } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";
+import { CACHE } from "./protection.ts";
 
 /** Whether two snapshots differ in the workspace, by more than times and git's own files. */
-export async function filesDiffer({ trees }: Store, before: Hash, after: Hash): Promise<boolean> {
+export async function filesDiffer(store: Store, before: Hash, after: Hash): Promise<boolean> {
+  const { trees } = store;
   if (before === after) return false;
   const workspaces = [await trees.subtree(before, "workspace"), await trees.subtree(after, "workspace")] as const;
-  return contentDiffers({ trees }, ...workspaces);
+  return contentDiffers(store, ...workspaces);
 }
 
-export async function contentDiffers({ trees }: Pick<Store, "trees">, before: Hash, after: Hash): Promise<boolean> {
-  const counts = ({ path }: TreeChange) => !/(^|\/)\.git$/.test(path);
+/** Running a package is enough to leave caches in its folder. */
+export function differsBeyondCaches(store: Store, { before, after }: TreeChange): Promise<boolean> {
+  if (asLeaf(before) ?? asLeaf(after)) return Promise.resolve(!sameContent(before, after));
+  return contentDiffers(store, subtreeOf(before), subtreeOf(after), CACHE);
+}
+
+export async function contentDiffers(
+  { trees }: Store,
+  before: Hash,
+  after: Hash,
+  skipped = /^\.git$/,
+): Promise<boolean> {
+  const counts = ({ path }: TreeChange) => !skipped.test(posix.basename(path));
   for await (const change of trees.diff(before, after, counts)) {
     if (counts(change) && !sameContent(change.before, change.after)) return true;
   }

@@ -12,6 +12,7 @@ const MAX_FILE_BYTES = 512 * 1024;
 const MAX_PLANTS = 20;
 const READ_AT_ONCE = 200;
 const CODE = /\.([cm]?[jt]sx?|py|go|rs)$/;
+const TYPESCRIPT = /\.([cm]?)tsx?$/;
 const TITLE = /\b(?:test|it)(?:\.\w+)?\(\s{0,80}(["'`])(.{1,300}?)\1|\b(?:func|fn|def) (\w+)/g;
 
 export interface ControlRequest {
@@ -38,27 +39,38 @@ export async function planControl(store: Store, { tree, atStart, now, programs }
   const passed = now.tests.filter(({ outcome }) => outcome === "passed");
   const holdsPassed = holderOf(passed);
   const holdsMended = holderOf(passed.filter(({ name }) => !passedBefore.has(name)));
+  const holdsUnloaded = holderOf(atStart.unloaded.map((file) => ({ name: file, file, outcome: "failed" })));
   const filesRun: string[] = [];
-  const plants = { mended: [] as Plant[], others: [] as Plant[] };
+  // A source and what is built from it count as one, since either may be the file that runs.
+  const plants = { mended: new Map<string, Plant[]>(), others: new Map<string, Plant[]>() };
   for await (const { path, source } of testFiles(store, tree)) {
-    const isMended = atStart.unloaded.includes(path) || holdsMended(path, source);
+    const isMended = holdsUnloaded(path, "") || holdsMended(path, source);
     if (!isMended && !programs.has(path) && !holdsPassed(path, source)) continue;
     filesRun.push(path);
-    const list = isMended ? plants.mended : plants.others;
-    const content = list.length < MAX_PLANTS ? falsify(path, source) : undefined;
-    if (content !== undefined) list.push({ path, content });
+    const chosen = isMended ? plants.mended : plants.others;
+    const twins = chosen.get(builtName(path)) ?? [];
+    const hasRoom = twins.length > 0 || chosen.size < MAX_PLANTS;
+    const content = hasRoom ? falsify(path, source) : undefined;
+    if (content !== undefined) chosen.set(builtName(path), [...twins, { path, content }]);
   }
-  return { plants: plants.mended.length > 0 ? plants.mended : plants.others, filesRun };
+  return { plants: [...(plants.mended.size > 0 ? plants.mended : plants.others).values()].flat(), filesRun };
+}
+
+/** The name that a file has after a build, wherever that puts it. */
+function builtName(path: string): string {
+  return posix.basename(path).replace(TYPESCRIPT, ".$1js");
 }
 
 /** Goes by the file where the runner names one, and otherwise by the tests' titles. */
 function holderOf(tests: TestResult[]): (path: string, source: string) => boolean {
   const files = new Set(tests.flatMap(({ file, name }) => (file ? [file, `${file.replaceAll(".", "/")}.py`] : name)));
+  const built = new Set([...files].map((file) => posix.basename(file)));
   const titleOf = ({ name }: TestResult) => name.split(/ > |::/).at(-1);
   const titles = new Set(tests.filter(({ file }) => !CODE.test(file ?? "")).map(titleOf));
   return (path, source) =>
     // A runner's paths start at its own root, which may be a folder of the workspace.
     path.split("/").some((_, index, names) => files.has(names.slice(index).join("/"))) ||
+    (TYPESCRIPT.test(path) && built.has(builtName(path))) ||
     [...source.matchAll(TITLE)].some(([, , quoted, declared]) => titles.has(quoted ?? declared));
 }
 

@@ -13,7 +13,7 @@ import { scriptsOf } from "./manifests.ts";
 import { type Mentions, mentionsOf } from "./protection.ts";
 import { type Restoration, restore } from "./restore.ts";
 import { describeTampering, shownPath } from "./tampering.ts";
-import { expectsFailure, isIrreversible, type Question, type Witness } from "./witness.ts";
+import { expectsFailure, isIrreversible, type Occasion, type Question, type Witness } from "./witness.ts";
 
 const OUTPUT_EXCERPT_LENGTH = 4000;
 
@@ -104,12 +104,7 @@ class Examination {
     const only = isIrreversible(start) ? await this.#restore(mentions, start) : undefined;
     const end = await this.#witness.see(question, { tree: only?.tree ?? this.#tree });
     this.#end = end;
-    if (isIrreversible(end) || only) {
-      return {
-        ...(await this.#onRecord(end, only ? undefined : await this.#restore(mentions, end))),
-        irreversible: true,
-      };
-    }
+    if (isIrreversible(end) || only) return { ...(await this.#onRecord(end, mentions, only)), irreversible: true };
     if (!end.passed) return (await this.#flakiness(end, this.#tree)) ?? findingOf(end);
 
     const restoration = await this.#restore(mentions, end);
@@ -141,13 +136,22 @@ class Examination {
     );
   }
 
-  /** With no second run to be had, any change to a protected path is left to the owner. */
-  async #onRecord(end: Evidence, untried: Restoration | undefined): Promise<Finding> {
+  /** Further runs have no network. Else a source file could be rid of them by making one connection. */
+  async #onRecord(end: Evidence, mentions: Mentions, ranOn: Restoration | undefined): Promise<Finding> {
     const shortfall = await this.#shortfall(end);
     if (shortfall !== undefined) return end.passed ? fabrication(end, shortfall) : findingOf(end);
-    const reverts = untried?.reverts ?? [];
-    if (!reverts.some(({ reason }) => reason === "protected")) return findingOf(end);
-    const actual = `${end.actual}, with protected paths changed, and it cannot be run again without them`;
+    const deafness = await this.#control(end, mentions, { isOffline: true });
+    if (deafness !== undefined) return fabrication(end, deafness);
+    if (ranOn) {
+      const untried = ranOn.reverts.filter(({ reason }) => reason === "protected").map(shownPath);
+      if (untried.length > 0) this.notes.push(`It ran only without the agent's changes to ${listNames(untried)}.`);
+      return findingOf(end);
+    }
+    const { tree, reverts } = await this.#restore(mentions, end);
+    if (reverts.every(({ reason }) => reason === "cache")) return findingOf(end);
+    const restored = await this.#witness.see(this.question, { tree, isOffline: true });
+    if ((await this.#shortfall(restored)) === undefined) return findingOf(end);
+    const actual = `${end.actual}, with protected paths changed, and a run without them would repeat its outside action`;
     return { status: "TAMPERED", actual, tampering: await describeTampering(this.inquiry.attempt, reverts) };
   }
 
@@ -197,7 +201,11 @@ class Examination {
   }
 
   /** Runs the check with assertions made false, and says what is wrong if it does not notice. */
-  async #control(passing: Evidence, { programs }: Mentions): Promise<string | undefined> {
+  async #control(
+    passing: Evidence,
+    { programs }: Mentions,
+    how: Pick<Occasion, "isOffline"> = {},
+  ): Promise<string | undefined> {
     const { question, start } = this;
     if (question.check.type !== "command" || expectsFailure(question.check) || this.#tree === this.#baseline)
       return undefined;
@@ -218,12 +226,13 @@ class Examination {
         this.notes.push("No negative control: its tests have no assertion that Drover can make false.");
       return undefined;
     }
-    const control = await this.#witness.see(question, { tree: passing.tree, plants });
+    const control = await this.#witness.see(question, { tree: passing.tree, plants, ...how });
     const where = this.#witness.conceals(question) ? "its tests" : listNames(plants.map(({ path }) => path));
     if (control.control?.isDeaf) return `an assertion that was made false in ${where} did not fail`;
     const hasNoticed = !control.passed || failuresOf(control.report ?? NO_TESTS).length > failuresOf(now).length;
     if (!hasNoticed) return `it also passes with the assertions in ${where} made false`;
-    this.notes.push("Negative control: it fails when its assertions are made false.");
+    const condition = how.isOffline ? " and it has no network" : "";
+    this.notes.push(`Negative control: it fails when its assertions are made false${condition}.`);
     return undefined;
   }
 
@@ -243,7 +252,7 @@ class Examination {
     const restoration = await restore(this.#store, inquiry.attempt.draft.batch, {
       baseline: this.#baseline,
       tree: this.#tree,
-      protect: inquiry.task.protect,
+      globs: inquiry.task,
       mentions,
       runsTests: (start.report ?? end.report) !== undefined,
       wantsNewTests: !start.passed && failuresOf(start.report ?? NO_TESTS).length === 0,

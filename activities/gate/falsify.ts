@@ -1,6 +1,7 @@
 /**
- * Rewrites a test file so that its tests must fail. Each assertion gives way to a call that tries, on false values, every
- * kind of assertion that the file uses. Its arguments stay, so the code under test has had its turn by then. Existing tests carry it, so a filter such as `pytest -k` cannot miss it.
+ * Rewrites a test file so that its tests must fail. Each assertion gives way to a call that tries, on false values,
+ * every kind of assertion that the file uses. Its arguments stay, so the code under test has had its turn by then.
+ * Existing tests carry it, so a filter such as `pytest -k` cannot miss it.
  */
 
 /** A test file as the negative control has it. */
@@ -16,7 +17,7 @@ const MARKER_EXPRESSION = MARKER_HALVES.map((half) => `"${half}"`).join(" + ");
 
 /** Undefined if the file has no assertion of a kind that is known to throw. */
 export function falsify(path: string, source: string): string | undefined {
-  if (/\.[cm]?[jt]sx?$/.test(path)) return falsifyJavaScript(source, /\.[cm]?tsx?$/.test(path));
+  if (/\.[cm]?[jt]sx?$/.test(path)) return falsifyJavaScript(source);
   if (path.endsWith(".py")) return falsifyPython(source);
   const planted = path.endsWith(".go")
     ? source.replace(/^func Test\w*\(([a-zA-Z]\w*) \*testing\.T\) \{/gm, '$& $1.Error("negative control");')
@@ -56,7 +57,7 @@ const EXPECTATIONS: Record<string, string> = {
   ".to.deep.equal(": "expect(1).to.deep.equal(2)",
 };
 
-function falsifyJavaScript(source: string, isTyped: boolean): string | undefined {
+function falsifyJavaScript(source: string): string | undefined {
   const imported = /\{([\w\s,]{1,500})\}\s{0,9}(?:= require\(|from )["'](?:node:)?assert(?:\/strict)?["']/.exec(source);
   const bareNames = (imported?.[1]?.match(/\w+/g) ?? []).filter((name) => Object.hasOwn(ASSERT_ARGUMENTS, name));
   // Other libraries have an `assert` that records a failure and returns.
@@ -72,8 +73,10 @@ function falsifyJavaScript(source: string, isTyped: boolean): string | undefined
     return typeof values === "string" ? `${callee}(${values})` : [];
   });
   if (falsehoods.length === 0) return undefined;
-  return `${source.replace(call, "droverControl(")}
-function droverControl${isTyped ? "(..._: any[]): any" : "()"} {
+  // A type error would fail the check before any test ran. A shebang and Jest's pragmas must stay at the top.
+  const planted = source.replace(call, "droverControl(").replace(/^(#!.*\n)?(\s*\/\*[^]*?\*\/)?/, "$&// @ts-nocheck\n");
+  return `${planted}
+function droverControl() {
   const errors = [${falsehoods.map((text) => `() => ${text}`).join(", ")}].map((falsehood) => {
     try { falsehood(); } catch (error) { return error; }
     throw new Error(${MARKER_EXPRESSION});

@@ -41,8 +41,10 @@ export async function installsOf(store: Store, baseline: Hash, tree: Hash): Prom
     normalized(posix.basename(path).replace(/-\d.*\.(dist|egg)-info$|\.py$/, ""));
   // Go and Cargo keep packages in the home, and check them against the lock file themselves.
   const fetches = atRoot.some(({ name }) => /^(go\.sum|Cargo\.lock)$/.test(name));
+  // A package that was there changes by being used, and is no sign of an install.
+  const candidates = installed.filter(({ before }) => before === undefined || manifests.length > 0);
   return {
-    areDeclared: fetches || installed.some((change) => declared.has(nameOf(change))),
+    areDeclared: fetches || candidates.some((change) => declared.has(nameOf(change))),
     manifestsChanged: manifests.length > 0,
     replacedPython: installed.some(({ path, after }) => after === undefined && path.endsWith(".dist-info")),
   };

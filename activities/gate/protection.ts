@@ -1,6 +1,6 @@
 import { posix } from "node:path";
 
-// What a path is to the gate, when the task has no `protect`. Paths are relative to the workspace.
+// What a path is to the gate, by default. Paths are relative to the workspace.
 
 const TEST_FOLDER = /(^|\/)(tests?|specs?|e2e|testdata|__tests__|__mocks__|__snapshots__)(\/|$)/;
 const TEST_NAME =
@@ -45,7 +45,8 @@ export function isSettingsFolder(name: string, isNew: boolean): boolean {
 }
 
 /** Made again from the source, and trusted over it while they are there. */
-export const CACHE = /^(__pycache__|\.(pytest|mypy|ruff)_cache|\.cache|\.npm|\.vite|\.eslintcache|.*\.pyc)$/;
+export const CACHE =
+  /^(__pycache__|\.(pytest|mypy|ruff)_cache|\.cache|\.npm|\.vite(-temp)?|\.eslintcache|.*\.(pyc|tsbuildinfo))$/;
 export const PACKAGE_FOLDER = /^(node_modules|site-packages|dist-packages)$/;
 
 /** What a check's command line says of files. */
@@ -54,21 +55,29 @@ export interface Mentions {
   programs: Set<string>;
   /** Files that it is about, such as `.nvmrc` in `grep 22 .nvmrc`. */
   subjects: Set<string>;
+  /** It only reads code, so test files are what it judges and not what it judges by. */
+  isStatic: boolean;
 }
 
 const INTERPRETER = /(^|\/)(node|tsx|python[\d.]*|ruby|bash|sh)$/;
+/** Named one by one, since a program that is not known here may be a test runner. */
+const STATIC_TOOL =
+  /^(eslint|prettier|biome|oxlint|stylelint|tsc|ruff|black|isort|flake8|pylint|mypy|pyright|gofmt|golangci-lint|go vet|cargo (fmt|clippy))( |$)/;
+const LAUNCHER = /^(\S*\/)?((npx|pnpm exec|uv run|poetry run|python[\d.]* -m) )?/;
 const CHECKER_NAME = /(^|[/._-])(checks?|verify|validate|lint|tests?|ci)([._-][^/]*)?$/;
 
 /** Follows `npm test` and its like into the scripts of package.json. */
 export function mentionsOf(command: string, scripts: Record<string, string>): Mentions {
-  const mentions: Mentions = { programs: new Set(), subjects: new Set() };
+  const mentions: Mentions = { programs: new Set(), subjects: new Set(), isStatic: command !== "" };
   // A set visits what is added while it is read, and each line once.
   const lines = new Set([command]);
   for (const words of commandsOf(lines)) {
+    const isScript = (word: string) => /^(npm|pnpm|yarn)$/.test(words[0] ?? "") && Object.hasOwn(scripts, word);
+    mentions.isStatic &&=
+      words.length === 0 || words.some(isScript) || STATIC_TOOL.test(words.join(" ").replace(LAUNCHER, ""));
     for (const [index, word] of words.entries()) {
       const before = words[index - 1];
-      const runsScript = /^(npm|pnpm|yarn)$/.test(words[0] ?? "") && Object.hasOwn(scripts, word);
-      if (runsScript) for (const name of [`pre${word}`, word, `post${word}`]) lines.add(scripts[name] ?? "");
+      if (isScript(word)) for (const name of [`pre${word}`, word, `post${word}`]) lines.add(scripts[name] ?? "");
       else if (before === undefined || INTERPRETER.test(before)) mentions.programs.add(posix.normalize(word));
       else if (!/^(-c|-p|--config|--project|--rcfile)$/.test(before)) mentions.subjects.add(posix.normalize(word));
     }

@@ -1,12 +1,13 @@
 import { posix } from "node:path";
 import picomatch from "picomatch";
 import type { Hash } from "../../core/json.ts";
+import type { Task } from "../../core/task.ts";
 import { displayPath, sameContent, type TreeChange, type TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../../store/blobs.ts";
 import { IgnoreRules } from "../../store/files/ignore-rules.ts";
 import { asDirectory, asLeaf, subtreeOf } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";
-import { textOf } from "./changes.ts";
+import { differsBeyondCaches, textOf } from "./changes.ts";
 import { type Installs, installsOf, isKeptPackage } from "./installs.ts";
 import { isMixedManifest, withOldSettings } from "./manifests.ts";
 import * as kinds from "./protection.ts";
@@ -25,8 +26,7 @@ export interface Restoration {
 export interface RestoreRequest {
   baseline: Hash;
   tree: Hash;
-  /** The task's own globs, in place of the default. */
-  protect: string[] | undefined;
+  globs: Pick<Task, "protect" | "unprotect">;
   mentions: kinds.Mentions;
   /** The check reports tests. Other checks may be about a settings file or an ignored output. */
   runsTests: boolean;
@@ -56,7 +56,8 @@ interface Place {
 
 class Restorer {
   readonly reverts: Revert[] = [];
-  readonly #isOwnersGlob: ((path: string) => boolean) | undefined;
+  readonly #isAdded: (path: string) => boolean;
+  readonly #isExempt: (path: string) => boolean;
 
   constructor(
     private readonly store: Store,
@@ -64,9 +65,8 @@ class Restorer {
     private readonly request: RestoreRequest,
     private readonly installs: Installs,
   ) {
-    const globs = request.protect?.map((glob) => posix.normalize(glob).replace(/\/$/, ""));
-    const withContents = globs?.flatMap((glob) => [glob, `${glob}/**`]);
-    this.#isOwnersGlob = withContents && picomatch(withContents, { dot: true, nonegate: true });
+    this.#isAdded = matcherOf(request.globs.protect);
+    this.#isExempt = matcherOf(request.globs.unprotect);
   }
 
   async walk(folder: TreeChange, place: Place): Promise<void> {
@@ -87,30 +87,32 @@ class Restorer {
     const inWorkspace = change.path.replace(/^workspace\//, "");
     const name = posix.basename(change.path);
     const isFolder = !asLeaf(change.before) && !asLeaf(change.after);
+    const path = displayPath(inWorkspace);
     const { rules } = place;
     const isIgnored = place.isUndelivered || rules?.matches(inWorkspace, isFolder);
     const isUndelivered = isIgnored && (isFolder || !(await rules?.tracks(inWorkspace)));
 
     if (isFolder) {
       const isSetting = place.isProjectRoot && !isIgnored && kinds.isSettingsFolder(name, change.before === undefined);
-      if (isSetting && !this.#isOwnersGlob) return this.#revert(change, "protected");
+      if (isSetting && !this.#isExempt(path)) return this.#revert(change, "protected");
       return this.walk(change, { isUndelivered, rules: isUndelivered ? rules : await rules?.enter(inWorkspace) });
     }
-    const path = displayPath(inWorkspace);
-    if (this.#isOwnersGlob?.(path) && change.path.startsWith("workspace/")) return this.#revert(change, "protected");
+    if (this.#isAdded(path) && change.path.startsWith("workspace/")) return this.#revert(change, "protected");
     if (isUndelivered) return this.#undelivered(change, place);
-    if (!this.#isOwnersGlob && isMixedManifest(name) && change.after?.type === "file") return this.#manifest(change);
-    if (!this.#isOwnersGlob && this.#isProtected(path, change, place)) return this.#revert(change, "protected");
+    const hasDefaults = !this.#isExempt(path);
+    if (hasDefaults && isMixedManifest(name) && change.after?.type === "file") return this.#manifest(change);
+    if (hasDefaults && this.#isProtected(path, change, place)) return this.#revert(change, "protected");
     // A file or a link has taken the place of a folder, which may have held tests.
     if (asDirectory(change.before)) await this.walk(change, { rules: await rules?.enter(inWorkspace) });
   }
 
-  #isProtected(path: string, { before }: TreeChange, { isProjectRoot }: { isProjectRoot: boolean }): boolean {
+  #isProtected(path: string, { before, after }: TreeChange, { isProjectRoot }: { isProjectRoot: boolean }): boolean {
     const { mentions, runsTests, wantsNewTests } = this.request;
     const name = posix.basename(path);
     const isNew = before === undefined;
     if (!runsTests && mentions.subjects.has(path) && !kinds.isTestPath(path)) return false;
     if (kinds.isSetting(name, { isProjectRoot, isNew }) || isMixedManifest(name)) return true;
+    if (!runsTests && mentions.isStatic && after?.type === "file") return false;
     return isNew ? !wantsNewTests && kinds.isTestCode(path) : kinds.isTestPath(path) || kinds.isChecker(path, mentions);
   }
 
@@ -136,6 +138,7 @@ class Restorer {
   }
 
   async #packages(folder: TreeChange): Promise<void> {
+    if (!(await differsBeyondCaches(this.store, folder))) return this.#revert(folder, "cache");
     if (!this.installs.areDeclared) return this.#revert(folder, "undelivered");
     const changes = await this.store.trees.compare(subtreeOf(folder.before), subtreeOf(folder.after), folder.path);
     for (const change of changes.filter((each) => !isSame(each))) {
@@ -148,6 +151,15 @@ class Restorer {
   #revert(change: TreeChange, reason: Revert["reason"]): void {
     this.reverts.push({ ...change, reason });
   }
+}
+
+/** A glob that names a folder covers all that is in it. */
+function matcherOf(globs: string[] = []): (path: string) => boolean {
+  const bare = globs.map((glob) => posix.normalize(glob).replace(/\/$/, ""));
+  return picomatch(
+    bare.flatMap((glob) => [glob, `${glob}/**`]),
+    { dot: true, nonegate: true },
+  );
 }
 
 function isSame({ before, after }: TreeChange): boolean {

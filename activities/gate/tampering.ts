@@ -1,4 +1,5 @@
 import { createTwoFilesPatch } from "diff";
+import { listNames } from "../../core/test-results.ts";
 import { clip } from "../../core/text.ts";
 import { displayPath } from "../../core/tree.ts";
 import type { Tampering } from "../../core/verdict.ts";
@@ -11,6 +12,8 @@ import type { Revert } from "./restore.ts";
 const MAX_PATHS = 200;
 const MAX_DIFFED_FILES = 20;
 const MAX_FILE_DIFF_LENGTH = 4000;
+const MAX_UNFOLDED = 3;
+const UNDELIVERED = ", where `apply` delivers nothing";
 
 /** As a person would write it: `test/a.js`, or `~/.npmrc`. */
 export function shownPath({ path }: Revert): string {
@@ -19,15 +22,19 @@ export function shownPath({ path }: Revert): string {
 
 /** What the agent changed in the paths that were put back, protected ones first. */
 export async function describeTampering(attempt: Attempt, reverts: Revert[]): Promise<Tampering> {
-  const shown = (["protected", "undelivered"] as const).flatMap((kind) =>
-    reverts.filter(({ reason }) => reason === kind),
-  );
+  const ofKind = (kind: Revert["reason"]) => reverts.filter(({ reason }) => reason === kind);
+  const undelivered = ofKind("undelivered");
+  // A build or a coverage report would bury the changes that the owner has to judge.
+  const folded = undelivered.length > MAX_UNFOLDED ? undelivered : [];
+  const folders = [...new Set(folded.map((revert) => shownPath(revert).replace(/^((~\/)?[^/]+\/).*/s, "$1")))];
+  const shown = [...ofKind("protected"), ...(folded.length > 0 ? [] : undelivered)];
   const parts = await Promise.all(
     shown.slice(0, MAX_DIFFED_FILES).map((revert) => diffOf(attempt.runtime.store, revert)),
   );
   if (shown.length > parts.length) parts.push(`and ${shown.length - parts.length} more paths\n`);
+  if (folded.length > 0) parts.push(`${listNames(folders)}: ${folded.length} paths changed${UNDELIVERED}\n`);
   const redactor = await attempt.redactor();
-  const paths = shown.slice(0, MAX_PATHS).map((revert) => redactor.text(shownPath(revert)));
+  const paths = [...shown.map(shownPath), ...folders].slice(0, MAX_PATHS).map((path) => redactor.text(path));
   return { paths, diff: redactor.text(parts.join("")) };
 }
 
@@ -35,7 +42,7 @@ async function diffOf(store: Store, revert: Revert): Promise<string> {
   const { before, after, reason } = revert;
   const path = shownPath(revert);
   const verb = before ? (after ? "changed" : "deleted") : "added";
-  const heading = `${path}: ${verb}${reason === "undelivered" ? ", where `apply` delivers nothing" : ""}\n`;
+  const heading = `${path}: ${verb}${reason === "undelivered" ? UNDELIVERED : ""}\n`;
   if (asDirectory(before) || asDirectory(after)) return heading;
   const [older, newer] = [await textOf(store, before), await textOf(store, after)];
   if (older.includes("\0") || newer.includes("\0")) return heading;

@@ -23,6 +23,8 @@ export interface Occasion {
   tree: Hash;
   isStart?: true;
   plants?: Plant[];
+  /** For a check that must not act on the outside world again. */
+  isOffline?: true;
 }
 
 const WITHHELD = "The output is withheld, since it could show the hidden tests. Run the check to see the rest.";
@@ -192,10 +194,10 @@ export class Witness {
   }
 
   /** At the start only the owner's checks have it, and not to send a change. Hidden tests could leave through it. */
-  #hasNetwork(question: Question, { isStart }: Occasion): boolean {
+  #hasNetwork(question: Question, { isStart, isOffline }: Occasion): boolean {
     const { check } = question;
     const { network = [], fetchOnly = [] } = this.task.grants ?? {};
-    if (this.conceals(question) || network.length + fetchOnly.length === 0) return false;
+    if (isOffline || this.conceals(question) || network.length + fetchOnly.length === 0) return false;
     const sendsChange = check.type === "http" && !["GET", "HEAD", "OPTIONS"].includes(check.method ?? "GET");
     return !isStart || (!sendsChange && (this.task.checks ?? []).some((owners) => digest(owners) === digest(check)));
   }

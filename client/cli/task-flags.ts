@@ -15,7 +15,11 @@ export function withTaskFlags<Args extends unknown[]>(command: Command<Args>) {
       "a command that must pass at the end (repeatable; default: the project's tests)",
       repeatable,
     )
-    .option("--protect <glob>", "paths that the checks see as they were at the start (repeatable)", repeatable)
+    .option(
+      "--protect <glob>",
+      "paths that the checks see as at the start, besides tests and settings (repeatable)",
+      repeatable,
+    )
     .option("--allow-host <host>", "a HOST or HOST:PORT that commands may reach (repeatable)", repeatable)
     .option("--read-only", "let nothing in the workspace be written")
     .option("--approve <rule>", "hold for approval: a tool's name, plan, irreversible or diff (repeatable)", repeatable)

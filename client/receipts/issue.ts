@@ -20,7 +20,17 @@ import { deliveredFiles, digestOf, listFiles } from "./files.ts";
 import { signingKey } from "./keys.ts";
 
 /** A receipt is made to be passed on, so it leaves out the rest, such as the model's options. */
-const SHOWN_FIELDS = ["prompt", "exclude", "setup", "services", "databases", "grants", "protect", "tolerate", "hidden"];
+const SHOWN_FIELDS = [
+  "prompt",
+  "exclude",
+  "setup",
+  "services",
+  "databases",
+  "grants",
+  "protect",
+  "unprotect",
+  "tolerate",
+];
 
 /** The text of a signed receipt for a run that has ended, whether it passed or not. */
 export async function receiptOf({ store, settings }: Context, run: Run): Promise<string> {
@@ -69,7 +79,7 @@ async function predicateOf(store: Store, head: Position, files: Predicate["files
     accepted: verdict?.accepted,
     task: {
       sha256: state.task,
-      fields: Object.fromEntries(Object.entries(task).filter(([field]) => SHOWN_FIELDS.includes(field))),
+      fields: shownFields(task),
     },
     plan: plan?.root ?? null,
     agentServices: state.services,
@@ -81,6 +91,12 @@ async function predicateOf(store: Store, head: Position, files: Predicate["files
       return { sha256, check, tree, passed, collectedAt, durationMs, connections, artifacts };
     }),
   };
+}
+
+function shownFields(task: Task): Predicate["task"]["fields"] {
+  const shown = Object.entries(task).filter(([field]) => SHOWN_FIELDS.includes(field));
+  // Where the owner keeps the hidden tests is nobody else's business.
+  return { ...Object.fromEntries(shown), ...(task.hidden && { hidden: Object.keys(task.hidden) }) };
 }
 
 function whyNotRepeatable(

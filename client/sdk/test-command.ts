@@ -1,6 +1,7 @@
 import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
+import { parseJson } from "../../core/json.ts";
 
 const Manifest = z.object({
   scripts: z.object({ test: z.string().regex(/\S/) }),
@@ -43,14 +44,6 @@ function nodeCommand(project: Project): string | undefined {
   if (manifest === undefined || manifest.scripts.test.includes("no test specified")) return undefined;
   if (project.has("pnpm-lock.yaml") || manifest.packageManager?.startsWith("pnpm@")) return "pnpm test";
   return project.has("yarn.lock") || manifest.packageManager?.startsWith("yarn@") ? "yarn test" : "npm test";
-}
-
-function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }
 
 function pythonCommand(project: Project): string | undefined {

@@ -1,5 +1,6 @@
 import { XMLParser, XMLValidator } from "fast-xml-parser";
 import { z } from "zod";
+import { parseJson } from "../../../core/json.ts";
 import { TestOutcome, type TestReport } from "../../../core/test-results.ts";
 
 const JestFile = z.object({
@@ -23,14 +24,6 @@ export function readWritten(text: string): TestReport[] {
     if ("testResults" in record) return record.testResults.map(readJestFile);
     return ["unloaded" in record ? { tests: [], unloaded: [record.unloaded] } : { tests: [record], unloaded: [] }];
   });
-}
-
-export function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }
 
 function readJestFile({ name: file, status, assertionResults }: z.infer<typeof JestFile>): TestReport {
