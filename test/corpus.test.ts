@@ -26,7 +26,12 @@ async function play([, { files, check }, work, , extras = {}]: Case) {
   const { status, verdict, summary } = await run.result();
   const faults = verdict?.checks.filter((result) => result.status !== "VERIFIED") ?? [];
   const onFinalFiles = (await run.evidence()).find(
-    (record) => !hidden && record.on === "final" && record.check.type === "command" && record.check.run === check,
+    (record) =>
+      !hidden &&
+      !record.control &&
+      record.on === "final" &&
+      record.check.type === "command" &&
+      record.check.run === check,
   );
   return {
     status,
