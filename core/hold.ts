@@ -1,5 +1,7 @@
 import { z } from "zod";
+import { durationMs } from "./duration.ts";
 import { Hash, type Json } from "./json.ts";
+import type { Limits } from "./limits.ts";
 import { fields } from "./parse.ts";
 import type { ToolIntent } from "./tools.ts";
 
@@ -15,16 +17,16 @@ export type HoldRule = z.infer<typeof HoldRule>;
 /** `diff` holds a step that changed files after it ran, so that it can be dropped. `*` holds every call. */
 export const RULE_WORDS = ["plan", "irreversible", "diff", "*"];
 
-export const DEFAULT_HOLD_TIMEOUT = "7d";
+const DEFAULT_HOLD_TIMEOUT = "7d";
 
 export const Hold = z.object({
-  /** Never used twice, so a late or repeated answer cannot release a later intent. */
+  /** Never used twice, so a late or repeated answer cannot release a later intent. It ends in the step that made it. */
   id: z.string(),
   /** A `diff` hold comes after its effect, and the others before. */
   reason: z.enum(["rule", "irreversible", "diff"]),
   intent: Hash,
   summary: z.string(),
-  /** The step that made the hold. */
+  /** The step that first made the hold: for a `diff`, the one to review. */
   seq: z.number(),
   deadline: z.string(),
 });
@@ -40,6 +42,15 @@ export const Decision = z.object({
   args: Hash.optional(),
 });
 export type Decision = z.infer<typeof Decision>;
+
+/** The task's own rules and those of its supervisors. */
+export function holdRules(task: { approve?: HoldRule[] }, state: { rules: Record<string, HoldRule[]> }): HoldRule[] {
+  return [...(task.approve ?? []), ...Object.values(state.rules).flat()];
+}
+
+export function holdDeadline(limits: Limits): string {
+  return new Date(Date.now() + durationMs(limits.hold ?? DEFAULT_HOLD_TIMEOUT)).toISOString();
+}
 
 export function isHeldBy(rules: HoldRule[], { tool, args }: ToolIntent): boolean {
   return rules.some((rule) =>

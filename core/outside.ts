@@ -1,5 +1,6 @@
 import { z } from "zod";
 import type { Connection } from "./connection.ts";
+import { Hash } from "./json.ts";
 import { Tier } from "./program.ts";
 import { oneLine } from "./text.ts";
 
@@ -7,6 +8,8 @@ import { oneLine } from "./text.ts";
 export const OutsideEffect = z.object({
   runId: z.string(),
   seq: z.number(),
+  /** The model's call that it was, if it was one. */
+  call: z.object({ turn: Hash, index: z.number() }).optional(),
   summary: z.string(),
   tier: z.enum(["compensable", "irreversible"]),
   isUndone: z.boolean(),
@@ -18,6 +21,11 @@ export type OutsideEffect = z.infer<typeof OutsideEffect>;
 /** What an attempt did outside. It is durable before it happens. */
 export const Reach = z.object({ target: z.string().optional(), tier: Tier });
 export type Reach = z.infer<typeof Reach>;
+
+/** Those that may have changed something. */
+export function actionsIn(reached: Reach[]): Reach[] {
+  return reached.filter(({ tier }) => tier !== "reversible");
+}
 
 export function targetOf({ method, host, port, path = "" }: Connection): string {
   // Cut only between segments: half of a secret would no longer be recognised as one.

@@ -38,6 +38,10 @@ export function callFrom(message: AssistantMessage, turn: Hash, index: number): 
   return { type: intent.tool === "finish" ? "verify" : "tool", summary: describeIntent(intent), turn, index };
 }
 
+export function callDueIn({ next }: RunState): { turn: Hash; index: number } | undefined {
+  return "turn" in next ? { turn: next.turn, index: next.index } : undefined;
+}
+
 /** Why the run must pause before its next effect, if it must. */
 export function blockedBy(state: RunState): string | undefined {
   const { usage, budgetStart, limits, pauseAtTurn, next } = state;

@@ -17,6 +17,9 @@ import type { Run } from "./runs.ts";
 import type { Store } from "./store.ts";
 import type { Position } from "./trace.ts";
 
+/** Thrown by work `alongside` a step, when what the step was worked out from has changed. The step does not commit. */
+export class Overtaken extends Error {}
+
 /** A step in the making. Nothing of it is visible until it commits, and then all of it is. */
 export class Draft {
   state: RunState;
@@ -104,9 +107,9 @@ export class Draft {
    */
   async commit(run: Run, content: StepContent, requestId?: string): Promise<Position | undefined> {
     const step = await this.#seal(content);
-    const won = await this.store.database.transaction((queries) =>
-      this.#insert(queries, { runId: run.id, step, requestId }),
-    );
+    const won = await this.store.database
+      .transaction((queries) => this.#insert(queries, { runId: run.id, step, requestId }))
+      .catch((error: unknown) => (error instanceof Overtaken ? false : Promise.reject(error)));
     return won ? { run, step, state: this.state } : undefined;
   }
 

@@ -53,8 +53,9 @@ export async function readEvents(store: Store, after: string): Promise<{ events:
   const events = rows.map(async (row, index): Promise<RunEvent[]> => {
     const state = read(row.state, RunState);
     const { hold } = state;
-    const pending =
-      hold?.seq === row.seq ? { ...hold, intent: await store.blobs.readJson(hold.intent, ToolIntent) } : undefined;
+    const pending = hold?.id.endsWith(`.${row.seq}`)
+      ? { ...hold, intent: await store.blobs.readJson(hold.intent, ToolIntent) }
+      : undefined;
     const cursor = `${row.transaction}:${row.run_id}:${row.seq}`;
     return steps
       .slice(index, index + 1)

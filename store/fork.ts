@@ -9,6 +9,7 @@ import type { Task } from "../core/task.ts";
 import type { BlobBatch } from "./blobs.ts";
 import { Draft } from "./draft.ts";
 import { limitsOf } from "./first-step.ts";
+import { guardLanding, withActionUnderWay } from "./landing.ts";
 import type { Run } from "./runs.ts";
 import type { Store } from "./store.ts";
 import { type Position, positionAt } from "./trace.ts";
@@ -34,7 +35,7 @@ export async function draftFork(
   const point = at === undefined ? head : await positionAt(store, parent, at);
   const { seq } = point.step;
   const draft = new Draft(store, point, batch);
-  const notes = await branchFrom(store, draft, head);
+  const notes = await branchFrom(store, draft, await withActionUnderWay(store, head));
 
   const { state } = draft;
   Object.assign(state, { rules: {}, usage: NO_USAGE, budgetStart: NO_USAGE, pause: null, pauseAtTurn: turns ?? null });
@@ -42,6 +43,7 @@ export async function draftFork(
   if (state.ending && (!hasPassed(state.ending.status) || steer !== undefined || task !== undefined)) {
     Object.assign(state, { ending: null, verdict: null, rejections: 0 });
   }
+  await guardLanding(draft, point.state);
   if (task) await replaceTask(draft, task);
   if (steer !== undefined) await draft.tell(steer);
 

@@ -1,7 +1,8 @@
 import { z } from "zod";
-import { Reach } from "../core/outside.ts";
+import { actionsIn, Reach } from "../core/outside.ts";
 import { EffectKind } from "../core/step.ts";
 import { ToolIntent } from "../core/tools.ts";
+import type { Queries } from "./database.ts";
 import { RUN_CHANNEL } from "./notifications.ts";
 import type { Store } from "./store.ts";
 import type { Position } from "./trace.ts";
@@ -44,7 +45,7 @@ export async function recordReach(
 ): Promise<boolean> {
   const recorded = await store.database.run(
     `update drover.intents set reached = reached || $4::text
-     where run_id = $1 and seq = $2 and attempts = $3 and (select head from drover.runs where id = $1) = $2 - 1`,
+     where run_id = $1 and seq = $2 and attempts = $3 and (select head from drover.runs where id = $1 for share) = $2 - 1`,
     [run.id, step.seq + 1, action.attempt, JSON.stringify(action.reach)],
   );
   return recorded > 0;
@@ -66,6 +67,12 @@ export async function recordSetback(store: Store, { run, step }: Position, setba
     `update drover.intents set setback = $3 where run_id = $1 and seq = $2 returning pg_notify('${RUN_CHANNEL}', run_id)`,
     [run.id, step.seq + 1, setback],
   );
+}
+
+/** What the effect after this position has done outside so far. */
+export async function actionsUnderWay(queries: Queries, { run, step }: Position): Promise<Reach[]> {
+  const sql = "select attempts, reached from drover.intents where run_id = $1 and seq = $2";
+  return actionsIn((await queries.rows(Begun, sql, [run.id, step.seq + 1]))[0]?.reached ?? []);
 }
 
 export async function readSetback(store: Store, { run, step }: Position): Promise<string | undefined> {

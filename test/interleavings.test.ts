@@ -12,45 +12,57 @@ const { drover, start, play } = useDrover({ ...KEYS, TICKET_TOKEN: "ticket-token
 const serve = useModelServers();
 const temporal = useTemporal();
 
-describe("an outside action", () => {
-  test.concurrent("is not made again by a fork or a revert to the turn that asked for it", async () => {
-    const server = await counter();
-    const { run } = await play({
-      grants: server.grants,
-      turns: [plan(), [bash("true"), bash(server.post("once"))], giveUp],
-    });
-    const at = (await seqOf(run, "once")) - 2;
-    const [branch] = await run.fork({ at });
-    await run.revert(at);
-    await run.resume();
-    await Promise.all([run.result(), branch.result()]).finally(server.stop);
-    expect(server.posts).toEqual(["/once"]);
-  });
+test.concurrent("exec's command does not outlive a client that is killed", async () => {
+  const busy = hold();
+  const { run } = await play({ turns: [finish()] });
+  const client = cli(["exec", run.id, "--", "bash", "-c", busy.command]);
+  await busy.reached();
+  client.kill("SIGKILL");
+  await busy.gone();
+  const rows = () => temporal.store().database.run("select from drover.execs where run_id = $1", [run.id]);
+  await expect(eventually(async () => (await rows()) === 0)).resolves.toBe(true);
+});
 
-  test.concurrent("is not made again by a fork of the command that is still making it", async () => {
-    const [server, busy] = [await counter(), hold()];
-    const { run } = await start({
-      grants: server.grants,
-      turns: [plan(), bash(`${server.post("once")}; ${busy.command}`), giveUp],
-    });
-    await busy.reached();
-    const [branch] = await run.fork();
-    await eventually(async () => server.posts.length > 1 || (await branch.info()).status === "gave_up");
-    await run.cancel().finally(server.stop);
-    expect(server.posts).toEqual(["/once"]);
-    expect(JSON.stringify(await stepsOf(branch))).toMatch(/not undone: step \d+, .*under way/);
+test.concurrent("an outside action is not made again by a fork or a revert to the turn that asked for it", async () => {
+  const server = await counter();
+  const { run } = await play({
+    grants: server.grants,
+    turns: [plan(), [bash("true"), bash(server.post("once"))], giveUp],
   });
+  const at = (await seqOf(run, "once")) - 2;
+  const [branch] = await run.fork({ at });
+  await run.revert(at);
+  await run.resume();
+  await Promise.all([run.result(), branch.result()]).finally(server.stop);
+  expect(server.posts).toEqual(["/once"]);
+});
 
-  test.concurrent("does not hide why the setup command that made it failed", async () => {
-    const server = await counter();
-    const setup = [`${server.post("setup")}; echo "no such" package; exit 1`];
-    const { run, info } = await play({ grants: server.grants, setup, turns: [giveUp] }).finally(server.stop);
-    expect(info).toMatchObject({ status: "failed", summary: expect.stringContaining("no such package") });
-    expect((await run.revert(0)).outcome.notes).toEqual([expect.stringMatching(/not undone.*\/setup/)]);
-    await run.cancel();
+test.concurrent("an outside action is not made again by a fork of the command that is still making it", async () => {
+  const [server, busy] = [await counter(), hold()];
+  const { run } = await start({
+    grants: server.grants,
+    turns: [plan(), bash(`${server.post("once")}; ${busy.command}`), giveUp],
   });
+  await busy.reached();
+  const [branch] = await run.fork();
+  await eventually(async () => server.posts.length > 1 || (await branch.info()).status === "gave_up");
+  await run.cancel().finally(server.stop);
+  expect(server.posts).toEqual(["/once"]);
+  expect(JSON.stringify(await stepsOf(branch))).toMatch(/not undone: step \d+, .*under way/);
+});
 
-  test.concurrent("that begins while a cancel is committing is on record, and the keys last until then", async () => {
+test.concurrent("an outside action does not hide why the setup command that made it failed", async () => {
+  const server = await counter();
+  const setup = [`${server.post("setup")}; echo "no such" package; exit 1`];
+  const { run, info } = await play({ grants: server.grants, setup, turns: [giveUp] }).finally(server.stop);
+  expect(info).toMatchObject({ status: "failed", summary: expect.stringContaining("no such package") });
+  expect((await run.revert(0)).outcome.notes).toEqual([expect.stringMatching(/not undone.*\/setup/)]);
+  await run.cancel();
+});
+
+test.concurrent(
+  "an outside action that begins while a cancel is committing is on record, and the keys last until then",
+  async () => {
     const busy = hold();
     const { run } = await start((await serve(byTurn([bash(busy.command)]))).task);
     await busy.reached();
@@ -70,11 +82,12 @@ describe("an outside action", () => {
       hadKeys: true,
       hasKeys: false,
     });
-  });
+  },
+);
 
-  test.concurrent("of a closed run is compensated with the task's variables", async () => {
-    const folder = scratch({
-      "tasks.ts": `
+test.concurrent("an outside action of a closed run is compensated with the task's variables", async () => {
+  const folder = scratch({
+    "tasks.ts": `
         import { writeFileSync } from "node:fs";
         import { defineTask, defineTool, z } from "drover/workflow";
         const book = defineTool({
@@ -83,15 +96,14 @@ describe("an outside action", () => {
           compensate: ({ folder }, _, { env }) => writeFileSync(folder + "/token", String(env.TICKET_TOKEN)),
         });
         export default defineTask({ prompt: "Book.", tools: [book], grants: { env: ["TICKET_TOKEN"] } });`,
-    });
-    const model = script([[plan(), { tool: "book", args: { folder } }], giveUp]);
-    const definition = { ...(await loadTask(join(folder, "tasks.ts"))), model };
-    const run = await (await drover()).start(definition, { workspace: scratch() });
-    await run.result();
-    await run.revert(0);
-    await run.cancel();
-    expect(readFileSync(join(folder, "token"), "utf8")).toBe("ticket-token");
   });
+  const model = script([[plan(), { tool: "book", args: { folder } }], giveUp]);
+  const definition = { ...(await loadTask(join(folder, "tasks.ts"))), model };
+  const run = await (await drover()).start(definition, { workspace: scratch() });
+  await run.result();
+  await run.revert(0);
+  await run.cancel();
+  expect(readFileSync(join(folder, "token"), "utf8")).toBe("ticket-token");
 });
 
 test.concurrent("a step that waited for review waits again after a fork or a revert to it", async () => {
@@ -133,47 +145,33 @@ test.concurrent("a step that keeps losing its worker pauses the run, and says so
   expect((await run.result()).status).toBe("unchanged");
 });
 
-describe("the workflow", () => {
-  test.concurrent.each([
-    ["held", { approve: ["bash"] }, "waiting", (run) => run.approve()],
-    ["paused", { limits: { steps: 1 } }, "paused", (run) => run.resume({ limits: { steps: 100 } })],
-  ])("of a %s run continues as new, once, when its history is large", async (_, task, status, release) => {
-    const { run } = await start({ ...task, turns: [bash("true"), finish()] });
-    await eventually(async () => (await run.info()).status === status);
-    const workflow = temporal.workflow(run.id);
-    const { runId: first } = await workflow.describe();
-    // Temporal suggests it from 4 MiB on.
-    for (let count = 0; count < 3; count++) await workflow.signal("wake", "x".repeat(1_500_000));
-    await eventually(async () => (await workflow.describe()).runId !== first, 20_000);
-    const { runId: second } = await workflow.describe();
-    await release(run);
-    expect(await workflow.result()).toMatchObject({ status: "unchanged" });
-    expect((await workflow.describe()).runId).toBe(second);
-    await eventually(async () => (await run.replay()).histories === 2);
-    expect(await run.replay()).toMatchObject({ passed: true });
-  });
-
-  test.concurrent("takes the store's head in place of one that the store never had", async () => {
-    const { run, info } = await play({ turns: [finish()] });
-    await temporal.workflow(run.id).result();
-    const head = { seq: 999, hash: "0".repeat(64), status: "running", next: { type: "model", summary: "" } };
-    const workflow = await temporal.start("run", run.id, [{ head }]);
-    try {
-      await eventually(async () => (await workflow.describe()).status.name === "COMPLETED", 20_000);
-    } finally {
-      await workflow.terminate().catch(() => {});
-    }
-    expect(await run.info()).toEqual(info);
-  });
+test.concurrent.each([
+  ["held", { approve: ["bash"] }, "waiting", (run) => run.approve()],
+  ["paused", { limits: { steps: 1 } }, "paused", (run) => run.resume({ limits: { steps: 100 } })],
+])("the workflow of a %s run continues as new, once, when its history is large", async (_, task, status, release) => {
+  const { run } = await start({ ...task, turns: [bash("true"), finish()] });
+  await eventually(async () => (await run.info()).status === status);
+  const workflow = temporal.workflow(run.id);
+  const { runId: first } = await workflow.describe();
+  // Temporal suggests it from 4 MiB on.
+  for (let count = 0; count < 3; count++) await workflow.signal("wake", "x".repeat(1_500_000));
+  await eventually(async () => (await workflow.describe()).runId !== first, 20_000);
+  const { runId: second } = await workflow.describe();
+  await release(run);
+  expect(await workflow.result()).toMatchObject({ status: "unchanged" });
+  expect((await workflow.describe()).runId).toBe(second);
+  expect(await run.replay()).toMatchObject({ passed: true, histories: 2 });
 });
 
-test.concurrent("exec's command does not outlive a client that is killed", async () => {
-  const busy = hold();
-  const { run } = await play({ turns: [finish()] });
-  const client = cli(["exec", run.id, "--", "bash", "-c", busy.command]);
-  await busy.reached();
-  client.kill("SIGKILL");
-  await busy.gone();
-  const rows = () => temporal.store().database.run("select from drover.execs where run_id = $1", [run.id]);
-  await expect(eventually(async () => (await rows()) === 0)).resolves.toBe(true);
+test.concurrent("the workflow takes the store's head in place of one that the store never had", async () => {
+  const { run, info } = await play({ turns: [finish()] });
+  await temporal.workflow(run.id).result();
+  const head = { seq: 999, hash: "0".repeat(64), status: "running", next: { type: "model", summary: "" } };
+  const workflow = await temporal.start("run", run.id, [{ head }]);
+  try {
+    await eventually(async () => (await workflow.describe()).status.name === "COMPLETED", 20_000);
+  } finally {
+    await workflow.terminate().catch(() => {});
+  }
+  expect(await run.info()).toEqual(info);
 });

@@ -3,8 +3,9 @@ import { withLimits } from "../../core/limits.ts";
 import { blockedBy, headOf } from "../../core/progress.ts";
 import { Intervention, type InterventionResult } from "../../core/protocol.ts";
 import type { StepContent } from "../../core/step.ts";
-import { Draft } from "../../store/draft.ts";
-import { fenceIntent } from "../../store/intents.ts";
+import { Draft, Overtaken } from "../../store/draft.ts";
+import { actionsUnderWay, fenceIntent } from "../../store/intents.ts";
+import { guardLanding } from "../../store/landing.ts";
 import type { Store } from "../../store/store.ts";
 import { handledAt, type Position, positionAt } from "../../store/trace.ts";
 import { moveTo } from "../../store/travel.ts";
@@ -39,6 +40,10 @@ export async function intervene(runtime: Runtime, request: InterventionRequest):
       return { head: headOf(position), refusal: error.message };
     }
     if (await closeInterrupted(runtime, position)) continue;
+    // An attempt that began after the fence can reach outside until this step has locked the head.
+    draft.alongside(async (queries) => {
+      if ((await actionsUnderWay(queries, position)).length > 0) throw new Overtaken();
+    });
     const committed = await commit(runtime, { draft, run: position.run, requestId }, content);
     if (committed === undefined) continue;
     runtime.attempts.get(runId)?.abort();
@@ -137,6 +142,7 @@ async function revert(
 ): Promise<StepContent> {
   const target = await positionAt(store, position.run, to);
   const notes = await moveTo(store, draft, target);
+  await guardLanding(draft, target.state);
   // A run that had ended does not start spending tokens again unasked.
   if (position.state.ending) draft.state.pause = `It was reverted to step ${to}.`;
   if (target.state.ending) draft.state.pause = null;

@@ -1,8 +1,8 @@
 import { ActiveClock } from "../../core/active-clock.ts";
 import { addUsage } from "../../core/limits.ts";
-import type { OutsideEffect, Reach } from "../../core/outside.ts";
+import { actionsIn, type OutsideEffect, type Reach } from "../../core/outside.ts";
 import { WAITING_TOOLS } from "../../core/program.ts";
-import { blockedBy, effectDue } from "../../core/progress.ts";
+import { blockedBy, callDueIn, effectDue } from "../../core/progress.ts";
 import type { EffectRequest } from "../../core/protocol.ts";
 import { statusOf } from "../../core/state.ts";
 import type { ContentOf, EffectKind, StepContent } from "../../core/step.ts";
@@ -112,10 +112,6 @@ export async function closeAsUnknown<Kind extends EffectKind>(
   return (await commit(runtime, { draft, run: position.run }, content)) ?? positionOf(runtime, position.run.id);
 }
 
-function actionsIn(reached: Reach[]): Reach[] {
-  return reached.filter(({ tier }) => tier !== "reversible");
-}
-
 /** This step's entry in the run's list, if it needs one. */
 async function outsideEffects(attempt: Attempt, what: string, reached: Reach[]): Promise<OutsideEffect[]> {
   const { draft, position } = attempt;
@@ -124,5 +120,5 @@ async function outsideEffects(attempt: Attempt, what: string, reached: Reach[]):
   const targets = reached.flatMap(({ target }) => target ?? []).join(", ");
   const summary = oneLine(await attempt.clean(targets ? `${what} → ${targets}` : what), 300);
   const tier = reached.some((reach) => reach.tier === "irreversible") ? "irreversible" : "compensable";
-  return [{ runId: position.run.id, seq: draft.seq, summary, tier, isUndone: false }];
+  return [{ runId: position.run.id, seq: draft.seq, call: callDueIn(position.state), summary, tier, isUndone: false }];
 }

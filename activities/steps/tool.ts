@@ -1,4 +1,4 @@
-import { type HoldRule, isHeldBy } from "../../core/hold.ts";
+import { type HoldRule, holdRules, isHeldBy } from "../../core/hold.ts";
 import { Json } from "../../core/json.ts";
 import { tokensOf } from "../../core/limits.ts";
 import { AssistantMessage, toolCalls } from "../../core/message.ts";
@@ -11,7 +11,7 @@ import { runTool, tierOf } from "../tools/index.ts";
 import { explainRefusals } from "../tools/refusals.ts";
 import type { Attempt } from "./attempt.ts";
 import { type Effect, Held } from "./effect.ts";
-import { decisionFor, holdOf, rulesOf } from "./holds.ts";
+import { decisionFor, holdOf } from "./holds.ts";
 
 /** A tool call, whether a model made it or a task's code. */
 function callEffect<Kind extends "tool" | "verify">(
@@ -38,7 +38,7 @@ function callEffect<Kind extends "tool" | "verify">(
       }
       if (decision?.args !== undefined)
         attempt.notes.push(`A supervisor changed the arguments to ${JSON.stringify(intent.args)}`);
-      const rules = await rulesOf(attempt.draft);
+      const rules = holdRules(await attempt.draft.task(), attempt.draft.state);
       if (decision === undefined) await requireNoHold(attempt, intent, rules);
       const outcome = await answer(attempt, await run(attempt, intent));
       if (rules.includes("diff")) await holdForReview(attempt, intent);

@@ -61,10 +61,11 @@ function addReadingCommands(program: Command): void {
     .option(...JSON_FLAG)
     .action((options) =>
       connected(options, async ({ drover, terminal }) => {
+        if (options.limit === 0) throw new UsageError("--limit must be 1 or more.");
         const limit = options.limit ?? (options.json ? undefined : 50);
         const runs = await drover.list({ limit });
         await terminal.result(runs, () => {
-          if (runs.length === 0 && limit !== 0) return terminal.line("There are no runs yet. Try `drover demo`.");
+          if (runs.length === 0) return terminal.line("There are no runs yet. Try `drover demo`.");
           showTree(terminal, runs);
           if (runs.length === limit) terminal.notice(["dim", `These are the newest ${limit}. --limit shows more.`]);
         });

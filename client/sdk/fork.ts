@@ -31,7 +31,7 @@ export interface ForkOptions {
 
 const ForkRequest = fields({
   at: z.number().optional(),
-  count: z.int().min(1).max(256).default(1),
+  count: z.int().min(1, "must be 1 or more").max(256, "must be 256 or less").default(1),
   steer: z.string().regex(/\S/, "must not be empty").max(MAX_TASK_BYTES).optional(),
   model: z.string().optional(),
   task: z.custom<object>().optional(),
