@@ -7,8 +7,9 @@ import { atMost, type Result, sideBySide, timed } from "./measure.ts";
 /** minimist's own tests, each file in a process of its own. */
 const SUITE = "node --test test/*.js";
 const CHECK = `${SUITE} answer.test.js`;
-const ANSWER_TEST = `require("node:test")("answers", () => assert.equal(require("./answer.js"), 2));
-const assert = require("node:assert");
+const ANSWER_TEST = `const assert = require("node:assert");
+const { test } = require("node:test");
+test("answers", () => assert.equal(require("./answer.js"), 2));
 `;
 
 export async function benchGate(bench: Bench): Promise<Result[]> {
