@@ -6,6 +6,7 @@ import { relayedPorts } from "./hosts.ts";
 import { HTTP_TIMEOUT, HttpUrl, LOOPBACK_URL, REQUEST_FIELDS } from "./http.ts";
 import { Hash } from "./json.ts";
 import { fields, ProgramText } from "./parse.ts";
+import { StateCheck } from "./shared-state.ts";
 import { TEST_EVIDENCE_FIELDS } from "./test-results.ts";
 import { oneLine, plural } from "./text.ts";
 
@@ -93,10 +94,14 @@ const ScreenshotCheck = fields({
 export type ScreenshotCheck = z.infer<typeof ScreenshotCheck>;
 
 /** A claim that the runtime can test with no model. */
-export const Check = z.discriminatedUnion("type", [CommandCheck, FileCheck, HttpCheck, SqlCheck, ScreenshotCheck], {
-  error:
-    'expected a check of type command, file, http, sql or screenshot, such as { "type": "command", "run": "npm test" }',
-});
+export const Check = z.discriminatedUnion(
+  "type",
+  [CommandCheck, FileCheck, HttpCheck, SqlCheck, ScreenshotCheck, StateCheck],
+  {
+    error:
+      'expected a check of type command, file, http, sql, screenshot or state, such as { "type": "command", "run": "npm test" }',
+  },
+);
 export type Check = z.infer<typeof Check>;
 
 const DatabaseSource = z.union(
@@ -123,6 +128,7 @@ export interface CheckSetting {
   databases?: Record<string, DatabaseSource>;
   services?: { name: string; port?: number }[];
   checks?: Check[];
+  state?: object;
   grants?: { network?: string[]; fetchOnly?: string[] };
 }
 
@@ -137,6 +143,7 @@ export function databaseOf({ databases = {} }: CheckSetting, name: string): Data
 
 /** Whether the result can change while the tree does not, so that an earlier one says nothing about the present. */
 export function readsOutside(check: Check, task: CheckSetting): boolean {
+  if (check.type === "state") return true;
   if (check.type === "sql") return "env" in (databaseOf(task, check.database) ?? {});
   if (check.type !== "http" && check.type !== "screenshot") return false;
   const { origin, port, protocol } = new URL(check.url);
@@ -180,6 +187,8 @@ export function describeCheck(check: Check): string {
       return oneLine(`${check.database}: ${check.query}`);
     case "screenshot":
       return oneLine(`screenshot of ${check.url}`);
+    case "state":
+      return `state ${check.key}`;
   }
 }
 
@@ -209,5 +218,10 @@ function demandsOf(check: Check): (string | false | undefined)[] {
       return [typeof check.rows === "number" ? plural(check.rows, "row") : oneLine(JSON.stringify(check.rows), 300)];
     case "screenshot":
       return [`${[check.text && quoted(check.text), check.selector].filter(Boolean).join(" in ")} is visible`];
+    case "state":
+      return [
+        check.equals === undefined ? "has a value" : `equals ${oneLine(JSON.stringify(check.equals), 300)}`,
+        check.changed !== undefined && `${check.changed ? "" : "not "}written by this run`,
+      ];
   }
 }

@@ -6,6 +6,9 @@ import type { Task } from "./task.ts";
 export function mergedTask(ours: Task, theirs: Task, prompt: string): Task {
   // The default set of protected paths has no form as globs, so it cannot be added to a task's own.
   if ((ours.protect === undefined) !== (theirs.protect === undefined)) throw differing("protect");
+  for (const field of ["state", "role"] as const)
+    if ((ours.state ?? theirs.state) && JSON.stringify(ours[field]) !== JSON.stringify(theirs[field]))
+      throw differing(field);
   const services = byName("services", ...[ours, theirs].map((task) => task.services?.map((s) => [s.name, s] as const)));
   const named = <Value>(field: string, a?: Record<string, Value>, b?: Record<string, Value>) =>
     (a ?? b) && Object.fromEntries(byName(field, Object.entries(a ?? {}), Object.entries(b ?? {})));
@@ -22,6 +25,8 @@ export function mergedTask(ours: Task, theirs: Task, prompt: string): Task {
     databases: named("databases", ours.databases, theirs.databases),
     grants: grantedToBoth(ours.grants ?? {}, theirs.grants ?? {}),
     limits: ours.limits,
+    role: ours.role,
+    state: ours.state,
   };
 }
 

@@ -47,7 +47,7 @@ export type CodeToolName = keyof typeof CODE_ARGUMENTS;
 export type CodeArguments<Name extends CodeToolName> = z.infer<(typeof CODE_ARGUMENTS)[Name]>;
 
 /** Effects that only wait. They use up no active time, and anyone who steps in need not wait for them. */
-export const WAITING_TOOLS = new Set(["sleep", "join", "observe_runs", "await_runs"]);
+export const WAITING_TOOLS = new Set(["sleep", "join", "observe_runs", "await_runs", "state_wait"]);
 
 /** One answer that a task's function has had. The first entry of a journal holds its input, and has no intent. */
 export const JournalEntry = z.object({

@@ -1,7 +1,9 @@
 import type { Hash } from "./json.ts";
 import { addUsage, limitReached, Usage } from "./limits.ts";
 import { type AssistantMessage, assistantText, toolCalls } from "./message.ts";
+import { WAITING_TOOLS } from "./program.ts";
 import type { Head } from "./protocol.ts";
+import { publicSummary } from "./shared-state-privacy.ts";
 import { hasEnded, type NextEffect, type RunState, statusOf } from "./state.ts";
 import type { StepRecord } from "./step.ts";
 import type { Task } from "./task.ts";
@@ -35,7 +37,14 @@ export function intentAt(message: AssistantMessage, index: number): ToolIntent |
 export function callFrom(message: AssistantMessage, turn: Hash, index: number): NextEffect {
   const intent = intentAt(message, index);
   if (intent === undefined) return NEXT_TURN;
-  return { type: intent.tool === "finish" ? "verify" : "tool", summary: describeIntent(intent), turn, index };
+  const isWaiting = WAITING_TOOLS.has(intent.tool) || undefined;
+  return {
+    type: intent.tool === "finish" ? "verify" : "tool",
+    summary: describeIntent(intent),
+    turn,
+    index,
+    isWaiting,
+  };
 }
 
 export function callDueIn({ next }: RunState): { turn: Hash; index: number } | undefined {
@@ -62,14 +71,24 @@ export function headOf({ step, state }: { step: StepRecord; state: RunState }): 
     status,
     next: effectDue(state),
     blocked: blockedBy(state),
-    hold: hold ? { id: hold.id, summary: hold.summary, deadline: hold.deadline } : undefined,
+    hold: hold ? { id: hold.id, summary: publicSummary(state, hold.summary), deadline: hold.deadline } : undefined,
     orphans: hasEnded(status) && children.length > 0 ? children : undefined,
   };
 }
 
-export function effectDue({ undo: [undone], next, journal }: RunState): Head["next"] {
+export function effectDue({ undo: [undone], next, journal, seal }: RunState): Head["next"] {
   if (undone !== undefined) return { type: "compensate", summary: `undo step ${undone}` };
-  if (next.type !== "code") return { type: next.type, summary: next.summary };
+  if (next.type !== "code") {
+    const isWaiting = "isWaiting" in next ? next.isWaiting : undefined;
+    return { type: next.type, summary: publicSummary({ seal }, next.summary), isWaiting };
+  }
   if (journal === null) throw new Error("A task written as code has lost its journal.");
-  return { type: "code", code: next.code, export: next.export, journal, isCounterfactual: next.isCounterfactual };
+  return {
+    type: "code",
+    code: next.code,
+    export: next.export,
+    journal,
+    isCounterfactual: next.isCounterfactual,
+    keyId: seal?.keyId,
+  };
 }

@@ -13,8 +13,16 @@ export const Head = z.object({
   hash: Hash,
   status: RunStatus,
   next: z.discriminatedUnion("type", [
-    z.object({ type: EffectKind, summary: z.string() }),
-    z.object({ type: z.literal("code"), code: Hash, export: z.string(), journal: Hash, isCounterfactual: z.boolean() }),
+    z.object({ type: EffectKind, summary: z.string(), isWaiting: z.literal(true).optional() }),
+    z.object({
+      type: z.literal("code"),
+      code: Hash,
+      export: z.string(),
+      journal: Hash,
+      isCounterfactual: z.boolean(),
+      /** The key under which the codec stores what a sealed run asks for. */
+      keyId: z.string().optional(),
+    }),
   ]),
   /** Why the run must pause before that effect. */
   blocked: z.string().optional(),

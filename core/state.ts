@@ -2,6 +2,7 @@ import { z } from "zod";
 import { Decision, Hold, HoldRule } from "./hold.ts";
 import { Hash } from "./json.ts";
 import { Limits, Usage } from "./limits.ts";
+import { Seal, Shared } from "./shared-state.ts";
 import { Confinement } from "./step.ts";
 import { Service } from "./task.ts";
 import { Verdict } from "./verdict.ts";
@@ -18,7 +19,13 @@ export const NextEffect = z.discriminatedUnion("type", [
   z.object({ type: z.literal("baseline"), summary: z.string(), isCounterfactual: z.boolean().optional() }),
   z.object({ type: z.literal("model"), summary: z.string() }),
   /** Call number `index` of the stored message `turn`. A turn with no call has one all the same: a `finish`. */
-  z.object({ type: z.enum(["tool", "verify"]), summary: z.string(), turn: Hash, index: z.number() }),
+  z.object({
+    type: z.enum(["tool", "verify"]),
+    summary: z.string(),
+    turn: Hash,
+    index: z.number(),
+    isWaiting: z.literal(true).optional(),
+  }),
   /** Whatever the task's function asks for next. `isCounterfactual`: it may ask for other things than its journal has. */
   z.object({
     type: z.literal("code"),
@@ -60,6 +67,8 @@ export const RunState = z.object({
   rejections: z.number(),
   verdict: Hash.nullable(),
   ending: Ending.nullable(),
+  /** Only for a task that has `state`. */
+  shared: Shared.optional(),
 
   // The rest belongs to the run and not to its timeline, so a revert leaves it alone.
   /** Runs that this one started and has not joined. They are cancelled when it ends. */
@@ -81,6 +90,9 @@ export const RunState = z.object({
   pauseAtTurn: z.number().nullable(),
   /** Why the run is paused. */
   pause: z.string().nullable(),
+  seal: Seal.optional(),
+  /** This is what is left of a sealed state whose key has been destroyed. */
+  isErased: z.literal(true).optional(),
 });
 export type RunState = z.infer<typeof RunState>;
 
@@ -113,6 +125,7 @@ export function movedTo(current: RunState, target: RunState): RunState {
     limits,
     pauseAtTurn,
     pause,
+    seal: current.seal,
     hold: null,
     decision: null,
   };

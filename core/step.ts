@@ -55,6 +55,8 @@ export const StepContent = z.discriminatedUnion("kind", [
   kind("resume", By.extend({ limits: LimitChanges.optional() }), Nothing),
   kind("cancel", By, Nothing),
   kind("fail", Reason, Nothing),
+  /** Never stored: it is how a step of the kind `was` reads once its key has been destroyed. */
+  kind("erased", z.object({ was: z.string() }), Nothing),
   kind("fork", z.object({ run: z.string(), seq: z.number(), steer: z.string().optional(), model: z.string() }), Notes),
   kind("revert", By.extend({ to: z.number() }), Notes),
   kind("continue", z.object({ prompt: z.string(), sync: z.boolean() }), z.object({ leftOut: LeftOut })),

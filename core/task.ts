@@ -8,6 +8,7 @@ import { LimitChanges } from "./limits.ts";
 import { ModelName, ModelOptions } from "./model.ts";
 import { fields, ProgramText } from "./parse.ts";
 import { Program } from "./program.ts";
+import { STATE_FIELDS } from "./shared-state.ts";
 
 export const MAX_TASK_BYTES = 1024 * 1024;
 
@@ -53,6 +54,7 @@ export const Task = fields({
   checks: z.array(OwnerCheck).max(100).optional(),
   ...GATE_FIELDS,
   ...CHECK_FIELDS,
+  ...STATE_FIELDS,
   grants: Grants.optional(),
   /** What waits for a supervisor. */
   approve: z.array(HoldRule).optional(),

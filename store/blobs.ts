@@ -5,7 +5,9 @@ import { dirname, join } from "node:path";
 import { LRUCache } from "lru-cache";
 import { z } from "zod";
 import type { Hash } from "../core/json.ts";
+import { ErasedError } from "../core/shared-state-privacy.ts";
 import type { Queries } from "./database.ts";
+import { isSealed, Keys } from "./shared-state/keys.ts";
 
 /** Content up to this size is a row in Postgres: a file for each would cost an fsync for each. */
 export const INLINE_BYTES = 128 * 1024;
@@ -19,17 +21,28 @@ export function sha256(content: Buffer | string): Hash {
   return createHash("sha256").update(content).digest("hex");
 }
 
+export interface JsonReader {
+  /** Decrypts a sealed record. After its erasure, gives its stand-in or throws `ErasedError`. */
+  <Value>(hash: Hash, schema: z.ZodType<Value>): Value;
+  isSealed(hash: Hash): boolean;
+}
+
 /** Content-addressed storage for everything that a step names: records, output, files and directory listings. */
 export class Blobs {
+  /** As they are stored, so a sealed record is still sealed here. */
   readonly #records = new LRUCache<Hash, string>({
     maxSize: 32 * 1024 * 1024,
     sizeCalculation: (text) => text.length + 200,
   });
 
+  readonly keys: Keys;
+
   constructor(
     private readonly database: Queries,
     readonly directory: string,
-  ) {}
+  ) {
+    this.keys = new Keys(join(directory, "keys"));
+  }
 
   batch(): BlobBatch {
     return new BlobBatch(this, this.database, this.#records);
@@ -66,14 +79,20 @@ export class Blobs {
     return (await this.readManyJson([hash]))(hash, schema);
   }
 
-  async readManyJson(hashes: Hash[]): Promise<<Value>(hash: Hash, schema: z.ZodType<Value>) => Value> {
+  async readManyJson(hashes: Hash[]): Promise<JsonReader> {
     const cached = new Map(hashes.map((hash) => [hash, this.#records.get(hash)]));
     const fetched = await this.readMany([...cached.keys()].filter((hash) => cached.get(hash) === undefined));
-    return (hash, schema) => {
+    const stored = (hash: Hash) => {
       const text = cached.get(hash) ?? fetched(hash).toString();
       this.#records.set(hash, text);
+      return text;
+    };
+    const read = <Value>(hash: Hash, schema: z.ZodType<Value>) => {
+      const text = this.keys.open(stored(hash));
+      if (text === undefined) throw new ErasedError();
       return schema.parse(JSON.parse(text));
     };
+    return Object.assign(read, { isSealed: (hash: Hash) => isSealed(stored(hash)) });
   }
 
   async *chunks({ hash, size }: { hash: Hash; size: number }): AsyncGenerator<Buffer> {
@@ -90,6 +109,8 @@ export class Blobs {
 
 /** Blobs on their way into the store. They are durable once `flush` has committed, and may be before. */
 export class BlobBatch {
+  /** The key that `putJson` encrypts with, if any. A draft sets it to follow its run's seal. */
+  keyId: () => string | undefined = () => undefined;
   #pending = new Map<Hash, { size: number; content?: Buffer }>();
   #pendingBytes = 0;
 
@@ -108,12 +129,19 @@ export class BlobBatch {
     return hash;
   }
 
-  /** Keeps key order, which prompt caches depend on. */
-  async putJson(value: unknown): Promise<Hash> {
-    const text = JSON.stringify(value);
-    const hash = await this.put(Buffer.from(text));
-    this.records.set(hash, text);
-    return hash;
+  /** Keeps key order, which prompt caches depend on. `standIn` is what a sealed record reads as after its erasure. */
+  async putJson(value: unknown, standIn?: () => unknown): Promise<Hash> {
+    return this.#putRecord(this.#encode(value, standIn));
+  }
+
+  /** For what must outlive an erasure, such as a directory listing. */
+  putPlainJson(value: unknown): Promise<Hash> {
+    return this.#putRecord(JSON.stringify(value));
+  }
+
+  /** What `putJson` would return. */
+  hashOfJson(value: unknown): Hash {
+    return sha256(this.#encode(value));
   }
 
   /** Streams a file of any size from an open descriptor, and closes it. */
@@ -148,6 +176,17 @@ export class BlobBatch {
         offsets,
       ],
     );
+  }
+
+  #encode(value: unknown, standIn?: () => unknown): string {
+    const [text, keyId] = [JSON.stringify(value), this.keyId()];
+    return keyId === undefined ? text : this.blobs.keys.seal(keyId, text, standIn && JSON.stringify(standIn()));
+  }
+
+  async #putRecord(text: string): Promise<Hash> {
+    const hash = await this.put(Buffer.from(text));
+    this.records.set(hash, text);
+    return hash;
   }
 
   async #putLarge(chunks: Iterable<Buffer> | AsyncIterable<Buffer>): Promise<{ hash: Hash; size: number }> {

@@ -4,6 +4,7 @@ import { oneLine } from "../core/text.ts";
 
 /** Why a well-formed check could never pass in this task, if that is plain before it runs. */
 export async function checkProblem(check: Check, task: CheckSetting): Promise<string | undefined> {
+  if (check.type === "state" && task.state === undefined) return "the task has no `state`";
   if (check.type === "sql") return databaseProblem(check.database, task);
   if (check.type !== "http" || check.schema === undefined) return undefined;
   const { compileSchema } = await import("./json-schema.ts");

@@ -3,6 +3,7 @@ import { z } from "zod";
 import { Hash } from "../core/json.ts";
 import { JournalEntry } from "../core/program.ts";
 import type { Reference } from "../core/protocol.ts";
+import { ERASED_INTENT, ErasedError } from "../core/shared-state-privacy.ts";
 import { readLinks } from "./links.ts";
 import { readProgram } from "./programs.ts";
 import type { Store } from "./store.ts";
@@ -27,7 +28,11 @@ export class StoreCodec implements PayloadCodec {
         if (data.toString("latin1", 0, CONTENT_PREFIX.length) !== CONTENT_PREFIX) return payload;
         const { content, ...rest } = z.looseObject({ content: z.unknown() }).parse(JSON.parse(data.toString()));
         const batch = this.store.blobs.batch();
-        const hash = await batch.putJson(content);
+        const { keyId } = rest;
+        const isErased = typeof keyId === "string" && this.store.blobs.keys.isErased(keyId);
+        if (typeof keyId === "string" && !isErased) batch.keyId = () => keyId;
+        const standIn = (): unknown => JSON.parse(ERASED_INTENT);
+        const hash = await batch.putJson(isErased ? standIn() : content, standIn);
         await batch.flush();
         return jsonPayload({ ...rest, stored: { kind: "json", hash } });
       }),
@@ -47,7 +52,7 @@ export class StoreCodec implements PayloadCodec {
     if (typeof value !== "object" || value === null || !("stored" in value)) return payload;
     const { stored, ...rest } = Stored.safeParse(value).data ?? {};
     if (stored?.kind !== "program")
-      return jsonPayload(stored ? { ...rest, content: await this.#read(stored) } : UNREADABLE);
+      return jsonPayload(stored ? { ...rest, content: await this.#read(stored).catch(unlessErased) } : UNREADABLE);
     const source = await readProgram(this.store, stored.hash);
     return source ? { metadata: { encoding: Buffer.from("binary/plain") }, data: source } : jsonPayload(UNREADABLE);
   }
@@ -55,10 +60,17 @@ export class StoreCodec implements PayloadCodec {
   async #read({ kind, hash }: Reference["stored"]): Promise<unknown> {
     const { store } = this;
     if (kind === "json")
-      return (await store.blobs.has(hash)) ? parseOrUndefined(String(await store.blobs.read(hash))) : undefined;
+      return (await store.blobs.has(hash))
+        ? parseOrUndefined(store.blobs.keys.open(String(await store.blobs.read(hash))) ?? "")
+        : undefined;
     const links = await readLinks(store, z.unknown(), { last: hash, count: kind === "last" ? 1 : undefined });
     return links.filter(({ item }) => JournalEntry.safeParse(item).success);
   }
+}
+
+function unlessErased(error: unknown): undefined {
+  if (error instanceof ErasedError) return undefined;
+  throw error;
 }
 
 function bufferOf(bytes: Uint8Array | null | undefined): Buffer {

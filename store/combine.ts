@@ -16,6 +16,7 @@ import { type Comparison, selectChanges } from "./files/select.ts";
 import { firstStep } from "./first-step.ts";
 import { commonPoint, committedAtMs, startOf } from "./lineage.ts";
 import { findRun } from "./runs.ts";
+import { inheritState } from "./shared-state/runs.ts";
 import type { Store } from "./store.ts";
 import type { Position } from "./trace.ts";
 
@@ -141,11 +142,25 @@ export async function patchText(store: Store, comparison: Comparison, maxLength 
 export async function draftSuccessor(
   store: Store,
   batch: BlobBatch,
-  { task, input, files, outside }: { task: Task; input?: Json; files: Files; outside: OutsideEffect[] },
+  {
+    task,
+    input,
+    files,
+    outside,
+    after,
+  }: { task: Task; input?: Json; files: Files; outside: OutsideEffect[]; after: Position },
 ): Promise<Draft> {
   const excluded = (await store.blobs.readJson(files.origin.excluded, Paths)).map(displayPath);
   const origin = { ...files.origin, seq: 0 };
-  const draft = await firstStep(store, batch, { task, input, tree: files.tree, origin, excluded });
+  const draft = await firstStep(store, batch, {
+    task,
+    input,
+    tree: files.tree,
+    origin,
+    excluded,
+    parent: { id: after.run.id, state: after.state },
+  });
+  inheritState(draft, after.state);
   Object.assign(draft.state, { baseline: files.baseline, next: BASELINE });
   await draft.addOutside(union(outside, []) ?? []);
   return draft;

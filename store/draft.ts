@@ -6,6 +6,7 @@ import { Ledger } from "../core/plan.ts";
 import type { JournalEntry } from "../core/program.ts";
 import { NEXT_TURN } from "../core/progress.ts";
 import type { Link } from "../core/protocol.ts";
+import { ERASED_PART, erasedEntry, ErasedError, erasedState } from "../core/shared-state-privacy.ts";
 import { type RunState, statusOf } from "../core/state.ts";
 import type { StepContent, StepRecord } from "../core/step.ts";
 import { Task } from "../core/task.ts";
@@ -36,6 +37,7 @@ export class Draft {
     this.state = { ...from.state };
     this.#parent = "step" in from ? from.step : undefined;
     this.tree = "step" in from ? from.step.tree : from.tree;
+    batch.keyId = () => this.state.seal?.keyId;
   }
 
   get seq(): number {
@@ -58,7 +60,8 @@ export class Draft {
   }
 
   async journal(entry: Omit<JournalEntry, "seq" | "atMs">): Promise<void> {
-    this.state.journal = (await this.#link(this.state.journal, { seq: this.seq, atMs: Date.now(), ...entry })).hash;
+    const whole = { seq: this.seq, atMs: Date.now(), ...entry };
+    this.state.journal = (await this.#link(this.state.journal, whole, () => erasedEntry(whole))).hash;
   }
 
   async outside(): Promise<OutsideEffect[]> {
@@ -116,7 +119,7 @@ export class Draft {
   /** Makes new runs that have this step as the first of their own: a fresh run, or the branches of a fork. */
   async create(runs: Run[], content: StepContent, within?: Queries): Promise<Omit<Position, "run">> {
     const step = await this.#seal(content);
-    const specs = await Promise.all(runs.map(({ spec }) => this.batch.putJson(spec)));
+    const specs = await Promise.all(runs.map(({ spec }) => this.batch.putPlainJson(spec)));
     const insert = async (queries: Queries) => {
       for (const [index, { id, name, rootId, spec }] of runs.entries()) {
         await queries.run(
@@ -131,22 +134,23 @@ export class Draft {
     return { step, state: this.state };
   }
 
-  async #link(previous: Hash | null, content: unknown): Promise<Link<Hash>> {
-    const item = await this.batch.putJson(content);
+  async #link(previous: Hash | null, content: unknown, standIn?: () => unknown): Promise<Link<Hash>> {
+    const item = await this.batch.putJson(content, standIn);
     const link = { hash: sha256(`${previous}:${item}`), previous, item };
     this.#links.push(link);
     return link;
   }
 
   async #seal({ kind, intent, outcome }: StepContent): Promise<StepRecord> {
+    if (this.state.isErased && !this.state.ending) throw new ErasedError();
     const record = {
       seq: this.seq,
       parent: this.#parent?.hash ?? null,
       kind,
-      intent: await this.batch.putJson(intent),
-      outcome: await this.batch.putJson(outcome),
+      intent: await this.batch.putJson(intent, () => ERASED_PART),
+      outcome: await this.batch.putJson(outcome, () => ERASED_PART),
       tree: this.tree,
-      state: await this.batch.putJson(this.state),
+      state: await this.batch.putJson(this.state, () => erasedState(this.state)),
     };
     return { ...record, hash: stepHash(record) };
   }

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { UsageError } from "../core/errors.ts";
 import type { Pending } from "../core/run.ts";
+import { masked } from "../core/shared-state-privacy.ts";
 import { RunState, type RunStatus, statusOf } from "../core/state.ts";
 import type { Step } from "../core/step.ts";
 import { ToolIntent } from "../core/tools.ts";
@@ -57,9 +58,13 @@ export async function readEvents(store: Store, after: string): Promise<{ events:
       ? { ...hold, intent: await store.blobs.readJson(hold.intent, ToolIntent) }
       : undefined;
     const cursor = `${row.transaction}:${row.run_id}:${row.seq}`;
-    return steps
-      .slice(index, index + 1)
-      .map((step) => ({ cursor, run: row.run_id, step, status: statusOf(state), pending }));
+    return steps.slice(index, index + 1).map((step) => ({
+      cursor,
+      run: row.run_id,
+      step,
+      status: statusOf(state),
+      pending: masked(pending, state.seal),
+    }));
   });
   return { events: (await Promise.all(events)).flat(), isMoreDue: found.length === PAGE || rows.length < found.length };
 }

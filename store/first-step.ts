@@ -12,6 +12,7 @@ import type { BlobBatch } from "./blobs.ts";
 import { Draft } from "./draft.ts";
 import { resolveInTree } from "./files/resolve.ts";
 import { EMPTY_TREE } from "./files/trees.ts";
+import { openingOf } from "./shared-state/runs.ts";
 import type { Store } from "./store.ts";
 
 const INSTRUCTION_FILES = ["AGENTS.md", "CLAUDE.md"];
@@ -23,12 +24,16 @@ export interface Beginning {
   origin: RunState["origin"];
   /** Paths that the agent is told it does not have. */
   excluded: string[];
+  /** The run whose sub-task or successor this is. */
+  parent?: { id: string; state: RunState };
 }
 
 /** Step 0 of a run, whether the owner starts it or another run does. */
 export async function firstStep(store: Store, batch: BlobBatch, beginning: Beginning): Promise<Draft> {
   const { task, input, origin } = beginning;
   const tree = await withWritablePaths(store, batch, beginning);
+  const opening = await openingOf(store, task, beginning.parent);
+  batch.keyId = () => opening.state.seal?.keyId;
   const state: RunState = {
     task: await batch.putJson(task),
     transcript: null,
@@ -54,6 +59,7 @@ export async function firstStep(store: Store, batch: BlobBatch, beginning: Begin
     limits: limitsOf(task),
     pauseAtTurn: null,
     pause: null,
+    ...opening.state,
   };
   const draft = new Draft(store, { tree, state }, batch);
   if (task.program?.hasRun) {
@@ -66,8 +72,11 @@ export async function firstStep(store: Store, batch: BlobBatch, beginning: Begin
     parameters,
   }));
   const text = systemPrompt(await describeProject(store, beginning));
-  await draft.append({ role: "system", text, tools: [...toolDefinitions(task.output), ...custom] });
-  await draft.append({ role: "user", text: [taskPrompt(task, input), ...grantsPrompt(task)].join("\n\n") });
+  await draft.append({ role: "system", text, tools: [...toolDefinitions(task.output), ...opening.tools, ...custom] });
+  await draft.append({
+    role: "user",
+    text: [taskPrompt(task, input), ...grantsPrompt(task), ...opening.prompt].join("\n\n"),
+  });
   return draft;
 }
 

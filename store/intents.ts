@@ -18,7 +18,7 @@ const Begun = z.object({
  */
 export async function recordIntent(
   store: Store,
-  { run, step }: Position,
+  { run, step, state: { seal } }: Position,
   { kind, ...content }: { kind: EffectKind; intent: unknown; asked?: ToolIntent },
 ): Promise<z.infer<typeof Begun> | undefined> {
   const [row] = await store.database.rows(
@@ -32,7 +32,12 @@ export async function recordIntent(
        setback = case when old.seq = excluded.seq then old.setback end
      where old.seq <= excluded.seq
      returning attempts, reached`,
-    [run.id, step.seq, kind, JSON.stringify(content)],
+    [
+      run.id,
+      step.seq,
+      kind,
+      seal ? store.blobs.keys.seal(seal.keyId, JSON.stringify(content)) : JSON.stringify(content),
+    ],
   );
   return row;
 }
@@ -40,13 +45,15 @@ export async function recordIntent(
 /** Returns false, and the action must not happen, if a later attempt or an intervention has taken the step over. */
 export async function recordReach(
   store: Store,
-  { run, step }: Position,
+  { run, step, state }: Position,
   action: { attempt: number; reach: Reach },
 ): Promise<boolean> {
+  // This column is not encrypted, and a path may hold a sensitive value.
+  const reach = state.seal ? { ...action.reach, target: action.reach.target?.replace(/\/.*/, "") } : action.reach;
   const recorded = await store.database.run(
     `update drover.intents set reached = reached || $4::text
      where run_id = $1 and seq = $2 and attempts = $3 and (select head from drover.runs where id = $1 for share) = $2 - 1`,
-    [run.id, step.seq + 1, action.attempt, JSON.stringify(action.reach)],
+    [run.id, step.seq + 1, action.attempt, JSON.stringify(reach)],
   );
   return recorded > 0;
 }
@@ -58,7 +65,12 @@ export async function fenceIntent(store: Store, { run, step }: Position) {
     "update drover.intents set attempts = attempts + 1 where run_id = $1 and seq = $2 returning *",
     [run.id, step.seq + 1],
   );
-  return row && { ...row, ...z.object({ asked: ToolIntent.optional() }).parse(JSON.parse(row.intent)) };
+  return (
+    row && {
+      ...row,
+      ...z.object({ asked: ToolIntent.optional() }).parse(JSON.parse(store.blobs.keys.open(row.intent) ?? "{}")),
+    }
+  );
 }
 
 /** Lets whoever watches the run see why it is taking long. */

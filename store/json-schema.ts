@@ -30,9 +30,11 @@ export function compileSchema(schema: Record<string, unknown>, name: string): (v
     for (const probe of PROBES) compiled(probe);
     return compiled;
   });
+  // The time limit costs more than most validations, so a schema that takes linear time goes without it.
+  const isLinear = !/"(pattern|patternProperties|uniqueItems|\$\w*[rR]ef)"/.test(JSON.stringify(schema));
   return (value) => {
     try {
-      return bounded(() => validate(value))
+      return (isLinear ? validate(value) : bounded(() => validate(value)))
         ? undefined
         : ajv.errorsText(validate.errors?.slice(0, 10), { dataVar: name });
     } catch (error) {

@@ -12,6 +12,7 @@ import { type Combination, comparisonFrom, draftSuccessor, patchText } from "./c
 import { digest } from "./digest.ts";
 import { Draft } from "./draft.ts";
 import type { Run } from "./runs.ts";
+import { mergeState } from "./shared-state/carry.ts";
 import type { Store } from "./store.ts";
 
 /** Takes the model's place in a merge that has no agent: it hands the files to the gate, and that is all. */
@@ -36,7 +37,8 @@ export async function draftMerge(
   };
 
   const outside = [...(await left.outside()), ...(await right.outside())];
-  const draft = await draftSuccessor(store, batch, { task, files: merge, outside });
+  const draft = await draftSuccessor(store, batch, { task, files: merge, outside, after: ours });
+  await mergeState(store, draft, merge);
   draft.state.ledger = await batch.putJson(mergedLedger([await left.ledger(), await right.ledger()]));
   draft.state.services = [
     ...new Map([...theirs.state.services, ...ours.state.services].map((s) => [s.name, s])).values(),

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { UsageError } from "../core/errors.ts";
 import { Json } from "../core/json.ts";
 import { type RunInfo, RunSpec } from "../core/run.ts";
+import { masked } from "../core/shared-state-privacy.ts";
 import { RunState, statusOf } from "../core/state.ts";
 import { oneLine } from "../core/text.ts";
 import { ToolIntent } from "../core/tools.ts";
@@ -79,15 +80,15 @@ export async function describeRuns(
   );
   return runs.map(({ row, spec, state }) => ({
     id: row.id,
-    name: row.name,
+    name: state.isErased ? `(erased) ${row.name}` : row.name,
     status: statusOf(state),
     head: row.head,
     parent: spec.parent,
     relation: spec.relation,
-    pending: state.hold && { ...state.hold, intent: readResult(state.hold.intent, ToolIntent) },
-    summary: state.ending?.summary ?? state.pause ?? undefined,
+    pending: state.hold && masked({ ...state.hold, intent: readResult(state.hold.intent, ToolIntent) }, state.seal),
+    summary: masked(state.ending?.summary ?? state.pause ?? undefined, state.seal),
     output: state.ending?.output === undefined ? undefined : readResult(state.ending.output, Json),
-    verdict: state.verdict === null ? undefined : readResult(state.verdict, Verdict),
+    verdict: state.verdict === null ? undefined : masked(readResult(state.verdict, Verdict), state.seal),
     usage: state.usage,
     confinement: state.confinement ?? undefined,
     model: spec.model,

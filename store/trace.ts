@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { UsageError } from "../core/errors.ts";
 import type { Hash } from "../core/json.ts";
+import { ERASED_PART, masked } from "../core/shared-state-privacy.ts";
 import { RunState } from "../core/state.ts";
 import { type Step, StepContent, StepRecord } from "../core/step.ts";
 import type { Run } from "./runs.ts";
@@ -42,15 +43,29 @@ export async function readSteps(store: Store, run: Run, from: number, to: number
   return withContent(store, await stepRecords(store, run, from, to));
 }
 
-export async function withContent(store: Store, rows: z.infer<typeof StepRow>[]): Promise<Step[]> {
+/** Sensitive values are masked, unless it is the runtime that needs them. */
+export async function withContent(
+  store: Store,
+  rows: z.infer<typeof StepRow>[],
+  { unmasked = false } = {},
+): Promise<Step[]> {
   const read = await store.blobs.readManyJson(rows.flatMap(({ intent, outcome }) => [intent, outcome]));
-  return rows.map(({ seq, hash, parent, kind, intent, outcome, tree, committed_at }) => ({
-    seq,
-    hash,
-    parent,
-    ...StepContent.parse({ kind, intent: read(intent, z.unknown()), outcome: read(outcome, z.unknown()) }),
-    tree,
-    committedAt: committed_at.toISOString(),
+  const readState = await store.blobs.readManyJson(
+    rows.flatMap(({ intent, state }) => (read.isSealed(intent) ? state : [])),
+  );
+  const contentOf = ({ kind, intent, outcome, state }: StepRecord): StepContent => {
+    const parts = { intent: read(intent, z.unknown()), outcome: read(outcome, z.unknown()) };
+    if (parts.outcome === ERASED_PART) return { kind: "erased", intent: { was: kind }, outcome: {} };
+    const content = StepContent.parse({ kind, ...parts });
+    return unmasked || !read.isSealed(intent) ? content : masked(content, readState(state, RunState).seal);
+  };
+  return rows.map((row) => ({
+    seq: row.seq,
+    hash: row.hash,
+    parent: row.parent,
+    ...contentOf(row),
+    tree: row.tree,
+    committedAt: row.committed_at.toISOString(),
   }));
 }
 

@@ -1,6 +1,7 @@
 import { crossedPrompt, crossing } from "../core/outside.ts";
 import { movedTo } from "../core/state.ts";
 import { Draft } from "./draft.ts";
+import { forkState, revertState } from "./shared-state/travel.ts";
 import type { Store } from "./store.ts";
 import type { Position } from "./trace.ts";
 
@@ -9,17 +10,20 @@ import type { Position } from "./trace.ts";
  * Returns what the user should know of all that does not travel with the files.
  */
 export async function moveTo(store: Store, draft: Draft, target: Position): Promise<string[]> {
+  const undone = await revertState(store, draft, target);
   const { toUndo, notes } = crossing(await draft.outside(), await new Draft(store, target).outside(), target.run.id);
   draft.tree = target.step.tree;
-  draft.state = { ...movedTo(draft.state, target.state), undo: toUndo.map(({ seq }) => seq) };
-  return tellOfTravel(draft, notes);
+  draft.state = { ...movedTo(draft.state, target.state), shared: undone.shared, undo: toUndo.map(({ seq }) => seq) };
+  if (undone.conflicts.length > 0) draft.notify(undone.conflicts.join("\n"));
+  return [...(await tellOfTravel(draft, notes)), ...undone.notes, ...undone.conflicts];
 }
 
 /** The same for a draft that branches off behind `head`. It compensates nothing: the parent goes on as it is. */
 export async function branchFrom(store: Store, draft: Draft, head: Position): Promise<string[]> {
+  const stateNotes = await forkState(store, draft, head);
   const { notes } = crossing(await new Draft(store, head).outside(), await draft.outside());
   Object.assign(draft.state, { outside: head.state.outside, undo: [], children: [], hold: null, decision: null });
-  return tellOfTravel(draft, notes);
+  return [...(await tellOfTravel(draft, notes)), ...stateNotes];
 }
 
 async function tellOfTravel(draft: Draft, notes: string[]): Promise<string[]> {

@@ -61,7 +61,7 @@ async function rest(steering: Steering, head: Head): Promise<void> {
 async function takeStep(steering: Steering, head: Head, code: CodeDriver): Promise<void> {
   const { next, seq } = head;
   const scope = new CancellationScope();
-  steering.isBusy = true;
+  steering.isBusy = next.type === "code" || !next.isWaiting;
   const effect = scope.run(() =>
     next.type === "code"
       ? code.step(head, next, () => (steering.isBusy = false))

@@ -16,6 +16,7 @@ import { compileSchema } from "../../store/json-schema.ts";
 import { commonPoint } from "../../store/lineage.ts";
 import { exportsOf } from "../../store/programs.ts";
 import type { Run } from "../../store/runs.ts";
+import { joinState, teamFields } from "../shared-state/team.ts";
 import type { Attempt } from "../steps/attempt.ts";
 import { withRealPaths } from "../workspace/policy.ts";
 import type { Target } from "./runs/access.ts";
@@ -33,7 +34,8 @@ export async function spawn(
   const problem = task.input && compileSchema(task.input, "input")(input);
   if (problem) return toolError(`The sub-task's input does not fit its schema: ${problem}.`);
 
-  const name = oneLine(task.name ?? task.prompt, 200);
+  // A name is stored in the open, and a sealed run may have put a secret into the prompt.
+  const name = oneLine(task.name ?? (draft.state.seal ? "sub-task" : task.prompt), 200);
   const choice = await modelOf(attempt, task);
   const { id: owner, rootId, spec } = position.run;
   const id = childId(attempt, name);
@@ -51,6 +53,7 @@ export async function spawn(
     tree: draft.tree,
     origin: { ...origin, seq: 0 },
     excluded,
+    parent: { id: owner, state: draft.state },
   });
   if (hold?.length) first.state.rules = { [owner]: hold };
 
@@ -91,7 +94,12 @@ async function subtaskOf(
       : { ...given, program: undefined };
   const own = toTask(definition, "The sub-task");
   // The files are the parent's, so its services come along, and its grants unless the sub-task asks for less.
-  const task = { services: parent.services, ...own, grants: { ...parent.grants, ...own.grants } };
+  const task = {
+    services: parent.services,
+    ...own,
+    ...teamFields(parent, own, { isExported: exported !== undefined }),
+    grants: { ...parent.grants, ...own.grants },
+  };
   const isInherited = (mine: object = {}, theirs: object = {}) =>
     JSON.stringify({ ...theirs, ...mine }) === JSON.stringify(theirs);
   const { home } = position.run.spec.site.host;
@@ -125,6 +133,7 @@ export async function join(attempt: Attempt, { run: id, takeFiles }: CodeArgumen
   const { ending, verdict } = end.state;
   const status = statusOf(end.state);
   const passed = hasPassed(status);
+  joinState(attempt.draft, end);
   await settle(attempt, end);
   if (passed && takeFiles) await takeFilesOf(attempt, end);
   return toolAnswer(`${id} is ${status}.`, {

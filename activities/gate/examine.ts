@@ -71,7 +71,7 @@ class Examination {
 
   async find(): Promise<Finding> {
     const { question } = this;
-    if (question.source === "owner" && question.check.type !== "file") return this.#owners();
+    if (question.source === "owner" && !["file", "state"].includes(question.check.type)) return this.#owners();
     const isDue = question.source === "owner" || this.#witness.ledger.proved.includes(question.id);
     if (!isDue) return { status: "MISSING_PROOF", actual: "never proved" };
     const end = (await this.#witness.actionOf(question)) ?? (await this.#witness.see(question, { tree: this.#tree }));

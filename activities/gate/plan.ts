@@ -6,6 +6,7 @@ import { clip, oneLine } from "../../core/text.ts";
 import { toolAnswer, type ToolArguments, toolError, type ToolOutcome } from "../../core/tools.ts";
 import { checkProblem } from "../../store/check-problem.ts";
 import { digest } from "../../store/digest.ts";
+import { requiredChecks } from "../shared-state/gate.ts";
 import type { Attempt } from "../steps/attempt.ts";
 import { MAX_RESULT_LENGTH } from "../tools/bash.ts";
 import { Witness } from "./witness.ts";
@@ -21,7 +22,7 @@ export async function commitPlan(attempt: Attempt, { steps }: ToolArguments<"com
   const lines: string[] = [];
   // A run that cannot write, or that may act elsewhere, need not show its work in files.
   let canShowChange = task.grants?.write?.length === 0 || Boolean(task.grants?.network?.length);
-  for (const check of task.checks ?? [])
+  for (const check of [...(task.checks ?? []), ...(await requiredChecks(attempt)).map((required) => required.check)])
     canShowChange ||= hasFailures(await witness.atStart({ check, source: "owner" }));
   for (const { id, check } of steps) {
     const evidence = await witness.atStart({ check, source: "plan" });

@@ -5,6 +5,7 @@ import { clip } from "../../core/text.ts";
 import type { ToolArguments } from "../../core/tools.ts";
 import { type CheckResult, describeVerdict, isOnlyTampered, judge, Verdict } from "../../core/verdict.ts";
 import { compileSchema } from "../../store/json-schema.ts";
+import { creditedToRun, requiredChecks } from "../shared-state/gate.ts";
 import type { Attempt } from "../steps/attempt.ts";
 import { MAX_RESULT_LENGTH } from "../tools/bash.ts";
 import { filesDiffer } from "./changes.ts";
@@ -24,7 +25,7 @@ export async function verify(
     tree,
     ledger: witness.ledger,
     results: await examineAll({ attempt, task, witness }),
-    filesChanged: await filesDiffer(runtime.store, state.baseline, tree),
+    filesChanged: Boolean(state.shared?.written.length) || (await filesDiffer(runtime.store, state.baseline, tree)),
     outputProblem: outputProblem(task, claim),
   });
   const output = claim.output === undefined ? undefined : await batch.putJson(claim.output);
@@ -49,10 +50,12 @@ async function examineAll(inquiry: Inquiry): Promise<CheckResult[]> {
   const { task, witness } = inquiry;
   const questions = [
     ...(task.checks ?? []).map((check, index) => ({ id: `check-${index + 1}`, source: "owner" as const, check })),
+    ...(await requiredChecks(inquiry.attempt)),
     ...(witness.ledger.plan?.steps ?? []).map(({ id, check }) => ({ id, source: "plan" as const, check })),
   ];
   const results: CheckResult[] = [];
-  for (const question of questions) results.push(await examine(inquiry, question));
+  for (const question of questions)
+    results.push(creditedToRun(inquiry.attempt, question.check, await examine(inquiry, question)));
   return results;
 }
 

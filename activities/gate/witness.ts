@@ -7,6 +7,7 @@ import type { Service, Task } from "../../core/task.ts";
 import { failuresOf, listNames, type TestReport, toleranceOf } from "../../core/test-results.ts";
 import { toBytePath, type TreeEntry } from "../../core/tree.ts";
 import { digest } from "../../store/digest.ts";
+import { observeState } from "../shared-state/gate.ts";
 import type { Attempt } from "../steps/attempt.ts";
 import { type Observation, observeCommand } from "./command-check.ts";
 import type { Plant } from "./falsify.ts";
@@ -174,6 +175,7 @@ export class Witness {
     const { attempt, task } = this;
     const { runtime, draft, signal } = attempt;
     const { check } = question;
+    if (check.type === "state") return observeState(attempt, check, occasion);
     if (check.type === "file") {
       return observeFile(runtime.store, check, { tree: occasion.tree, baseline: draft.state.baseline });
     }

@@ -1,5 +1,5 @@
 import { describeIntent, toolError, type ToolOutcome } from "../../core/tools.ts";
-import { readSteps } from "../../store/trace.ts";
+import { stepRecords, withContent } from "../../store/trace.ts";
 import { compensateTool } from "../tools/index.ts";
 import type { Attempt } from "./attempt.ts";
 import type { Effect } from "./effect.ts";
@@ -24,7 +24,9 @@ export const compensateEffect: Effect<"compensate"> = {
 
 async function stepToUndo({ runtime, position }: Attempt) {
   const [seq = -1] = position.state.undo;
-  const [step] = await readSteps(runtime.store, position.run, seq, seq);
+  const [step] = await withContent(runtime.store, await stepRecords(runtime.store, position.run, seq, seq), {
+    unmasked: true,
+  });
   if (step?.kind !== "tool") throw new Error(`Step ${seq} is not a tool call.`);
   return step;
 }

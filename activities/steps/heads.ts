@@ -7,6 +7,7 @@ import type { Draft } from "../../store/draft.ts";
 import { findRun, type Run } from "../../store/runs.ts";
 import { headPosition, type Position } from "../../store/trace.ts";
 import type { Runtime } from "../runtime.ts";
+import { endIfErased } from "../shared-state/team.ts";
 
 // How a worker reads and moves a run's head.
 
@@ -16,7 +17,7 @@ export async function positionOf(runtime: Runtime, runId: string, seq?: number):
   if (known && known.step.seq === seq) return known;
   const run = known?.run ?? (await findRun(runtime.store, runId));
   if (run === undefined) throw ApplicationFailure.nonRetryable("The store has no such run.", "UnknownRun");
-  return headPosition(runtime.store, run);
+  return endIfErased(runtime, await headPosition(runtime.store, run));
 }
 
 /**
@@ -35,7 +36,9 @@ export function commit(
 /** Notes a new head, and gives back what a run that has stopped no longer needs. */
 export function arrive(runtime: Runtime, position: Position): Head {
   const head = headOf(position);
-  runtime.positions.set(position.run.id, position);
+  // What a sealed run knows must not outlive its erasure in this cache.
+  if (position.state.seal) runtime.positions.delete(position.run.id);
+  else runtime.positions.set(position.run.id, position);
   // A short hold should not cost a restart of the services. Housekeeping releases the workspace of a long one.
   if (head.status !== "running" && head.status !== "waiting") runtime.workspaces.release(position.run.id);
   return head;

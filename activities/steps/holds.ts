@@ -1,7 +1,6 @@
 import { type Decision, type Hold, holdDeadline } from "../../core/hold.ts";
 import { oneLine } from "../../core/text.ts";
 import { describeIntent, type ToolIntent } from "../../core/tools.ts";
-import { sha256 } from "../../store/blobs.ts";
 import type { Draft } from "../../store/draft.ts";
 import type { Run } from "../../store/runs.ts";
 import type { Attempt } from "./attempt.ts";
@@ -22,7 +21,7 @@ export async function holdOf(
 }
 
 /** A decision counts only for the very intent that was held. */
-export function decisionFor({ position }: Attempt, intent: ToolIntent): Decision | undefined {
+export function decisionFor({ position, draft }: Attempt, intent: ToolIntent): Decision | undefined {
   const { decision } = position.state;
-  return decision?.intent === sha256(JSON.stringify(intent)) ? decision : undefined;
+  return decision && decision.intent === draft.batch.hashOfJson(intent) ? decision : undefined;
 }

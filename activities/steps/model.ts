@@ -6,6 +6,7 @@ import type { ModelChoice } from "../../core/run.ts";
 import { Script } from "../../core/script.ts";
 import { readTranscript } from "../../store/links.ts";
 import { callModel, type ModelRequest, type ModelTurn } from "../model/index.ts";
+import { guardTurn, tellOfChanges } from "../shared-state/turns.ts";
 import type { Attempt } from "./attempt.ts";
 import { type Effect, Setback } from "./effect.ts";
 
@@ -19,9 +20,11 @@ export const modelEffect: Effect<"model"> = {
 
   async act(attempt, { transcript }) {
     const { draft, runtime } = attempt;
+    await tellOfChanges(attempt);
     const notices = draft.state.notices.map((text) => ({ role: "user", text }) as const);
     const messages = [...(await readTranscript(runtime.store, transcript)), ...notices];
     const { message, usage, stop } = await askModel(attempt, { messages });
+    await guardTurn(attempt, message);
     for (const notice of notices) await draft.append(notice);
     draft.state.notices = [];
     if (stop === "refusal") {

@@ -6,6 +6,7 @@ import type { ToolIntent, ToolName, ToolOutcome } from "../../core/tools.ts";
 import { customTools } from "../code/custom-tools.ts";
 import { CODE_TOOLS } from "../code/index.ts";
 import { commitPlan, prove } from "../gate/plan.ts";
+import { STATE_TOOLS } from "../shared-state/tools.ts";
 import type { Attempt } from "../steps/attempt.ts";
 import { runBash } from "./bash.ts";
 import { editFile, readFile, writeFile } from "./files.ts";
@@ -38,7 +39,8 @@ const BUILT_IN: Record<Exclude<ToolName, "finish">, Tool> = {
 
 async function toolsOf({ draft, position }: Attempt): Promise<Map<string, Tool>> {
   const forCode = position.state.next.type === "code" ? CODE_TOOLS : {};
-  return new Map(Object.entries({ ...customTools(await draft.task()), ...forCode, ...BUILT_IN }));
+  const forState = position.state.shared ? STATE_TOOLS : {};
+  return new Map(Object.entries({ ...customTools(await draft.task()), ...forCode, ...forState, ...BUILT_IN }));
 }
 
 export async function runTool(attempt: Attempt, intent: ToolIntent): Promise<ToolOutcome> {

@@ -2,7 +2,7 @@ import { buffer } from "node:stream/consumers";
 import type { Command } from "@commander-js/extra-typings";
 import { UsageError } from "../../core/errors.ts";
 import { oneLine, plural } from "../../core/text.ts";
-import type { ApplyResult } from "../changes/index.ts";
+import type { Applied } from "../sdk/apply-state.ts";
 import type { DiffOptions, RunHandle } from "../sdk/run-handle.ts";
 import { resolveRef } from "./arguments.ts";
 import { connected, interruption, JSON_FLAG } from "./invocation.ts";
@@ -148,23 +148,27 @@ async function showPatch(terminal: Terminal, run: RunHandle, request: DiffOption
 
 function showApplied(
   terminal: Terminal,
-  { written, conflicts, skipped }: ApplyResult,
+  { written, conflicts, skipped, state }: Applied,
   { dryRun, undo, id, workspace }: { dryRun?: true; undo?: true; id: string; workspace: string },
 ): void {
   if (conflicts.length > 0) {
     for (const { path, reason } of conflicts) terminal.line(["red", "  conflict "], `${oneLine(path, 400)}: ${reason}`);
+    if (state?.conflicts.length)
+      return terminal.line("Nothing was written. Settle these with `drover state set`, and try again.");
     return terminal.line(
       `Nothing was written. Set your edits to these files aside, or use \`drover export ${id} --branch NAME\` and merge with git.`,
     );
   }
   for (const { path, status } of written) terminal.line(`  ${status.padEnd(9)}${oneLine(path, 400)}`);
+  for (const key of state?.written ?? []) terminal.line(`  ${"state".padEnd(9)}${key}`);
   const ignored = skipped.filter(({ reason }) => reason === "ignored");
   if (ignored.length > 0) terminal.line(["dim", `  ${describeSkipped(ignored)}`]);
   for (const { path } of skipped.filter(({ reason }) => reason === "excluded")) {
     terminal.line(["yellow", `  Left alone, as the agent never saw yours: ${oneLine(path, 400)}`]);
   }
   const count = `${plural(written.length, "file")} in ${workspace}`;
-  if (written.length === 0) terminal.line(`There is nothing to write in ${workspace}.`);
+  if (written.length === 0)
+    terminal.line(`There is ${state?.written.length ? "no file" : "nothing"} to write in ${workspace}.`);
   else if (dryRun) terminal.line(`This would change ${count}.`);
   else terminal.line(undo ? `Restored ${count}.` : `Changed ${count}. \`drover apply ${id} --undo\` takes it back.`);
 }

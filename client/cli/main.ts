@@ -13,6 +13,7 @@ import { addMetaCommands } from "./meta-commands.ts";
 import { addReceiptCommands } from "./receipt-commands.ts";
 import { addRunCommands } from "./run-commands.ts";
 import { addStackCommands } from "./stack-commands.ts";
+import { addStateCommands } from "./state-commands.ts";
 import { printable } from "./terminal.ts";
 import { addTravelCommands } from "./travel-commands.ts";
 import { addWorkerCommand } from "./worker-command.ts";
@@ -30,6 +31,7 @@ addTravelCommands(program);
 addMetaCommands(program);
 addGateCommands(program);
 addReceiptCommands(program);
+addStateCommands(program);
 addStackCommands(program);
 addWorkerCommand(program);
 program
@@ -61,5 +63,8 @@ function explain(error: unknown): string {
 process.stdout.on("error", () => process.exit(process.exitCode));
 // So that `drover --json list` means the same as `drover list --json`.
 const words = process.argv.slice(2);
-if (words[0] === "--json" && words[1] !== undefined) words.splice(0, 2, words[1], "--json");
+if (words[0] === "--json" && words[1] !== undefined) {
+  const hasSubcommands = program.commands.some((each) => each.name() === words[1] && each.commands.length > 0);
+  words.splice(hasSubcommands ? 2 : 1, 0, ...words.splice(0, 1));
+}
 await program.parseAsync(words, { from: "user" }).catch((error: unknown) => (process.exitCode = report(error)));

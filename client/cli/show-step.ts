@@ -76,6 +76,8 @@ function describe(step: Step, width: number): { headline: Span[]; details?: Span
       return {
         headline: [["bold", "rules"], ` ${short(`of ${step.intent.by}: ${JSON.stringify(step.intent.rules)}`)}`],
       };
+    case "erased":
+      return { headline: [["dim", `${step.intent.was}: erased`]] };
     case "steer":
       return { headline: [["bold", "steer"], ` ${short(step.intent.text)}`], body: step.intent.text };
     case "ignored":

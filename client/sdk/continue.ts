@@ -5,6 +5,7 @@ import { EMPTY_LEDGER } from "../../core/plan.ts";
 import { BASELINE } from "../../core/progress.ts";
 import { followUpPrompt } from "../../core/prompt.ts";
 import { WAKE_SIGNAL, workflowOptions } from "../../core/protocol.ts";
+import { ErasedError } from "../../core/shared-state-privacy.ts";
 import { hasPassed, type RunState } from "../../core/state.ts";
 import type { ContentOf } from "../../core/step.ts";
 import type { Task } from "../../core/task.ts";
@@ -16,6 +17,7 @@ import type { Store } from "../../store/store.ts";
 import { headPosition, type Position } from "../../store/trace.ts";
 import { mergeBase } from "../changes/index.ts";
 import { selectChanges } from "../../store/files/select.ts";
+import { restartState } from "../../store/shared-state/runs.ts";
 import type { Context } from "./context.ts";
 import { lineageOf } from "./files.ts";
 import { keysFor, saveKeys } from "./models.ts";
@@ -37,6 +39,7 @@ export async function continueRun(
   const { store } = context;
   const head = await headPosition(store, run);
   if (head.state.ending === null) throw notEnded(run);
+  if (head.state.isErased) throw new ErasedError();
   const draft = new Draft(store, head);
   const { state, batch } = draft;
   // A revert to the run's end may still have compensations to run.
@@ -57,6 +60,7 @@ export async function continueRun(
     ? await sync(context, { head, draft, task }, request)
     : { edited: [], leftOut: [] };
 
+  if (hasPassed(head.state.ending.status)) await restartState(store, draft, run.id);
   await draft.tell(followUpPrompt(task, edited));
   Object.assign(state, { ending: null, verdict: null, rejections: 0, pauseAtTurn: null, budgetStart: state.usage });
   state.task = await batch.putJson(task);

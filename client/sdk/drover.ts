@@ -12,6 +12,7 @@ import type { EventsOptions } from "./events.ts";
 import type { MergeOptions } from "./merge.ts";
 import type { MetaAgentName, MetaAgentRequest } from "./meta-agents.ts";
 import { RunHandle } from "./run-handle.ts";
+import type { ScopeOptions, StateHandle } from "./shared-state.ts";
 import type { StartOptions } from "./start.ts";
 import { type VerdictStats, verdictStats } from "./stats.ts";
 
@@ -81,6 +82,11 @@ export class Drover implements AsyncDisposable {
   /** The steps of all runs, as they commit. A reader that keeps its last cursor misses none and sees none twice. */
   async *events(options: EventsOptions = {}): AsyncGenerator<RunEvent> {
     yield* (await import("./events.ts")).watchEvents(this.#context, options);
+  }
+
+  /** One scope of the state that a team of agents shares. */
+  async state(scope: string, options: ScopeOptions = {}): Promise<StateHandle> {
+    return new (await import("./shared-state.ts")).StateHandle(this.#context, scope, options);
   }
 
   /** Newest first. */

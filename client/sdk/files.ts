@@ -7,6 +7,7 @@ import { describeVerdict, Verdict } from "../../core/verdict.ts";
 import type { Store } from "../../store/store.ts";
 import type { Position } from "../../store/trace.ts";
 import { applyChanges, type ApplyRequest, type ApplyResult, type Comparison, undoApply } from "../changes/index.ts";
+import { type Applied, withState } from "./apply-state.ts";
 
 export interface ApplyOptions {
   dryRun?: boolean;
@@ -45,17 +46,19 @@ export async function comparisonOf(
 export async function applyRun(
   store: Store,
   head: Position,
-  { undo, force, ...options }: ApplyOptions,
-): Promise<ApplyResult> {
+  { undo, force, by, ...options }: ApplyOptions & { by: string },
+): Promise<Applied> {
   const request = { ...(await lineageOf(store, head)), ...options };
-  if (undo) return undoApply(store, request);
+  const applyState = (write: (dryRun?: boolean) => Promise<ApplyResult>) =>
+    withState(store, head, { by, undo, dryRun: options.dryRun, write });
+  if (undo) return applyState((dryRun) => undoApply(store, { ...request, dryRun }));
   const status = statusOf(head.state);
   if (!hasPassed(status) && !force && !options.dryRun) {
     throw new RefusedError(
       `Run ${head.run.id} has not passed the gate: it is ${status}. To apply it anyway, add --force.`,
     );
   }
-  return applyChanges(store, request);
+  return applyState((dryRun) => applyChanges(store, { ...request, dryRun }));
 }
 
 /** A commit message: the task, the agent's summary, and the verdict. */

@@ -5,6 +5,7 @@ import { RULE_WORDS } from "../../core/hold.ts";
 import { Json } from "../../core/json.ts";
 import { parseInput } from "../../core/parse.ts";
 import { CODE_ARGUMENTS } from "../../core/program.ts";
+import { STATE_ARGUMENTS } from "../../core/shared-state.ts";
 import { MAX_TASK_BYTES, type Task } from "../../core/task.ts";
 import { closest } from "../../core/text.ts";
 import { TOOL_ARGUMENTS } from "../../core/tools.ts";
@@ -32,7 +33,7 @@ export async function prepareTask(
 
 /** A misspelled name in `approve` would hold nothing, and nobody would notice. */
 function requireKnownTools({ approve = [], program }: Task): void {
-  const builtIn = [...RULE_WORDS, ...Object.keys({ ...TOOL_ARGUMENTS, ...CODE_ARGUMENTS })];
+  const builtIn = [...RULE_WORDS, ...Object.keys({ ...TOOL_ARGUMENTS, ...CODE_ARGUMENTS, ...STATE_ARGUMENTS })];
   const own = program?.tools.map(({ name }) => name) ?? [];
   const taken = own.find((name, index) => builtIn.includes(name) || own.indexOf(name) !== index);
   if (taken !== undefined)

@@ -12,8 +12,9 @@ import { Task } from "../../core/task.ts";
 import { describeRuns, type Run } from "../../store/runs.ts";
 import { type Position, positionAt } from "../../store/trace.ts";
 import type { Verdict } from "../../core/verdict.ts";
-import type { ApplyResult, Changes } from "../changes/index.ts";
+import type { Changes } from "../changes/index.ts";
 import type { EvidenceOptions, EvidenceRecord } from "../receipts/index.ts";
+import type { Applied } from "./apply-state.ts";
 import { type Context, outlasting, userName } from "./context.ts";
 import type { ContinueOptions } from "./continue.ts";
 import type { ExecOptions, ExecResult } from "./exec.ts";
@@ -188,8 +189,11 @@ export class RunHandle<Output = Json> {
   }
 
   /** Merges the run's changes into the owner's folder. If there are `conflicts`, nothing was written. */
-  async apply(options: ApplyOptions = {}): Promise<ApplyResult> {
-    return (await import("./files.ts")).applyRun(this.#context.store, await this.#at(), options);
+  async apply(options: ApplyOptions = {}): Promise<Applied> {
+    return (await import("./files.ts")).applyRun(this.#context.store, await this.#at(), {
+      ...options,
+      by: userName(this.#context.env),
+    });
   }
 
   /** The verdict, then the diff: a file for `git apply`. */

@@ -84,7 +84,7 @@ export async function takeIn(
       imported.tree,
       hidden.map((path) => [`workspace/${path}`, undefined]),
     ),
-    excluded: await batch.putJson([...imported.leftOut.map(({ path }) => path), ...hidden]),
+    excluded: await batch.putPlainJson([...imported.leftOut.map(({ path }) => path), ...hidden]),
     leftOut: imported.leftOut.map(({ path, reason }) => ({ path: displayPath(path), reason })),
   };
 }

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { RunSpec } from "../../core/run.ts";
+import { ERASED_PART } from "../../core/shared-state-privacy.ts";
 import { type CheckStatus, Verdict } from "../../core/verdict.ts";
 import type { Store } from "../../store/store.ts";
 
@@ -19,7 +20,9 @@ export interface VerdictStats {
 
 const PAGE_SIZE = 500;
 const Row = z.object({ id: z.string(), name: z.string(), spec: z.string(), kind: z.string(), outcome: z.string() });
-const Outcome = z.object({ verdict: Verdict.optional() });
+const Outcome = z
+  .object({ verdict: Verdict.optional() })
+  .or(z.literal(ERASED_PART).transform(() => ({ verdict: undefined })));
 
 /** Most claims first. A fork counts only the claims that it made itself. */
 export async function verdictStats({ database, blobs }: Store): Promise<VerdictStats[]> {

@@ -1,3 +1,4 @@
+import { masked } from "../../core/shared-state-privacy.ts";
 import { hasEnded, type RunStatus, statusOf } from "../../core/state.ts";
 import type { Step } from "../../core/step.ts";
 import { readSetback } from "../../store/intents.ts";
@@ -36,6 +37,10 @@ export async function* watchSteps(context: Context, run: Run, options: StepsOpti
     if (isOver(status)) return;
     const { hold, next: due } = head.state;
     const summary = status === "running" ? due.summary : hold ? `waiting for approval of ${hold.id}` : status;
-    onWaiting?.({ summary, holdId: hold?.id, setback: await outlasting(() => readSetback(store, head)) });
+    onWaiting?.({
+      summary: masked(summary, head.state.seal),
+      holdId: hold?.id,
+      setback: await outlasting(() => readSetback(store, head)),
+    });
   }
 }

@@ -35,7 +35,7 @@ export class Trees {
   }
 
   write(batch: BlobBatch, entries: TreeEntry[]): Promise<Hash> {
-    return batch.putJson(entries.map(inFixedKeyOrder).sort((a, b) => (a.name < b.name ? -1 : 1)));
+    return batch.putPlainJson(entries.map(inFixedKeyOrder).sort((a, b) => (a.name < b.name ? -1 : 1)));
   }
 
   /** Follows no link. */

@@ -36,7 +36,11 @@ export class CodeDriver {
     const { execution } = this.#current;
     const intent = ToolIntent.parse(JSON.parse(await execution.intent()));
     if (WAITING_TOOLS.has(intent.tool)) onWaiting();
-    const result = await activities(describeIntent(intent)).effect({ content: intent, ...request });
+    const result = await activities(due.keyId ? intent.tool : describeIntent(intent)).effect({
+      content: intent,
+      ...request,
+      ...(due.keyId && { keyId: due.keyId }),
+    });
     const [last] = Links.parse(result).content;
     if (last?.previous !== execution.journal || last.item.seq <= head.seq) return result.head;
     execution.feed(last);

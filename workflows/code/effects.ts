@@ -10,6 +10,7 @@ import type { EndStatus } from "../../core/state.ts";
 import type { Service } from "../../core/task.ts";
 import type { Verdict } from "../../core/verdict.ts";
 import { type CommandResult, Runs } from "./runs.ts";
+import { StateEffects } from "./shared-state.ts";
 
 /** An agent's task, written in place, or any task that this file exports. */
 export type Subtask<Input = unknown, Output = Json> = Omit<TaskDefinition<Input, Output>, "prompt"> &
@@ -38,6 +39,8 @@ export interface EffectsHost {
 export class Effects {
   /** Watching, steering and branching other runs. */
   readonly runs = new Runs((tool, args) => this.ask(tool, args));
+  /** For a task that has `state`. */
+  readonly state = new StateEffects((tool, args) => this.ask(tool, args));
 
   constructor(protected readonly host: EffectsHost) {}
 

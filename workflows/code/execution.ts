@@ -5,6 +5,7 @@ import { errorMessage } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import type { JournalEntry } from "../../core/program.ts";
 import type { Link } from "../../core/protocol.ts";
+import { ERASED_INTENT } from "../../core/shared-state-privacy.ts";
 import { Effects } from "./effects.ts";
 import { isolatedEnvironment } from "./isolation.ts";
 
@@ -21,10 +22,14 @@ export class Execution {
   journal: Hash;
   readonly #requests: Request[] = [];
   #nowMs: number;
+  /** With its answers gone, the function cannot be followed. The journal still says what the workflow did. */
+  readonly #isErased: boolean;
 
   constructor(program: { source: string; code: Hash; export: string }, start: Link<JournalEntry>) {
     this.journal = start.hash;
     this.#nowMs = start.item.atMs;
+    this.#isErased = start.item.intent === ERASED_INTENT;
+    if (this.#isErased) return;
     // The function's end is its last intent, behind any effect that it did not await.
     this.#run(program, start)
       .then(
@@ -37,6 +42,7 @@ export class Execution {
   /** What the function waits for now. */
   async intent(): Promise<string> {
     await everythingSettled();
+    if (this.#isErased) return ERASED_INTENT;
     if (this.#requests.length === 0)
       void this.#ask("fail", { reason: "The task's code awaits something that is not an effect." });
     return this.#requests[0]?.intent ?? "";

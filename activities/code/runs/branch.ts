@@ -65,7 +65,7 @@ export async function handOff(attempt: Attempt, args: RunArguments<"hand_off_run
   const files: Files = moved ?? { tree: end.step.tree, baseline: end.state.baseline, origin: end.state.origin };
   const outside = await new Draft(store, end).outside();
   const input = await inputOf(attempt, end);
-  const first = await draftSuccessor(store, store.blobs.batch(), { task, input, files, outside });
+  const first = await draftSuccessor(store, store.blobs.batch(), { task, input, files, outside, after: end });
   first.state.rules = end.state.rules;
   const { notes } = crossing(outside, []);
   const intro = `You are taking over from an earlier conversation. The files hold ${onto ? "another agent's work, which must go on working" : "its work so far"}.`;

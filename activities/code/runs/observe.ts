@@ -1,6 +1,7 @@
 import { Json } from "../../../core/json.ts";
 import { assistantText } from "../../../core/message.ts";
 import type { Observation, ObservedRun, ObservedStep, RunArguments } from "../../../core/other-runs.ts";
+import { masked } from "../../../core/shared-state-privacy.ts";
 import { hasEnded, hasPassed, statusOf } from "../../../core/state.ts";
 import type { Step } from "../../../core/step.ts";
 import { clip, plural } from "../../../core/text.ts";
@@ -83,13 +84,13 @@ export async function viewOf(attempt: Attempt, head: Target): Promise<ObservedRu
     ended: hasEnded(status),
     passed: hasPassed(status),
     head: step.seq,
-    summary: summary === null ? undefined : clip(summary, MAX_TEXT_LENGTH),
+    summary: summary === null ? undefined : clip(masked(summary, state.seal), MAX_TEXT_LENGTH),
     pending: hold && {
       id: hold.id,
       reason: hold.reason,
-      summary: hold.summary,
+      summary: masked(hold.summary, state.seal),
       // Whole, since whoever approves must see all of it.
-      intent: await store.blobs.readJson(hold.intent, ToolIntent),
+      intent: masked(await store.blobs.readJson(hold.intent, ToolIntent), state.seal),
       mayApprove: await mayApprove(attempt, head),
     },
     actedOutside: (await new Draft(store, head).outside()).some(({ starts }) => starts === undefined),

@@ -1,0 +1,47 @@
+import type { Check } from "../../core/check.ts";
+import { mayWrite, type StateCheck, StateError } from "../../core/shared-state.ts";
+import type { CheckResult } from "../../core/verdict.ts";
+import { digest } from "../../store/digest.ts";
+import { orRefusal, requireAccess } from "../../store/shared-state/values.ts";
+import type { Attempt } from "../steps/attempt.ts";
+import { Session } from "./session.ts";
+
+/** The required fields that the run's role may write, as checks of the owner's. */
+export async function requiredChecks(attempt: Attempt): Promise<{ id: string; source: "owner"; check: StateCheck }[]> {
+  const session = await Session.of(attempt);
+  if (session === undefined) return [];
+  return Object.entries((await session.snapshot()).definition.fields)
+    .filter(([, field]) => field.required && mayWrite(field, session.seat.role))
+    .map(([key]) => ({ id: `required-${key}`, source: "owner", check: { type: "state", key } }));
+}
+
+/** The evidence names versions and never values, so a verdict or a receipt gives none away. */
+export async function observeState(
+  attempt: Attempt,
+  { key, equals, changed }: StateCheck,
+  { isStart }: { isStart?: true },
+): Promise<{ passed: boolean; actual: string }> {
+  const failure = (actual: string) => ({ passed: false, actual });
+  const session = await Session.of(attempt);
+  if (session === undefined) return failure("the task has no `state`");
+  const snapshot = await session.snapshot([key], { upTo: isStart && session.shared.start });
+  // Else a plan could find out, by guessing, a value that the role may not read.
+  const role = equals === undefined ? null : session.seat.role;
+  const field = orRefusal(() => requireAccess(snapshot.definition, { key, role, to: "read" }));
+  if (field instanceof StateError) return failure(field.message);
+  if (equals !== undefined && field.sensitive) return failure("a sensitive field cannot be compared");
+
+  const { value, version, absent } = session.peek(snapshot, key);
+  if (absent) return failure(`it is ${absent}`);
+  if (equals !== undefined && digest(value) !== digest(equals)) return failure(`version ${version} has another value`);
+  const isWritten = !isStart && session.shared.written.includes(key);
+  const actual = `version ${version}, ${isWritten ? "written" : "not written"} by this run`;
+  return { passed: changed === undefined || changed === isWritten, actual };
+}
+
+/** A field that a teammate filled in meanwhile lets a check pass, but shows no work of this run's. */
+export function creditedToRun({ draft }: Attempt, check: Check, result: CheckResult): CheckResult {
+  if (check.type !== "state") return result;
+  const isOthers = result.status === "VERIFIED" && !draft.state.shared?.written.includes(check.key);
+  return isOthers && result.atStart === "failed" ? { ...result, atStart: undefined } : result;
+}

@@ -1,0 +1,67 @@
+import { RefusedError } from "../../core/errors.ts";
+import type { Json } from "../../core/json.ts";
+import { fieldOf, type Shared, type StateValue } from "../../core/shared-state.ts";
+import { withSecret } from "../../core/shared-state-privacy.ts";
+import { type Actor, cellOf, type NewEntry, readSnapshot, type Snapshot } from "../../store/shared-state/log.ts";
+import { actorOf, appendWithStep, type Seat, seatOf } from "../../store/shared-state/runs.ts";
+import { valueOf } from "../../store/shared-state/values.ts";
+import type { Attempt } from "../steps/attempt.ts";
+
+/** One attempt's dealings with its run's scope. All that it changes is in the attempt's draft. */
+export class Session {
+  private constructor(
+    readonly attempt: Attempt,
+    readonly seat: Seat,
+  ) {}
+
+  /** Undefined, at no cost, for a run without `state`. */
+  static async of(attempt: Attempt): Promise<Session | undefined> {
+    const { draft, position } = attempt;
+    const seat = draft.state.shared && seatOf(position.run.id, await draft.task(), draft.state);
+    return seat && new Session(attempt, seat);
+  }
+
+  get shared(): Shared {
+    return this.attempt.draft.state.shared ?? this.seat.shared;
+  }
+
+  get actor(): Actor {
+    return actorOf(this.seat, this.attempt.position.run.id, this.attempt.draft.seq);
+  }
+
+  get isCode(): boolean {
+    return this.attempt.position.state.journal !== null;
+  }
+
+  update(changes: Partial<Shared>): void {
+    this.attempt.draft.state.shared = { ...this.shared, ...changes };
+  }
+
+  snapshot(keys: string[] = [], { upTo }: { upTo?: number } = {}): Promise<Snapshot> {
+    return readSnapshot(this.attempt.runtime.store.database, { ...this.seat.view, upTo }, { keys });
+  }
+
+  /** For the runtime's own eyes. */
+  peek(snapshot: Snapshot, key: string): StateValue {
+    return valueOf(this.attempt.runtime.store.blobs.keys, cellOf(snapshot, key), snapshot.nowMs);
+  }
+
+  /** Call before the run is given a value: its next write to the field is checked against this version. */
+  reveal(snapshot: Snapshot, key: string, current: StateValue): void {
+    if (current.absent === undefined) this.guard(snapshot, key, current.value);
+    this.update({ seen: { ...this.shared.seen, [key]: current.version } });
+  }
+
+  /** If the field is sensitive, this step and all later ones are encrypted, and the trace masks the value. */
+  guard({ definition, keyId }: Snapshot, key: string, value: Json): void {
+    if (!fieldOf(definition, key)?.sensitive || keyId === null) return;
+    const { state } = this.attempt.draft;
+    if (this.isCode && state.seal === undefined)
+      throw new RefusedError(`The scope had no sensitive field when this run began. Start a new run to use ${key}.`);
+    state.seal = withSecret(state.seal ?? { keyId, fields: [], texts: [] }, key, value);
+  }
+
+  append({ revision }: Snapshot, entries: NewEntry[]): void {
+    appendWithStep(this.attempt.draft, this.seat.view, { revision, entries });
+  }
+}

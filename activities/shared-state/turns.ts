@@ -1,0 +1,50 @@
+import type { Json } from "../../core/json.ts";
+import { type AssistantMessage, toolCalls } from "../../core/message.ts";
+import { fieldOf, mayRead, STATE_ARGUMENTS, valueLine } from "../../core/shared-state.ts";
+import { intentOf } from "../../core/tools.ts";
+import type { Attempt } from "../steps/attempt.ts";
+import { Session } from "./session.ts";
+
+// What shared state adds before and after a model's turn.
+
+/** Changes are appended to the conversation, and nothing earlier is rewritten, so the prompt cache holds. */
+export async function tellOfChanges(attempt: Attempt): Promise<void> {
+  const session = await Session.of(attempt);
+  const keys = session && (await attempt.draft.task()).state?.fields;
+  if (!session || !keys?.length) return;
+  const snapshot = await session.snapshot(keys);
+  const lines = keys.flatMap((key) => {
+    const field = fieldOf(snapshot.definition, key);
+    if (field === undefined || !mayRead(field, session.seat.role)) return [];
+    const current = session.peek(snapshot, key);
+    if (current.version === session.shared.seen[key]) return [];
+    session.reveal(snapshot, key, current);
+    return valueLine(key, current);
+  });
+  if (lines.length > 0) attempt.draft.notify(["The shared state now has:", ...lines].join("\n"));
+}
+
+/** A value that the model means to write is in its turn already, so the sealing must start with that turn. */
+export async function guardTurn(attempt: Attempt, message: AssistantMessage): Promise<void> {
+  const calls = toolCalls(message).filter(({ name }) => Object.hasOwn(STATE_ARGUMENTS, name));
+  const session = calls.length > 0 ? await Session.of(attempt) : undefined;
+  if (session === undefined) return;
+  const snapshot = await session.snapshot();
+  for (const call of calls) {
+    const { args, malformed } = intentOf(call);
+    for (const { key, value } of valuesIn(args)) session.guard(snapshot, key, value);
+    if (malformed === undefined) continue;
+    const named = Object.keys(snapshot.definition.fields).filter((key) => call.arguments.includes(key));
+    for (const key of named) session.guard(snapshot, key, call.arguments);
+  }
+}
+
+/** Goes by shape alone, since a call with wrong arguments is stored too. */
+function valuesIn(args: Json): { key: string; value: Json }[] {
+  if (typeof args !== "object" || args === null) return [];
+  const { key, value, equals } = args as Record<string, Json | undefined>;
+  const given = value ?? equals;
+  return typeof key === "string" && given !== undefined
+    ? [{ key, value: given }]
+    : Object.values(args).flatMap(valuesIn);
+}

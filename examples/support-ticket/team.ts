@@ -1,0 +1,49 @@
+import { defineTask, defineTool, z } from "drover/workflow";
+
+const state = (...fields: string[]) => ({ scope: "ticket-42", tenant: "acme", fields });
+
+export const researcher = defineTask({
+  name: "researcher",
+  prompt: "Compare the complaint with charges.csv, and write the refund that is owed.",
+  model: "script:agents/researcher.yaml",
+  role: "researcher",
+  state: state("complaint"),
+});
+
+export const reviewer = defineTask({
+  name: "reviewer",
+  prompt: "Wait for the refund, check it against charges.csv, and write your review.",
+  model: "script:agents/reviewer.yaml",
+  role: "reviewer",
+  state: state("complaint"),
+});
+
+const sendRefund = defineTool({
+  name: "send_refund",
+  description: "Record a refund in the CRM, which pays it out.",
+  input: z.object({ email: z.string(), cents: z.int() }),
+  tier: "irreversible",
+  async run(refund, { env, signal }) {
+    return (await fetch(`${env.CRM_URL}/refunds`, { method: "POST", body: JSON.stringify(refund), signal })).status;
+  },
+});
+
+const listRefunds = defineTool({
+  name: "list_refunds",
+  description: "List the refunds that the CRM has recorded.",
+  input: z.object({}),
+  tier: "reversible",
+  run: async (_, { env, signal }) => (await fetch(`${env.CRM_URL}/refunds`, { signal })).json(),
+});
+
+export const executor = defineTask({
+  name: "executor",
+  prompt: "Once the review is agreed, send the refund to the CRM and resolve the ticket.",
+  model: "script:agents/executor.yaml",
+  role: "executor",
+  state: state("email", "refund", "status"),
+  tools: [sendRefund, listRefunds],
+  approve: ["send_refund"],
+  grants: { env: ["CRM_URL"] },
+  checks: [{ type: "state", key: "status", equals: "resolved" }],
+});

@@ -1,0 +1,116 @@
+import { randomUUID } from "node:crypto";
+import { isDeepStrictEqual } from "node:util";
+import { RefusedError } from "../../core/errors.ts";
+import { type Layer, LIVE } from "../../core/shared-state.ts";
+import { ErasedError, joinedSeal } from "../../core/shared-state-privacy.ts";
+import type { Draft } from "../draft.ts";
+import type { Store } from "../store.ts";
+import type { Position } from "../trace.ts";
+import { type Actor, appendEntries, type Cell, cellOf, layersOf, liveView, readEntries } from "./log.ts";
+import { readSnapshot, type View } from "./log.ts";
+import { copyOf, isLeased, seatAt, type Transfer, type UndoRequest, undoWrites } from "./travel.ts";
+import { valueOf } from "./values.ts";
+
+// How a fork's private writes reach the live state, or a merge.
+
+/** A three-way merge of whole fields: what `from` has changed since the two views parted, as writes to `into`. */
+export async function carry(
+  store: Store,
+  { from, into, actor, operation }: { from: View; into: View; actor: Actor; operation: "apply" | "merge" },
+): Promise<Transfer> {
+  const { database, blobs } = store;
+  const keys = Object.keys((await readSnapshot(database, from)).definition.fields);
+  const read = (view: View) => readSnapshot(database, view, { keys });
+  const parting = commonView(from, into);
+  const [base, source, target] = await Promise.all([read(parting), read(from), read(into)]);
+  const contentOf = (cell: Pick<Cell, "value" | "version" | "expires">) => {
+    const { value, absent } = valueOf(blobs.keys, cell, target.nowMs);
+    return absent ? undefined : value;
+  };
+  const applied = await lastApplied(store, { into, actor, after: parting.upTo ?? 0 });
+  const transfer: Transfer = { revision: target.revision, entries: [], conflicts: [] };
+  for (const key of keys) {
+    const was = contentOf(applied.get(key) ?? cellOf(base, key));
+    const [ours, theirs] = [contentOf(cellOf(source, key)), contentOf(cellOf(target, key))];
+    if (isDeepStrictEqual(ours, was) || isDeepStrictEqual(ours, theirs)) continue;
+    if (!isDeepStrictEqual(theirs, was) || isLeased(target, key)) transfer.conflicts.push(key);
+    else transfer.entries.push(copyOf(cellOf(source, key), { into: target, key, actor, operation }));
+  }
+  return transfer;
+}
+
+/** What an earlier apply of the same run handed over is the base of the next. */
+async function lastApplied(store: Store, { into, actor, after }: { into: View; actor: Actor; after: number }) {
+  const cells = new Map<string, Pick<Cell, "value" | "version" | "expires">>();
+  for await (const { branch, run, key, value, version, expires } of readEntries(store.database, into, { after })) {
+    if (branch === into.branch && run === actor.run && key !== null && version !== null)
+      cells.set(key, { value, version, expires });
+  }
+  return cells;
+}
+
+function commonView(a: View, b: View): View {
+  const others = layersOf(b);
+  const [top = { branch: LIVE, upTo: 0 }, ...base] = layersOf(a).flatMap(({ branch, upTo }): Layer[] => {
+    const other = others.find((layer) => layer.branch === branch);
+    return other ? [{ branch, upTo: Math.min(upTo, other.upTo) }] : [];
+  });
+  return { ...a, ...top, base };
+}
+
+/** Gives the first step of a merge a private branch with both runs' writes. Two live runs share their state already. */
+export async function mergeState(
+  store: Store,
+  draft: Draft,
+  sides: { ours: Position; theirs: Position },
+): Promise<void> {
+  const { state } = draft;
+  if (sides.theirs.state.isErased) throw new ErasedError();
+  state.seal = joinedSeal(state.seal, sides.theirs.state.seal);
+  const [ours, theirs] = [await seatAt(store, sides.ours), await seatAt(store, sides.theirs)];
+  if (!ours || !theirs || !state.shared) return;
+  const written = [...new Set([...ours.shared.written, ...theirs.shared.written])];
+  state.shared = { ...state.shared, written, start: Math.min(ours.shared.start, theirs.shared.start) };
+  if (ours.view.branch === theirs.view.branch) return;
+
+  // The live side goes underneath, so that a later apply starts from it.
+  const [under, over] = theirs.view.branch === LIVE ? [theirs.view, ours.view] : [ours.view, theirs.view];
+  const { position: upTo } = await readSnapshot(store.database, under);
+  const into = { ...under, branch: `merge-${randomUUID()}`, base: layersOf({ ...under, upTo }) };
+  const transfer = await carry(store, { from: over, into, actor: { actor: "merge", role: null }, operation: "merge" });
+  if (transfer.conflicts.length > 0) {
+    throw new RefusedError(
+      `The runs conflict in the shared state, so nothing was merged: ${transfer.conflicts.join(", ")}. Revert one of them to before its write.`,
+    );
+  }
+  if ((await appendEntries(store.database, into, transfer)) === undefined) return mergeState(store, draft, sides);
+  state.shared = { ...state.shared, branch: into.branch, base: into.base };
+}
+
+/** What `apply`, or its undoing, would write to the live state. Undefined for a run that has no private branch. */
+export async function planApply(store: Store, head: Position, options: { by: string; undo?: boolean }) {
+  const seat = await seatAt(store, head);
+  if (seat === undefined || seat.view.branch === LIVE) return undefined;
+  const into = liveView(seat.view);
+  const actor = { actor: options.by, role: null, run: head.run.id, seq: head.step.seq };
+  const plan = async (): Promise<Transfer> =>
+    options.undo
+      ? undoApply(store, into, { actor, after: seat.view.base.at(-1)?.upTo ?? 0 })
+      : carry(store, { from: seat.view, into, actor, operation: "apply" });
+  const commit = async (transfer: Transfer): Promise<Transfer> =>
+    transfer.conflicts.length > 0 || (await appendEntries(store.database, into, transfer)) !== undefined
+      ? transfer
+      : commit(await plan());
+  return { transfer: await plan(), commit };
+}
+
+/** An apply's entries are consecutive, so the last apply starts where the run's last unbroken series does. */
+async function undoApply(store: Store, view: View, request: UndoRequest): Promise<Transfer> {
+  let last: { first: number; end: number; seq: number | null } | undefined;
+  for await (const { branch, run, operation, position, seq } of readEntries(store.database, view, request)) {
+    if (branch !== LIVE || run !== request.actor.run) continue;
+    const first = last?.end === position - 1 && last.seq === seq ? last.first : position;
+    last = operation === "apply" ? { first, end: position, seq } : undefined;
+  }
+  return undoWrites(store, view, { ...request, after: last ? last.first - 1 : Number.MAX_SAFE_INTEGER });
+}

@@ -1,0 +1,130 @@
+import { ErasedError } from "../../core/shared-state-privacy.ts";
+import { Task } from "../../core/task.ts";
+import type { Draft } from "../draft.ts";
+import type { Store } from "../store.ts";
+import { type Position, positionAt } from "../trace.ts";
+import { type Actor, type Cell, cellOf, layersOf, type NewEntry } from "./log.ts";
+import { positionAtStep, readEntries, readSnapshot, type Snapshot, type View } from "./log.ts";
+import { actorOf, appendWithStep, type Seat, seatOf } from "./runs.ts";
+
+/** Writes that were worked out from one revision of a scope. */
+export interface Transfer {
+  revision: number;
+  entries: NewEntry[];
+  /** The fields that someone else has changed meanwhile, or holds a lease on. */
+  conflicts: string[];
+}
+
+export async function seatAt(store: Store, { run, step, state }: Position): Promise<Seat | undefined> {
+  if (state.shared === undefined) return undefined;
+  return seatOf(holderOf(run, step.seq), await store.blobs.readJson(state.task, Task), state);
+}
+
+/** The run that took this step: an ancestor, if it came before the fork. */
+function holderOf({ id, spec }: Position["run"], seq: number): string {
+  return spec.ancestors.find(({ upToSeq }) => upToSeq >= seq)?.runId ?? id;
+}
+
+/** The scope as the run saw it when this step committed. */
+async function viewAt(store: Store, position: Position, { view }: Seat): Promise<View> {
+  const { run, step } = position;
+  const upTo = await positionAtStep(store.database, view, { runId: holderOf(run, step.seq), seq: step.seq });
+  return { ...view, upTo };
+}
+
+/** Gives a draft that branches off behind `head` a private branch, over the state as it was at that step. */
+export async function forkState(store: Store, draft: Draft, head: Position): Promise<string[]> {
+  if (head.state.isErased) throw new ErasedError();
+  if (head.state.shared === undefined) return [];
+  const point = await positionAt(store, head.run, draft.seq - 1);
+  // The branch is told what its parent did outside, and that may quote what the parent read.
+  if (head.state.outside !== point.state.outside) draft.state.seal = head.state.seal;
+  const seat = await seatAt(store, point);
+  if (seat === undefined) return [];
+  draft.state.shared = { ...seat.shared, branch: null, base: layersOf(await viewAt(store, point, seat)) };
+  return ["It sees the shared state as of that step. Its writes are private until it is applied."];
+}
+
+/** Call while the draft is still at the head. The writes that undo the run's own commit with the revert's step. */
+export async function revertState(store: Store, draft: Draft, target: Position) {
+  if (draft.state.isErased) throw new ErasedError();
+  if (draft.state.shared === undefined) return { shared: undefined, notes: [], conflicts: [] };
+  const runId = target.run.id;
+  const [now, then] = [seatOf(runId, await draft.task(), draft.state), await seatAt(store, target)];
+  if (now === undefined || then === undefined) throw new Error("The run has lost its shared state.");
+  const past = await viewAt(store, target, then);
+  // A fork that goes back past its own start forks anew.
+  if (past.branch !== now.view.branch)
+    return {
+      shared: { ...then.shared, branch: `${runId}@${draft.seq}`, base: layersOf(past) },
+      notes: [],
+      conflicts: [],
+    };
+
+  const actor = actorOf(now, runId, draft.seq);
+  const undo = await undoWrites(store, now.view, { actor, after: past.upTo ?? 0, tokens: now.shared.leases });
+  appendWithStep(draft, now.view, undo);
+  const seen = { ...then.shared.seen };
+  // The run has seen the value that comes back, though not its new version.
+  for (const { key, from, version } of undo.restored) if (seen[key] === from) seen[key] = version;
+  return {
+    shared: { ...then.shared, seen, leases: now.shared.leases },
+    notes: undo.restored.map(({ key, from }) => `Shared state: ${key} is back to what it was at version ${from}.`),
+    conflicts: undo.conflicts.map(
+      (key) =>
+        `Shared state conflict: someone else has written or leased ${key} since, so this run's write to it is not undone.`,
+    ),
+  };
+}
+
+export interface UndoRequest {
+  actor: Actor;
+  /** Only entries past this position are undone. */
+  after: number;
+  tokens?: Record<string, number>;
+}
+
+/**
+ * Takes back the writes of the actor's run, newest first, as far as the last write by anyone else. Undoing is itself a
+ * write of that run, so undoing once more puts everything back.
+ */
+export async function undoWrites(store: Store, view: View, { actor, after, tokens = {} }: UndoRequest) {
+  const { database } = store;
+  const head = await readSnapshot(database, view);
+  const keys = Object.keys(head.definition.fields);
+  const now = await readSnapshot(database, view, { keys });
+  const undoFrom = new Map<string, number>();
+  const conflicts = new Set<string>();
+  for await (const { branch, key, previous, version, run, position } of readEntries(database, view, { after })) {
+    if (position > now.position) break;
+    if (branch !== view.branch || key === null || version === null || version === previous) continue;
+    if (run === actor.run) undoFrom.set(key, undoFrom.get(key) ?? position);
+    else if (undoFrom.delete(key)) conflicts.add(key);
+  }
+  const entries: NewEntry[] = [];
+  const restored: { key: string; from: number; version: number }[] = [];
+  for (const [key, position] of [...undoFrom].filter(([key]) => keys.includes(key)).reverse()) {
+    if (isLeased(now, key, tokens[key])) {
+      conflicts.add(key);
+      continue;
+    }
+    const old = cellOf(await readSnapshot(database, { ...view, upTo: position - 1 }, { keys: [key] }), key);
+    entries.push(copyOf(old, { into: now, key, actor, operation: "undo" }));
+    restored.push({ key, from: old.version, version: cellOf(now, key).version + 1 });
+  }
+  return { revision: now.revision, entries, conflicts: [...conflicts], restored };
+}
+
+export function isLeased(snapshot: Snapshot, key: string, ownToken?: number): boolean {
+  const { lease } = cellOf(snapshot, key);
+  return lease !== null && lease.untilMs > snapshot.nowMs && lease.token !== ownToken;
+}
+
+/** The stored form is copied, so a sensitive value stays sealed and an expiry stays what it was. */
+export function copyOf(
+  { value, expires }: Cell,
+  { into, key, actor, operation }: { into: Snapshot; key: string; actor: Actor; operation: string },
+): NewEntry {
+  const { version, lease, position } = cellOf(into, key);
+  return { ...actor, operation, key, previous: version, version: version + 1, value, expires, lease, after: position };
+}

@@ -1,0 +1,51 @@
+import { durationMs } from "../../core/duration.ts";
+import type { Json } from "../../core/json.ts";
+import { type Definition, type Field, fieldOf, mayRead, mayWrite } from "../../core/shared-state.ts";
+import { StateError, type StateValue } from "../../core/shared-state.ts";
+import { closest } from "../../core/text.ts";
+import type { Keys } from "./keys.ts";
+import type { Actor, Cell, NewEntry } from "./log.ts";
+
+export function valueOf(keys: Keys, cell: Pick<Cell, "value" | "version" | "expires">, nowMs: number): StateValue {
+  const { value, version, expires } = cell;
+  if (value === null) return { value: null, version, absent: "unset" };
+  if (expires !== null && expires <= nowMs) return { value: null, version, absent: "expired" };
+  const text = keys.open(value);
+  return text === undefined ? { value: null, version, absent: "erased" } : { value: JSON.parse(text) as Json, version };
+}
+
+export function expiryOf({ ttl }: Field, nowMs: number): number | null {
+  return ttl === undefined ? null : Math.min(nowMs + Math.ceil(durationMs(ttl)), Number.MAX_SAFE_INTEGER);
+}
+
+/** Throws `StateError` unless the field exists and the role may do this to it. */
+export function requireAccess(
+  definition: Definition,
+  { key, role, to }: { key: string; role: string | null; to: "read" | "write" },
+): Field {
+  const field = fieldOf(definition, key);
+  if (field === undefined) {
+    const known = Object.keys(definition.fields);
+    const meant = closest(key, known);
+    const cure = meant ? `Did you mean "${meant}"?` : `The fields are ${known.join(", ")}.`;
+    throw new StateError(`There is no field "${key}". ${cure}`, "unknown_field", key);
+  }
+  if ((to === "read" ? mayRead : mayWrite)(field, role)) return field;
+  const allowed = field[to]?.length ? field[to].join(", ") : "only the owner";
+  throw new StateError(`The role ${role} may not ${to} ${key}. Who may: ${allowed}.`, "forbidden", key);
+}
+
+/** A message may quote values, so the log gets only the reason. */
+export function refusalEntry(actor: Actor, operation: string, { key, reason, current }: StateError): NewEntry {
+  return { ...actor, operation, key, refusal: reason, previous: current?.version };
+}
+
+/** Refusals are thrown, since any rule may end a decision, and become a value here. */
+export function orRefusal<Result>(decide: () => Result): Result | StateError {
+  try {
+    return decide();
+  } catch (error) {
+    if (error instanceof StateError) return error;
+    throw error;
+  }
+}
