@@ -13,7 +13,7 @@ export const Head = z.object({
   hash: Hash,
   status: RunStatus,
   next: z.discriminatedUnion("type", [
-    z.object({ type: EffectKind, summary: z.string(), isWaiting: z.literal(true).optional() }),
+    z.object({ type: EffectKind.exclude(["compact"]), summary: z.string(), isWaiting: z.literal(true).optional() }),
     z.object({
       type: z.literal("code"),
       code: Hash,

@@ -52,6 +52,8 @@ export type Ending = z.infer<typeof Ending>;
 export const RunState = z.object({
   task: Hash,
   transcript: Hash.nullable(),
+  /** How much of the model's window that transcript fills, once it has had a turn. */
+  contextTokens: z.number().nullable(),
   /** For a task written as code: the answers that its function has had. */
   journal: Hash.nullable(),
   /** Messages that wait for the model's next turn, or for the code to ask. */

@@ -12,6 +12,7 @@ const Reason = z.object({ reason: z.string() });
 const By = z.object({ by: z.string().optional() });
 const Notes = z.object({ notes: z.array(z.string()) });
 const Answer = z.object({ intent: z.string(), by: z.string() });
+const ModelIntent = z.object({ model: z.string(), transcript: Hash.nullable() });
 const LeftOut = z.array(z.object({ path: z.string(), reason: z.string() }));
 
 /** How the worker that began a run confined it. */
@@ -35,11 +36,8 @@ export const StepContent = z.discriminatedUnion("kind", [
   kind("start", z.object({ prompt: z.string(), input: Json.optional() }), z.object({ leftOut: LeftOut })),
   kind("setup", ToolIntent, ToolOutcome),
   kind("baseline", Nothing, z.object({ evidence: z.array(Evidence), confinement: Confinement })),
-  kind(
-    "model",
-    z.object({ model: z.string(), transcript: Hash.nullable() }),
-    z.object({ message: AssistantMessage, usage: TokenUsage, stop: z.string() }),
-  ),
+  kind("model", ModelIntent, z.object({ message: AssistantMessage, usage: TokenUsage, stop: z.string() })),
+  kind("compact", ModelIntent, z.object({ notes: z.string(), usage: TokenUsage })),
   kind("tool", ToolIntent, ToolOutcome),
   kind("verify", ToolIntent, ToolOutcome.extend({ verdict: Verdict.optional() })),
   kind("compensate", ToolIntent.extend({ seq: z.number() }), ToolOutcome),
@@ -66,7 +64,7 @@ export type StepKind = StepContent["kind"];
 export type ContentOf<Kind extends StepKind> = Extract<StepContent, { kind: Kind }>;
 
 /** The steps that an activity performs, as against those by which someone steps in. */
-export const EffectKind = z.enum(["setup", "baseline", "model", "tool", "verify", "compensate"]);
+export const EffectKind = z.enum(["setup", "baseline", "model", "compact", "tool", "verify", "compensate"]);
 export type EffectKind = z.infer<typeof EffectKind>;
 
 /** A link of the chain as it is stored. `hash` covers all the rest, through references, so content can be erased. */

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { contextWith } from "../core/compaction.ts";
 import type { Hash } from "../core/json.ts";
 import { AssistantMessage, type Message, toolCalls } from "../core/message.ts";
 import { OutsideEffect } from "../core/outside.ts";
@@ -56,6 +57,7 @@ export class Draft {
   async append(message: Message): Promise<Hash> {
     const link = await this.#link(this.state.transcript, message);
     this.state.transcript = link.hash;
+    this.state.contextTokens = contextWith(this.state.contextTokens, message);
     return link.item;
   }
 

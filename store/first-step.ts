@@ -37,6 +37,7 @@ export async function firstStep(store: Store, batch: BlobBatch, beginning: Begin
   const state: RunState = {
     task: await batch.putJson(task),
     transcript: null,
+    contextTokens: null,
     journal: null,
     notices: [],
     next: setupFrom(task, 0),

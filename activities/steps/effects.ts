@@ -1,4 +1,5 @@
 import type { EffectKind } from "../../core/step.ts";
+import { compactEffect } from "./compact.ts";
 import { compensateEffect } from "./compensate.ts";
 import type { Effect } from "./effect.ts";
 import { modelEffect } from "./model.ts";
@@ -9,6 +10,7 @@ const EFFECTS: { [Kind in EffectKind]: Effect<Kind> } = {
   setup: setupEffect,
   baseline: baselineEffect,
   model: modelEffect,
+  compact: compactEffect,
   tool: toolEffect,
   verify: verifyEffect,
   compensate: compensateEffect,

@@ -1,4 +1,4 @@
-import { addUsage } from "../../core/limits.ts";
+import { addUsage, tokensOf } from "../../core/limits.ts";
 import { type Message, toolCalls } from "../../core/message.ts";
 import { modelAccess } from "../../core/model.ts";
 import { callFrom } from "../../core/progress.ts";
@@ -36,6 +36,7 @@ export const modelEffect: Effect<"model"> = {
       return { message, usage, stop };
     }
     const turn = await draft.append(message);
+    draft.state.contextTokens = tokensOf(usage);
     if (stop === "length" && toolCalls(message).length === 0) {
       // A reply with no call is a claim to be done, and one that was cut off makes no such claim.
       await draft.tell("Your reply was cut off at the length limit. Go on, in smaller pieces.");

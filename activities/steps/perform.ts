@@ -66,7 +66,12 @@ export async function perform<Kind extends EffectKind>(
 function isDue({ step, state }: Position, kind: EffectKind, { seq, asked }: EffectRequest & AttemptOptions): boolean {
   const { type } = effectDue(state);
   const due = type === "code" && asked ? (asked.tool === "finish" ? "verify" : "tool") : type;
-  return step.seq === seq && due === kind && statusOf(state) === "running" && blockedBy(state) === undefined;
+  return (
+    step.seq === seq &&
+    due === (kind === "compact" ? "model" : kind) &&
+    statusOf(state) === "running" &&
+    blockedBy(state) === undefined
+  );
 }
 
 async function act<Kind extends EffectKind>(attempt: Attempt, effect: Effect<Kind>, intent: ContentOf<Kind>["intent"]) {
@@ -75,7 +80,7 @@ async function act<Kind extends EffectKind>(attempt: Attempt, effect: Effect<Kin
   using clock = new ActiveClock();
   const outcome = await effect.act(attempt, intent);
   attempt.signal.throwIfAborted();
-  const steps = ["model", "tool", "verify"].includes(effect.kind) ? 1 : 0;
+  const steps = ["model", "compact", "tool", "verify"].includes(effect.kind) ? 1 : 0;
   const isWaiting = "tool" in intent && WAITING_TOOLS.has(intent.tool);
   draft.state.usage = addUsage(draft.state.usage, { steps, activeMs: isWaiting ? 0 : Math.round(clock.elapsedMs) });
   await draft.addOutside(await outsideEffects(attempt, effect.describe(intent), attempt.outside.reached));

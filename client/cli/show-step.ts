@@ -45,6 +45,8 @@ function describe(step: Step, width: number): { headline: Span[]; details?: Span
       const calls = plural(toolCalls(step.outcome.message).length, "tool call");
       return { headline: [["cyan", "model"], text.trim() ? ` ${short(text)}` : ["dim", ` ${calls}`]], body: text };
     }
+    case "compact":
+      return { headline: [["cyan", "compact"], ` ${short(step.outcome.notes)}`], body: step.outcome.notes };
     case "setup":
     case "compensate":
     case "tool": {

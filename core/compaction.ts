@@ -1,0 +1,60 @@
+import type { Message } from "./message.ts";
+import { parseModel } from "./model.ts";
+import type { Ledger } from "./plan.ts";
+import type { ModelChoice } from "./run.ts";
+import type { RunState } from "./state.ts";
+import { clip } from "./text.ts";
+
+const DEFAULT_WINDOW_TOKENS = { anthropic: 200_000, openai: 200_000, chat: 128_000, script: Infinity };
+/** The rest is room for the summary, and for an estimate that was too low. */
+const FULL_SHARE = 0.8;
+/** On the safe side for code and logs. */
+const CHARACTERS_PER_TOKEN = 3;
+const KEPT_MESSAGES = 10;
+
+/** A turn comes with the provider's own count. What is appended after it can only be estimated. */
+export function contextWith(contextTokens: number | null, message: Message): number | null {
+  return contextTokens !== null && "text" in message
+    ? contextTokens + Math.ceil(message.text.length / CHARACTERS_PER_TOKEN)
+    : contextTokens;
+}
+
+export function needsCompaction({ next, contextTokens }: RunState, { model, modelOptions }: ModelChoice): boolean {
+  const window = modelOptions.contextTokens ?? DEFAULT_WINDOW_TOKENS[parseModel(model).provider];
+  return next.type === "model" && contextTokens !== null && contextTokens > FULL_SHARE * window;
+}
+
+export const SUMMARY_REQUEST =
+  "Your context is nearly full, and this conversation is about to be replaced by your own notes. Write them now, as " +
+  "plain text and with no tool call. Give what you have learned (files, causes, commands that work), what you have " +
+  "changed, what you tried that failed, and what is left to do. The task, the owner's messages and your plan are kept " +
+  "for you.";
+
+/** The new transcript. All but the notes comes from the runtime's records, so nothing of the owner's depends on a model. */
+export function compacted(
+  old: Message[],
+  { notes, ledger, services }: { notes: string; ledger: Ledger; services: RunState["services"] },
+): Message[] {
+  const [system, ...rest] = old;
+  const [task, ...later] = rest
+    .filter((message) => message.role === "user")
+    .filter(({ text }) => !text.startsWith(NOTES_HEADING));
+  const steps = ledger.plan?.steps.map(
+    ({ id, goal, check }) =>
+      `- ${id}${ledger.proved.includes(id) ? " (proved earlier)" : ""}: ${goal}\n  ${JSON.stringify(check)}`,
+  );
+  const state = [
+    `${NOTES_HEADING} Your files are as you left them.`,
+    notes,
+    steps ? `Your committed plan:\n${steps.join("\n")}` : "You have not committed a plan.",
+    services.length > 0 && `Your services: ${services.map(({ name }) => name).join(", ")}.`,
+    "Go on with the task.",
+  ];
+  return [
+    ...[system, task].filter((message) => message !== undefined),
+    ...later.slice(-KEPT_MESSAGES).map((message) => ({ ...message, text: clip(message.text, 8000) })),
+    { role: "user", text: state.filter(Boolean).join("\n\n") },
+  ];
+}
+
+const NOTES_HEADING = "Your earlier turns were replaced by these notes of yours.";
