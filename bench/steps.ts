@@ -14,6 +14,7 @@ import {
   MANY_TRUES,
   PLAN,
   STEPS_PER_SAMPLE,
+  stepWhere,
   unwatched,
 } from "./bench.ts";
 import { atMost, type Result, sideBySide, timed, under } from "./measure.ts";
@@ -69,8 +70,9 @@ export async function benchMemory(bench: Bench): Promise<Result[]> {
   const peakMegabytes = async (workspace: string, command: string) => {
     await stopStack(settings);
     await ensureStack(settings);
-    const run = await bench.start(workspace, [PLAN, bash(command), bash("true"), GIVE_UP]);
-    if (Number.isNaN(await costPerCommand(run))) throw new Error(`\`${command}\` failed.`);
+    const run = await bench.start(workspace, [PLAN, bash(command), GIVE_UP]);
+    await stepWhere(run, 0, (step) => step.kind === "tool" && step.outcome.exitCode === 0);
+    await run.result();
     const [worker] = (await stackStatus(settings)).workers;
     return Number(/VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${worker?.pid}/status`, "utf8"))?.[1]) / 1024;
   };

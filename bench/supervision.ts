@@ -7,6 +7,14 @@ export async function benchSupervision(bench: Bench): Promise<Result[]> {
   const workspace = await bench.files(100);
   const cost = await sideBySide(5, {
     step: async () => costPerCommand(await unwatched(await bench.start(workspace, MANY_TRUES))),
+    supervised: async () => {
+      // The sleep gives the supervisor time to start.
+      const run = await bench.start(workspace, [bash("sleep 2"), ...MANY_TRUES]);
+      const supervisor = await bench.drover.startMetaAgent("supervise", { runs: [run.id] });
+      const cost = await costPerCommand(await unwatched(run));
+      await supervisor.result();
+      return cost;
+    },
     delay: async () => {
       const delays: number[] = [];
       const run = await bench.start(workspace, MANY_TRUES);
@@ -17,6 +25,7 @@ export async function benchSupervision(bench: Bench): Promise<Result[]> {
   });
   return [
     atMost(1, "From a step's commit to an observer, against a step's cost", [cost.delay, cost.step]),
+    atMost(2, "A step under the rule-based supervisor, against one alone", [cost.supervised, cost.step]),
     under(3000, "ms", "From `cancel` until the running command is gone", cost.cancel),
   ];
 }

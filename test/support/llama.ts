@@ -20,6 +20,9 @@ export interface Llama {
   stop(): Promise<void>;
 }
 
+// With no F16C in the build, half-precision attention takes a quarter of a second for each token.
+const PLAIN_ATTENTION = ["--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32"];
+
 /**
  * Starts a real `llama-server` on loopback. On first use it installs the server with micromamba and converts a small
  * model with python3, unless `DROVER_TEST_LLAMA_SERVER` and `DROVER_TEST_LLAMA_GGUF` name your own.
@@ -33,7 +36,7 @@ export async function startLlama(): Promise<Llama> {
   const server = execa({
     reject: false,
     stdin: "ignore",
-  })`${program} --model ${weights} --alias local --jinja --ctx-size ${CONTEXT_TOKENS} --host 127.0.0.1 --port ${port}`;
+  })`${program} --model ${weights} --alias local --jinja ${PLAIN_ATTENTION} --ctx-size ${CONTEXT_TOKENS} --host 127.0.0.1 --port ${port}`;
   const stop = async () => {
     server.kill("SIGKILL");
     await server;
