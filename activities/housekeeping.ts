@@ -2,12 +2,13 @@ import { setTimeout } from "node:timers/promises";
 import { type Client, WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from "@temporalio/client";
 import { historyToJSON } from "@temporalio/common/proto-utils";
 import { taskQueueOf, workflowOptions } from "../core/protocol.ts";
+import { SCHEDULE_KEYS } from "../core/schedule.ts";
 import { hasEnded, statusOf } from "../core/state.ts";
 import { archiveHistory, isArchived } from "../store/histories.ts";
 import { findRun, quietRuns } from "../store/runs.ts";
 import type { Runtime } from "./runtime.ts";
-import { intervene } from "./steps/intervene.ts";
 import { positionOf } from "./steps/heads.ts";
+import { intervene } from "./steps/intervene.ts";
 
 const INTERVAL_MS = 5000;
 /** Temporal's listing is eventually consistent, so each look overlaps the last. */
@@ -40,6 +41,7 @@ async function releaseStopped(runtime: Runtime): Promise<void> {
 /** A client that dies between saving a key and starting its run leaves the key behind. */
 async function forgetStrayCredentials(runtime: Runtime): Promise<void> {
   for (const runId of await runtime.credentials.olderThan(60_000)) {
+    if (runId.startsWith(SCHEDULE_KEYS)) continue;
     const run = await findRun(runtime.store, runId);
     const isLive = run && !hasEnded(statusOf((await positionOf(runtime, runId)).state));
     if (!isLive) await runtime.credentials.forget(runId);

@@ -1,5 +1,6 @@
 import { Context } from "@temporalio/activity";
 import { ApplicationFailure, TemporalFailure } from "@temporalio/common";
+import { needsCompaction } from "../core/compaction.ts";
 import { errorMessage } from "../core/errors.ts";
 import { headOf } from "../core/progress.ts";
 import type { Content, EffectRequest, Head, Reference } from "../core/protocol.ts";
@@ -7,6 +8,7 @@ import type { EffectKind } from "../core/step.ts";
 import { oneLine } from "../core/text.ts";
 import { ToolIntent } from "../core/tools.ts";
 import { exec } from "./exec.ts";
+import { fire, type FiringRequest } from "./fire.ts";
 import type { Runtime } from "./runtime.ts";
 import { diverge } from "./steps/diverge.ts";
 import { effectOf } from "./steps/effects.ts";
@@ -27,7 +29,12 @@ export function createActivities(runtime: Runtime) {
   return {
     setup: effect("setup"),
     baseline: effect("baseline"),
-    model: effect("model"),
+    /** Whether the conversation must first be compacted depends on the model's window, which a head does not know. */
+    model: activity(async ({ runId, seq }: EffectRequest, signal) => {
+      const { run, state } = await positionOf(runtime, runId, seq);
+      const kind = needsCompaction(state, run.spec) ? "compact" : "model";
+      return arrive(runtime, await perform(runtime, effectOf(kind), { runId, seq, signal }));
+    }),
     tool: effect("tool"),
     verify: effect("verify"),
     compensate: effect("compensate"),
@@ -57,6 +64,7 @@ export function createActivities(runtime: Runtime) {
     ),
     intervene: activity((request: InterventionRequest) => intervene(runtime, request)),
     loadHead: activity(async (runId: string) => headOf(await positionOf(runtime, runId))),
+    fire: activity((request: FiringRequest, signal) => fire(runtime, request, signal)),
     exec: activity((id: string, signal) => exec(runtime, id, signal)),
   };
 }

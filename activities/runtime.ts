@@ -19,6 +19,7 @@ import { Workspaces } from "./workspace/workspaces.ts";
 /** What a worker's activities share. */
 export interface Runtime {
   store: Store;
+  settings: Settings;
   log: Logger;
   temporal: Client;
   credentials: Credentials;
@@ -43,6 +44,7 @@ export function createRuntime({
   const backend = retriedUntilItWorks(() => openBackend({ store, settings, scratch }));
   return {
     store,
+    settings,
     log,
     temporal,
     credentials: new Credentials(settings.home),

@@ -27,6 +27,7 @@ export type { MetaAgentName, MetaAgentRequest } from "./sdk/meta-agents.ts";
 export type { ReplayReport } from "./sdk/replay.ts";
 export type { DiffOptions, RunHandle } from "./sdk/run-handle.ts";
 export type { AuditEntry, ScopeOptions, StateDefinition, StateHandle } from "./sdk/shared-state.ts";
+export type { ScheduleInfo, ScheduleOptions, Schedules } from "./sdk/schedules.ts";
 export type { StartOptions } from "./sdk/start.ts";
 export type { VerdictStats } from "./sdk/stats.ts";
 export { loadTask } from "./sdk/load-task.ts";

@@ -12,6 +12,7 @@ import { connected, INTERRUPTED, JSON_FLAG } from "./invocation.ts";
 import { addMetaCommands } from "./meta-commands.ts";
 import { addReceiptCommands } from "./receipt-commands.ts";
 import { addRunCommands } from "./run-commands.ts";
+import { addScheduleCommands } from "./schedule-commands.ts";
 import { addStackCommands } from "./stack-commands.ts";
 import { addStateCommands } from "./state-commands.ts";
 import { printable } from "./terminal.ts";
@@ -32,6 +33,7 @@ addMetaCommands(program);
 addGateCommands(program);
 addReceiptCommands(program);
 addStateCommands(program);
+addScheduleCommands(program);
 addStackCommands(program);
 addWorkerCommand(program);
 program

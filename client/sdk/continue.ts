@@ -21,7 +21,7 @@ import { restartState } from "../../store/shared-state/runs.ts";
 import type { Context } from "./context.ts";
 import { lineageOf } from "./files.ts";
 import { keysFor, saveKeys } from "./models.ts";
-import { type ImportControls, takeIn } from "./start.ts";
+import { type ImportControls, takeInFolder } from "./start.ts";
 
 export interface ContinueOptions extends ImportControls {
   /** Added to the run's checks, which must go on passing. */
@@ -96,7 +96,7 @@ async function sync(
   const { trees } = store;
   const { batch } = draft;
   const lineage = await lineageOf(store, head);
-  const imported = await takeIn(context, batch, { ...controls, directory: lineage.directory, task });
+  const imported = await takeInFolder(context, batch, { ...controls, directory: lineage.directory, task });
   await batch.flush();
   const theirs = await trees.subtree(imported.tree, "workspace");
   const base = await mergeBase(store, lineage);

@@ -12,6 +12,7 @@ import type { EventsOptions } from "./events.ts";
 import type { MergeOptions } from "./merge.ts";
 import type { MetaAgentName, MetaAgentRequest } from "./meta-agents.ts";
 import { RunHandle } from "./run-handle.ts";
+import type { Schedules } from "./schedules.ts";
 import type { ScopeOptions, StateHandle } from "./shared-state.ts";
 import type { StartOptions } from "./start.ts";
 import { type VerdictStats, verdictStats } from "./stats.ts";
@@ -87,6 +88,10 @@ export class Drover implements AsyncDisposable {
   /** One scope of the state that a team of agents shares. */
   async state(scope: string, options: ScopeOptions = {}): Promise<StateHandle> {
     return new (await import("./shared-state.ts")).StateHandle(this.#context, scope, options);
+  }
+
+  async schedules(): Promise<Schedules> {
+    return new (await import("./schedules.ts")).Schedules(this.#context);
   }
 
   /** Newest first. */

@@ -83,7 +83,7 @@ export async function importWorkspace(store: Store, options: ImportOptions): Pro
   }
 }
 
-function resolveWorkspace(directory: string): string {
+export function resolveWorkspace(directory: string): string {
   const notUtf8 = () => new UsageError(`The path of the workspace ${directory} is not UTF-8. Rename the folder.`);
   let real: Buffer;
   try {

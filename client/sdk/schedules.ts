@@ -1,0 +1,190 @@
+import { existsSync } from "node:fs";
+import { resolve } from "node:path";
+import type { ScheduleHandle, ScheduleOverlapPolicy } from "@temporalio/client";
+import type { TaskDefinition } from "../../core/definition.ts";
+import { type Duration, durationMs } from "../../core/duration.ts";
+import { errorMessage, RefusedError, UsageError } from "../../core/errors.ts";
+import { parseInput } from "../../core/parse.ts";
+import { workflowOptions } from "../../core/protocol.ts";
+import { GitSource, type Overlap, type Schedule, SCHEDULE_KEYS, ScheduleName, Timing } from "../../core/schedule.ts";
+import type { Task } from "../../core/task.ts";
+import { oneLine } from "../../core/text.ts";
+import { resolveWorkspace } from "../../store/files/import.ts";
+import { deleteSchedule, insertSchedule, readSchedules, type StoredSchedule } from "../../store/schedules.ts";
+import type { Context } from "./context.ts";
+import { hiddenInWorkspace } from "./gate-inputs.ts";
+import { saveKeys } from "./models.ts";
+import { prepareRun } from "./start.ts";
+
+export interface ScheduleOptions<Input = unknown> {
+  /** Give one of these two. */
+  cron?: string;
+  every?: Duration;
+  /** For `cron`. Default: this machine's. */
+  timeZone?: string;
+  /** Default: `skip`. */
+  overlap?: Overlap;
+  /** The folder to take a snapshot of at each firing. Default: the current directory. */
+  workspace?: string;
+  /** In place of a folder: a repository to fetch, and its branch, tag or commit (default: HEAD). */
+  git?: string;
+  ref?: string;
+  input?: Input;
+}
+
+export interface ScheduleInfo extends Timing {
+  name: string;
+  source: string;
+  isPaused: boolean;
+  next?: string;
+  lastRun?: string;
+  /** Why the last firing started no run. */
+  lastProblem?: string;
+}
+
+const POLICIES: Record<Overlap, ScheduleOverlapPolicy> = {
+  skip: "SKIP",
+  queue: "BUFFER_ONE",
+  cancel: "CANCEL_OTHER",
+  allow: "ALLOW_ALL",
+};
+
+/** Runs that start by the clock, on Temporal Schedules. */
+export class Schedules {
+  readonly #context: Context;
+
+  constructor(context: Context) {
+    this.#context = context;
+  }
+
+  /** The task, its code and your keys are stored as they are now. Only the files are taken afresh each time. */
+  async create<Input>(
+    name: string,
+    definition: TaskDefinition<Input, unknown>,
+    options: ScheduleOptions<NoInfer<Input>>,
+  ): Promise<ScheduleInfo> {
+    const { store } = this.#context;
+    const { cron, every, timeZone = Intl.DateTimeFormat().resolvedOptions().timeZone, overlap = "skip" } = options;
+    parseInput(ScheduleName, name, "The schedule's name");
+    const timing = parseInput(Timing, { cron, every, timeZone, overlap }, "The schedule");
+    const { batch, task, keys, ...fixed } = await prepareRun(this.#context, definition, options.input);
+    const schedule: Schedule = {
+      ...fixed,
+      task: await batch.putJson(task),
+      source: await sourceOf(task, options),
+      timing,
+    };
+    const hash = await batch.putJson(schedule);
+    await batch.flush();
+    if (!(await insertSchedule(store, name, hash)))
+      throw new RefusedError(`There is a schedule named ${name} already. Delete it first.`);
+    try {
+      await saveKeys(this.#context, [SCHEDULE_KEYS + name], keys);
+      await this.#register(name, timing);
+    } catch (error) {
+      await this.#forget(name);
+      throw error;
+    }
+    return this.#describe({ ...schedule, name });
+  }
+
+  async list(): Promise<ScheduleInfo[]> {
+    return Promise.all((await readSchedules(this.#context.store)).map((schedule) => this.#describe(schedule)));
+  }
+
+  async pause(name: string): Promise<void> {
+    await (await this.#existing(name)).pause();
+  }
+
+  async resume(name: string): Promise<void> {
+    await (await this.#existing(name)).unpause();
+  }
+
+  /** Fires now, under the schedule's overlap policy, even if it is paused. */
+  async trigger(name: string): Promise<void> {
+    const { timing } = await this.#stored(name);
+    await (await this.#handle(name)).trigger(POLICIES[timing.overlap]);
+  }
+
+  /** Its runs stay, and go on. */
+  async delete(name: string): Promise<void> {
+    await (await this.#existing(name)).delete().catch(unlessUnknown);
+    await this.#forget(name);
+  }
+
+  async #register(name: string, { cron, every, timeZone, overlap }: Timing): Promise<void> {
+    const { schedule } = await this.#context.temporal();
+    const { scheduleId } = await this.#handle(name);
+    try {
+      await schedule.create({
+        scheduleId,
+        spec:
+          every === undefined
+            ? { cronExpressions: [cron ?? ""], timezone: timeZone }
+            : { intervals: [{ every: durationMs(every) }] },
+        action: {
+          type: "startWorkflow",
+          workflowType: "firing",
+          args: [name],
+          ...workflowOptions(this.#context.store.id, scheduleId),
+        },
+        // Temporal's default would make up for a year of missed firings.
+        policies: { overlap: POLICIES[overlap], catchupWindow: "1 day" },
+      });
+    } catch (error) {
+      const cause = errorMessage((error instanceof Error && error.cause) || error);
+      if (!/invalid schedule spec|cron/i.test(cause)) throw error;
+      throw new UsageError(
+        `"${cron}" is not a cron expression, such as "0 3 * * 1-5": ${cause.replace(/^\d+ \w+: /, "")}`,
+        { cause: error },
+      );
+    }
+  }
+
+  async #describe({ name, source, timing, lastRun, lastProblem }: StoredSchedule): Promise<ScheduleInfo> {
+    const found = await (await this.#handle(name)).describe().catch(unlessUnknown);
+    const isPaused = found?.state.paused ?? true;
+    return {
+      name,
+      ...timing,
+      source: "git" in source ? `${source.git} ${source.ref}` : source.directory,
+      isPaused,
+      next: isPaused ? undefined : found?.info.nextActionTimes[0]?.toISOString(),
+      lastRun,
+      lastProblem: found ? lastProblem : "Temporal no longer has this schedule. Delete it and create it again.",
+    };
+  }
+
+  async #existing(name: string): Promise<ScheduleHandle> {
+    return this.#handle((await this.#stored(name)).name);
+  }
+
+  async #stored(name: string): Promise<StoredSchedule> {
+    const [schedule] = await readSchedules(this.#context.store, oneLine(name));
+    if (schedule) return schedule;
+    throw new UsageError(`There is no schedule "${oneLine(name)}". \`drover schedule list\` shows them.`);
+  }
+
+  async #handle(name: string): Promise<ScheduleHandle> {
+    return (await this.#context.temporal()).schedule.getHandle(`${name}-${this.#context.store.id.slice(0, 8)}`);
+  }
+
+  async #forget(name: string): Promise<void> {
+    await deleteSchedule(this.#context.store, name);
+    await this.#context.credentials.forget(SCHEDULE_KEYS + name);
+  }
+}
+
+async function sourceOf(task: Task, { workspace, git, ref }: ScheduleOptions): Promise<Schedule["source"]> {
+  // A path is made absolute, since the worker is somewhere else.
+  if (git !== undefined)
+    return parseInput(GitSource, { git: existsSync(git) ? resolve(git) : git, ref: ref ?? "HEAD" }, "The schedule");
+  if (ref !== undefined) throw new UsageError("A ref needs a repository. Give it with --git URL.");
+  const directory = resolveWorkspace(workspace ?? ".");
+  return { directory, hidden: await hiddenInWorkspace(task, directory) };
+}
+
+function unlessUnknown(error: unknown): undefined {
+  if (error instanceof Error && error.name === "ScheduleNotFoundError") return undefined;
+  throw error;
+}

@@ -1,0 +1,52 @@
+import type { Json } from "../core/json.ts";
+import { headOf } from "../core/progress.ts";
+import type { Head } from "../core/protocol.ts";
+import type { ModelChoice, Site } from "../core/run.ts";
+import type { Task } from "../core/task.ts";
+import { displayPath, toBytePath } from "../core/tree.ts";
+import type { BlobBatch } from "./blobs.ts";
+import { type ImportOptions, importWorkspace } from "./files/import.ts";
+import { firstStep } from "./first-step.ts";
+import type { Run } from "./runs.ts";
+import type { Store } from "./store.ts";
+
+export type TakenIn = Awaited<ReturnType<typeof takeIn>>;
+
+/** Imports a folder, less the `hidden` tests in it. `excluded` is stored, so that `apply` leaves those paths alone. */
+export async function takeIn(store: Store, batch: BlobBatch, options: ImportOptions & { hidden: string[] }) {
+  const hidden = options.hidden.map(toBytePath);
+  const imported = await importWorkspace(store, options);
+  return {
+    ...imported,
+    tree: await store.trees.edit(
+      batch,
+      imported.tree,
+      hidden.map((path) => [`workspace/${path}`, undefined]),
+    ),
+    excluded: await batch.putPlainJson([...imported.leftOut.map(({ path }) => path), ...hidden]),
+    leftOut: imported.leftOut.map(({ path, reason }) => ({ path: displayPath(path), reason })),
+  };
+}
+
+export interface NewRun extends Pick<Run, "id" | "name"> {
+  task: Task;
+  input: Json | undefined;
+  choice: ModelChoice;
+  host: Site["host"];
+  files: TakenIn;
+}
+
+/** Writes a run that has no parent. It still needs its workflow. */
+export async function createRun(store: Store, batch: BlobBatch, request: NewRun): Promise<{ run: Run; head: Head }> {
+  const { id, name, task, input, choice, host } = request;
+  const { tree, excluded, leftOut, workspacePath, gitPath } = request.files;
+  const origin = { tree, seq: 0, excluded };
+  const draft = await firstStep(store, batch, { task, input, tree, origin, excluded: leftOut.map(({ path }) => path) });
+  const run: Run = { id, name, rootId: id, spec: { site: { workspacePath, gitPath, host }, ...choice, ancestors: [] } };
+  const first = await draft.create([run], {
+    kind: "start",
+    intent: { prompt: task.prompt, input },
+    outcome: { leftOut },
+  });
+  return { run, head: headOf(first) };
+}

@@ -1,0 +1,11 @@
+import { executeChild, ParentClosePolicy, workflowInfo } from "@temporalio/workflow";
+import { activities } from "./activities.ts";
+
+/** One firing of a schedule. It lasts as long as its run, since that is what the overlap policy goes by. */
+export async function firing(schedule: string): Promise<void> {
+  const runId = await activities("snapshot the source").fire({
+    schedule,
+    firingId: workflowInfo().firstExecutionRunId,
+  });
+  await executeChild("run", { workflowId: runId, args: [{}], parentClosePolicy: ParentClosePolicy.REQUEST_CANCEL });
+}
