@@ -70,7 +70,8 @@ async function reviveStranded(runtime: Runtime, client: Client): Promise<void> {
 
 /** Temporal drops a closed history after its retention, which on a local stack is a day. Replay needs it for good. */
 async function archiveClosed({ store }: Runtime, client: Client, closedAfter: Date): Promise<void> {
-  const query = `TaskQueue = '${taskQueueOf(store.id)}' and WorkflowType = 'run' and CloseTime > '${closedAfter.toISOString()}'`;
+  // Temporal's SQL stores give an open workflow a close time in the far future, so that alone would match it.
+  const query = `TaskQueue = '${taskQueueOf(store.id)}' and WorkflowType = 'run' and ExecutionStatus != 'Running' and CloseTime > '${closedAfter.toISOString()}'`;
   for await (const { workflowId, runId, startTime, closeTime } of client.workflow.list({ query })) {
     const execution = { runId: workflowId, executionId: runId, startedAt: startTime, closedAt: closeTime ?? startTime };
     if ((await isArchived(store, execution)) || (await findRun(store, workflowId)) === undefined) continue;
