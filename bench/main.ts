@@ -10,6 +10,7 @@ import { benchForks, benchForkScale } from "./forks.ts";
 import { benchGate } from "./gate.ts";
 import type { Result } from "./measure.ts";
 import { benchDirectory, benchSandbox } from "./sandbox.ts";
+import { benchState } from "./state.ts";
 import { benchImport, benchList, benchMemory, benchSteps } from "./steps.ts";
 import { benchSupervision } from "./supervision.ts";
 
@@ -23,6 +24,7 @@ const GROUPS: Record<string, (bench: Bench) => Promise<Result[]>> = {
   sandbox: benchSandbox,
   gate: benchGate,
   supervision: benchSupervision,
+  state: benchState,
   directory: benchDirectory,
   memory: benchMemory,
 };

@@ -1,26 +1,17 @@
 import { randomUUID } from "node:crypto";
 import pg from "pg";
-import { connect, type Drover, z } from "../client/index.ts";
+import { type Drover, z } from "../client/index.ts";
 import { ensureStack } from "../client/stack/index.ts";
 import { readSettings } from "../store/settings.ts";
-
-export interface StateMeasure {
-  name: string;
-  ours: number;
-  baseline: number;
-  unit: string;
-  ratio: number;
-  target: string;
-  met: boolean;
-}
+import type { Bench } from "./bench.ts";
+import { atMost, median, type Result } from "./measure.ts";
 
 const PAIRS = 1000;
 const VERSIONS = 100_000;
 const VERSIONS_PER_WRITE = 200;
 
 /** The rate of writes against a bare transaction, and the cost of a read after a long history against a short one. */
-export async function benchState(env: NodeJS.ProcessEnv): Promise<StateMeasure[]> {
-  await using drover = await connect({ env });
+export async function benchState({ env, drover }: Bench): Promise<Result[]> {
   const { databaseUrl } = await ensureStack(readSettings(env));
   return [await writes(drover, databaseUrl), await reads(drover)];
 }
@@ -36,7 +27,7 @@ async function newCounter(drover: Drover, versions: number) {
   return state;
 }
 
-async function writes(drover: Drover, databaseUrl: string): Promise<StateMeasure> {
+async function writes(drover: Drover, databaseUrl: string): Promise<Result> {
   const state = await newCounter(drover, 0);
   const client = new pg.Client({ connectionString: databaseUrl });
   await client.connect();
@@ -60,20 +51,19 @@ async function writes(drover: Drover, databaseUrl: string): Promise<StateMeasure
     );
     const [ours, baseline, ratio] = [1000 / oursMs, 1000 / bareMs, bareMs / oursMs];
     const name = "State writes, against a bare transaction";
-    return { name, ours, baseline, unit: "writes/s", ratio, target: "at least 0.5", met: ratio >= 0.5 };
+    return { name, ours, baseline, unit: "writes/s", ratio, target: "at least 0.5×", met: ratio >= 0.5 };
   } finally {
     await client.query(`rollback; drop schema if exists ${schema} cascade`).finally(() => client.end());
   }
 }
 
-async function reads(drover: Drover): Promise<StateMeasure> {
+async function reads(drover: Drover): Promise<Result> {
   const [long, short] = [await newCounter(drover, VERSIONS), await newCounter(drover, 10)];
   const [ours, baseline] = await inTurn(
     () => long.get("count"),
     () => short.get("count"),
   );
-  const [name, ratio] = ["State read after 100,000 versions, against 10", ours / baseline];
-  return { name, ours, baseline, unit: "ms", ratio, target: "at most 1.5", met: ratio <= 1.5 };
+  return atMost(1.5, "A state read after 100,000 versions, against 10", [ours, baseline]);
 }
 
 type Work = (round: number) => Promise<unknown>;
@@ -88,6 +78,5 @@ async function inTurn(first: Work, second: Work): Promise<[number, number]> {
       samples[side].push(performance.now() - began);
     }
   }
-  const median = (values: number[]) => values.sort((a, b) => a - b)[values.length / 2] ?? NaN;
   return [median(samples[0]), median(samples[1])];
 }

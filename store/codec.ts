@@ -1,6 +1,6 @@
 import type { Payload, PayloadCodec } from "@temporalio/common";
 import { z } from "zod";
-import { Hash } from "../core/json.ts";
+import { Hash, parseJson } from "../core/json.ts";
 import { JournalEntry } from "../core/program.ts";
 import type { Reference } from "../core/protocol.ts";
 import { ERASED_INTENT, ErasedError } from "../core/shared-state-privacy.ts";
@@ -47,7 +47,7 @@ export class StoreCodec implements PayloadCodec {
   async #decode(payload: Payload): Promise<Payload> {
     const encoding = bufferOf(payload.metadata?.encoding).toString();
     if (encoding === "binary/null") return payload;
-    const value = encoding === "json/plain" ? parseOrUndefined(bufferOf(payload.data).toString()) : undefined;
+    const value = encoding === "json/plain" ? parseJson(bufferOf(payload.data).toString()) : undefined;
     if (value === undefined) return jsonPayload(UNREADABLE);
     if (typeof value !== "object" || value === null || !("stored" in value)) return payload;
     const { stored, ...rest } = Stored.safeParse(value).data ?? {};
@@ -61,7 +61,7 @@ export class StoreCodec implements PayloadCodec {
     const { store } = this;
     if (kind === "json")
       return (await store.blobs.has(hash))
-        ? parseOrUndefined(store.blobs.keys.open(String(await store.blobs.read(hash))) ?? "")
+        ? parseJson(store.blobs.keys.open(String(await store.blobs.read(hash))) ?? "")
         : undefined;
     const links = await readLinks(store, z.unknown(), { last: hash, count: kind === "last" ? 1 : undefined });
     return links.filter(({ item }) => JournalEntry.safeParse(item).success);
@@ -79,12 +79,4 @@ function bufferOf(bytes: Uint8Array | null | undefined): Buffer {
 
 function jsonPayload(value: unknown): Payload {
   return { metadata: { encoding: Buffer.from("json/plain") }, data: Buffer.from(JSON.stringify(value)) };
-}
-
-function parseOrUndefined(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }

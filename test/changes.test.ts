@@ -76,6 +76,15 @@ describe("ignore rules", () => {
     expect(await changedPaths(run)).toEqual([".gitignore", "data/x"]);
   });
 
+  test("cover a new folder that tags itself as a cache", async () => {
+    const run = await runOn(
+      store,
+      scratch(),
+      writing({ ".pytest_cache/CACHEDIR.TAG": "", ".pytest_cache/v/x": "", kept: "" }),
+    );
+    expect(await changedPaths(run)).toEqual(["kept"]);
+  });
+
   const tracked = ["app/dist/deep/kept.js", "app/kept.log"];
   const withTrackedFiles = (prepare) => {
     const directory = scratch({ ".gitignore": "dist/\n*.log\n", ...filled(tracked, "old\n") });

@@ -32,6 +32,7 @@ describe("what a command is", () => {
       "TERM=xterm",
       "TMPDIR=/tmp",
       "USER=agent",
+      "npm_config_update_notifier=false",
     ]);
   });
 });

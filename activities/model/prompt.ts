@@ -4,6 +4,7 @@ import type {
   LanguageModelV3Prompt,
   SharedV3ProviderOptions,
 } from "@ai-sdk/provider";
+import { parseJson } from "../../core/json.ts";
 import type { AssistantMessage, Message } from "../../core/message.ts";
 import { parseModel } from "../../core/model.ts";
 import { positionalCallId } from "./call-ids.ts";
@@ -96,14 +97,6 @@ function toolInput(text: string): unknown {
   const isObject = typeof parsed === "object" && parsed !== null && !Array.isArray(parsed);
   // Arguments are JSON inside JSON on two of the formats, where cleaning the body would not reach them.
   return JSON.parse(sendableJson(isObject ? parsed : { invalid_arguments: text }));
-}
-
-function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }
 
 /** A model may make up a name that its own API refuses in the next request. */

@@ -3,10 +3,8 @@ import type { Plan } from "./plan.ts";
 import { mayRead, type Policy } from "./policy.ts";
 import type { Outlet, SandboxSpec } from "./types.ts";
 
-const FIXED = {
-  USER: "agent",
-  LOGNAME: "agent",
-  LANG: "C.UTF-8",
+/** Nobody is there to answer a question or to page through output. */
+export const QUIET_TOOLS = {
   TERM: "dumb",
   NO_COLOR: "1",
   PAGER: "cat",
@@ -15,6 +13,8 @@ const FIXED = {
   // Else `npm test` asks the registry for news, which counts as an outside action wherever that host is granted.
   npm_config_update_notifier: "false",
 };
+
+const FIXED = { USER: "agent", LOGNAME: "agent", LANG: "C.UTF-8", ...QUIET_TOOLS };
 
 const CERTIFICATE_VARIABLES = [
   "SSL_CERT_FILE",

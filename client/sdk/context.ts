@@ -44,7 +44,12 @@ export class Context {
     return (this.#temporal ??= import("@temporalio/client").then(({ Client, Connection }) => {
       const { namespace, ...target } = this.stack.temporal;
       const direct = this.settings.temporal ? {} : { "grpc.enable_http_proxy": 0 };
-      const channelArgs = { ...direct, "grpc.max_reconnect_backoff_ms": 1000 };
+      // One page of a history can be larger than gRPC's default of 4 MiB.
+      const channelArgs = {
+        ...direct,
+        "grpc.max_reconnect_backoff_ms": 1000,
+        "grpc.max_receive_message_length": 2 ** 27,
+      };
       return new Client({ namespace, connection: Connection.lazy({ ...target, channelArgs }) });
     }));
   }

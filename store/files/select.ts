@@ -118,7 +118,10 @@ class Selector {
     const { path } = change;
     const [before, after] = [asDirectory(change.before), asDirectory(change.after)];
     if (sameContent(before, after) && before?.hash === after?.hash) return false;
-    const skip = await this.#skip(path, true, context);
+    // Tools such as pytest tag their caches, and so do not ask a project to ignore them.
+    const isNewCache = context.rules && !before && (await this.store.trees.lookup(subtreeOf(after), "CACHEDIR.TAG"));
+    const skip =
+      (await this.#skip(path, true, context)) ?? (isNewCache ? { path, reason: "ignored" as const } : undefined);
     const rules = skip ? context.rules : await context.rules?.enter(path);
     const editsBefore = this.edits.length;
     const heldBack = await this.walk(path, { before: subtreeOf(before), after: subtreeOf(after) }, { rules, skip });

@@ -5,6 +5,7 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import { execa } from "execa";
 import { errorMessage, RefusedError } from "../../../core/errors.ts";
+import { QUIET_TOOLS } from "../environment.ts";
 import { isWithin, resolveLinks } from "../paths.ts";
 import { findToolchains } from "../toolchains.ts";
 import type { Command, CommandResult, Outlet, Sandbox, SandboxSpec } from "../types.ts";
@@ -13,7 +14,6 @@ import { ProcessGroup } from "./process-group.ts";
 import { compileProfile, SYSTEM_FOLDERS } from "./profile.ts";
 
 const SANDBOX_EXEC = "/usr/bin/sandbox-exec";
-const QUIET_TOOLS = { TERM: "dumb", NO_COLOR: "1", PAGER: "cat", GIT_EDITOR: "true", GIT_TERMINAL_PROMPT: "0" };
 
 /** Seatbelt tells connections apart by their port alone. */
 export interface SeatbeltSpec extends SandboxSpec {
