@@ -32,7 +32,7 @@ async function serve(): Promise<void> {
   const { keepHouse } = await import("./activities/housekeeping.ts");
   const { createActivities } = await import("./activities/index.ts");
   const { createRuntime } = await import("./activities/runtime.ts");
-  const { taskQueueOf } = await import("./core/protocol.ts");
+  const { taskQueueOf } = await import("./core/workflow-names.ts");
   const { StoreCodec } = await import("./store/codec.ts");
   const { openStore } = await import("./store/store.ts");
 

@@ -1,9 +1,10 @@
 import { setTimeout } from "node:timers/promises";
 import { type Client, WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from "@temporalio/client";
 import { historyToJSON } from "@temporalio/common/proto-utils";
-import { taskQueueOf, workflowOptions } from "../core/protocol.ts";
 import { SCHEDULE_KEYS } from "../core/schedule.ts";
-import { hasEnded, statusOf } from "../core/state.ts";
+import { statusOf } from "../core/state.ts";
+import { hasEnded } from "../core/status.ts";
+import { taskQueueOf, workflowOptions } from "../core/workflow-names.ts";
 import { archiveHistory, isArchived } from "../store/histories.ts";
 import { findRun, quietRuns } from "../store/runs.ts";
 import type { Runtime } from "./runtime.ts";

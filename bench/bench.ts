@@ -89,11 +89,11 @@ export async function stepWhere(run: RunHandle, from: number, fits: (step: Step)
   throw new Error(`Run ${run.id} stopped too early: ${(await run.info()).summary}`);
 }
 
-/** The time from one command's commit to the next, over all the `true`s of a run that has ended. */
-export async function costPerCommand(run: RunHandle): Promise<number> {
+/** The time from one command's commit to the next, over all its successes in a run that has ended. */
+export async function costPerCommand(run: RunHandle, command = "true"): Promise<number> {
   const times: number[] = [];
   for await (const step of run.steps()) {
-    if (step.kind === "tool" && isCommand(step, "true") && step.outcome.exitCode === 0)
+    if (step.kind === "tool" && isCommand(step, command) && step.outcome.exitCode === 0)
       times.push(Date.parse(step.committedAt));
   }
   return ((times.at(-1) ?? NaN) - (times[0] ?? NaN)) / (times.length - 1);

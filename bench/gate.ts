@@ -18,7 +18,7 @@ export async function benchGate(bench: Bench): Promise<Result[]> {
   const cost = await sideBySide(5, {
     suite: () => timed(() => onHost(SUITE)),
     sandboxed: async () =>
-      costPerCommand(await unwatched(await bench.start(workspace, [PLAN, [bash("true"), bash(SUITE)], GIVE_UP]))),
+      costPerCommand(await unwatched(await bench.start(workspace, [PLAN, [bash(SUITE), bash(SUITE)], GIVE_UP])), SUITE),
     check: () => timed(() => onHost(CHECK)),
     verifying: () => timeVerifying(bench, workspace),
   });

@@ -81,28 +81,8 @@ export interface InterventionResult {
   refusal?: string;
 }
 
-export const RunInput = z.object({
-  /** Saves the first activity, where the caller has just written the head. */
-  head: Head.optional(),
-});
-export type RunInput = z.infer<typeof RunInput>;
-
-/** Runs that are in the store and need their child workflows. */
-export const Branches = z.array(z.object({ runId: z.string(), head: Head.optional() })).max(1000);
-export type Branches = z.infer<typeof Branches>;
-
-export const INTERVENE_UPDATE = "intervene";
-export const FORK_UPDATE = "fork";
-/** Tells the workflow that a client has moved the head. */
-export const WAKE_SIGNAL = "wake";
-
-export function taskQueueOf(storeId: string): string {
-  return `drover-${storeId}`;
-}
-
-export function workflowOptions(storeId: string, workflowId: string): { workflowId: string; taskQueue: string } {
-  return { workflowId, taskQueue: taskQueueOf(storeId) };
-}
+/** Runs that are in the store and need their child workflows. A `head` saves a workflow its first activity. */
+export type Branches = { runId: string; head?: Head }[];
 
 /** How a replay learns which steps the workflow went through. */
 export type TraceSinks = { trace: { reached: (seq: number, hash: Hash) => void } };

@@ -7,6 +7,8 @@ import { Confinement } from "./step.ts";
 import { Service } from "./task.ts";
 import { Verdict } from "./verdict.ts";
 
+export { hasEnded, hasPassed } from "./status.ts";
+
 export const EndStatus = z.enum([...Verdict.shape.status.options, "gave_up", "cancelled", "failed"]);
 export type EndStatus = z.infer<typeof EndStatus>;
 
@@ -102,14 +104,6 @@ export function statusOf(state: RunState): RunStatus {
   if (state.undo.length > 0) return "running";
   if (state.ending) return state.ending.status;
   return state.pause !== null ? "paused" : state.hold ? "waiting" : "running";
-}
-
-export function hasEnded(status: RunStatus): status is EndStatus {
-  return status !== "running" && status !== "paused" && status !== "waiting";
-}
-
-export function hasPassed(status: RunStatus): boolean {
-  return status === "verified" || status === "self_checked" || status === "unchanged";
 }
 
 /** `current`, taken to another point of its timeline. No approval travels: an intent there is held anew. */

@@ -9,7 +9,8 @@ test("the packed tarball, installed with scripts off, runs the demo", async () =
   const { scripts: _, ...manifest } = JSON.parse(readFileSync(join(CHECKOUT, "package.json"), "utf8"));
   const copy = scratch();
   writeFileSync(join(copy, "package.json"), JSON.stringify(manifest));
-  for (const path of manifest.files) cpSync(join(CHECKOUT, path), join(copy, path), { recursive: true });
+  const shipped = manifest.files.filter((path) => !path.startsWith("!"));
+  for (const path of shipped) cpSync(join(CHECKOUT, path), join(copy, path), { recursive: true });
   const { stdout } = await execa("npm", ["pack", "--json"], { cwd: copy });
   const [{ filename }] = Object.values(JSON.parse(stdout));
   await expectInstallWorks("--ignore-scripts", join(copy, filename));

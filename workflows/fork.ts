@@ -1,6 +1,8 @@
 import { ApplicationFailure, ParentClosePolicy, startChild } from "@temporalio/workflow";
 import { WorkflowExecutionAlreadyStartedError } from "@temporalio/common";
-import { Branches } from "../core/protocol.ts";
+import type { Branches } from "../core/protocol.ts";
+
+const MAX_BRANCHES = 1000;
 
 /** A branch outlives its parent, and the parent's continue-as-new. */
 export async function startBranches(branches: Branches): Promise<void> {
@@ -15,9 +17,11 @@ export async function startBranches(branches: Branches): Promise<void> {
   );
 }
 
-/** The parent of a closed run's branches: a closed workflow cannot start children. */
+/** An update of a live run. As a workflow, it is the parent of a closed run's branches, since that one cannot be. */
 export async function fork(input: unknown): Promise<void> {
-  const branches = Branches.safeParse(input);
-  if (!branches.success) throw ApplicationFailure.nonRetryable("Forks are made with Drover's CLI or SDK.");
-  await startBranches(branches.data);
+  const isBranch = (item: unknown) => typeof (Object(item) as { runId?: unknown }).runId === "string";
+  if (!Array.isArray(input) || input.length > MAX_BRANCHES || !input.every(isBranch)) {
+    throw ApplicationFailure.nonRetryable("Forks are made with Drover's CLI or SDK.");
+  }
+  await startBranches(input as Branches);
 }

@@ -1,16 +1,12 @@
-import {
-  allHandlersFinished,
-  ApplicationFailure,
-  CancellationScope,
-  condition,
-  continueAsNew,
-} from "@temporalio/workflow";
-import { defineUpdate, getExternalWorkflowHandle, setHandler, workflowInfo } from "@temporalio/workflow";
-import { Branches, FORK_UPDATE, type Head, RunInput } from "../core/protocol.ts";
-import { type EndStatus, hasEnded } from "../core/state.ts";
+import { allHandlersFinished, CancellationScope, condition, continueAsNew, defineUpdate } from "@temporalio/workflow";
+import { getExternalWorkflowHandle, setHandler, workflowInfo } from "@temporalio/workflow";
+import type { Head } from "../core/protocol.ts";
+import type { EndStatus } from "../core/state.ts";
+import { hasEnded } from "../core/status.ts";
+import { FORK_UPDATE } from "../core/workflow-names.ts";
 import { activities } from "./activities.ts";
-import { CodeDriver } from "./code/driver.ts";
-import { startBranches } from "./fork.ts";
+import type { CodeDriver } from "./code/driver.ts";
+import { fork } from "./fork.ts";
 import { Steering } from "./steering.ts";
 
 /**
@@ -18,13 +14,10 @@ import { Steering } from "./steering.ts";
  * with the new head, which says what comes next.
  */
 export async function run(input: unknown): Promise<{ status: EndStatus; steps: number }> {
-  const parsed = RunInput.safeParse(input ?? {});
-  if (!parsed.success) throw ApplicationFailure.nonRetryable("Runs are started with Drover's CLI or SDK.");
-  const steering = new Steering(parsed.data.head);
-  const code = new CodeDriver();
-  setHandler(defineUpdate<void, [unknown]>(FORK_UPDATE), (branches) => startBranches(Branches.parse(branches)), {
-    validator: (branches) => void Branches.parse(branches),
-  });
+  const steering = new Steering(hintIn(input));
+  let driver: CodeDriver | undefined;
+  const code = async () => (driver ??= new (await import(/* webpackMode: "eager" */ "./code/driver.ts")).CodeDriver());
+  setHandler(defineUpdate<void, [unknown]>(FORK_UPDATE), fork);
   // Temporal's own Cancel button. The run must still record its end, so all that follows is shielded from it.
   CancellationScope.current().cancelRequested.catch(() => steering.intervene({ type: "cancel" }));
 
@@ -47,6 +40,18 @@ export async function run(input: unknown): Promise<{ status: EndStatus; steps: n
   });
 }
 
+/**
+ * Whoever has just written a run's head passes it, to save the first activity. Only the plainest kind is taken, which
+ * needs no schema to check. For any other the store is asked.
+ */
+function hintIn(input: unknown): Head | undefined {
+  const { seq, hash, status, next, blocked } = Object((Object(input) as { head?: unknown }).head) as Partial<Head>;
+  if (typeof seq !== "number" || typeof hash !== "string" || status !== "running" || blocked !== undefined)
+    return undefined;
+  const isPlain = next && next.type !== "code" && ["setup", "baseline", "model", "tool", "verify"].includes(next.type);
+  return isPlain && typeof next.summary === "string" ? { seq, hash, status, next } : undefined;
+}
+
 /** Waits for someone to step in. A hold that nobody answers in time is a denial. */
 async function rest(steering: Steering, head: Head): Promise<void> {
   // Forks and refused updates fill the history without moving the head.
@@ -58,13 +63,13 @@ async function rest(steering: Steering, head: Head): Promise<void> {
 }
 
 /** Runs the next effect, until it is done or someone moves the head past it. */
-async function takeStep(steering: Steering, head: Head, code: CodeDriver): Promise<void> {
+async function takeStep(steering: Steering, head: Head, code: () => Promise<CodeDriver>): Promise<void> {
   const { next, seq } = head;
   const scope = new CancellationScope();
   steering.isBusy = next.type === "code" || !next.isWaiting;
-  const effect = scope.run(() =>
+  const effect = scope.run(async () =>
     next.type === "code"
-      ? code.step(head, next, () => (steering.isBusy = false))
+      ? (await code()).step(head, next, () => (steering.isBusy = false))
       : activities(next.summary)[next.type]({ runId: workflowInfo().workflowId, seq }),
   );
   try {

@@ -1,16 +1,10 @@
-import {
-  condition,
-  defineSignal,
-  defineUpdate,
-  proxySinks,
-  setDefaultSignalHandler,
-  setHandler,
-} from "@temporalio/workflow";
-import { CancellationScope, currentUpdateInfo, uuid4, workflowInfo } from "@temporalio/workflow";
-import { tryParse } from "../core/parse.ts";
-import { type Head, INTERVENE_UPDATE, Intervention, type InterventionResult } from "../core/protocol.ts";
-import { type TraceSinks, WAKE_SIGNAL } from "../core/protocol.ts";
+import { ApplicationFailure, CancellationScope, condition, currentUpdateInfo } from "@temporalio/workflow";
+import { defineSignal, defineUpdate, proxySinks, setDefaultSignalHandler, setHandler } from "@temporalio/workflow";
+import { uuid4, workflowInfo } from "@temporalio/workflow";
+import type { Parsed } from "../core/parse.ts";
+import type { Head, Intervention, InterventionResult, TraceSinks } from "../core/protocol.ts";
 import { oneLine } from "../core/text.ts";
+import { INTERVENE_UPDATE, WAKE_SIGNAL } from "../core/workflow-names.ts";
 import { activities } from "./activities.ts";
 
 const { trace } = proxySinks<TraceSinks>();
@@ -27,8 +21,10 @@ export class Steering {
   constructor(head: Head | undefined) {
     if (head) this.advance(head);
     const update = defineUpdate<InterventionResult, [unknown]>(INTERVENE_UPDATE);
-    setHandler(update, (input) => this.intervene(Intervention.parse(input)), {
-      validator: (input) => void Intervention.parse(input),
+    setHandler(update, async (input) => {
+      const parsed = await parse(input);
+      if (!parsed.ok) throw ApplicationFailure.nonRetryable(parsed.problem);
+      return this.intervene(parsed.value);
     });
     setHandler(defineSignal(WAKE_SIGNAL), () => this.reload());
 
@@ -99,7 +95,7 @@ export class Steering {
 
   #onSignal(type: Intervention["type"], fieldsOf: (argument: unknown) => object): void {
     setHandler(defineSignal<[unknown]>(type), async (argument) => {
-      const parsed = tryParse(Intervention, { ...fieldsOf(argument), type });
+      const parsed = await parse({ ...fieldsOf(argument), type });
       const problem = parsed.ok ? (await this.intervene(parsed.value)).refusal : parsed.problem;
       if (problem !== undefined)
         await this.#ignore(type, problem === "intent: is missing" ? "Nothing was held." : problem);
@@ -109,6 +105,11 @@ export class Steering {
   async #ignore(signal: string, reason: string): Promise<void> {
     await this.intervene({ type: "ignored", signal: oneLine(signal) || "?", reason: oneLine(reason, 400) });
   }
+}
+
+/** Most runs are never stepped into, and so never pay for building the schemas. */
+async function parse(input: unknown): Promise<Parsed<Intervention>> {
+  return (await import(/* webpackMode: "eager" */ "./interventions.ts")).parseIntervention(input);
 }
 
 function gistOf({ seq, hash, status, next, blocked }: Head): string {

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import { errorMessage, RefusedError } from "../../core/errors.ts";
 import { parseInput } from "../../core/parse.ts";
-import { workflowOptions } from "../../core/protocol.ts";
+import { workflowOptions } from "../../core/workflow-names.ts";
 import { createExec, deleteExec, pulse, takeChunks } from "../../store/execs.ts";
 import type { Position } from "../../store/trace.ts";
 import type { Context } from "./context.ts";

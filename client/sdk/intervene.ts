@@ -1,7 +1,8 @@
 import { WithStartWorkflowOperation, WorkflowNotFoundError, WorkflowUpdateFailedError } from "@temporalio/client";
 import { RefusedError } from "../../core/errors.ts";
 import { parseInput } from "../../core/parse.ts";
-import { INTERVENE_UPDATE, Intervention, type InterventionResult, workflowOptions } from "../../core/protocol.ts";
+import { Intervention, type InterventionResult } from "../../core/protocol.ts";
+import { INTERVENE_UPDATE, workflowOptions } from "../../core/workflow-names.ts";
 import type { Context } from "./context.ts";
 
 /** Resolves once the intervention is a step of the trace, with its number. A run with no workflow, such as a closed one, gets one. */

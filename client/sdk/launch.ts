@@ -1,6 +1,6 @@
 import { headOf } from "../../core/progress.ts";
-import { workflowOptions } from "../../core/protocol.ts";
 import type { StepContent } from "../../core/step.ts";
+import { workflowOptions } from "../../core/workflow-names.ts";
 import type { Draft } from "../../store/draft.ts";
 import type { Run } from "../../store/runs.ts";
 import type { Context } from "./context.ts";

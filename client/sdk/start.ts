@@ -1,10 +1,10 @@
 import { randomBytes } from "node:crypto";
 import { homedir } from "node:os";
 import type { TaskDefinition } from "../../core/definition.ts";
-import { workflowOptions } from "../../core/protocol.ts";
 import { runIdFor } from "../../core/run.ts";
 import type { Task } from "../../core/task.ts";
 import { oneLine } from "../../core/text.ts";
+import { workflowOptions } from "../../core/workflow-names.ts";
 import type { BlobBatch } from "../../store/blobs.ts";
 import type { Run } from "../../store/runs.ts";
 import { createRun, takeIn, type TakenIn } from "../../store/take-in.ts";

@@ -1,6 +1,6 @@
 import { Client, Connection } from "@temporalio/client";
 import { ensureStack } from "../../client/stack/index.ts";
-import { workflowOptions } from "../../core/protocol.ts";
+import { workflowOptions } from "../../core/workflow-names.ts";
 import { readSettings } from "../../store/settings.ts";
 import { openSharedStore, sharedEnv } from "./shared-stack.ts";
 

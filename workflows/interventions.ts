@@ -1,0 +1,6 @@
+import { type Parsed, tryParse } from "../core/parse.ts";
+import { Intervention } from "../core/protocol.ts";
+
+export function parseIntervention(input: unknown): Parsed<Intervention> {
+  return tryParse(Intervention, input);
+}
