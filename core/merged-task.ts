@@ -4,8 +4,6 @@ import type { Task } from "./task.ts";
 
 /** What a merge of two runs must meet: all that either had to, with only the powers that both had. */
 export function mergedTask(ours: Task, theirs: Task, prompt: string): Task {
-  // The default set of protected paths has no form as globs, so it cannot be added to a task's own.
-  if ((ours.protect === undefined) !== (theirs.protect === undefined)) throw differing("protect");
   for (const field of ["state", "role"] as const)
     if ((ours.state ?? theirs.state) && JSON.stringify(ours[field]) !== JSON.stringify(theirs[field]))
       throw differing(field);
@@ -19,6 +17,7 @@ export function mergedTask(ours: Task, theirs: Task, prompt: string): Task {
     services: [...services.values()],
     checks: union(ours.checks, theirs.checks),
     protect: union(ours.protect, theirs.protect),
+    unprotect: inBoth(ours.unprotect, theirs.unprotect),
     approve: union(ours.approve, theirs.approve),
     tolerate: toleratedByBoth(ours.tolerate, theirs.tolerate),
     hidden: named("hidden", ours.hidden, theirs.hidden),
@@ -52,7 +51,11 @@ function differing(what: string): RefusedError {
 
 function toleratedByBoth(ours: Task["tolerate"], theirs: Task["tolerate"]): Task["tolerate"] {
   if (ours === "failing" && theirs === "failing") return ours;
-  return Array.isArray(ours) && Array.isArray(theirs) ? ours.filter((name) => theirs.includes(name)) : undefined;
+  return Array.isArray(ours) && Array.isArray(theirs) ? inBoth(ours, theirs) : undefined;
+}
+
+function inBoth(ours: string[] | undefined, theirs: string[] = []): string[] | undefined {
+  return ours?.filter((item) => theirs.includes(item));
 }
 
 function grantedToBoth(ours: Grants, theirs: Grants): Grants {

@@ -14,11 +14,11 @@ import { type Conflict, mergeTrees } from "./files/merge.ts";
 import { renderPatch } from "./files/patch.ts";
 import { type Comparison, selectChanges } from "./files/select.ts";
 import { firstStep } from "./first-step.ts";
-import { commonPoint, committedAtMs, startOf } from "./lineage.ts";
+import { commonPoint, committedAtMs, outsideSubtasks, startOf } from "./lineage.ts";
 import { findRun } from "./runs.ts";
 import { inheritState } from "./shared-state/runs.ts";
 import type { Store } from "./store.ts";
-import type { Position } from "./trace.ts";
+import { type Position, positionAt } from "./trace.ts";
 
 const Paths = z.array(z.string());
 
@@ -47,6 +47,12 @@ export async function combine(store: Store, a: Position, b: Position): Promise<C
   const { tree, ...overlap } = await mergeFiles(store, { base, ours, theirs });
   const files = { tree, baseline: await baselineOf(store, ours, theirs), origin: ours.state.origin };
   return { ...(await withoutExcluded(store, files, theirs)), ours, theirs, base, ...overlap };
+}
+
+/** A new run on these files would be a way around the review. */
+export function requireReviewed({ run, state }: Position): void {
+  if (state.hold?.reason === "diff")
+    throw new RefusedError(`Step ${state.hold.seq} of run ${run.id} waits for review. Approve it or deny it first.`);
 }
 
 /** Where both sides rebuilt an ignored file, or a cache in their homes, there is no conflict: ours stays. */
@@ -89,8 +95,11 @@ async function newerImportFirst(store: Store, a: Position, b: Position): Promise
 
 /** The owner's files with both setups' results, and none of either agent's work. */
 async function baselineOf(store: Store, ours: Position, theirs: Position): Promise<Hash> {
+  // A sub-task starts from its parent's work, which may have weakened a test that the other run relies on.
+  const [here, there] = await Promise.all([ours, theirs].map(({ run }) => positionAt(store, run, 0)));
+  const beganAlike = here?.step.tree === there?.step.tree;
   const start = async (side: Position) => {
-    const { baseline, origin } = (await startOf(store, side)).state;
+    const { baseline, origin } = (await startOf(store, beganAlike ? side : await outsideSubtasks(store, side))).state;
     // The owner's own edits may have been taken in since.
     return (await mergeTrees(store, { base: origin.tree, ours: side.state.origin.tree, theirs: baseline })).tree;
   };

@@ -3,7 +3,7 @@ import { NO_USAGE } from "../core/limits.ts";
 import { BASELINE } from "../core/progress.ts";
 import { changedTaskPrompt } from "../core/prompt.ts";
 import type { ModelChoice, RunSpec } from "../core/run.ts";
-import { hasPassed } from "../core/state.ts";
+import { hasPassed, type RunState } from "../core/state.ts";
 import type { ContentOf } from "../core/step.ts";
 import type { Task } from "../core/task.ts";
 import type { BlobBatch } from "./blobs.ts";
@@ -23,13 +23,15 @@ export interface ForkPlan {
   steer?: string;
   task?: Task;
   turns?: number;
+  /** Supervisors' rules that the branches keep. Default: none. */
+  rules?: RunState["rules"];
 }
 
 /** The first step of a fork's branches, whoever asks for them. It costs the same whatever the size of the run. */
 export async function draftFork(
   store: Store,
   batch: BlobBatch,
-  { head, at, choice, steer, task, turns }: ForkPlan,
+  { head, at, choice, steer, task, turns, rules = {} }: ForkPlan,
 ): Promise<{ draft: Draft; spec: RunSpec; content: ContentOf<"fork"> }> {
   const parent = head.run;
   const point = at === undefined ? head : await positionAt(store, parent, at);
@@ -38,7 +40,7 @@ export async function draftFork(
   const notes = await branchFrom(store, draft, await withActionUnderWay(store, head));
 
   const { state } = draft;
-  Object.assign(state, { rules: {}, usage: NO_USAGE, budgetStart: NO_USAGE, pause: null, pauseAtTurn: turns ?? null });
+  Object.assign(state, { rules, usage: NO_USAGE, budgetStart: NO_USAGE, pause: null, pauseAtTurn: turns ?? null });
   // Work that has passed stays passed, unless the branch is given something new to do.
   if (state.ending && (!hasPassed(state.ending.status) || steer !== undefined || task !== undefined)) {
     Object.assign(state, { ending: null, verdict: null, rejections: 0 });

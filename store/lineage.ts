@@ -32,6 +32,14 @@ export async function startOf(store: Store, { run, step }: Position): Promise<Po
   throw new RefusedError(`Run ${run.id} has not got past its setup, so it has no work yet.`);
 }
 
+/** For a sub-task, or a fork of one, the step of its outermost parent that led to it. Otherwise the position itself. */
+export async function outsideSubtasks(store: Store, position: Position): Promise<Position> {
+  const { id, spec } = position.run;
+  const { relation, parent } = (await findRun(store, spec.ancestors[0]?.runId ?? id))?.spec ?? spec;
+  const starter = relation === "sub-task" && parent ? await findRun(store, parent.run) : undefined;
+  return starter ? outsideSubtasks(store, await positionAt(store, starter, parent?.seq)) : position;
+}
+
 /** Each run that the position's files come from, with the last of its steps that counts. */
 async function sourcesOf(store: Store, position: Position): Promise<Map<string, { run: Run; seq: number }>> {
   const sources = new Map<string, { run: Run; seq: number }>();

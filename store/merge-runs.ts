@@ -8,7 +8,7 @@ import type { ContentOf } from "../core/step.ts";
 import { clip, oneLine } from "../core/text.ts";
 import { toBytePath, type TreeEntry } from "../core/tree.ts";
 import type { BlobBatch } from "./blobs.ts";
-import { type Combination, comparisonFrom, draftSuccessor, patchText } from "./combine.ts";
+import { type Combination, comparisonFrom, draftSuccessor, patchText, requireReviewed } from "./combine.ts";
 import { digest } from "./digest.ts";
 import { Draft } from "./draft.ts";
 import type { Run } from "./runs.ts";
@@ -26,6 +26,8 @@ export async function draftMerge(
 ): Promise<{ draft: Draft; run: Omit<Run, "id">; content: ContentOf<"start"> }> {
   const { ours, theirs } = merge;
   if (ours.run.id === theirs.run.id) throw new RefusedError(`Both names mean run ${ours.run.id}. Name two runs.`);
+  requireReviewed(ours);
+  requireReviewed(theirs);
   if (!resolver && merge.conflicts.length > 0) throw new MergeConflictError(merge.conflicts);
   const [left, right] = [new Draft(store, ours), new Draft(store, theirs)];
   const tasks = [await left.task(), await right.task()] as const;

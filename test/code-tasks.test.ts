@@ -3,11 +3,27 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
 import { loadTask } from "../client/index.ts";
-import { bash, CLI, cli, cliJson, finish, plan, prove, script, stepsOf, useDrover, write } from "./support/drover.ts";
+import {
+  bash,
+  CLI,
+  cli,
+  cliJson,
+  eventually,
+  finish,
+  held,
+  plan,
+  prove,
+  script,
+  stepsOf,
+  useDrover,
+  write,
+} from "./support/drover.ts";
 import { startModelServer } from "./support/model-server/index.ts";
 import { scratch, sharedEnv } from "./support/shared-stack.ts";
+import { useTemporal } from "./support/temporal.ts";
 
 const { drover } = useDrover();
+const temporal = useTemporal();
 
 const IMPORTS = `
 import { appendFileSync } from "node:fs";
@@ -174,19 +190,8 @@ test.concurrent("sub-tasks are child workflows that run side by side, and their 
   const tools = (await stepsOf(run)).flatMap((step) => (step.kind === "tool" ? step.intent.tool : []));
   expect(tools).toEqual(["spawn", "spawn", "spawn", "join", "join", "join"]);
 
-  const { temporal } = await cliJson(["status"]);
   const [child] = await run.family();
-  const { stdout } = await execa(temporal.cli, [
-    "workflow",
-    "describe",
-    "-w",
-    child!.id,
-    "--address",
-    temporal.address,
-    "-o",
-    "json",
-  ]);
-  expect(JSON.parse(stdout).workflowExecutionInfo.parentExecution.workflowId).toBe(run.id);
+  expect((await temporal.workflow(child!.id).describe()).parentExecution.workflowId).toBe(run.id);
 });
 
 test.concurrent("a sub-task never gets more than its parent", async () => {
@@ -251,33 +256,31 @@ test.concurrent("what the code reads and writes stays out of Temporal's history"
     { files: { big: "marker-in-file".repeat(400_000) } },
   );
   expect(info.status).toBe("verified");
-  const { temporal } = await cliJson(["status"]);
-  const { stdout } = await execa(temporal.cli, [
-    "workflow",
-    "show",
-    "-w",
-    run.id,
-    "--address",
-    temporal.address,
-    "-o",
-    "json",
-  ]);
-  const payloads = [...stdout.matchAll(/"data": "([^"]*)"/g)]
-    .map(([, data]) => Buffer.from(data!, "base64").toString())
-    .join();
+  const payloads = await temporal.historyText(run.id);
   expect(payloads).toMatch(/stored/);
   expect(payloads).not.toMatch(/marker/);
 });
 
-test.concurrent("a run keeps its code when the file changes, and a sleep can be paused", async () => {
-  const file = taskFile(
-    `export default defineTask({ output: z.string(), run: async (task) => (await task.sleep("3s"), "old") });`,
-  );
+test.concurrent("a run keeps its code and its place through a pause, an edit and continue-as-new", async () => {
+  const file = taskFile(`export default defineTask({ output: z.string(), async run(task) {
+    const { stdout } = await task.bash("echo old >>log; cat log");
+    await task.sleep("2s");
+    return stdout + (await task.readFile("log"));
+  }, approve: ["read_text"], checks: ["test -f log"] });`);
   const run = await (await drover()).start(await loadTask(file), { workspace: scratch() });
   writeFileSync(file, "syntax error(");
+  for await (const { kind } of run.steps()) if (kind === "tool") break;
   await run.pause();
+  const workflow = temporal.workflow(run.id);
+  const { runId: first } = await workflow.describe();
+  // Temporal suggests continue-as-new from 4 MiB on.
+  for (let count = 0; count < 3; count++) await workflow.signal("wake", "x".repeat(1_500_000));
+  await eventually(async () => (await workflow.describe()).runId !== first);
   await run.resume();
-  expect((await run.result()).output).toBe("old");
+  await held(run);
+  await run.approve();
+  expect((await run.result()).output).toBe("old\nold\n");
+  expect(await run.replay()).toMatchObject({ passed: true, histories: 2 });
 });
 
 test.concurrent("`worker --tasks` lets a task be started by name", async () => {

@@ -1,7 +1,20 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { jest } from "@jest/globals";
-import { bash, cli, cliJson, finish, giveUp, plan, prove, stepsOf, useDrover, wrapUp } from "./support/drover.ts";
+import {
+  bash,
+  cli,
+  cliJson,
+  finish,
+  giveUp,
+  held,
+  plan,
+  prove,
+  read,
+  stepsOf,
+  useDrover,
+  write,
+} from "./support/drover.ts";
 import { startModelServer } from "./support/model-server/index.ts";
 import { scratch } from "./support/shared-stack.ts";
 
@@ -10,15 +23,24 @@ jest.setTimeout(240_000);
 
 const { drover, play, start } = useDrover();
 
-test.concurrent("bisect names the step that broke a check, also one that failed at the start", async () => {
-  const edits = ["touch ok", "touch a", "ls", "rm ok", "touch b"].map((command) => bash(command));
-  const { run } = await play({ files: { seed: "" }, turns: [[plan(), ...edits, giveUp]] });
+test.concurrent("bisect names the step that broke a check, and none that was reverted", async () => {
+  const edits = ["touch ok", "rm ok; touch a", "touch b", "touch c"].map((command) => bash(command));
+  const { run } = await play({ files: { seed: "" }, turns: [plan(), ...edits, giveUp] });
   const [found, never] = await Promise.all([
     cli(["bisect", run.id, "--check", "test -f ok"]),
     cli(["bisect", run.id, "--check", "test -f seed"]),
   ]);
-  expect([found.exitCode, found.stdout]).toEqual([0, expect.stringMatching(/Step 7 broke it: bash: rm ok\n {2}ok\n/)]);
+  expect([found.exitCode, found.stdout]).toEqual([
+    0,
+    expect.stringMatching(/Step 7 broke it: bash: rm ok.*\n {2}a\n {2}ok\n/),
+  ]);
   expect([never.exitCode, never.stdout]).toEqual([1, expect.stringMatching(/nothing broke it/)]);
+
+  const { seq } = await run.revert(5);
+  await run.resume();
+  await run.result();
+  const meta = await (await drover()).startMetaAgent("bisect", { runs: [run.id], input: { check: "test ! -f a" } });
+  expect((await meta.result()).output).toMatchObject({ step: { seq: seq + 3 } });
 });
 
 /** Each conversation that begins gets the next command. */
@@ -84,50 +106,63 @@ test.concurrent("the optimiser keeps only an edit that mends a failure and break
     const runs = await Promise.all(
       ['"easy"', '"hard"'].map((input) => cliJson(["run", "--task", "task.ts", "--input", input], options)),
     );
-    const { output } = await cliJson(
+    const { exitCode, stdout } = await cli(
       ["optimise", runs[0].id, runs[1].id, "--edits", "edits.yaml", "--propose", "1"],
       options,
     );
-    expect(output).toMatchObject({
-      kept: [{ append: "CAREFUL" }],
-      passedBefore: 1,
-      passedAfter: 2,
-      trials: [
-        { kept: false, mended: [], forks: { length: 1 } },
-        { kept: false, mended: [runs[1].id], broken: [runs[0].id] },
-        { kept: true, mended: [runs[1].id], broken: [] },
-      ],
-    });
+    expect([exitCode, ...stdout.split("\n").slice(-4)]).toEqual([
+      0,
+      expect.stringMatching(/^dropped +mended 0, passes not tried .*USELESS/),
+      expect.stringMatching(/^dropped +mended 1, broke 1 .*BOLD/),
+      expect.stringMatching(/^kept +mended 1, broke 0 .*CAREFUL/),
+      "1 of 2 runs passed as recorded, and 2 with 1 edit.",
+    ]);
     expect(server.requests.filter(({ messages }) => messages.at(-1)!.text === "prefix")).toHaveLength(2);
   } finally {
     await server.stop();
   }
 });
 
-/** An agent that fails in one way three times, and then waits for the test. */
-function stuck() {
-  return start({
-    approve: ["write_file"],
-    turns: [[plan(), bash("touch junk"), ...Array(3).fill(bash("false"))], wrapUp, wrapUp],
-  });
+/** Three failures, and then a call that waits for the test. */
+const stuckOn = (path: string) => [...Array(3).fill(read(path)), write("gate", "")];
+
+async function until(run, kind: string) {
+  for await (const step of run.steps({ until: "ended" })) if (step.kind === kind) return;
 }
 
-test.concurrent.each([
-  ["the rules", undefined, ["steer"]],
-  ["a model", { action: "revert", step: 3, message: "Stop that." }, ["pause", "revert", "steer", "resume"]],
-])("by %s, the supervisor steps in on a repeated failure", async (_, decision, kinds) => {
-  const { run } = await stuck();
-  const model =
-    decision &&
-    `script:${join(scratch({ "s.json": JSON.stringify({ turns: [{ text: JSON.stringify(decision) }] }) }), "s.json")}`;
+async function doneBy({ id }: { id: string }, run) {
+  return (await stepsOf(run)).flatMap(({ kind, intent }) => ("by" in intent && intent.by === id ? kind : []));
+}
+
+test.concurrent("by the rules, a call that keeps failing is steered, then reverted, then handed off", async () => {
+  const turns = [
+    [plan(), read("x"), bash("rm x"), ...stuckOn("x")],
+    [bash("rm -f x"), ...stuckOn("x")],
+  ];
+  const { run } = await start({ files: { x: "x" }, approve: ["write_file"], turns });
+  const supervisor = await (await drover()).startMetaAgent("supervise", { runs: [run.id] });
+  for await (const { kind, intent, outcome } of supervisor.steps())
+    if (kind === "tool" && intent.tool === "hand_off_run") await (await (await drover()).get(outcome.value)).cancel();
+  const { actions } = (await supervisor.result()).output;
+  expect(actions.slice(0, 3).map(({ action, reason }) => [action, /\d+/.exec(reason)[0]])).toEqual([
+    ["steer", "3"],
+    ["revert", "6"],
+    ["hand_off", "9"],
+  ]);
+  expect(await doneBy(supervisor, run)).toEqual(["steer", "pause", "revert", "steer", "resume", "pause", "cancel"]);
+});
+
+test.concurrent("a model decides in place of the rules, and is not asked about a failure that is over", async () => {
+  const overcome = [...Array(3).fill(read("late")), bash("touch late"), read("late")];
+  const { run } = await start({ approve: ["write_file"], turns: [[plan(), ...overcome, ...stuckOn("x")]] });
+  const decision = { action: "revert", step: (await held(run)).seq - 1, message: "Stop that." };
+  const model = `script:${join(scratch({ "s.json": JSON.stringify({ turns: [{ text: JSON.stringify(decision) }] }) }), "s.json")}`;
   const supervisor = await (await drover()).startMetaAgent("supervise", { runs: [run.id], input: { model } });
-  for await (const { kind } of run.steps({ until: "ended" })) if (kind === kinds.at(-1)) break;
+  await until(run, "resume");
   await run.cancel();
   expect((await supervisor.result()).output).toMatchObject({
     passed: false,
-    actions: [{ reason: expect.stringMatching(/failed 3 times/) }],
+    actions: [{ action: "revert", reason: expect.stringMatching(/: x` has failed 3 times/) }],
   });
-  expect(
-    (await stepsOf(run)).flatMap(({ kind, intent }) => ("by" in intent && intent.by === supervisor.id ? kind : [])),
-  ).toEqual(kinds);
+  expect(await doneBy(supervisor, run)).toEqual(["pause", "revert", "steer", "resume"]);
 });

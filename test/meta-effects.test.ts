@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { lendKeys } from "../activities/code/runs/children.ts";
 import { loadTask } from "../client/index.ts";
 import { bash, plan, script, stepsOf, useDrover, wrapUp, write } from "./support/drover.ts";
 import { scratch } from "./support/shared-stack.ts";
@@ -106,6 +107,33 @@ test.concurrent("what the owner holds for a person stays held, whoever the meta-
     },
   );
   expect(await outputOf(run)).toEqual([false, ...Array(4).fill(expect.stringMatching(/waits for someone else/))]);
+});
+
+test.concurrent("a sub-task, a fork, a merge and a hand-off are no way around a review", async () => {
+  const run = await meta(
+    `const [spawned] = (await task.runs.observe({ [await task.spawn(middle, { hold: ["diff"] })]: 2 })).steps;
+    const id = /Started (.*)\\./.exec(spawned.text)[1];
+    await held(task, id);
+    const [fork] = await task.runs.fork(id);
+    const { pending } = await task.runs.history(fork);
+    const merged = await refusal(task.runs.merge(id, fork));
+    const { stdout } = await task.runs.exec(await task.runs.handOff(id), "ls", { at: 0 });
+    return [pending.reason, merged, stdout];`,
+    {
+      more: `export const middle = defineTask({ async run(task) { await task.subtask(${agent([plan(), write("bad", "")])}); } });`,
+    },
+  );
+  expect(await outputOf(run)).toEqual(["diff", expect.stringMatching(/waits for review/), ""]);
+});
+
+test("a meta-agent's keys fill in for a run's own, and never replace them", async () => {
+  const saved = {
+    meta: { OPENAI_API_KEY: "the meta-agent's", ANTHROPIC_API_KEY: "lent" },
+    agent: { OPENAI_BASE_URL: "http://localhost:1" },
+  };
+  const credentials = { load: async (id) => saved[id], save: async (id, keys) => void (saved[id] = keys) };
+  await lendKeys({ runtime: { credentials }, position: { run: { id: "meta" } } }, ["agent"], "agent");
+  expect(saved.agent).toEqual({ OPENAI_BASE_URL: "http://localhost:1", ANTHROPIC_API_KEY: "lent" });
 });
 
 test.concurrent("held intents outlast their supervisor", async () => {

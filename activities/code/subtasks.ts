@@ -55,7 +55,8 @@ export async function spawn(
     excluded,
     parent: { id: owner, state: draft.state },
   });
-  if (hold?.length) first.state.rules = { [owner]: hold };
+  // The parent's supervisors watch over its sub-tasks too.
+  first.state.rules = { ...draft.state.rules, ...(hold?.length ? { [owner]: hold } : {}) };
 
   const keys = await runtime.credentials.load(owner);
   if (keys) await runtime.credentials.save(id, keys);

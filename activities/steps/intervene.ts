@@ -1,4 +1,5 @@
 import { DroverError, RefusedError } from "../../core/errors.ts";
+import type { Hold } from "../../core/hold.ts";
 import { withLimits } from "../../core/limits.ts";
 import { blockedBy, headOf } from "../../core/progress.ts";
 import { Intervention, type InterventionResult } from "../../core/protocol.ts";
@@ -84,6 +85,8 @@ async function change(target: Target, intervention: Intervention): Promise<StepC
       return { kind: "resume", intent: { limits: intervention.limits, by: intervention.by }, outcome: {} };
     }
     case "cancel":
+      // Else a fork, a merge or a hand-off of the cancelled run would keep what nobody approved.
+      if (state.hold?.reason === "diff") await dropChanges(target, state.hold, "the run was cancelled.");
       Object.assign(state, {
         pause: null,
         hold: null,
@@ -108,10 +111,8 @@ async function change(target: Target, intervention: Intervention): Promise<StepC
   }
 }
 
-async function decide(
-  { store, position, draft }: Target,
-  answer: Extract<Intervention, { intent: string }>,
-): Promise<StepContent> {
+async function decide(target: Target, answer: Extract<Intervention, { intent: string }>): Promise<StepContent> {
+  const { draft } = target;
   const { state } = draft;
   const { hold } = state;
   if (hold?.id !== answer.intent) {
@@ -128,12 +129,16 @@ async function decide(
   } else if (args !== undefined) {
     throw new RefusedError("That step has already run, so its arguments cannot be changed. Approve it or deny it.");
   } else if (type === "deny") {
-    draft.tree = (await positionAt(store, position.run, hold.seq - 1)).step.tree;
-    await draft.tell(
-      `A supervisor dropped the changes that \`${hold.summary}\` made to files${reason ? `: ${reason}` : "."}`,
-    );
+    await dropChanges(target, hold, reason);
   }
   return { kind: type, intent, outcome: {} };
+}
+
+async function dropChanges({ store, position, draft }: Target, hold: Hold, reason: string | undefined): Promise<void> {
+  draft.tree = (await positionAt(store, position.run, hold.seq - 1)).step.tree;
+  await draft.tell(
+    `A supervisor dropped the changes that \`${hold.summary}\` made to files${reason ? `: ${reason}` : "."}`,
+  );
 }
 
 async function revert(

@@ -9,6 +9,7 @@ import type { Terminal } from "./terminal.ts";
 
 /** Effects that only look, and would drown the rest. */
 const QUIET = new Set(["observe_runs", "diff_run", "compare_runs"]);
+const STARTS_RUNS = new Set(["spawn", "fork_run", "hand_off_run", "merge_runs"]);
 const Subject = z.object({ run: z.string().optional(), at: z.number().optional() });
 
 export interface MetaAgentView<Output> {
@@ -56,23 +57,32 @@ async function watch(
   { agents, signal }: { agents?: RunHandle[]; signal: AbortSignal },
 ): Promise<void> {
   const over = new AbortController();
-  const watchAgent = async (run: RunHandle) => {
-    for await (const step of run.steps({ until: "ended", signal: over.signal }))
-      showStep(terminal, step, { prefix: shortId(run.id) });
+  const watchers: Promise<void>[] = [];
+  const watchRun = async (run: RunHandle, isShownWhole: boolean) => {
+    const { relation, parent } = await run.info();
+    const from = relation === "fork" && parent ? parent.seq + 1 : 0;
+    for await (const step of run.steps({ from, until: "ended", signal: over.signal })) {
+      // What waits for a person is always shown, or the command would seem to hang.
+      if (isShownWhole || step.kind === "hold" || step.kind === "pause")
+        showStep(terminal, step, { prefix: shortId(run.id) });
+      await watchStarted(step, false);
+    }
   };
-  const watchers = agents?.map(watchAgent) ?? [];
+  const watchStarted = async (step: Step, isShownWhole: boolean) => {
+    if (step.kind !== "tool" || !STARTS_RUNS.has(step.intent.tool)) return;
+    for (const id of [step.outcome.value].flat())
+      if (typeof id === "string") watchers.push(watchRun(await drover.get(id), isShownWhole));
+  };
+  for (const agent of agents ?? []) watchers.push(watchRun(agent, true));
   try {
     for await (const step of meta.steps({ signal, onWaiting: () => terminal.status("watching") })) {
       if (step.kind === "hold") showStep(terminal, step);
-      if (step.kind !== "tool" || QUIET.has(step.intent.tool)) continue;
-      showEffect(terminal, step);
-      const { value } = step.outcome;
-      if (agents && ["hand_off_run", "merge_runs"].includes(step.intent.tool) && typeof value === "string")
-        watchers.push(watchAgent(await drover.get(value)));
+      if (step.kind === "tool" && !QUIET.has(step.intent.tool)) showEffect(terminal, step);
+      await watchStarted(step, agents !== undefined);
     }
   } finally {
     over.abort();
-    await Promise.all(watchers);
+    for (const watcher of watchers) await watcher;
   }
 }
 

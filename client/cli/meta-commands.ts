@@ -120,10 +120,10 @@ function addBestOf(program: Command): void {
         return await followMetaAgent<OutputOf<typeof BestOf>>(invocation, meta, {
           detach: options.detach,
           async show({ rollouts, winner }) {
-            for (const { id, status, reward } of rollouts)
+            for (const { id, status, reward, problem = "" } of rollouts)
               terminal.line(
                 id === winner ? ["green", "* "] : "  ",
-                `${shortId(id)}  ${status.padEnd(13)}reward ${reward ?? "unknown"}`,
+                `${shortId(id)}  ${status.padEnd(13)}reward ${reward ?? "unknown"}  ${oneLine(problem, 300)}`.trimEnd(),
               );
             const scored =
               score === undefined ? "" : " with a score (the last line that --score prints must be a number)";
@@ -159,7 +159,7 @@ function addOptimise(program: Command): void {
         const meta = await drover.startMetaAgent("optimise", { runs, input: { edits, propose, model, repeatOutside } });
         return followMetaAgent<OutputOf<typeof Optimise>>(invocation, meta, {
           detach: options.detach,
-          show({ trials, kept, passedBefore, passedAfter }) {
+          show({ trials, kept, total, passedBefore, passedAfter }) {
             for (const { edit, kept: isKept, mended, broken } of trials) {
               const tally = `mended ${mended.length}, ${mended.length > 0 ? `broke ${broken.length}` : "passes not tried"}`;
               terminal.line(
@@ -168,10 +168,10 @@ function addOptimise(program: Command): void {
               );
             }
             terminal.line(
-              `${plural(passedBefore, "run")} passed as recorded, and ${passedAfter} with ${plural(kept.length, "edit")}.`,
+              `${passedBefore} of ${plural(total, "run")} passed as recorded, and ${passedAfter} with ${plural(kept.length, "edit")}.`,
             );
           },
-          conclude: ({ kept, trials }) => kept.length > 0 || trials.length === 0,
+          conclude: ({ kept, total, passedBefore }) => kept.length > 0 || passedBefore === total,
         });
       });
     });
@@ -183,12 +183,14 @@ function addBisect(program: Command): void {
     .description("find the step that broke a check")
     .argument("<ref>", "RUN, or RUN@N to look no further than step N")
     .requiredOption("--check <command>", "a command that exits with 0 on good files")
+    .option("--timeout <seconds>", "a check that takes longer has failed (default: 1800)", wholeNumber)
     .option(...JSON_FLAG)
     .action((ref, options) =>
       connected(options, async (invocation) => {
         const { drover, terminal } = invocation;
         const { run, at } = await resolveRef(drover, ref);
-        const meta = await drover.startMetaAgent("bisect", { runs: [run.id], input: { check: options.check, at } });
+        const input = { check: options.check, at, timeoutSeconds: options.timeout };
+        const meta = await drover.startMetaAgent("bisect", { runs: [run.id], input });
         return followMetaAgent<OutputOf<typeof Bisect>>(invocation, meta, {
           show({ step, problem = "" }) {
             if (step === null) return terminal.line(problem);

@@ -30,7 +30,12 @@ export async function writeRollouts(
   for (const rollout of rollouts) {
     const branch = await drover.get(rollout.id);
     const { model, usage } = await branch.info();
-    const messages = (await drover.transcript(branch.id)).slice(shared.length);
-    await write({ ...rollout, parent: trunk, chosen: rollout.id === winner, model, usage, messages });
+    // A compaction puts a new conversation in place of the old one.
+    const conversations = [];
+    for await (const { kind, seq } of branch.steps({ from: at + 1, until: "now" }))
+      if (kind === "compact") conversations.push(await drover.transcript(branch.id, { at: seq - 1 }));
+    const [first, ...compacted] = [...conversations, await drover.transcript(branch.id)];
+    const messages = first.slice(shared.length);
+    await write({ ...rollout, parent: trunk, chosen: rollout.id === winner, model, usage, messages, compacted });
   }
 }

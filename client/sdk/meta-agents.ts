@@ -29,6 +29,9 @@ export async function startMetaAgent(context: Context, name: MetaAgentName, requ
   const runs = await Promise.all(request.runs.map((id) => resolveRun(store, id)));
   const [first] = runs;
   if (first === undefined) throw new UsageError(`${name} needs a run to work on.`);
+  const stranger = runs.find(({ spec }) => spec.site.workspacePath !== first.spec.site.workspacePath);
+  if (name === "supervise" && stranger)
+    throw new UsageError(`Runs ${first.id} and ${stranger.id} are of two folders, so their work cannot be merged.`);
   const file = fileURLToPath(new URL(`../../workflows/meta/${name}${extname(import.meta.url)}`, import.meta.url));
   const definition = { ...(await loadTask(file)), ...(name !== "bisect" && (await variablesOf(context, runs))) };
   const given: unknown = JSON.parse(JSON.stringify({ ...request.input, runs: runs.map(({ id }) => id) }));

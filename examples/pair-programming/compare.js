@@ -81,9 +81,11 @@ async function compare(scratch) {
     cpSync(projectOf(folder), workspace, { recursive: true, verbatimSymlinks: true });
     const start = (task) => drover.start(task, { workspace });
     const results = await Promise.all(Object.entries(WAYS).map(async ([way, work]) => [way, await work(tasks, start)]));
-    for (const [way, { id = "", status }] of results) {
+    for (const [way, { id = "", status, summary }] of results) {
       if (status === "verified") passes[way]++;
       console.log(`${pair}  ${way.padEnd(14)}${status.split("\n")[0]}  ${id}`.trimEnd());
+      // Such as a wrong key, which is no fault of the model's and would make the rates meaningless.
+      if (status === "paused" || status === "failed") console.log(`  ${summary}`);
     }
   }
   console.log();

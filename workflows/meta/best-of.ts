@@ -6,7 +6,10 @@ const Rollout = z.object({
   passed: z.boolean(),
   /** The score, or else 1 for work that passed and 0 for the rest. Null where nothing is known. */
   reward: z.number().nullable(),
+  /** Why a branch that paused or failed came to no result. */
+  problem: z.string().optional(),
 });
+type Rollout = z.infer<typeof Rollout>;
 
 /** Forks a run, and picks the branch that passes the gate first, or that passes with the highest score. */
 export default defineTask({
@@ -15,10 +18,10 @@ export default defineTask({
     runs: z.tuple([z.string()]),
     at: z.int(),
     count: z.int().min(1).max(256).default(4),
-    steer: z.string().optional(),
+    steer: z.string().regex(/\S/, "must not be empty").optional(),
     model: z.string().optional(),
     /** A command whose last line of output is a number. */
-    score: z.string().optional(),
+    score: z.string().regex(/\S/, "must not be empty").optional(),
     /** Let the other branches finish once one has won. */
     keep: z.boolean().default(false),
   }),
@@ -26,28 +29,31 @@ export default defineTask({
 
   async run(task, { runs: [run], at, count, steer, model, score, keep }) {
     const open = new Set(await task.runs.fork(run, { at, count, steer, model }));
-    const rollouts: z.infer<typeof Rollout>[] = [];
+    const rollouts: Rollout[] = [];
     let best: { id: string; reward: number } | undefined;
     while (open.size > 0 && (keep || score !== undefined || best === undefined)) {
-      const branch = await task.runs.wait(...open);
-      const { id, status } = branch;
+      const rollout = await rate(task, await task.runs.wait(...open), score);
+      const { id, passed, reward } = rollout;
       open.delete(id);
-      // A branch that changed nothing passes the gate, and has solved nothing.
-      const passed = branch.passed && status !== "unchanged";
-      const reward = !branch.ended ? null : score === undefined ? Number(passed) : await scoreOf(task, branch, score);
-      rollouts.push({ id, status, passed, reward });
+      rollouts.push(rollout);
       if (passed && reward !== null && (best === undefined || reward > best.reward)) best = { id, reward };
     }
-    for (const id of open) {
-      const { status, passed } = await task.runs.discard(id);
-      const isDone = passed && status !== "unchanged";
-      rollouts.push({ id, status, passed: isDone, reward: status === "cancelled" ? null : Number(isDone) });
-    }
+    for (const id of open) rollouts.push(await rate(task, await task.runs.discard(id), score));
     return { run, at, winner: best?.id ?? null, rollouts };
   },
 });
 
-async function scoreOf(task: Effects, { id }: ObservedRun, command: string): Promise<number | null> {
+async function rate(task: Effects, branch: ObservedRun, score: string | undefined): Promise<Rollout> {
+  const { id, status, summary } = branch;
+  // These say nothing of the model's work, so a reward of 0 would teach the wrong thing.
+  if (status === "cancelled") return { id, status, passed: false, reward: null };
+  if (status === "paused" || status === "failed") return { id, status, passed: false, reward: null, problem: summary };
+  // A branch that changed nothing passes the gate, and has solved nothing.
+  const passed = branch.passed && status !== "unchanged";
+  return { id, status, passed, reward: score === undefined ? Number(passed) : await scoreOf(task, id, score) };
+}
+
+async function scoreOf(task: Effects, id: string, command: string): Promise<number | null> {
   const { exitCode, stdout } = await task.runs.exec(id, command, { timeoutSeconds: 3600 });
   const line = stdout.trim().split("\n").at(-1);
   return exitCode === 0 && line && Number.isFinite(Number(line)) ? Number(line) : null;

@@ -1,4 +1,12 @@
-import { defineTask, type Effects, type ObservedRun, type ObservedStep, SubtaskEdit, z } from "drover/workflow";
+import {
+  defineTask,
+  EffectError,
+  type Effects,
+  type ObservedRun,
+  type ObservedStep,
+  SubtaskEdit,
+  z,
+} from "drover/workflow";
 
 type Recording = ObservedRun & { steps: ObservedStep[] };
 
@@ -13,12 +21,18 @@ const Trial = z.object({
 });
 type Trial = z.infer<typeof Trial>;
 
+/** One that changes nothing could be kept by luck alone. */
+const Edit = SubtaskEdit.refine(
+  ({ prompt, append, model }) => prompt ?? append ?? model,
+  "needs a prompt, append or model",
+);
+
 /** Tries edits to a code task's sub-tasks on recorded runs, and keeps those that mend a failure and break no pass. */
 export default defineTask({
   name: "optimise",
   input: z.object({
     runs: z.array(z.string()).min(1),
-    edits: z.array(SubtaskEdit).default([]),
+    edits: z.array(Edit).default([]),
     /** How many more edits to ask the model for, once those are tried. */
     propose: z.int().nonnegative().default(0),
     model: z.string().optional(),
@@ -27,6 +41,7 @@ export default defineTask({
   output: z.object({
     kept: z.array(SubtaskEdit),
     trials: z.array(Trial),
+    total: z.number(),
     passedBefore: z.number(),
     passedAfter: z.number(),
   }),
@@ -34,8 +49,9 @@ export default defineTask({
 
   async run(task, { runs, edits, propose, model, repeatOutside }) {
     const recordings = await Promise.all([...new Set(runs)].map((id) => task.runs.history(id)));
-    for (const { id, ended, actedOutside } of recordings) {
-      if (!ended) return task.giveUp(`Run ${id} has not ended, so it is neither a pass nor a failure.`);
+    for (const { id, status, ended, actedOutside } of recordings) {
+      if (!ended || status === "cancelled")
+        return task.giveUp(`Run ${id} is ${status}, so it is neither a pass nor a failure.`);
       if (actedOutside && !repeatOutside)
         return task.giveUp(
           `Run ${id} acted on the outside world, and its forks would again. --repeat-outside allows that.`,
@@ -47,26 +63,37 @@ export default defineTask({
     const stray = edits.find(({ subtask }) => !names.has(subtask));
     if (stray) return task.giveUp(`No run has a sub-task "${stray.subtask}". There are: ${[...names].join(", ")}.`);
 
-    const passing = new Set(recordings.filter(({ passed }) => passed).map(({ id }) => id));
+    const passing = new Map(recordings.filter(({ passed }) => passed).map(({ id, status }) => [id, status]));
     const passedBefore = passing.size;
     const trials: Trial[] = [];
     const kept: SubtaskEdit[] = [];
-    while (trials.length < edits.length + propose && passing.size < recordings.length) {
+    for (let index = 0; index < edits.length + propose && passing.size < recordings.length; index++) {
       const failures = recordings.filter(({ id }) => !passing.has(id));
-      const edit = edits[trials.length] ?? (await proposal(task, { names: [...names], failures, trials, model }));
+      const edit = edits[index] ?? (await proposal(task, { names: [...names], failures, trials, model }));
+      if (edit === undefined) continue;
       const onFailures = await replay(task, failures, [...kept, edit]);
-      const mended = onFailures.filter(({ passed }) => passed).map(({ of }) => of);
+      const mended = onFailures.filter(({ passed }) => passed);
       // The passes are paid for only by an edit that has mended something.
       const passes = mended.length > 0 ? recordings.filter(({ id }) => passing.has(id)) : [];
       const onPasses = await replay(task, passes, [...kept, edit]);
-      const broken = onPasses.filter(({ passed }) => !passed).map(({ of }) => of);
+      // Doing nothing can pass the gate, but not in place of work that did.
+      const broken = onPasses.filter(
+        ({ of, passed, status }) => !passed || (status === "unchanged" && passing.get(of) !== "unchanged"),
+      );
       const isKept = mended.length > 0 && broken.length === 0;
-      trials.push({ edit, kept: isKept, mended, broken, forks: [...onFailures, ...onPasses].map(({ id }) => id) });
+      const forks = [...onFailures, ...onPasses].map(({ id }) => id);
+      trials.push({
+        edit,
+        kept: isKept,
+        mended: mended.map(({ of }) => of),
+        broken: broken.map(({ of }) => of),
+        forks,
+      });
       if (!isKept) continue;
       kept.push(edit);
-      for (const id of mended) passing.add(id);
+      for (const { of, status } of mended) passing.set(of, status);
     }
-    return { kept, trials, passedBefore, passedAfter: passing.size };
+    return { kept, trials, total: recordings.length, passedBefore, passedAfter: passing.size };
   },
 });
 
@@ -78,7 +105,7 @@ async function replay(task: Effects, recordings: Recording[], edits: SubtaskEdit
     if (first === undefined) continue;
     for (const id of await task.runs.fork(of, { at: first.seq - 1, edits })) forks.push({ id, of });
   }
-  return Promise.all(forks.map(async (fork) => ({ ...fork, passed: (await task.runs.wait(fork.id)).passed })));
+  return Promise.all(forks.map(async ({ id, of }) => ({ ...(await task.runs.wait(id)), of })));
 }
 
 const Spawn = z.object({ task: z.object({ name: z.string().optional(), export: z.string().optional() }) });
@@ -88,10 +115,11 @@ function subtaskOf({ kind, intent }: ObservedStep): string | undefined {
   return spawned?.name ?? spawned?.export;
 }
 
+/** Undefined if the model's answer is no edit, which must not cost the trials so far. */
 function proposal(
   task: Effects,
   { names, failures, trials, model }: { names: string[]; failures: Recording[]; trials: Trial[]; model?: string },
-): Promise<SubtaskEdit> {
+): Promise<SubtaskEdit | undefined> {
   const traces = failures.slice(0, 5).map(({ steps }) =>
     steps
       .slice(-20)
@@ -101,6 +129,8 @@ function proposal(
   const tried = trials.map(({ edit, kept }) => `${kept ? "Kept" : "Did not help"}: ${JSON.stringify(edit)}`);
   const question =
     "These runs of a program failed. Give one general instruction to append to the prompt of one sub-task, so that such runs pass.";
-  const schema = z.object({ subtask: z.enum(names), append: z.string().min(1) });
-  return task.model([question, ...traces, ...tried].join("\n\n"), { model, schema });
+  const schema = z.object({ subtask: z.enum(names), append: z.string().trim().min(1) });
+  return task
+    .model([question, ...traces, ...tried].join("\n\n"), { model, schema })
+    .catch((error: unknown) => (error instanceof EffectError ? undefined : Promise.reject(error)));
 }

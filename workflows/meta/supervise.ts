@@ -1,7 +1,6 @@
-import { defineTask, EffectError, type Effects, type ObservedRun, type ObservedStep, z } from "drover/workflow";
+import { defineTask, EffectError, type Effects, z } from "drover/workflow";
+import { WatchedAgent as Agent } from "./watched-agent.ts";
 
-/** The same call with the same failure this often is steered, and twice as often is stopped. */
-const REPEATS = 3;
 const MAX_HAND_OFFS = 3;
 
 const Decision = z.object({
@@ -44,28 +43,6 @@ export default defineTask({
   },
 });
 
-class Agent {
-  nextStep = 0;
-  now: ObservedRun | undefined;
-  readonly files = new Set<string>();
-  /** How often each failure or overlap has been seen. */
-  readonly seen = new Map<string, number>();
-  /** The last step at which each call succeeded. */
-  readonly worked = new Map<string, number>();
-  /** It is paused until that agent is done. */
-  waitsFor: { leader: number; message: string } | undefined;
-
-  constructor(
-    readonly id: string,
-    readonly handOffs = 0,
-  ) {}
-
-  count(what: string): number {
-    this.seen.set(what, (this.seen.get(what) ?? 0) + 1);
-    return this.seen.get(what) ?? 0;
-  }
-}
-
 class Supervisor {
   readonly agents: Agent[];
   readonly actions: z.infer<typeof Action>[] = [];
@@ -85,70 +62,71 @@ class Supervisor {
       for (const agent of this.agents) {
         agent.nextStep = batch.cursor[agent.id] ?? 0;
         agent.now = batch.runs.find(({ id }) => id === agent.id);
-        if (this.input.cancelPaused && agent.now?.status === "paused" && !agent.waitsFor) await runs.discard(agent.id);
+        const isStalled = agent.now?.status === "paused" && !agent.waitsFor?.isPaused;
+        if (isStalled && this.input.cancelPaused) await runs.discard(agent.id);
       }
       for (const step of batch.steps) {
         const agent = this.agents.find(({ id }) => id === step.run);
-        if (agent === undefined || agent.waitsFor) continue;
-        await this.checkFailures(agent, step);
-        await this.checkOverlaps(agent, step);
+        agent?.see(step);
+        if (agent) await this.checkOverlaps(agent, step.files);
       }
+      // A failure is judged only on all that has happened: the agent may have got over it.
+      if (!hasMore) for (const agent of this.agents) await this.checkFailures(agent);
       for (const agent of this.agents) await this.release(agent);
     }
   }
 
-  private async checkFailures(agent: Agent, { kind, seq, summary, text, isError }: ObservedStep): Promise<void> {
-    if (kind !== "tool" || agent.now?.ended) return;
-    if (!isError) return void agent.worked.set(summary, seq);
-    // Times and counts differ between two runs of one failure.
-    const times = agent.count(summary + text.replace(/[\d.]+/g, ""));
-    if (times % REPEATS !== 0) return;
-    const reason = `\`${summary}\` has failed ${times} times in the same way.`;
-    const step = agent.worked.get(summary);
-    const action = times === REPEATS ? "steer" : step === undefined || times > 2 * REPEATS ? "hand_off" : "revert";
+  private async checkFailures(agent: Agent): Promise<void> {
+    const failure = agent.now?.ended || agent.waitsFor ? undefined : agent.reportFailure();
+    if (failure === undefined) return;
+    const { call, text, times, reports } = failure;
+    const reason = `\`${call}\` has failed ${times} times in the same way.`;
+    const step = agent.workedAt.get(call);
+    const action = reports.length === 1 ? "steer" : reports.length === 2 && step !== undefined ? "revert" : "hand_off";
     await this.act(agent, reason, { action, step, message: `${reason} Find the cause, and try another way.\n${text}` });
   }
 
-  private async checkOverlaps(agent: Agent, { files }: ObservedStep): Promise<void> {
-    for (const file of files) agent.files.add(file);
+  private async checkOverlaps(agent: Agent, files: string[]): Promise<void> {
+    const { runs } = this.task;
+    const counts = (each: Agent) =>
+      this.agents.includes(each) && !each.waitsFor && (!each.now?.ended || each.now.passed);
     for (const other of this.agents) {
-      const isCandidate = (each: Agent) =>
-        this.agents.includes(each) && !each.waitsFor && (!each.now?.ended || each.now.passed);
-      if (other === agent || ![agent, other].every(isCandidate) || !files.some((file) => other.files.has(file)))
-        continue;
-      const { conflicts, combined } = await this.task.runs.compare(other.id, agent.id);
+      if (other === agent || !counts(agent) || !counts(other) || !files.some((file) => other.files.has(file))) continue;
+      const { conflicts = [], combined = [] } = (await unlessRefused(runs.compare(other.id, agent.id))) ?? {};
       // Work that is finished is not the one to give way.
       const [follower, leader] = agent.now?.passed && !other.now?.passed ? [other, agent] : [agent, other];
-      const paths = (conflicts.length > 0 ? conflicts.map(({ path }) => path) : combined).join(", ");
-      const reason = `Another agent's changes ${conflicts.length > 0 ? "conflict with yours" : "are near yours"} in ${paths}.`;
-      if (paths === "" || (conflicts.length === 0 && follower.now?.ended) || follower.count(leader.id + reason) > 1)
-        continue;
-      const message =
-        conflicts.length > 0
-          ? reason
-          : `${reason} Keep yours compatible with them:\n${await this.task.runs.diff(leader.id)}`;
-      await this.act(follower, reason, { action: conflicts.length > 0 ? "wait" : "steer", message }, leader);
+      const collides = conflicts.length > 0;
+      const paths = (collides ? conflicts.map(({ path }) => path) : combined).join(", ");
+      const reason = `Another agent's changes ${collides ? "conflict with yours" : "are near yours"} in ${paths}.`;
+      if (paths === "" || (!collides && follower.now?.ended) || follower.overlaps.has(leader.id + reason)) continue;
+      follower.overlaps.add(leader.id + reason);
+      const message = collides ? reason : `${reason} Keep yours compatible with them:\n${await runs.diff(leader.id)}`;
+      await this.act(follower, reason, { action: collides ? "wait" : "steer", message }, leader);
     }
   }
 
   private async act(agent: Agent, reason: string, byRule: Decision, leader?: Agent): Promise<void> {
+    const decision = (await unlessRefused(this.askModel(agent, reason, byRule))) ?? byRule;
+    if (await this.carryOut(agent, decision, leader))
+      this.actions.push({ run: agent.id, action: decision.action, reason });
+  }
+
+  private async carryOut(agent: Agent, { action, message, step }: Decision, leader?: Agent): Promise<boolean> {
     const { runs } = this.task;
-    const { action, message, step } = (await unlessRefused(this.askModel(agent, reason, byRule))) ?? byRule;
-    this.actions.push({ run: agent.id, action, reason });
-    if (action === "hand_off") await this.handOff(agent, message);
-    if (action === "revert" && step !== undefined) {
-      // Paused, so that it reads the message before it takes another step.
-      await unlessRefused(runs.pause(agent.id));
-      await unlessRefused(runs.revert(agent.id, step));
-      await unlessRefused(runs.steer(agent.id, message));
-      await unlessRefused(runs.resume(agent.id));
-      agent.now = undefined;
-    }
-    if (action === "steer") await unlessRefused(runs.steer(agent.id, message));
+    if (action === "none") return true;
+    if (action === "steer") return succeeds(runs.steer(agent.id, message));
+    // Refused for an agent that has just ended, or that someone else has paused. Neither may lose its work.
+    const isPaused = !agent.now?.ended && (await succeeds(runs.pause(agent.id)));
     if (action === "wait" && leader) {
-      agent.waitsFor = { leader: this.agents.indexOf(leader), message };
-      if (!agent.now?.ended) await unlessRefused(runs.pause(agent.id));
+      agent.waitsFor = { leader: this.agents.indexOf(leader), message, isPaused };
+      return true;
     }
+    if (!isPaused) return false;
+    if (action === "hand_off" && (await this.handOff(agent, message))) return true;
+    const isReverted = action === "revert" && step !== undefined && (await succeeds(runs.revert(agent.id, step)));
+    if (isReverted) await succeeds(runs.steer(agent.id, message));
+    await succeeds(runs.resume(agent.id));
+    return isReverted;
   }
 
   private async askModel(agent: Agent, reason: string, byRule: Decision): Promise<Decision | undefined> {
@@ -164,13 +142,17 @@ class Supervisor {
 
   /** An agent that has waited does its task again on the leader's files, or goes on if the leader came to nothing. */
   private async release(agent: Agent): Promise<void> {
-    const { waitsFor } = agent;
-    const leader = waitsFor && this.agents[waitsFor.leader];
-    if (!waitsFor || !leader?.now?.ended || leader.waitsFor) return;
+    const { waitsFor, now } = agent;
+    if (!waitsFor || !(now?.ended || (waitsFor.isPaused && now?.status === "paused"))) return;
+    const ahead = this.agents[waitsFor.leader];
+    if (ahead) await this.release(ahead);
+    const leader = this.agents[waitsFor.leader];
+    if (!leader?.now?.ended || leader.waitsFor) return;
     agent.waitsFor = undefined;
+    if (now.ended && !now.passed) return;
     const note = `${waitsFor.message} Theirs are now in the files, and yours are not. Yours were:\n${await this.task.runs.diff(agent.id)}`;
-    if (!leader.now.passed || !(await this.handOff(agent, note, leader.id)))
-      await unlessRefused(this.task.runs.resume(agent.id));
+    const isHandedOff = leader.now.passed && (await this.handOff(agent, note, leader.id));
+    if (!isHandedOff && !now.ended) await succeeds(this.task.runs.resume(agent.id));
   }
 
   private async handOff(agent: Agent, note: string, onto?: string): Promise<boolean> {
@@ -186,19 +168,15 @@ class Supervisor {
 
 async function mergeAll(task: Effects, agents: Agent[], { resolve }: { resolve: boolean }) {
   const failed = agents.find(({ now }) => !now?.passed);
-  if (failed)
-    return {
-      passed: false,
-      result: null,
-      problem: `Run ${failed.id} is ${failed.now?.status}, so nothing was merged.`,
-    };
+  const none = (problem: string) => ({ passed: false, result: null, problem });
+  if (failed) return none(`Run ${failed.id} is ${failed.now?.status}, so nothing was merged.`);
   let [result = "", ...others] = agents.map(({ id }) => id);
   for (const other of others) {
     try {
       result = await task.runs.merge(result, other, { resolve });
     } catch (error) {
       if (!(error instanceof EffectError)) throw error;
-      return { passed: false, result: null, problem: error.message };
+      return none(error.message);
     }
     if (!(await task.runs.wait(result)).passed) return { passed: false, result };
   }
@@ -208,4 +186,8 @@ async function mergeAll(task: Effects, agents: Agent[], { resolve }: { resolve: 
 /** An agent may end just as it is told something. */
 function unlessRefused<Value>(effect: Promise<Value>): Promise<Value | undefined> {
   return effect.catch((error: unknown) => (error instanceof EffectError ? undefined : Promise.reject(error)));
+}
+
+async function succeeds(effect: Promise<void>): Promise<boolean> {
+  return (await unlessRefused(effect.then(() => true))) ?? false;
 }

@@ -3,7 +3,7 @@ import { RefusedError } from "../../../core/errors.ts";
 import type { RunArguments, SubtaskEdit } from "../../../core/other-runs.ts";
 import { crossedPrompt, crossing } from "../../../core/outside.ts";
 import { toolAnswer, type ToolOutcome } from "../../../core/tools.ts";
-import { combine, draftSuccessor, type Files } from "../../../store/combine.ts";
+import { combine, draftSuccessor, type Files, requireReviewed } from "../../../store/combine.ts";
 import { Draft } from "../../../store/draft.ts";
 import { draftFork } from "../../../store/fork.ts";
 import { startOf } from "../../../store/lineage.ts";
@@ -23,8 +23,8 @@ export async function fork(attempt: Attempt, args: RunArguments<"fork_run">): Pr
   const head = await targetOf(attempt, args.run);
   const { name, rootId } = head.run;
   const choice = await modelFor(attempt, head.run.spec, args.model);
-  const { draft: first, spec, content } = await draftFork(store, store.blobs.batch(), { head, at, choice, steer });
-  first.state.rules = head.state.rules;
+  const plan = { head, at, choice, steer, rules: head.state.rules };
+  const { draft: first, spec, content } = await draftFork(store, store.blobs.batch(), plan);
   if (edits) await editSubtasks(attempt, first, edits);
   const runs = Array.from({ length: count }, (_, index) => ({ id: childId(attempt, name, index), name, rootId, spec }));
   const ids = runs.map(({ id }) => id);
@@ -51,6 +51,7 @@ export async function handOff(attempt: Attempt, args: RunArguments<"hand_off_run
   const start = await startOf(store, live);
   const choice = await modelFor(attempt, live.run.spec, args.model);
   const onto = args.onto === undefined ? undefined : await targetOf(attempt, args.onto);
+  if (onto) requireReviewed(onto);
   const moved = onto && (await combine(store, onto, start));
   if (moved?.conflicts.length)
     throw new RefusedError(
@@ -93,12 +94,11 @@ export async function merge(attempt: Attempt, args: RunArguments<"merge_runs">):
   const { store } = attempt.runtime;
   const [a, b] = [await targetOf(attempt, args.run), await targetOf(attempt, args.other)];
   const resolver = args.resolve ? await modelFor(attempt, a.run.spec, args.model) : undefined;
-  const {
-    draft: first,
-    run,
-    content,
-  } = await draftMerge(store, store.blobs.batch(), { merge: await combine(store, a, b), resolver });
-  if (resolver) first.state.rules = { ...b.state.rules, ...a.state.rules };
+  const request = { merge: await combine(store, a, b), resolver };
+  const { draft: first, run, content } = await draftMerge(store, store.blobs.batch(), request);
+  // One supervisor may have other rules for each run.
+  for (const [by, rules] of resolver ? [a, b].flatMap(({ state }) => Object.entries(state.rules)) : [])
+    first.state.rules[by] = [...(first.state.rules[by] ?? []), ...rules];
   const id = childId(attempt, run.name);
   await lendKeys(attempt, [id], args.run);
   await startChildren(attempt, { runs: [{ ...run, id }], first, content });

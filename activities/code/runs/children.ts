@@ -11,7 +11,6 @@ import type { Position } from "../../../store/trace.ts";
 import type { Attempt } from "../../steps/attempt.ts";
 
 const MAX_CHILDREN = 1000;
-const MODEL_NAMES: string[] = Object.values(MODEL_VARIABLES).flatMap((variables) => Object.values(variables));
 
 /** The same on every try at the step. */
 export function childId({ idempotencyKey }: Attempt, name: string, index = 0): string {
@@ -55,17 +54,19 @@ export async function settle({ draft, runtime }: Attempt, end: Position): Promis
   state.outside = await draft.batch.putJson([...own, ...theirs]);
 }
 
-/** A run that has ended has no keys any more, so the meta-agent's fill in. A model's keys and address stay together. */
+/**
+ * A run that has ended has no keys any more, so the meta-agent's fill in. They never replace a run's own, which would
+ * send its conversation to another server, and a provider's key and address stay together.
+ */
 export async function lendKeys({ runtime, position }: Attempt, ids: string[], from: string): Promise<void> {
   const { credentials } = runtime;
   const [own, theirs] = [await credentials.load(position.run.id), await credentials.load(from)];
   if (own === undefined && theirs === undefined) return;
-  const source = MODEL_NAMES.some((name) => own?.[name]) ? own : theirs;
-  const keys: Variables = {
-    ...own,
-    ...theirs,
-    ...Object.fromEntries(MODEL_NAMES.map((name) => [name, source?.[name]])),
-  };
+  const keys: Variables = { ...own, ...theirs };
+  for (const { apiKey, baseUrl } of Object.values(MODEL_VARIABLES)) {
+    const source = theirs?.[apiKey] || theirs?.[baseUrl] ? theirs : own;
+    Object.assign(keys, { [apiKey]: source?.[apiKey], [baseUrl]: source?.[baseUrl] });
+  }
   for (const id of ids) await credentials.save(id, keys);
 }
 
