@@ -43,14 +43,14 @@ test("a real model drives the loop, and the verdict is true whether or not it me
 });
 
 test("a branch's first call is served from llama-server's cache", async () => {
-  const rules = Array.from({ length: 250 }, (_, index) => `Rule ${index}: keep module ${index} small.`).join("\n");
+  const rules = Array.from({ length: 60 }, (_, index) => `Rule ${index}: keep module ${index} small.`).join("\n");
   const { run, steps } = await play({ ...onLlama(16), files: { "AGENTS.md": rules }, limits: { steps: 1 } });
   const [first] = turnsOf(steps);
   expect(first.outcome.usage.inputTokens).toBeGreaterThanOrEqual(4000);
 
   for (const steer of [undefined, "Try another way."]) {
     const [branch] = await run.fork({ at: first.seq - 1, steer });
-    await branch.result();
+    expect((await branch.result()).summary).toMatch(/^The limit on steps/);
     const { inputTokens, cacheReadTokens } = turnsOf(await stepsOf(branch))[0].outcome.usage;
     report(`${steer ? "Steered" : "Plain"} fork: ${cacheReadTokens} of ${inputTokens} prompt tokens from cache`);
     expect(cacheReadTokens / inputTokens).toBeGreaterThanOrEqual(0.98);
