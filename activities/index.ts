@@ -2,6 +2,7 @@ import { Context } from "@temporalio/activity";
 import { ApplicationFailure, TemporalFailure } from "@temporalio/common";
 import { needsCompaction } from "../core/compaction.ts";
 import { errorMessage } from "../core/errors.ts";
+import { WAITING_TOOLS } from "../core/program.ts";
 import { headOf } from "../core/progress.ts";
 import type { Content, EffectRequest, Head, Reference } from "../core/protocol.ts";
 import type { EffectKind } from "../core/step.ts";
@@ -38,13 +39,18 @@ export function createActivities(runtime: Runtime) {
     tool: effect("tool"),
     verify: effect("verify"),
     compensate: effect("compensate"),
-    /** An effect that a task's code asks for. The answer is the last link of the journal. */
+    /**
+     * An effect that a task's code asks for. The answer is the last link of the journal. With `unlessWait`, an effect
+     * that only waits is not begun, and the answer says so.
+     */
     effect: activity(
       async (
-        { content, ...request }: EffectRequest & Content<ToolIntent>,
+        { content, unlessWait, ...request }: EffectRequest & Content<ToolIntent> & { unlessWait?: boolean },
         signal,
-      ): Promise<{ head: Head } & Partial<Reference>> => {
+      ): Promise<{ head: Head; isWait?: true } & Partial<Reference>> => {
         const asked = ToolIntent.parse(content);
+        if (unlessWait && WAITING_TOOLS.has(asked.tool))
+          return { head: headOf(await positionOf(runtime, request.runId)), isWait: true };
         const position = await perform(runtime, effectOf(asked.tool === "finish" ? "verify" : "tool"), {
           ...request,
           asked,

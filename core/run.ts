@@ -63,6 +63,10 @@ export interface RunInfo<Output = Json> {
   /** The agent's last words, or why the run is paused or failed. */
   summary?: string;
   output?: Output;
+  /** The output repeats a sensitive value, so it may not have its type here. `result()` gives it whole. */
+  isOutputMasked?: true;
+  /** Its steps were destroyed with the sensitive state that it had used. */
+  isErased?: true;
   verdict?: Verdict;
   usage: Usage;
   confinement?: Confinement;

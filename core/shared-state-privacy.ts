@@ -3,6 +3,7 @@ import type { Json } from "./json.ts";
 import type { JournalEntry } from "./program.ts";
 import { type Seal, STATE_ARGUMENTS } from "./shared-state.ts";
 import type { RunState } from "./state.ts";
+import { oneLine } from "./text.ts";
 
 // What is shown of a run that has met sensitive values, and what is left of it after their erasure.
 
@@ -12,6 +13,15 @@ const MIN_MASKED_LENGTH = 4;
 const MAX_MASKED_TEXTS = 1000;
 /** These hold Drover's own words, on which readers of a step switch. */
 const TAGS = new Set(["kind", "type", "role", "status", "source", "tool", "fate"]);
+/** These hold whatever a model, a tool or code put there, so nothing under them is Drover's own. */
+const DATA = new Set(["args", "input", "output", "value"]);
+/** A hash, a time or a hold's id, in which a PIN or a year could occur by chance. */
+const REFERENCE = /^([0-9a-f]{64}|\d{4}-\d\d-\d\dT[\d:.]+Z|[0-9a-f]{8}\.\d+)$/;
+/** What `oneLine` and `clip` leave where they cut a text, which may be in the middle of a secret. */
+const CUT = /(…|\n\[\d+ characters left out\]\n)/;
+
+/** All that Temporal is told of a sealed run's failed attempt, since an error may quote a value. */
+export const SEALED_FAILURE = "A step of a run with sensitive state failed, and is tried again.";
 
 export const ERASED = "erased: it had used sensitive state that has since been erased, and it cannot go on.";
 /** Stands in for an erased step's intent and outcome. */
@@ -79,42 +89,77 @@ function leavesOf(value: Json): string[] {
 
 /** Hides the sensitive values that a run has met: where it reads or writes them, and wherever it repeats them. */
 export function masked<Value>(content: Value, seal: Seal | undefined): Value {
-  if (seal === undefined) return content;
-  const texts = seal.texts
-    .flatMap((text) => [text, JSON.stringify(text).slice(1, -1)])
-    .sort((a, b) => b.length - a.length);
-  const maskText = (text: string) =>
-    texts
-      .reduce((rest, secret) => rest.replaceAll(secret, MASK), text)
-      .replace(/^([\w.-]+) = .*(?= \(version \d+\)$)/gm, (line, key: string) =>
-        seal.fields.includes(key) ? `${key} = ${MASK}` : line,
-      );
-  const visit = (value: unknown): unknown => {
-    if (typeof value === "string") return maskText(value);
-    if (Array.isArray(value)) return value.map(visit);
+  return seal === undefined ? content : (new Masker(seal).visit(content, { isData: false }) as Value);
+}
+
+/** The same for a task's own data, such as its output. */
+export function maskedData(data: Json, seal: Seal | undefined): Json {
+  return masked({ value: data }, seal).value;
+}
+
+class Masker {
+  /** Each secret in the forms that a trace gives it, longest first. */
+  readonly #secrets: string[];
+
+  constructor(private readonly seal: Seal) {
+    const forms = seal.texts.flatMap((text) => [text, JSON.stringify(text).slice(1, -1), oneLine(text, Infinity)]);
+    this.#secrets = [...new Set(forms)]
+      .filter((text) => text.length >= MIN_MASKED_LENGTH)
+      .sort((a, b) => b.length - a.length);
+  }
+
+  visit(value: unknown, { isData }: { isData: boolean }): unknown {
+    if (typeof value === "number") return isData && this.#secrets.includes(String(value)) ? MASK : value;
+    if (typeof value === "string")
+      return !isData && REFERENCE.test(value) && !this.#secrets.includes(value) ? value : this.#text(value);
+    if (Array.isArray(value)) return value.map((item) => this.visit(item, { isData }));
     if (typeof value !== "object" || value === null) return value;
     const { key, name } = value as Record<string, unknown>;
-    const isSensitive = typeof key === "string" && seal.fields.includes(key);
+    const isSensitive = typeof key === "string" && this.seal.fields.includes(key);
     const isStateCall = typeof name === "string" && Object.hasOwn(STATE_ARGUMENTS, name);
     return Object.fromEntries(
       Object.entries(value).map(([part, item]: [string, unknown]) => {
         if (isSensitive && (part === "value" || part === "equals")) return [part, MASK];
-        if (isStateCall && part === "arguments") return [part, maskArguments(String(item), visit)];
-        return [part, TAGS.has(part) && isTag(item) ? item : visit(item)];
+        if (isStateCall && part === "arguments") return [part, this.#arguments(String(item))];
+        if (!isData && TAGS.has(part) && typeof item === "string" && /^[A-Za-z_]+$/.test(item)) return [part, item];
+        return [isData ? this.#text(part) : part, this.visit(item, { isData: isData || DATA.has(part) })];
       }),
     );
-  };
-  return visit(content) as Value;
-}
-
-function isTag(item: unknown): boolean {
-  return typeof item === "string" && /^[A-Za-z_]+$/.test(item);
-}
-
-function maskArguments(text: string, visit: (value: unknown) => unknown): string {
-  try {
-    return JSON.stringify(visit(JSON.parse(text)));
-  } catch {
-    return MASK;
   }
+
+  #text(text: string): string {
+    const pieces = this.#secrets.reduce((rest, secret) => rest.replaceAll(secret, MASK), text).split(CUT);
+    return pieces
+      .map((piece, index) => {
+        if (index % 2 === 1) return piece;
+        const rest = index > 0 ? this.#secrets.reduce(maskTailOf, piece) : piece;
+        return index < pieces.length - 1 ? this.#secrets.reduce(maskHeadOf, rest) : rest;
+      })
+      .join("")
+      .replace(/^([\w.-]+) = .*(?= \(version \d+\)$)/gm, (line, key: string) =>
+        this.seal.fields.includes(key) ? `${key} = ${MASK}` : line,
+      );
+  }
+
+  #arguments(text: string): string {
+    try {
+      return JSON.stringify(this.visit(JSON.parse(text), { isData: true }));
+    } catch {
+      return MASK;
+    }
+  }
+}
+
+/** For a text that was cut off inside the secret. */
+function maskHeadOf(text: string, secret: string): string {
+  for (let length = Math.min(secret.length, text.length); length >= MIN_MASKED_LENGTH; length--)
+    if (secret.startsWith(text.slice(-length))) return text.slice(0, -length) + MASK;
+  return text;
+}
+
+/** For a text that begins inside the secret. */
+function maskTailOf(text: string, secret: string): string {
+  for (let length = Math.min(secret.length, text.length); length >= MIN_MASKED_LENGTH; length--)
+    if (text.startsWith(secret.slice(-length))) return MASK + text.slice(length);
+  return text;
 }

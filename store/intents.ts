@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { actionsIn, Reach } from "../core/outside.ts";
+import { masked } from "../core/shared-state-privacy.ts";
 import { EffectKind } from "../core/step.ts";
 import { ToolIntent } from "../core/tools.ts";
 import type { Queries } from "./database.ts";
@@ -74,7 +75,8 @@ export async function fenceIntent(store: Store, { run, step }: Position) {
 }
 
 /** Lets whoever watches the run see why it is taking long. */
-export async function recordSetback(store: Store, { run, step }: Position, setback: string): Promise<void> {
+export async function recordSetback(store: Store, { run, step, state }: Position, reason: string): Promise<void> {
+  const setback = state.seal ? store.blobs.keys.seal(state.seal.keyId, masked(reason, state.seal)) : reason;
   await store.database.run(
     `update drover.intents set setback = $3 where run_id = $1 and seq = $2 returning pg_notify('${RUN_CHANNEL}', run_id)`,
     [run.id, step.seq + 1, setback],
@@ -93,5 +95,5 @@ export async function readSetback(store: Store, { run, step }: Position): Promis
     "select setback from drover.intents where run_id = $1 and seq = $2 and setback is not null",
     [run.id, step.seq + 1],
   );
-  return row?.setback;
+  return row && store.blobs.keys.open(row.setback);
 }

@@ -4,6 +4,7 @@ import { mergedTask, union } from "../core/merged-task.ts";
 import { EMPTY_LEDGER, type Ledger, merkleRoot, type PlanStep } from "../core/plan.ts";
 import type { ModelChoice, RunSpec } from "../core/run.ts";
 import type { Script } from "../core/script.ts";
+import { joinedSeal } from "../core/shared-state-privacy.ts";
 import type { ContentOf } from "../core/step.ts";
 import { clip, oneLine } from "../core/text.ts";
 import { toBytePath, type TreeEntry } from "../core/tree.ts";
@@ -39,7 +40,9 @@ export async function draftMerge(
   };
 
   const outside = [...(await left.outside()), ...(await right.outside())];
-  const draft = await draftSuccessor(store, batch, { task, files: merge, outside, after: ours });
+  // The task and the outside effects may quote either run's secrets.
+  const after = { ...ours, state: { ...ours.state, seal: joinedSeal(ours.state.seal, theirs.state.seal) } };
+  const draft = await draftSuccessor(store, batch, { task, files: merge, outside, after });
   await mergeState(store, draft, merge);
   draft.state.ledger = await batch.putJson(mergedLedger([await left.ledger(), await right.ledger()]));
   draft.state.services = [

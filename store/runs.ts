@@ -1,8 +1,9 @@
+import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
 import { UsageError } from "../core/errors.ts";
 import { Json } from "../core/json.ts";
 import { type RunInfo, RunSpec } from "../core/run.ts";
-import { masked } from "../core/shared-state-privacy.ts";
+import { masked, maskedData } from "../core/shared-state-privacy.ts";
 import { RunState, statusOf } from "../core/state.ts";
 import { oneLine } from "../core/text.ts";
 import { ToolIntent } from "../core/tools.ts";
@@ -87,7 +88,8 @@ export async function describeRuns(
     relation: spec.relation,
     pending: state.hold && masked({ ...state.hold, intent: readResult(state.hold.intent, ToolIntent) }, state.seal),
     summary: masked(state.ending?.summary ?? state.pause ?? undefined, state.seal),
-    output: state.ending?.output === undefined ? undefined : readResult(state.ending.output, Json),
+    ...(state.ending?.output !== undefined && shownOutput(readResult(state.ending.output, Json), state)),
+    isErased: state.isErased,
     verdict: state.verdict === null ? undefined : masked(readResult(state.verdict, Verdict), state.seal),
     usage: state.usage,
     confinement: state.confinement ?? undefined,
@@ -96,6 +98,11 @@ export async function describeRuns(
     createdAt: row.created_at.toISOString(),
     updatedAt: row.updated_at.toISOString(),
   }));
+}
+
+function shownOutput(whole: Json, { seal }: RunState): Pick<RunInfo, "output" | "isOutputMasked"> {
+  const output = maskedData(whole, seal);
+  return isDeepStrictEqual(output, whole) ? { output } : { output, isOutputMasked: true };
 }
 
 /** Runs that should be working and have committed nothing lately: in a long effect, or without a workflow. */

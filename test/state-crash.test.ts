@@ -6,6 +6,7 @@ import { readState } from "../client/stack/state.ts";
 import { readSettings } from "../store/settings.ts";
 import { eventually, useDrover } from "./support/drover.ts";
 import { scratch, sharedEnv } from "./support/shared-stack.ts";
+import { logOf } from "./support/state.ts";
 
 const home = join(scratch(), "home");
 const env = { ...sharedEnv, DROVER_HOME: home };
@@ -40,8 +41,7 @@ test("20 writers make 50 increments each while they and Postgres are killed: exa
   }
 
   expect(await state.get("count")).toEqual({ value: 1000, version: 1000 });
-  const log = [];
-  for await (const entry of state.log()) log.push(entry);
+  const log = await logOf(state);
   expect(log.map(({ position }) => position)).toEqual(log.map((_, index) => index + 1));
   const writes = log.filter(({ version }) => version !== null);
   expect(writes.map(({ oldVersion, version, value }) => [oldVersion, version, value])).toEqual(

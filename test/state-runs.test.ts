@@ -1,17 +1,18 @@
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
+import { text as textOf } from "node:stream/consumers";
 import { z } from "zod";
-import { loadTask } from "../client/index.ts";
+import { loadTask, verifyReceipt } from "../client/index.ts";
+import { archivedHistories } from "../store/histories.ts";
 import { answersOf, byTurn, cli, eventually, finish, giveUp, KEYS, plan, prove } from "./support/drover.ts";
 import { script, seqOf, stepsOf, useDrover, useModelServers } from "./support/drover.ts";
-import { scratch } from "./support/shared-stack.ts";
+import { scratch, sharedEnv } from "./support/shared-stack.ts";
+import { logOf } from "./support/state.ts";
 import { useTemporal } from "./support/temporal.ts";
 
 const { drover, start, play } = useDrover(KEYS);
 const serve = useModelServers();
 const temporal = useTemporal();
-
-const stateJson = async (args) => JSON.parse((await cli(["state", ...args, "--json"])).stdout);
 
 const FIELDS = {
   finding: { schema: z.string(), write: ["worker"] },
@@ -57,9 +58,7 @@ test.concurrent("a write needs a plan and a role, and is checked against the ver
     "finding is now at version 2.",
   ]);
   expect(info.status).toBe("self_checked");
-  const log = [];
-  for await (const { refusal, version, seq, run: id } of state.log({ after: 2 }))
-    log.push([refusal ?? version, id, seq]);
+  const log = (await logOf(state, { after: 2 })).map((entry) => [entry.refusal ?? entry.version, entry.run, entry.seq]);
   const seq = await seqOf(run, "approval");
   expect(log).toEqual([
     ["forbidden", run.id, seq],
@@ -98,8 +97,40 @@ test.concurrent(
     );
     const { scope } = await newScope();
     await expect(start({ state: { scope, fields: ["card"] }, turns: [giveUp] })).rejects.toThrow("may not read card");
+    const checks = [{ type: "state", key: "findng" }];
+    await expect(start({ state: { scope }, checks, turns: [giveUp] })).rejects.toThrow('Did you mean "finding"?');
   },
 );
+
+test.concurrent("a wait times out, and a history is archived only once its run has ended", async () => {
+  const { task } = await newScope();
+  const { run: waiting } = await start({ ...task, turns: [wait("approval")] });
+  await reached(waiting, "model");
+  const { run, results } = await play({ ...task, turns: [[wait("approval", { timeout: "200ms" }), giveUp]] });
+  expect(results[0]).toMatchObject({ isError: true, text: "approval did not change as awaited within 200ms." });
+  await eventually(async () => (await archivedHistories(temporal.store(), run.id)).length > 0);
+  expect(await archivedHistories(temporal.store(), waiting.id)).toEqual([]);
+  await waiting.cancel();
+});
+
+test.concurrent("a role that may not write a sensitive field cannot use it to hide a text from the trace", async () => {
+  const { scope } = await newScope();
+  const { info, steps } = await play({ state: { scope }, turns: [[set("card", "That is all"), giveUp]] });
+  expect(steps.find(({ kind }) => kind === "tool").intent.args).toEqual({ key: "card", value: "[sensitive]" });
+  expect(info.summary).toBe("That is all.");
+});
+
+test.concurrent("the task's fields are told again after a compaction", async () => {
+  const { scope, state } = await newScope();
+  await state.set("finding", "first");
+  const server = await serve([{ calls: [get("count")] }, { text: "My notes." }, { calls: [giveUp] }]);
+  const modelOptions = { ...server.task.modelOptions, contextTokens: 100 };
+  await play({ ...server.task, modelOptions, state: { scope, fields: ["finding"] } });
+  expect(server.requests[2].messages.slice(-2).map(({ text }) => text)).toEqual([
+    expect.stringContaining("My notes."),
+    expect.stringContaining('finding = "first" (version 1)'),
+  ]);
+});
 
 test.concurrent("changes are appended to the prompt, and a wait lets a pause through", async () => {
   const { scope, state } = await newScope();
@@ -130,11 +161,18 @@ test.concurrent("teammates' increments never conflict, and each commits once, wi
   const played = await Promise.all([1, 2, 3].map(() => play({ ...task, turns })));
   const told = played.flatMap(({ results }) => results.slice(1, 5).map(({ value }) => value[0].value));
   expect(told.sort((a, b) => a - b)).toEqual([1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12]);
+  // An increment in front does not get a blind set past its check.
+  const changes = [...add("count").args.changes, { key: "count", op: "set", value: 0 }];
+  const { results } = await play({
+    ...task,
+    turns: [[planFor("count"), { tool: "state_update", args: { changes } }, giveUp]],
+  });
+  expect(results[1].text).toMatch(/^Conflict[^]*count = 12 \(version 12\)/);
   expect(await state.get("count")).toEqual({ value: 12, version: 12 });
 });
 
 test.concurrent("a fork sees the state as of its step, and writes privately until it is applied", async () => {
-  const { scope, state, task } = await newScope();
+  const { state, task } = await newScope();
   await state.set("count", 1);
   const { run } = await play({ ...task, turns: [planFor("finding"), giveUp] });
   await state.set("count", 50);
@@ -164,7 +202,7 @@ test.concurrent("a fork sees the state as of its step, and writes privately unti
   const refused = await cli(["apply", clashing.id]);
   expect(refused).toMatchObject({ exitCode: 1, stdout: expect.stringContaining("conflict state:count") });
   expect(await clean.apply()).toMatchObject({ state: { written: ["finding"] } });
-  expect(await stateJson(["get", scope, "finding"])).toEqual({ value: "A", version: 1 });
+  expect(await state.get("finding")).toEqual({ value: "A", version: 1 });
   await clean.apply({ undo: true });
   expect(await state.get("finding")).toEqual({ value: null, version: 2, absent: "unset" });
 });
@@ -234,10 +272,21 @@ test.concurrent("sensitive values are encrypted and masked, and erasing them kee
   const [secret, written] = [randomUUID(), randomUUID()];
   await state.set("card", secret);
   const echo = { tool: "bash", args: { command: `echo ${secret}` } };
-  const server = await serve(
-    byTurn([[planFor("card"), get("card")], echo, [set("card", written), prove], finish(`It was ${secret}.`)]),
-  );
-  const { run } = await start({ ...server.task, ...task, approve: ["state_set"] });
+  const amended = plan({ type: "state", key: "card", changed: true }, { type: "file", path: secret, absent: true });
+  const replies = byTurn([
+    [planFor("card"), get("card")],
+    [echo, amended],
+    [set("card", written), prove],
+    finish(`It was ${secret}.`, { card: secret }),
+  ]);
+  let placesOfSetback;
+  const server = await serve(async (request) => {
+    if (server.requests.length === 2) return { status: 500, body: { error: { message: `Choked on ${secret}.` } } };
+    if (server.requests.length === 3) placesOfSetback = await placesOf(secret);
+    return replies(request);
+  });
+  const output = z.object({ card: z.uuid() });
+  const { run } = await start({ ...server.task, ...task, output, approve: ["state_set"] });
   const code = await startCode(`export default defineTask({ role: "worker", state: { scope: "${scope}" },
     async run(task) {
       await task.bash("echo " + (await task.state.get("card")).value);
@@ -246,14 +295,23 @@ test.concurrent("sensitive values are encrypted and masked, and erasing them kee
   const pending = await eventually(async () => (await run.info()).pending);
   expect(pending.intent.args).toEqual({ key: "card", value: "[sensitive]" });
   await eventually(async () => (await answersOf(code)).length === 2);
-  await run.approve();
-  expect(await run.result()).toMatchObject({ status: "self_checked", summary: "It was [sensitive]." });
+  await Promise.all([code.pause().then(() => code.resume()), run.approve()]);
+  expect(await run.result()).toMatchObject({
+    status: "self_checked",
+    summary: "It was [sensitive].",
+    output: { card: secret },
+  });
+  expect(placesOfSetback).toEqual([]);
   expect(server.requests[1].raw).toContain(secret);
   const [fork] = await run.fork({ at: await seqOf(run, "state_get"), turns: 0 });
   await fork.result();
 
   const runs = [run, code, fork];
-  const shown = JSON.stringify([await Promise.all(runs.map(stepsOf)), await stateJson(["log", scope])]);
+  const receipt = await verifyReceipt(await run.receipt(), { env: sharedEnv });
+  expect(receipt.passed).toBe(true);
+  const sdk = await drover();
+  const views = [...runs.map(stepsOf), run.info(), run.family(), run.evidence(), sdk.transcript(run.id)];
+  const shown = JSON.stringify([await Promise.all([...views, textOf(run.exportPatch()), logOf(state)]), receipt]);
   for (const text of [secret, written]) {
     expect(shown).not.toContain(text);
     expect(await placesOf(text)).toEqual([]);
@@ -270,13 +328,14 @@ test.concurrent("sensitive values are encrypted and masked, and erasing them kee
     "erased",
     "erased",
   ]);
-  for (const each of runs) {
-    expect(await temporal.historyText(each.id)).not.toMatch(new RegExp(`${secret}|${written}`));
-    expect(await each.replay()).toMatchObject({ problems: [] });
-  }
+  for (const each of runs) expect(await temporal.historyText(each.id)).not.toMatch(new RegExp(`${secret}|${written}`));
+  for (const each of [run, code]) expect(await each.replay()).toMatchObject({ problems: [] });
+  expect(await code.apply({ force: true })).toMatchObject({ conflicts: [] });
   expect(await fork.info()).toMatchObject({ status: "failed", summary: expect.stringContaining("erased") });
-  for (const goOn of [() => run.continue("More."), () => run.fork({ at: 1 }), () => run.revert(1)])
+  for (const goOn of [() => run.continue("More."), () => run.fork({ at: 1 }), () => run.revert(1), () => run.receipt()])
     await expect(goOn()).rejects.toThrow("This run is erased");
-  for (const command of ["show", "log"]) expect((await cli([command, run.id])).stdout).toContain("erased");
+  const [show, log] = await Promise.all(["show", "log"].map((command) => cli([command, run.id])));
+  expect(show.stdout).toMatch(/erased[^]*Next +drover log/);
+  expect(log.stdout).toContain("erased");
   expect(await state.set("card", "a new one")).toEqual({ value: "a new one", version: 3 });
 });

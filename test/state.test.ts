@@ -3,17 +3,18 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import pg from "pg";
 import { z } from "zod";
+import { masked } from "../core/shared-state-privacy.ts";
+import { clip, oneLine } from "../core/text.ts";
 import { Database } from "../store/database.ts";
 import { appendEntries, findSnapshot, liveView, storeDefinition } from "../store/shared-state/log.ts";
-import { cli, useDrover } from "./support/drover.ts";
+import { cli, cliJson, useDrover } from "./support/drover.ts";
 import { openSharedStore, scratch } from "./support/shared-stack.ts";
+import { logOf } from "./support/state.ts";
 
 const { drover } = useDrover();
 let store;
 beforeAll(async () => (store = await openSharedStore()));
 afterAll(() => store.database.close());
-
-const stateJson = async (args) => JSON.parse((await cli(["state", ...args, "--json"])).stdout);
 
 const FIELDS = {
   note: { write: ["clerk"] },
@@ -30,12 +31,6 @@ async function newScope(scope = randomUUID(), tenant = "acme") {
   const [owner, clerk] = [await as(undefined), await as("clerk")];
   await owner.define({ fields: FIELDS });
   return { scope, owner, clerk, as };
-}
-
-async function logOf(state) {
-  const entries = [];
-  for await (const entry of state.log()) entries.push(entry);
-  return entries;
 }
 
 test.each([
@@ -78,6 +73,23 @@ test("a role that may not read a field learns its value nowhere", async () => {
   expect(JSON.stringify(answers)).not.toContain("98765");
   expect(answers[2]).toEqual({ value: null, version: 2, absent: "hidden" });
   await expect(clerk.define({ fields: {} })).rejects.toThrow("Only the owner");
+  expect((await logOf(owner)).at(-1)).toMatchObject({ operation: "define", role: "clerk", refusal: "forbidden" });
+});
+
+test("a secret is masked as a number, as a key, under any name and where a text was cut, and hashes are not", () => {
+  const address = "12 Quince Lane,\nUpper Medlar";
+  const seal = { keyId: "", fields: [], texts: [address, "4321", "diabetes"] };
+  const tree = "4321".padEnd(64, "0");
+  const step = {
+    tree,
+    intent: { args: { pin: 4321, type: "diabetes", diabetes: true } },
+    texts: [oneLine(`To ${address}`), oneLine(`To ${address}`, 25), clip(address, 20)],
+  };
+  expect(masked(step, seal)).toEqual({
+    tree,
+    intent: { args: { pin: "[sensitive]", type: "[sensitive]", "[sensitive]": true } },
+    texts: ["To [sensitive]", "To [sensitive]…", "[sensitive]\n[8 characters left out]\n[sensitive]"],
+  });
 });
 
 test("a repeat gets the first answer, and its key cannot be used for another value", async () => {
@@ -159,7 +171,7 @@ test("the command line", async () => {
   const scope = randomUUID();
   const file = join(scratch({ "s.yaml": "fields:\n  n: { schema: { type: integer }, write: [clerk] }" }), "s.yaml");
   expect((await cli(["state", "define", scope, file])).stdout).toBe(`${scope} has 1 field.`);
-  expect(await stateJson(["set", scope, "n", "-4", "--as", "clerk"])).toEqual({ value: -4, version: 1 });
+  expect(await cliJson(["state", "set", scope, "n", "-4", "--as", "clerk"])).toEqual({ value: -4, version: 1 });
   const [conflict, otherTenant] = await Promise.all([
     cli(["state", "set", scope, "n", "5", "--if-version", "0", "--json"]),
     cli(["state", "get", scope, "n", "--tenant", "other"]),

@@ -1,8 +1,8 @@
 import type { Check } from "../../core/check.ts";
-import { mayWrite, type StateCheck, StateError } from "../../core/shared-state.ts";
+import { mayWrite, type StateCheck } from "../../core/shared-state.ts";
 import type { CheckResult } from "../../core/verdict.ts";
 import { digest } from "../../store/digest.ts";
-import { orRefusal, requireAccess } from "../../store/shared-state/values.ts";
+import { stateCheckProblem } from "../../store/shared-state/values.ts";
 import type { Attempt } from "../steps/attempt.ts";
 import { Session } from "./session.ts";
 
@@ -18,18 +18,16 @@ export async function requiredChecks(attempt: Attempt): Promise<{ id: string; so
 /** The evidence names versions and never values, so a verdict or a receipt gives none away. */
 export async function observeState(
   attempt: Attempt,
-  { key, equals, changed }: StateCheck,
+  check: StateCheck,
   { isStart }: { isStart?: true },
 ): Promise<{ passed: boolean; actual: string }> {
+  const { key, equals, changed } = check;
   const failure = (actual: string) => ({ passed: false, actual });
   const session = await Session.of(attempt);
   if (session === undefined) return failure("the task has no `state`");
   const snapshot = await session.snapshot([key], { upTo: isStart && session.shared.start });
-  // Else a plan could find out, by guessing, a value that the role may not read.
-  const role = equals === undefined ? null : session.seat.role;
-  const field = orRefusal(() => requireAccess(snapshot.definition, { key, role, to: "read" }));
-  if (field instanceof StateError) return failure(field.message);
-  if (equals !== undefined && field.sensitive) return failure("a sensitive field cannot be compared");
+  const problem = stateCheckProblem(snapshot.definition, session.seat.role, check);
+  if (problem !== undefined) return failure(problem);
 
   const { value, version, absent } = session.peek(snapshot, key);
   if (absent) return failure(`it is ${absent}`);

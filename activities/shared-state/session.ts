@@ -1,6 +1,6 @@
 import { RefusedError } from "../../core/errors.ts";
 import type { Json } from "../../core/json.ts";
-import { fieldOf, type Shared, type StateValue } from "../../core/shared-state.ts";
+import { fieldOf, mayWrite, type Shared, type StateValue } from "../../core/shared-state.ts";
 import { withSecret } from "../../core/shared-state-privacy.ts";
 import { type Actor, cellOf, type NewEntry, readSnapshot, type Snapshot } from "../../store/shared-state/log.ts";
 import { actorOf, appendWithStep, type Seat, seatOf } from "../../store/shared-state/runs.ts";
@@ -59,6 +59,11 @@ export class Session {
     if (this.isCode && state.seal === undefined)
       throw new RefusedError(`The scope had no sensitive field when this run began. Start a new run to use ${key}.`);
     state.seal = withSecret(state.seal ?? { keyId, fields: [], texts: [] }, key, value);
+  }
+
+  /** For a value that the run names itself. Any text could be named, so only a writer's is masked all over the trace. */
+  guardGiven(snapshot: Snapshot, key: string, value: Json): void {
+    this.guard(snapshot, key, mayWrite(fieldOf(snapshot.definition, key) ?? {}, this.seat.role) ? value : null);
   }
 
   append({ revision }: Snapshot, entries: NewEntry[]): void {

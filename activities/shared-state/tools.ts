@@ -54,10 +54,12 @@ function answerWith(session: Session, snapshot: Snapshot, key: string): ToolOutc
 
 async function update(session: Session, { changes }: { changes: ValueChange[] }): Promise<ToolOutcome> {
   const snapshot = await session.snapshot(changes.map(({ key }) => key));
-  for (const { key, value } of changes) session.guard(snapshot, key, value);
-  const guarded = changes.map((change, index) => {
-    const isFirst = changes.findIndex(({ key }) => key === change.key) === index;
-    return { ...change, ifVersion: change.ifVersion ?? (isFirst ? lastRead(session, snapshot, change) : undefined) };
+  for (const { key, value } of changes) session.guardGiven(snapshot, key, value);
+  const guarded = changes.map((change) => {
+    // Only a field's first change meets the stored version, so it carries the check for a set that comes later.
+    const same = changes.filter(({ key }) => key === change.key);
+    const isChecked = same[0] === change && same.some(({ op, ifVersion }) => op === "set" && ifVersion === undefined);
+    return { ...change, ifVersion: change.ifVersion ?? (isChecked ? lastRead(session, snapshot, change) : undefined) };
   });
   const written = write(session, snapshot, guarded);
   if (written instanceof StateError) return toolError(written.message);
@@ -78,9 +80,9 @@ async function update(session: Session, { changes }: { changes: ValueChange[] })
 }
 
 /** An agent that never read a field believes it empty. Code, and a role that cannot read it, may write it blind. */
-function lastRead(session: Session, { definition }: Snapshot, { key, op }: ValueChange): number | undefined {
+function lastRead(session: Session, { definition }: Snapshot, { key }: ValueChange): number | undefined {
   const field = fieldOf(definition, key);
-  if (op !== "set" || field === undefined || !mayRead(field, session.seat.role)) return undefined;
+  if (field === undefined || !mayRead(field, session.seat.role)) return undefined;
   return session.shared.seen[key] ?? (session.isCode ? undefined : 0);
 }
 

@@ -7,8 +7,11 @@ import { Session } from "./session.ts";
 
 // What shared state adds before and after a model's turn.
 
-/** Changes are appended to the conversation, and nothing earlier is rewritten, so the prompt cache holds. */
-export async function tellOfChanges(attempt: Attempt): Promise<void> {
+/**
+ * Changes are appended to the conversation, and nothing earlier is rewritten, so the prompt cache holds. `isForgotten`:
+ * the conversation has been replaced, so every value is news.
+ */
+export async function tellOfChanges(attempt: Attempt, { isForgotten = false } = {}): Promise<void> {
   const session = await Session.of(attempt);
   const keys = session && (await attempt.draft.task()).state?.fields;
   if (!session || !keys?.length) return;
@@ -17,7 +20,7 @@ export async function tellOfChanges(attempt: Attempt): Promise<void> {
     const field = fieldOf(snapshot.definition, key);
     if (field === undefined || !mayRead(field, session.seat.role)) return [];
     const current = session.peek(snapshot, key);
-    if (current.version === session.shared.seen[key]) return [];
+    if (!isForgotten && current.version === session.shared.seen[key]) return [];
     session.reveal(snapshot, key, current);
     return valueLine(key, current);
   });
@@ -32,10 +35,10 @@ export async function guardTurn(attempt: Attempt, message: AssistantMessage): Pr
   const snapshot = await session.snapshot();
   for (const call of calls) {
     const { args, malformed } = intentOf(call);
-    for (const { key, value } of valuesIn(args)) session.guard(snapshot, key, value);
+    for (const { key, value } of valuesIn(args)) session.guardGiven(snapshot, key, value);
     if (malformed === undefined) continue;
     const named = Object.keys(snapshot.definition.fields).filter((key) => call.arguments.includes(key));
-    for (const key of named) session.guard(snapshot, key, call.arguments);
+    for (const key of named) session.guardGiven(snapshot, key, call.arguments);
   }
 }
 

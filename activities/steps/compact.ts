@@ -1,6 +1,7 @@
 import { compacted, SUMMARY_REQUEST } from "../../core/compaction.ts";
 import { assistantText, type Message } from "../../core/message.ts";
 import { readTranscript } from "../../store/links.ts";
+import { tellOfChanges } from "../shared-state/turns.ts";
 import type { Effect } from "./effect.ts";
 import { askModel, modelEffect } from "./model.ts";
 
@@ -19,6 +20,7 @@ export const compactEffect: Effect<"compact"> = {
     Object.assign(draft.state, { transcript: null, contextTokens: null });
     const { services } = draft.state;
     for (const kept of compacted(old, { notes, ledger: await draft.ledger(), services })) await draft.append(kept);
+    await tellOfChanges(attempt, { isForgotten: true });
     return { notes, usage };
   },
 };

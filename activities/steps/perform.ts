@@ -4,6 +4,7 @@ import { actionsIn, type OutsideEffect, type Reach } from "../../core/outside.ts
 import { WAITING_TOOLS } from "../../core/program.ts";
 import { blockedBy, callDueIn, effectDue } from "../../core/progress.ts";
 import type { EffectRequest } from "../../core/protocol.ts";
+import { SEALED_FAILURE } from "../../core/shared-state-privacy.ts";
 import { statusOf } from "../../core/state.ts";
 import type { ContentOf, EffectKind, StepContent } from "../../core/step.ts";
 import { oneLine } from "../../core/text.ts";
@@ -48,13 +49,17 @@ export async function perform<Kind extends EffectKind>(
     request.signal.throwIfAborted();
     superseded.signal.throwIfAborted();
     const { reached } = attempt.outside;
+    // The attempt may have been the first to meet a sensitive value, and its error may quote that.
+    const { seal } = attempt.draft.state;
     const isFinal = cause instanceof Setback && cause.response === "fail" && !effect.unknown;
     // A step that has reached outside is not set aside: the next attempt closes it as unknown.
-    if (actionsIn([...begun.reached, ...reached]).length > 0 && !isFinal) throw cause;
+    if (actionsIn([...begun.reached, ...reached]).length > 0 && !isFinal)
+      throw seal ? new Error(SEALED_FAILURE) : cause;
     const outside = await outsideEffects(attempt, effect.describe(intent), reached);
     const error =
       attempt.heldAt === undefined ? cause : new Held("irreversible", ToolIntent.parse(intent), attempt.heldAt);
-    await respond(runtime, position, { error, attempts: begun.attempts, outside });
+    const from = { ...position, state: { ...position.state, seal } };
+    await respond(runtime, from, { error, attempts: begun.attempts, outside });
   } finally {
     attempt.finish(committed);
     if (runtime.attempts.get(run.id) === superseded) runtime.attempts.delete(run.id);

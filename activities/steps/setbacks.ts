@@ -4,6 +4,7 @@ import { ApplicationFailure } from "@temporalio/common";
 import { DroverError, errorMessage } from "../../core/errors.ts";
 import { excessOver } from "../../core/grants.ts";
 import type { OutsideEffect } from "../../core/outside.ts";
+import { masked, SEALED_FAILURE } from "../../core/shared-state-privacy.ts";
 import type { StepContent } from "../../core/step.ts";
 import { oneLine } from "../../core/text.ts";
 import { isDatabaseUnavailable } from "../../store/database.ts";
@@ -61,13 +62,18 @@ export async function respond(
     return settle({ kind: "hold", intent: error.intent, outcome: { id, reason, summary } });
   }
 
-  if (!(error instanceof Setback)) runtime.log.error({ err: error, runId: run.id }, "an effect failed");
+  const { seal } = position.state;
   const { response, message: reason, retryAfterMs } = asSetback(error);
+  if (!(error instanceof Setback))
+    runtime.log.error({ err: seal ? masked(reason, seal) : error, runId: run.id }, "an effect failed");
   // A run with compensations to run counts as running whatever its state says, so those are tried until they can be.
   if ((response === "retry" && attempts < MAX_ATTEMPTS) || draft.state.undo.length > 0) {
     await recordSetback(runtime.store, position, reason);
     const nextRetryDelay = retryAfterMs ?? Math.min(500 * 2 ** (attempts - 1), 30_000);
-    throw ApplicationFailure.create({ message: reason, nextRetryDelay: Math.max(nextRetryDelay, 1) });
+    throw ApplicationFailure.create({
+      message: seal ? SEALED_FAILURE : reason,
+      nextRetryDelay: Math.max(nextRetryDelay, 1),
+    });
   }
   if (response === "fail") draft.state.ending = { status: "failed", summary: reason };
   else draft.state.pause = reason;

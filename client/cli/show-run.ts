@@ -67,9 +67,11 @@ function describeUsage({ steps, activeMs, inputTokens, outputTokens, cacheReadTo
   return `${plural(steps, "step")} in ${formatDuration(activeMs)}; ${tokens}`;
 }
 
-function nextCommands({ id, status, summary, pending, verdict, confinement }: RunInfo, { files }: Changes): string[] {
+function nextCommands(info: RunInfo, { files }: Changes): string[] {
+  const { id, status, summary, pending, verdict, confinement } = info;
   const run = shortId(id);
   const diff = files.length > 0 ? [`drover diff ${run}`] : [];
+  if (info.isErased) return [`drover log ${run}`, ...diff];
   if (status === "waiting") return ["approve", "deny"].map((verb) => `drover ${verb} ${run} --intent ${pending?.id}`);
   if (status === "running") return [`drover wait ${run}`, `drover cancel ${run}`];
   if (status === "paused")

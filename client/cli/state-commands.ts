@@ -113,7 +113,8 @@ export function addStateCommands(program: Command): void {
       return inScope(scope, options, async (handle, terminal) => {
         const result = await handle.erase();
         await terminal.result(result, () => {
-          terminal.line(`Erased ${result.fields.join(", ")}, and the steps that came after any use of them.`);
+          const erased = result.fields.join(", ") || "the fields that were once sensitive";
+          terminal.line(`Erased ${erased}, and the steps that came after any use of them.`);
           if (result.endedRuns.length > 0) terminal.line(`Ended ${result.endedRuns.map(shortId).join(", ")}.`);
           terminal.line(["yellow", "Copies in files, in other fields and outside Drover are not erased."]);
         });

@@ -5,6 +5,7 @@ import { type Artifact, Evidence } from "../../core/check.ts";
 import { errorMessage, RefusedError, UsageError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { Ledger } from "../../core/plan.ts";
+import { ErasedError, masked } from "../../core/shared-state-privacy.ts";
 import { sha256 } from "../../store/blobs.ts";
 import type { Run } from "../../store/runs.ts";
 import type { Store } from "../../store/store.ts";
@@ -31,7 +32,8 @@ export async function evidenceOf(
   run: Run,
   { out }: EvidenceOptions = {},
 ): Promise<EvidenceRecord[]> {
-  const records = await evidenceAt(store, await headPosition(store, run));
+  const head = await headPosition(store, run);
+  const records = masked(await evidenceAt(store, head), head.state.seal);
   if (out === undefined) return records;
   for (const { artifacts = [], on, sha256: record } of records) {
     for (const artifact of artifacts) {
@@ -49,6 +51,7 @@ export async function evidenceOf(
 }
 
 export async function evidenceAt(store: Store, { step, state }: Position): Promise<EvidenceRecord[]> {
+  if (state.isErased) throw new ErasedError();
   const ledger = await readIntactJson(store, state.ledger, Ledger);
   const records: EvidenceRecord[] = [];
   for (const hash of new Set(Object.values(ledger.evidence))) {
@@ -60,7 +63,9 @@ export async function evidenceAt(store: Store, { step, state }: Position): Promi
 }
 
 export async function readIntactJson<Value>(store: Store, hash: Hash, schema: z.ZodType<Value>): Promise<Value> {
-  return schema.parse(JSON.parse(String(await readIntact(store, hash))));
+  const text = store.blobs.keys.open(String(await readIntact(store, hash)));
+  if (text === undefined) throw new ErasedError();
+  return schema.parse(JSON.parse(text));
 }
 
 async function readIntact(store: Store, hash: Hash): Promise<Buffer> {

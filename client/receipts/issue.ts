@@ -5,6 +5,7 @@ import { RefusedError } from "../../core/errors.ts";
 import { Ledger } from "../../core/plan.ts";
 import { type Predicate, PREDICATE_TYPE, type ReceiptCheck } from "../../core/receipt.ts";
 import { type Statement, STATEMENT_TYPE } from "../../core/receipt.ts";
+import { masked } from "../../core/shared-state-privacy.ts";
 import { hasEnded, hasPassed, statusOf } from "../../core/state.ts";
 import { Task } from "../../core/task.ts";
 import { Verdict } from "../../core/verdict.ts";
@@ -42,11 +43,12 @@ export async function receiptOf({ store, settings }: Context, run: Run): Promise
 
   const { tree, alwaysCovered } = await deliveredFiles(store, await lineageOf(store, head));
   const listing = await listFiles(store, tree, alwaysCovered);
+  const files = { tree, count: listing.size, alwaysCovered };
   const statement: Statement = {
     _type: STATEMENT_TYPE,
     subject: [{ name: basename(run.spec.site.workspacePath), digest: { droverFiles: digestOf(listing) } }],
     predicateType: PREDICATE_TYPE,
-    predicate: await predicateOf(store, head, { tree, count: listing.size, alwaysCovered }),
+    predicate: { ...masked(await predicateOf(store, head, files), head.state.seal), files },
   };
   return seal(Buffer.from(JSON.stringify(statement)), signingKey(settings.home));
 }
@@ -67,7 +69,9 @@ async function predicateOf(store: Store, head: Position, files: Predicate["files
         source === "owner"
           ? task.checks?.find((_, index) => id === `check-${index + 1}`)
           : plan?.steps.find((each) => each.id === id)?.check;
-      const notRepeatable = check && whyNotRepeatable(check, { source, task, evidence });
+      const notRepeatable = isDeepStrictEqual(masked(check, state.seal), check)
+        ? check && whyNotRepeatable(check, { source, task, evidence })
+        : "it holds a sensitive value, which is masked here";
       return { id, source, description, status, expected, actual, notes, check, notRepeatable };
     },
   );

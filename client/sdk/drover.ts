@@ -4,6 +4,7 @@ import type { Json } from "../../core/json.ts";
 import type { Message } from "../../core/message.ts";
 import type { RunInfo } from "../../core/run.ts";
 import type { RunEvent } from "../../store/events.ts";
+import { masked } from "../../core/shared-state-privacy.ts";
 import { readTranscript } from "../../store/links.ts";
 import { describeRuns, resolveRun } from "../../store/runs.ts";
 import { positionAt } from "../../store/trace.ts";
@@ -59,10 +60,11 @@ export class Drover implements AsyncDisposable {
     );
   }
 
-  /** A run's conversation, at its head or after step `at`. */
+  /** A run's conversation, at its head or after step `at`. Sensitive values are masked. */
   async transcript(id: string, { at }: { at?: number } = {}): Promise<Message[]> {
     const { store } = this.#context;
-    return readTranscript(store, (await positionAt(store, await resolveRun(store, id), at)).state.transcript);
+    const { state } = await positionAt(store, await resolveRun(store, id), at);
+    return masked(await readTranscript(store, state.transcript), state.seal);
   }
 
   /** A task that `drover worker --tasks` has registered. */

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { RefusedError } from "../../core/errors.ts";
+import { masked } from "../../core/shared-state-privacy.ts";
 import { hasPassed, statusOf } from "../../core/state.ts";
 import { Task } from "../../core/task.ts";
 import { clip, oneLine } from "../../core/text.ts";
@@ -67,15 +68,15 @@ export async function descriptionOf(store: Store, { run, step, state }: Position
   const status = statusOf(state);
   const isJudged = state.verdict !== null && (hasPassed(status) || status === "rejected");
   const verdict = isJudged && state.verdict ? await store.blobs.readJson(state.verdict, Verdict) : undefined;
+  const account = [
+    oneLine(task.name ?? task.prompt, 72),
+    state.ending?.summary && `The agent's summary: ${clip(state.ending.summary, 4000)}`,
+    verdict
+      ? describeVerdict({ ...verdict, checks: verdict.checks.map((check) => ({ ...check, output: undefined })) })
+      : `Not verified: the run is ${status}.`,
+  ];
   return (
-    [
-      oneLine(task.name ?? task.prompt, 72),
-      state.ending?.summary && `The agent's summary: ${clip(state.ending.summary, 4000)}`,
-      verdict
-        ? describeVerdict({ ...verdict, checks: verdict.checks.map((check) => ({ ...check, output: undefined })) })
-        : `Not verified: the run is ${status}.`,
-      `Drover-Run: ${run.id}@${step.seq}\nDrover-Tree: ${step.tree}`,
-    ]
+    [...masked(account, state.seal), `Drover-Run: ${run.id}@${step.seq}\nDrover-Tree: ${step.tree}`]
       .filter(Boolean)
       .join("\n\n")
       .replace(/[^\P{Cc}\n]/gu, " ")

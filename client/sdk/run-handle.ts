@@ -1,7 +1,7 @@
 import type { z } from "zod";
 import { RefusedError, UsageError } from "../../core/errors.ts";
 import type { HoldRule } from "../../core/hold.ts";
-import type { Json } from "../../core/json.ts";
+import { Json } from "../../core/json.ts";
 import type { LimitChanges } from "../../core/limits.ts";
 import { tryParse } from "../../core/parse.ts";
 import type { Intervention } from "../../core/protocol.ts";
@@ -66,12 +66,7 @@ export class RunHandle<Output = Json> {
   async info(): Promise<RunInfo<Output>> {
     const [info] = await outlasting(() => describeRuns(this.#context.store, { id: this.id }));
     if (info === undefined) throw new UsageError(`Run ${this.id} is no longer in the store.`);
-    if (info.output === undefined || this.#output === undefined) return info as RunInfo<Output>;
-    const output = tryParse(this.#output, info.output);
-    if (output.ok) return { ...info, output: output.value };
-    throw new RefusedError(
-      `The output of run ${this.id} fails a rule that JSON Schema could not give the gate: ${output.problem}`,
-    );
+    return info.isOutputMasked ? (info as RunInfo<Output>) : this.#typed(info);
   }
 
   /** Every step, as it commits. */
@@ -79,11 +74,13 @@ export class RunHandle<Output = Json> {
     return watchSteps(this.#context, this.#run, options);
   }
 
-  /** Waits until the run has ended or paused. */
+  /** Waits until the run has ended or paused. Only here is an output that repeats a sensitive value given whole. */
   async result(options: Pick<StepsOptions, "until" | "signal"> = {}): Promise<RunInfo<Output>> {
     await this.steps({ ...options, from: Infinity }).next();
     options.signal?.throwIfAborted();
-    return this.info();
+    const { isOutputMasked, ...info } = await this.info();
+    const whole = isOutputMasked && (await this.#at(info.head)).state.ending?.output;
+    return whole ? this.#typed({ ...info, output: await this.#context.store.blobs.readJson(whole, Json) }) : info;
   }
 
   /** The runs of this one's tree of forks, newest first. */
@@ -213,6 +210,15 @@ export class RunHandle<Output = Json> {
       directory: this.#run.spec.site.workspacePath,
     };
     return (await import("../changes/index.ts")).exportBranch(store, { ...request, branch, message });
+  }
+
+  #typed(info: RunInfo): RunInfo<Output> {
+    if (info.output === undefined || this.#output === undefined) return info as RunInfo<Output>;
+    const output = tryParse(this.#output, info.output);
+    if (output.ok) return { ...info, output: output.value };
+    throw new RefusedError(
+      `The output of run ${this.id} fails a rule that JSON Schema could not give the gate: ${output.problem}`,
+    );
   }
 
   #at(seq?: number): Promise<Position> {

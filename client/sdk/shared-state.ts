@@ -12,7 +12,9 @@ import { findRun, resolveRun } from "../../store/runs.ts";
 import { isSealed } from "../../store/shared-state/keys.ts";
 import {
   type Actor,
+  appendEntries,
   type Entry,
+  findSnapshot,
   liveView,
   readEntries,
   readSnapshot,
@@ -81,7 +83,8 @@ const Write = fields({
     .max(200),
   idempotencyKey: Label.optional(),
 });
-const Leasing = fields({ key: FieldName, duration: Duration.optional(), token: Version.optional() });
+const Leasing = fields({ key: FieldName, duration: Duration, token: Version.optional() });
+const Release = fields({ key: FieldName, token: Version.optional() });
 
 /** One scope of the shared state, as one role sees it. A refusal throws `StateError`, and is in the audit log. */
 export class StateHandle {
@@ -100,7 +103,7 @@ export class StateHandle {
 
   /** Declares the scope's fields, or replaces the declaration. */
   async define(given: StateDefinition, source = "The definition"): Promise<Definition> {
-    this.#requireOwner("define");
+    await this.#requireOwner("define");
     const text = JSON.stringify(given, function (this: Record<string, unknown>, key: string, value: unknown) {
       return this[key] instanceof z.ZodType ? jsonSchema(this[key], source) : value;
     });
@@ -149,7 +152,7 @@ export class StateHandle {
 
   /** The owner needs no token, and so can break anyone's lease. */
   async release(key: string, options: { token?: number } = {}): Promise<void> {
-    await this.#write({ key, op: "release", token: parseInput(Leasing, { key, ...options }, "The release").token });
+    await this.#write({ key, op: "release", token: parseInput(Release, { key, ...options }, "The release").token });
   }
 
   /** Oldest first. */
@@ -168,7 +171,7 @@ export class StateHandle {
    * them. Those of the runs that have not ended are ended.
    */
   async erase(): Promise<{ fields: string[]; endedRuns: string[] }> {
-    this.#requireOwner("erase");
+    await this.#requireOwner("erase");
     const erased = await eraseScope(this.#context.store, this.#view, this.#actor);
     return { fields: erased, endedRuns: await endErasedRuns(this.#context) };
   }
@@ -201,8 +204,13 @@ export class StateHandle {
     throw new UsageError(`Run ${run.id} does not work in scope "${this.#view.scope}" of this tenant.`);
   }
 
-  #requireOwner(action: string): void {
-    if (this.#actor.role !== null) throw new RefusedError(`Only the owner may ${action} a scope. Leave out the role.`);
+  async #requireOwner(operation: string): Promise<void> {
+    if (this.#actor.role === null) return;
+    const { database } = this.#context.store;
+    const snapshot = await findSnapshot(database, this.#view);
+    const entries = [{ ...this.#actor, operation, refusal: "forbidden" }];
+    if (snapshot) await appendEntries(database, this.#view, { ...snapshot, entries });
+    throw new RefusedError(`Only the owner may ${operation} a scope. Leave out the role.`);
   }
 }
 

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import { RefusedError } from "../../core/errors.ts";
 import { type Layer, LIVE } from "../../core/shared-state.ts";
-import { ErasedError, joinedSeal } from "../../core/shared-state-privacy.ts";
+import { ErasedError } from "../../core/shared-state-privacy.ts";
 import type { Draft } from "../draft.ts";
 import type { Store } from "../store.ts";
 import type { Position } from "../trace.ts";
@@ -66,7 +66,6 @@ export async function mergeState(
 ): Promise<void> {
   const { state } = draft;
   if (sides.theirs.state.isErased) throw new ErasedError();
-  state.seal = joinedSeal(state.seal, sides.theirs.state.seal);
   const [ours, theirs] = [await seatAt(store, sides.ours), await seatAt(store, sides.theirs)];
   if (!ours || !theirs || !state.shared) return;
   const written = [...new Set([...ours.shared.written, ...theirs.shared.written])];
@@ -89,8 +88,9 @@ export async function mergeState(
 
 /** What `apply`, or its undoing, would write to the live state. Undefined for a run that has no private branch. */
 export async function planApply(store: Store, head: Position, options: { by: string; undo?: boolean }) {
-  const seat = await seatAt(store, head);
-  if (seat === undefined || seat.view.branch === LIVE) return undefined;
+  // Asked first, since an erased run's task may be gone while its files can still be applied.
+  const seat = head.state.shared?.branch === LIVE ? undefined : await seatAt(store, head);
+  if (seat === undefined) return undefined;
   const into = liveView(seat.view);
   const actor = { actor: options.by, role: null, run: head.run.id, seq: head.step.seq };
   const plan = async (): Promise<Transfer> =>

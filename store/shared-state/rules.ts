@@ -135,8 +135,9 @@ class FieldWrite {
 
   #next({ key, op, value, ifVersion }: ValueChange): Json {
     if (ifVersion !== undefined && ifVersion !== this.cell.version) {
-      const current = this.shown(this.cell);
-      const message = `Conflict: ${key} is at version ${current.version}, not ${ifVersion}. Nothing was written.`;
+      // Not `this.cell`, which has this request's earlier changes, and those will not be written.
+      const current = this.shown(cellOf(this.setting.snapshot, key));
+      const message = `Conflict: ${key} is at version ${this.cell.version}, not ${ifVersion}. Nothing was written.`;
       throw new StateError(`${message}\n${valueLine(key, current)}`, "conflict", key, current);
     }
     if (op === "set") return value;

@@ -18,7 +18,7 @@ import type { Task } from "../../core/task.ts";
 import { type Draft, Overtaken } from "../draft.ts";
 import type { Store } from "../store.ts";
 import { type Actor, appendEntries, type NewEntry, readSnapshot, type View } from "./log.ts";
-import { orRefusal, requireAccess } from "./values.ts";
+import { orRefusal, requireAccess, stateCheckProblem } from "./values.ts";
 
 // How a run is attached to its scope.
 
@@ -71,6 +71,10 @@ export async function openingOf(store: Store, task: Task, parent?: { id: string;
   for (const key of shown) {
     const access = orRefusal(() => requireAccess(definition, { key, role, to: "read" }));
     if (access instanceof StateError) throw new UsageError(`The task: state.fields: ${access.message}`);
+  }
+  for (const check of task.checks ?? []) {
+    const problem = check.type === "state" ? stateCheckProblem(definition, role, check) : undefined;
+    if (problem !== undefined) throw new UsageError(`The task: checks: ${problem}`);
   }
   // What code asks for is stored before a worker sees it, so a task written as code is sealed from its start.
   const ownSeal =

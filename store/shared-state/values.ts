@@ -1,7 +1,7 @@
 import { durationMs } from "../../core/duration.ts";
 import type { Json } from "../../core/json.ts";
 import { type Definition, type Field, fieldOf, mayRead, mayWrite } from "../../core/shared-state.ts";
-import { StateError, type StateValue } from "../../core/shared-state.ts";
+import { type StateCheck, StateError, type StateValue } from "../../core/shared-state.ts";
 import { closest } from "../../core/text.ts";
 import type { Keys } from "./keys.ts";
 import type { Actor, Cell, NewEntry } from "./log.ts";
@@ -33,6 +33,15 @@ export function requireAccess(
   if ((to === "read" ? mayRead : mayWrite)(field, role)) return field;
   const allowed = field[to]?.length ? field[to].join(", ") : "only the owner";
   throw new StateError(`The role ${role} may not ${to} ${key}. Who may: ${allowed}.`, "forbidden", key);
+}
+
+/** Why a run in this role could never pass the check, if it could not. */
+export function stateCheckProblem(definition: Definition, role: string, { key, equals }: StateCheck) {
+  // Else a plan could find out, by guessing, a value that the role may not read.
+  const reader = equals === undefined ? null : role;
+  const field = orRefusal(() => requireAccess(definition, { key, role: reader, to: "read" }));
+  if (field instanceof StateError) return field.message;
+  return equals !== undefined && field.sensitive ? `${key} is sensitive, so it cannot be compared.` : undefined;
 }
 
 /** A message may quote values, so the log gets only the reason. */

@@ -1,7 +1,7 @@
 import { workflowInfo } from "@temporalio/workflow";
 import { z } from "zod";
 import { JournalEntry, WAITING_TOOLS } from "../../core/program.ts";
-import type { Head } from "../../core/protocol.ts";
+import type { EffectRequest, Head } from "../../core/protocol.ts";
 import { describeIntent, ToolIntent } from "../../core/tools.ts";
 import { activities } from "../activities.ts";
 import { startBranches } from "../fork.ts";
@@ -35,18 +35,29 @@ export class CodeDriver {
     }
     const { execution } = this.#current;
     const intent = ToolIntent.parse(JSON.parse(await execution.intent()));
-    if (WAITING_TOOLS.has(intent.tool)) onWaiting();
-    const result = await activities(due.keyId ? intent.tool : describeIntent(intent)).effect({
-      content: intent,
-      ...request,
-      ...(due.keyId && { keyId: due.keyId }),
-    });
+    const result = await carryOut(intent, { request, keyId: due.keyId, onWaiting });
     const [last] = Links.parse(result).content;
     if (last?.previous !== execution.journal || last.item.seq <= head.seq) return result.head;
     execution.feed(last);
     await startBranches((last.item.starts ?? []).map((runId) => ({ runId })));
     return result.head;
   }
+}
+
+async function carryOut(
+  intent: ToolIntent,
+  { request, keyId, onWaiting }: { request: EffectRequest; keyId: string | undefined; onWaiting: () => void },
+) {
+  if (keyId === undefined) {
+    if (WAITING_TOOLS.has(intent.tool)) onWaiting();
+    return activities(describeIntent(intent)).effect({ content: intent, ...request });
+  }
+  // A wait changes when the workflow takes a pause. Replay after an erasure has no intent, so the history must say it.
+  const sealed = { content: intent, ...request, keyId };
+  const result = await activities(intent.tool).effect({ ...sealed, unlessWait: true });
+  if (!result.isWait) return result;
+  onWaiting();
+  return activities(intent.tool).effect(sealed);
 }
 
 async function restore(due: Due): Promise<{ execution: Execution; reused: number; strayedAt?: number }> {

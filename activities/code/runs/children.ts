@@ -2,6 +2,7 @@ import { addUsage } from "../../../core/limits.ts";
 import { MODEL_VARIABLES } from "../../../core/model.ts";
 import { RefusedError } from "../../../core/errors.ts";
 import { type ModelChoice, choiceOf, runIdFor } from "../../../core/run.ts";
+import { masked } from "../../../core/shared-state-privacy.ts";
 import type { StepContent } from "../../../core/step.ts";
 import { sha256 } from "../../../store/blobs.ts";
 import type { Variables } from "../../../store/credentials.ts";
@@ -48,9 +49,9 @@ export async function settle({ draft, runtime }: Attempt, end: Position): Promis
     ({ starts }) => !starts?.includes(id) || starts.some((child) => state.children.includes(child)),
   );
   const known = new Set(own.map(({ runId, seq }) => `${runId}@${seq}`));
-  const theirs = (await new Draft(runtime.store, end).outside()).filter(
-    ({ runId, seq }) => !known.has(`${runId}@${seq}`),
-  );
+  const theirs = (await new Draft(runtime.store, end).outside())
+    .filter(({ runId, seq }) => !known.has(`${runId}@${seq}`))
+    .map((effect) => ({ ...effect, summary: masked(effect.summary, end.state.seal) }));
   state.outside = await draft.batch.putJson([...own, ...theirs]);
 }
 
