@@ -19,7 +19,7 @@ test.each([
 });
 
 test.each([
-  ["https://registry.npmjs.org/left-pad", /write registry\.npmjs\.org$/],
+  ["https://npm.example.com/left-pad", /write npm\.example\.com$/],
   ["github.com/nodejs/node", /write github\.com$/],
   ["http://localhost/", /write localhost:80$/],
   ["postgres://me:hunter2@db.example:5432/app", /^"postgres:\/\/db\.example:5432\/app" .* write db\.example:5432$/],
