@@ -109,7 +109,7 @@ test.concurrent("the owner sees a changed test, accepts it, and finds both in th
     output: { type: "number" },
     turns,
   });
-  expect(info).toMatchObject({ status: "rejected", output: undefined });
+  expect([info.status, info.output]).toEqual(["rejected", undefined]);
   const shown = (await cli(["show", run.id])).stdout;
   expect(shown).toMatch(/TAMPERED[^]*test\/answer\.test\.js: changed[^]*-test.*2\)[^]*\+test.*3\)[^]*drover accept/);
   expect(shown).toContain('"coverage/": 4 paths changed');

@@ -154,7 +154,9 @@ test.concurrent("by the rules, a call that keeps failing is steered, then revert
 
 test.concurrent("a model decides in place of the rules, and is not asked about a failure that is over", async () => {
   const overcome = [...Array(3).fill(read("late")), bash("touch late"), read("late")];
-  const { run } = await start({ approve: ["write_file"], turns: [[plan(), ...overcome, ...stuckOn("x")]] });
+  // The second turn is held too, so that the run is still live when it is cancelled.
+  const turns = [[plan(), ...overcome, ...stuckOn("x")], write("y", "")];
+  const { run } = await start({ approve: ["write_file"], turns });
   const decision = { action: "revert", step: (await held(run)).seq - 1, message: "Stop that." };
   const model = `script:${join(scratch({ "s.json": JSON.stringify({ turns: [{ text: JSON.stringify(decision) }] }) }), "s.json")}`;
   const supervisor = await (await drover()).startMetaAgent("supervise", { runs: [run.id], input: { model } });
