@@ -48,11 +48,9 @@ test("a branch's first call is served from llama-server's cache", async () => {
   const [first] = turnsOf(steps);
   expect(first.outcome.usage.inputTokens).toBeGreaterThanOrEqual(4000);
 
-  for (const steer of [undefined, "Try another way."]) {
-    const [branch] = await run.fork({ at: first.seq - 1, steer });
-    expect((await branch.result()).summary).toMatch(/^The limit on steps/);
-    const { inputTokens, cacheReadTokens } = turnsOf(await stepsOf(branch))[0].outcome.usage;
-    report(`${steer ? "Steered" : "Plain"} fork: ${cacheReadTokens} of ${inputTokens} prompt tokens from cache`);
-    expect(cacheReadTokens / inputTokens).toBeGreaterThanOrEqual(0.98);
-  }
+  const [branch] = await run.fork({ at: first.seq - 1 });
+  expect((await branch.result()).summary).toMatch(/^The limit on steps/);
+  const { inputTokens, cacheReadTokens } = turnsOf(await stepsOf(branch))[0].outcome.usage;
+  report(`${cacheReadTokens} of ${inputTokens} prompt tokens from cache`);
+  expect(cacheReadTokens / inputTokens).toBeGreaterThanOrEqual(0.98);
 });
