@@ -1,3 +1,5 @@
+import { toBytePath } from "../../core/tree.ts";
+
 export type Edit = { content: Buffer; line: number } | { problem: string };
 
 /**
@@ -5,9 +7,8 @@ export type Edit = { content: Buffer; line: number } | { problem: string };
  * Models write LF, so a line break in `old` also matches CRLF, and `new` gets the line breaks of the text it replaces.
  */
 export function replaceOnce(file: Buffer, change: { old: string; new: string }): Edit {
-  const asBytes = (text: string) => Buffer.from(text).toString("latin1");
   const content = file.toString("latin1");
-  const [old, replacement] = [asBytes(change.old), asBytes(change.new)];
+  const [old, replacement] = [toBytePath(change.old), toBytePath(change.new)];
   if (old === replacement) return { problem: "`old` and `new` are the same." };
 
   // An `old` with a CR in it was written with line endings in mind, and is taken as it is.

@@ -1,3 +1,5 @@
+import { toBytePath } from "../../core/tree.ts";
+
 /** Shorter values, such as the 1 of CI=1, are no secrets, and hiding them would garble every output. */
 const SHORTEST_SECRET = 6;
 
@@ -34,9 +36,8 @@ export class Redactor {
 
   /** Leaves every other byte as it is. */
   bytes(content: Buffer): Buffer {
-    const asBytes = (text: string) => Buffer.from(text).toString("latin1");
     const replace = (clean: string, [secret, label]: [string, string]) =>
-      clean.replaceAll(asBytes(secret), () => label);
+      clean.replaceAll(toBytePath(secret), () => label);
     return Buffer.from(this.#replacements.reduce(replace, content.toString("latin1")), "latin1");
   }
 }
