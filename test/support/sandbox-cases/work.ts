@@ -91,7 +91,7 @@ export function describeWork({ scratch, folder, spec, open }) {
       const code = `const sandbox = await (await sandboxes.Launcher.start(input.options)).open(input.spec);
       const onOutput = () => void sandbox.whilePaused(() => new Promise(() => console.log("paused")));
       await sandbox.run({ argv: ["sh", "-c", input.script], onOutput });`;
-      const script = `setsid ${child.script} & until grep -q ^sleep /proc/$!/cmdline; do :; done; echo up; wait`;
+      const script = `setsid ${child.script} & until grep -qx sleep /proc/$!/comm; do :; done; echo up; wait`;
       const [program, ...args] = worker(code, { options: scratch.options, spec: spec(), script });
       const running = execa(program, args, { reject: false });
       await once(running.stdout, "data");
