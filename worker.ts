@@ -24,60 +24,7 @@ async function probe(): Promise<void> {
 }
 
 async function serve(): Promise<void> {
-  const [{ NativeConnection, Runtime, Worker }, { Client }, { pino }] = await Promise.all([
-    import("@temporalio/worker"),
-    import("@temporalio/client"),
-    import("pino"),
-  ]);
-  const { keepHouse } = await import("./activities/housekeeping.ts");
-  const { createActivities } = await import("./activities/index.ts");
-  const { createRuntime } = await import("./activities/runtime.ts");
-  const { taskQueueOf } = await import("./core/workflow-names.ts");
-  const { StoreCodec } = await import("./store/codec.ts");
-  const { openStore } = await import("./store/store.ts");
-
-  const settings = readSettings(process.env);
-  const { databaseUrl, temporal, blobDirectory } = settings;
-  if (!databaseUrl || !temporal) throw new Error("A worker needs DROVER_DATABASE_URL and TEMPORAL_ADDRESS.");
-  const log = pino();
-  const forward = (level: "info" | "warn" | "error") => (message: string, meta?: object) => log[level](meta, message);
-  const logger = {
-    log() {},
-    trace() {},
-    debug() {},
-    info: forward("info"),
-    warn: forward("warn"),
-    error: forward("error"),
-  };
-  Runtime.install({ logger });
-
-  const { namespace, ...target } = temporal;
-  const [store, connection] = await Promise.all([
-    openStore({ databaseUrl, blobDirectory }),
-    NativeConnection.connect(target),
-  ]);
-  const runtime = createRuntime({ store, settings, log, temporal: new Client({ connection, namespace }) });
-  const worker = await Worker.create({
-    connection,
-    namespace,
-    taskQueue: taskQueueOf(store.id),
-    workflowBundle: { codePath: BUNDLE },
-    activities: createActivities(runtime),
-    dataConverter: { payloadCodecs: [new StoreCodec(store)] },
-    // Runs that wait for other runs do so in an activity, and must not take all the slots.
-    maxConcurrentActivityTaskExecutions: 2000,
-    sinks: { trace: { reached: { fn: () => {} } } },
-    // These two decide how soon a command is cancelled, and how soon a dead worker's runs go on elsewhere.
-    maxHeartbeatThrottleInterval: "1 second",
-    stickyQueueScheduleToStartTimeout: "2 seconds",
-    // A step that is cut short is taken again, so there is little to wait for.
-    shutdownGraceTime: "1 second",
-    shutdownForceTime: "4 seconds",
-  });
-  const stopped = new AbortController();
-  void keepHouse(runtime, runtime.temporal, stopped.signal);
-  process.send?.("ready");
-  await worker.run().finally(() => stopped.abort());
+  await (await import("./activities/fleet/serve.ts")).serve(process.env, BUNDLE);
   // Sandboxes end with this process.
   process.exit(0);
 }

@@ -16,7 +16,8 @@ const INTERVAL_MS = 5000;
 const LISTING_LAG_MS = 60_000;
 
 /** Keeps the store and Temporal in step, for as long as the worker lives. */
-export async function keepHouse(runtime: Runtime, client: Client, signal: AbortSignal): Promise<void> {
+export async function keepHouse(runtime: Runtime): Promise<void> {
+  const [client, signal] = [runtime.temporal, runtime.member.draining];
   let closedAfter = new Date(0);
   while (await setTimeout(INTERVAL_MS, true, { signal }).catch(() => false)) {
     try {

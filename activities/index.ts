@@ -1,40 +1,43 @@
-import { Context } from "@temporalio/activity";
-import { ApplicationFailure, TemporalFailure } from "@temporalio/common";
 import { needsCompaction } from "../core/compaction.ts";
-import { errorMessage } from "../core/errors.ts";
+import { RUN_ARGUMENTS } from "../core/other-runs.ts";
 import { WAITING_TOOLS } from "../core/program.ts";
 import { headOf } from "../core/progress.ts";
 import type { Content, EffectRequest, Head, Reference } from "../core/protocol.ts";
 import type { EffectKind } from "../core/step.ts";
-import { oneLine } from "../core/text.ts";
 import { ToolIntent } from "../core/tools.ts";
+import type { Position } from "../store/trace.ts";
+import { activityMaker } from "./activity.ts";
 import { exec } from "./exec.ts";
 import { fire, type FiringRequest } from "./fire.ts";
+import { admitted, type Load } from "./fleet/admission.ts";
 import type { Runtime } from "./runtime.ts";
+import type { AttemptOptions } from "./steps/attempt.ts";
 import { diverge } from "./steps/diverge.ts";
 import { effectOf } from "./steps/effects.ts";
 import { arrive, positionOf } from "./steps/heads.ts";
 import { intervene, type InterventionRequest } from "./steps/intervene.ts";
 import { perform } from "./steps/perform.ts";
 
-const HEARTBEAT_MS = 1000;
-
 export type Activities = ReturnType<typeof createActivities>;
+
+type CodeRequest = EffectRequest & Content<ToolIntent> & { unlessWait?: boolean };
 
 /** The names are in every recorded history, and are what Temporal's UI shows. */
 export function createActivities(runtime: Runtime) {
-  const effect = (kind: EffectKind) =>
-    activity(async (request: EffectRequest, signal) =>
-      arrive(runtime, await perform(runtime, effectOf(kind), { runId: request.runId, seq: request.seq, signal })),
-    );
+  const activity = activityMaker(runtime);
+  const effect = (kindOf: EffectKind | ((request: EffectRequest) => Promise<EffectKind>)) =>
+    activity(async ({ runId, seq, isWaiting }: EffectRequest & { isWaiting?: true }, signal) => {
+      const kind = typeof kindOf === "string" ? kindOf : await kindOf({ runId, seq });
+      const load = isWaiting ? "wait" : kind === "compensate" ? "errand" : "work";
+      return (await takeStep(runtime, { kind, load }, { runId, seq, signal })).head;
+    });
   return {
     setup: effect("setup"),
     baseline: effect("baseline"),
     /** Whether the conversation must first be compacted depends on the model's window, which a head does not know. */
-    model: activity(async ({ runId, seq }: EffectRequest, signal) => {
+    model: effect(async ({ runId, seq }) => {
       const { run, state } = await positionOf(runtime, runId, seq);
-      const kind = needsCompaction(state, run.spec) ? "compact" : "model";
-      return arrive(runtime, await perform(runtime, effectOf(kind), { runId, seq, signal }));
+      return needsCompaction(state, run.spec) ? "compact" : "model";
     }),
     tool: effect("tool"),
     verify: effect("verify"),
@@ -45,22 +48,17 @@ export function createActivities(runtime: Runtime) {
      */
     effect: activity(
       async (
-        { content, unlessWait, ...request }: EffectRequest & Content<ToolIntent> & { unlessWait?: boolean },
+        { content, unlessWait, ...request }: CodeRequest,
         signal,
       ): Promise<{ head: Head; isWait?: true } & Partial<Reference>> => {
         const asked = ToolIntent.parse(content);
-        if (unlessWait && WAITING_TOOLS.has(asked.tool))
+        const load = loadOf(asked);
+        if (unlessWait && load === "wait")
           return { head: headOf(await positionOf(runtime, request.runId)), isWait: true };
-        const position = await perform(runtime, effectOf(asked.tool === "finish" ? "verify" : "tool"), {
-          ...request,
-          asked,
-          signal,
-        });
+        const kind = asked.tool === "finish" ? "verify" : "tool";
+        const { head, position } = await takeStep(runtime, { kind, load }, { ...request, asked, signal });
         const { journal } = position.state;
-        return {
-          head: arrive(runtime, position),
-          ...(journal !== null && { stored: { kind: "last", hash: journal } }),
-        };
+        return { head, ...(journal !== null && { stored: { kind: "last", hash: journal } }) };
       },
     ),
     /** Only an activity's result can bring content into a workflow. The codec does the reading. */
@@ -75,19 +73,21 @@ export function createActivities(runtime: Runtime) {
   };
 }
 
-/** Heartbeats, which is how a dead worker is noticed and a cancellation arrives, and keeps failures small. */
-function activity<Input, Output>(
-  work: (input: Input, signal: AbortSignal) => Promise<Output>,
-): (input: Input) => Promise<Output> {
-  return async (input) => {
-    const context = Context.current();
-    const heartbeat = setInterval(() => context.heartbeat(), HEARTBEAT_MS);
-    try {
-      return await work(input, context.cancellationSignal);
-    } catch (error) {
-      throw error instanceof TemporalFailure ? error : ApplicationFailure.retryable(oneLine(errorMessage(error), 1000));
-    } finally {
-      clearInterval(heartbeat);
-    }
-  };
+function loadOf({ tool }: ToolIntent): Load {
+  if (WAITING_TOOLS.has(tool)) return "wait";
+  return Object.hasOwn(RUN_ARGUMENTS, tool) && tool !== "exec_run" ? "errand" : "work";
+}
+
+async function takeStep(
+  runtime: Runtime,
+  { kind, load }: { kind: EffectKind; load: Load },
+  request: EffectRequest & AttemptOptions,
+): Promise<{ position: Position; head: Head }> {
+  const { member } = runtime;
+  const position = await admitted(runtime, { load, signal: request.signal }, (signal) =>
+    perform(runtime, effectOf(kind), { ...request, signal }),
+  );
+  // A worker that is alone leaves its runs on the shared queue, where Temporal can hand it a step without a poll.
+  const worker = member.hasCompany && !member.draining.aborted ? member.info.id : undefined;
+  return { position, head: { ...arrive(runtime, position), worker } };
 }

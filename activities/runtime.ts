@@ -4,6 +4,7 @@ import { LRUCache } from "lru-cache";
 import pg from "pg";
 import type { Logger } from "pino";
 import type { Grants } from "../core/grants.ts";
+import { taskQueueOf } from "../core/workflow-names.ts";
 import { Credentials } from "../store/credentials.ts";
 import { readGrantCeiling } from "../store/grant-ceiling.ts";
 import { Notifications } from "../store/notifications.ts";
@@ -11,6 +12,9 @@ import { readOwnPorts } from "../store/own-ports.ts";
 import type { Settings } from "../store/settings.ts";
 import type { Store } from "../store/store.ts";
 import type { Position } from "../store/trace.ts";
+import type { WorkerSettings } from "../store/worker-settings.ts";
+import { Member } from "./fleet/member.ts";
+import { Slots } from "./fleet/slots.ts";
 import { CacheWarming } from "./steps/cache-warming.ts";
 import { openBackend } from "./workspace/backend.ts";
 import { Scratch } from "./workspace/scratch.ts";
@@ -20,6 +24,9 @@ import { Workspaces } from "./workspace/workspaces.ts";
 export interface Runtime {
   store: Store;
   settings: Settings;
+  workerSettings: WorkerSettings;
+  member: Member;
+  slots: Slots;
   log: Logger;
   temporal: Client;
   credentials: Credentials;
@@ -34,19 +41,16 @@ export interface Runtime {
   attempts: Map<string, AbortController>;
 }
 
-export function createRuntime({
-  store,
-  settings,
-  log,
-  temporal,
-}: Pick<Runtime, "store" | "log" | "temporal"> & { settings: Settings }): Runtime {
+export function createRuntime(
+  parts: Pick<Runtime, "store" | "settings" | "workerSettings" | "log" | "temporal">,
+): Runtime {
+  const { store, settings, workerSettings, log } = parts;
   const scratch = new Scratch(join(settings.home, "work"), log);
   const backend = retriedUntilItWorks(() => openBackend({ store, settings, scratch }));
   return {
-    store,
-    settings,
-    log,
-    temporal,
+    ...parts,
+    member: new Member(store, taskQueueOf(store.id)),
+    slots: new Slots(workerSettings.concurrency),
     credentials: new Credentials(settings.home),
     notifications: new Notifications(store.database.url),
     ceiling: readGrantCeiling(settings),

@@ -29,6 +29,8 @@ export const Head = z.object({
   hold: Hold.pick({ id: true, summary: true, deadline: true }).optional(),
   /** Runs that must not outlive this one, which has ended. */
   orphans: z.array(z.string()).optional(),
+  /** The worker that took the last step and should take the next, if there are several. */
+  worker: z.string().optional(),
 });
 export type Head = z.infer<typeof Head>;
 

@@ -13,3 +13,17 @@ export function taskQueueOf(storeId: string): string {
 export function workflowOptions(storeId: string, workflowId: string): { workflowId: string; taskQueue: string } {
   return { workflowId, taskQueue: taskQueueOf(storeId) };
 }
+
+/** Polled by one worker alone. */
+export function workerQueue(taskQueue: string, workerId: string): string {
+  return `${taskQueue}@${workerId}`;
+}
+
+/** Steps that found their worker full. Only workers with a free slot poll it. */
+export function overflowQueue(taskQueue: string): string {
+  return `${taskQueue}@overflow`;
+}
+
+/** The types of the failures by which a worker passes a step on: it is draining, or it is full. */
+export const HANDED_OVER = "HandedOver";
+export const NO_SLOT = "NoSlot";

@@ -4,9 +4,9 @@ import type { Head } from "../core/protocol.ts";
 import type { EndStatus } from "../core/state.ts";
 import { hasEnded } from "../core/status.ts";
 import { FORK_UPDATE } from "../core/workflow-names.ts";
-import { activities } from "./activities.ts";
 import type { CodeDriver } from "./code/driver.ts";
 import { fork } from "./fork.ts";
+import { Placement } from "./placement.ts";
 import { Steering } from "./steering.ts";
 
 /**
@@ -15,8 +15,11 @@ import { Steering } from "./steering.ts";
  */
 export async function run(input: unknown): Promise<{ status: EndStatus; steps: number }> {
   const steering = new Steering(hintIn(input));
+  const placement = new Placement();
+  placement.prefer(headIn(input).worker);
   let driver: CodeDriver | undefined;
-  const code = async () => (driver ??= new (await import(/* webpackMode: "eager" */ "./code/driver.ts")).CodeDriver());
+  const code = async () =>
+    (driver ??= new (await import(/* webpackMode: "eager" */ "./code/driver.ts")).CodeDriver(placement));
   setHandler(defineUpdate<void, [unknown]>(FORK_UPDATE), fork);
   // Temporal's own Cancel button. The run must still record its end, so all that follows is shielded from it.
   CancellationScope.current().cancelRequested.catch(() => steering.intervene({ type: "cancel" }));
@@ -32,10 +35,10 @@ export async function run(input: unknown): Promise<{ status: EndStatus; steps: n
       const isClosing = hasEnded(head.status) || workflowInfo().continueAsNewSuggested;
       if (isClosing && !allHandlersFinished()) await condition(allHandlersFinished);
       else if (hasEnded(head.status)) return { status: head.status, steps: head.seq };
-      else if (isClosing) await continueAsNew<typeof run>({ head });
+      else if (isClosing) await continueAsNew<typeof run>({ head: { ...head, worker: placement.worker } });
       else if (head.status !== "running") await rest(steering, head);
       else if (head.blocked !== undefined) await steering.intervene({ type: "pause", reason: head.blocked });
-      else await takeStep(steering, head, code);
+      else await takeStep(head, { steering, placement, code });
     }
   });
 }
@@ -45,11 +48,15 @@ export async function run(input: unknown): Promise<{ status: EndStatus; steps: n
  * needs no schema to check. For any other the store is asked.
  */
 function hintIn(input: unknown): Head | undefined {
-  const { seq, hash, status, next, blocked } = Object((Object(input) as { head?: unknown }).head) as Partial<Head>;
+  const { seq, hash, status, next, blocked } = headIn(input);
   if (typeof seq !== "number" || typeof hash !== "string" || status !== "running" || blocked !== undefined)
     return undefined;
   const isPlain = next && next.type !== "code" && ["setup", "baseline", "model", "tool", "verify"].includes(next.type);
   return isPlain && typeof next.summary === "string" ? { seq, hash, status, next } : undefined;
+}
+
+function headIn(input: unknown): Partial<Head> {
+  return Object((Object(input) as { head?: unknown }).head) as Partial<Head>;
 }
 
 /** Waits for someone to step in. A hold that nobody answers in time is a denial. */
@@ -63,19 +70,25 @@ async function rest(steering: Steering, head: Head): Promise<void> {
 }
 
 /** Runs the next effect, until it is done or someone moves the head past it. */
-async function takeStep(steering: Steering, head: Head, code: () => Promise<CodeDriver>): Promise<void> {
+async function takeStep(
+  head: Head,
+  { steering, placement, code }: { steering: Steering; placement: Placement; code: () => Promise<CodeDriver> },
+): Promise<void> {
   const { next, seq } = head;
   const scope = new CancellationScope();
   steering.isBusy = next.type === "code" || !next.isWaiting;
   const effect = scope.run(async () =>
     next.type === "code"
       ? (await code()).step(head, next, () => (steering.isBusy = false))
-      : activities(next.summary)[next.type]({ runId: workflowInfo().workflowId, seq }),
+      : placement.step(next.summary, (on) =>
+          on[next.type]({ runId: workflowInfo().workflowId, seq, isWaiting: next.isWaiting }),
+        ),
   );
   try {
     const reached = await Promise.race([effect, condition(() => steering.head !== head)]);
-    if (reached) steering.advance(reached, head);
-    else scope.cancel();
+    if (!reached) return scope.cancel();
+    placement.prefer(reached.worker);
+    steering.advance(reached, head);
   } finally {
     steering.isBusy = false;
   }

@@ -20,7 +20,8 @@ export function workerPart(settings: Settings, state: State): Part {
       return {
         command: [build.node, join(build.dist, "worker.js")],
         cwd: "/",
-        env: backgroundEnvironment({ ...settings, databaseUrl, temporal }),
+        // A step that is cut short is taken again, so `down` has little to wait for.
+        env: { ...backgroundEnvironment({ ...settings, databaseUrl, temporal }), DROVER_DRAIN_TIME: "1s" },
         reasonToRestart() {
           const { id } = wantedBuild() ?? build;
           if (id !== build.id) return `it runs the build ${build.id}, and a command asked for ${id}`;

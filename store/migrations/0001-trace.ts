@@ -80,6 +80,16 @@ export function up(migration: MigrationBuilder): void {
     );
     create index on drover.histories (closed_at);
 
+    -- Each worker reports every few seconds, so that it knows whether it is alone and who keeps house.
+    create table drover.workers (
+      id text primary key,
+      host text not null,
+      pid integer not null,
+      task_queue text not null,
+      started_at timestamptz not null default clock_timestamp(),
+      seen_at timestamptz not null default clock_timestamp()
+    );
+
     -- Commands that the owner runs on a throw-away fork. The rows last as long as the command.
     create table drover.execs (
       id text collate "C" primary key,

@@ -5,6 +5,7 @@ import type { EffectRequest, Head } from "../../core/protocol.ts";
 import { describeIntent, ToolIntent } from "../../core/tools.ts";
 import { activities } from "../activities.ts";
 import { startBranches } from "../fork.ts";
+import type { Placement } from "../placement.ts";
 import { Execution } from "./execution.ts";
 
 type Due = Extract<Head["next"], { type: "code" }>;
@@ -21,6 +22,8 @@ export class CodeDriver {
   #current: { code: string; execution: Execution } | undefined;
   readonly #runId = workflowInfo().workflowId;
 
+  constructor(private readonly placement: Placement) {}
+
   /** Takes one step. `onWaiting` is called if that step only waits. */
   async step(head: Head, due: Due, onWaiting: () => void): Promise<Head> {
     const request = { runId: this.#runId, seq: head.seq };
@@ -30,12 +33,13 @@ export class CodeDriver {
       if (due.isCounterfactual) return activities("go live").diverge({ ...request, reused });
       if (strayedAt !== undefined) {
         const reason = `The task's code is not deterministic: run again, it did not ask for step ${strayedAt}. It must depend only on its input and its effects.`;
-        return (await activities("fail").effect({ content: { tool: "fail", args: { reason } }, ...request })).head;
+        const content = { tool: "fail", args: { reason } };
+        return (await this.placement.step("fail", (on) => on.effect({ content, ...request }))).head;
       }
     }
     const { execution } = this.#current;
     const intent = ToolIntent.parse(JSON.parse(await execution.intent()));
-    const result = await carryOut(intent, { request, keyId: due.keyId, onWaiting });
+    const result = await carryOut(this.placement, intent, { request, keyId: due.keyId, onWaiting });
     const [last] = Links.parse(result).content;
     if (last?.previous !== execution.journal || last.item.seq <= head.seq) return result.head;
     execution.feed(last);
@@ -45,19 +49,20 @@ export class CodeDriver {
 }
 
 async function carryOut(
+  placement: Placement,
   intent: ToolIntent,
   { request, keyId, onWaiting }: { request: EffectRequest; keyId: string | undefined; onWaiting: () => void },
 ) {
   if (keyId === undefined) {
     if (WAITING_TOOLS.has(intent.tool)) onWaiting();
-    return activities(describeIntent(intent)).effect({ content: intent, ...request });
+    return placement.step(describeIntent(intent), (on) => on.effect({ content: intent, ...request }));
   }
   // A wait changes when the workflow takes a pause. Replay after an erasure has no intent, so the history must say it.
   const sealed = { content: intent, ...request, keyId };
-  const result = await activities(intent.tool).effect({ ...sealed, unlessWait: true });
+  const result = await placement.step(intent.tool, (on) => on.effect({ ...sealed, unlessWait: true }));
   if (!result.isWait) return result;
   onWaiting();
-  return activities(intent.tool).effect(sealed);
+  return placement.step(intent.tool, (on) => on.effect(sealed));
 }
 
 async function restore(due: Due): Promise<{ execution: Execution; reused: number; strayedAt?: number }> {

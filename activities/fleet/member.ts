@@ -1,0 +1,57 @@
+import { randomBytes } from "node:crypto";
+import { setMaxListeners } from "node:events";
+import { hostname } from "node:os";
+import { setInterval } from "node:timers/promises";
+import type { Logger } from "pino";
+import type { Store } from "../../store/store.ts";
+import { presentWorkers, reportGone, reportPresent, ROLL_CALL_MS, type WorkerInfo } from "../../store/workers.ts";
+
+/** This worker's place among those that serve its task queue. */
+export class Member {
+  readonly info: WorkerInfo;
+  /** When Postgres last answered the roll call, by `performance.now()`. */
+  answeredAtMs = -Infinity;
+  #present: WorkerInfo[] = [];
+  readonly #draining = new AbortController();
+
+  constructor(
+    private readonly store: Store,
+    taskQueue: string,
+  ) {
+    this.info = { id: randomBytes(6).toString("hex"), host: hostname(), pid: process.pid, taskQueue };
+    setMaxListeners(0, this.draining);
+  }
+
+  get draining(): AbortSignal {
+    return this.#draining.signal;
+  }
+
+  get hasCompany(): boolean {
+    return this.#present.some(({ id }) => id !== this.info.id);
+  }
+
+  /** The newest worker does the chores that one should do for all, so a restarted one need not wait for its old self. */
+  get isHousekeeper(): boolean {
+    return this.#present[0]?.id === this.info.id;
+  }
+
+  async rollCall(): Promise<void> {
+    await reportPresent(this.store, this.info);
+    this.#present = await presentWorkers(this.store, this.info.taskQueue);
+    this.answeredAtMs = performance.now();
+  }
+
+  /** Until the worker drains. */
+  async attend(log: Logger): Promise<void> {
+    for await (const _ of setInterval(ROLL_CALL_MS)) {
+      if (this.draining.aborted) return;
+      await this.rollCall().catch((error: unknown) => log.warn({ err: error }, "Postgres did not answer"));
+    }
+  }
+
+  drain(): void {
+    this.#draining.abort();
+    // If this fails, the others notice the silence.
+    reportGone(this.store, this.info.id).catch(() => {});
+  }
+}

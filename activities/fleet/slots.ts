@@ -1,0 +1,52 @@
+import { EventEmitter, once } from "node:events";
+
+/** Bounds the steps that work at once. First come, first served. */
+export class Slots {
+  #taken = 0;
+  readonly #queue = new Set<() => void>();
+  readonly #events = new EventEmitter();
+
+  constructor(readonly count: number) {}
+
+  get taken(): number {
+    return this.#taken;
+  }
+
+  get queued(): number {
+    return this.#queue.size;
+  }
+
+  get isFull(): boolean {
+    return this.#taken >= this.count;
+  }
+
+  /** Rejects with the signal's reason if that comes first. */
+  async take(signal: AbortSignal): Promise<Disposable> {
+    signal.throwIfAborted();
+    if (this.isFull) await this.#inherit(signal);
+    else this.#taken++;
+    return { [Symbol.dispose]: () => this.#release() };
+  }
+
+  /** Resolves when a slot is free, and does not take it. */
+  async vacancy(signal: AbortSignal): Promise<void> {
+    while (this.isFull) await once(this.#events, "vacancy", { signal });
+  }
+
+  #inherit(signal: AbortSignal): Promise<void> {
+    return new Promise((resolve, reject) => {
+      this.#queue.add(resolve);
+      signal.addEventListener("abort", () => this.#queue.delete(resolve) && reject(signal.reason), { once: true });
+    });
+  }
+
+  #release(): void {
+    const [next] = this.#queue;
+    if (next) {
+      this.#queue.delete(next);
+      return next();
+    }
+    this.#taken--;
+    this.#events.emit("vacancy");
+  }
+}

@@ -1,0 +1,54 @@
+import { durationMs } from "../core/duration.ts";
+import { UsageError } from "../core/errors.ts";
+
+export interface WorkerSettings {
+  /** The most steps that work at once. Those that only wait do not count. */
+  concurrency: number;
+  /** How long running steps may go on after SIGTERM. */
+  drainMs: number;
+  logLevel: (typeof LOG_LEVELS)[number];
+  metrics?: ListenAddress;
+  health?: ListenAddress;
+}
+
+export interface ListenAddress {
+  host: string;
+  port: number;
+}
+
+const LOG_LEVELS = ["debug", "info", "warn", "error"] as const;
+const MAX_CONCURRENCY = 10_000;
+const MAX_DRAIN_MS = 86_400_000;
+
+/** An empty variable counts as unset. */
+export function readWorkerSettings(env: NodeJS.ProcessEnv): WorkerSettings {
+  const read = <Value>(name: string, cure: string, parse: (text: string) => Value | undefined) => {
+    const text = env[name];
+    const value = text ? parse(text) : undefined;
+    if (text && value === undefined) throw new UsageError(`${name} is ${JSON.stringify(text)}. Set it to ${cure}.`);
+    return value;
+  };
+  const address = "a port on loopback such as 9464, or an IP address and port such as 0.0.0.0:9464";
+  return {
+    concurrency: read("DROVER_CONCURRENCY", `a whole number from 1 to ${MAX_CONCURRENCY}`, concurrency) ?? 200,
+    drainMs: read("DROVER_DRAIN_TIME", "a duration of up to a day, such as 90s or 10m", drainMs) ?? 25_000,
+    logLevel:
+      read("DROVER_LOG_LEVEL", "debug, info, warn or error", (text) => LOG_LEVELS.find((level) => level === text)) ??
+      "info",
+    metrics: read("DROVER_METRICS_ADDRESS", address, listenAddress),
+    health: read("DROVER_HEALTH_ADDRESS", address, listenAddress),
+  };
+}
+
+function concurrency(text: string): number | undefined {
+  return /^[1-9]\d*$/.test(text) && Number(text) <= MAX_CONCURRENCY ? Number(text) : undefined;
+}
+
+function drainMs(text: string): number | undefined {
+  return durationMs(text) <= MAX_DRAIN_MS ? durationMs(text) : undefined;
+}
+
+function listenAddress(text: string): ListenAddress | undefined {
+  const [, v4, v6, port] = /^(?:(\d+(?:\.\d+){3}):|\[([\da-f:]+)\]:)?([1-9]\d*)$/i.exec(text) ?? [];
+  return Number(port) <= 65_535 ? { host: v4 ?? v6 ?? "127.0.0.1", port: Number(port) } : undefined;
+}
