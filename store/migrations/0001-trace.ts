@@ -5,12 +5,37 @@ export function up(migration: MigrationBuilder): void {
     create domain drover.hash as text collate "C";
 
     -- One row. Its id names the task queue, so that stores which share a Temporal never take each other's work.
-    create table drover.store (id uuid primary key);
+    create table drover.store (
+      id uuid primary key,
+      -- How often blobs have been swept.
+      generation integer not null default 0,
+      -- Sweeps have disregarded the writes before this.
+      swept_before timestamptz not null default '-infinity'
+    );
     insert into drover.store values (gen_random_uuid());
 
-    -- Small content is kept in the row, where it commits with its step. Large content is a file, and null here.
-    create table drover.blobs (hash drover.hash primary key, size bigint not null, content bytea);
+    -- Small content is kept in the row, where it commits with its step. Large content is an object, whose name
+    -- has the generation in which it was stored.
+    create table drover.blobs (hash drover.hash primary key, size bigint not null, content bytea, generation integer);
     alter table drover.blobs alter content set storage external;
+
+    -- What has lately been stored or relied on, and may not be named by any run yet. A sweep locks this table.
+    create table drover.writes (
+      position bigint generated always as identity primary key,
+      at timestamptz not null default clock_timestamp(),
+      generation integer not null,
+      hashes text[] not null
+    );
+    create function drover.generation_for(age_ms float8) returns integer language plpgsql as $$
+    declare
+      store drover.store;
+    begin
+      select * into store from drover.store;
+      if store.swept_before > clock_timestamp() - age_ms * interval '1 millisecond' then
+        raise exception 'Garbage was collected while this was being stored. Try it again.' using errcode = 'DR001';
+      end if;
+      return store.generation;
+    end $$;
 
     -- Transcripts and journals. A chain is named by its last link, so forks share what came before them.
     create table drover.links (hash drover.hash primary key, previous drover.hash, item drover.hash not null);
