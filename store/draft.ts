@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { contextWith } from "../core/compaction.ts";
-import type { Hash } from "../core/json.ts";
+import { Hash } from "../core/json.ts";
 import { AssistantMessage, type Message, toolCalls } from "../core/message.ts";
 import { OutsideEffect } from "../core/outside.ts";
 import { Ledger } from "../core/plan.ts";
@@ -18,6 +18,10 @@ import { RUN_CHANNEL } from "./notifications.ts";
 import type { Run } from "./runs.ts";
 import type { Store } from "./store.ts";
 import type { Position } from "./trace.ts";
+
+/** The list is stored in pages, so that a run's ten thousandth outside action takes no more room than its first. */
+const OutsidePage = z.object({ earlier: Hash.nullable(), effects: z.array(OutsideEffect) });
+const OUTSIDE_PAGE_LENGTH = 16;
 
 /** Thrown by work `alongside` a step, when what the step was worked out from has changed. The step does not commit. */
 export class Overtaken extends Error {}
@@ -67,12 +71,27 @@ export class Draft {
   }
 
   async outside(): Promise<OutsideEffect[]> {
-    const { outside } = this.state;
-    return outside === null ? [] : this.store.blobs.readJson(outside, z.array(OutsideEffect));
+    const pages: OutsideEffect[][] = [];
+    for (let hash = this.state.outside; hash !== null;) {
+      const { earlier, effects } = await this.store.blobs.readJson(hash, OutsidePage);
+      pages.push(effects);
+      hash = earlier;
+    }
+    return pages.reverse().flat();
   }
 
-  async addOutside(effects: OutsideEffect[]): Promise<void> {
-    if (effects.length > 0) this.state.outside = await this.batch.putJson([...(await this.outside()), ...effects]);
+  async addOutside(added: OutsideEffect[]): Promise<void> {
+    if (added.length === 0) return;
+    const { outside } = this.state;
+    const last = outside === null ? undefined : await this.store.blobs.readJson(outside, OutsidePage);
+    const hasRoom = last !== undefined && last.effects.length < OUTSIDE_PAGE_LENGTH;
+    const page = hasRoom ? { ...last, effects: [...last.effects, ...added] } : { earlier: outside, effects: added };
+    this.state.outside = await this.batch.putJson(page);
+  }
+
+  replaceOutside(effects: OutsideEffect[]): Promise<void> {
+    this.state.outside = null;
+    return this.addOutside(effects);
   }
 
   /** Adds work to this step's transaction. It is done only if the step commits. */

@@ -39,7 +39,7 @@ async function conclude(attempt: Attempt, result: ToolOutcome): Promise<ToolOutc
   // After an unknown outcome it is not tried again: the effect can only be listed from now on.
   const change = outcome.fate === "unknown" ? ({ tier: "irreversible" } as const) : { isUndone: !outcome.isError };
   const effects = (await draft.outside()).map((effect) => (isThis(effect) ? { ...effect, ...change } : effect));
-  draft.state.outside = await draft.batch.putJson(effects);
+  await draft.replaceOutside(effects);
   draft.state.undo = rest;
   if (outcome.isError)
     draft.notify(`The compensation of step ${seq} failed, so its effect may still stand: ${outcome.text}`);

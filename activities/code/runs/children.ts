@@ -52,7 +52,7 @@ export async function settle({ draft, runtime }: Attempt, end: Position): Promis
   const theirs = (await new Draft(runtime.store, end).outside())
     .filter(({ runId, seq }) => !known.has(`${runId}@${seq}`))
     .map((effect) => ({ ...effect, summary: masked(effect.summary, end.state.seal) }));
-  state.outside = await draft.batch.putJson([...own, ...theirs]);
+  await draft.replaceOutside([...own, ...theirs]);
 }
 
 /**
