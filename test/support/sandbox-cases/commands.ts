@@ -90,7 +90,7 @@ print(os.read(leader, 2), os.ttyname(follower)[:9])`;
 
     test("a child in a session of its own ends with its command", async () => {
       const child = uniqueSleep();
-      const script = `setsid ${child.script} & until grep -q ^sleep /proc/$!/cmdline; do :; done; echo ok`;
+      const script = `setsid ${child.script} & until grep -qx sleep /proc/$!/comm; do :; done; echo ok`;
       expect(await sh(await open(), script)).toEqual(printed("ok\n"));
       expect(child.find()).toBeUndefined();
     });
