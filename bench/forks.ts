@@ -1,5 +1,3 @@
-import { execa } from "execa";
-import { z } from "zod";
 import type { RunHandle } from "../client/index.ts";
 import { containerOf, NO_DOCKER } from "./baselines/docker.ts";
 import { baselineScript } from "./baselines/packages.ts";
@@ -16,6 +14,7 @@ import {
   unwatched,
   write,
 } from "./bench.ts";
+import { kilobytesAddedBy } from "./footprint.ts";
 import { atMost, faster, reported, type Result, sideBySide, timed, under } from "./measure.ts";
 import { mounterOf, timeFork, withStore } from "./mounts.ts";
 
@@ -107,18 +106,12 @@ export async function benchForks(bench: Bench): Promise<Result[]> {
   ];
 }
 
-/** All that the home grows by, Temporal's database included. Logs and write-ahead logs are reused, and left out. */
 async function kilobytesPerFork(bench: Bench, point: ForkPoint): Promise<number> {
   const count = 64;
-  const used = async () => {
-    await withStore(bench, (store) => store.database.run("checkpoint"));
-    const skipped = ["pg_wal", "logs", "*-wal"].map((name) => `--exclude=${name}`);
-    const { stdout } = await execa("du", ["-sk", ...skipped, bench.env.DROVER_HOME], { reject: false });
-    return z.coerce.number().parse(stdout.split("\t")[0]);
-  };
-  const before = await used();
-  for (let made = 0; made < count; made += 16) await timeBranches(point, 16);
-  return ((await used()) - before) / count;
+  const kilobytes = await kilobytesAddedBy(bench, async () => {
+    for (let made = 0; made < count; made += 16) await timeBranches(point, 16);
+  });
+  return kilobytes / count;
 }
 
 export async function benchForkScale(bench: Bench): Promise<Result[]> {

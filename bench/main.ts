@@ -10,6 +10,7 @@ import { benchForks, benchForkScale } from "./forks.ts";
 import { benchGate } from "./gate.ts";
 import type { Result } from "./measure.ts";
 import { benchDirectory, benchSandbox } from "./sandbox.ts";
+import { benchDisk, benchLongRun, benchManyRuns } from "./scale.ts";
 import { benchState } from "./state.ts";
 import { benchImport, benchList, benchMemory, benchSteps } from "./steps.ts";
 import { benchSupervision } from "./supervision.ts";
@@ -27,6 +28,9 @@ const GROUPS: Record<string, (bench: Bench) => Promise<Result[]>> = {
   state: benchState,
   directory: benchDirectory,
   memory: benchMemory,
+  disk: benchDisk,
+  "many-runs": benchManyRuns,
+  "long-run": benchLongRun,
 };
 
 function row({ name, ours, baseline, unit, ratio, target, met }: Result): string {

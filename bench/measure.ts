@@ -23,6 +23,13 @@ export async function timed(work: () => unknown): Promise<number> {
   return performance.now() - began;
 }
 
+/** How fast a count rises. */
+export async function ratePerSecond(windowMs: number, count: () => number | Promise<number>): Promise<number> {
+  const [before, began] = [await count(), performance.now()];
+  await setTimeout(windowMs);
+  return (((await count()) - before) * 1000) / (performance.now() - began);
+}
+
 /** Lets what the last sample left in the background finish, so that it is charged to nobody else. */
 const SETTLE_MS = 150;
 
@@ -51,6 +58,11 @@ export async function sideBySide<Name extends string>(
 export function atMost(times: number, name: string, [ours, baseline]: [number, number]): Result {
   const ratio = ours / baseline;
   return { name, ours, baseline, unit: "ms", ratio, target: `at most ${times}×`, met: ratio <= times };
+}
+
+export function atLeast(times: number, name: string, [ours, baseline]: [number, number]): Result {
+  const ratio = ours / baseline;
+  return { name, ours, baseline, unit: "a second", ratio, target: `at least ${times}×`, met: ratio >= times };
 }
 
 export function faster(times: number, name: string, [ours, baseline]: [number, number]): Result {

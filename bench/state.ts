@@ -4,7 +4,7 @@ import { type Drover, z } from "../client/index.ts";
 import { ensureStack } from "../client/stack/index.ts";
 import { readSettings } from "../store/settings.ts";
 import type { Bench } from "./bench.ts";
-import { atMost, median, type Result } from "./measure.ts";
+import { atLeast, atMost, median, type Result } from "./measure.ts";
 
 const PAIRS = 1000;
 const VERSIONS = 100_000;
@@ -49,9 +49,7 @@ async function writes(drover: Drover, databaseUrl: string): Promise<Result> {
         await client.query("commit");
       },
     );
-    const [ours, baseline, ratio] = [1000 / oursMs, 1000 / bareMs, bareMs / oursMs];
-    const name = "State writes, against a bare transaction";
-    return { name, ours, baseline, unit: "writes/s", ratio, target: "at least 0.5×", met: ratio >= 0.5 };
+    return atLeast(0.5, "State writes, against a bare transaction", [1000 / oursMs, 1000 / bareMs]);
   } finally {
     await client.query(`rollback; drop schema if exists ${schema} cascade`).finally(() => client.end());
   }

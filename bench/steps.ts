@@ -1,9 +1,7 @@
-import { lstatSync, readdirSync, readFileSync } from "node:fs";
+import { lstatSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
-import { stackStatus, stopStack, ensureStack } from "../client/stack/index.ts";
 import { importWorkspace } from "../store/files/import.ts";
-import { readSettings } from "../store/settings.ts";
 import { withEmptyActivities } from "./baselines/temporal.ts";
 import {
   bash,
@@ -17,6 +15,7 @@ import {
   stepWhere,
   unwatched,
 } from "./bench.ts";
+import { newWorker } from "./footprint.ts";
 import { atMost, type Result, sideBySide, timed, under } from "./measure.ts";
 import { withStore } from "./mounts.ts";
 
@@ -25,7 +24,7 @@ export async function benchSteps(bench: Bench): Promise<Result[]> {
   const steps = (workspace: string) => async () =>
     costPerCommand(await unwatched(await bench.start(workspace, MANY_TRUES)));
   const cost = await withEmptyActivities(bench.env, (empty) =>
-    sideBySide(5, { empty: () => empty(STEPS_PER_SAMPLE), small: steps(small), large: steps(large) }),
+    sideBySide(5, { empty: () => empty.msEach(STEPS_PER_SAMPLE), small: steps(small), large: steps(large) }),
   );
   return [
     atMost(2, "A sandboxed, snapshotted, committed `true`, against an empty Temporal activity", [
@@ -64,17 +63,13 @@ export async function benchList(bench: Bench): Promise<Result[]> {
   return [atMost(10, "`drover list` of 50 runs, against `node -e 0`", [cost.list, cost.bare])];
 }
 
-/** The peak of a worker's whole life, so each case gets a new one. */
 export async function benchMemory(bench: Bench): Promise<Result[]> {
-  const settings = readSettings(bench.env);
   const peakMegabytes = async (workspace: string, command: string) => {
-    await stopStack(settings);
-    await ensureStack(settings);
+    const memory = await newWorker(bench);
     const run = await bench.start(workspace, [PLAN, bash(command), GIVE_UP]);
     await stepWhere(run, 0, (step) => step.kind === "tool" && step.outcome.exitCode === 0);
     await run.result();
-    const [worker] = (await stackStatus(settings)).workers;
-    return Number(/VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${worker?.pid}/status`, "utf8"))?.[1]) / 1024;
+    return memory.peakMegabytes();
   };
   const withFile = bench.folder();
   await execa("dd", ["if=/dev/urandom", `of=${withFile}/large`, "bs=1M", "count=1024"]);
