@@ -18,6 +18,18 @@ export function oneLine(text: string, maxLength = 100): string {
   return characters.length <= maxLength ? characters.join("") : `${characters.slice(0, maxLength - 1).join("")}…`;
 }
 
+const CONTROL = /[^\P{Cc}\n\t]|\p{Bidi_Control}/gu;
+
+/** Agents' text and file names must not drive a terminal or reorder a line, so control characters are shown instead. */
+export function printable(text: string): string {
+  return text.replaceAll("\r\n", "\n").replace(CONTROL, escaped);
+}
+
+/** As JSON writes it, so that a JSON document keeps its meaning. */
+function escaped(character: string): string {
+  return `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+}
+
 export function plural(count: number, noun: string): string {
   return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 }

@@ -7,7 +7,7 @@ import type { DiffOptions, RunHandle } from "../sdk/run-handle.ts";
 import { resolveRef } from "./arguments.ts";
 import { connected, interruption, JSON_FLAG } from "./invocation.ts";
 import { describeSkipped, shortId, showChanges } from "./show-run.ts";
-import { type Style, type Terminal, write } from "./terminal.ts";
+import { relayTo, type Style, type Terminal, write } from "./terminal.ts";
 
 /** Getting at a run's files. */
 export function addFileCommands(program: Command): void {
@@ -46,9 +46,10 @@ export function addFileCommands(program: Command): void {
       connected(options, async ({ drover, terminal }) => {
         const { run, at } = await resolveRef(drover, ref);
         using interrupt = interruption();
+        const relays = { stdout: relayTo(process.stdout), stderr: relayTo(process.stderr) };
         const onOutput = options.json
           ? undefined
-          : (stream: "stdout" | "stderr", chunk: Buffer) => write(process[stream], chunk);
+          : (stream: keyof typeof relays, chunk: Buffer) => relays[stream](chunk);
         const result = await run.exec(argv, { at, onOutput, signal: interrupt.signal });
         await terminal.result(result, () => {});
         return result.exitCode;

@@ -3,6 +3,7 @@ import { createRequire } from "node:module";
 import { Command, CommanderError } from "@commander-js/extra-typings";
 import { z } from "zod";
 import { DroverError, errorMessage, UsageError } from "../../core/errors.ts";
+import { printable } from "../../core/text.ts";
 import { isDatabaseUnavailable } from "../../store/database.ts";
 import { isDiskFull } from "../../store/files/disk.ts";
 import { addControlCommands } from "./control-commands.ts";
@@ -15,7 +16,6 @@ import { addRunCommands } from "./run-commands.ts";
 import { addScheduleCommands } from "./schedule-commands.ts";
 import { addStackCommands } from "./stack-commands.ts";
 import { addStateCommands } from "./state-commands.ts";
-import { printable } from "./terminal.ts";
 import { addTravelCommands } from "./travel-commands.ts";
 import { addWorkerCommand } from "./worker-command.ts";
 
@@ -49,7 +49,7 @@ function report(error: unknown): number {
   const message = isInterrupt ? "Interrupted." : explain(error);
   process.stderr.write(`drover: ${printable(message)}\n`);
   const flags = process.argv.slice(0, process.argv.includes("--") ? process.argv.indexOf("--") : undefined);
-  if (flags.includes("--json")) process.stdout.write(`${JSON.stringify({ error: message })}\n`);
+  if (flags.includes("--json")) process.stdout.write(`${printable(JSON.stringify({ error: message }))}\n`);
   return isInterrupt ? INTERRUPTED : error instanceof UsageError ? 2 : 1;
 }
 

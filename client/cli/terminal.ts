@@ -1,23 +1,13 @@
 import { once } from "node:events";
+import { StringDecoder } from "node:string_decoder";
 import { styleText } from "node:util";
 import { formatDuration } from "../../core/duration.ts";
-import { oneLine } from "../../core/text.ts";
+import { oneLine, printable } from "../../core/text.ts";
 
 export type Style = Parameters<typeof styleText>[0];
 
 const SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏";
 const ERASE_LINE = "\r\u001b[2K";
-const CONTROL = /[^\P{Cc}\n\t]|\p{Bidi_Control}/gu;
-
-/** Agents' text and file names must not be able to drive the terminal, so their control characters are shown instead. */
-export function printable(text: string): string {
-  return text.replaceAll("\r\n", "\n").replace(CONTROL, escaped);
-}
-
-/** As JSON writes it, so that a JSON document keeps its meaning. */
-function escaped(character: string): string {
-  return `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
-}
 
 /** Text with a style. The text is made printable when it is written. */
 export type Span = string | [Style, string];
@@ -95,4 +85,10 @@ export class Terminal {
 
 export async function write(stream: NodeJS.WriteStream, content: Buffer | string): Promise<void> {
   if (!stream.write(content)) await once(stream, "drain");
+}
+
+/** Passes a program's output on: to a pipe byte for byte, and to a terminal as text. */
+export function relayTo(stream: NodeJS.WriteStream): (chunk: Buffer) => Promise<void> {
+  const decoder = new StringDecoder();
+  return (chunk) => write(stream, stream.isTTY ? printable(decoder.write(chunk)) : chunk);
 }
