@@ -12,7 +12,7 @@ const INDENT = "      ";
 /** One line for the step, and a few more where the user must know something. `full` adds what the model saw and said. */
 export function showStep(terminal: Terminal, step: Step, options: { full?: boolean; prefix?: string } = {}): void {
   const { full = false, prefix = "" } = options;
-  const { headline, details = [], body } = describe(step, Math.max(terminal.width - 30 - prefix.length, 40));
+  const { headline, details = [], body } = describeStep(step, Math.max(terminal.width - 30 - prefix.length, 40));
   const by = "by" in step.intent && !["approve", "deny", "rules", "accept"].includes(step.kind) && step.intent.by;
   if (by) headline.push(["dim", `  by ${oneLine(by, 40)}`]);
   terminal.line(["dim", `${prefix}${String(step.seq).padStart(4)}  `], ...headline);
@@ -20,7 +20,7 @@ export function showStep(terminal: Terminal, step: Step, options: { full?: boole
   if (full && body) terminal.line(["dim", body.trimEnd().replace(/\r?$/gm, "").replace(/^/gm, `${prefix}${INDENT}│ `)]);
 }
 
-function describe(step: Step, width: number): { headline: Span[]; details?: Span[][]; body?: string } {
+export function describeStep(step: Step, width: number): { headline: Span[]; details?: Span[][]; body?: string } {
   const short = (text: string) => oneLine(text, width);
   const warnings = (lines: string[]) => lines.map((line): Span[] => [["yellow", line]]);
   switch (step.kind) {

@@ -214,7 +214,7 @@ export class StateHandle {
   }
 }
 
-function auditEntry(entry: Entry, { isReadable }: { isReadable: boolean }): AuditEntry {
+export function auditEntry(entry: Entry, { isReadable }: { isReadable: boolean }): AuditEntry {
   const { position, operation, key, actor, role, run, seq, previous, version, value, lease, refusal } = entry;
   const isWrite = version !== null && version !== previous;
   return {

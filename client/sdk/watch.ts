@@ -1,9 +1,11 @@
+import type { Activity } from "../../core/inspection.ts";
 import { masked } from "../../core/shared-state-privacy.ts";
 import { hasEnded, type RunStatus, statusOf } from "../../core/state.ts";
 import type { Step } from "../../core/step.ts";
 import { readSetback } from "../../store/intents.ts";
 import type { Run } from "../../store/runs.ts";
-import { headPosition, readSteps } from "../../store/trace.ts";
+import type { Store } from "../../store/store.ts";
+import { headPosition, type Position, readSteps } from "../../store/trace.ts";
 import { type Context, outlasting } from "./context.ts";
 
 export interface StepsOptions {
@@ -12,7 +14,7 @@ export interface StepsOptions {
   /** Where to stop: at today's head, when the run pauses or ends (the default), or only when it ends. */
   until?: "now" | "stopped" | "ended";
   /** Told what the run is doing each time that the reader has caught up, and why it is being retried, if it is. */
-  onWaiting?: (activity: { summary: string; setback?: string; holdId?: string }) => void;
+  onWaiting?: (activity: Activity) => void;
   /** Ends the iteration within a second, with no error. The run goes on. */
   signal?: AbortSignal;
 }
@@ -33,14 +35,14 @@ export async function* watchSteps(context: Context, run: Run, options: StepsOpti
       yield* await outlasting(() => readSteps(store, run, next, last));
       next = last + 1;
     }
-    const status = statusOf(head.state);
-    if (isOver(status)) return;
-    const { hold, next: due } = head.state;
-    const summary = status === "running" ? due.summary : hold ? `waiting for approval of ${hold.id}` : status;
-    onWaiting?.({
-      summary: masked(summary, head.state.seal),
-      holdId: hold?.id,
-      setback: await outlasting(() => readSetback(store, head)),
-    });
+    if (isOver(statusOf(head.state))) return;
+    onWaiting?.(await outlasting(() => activityAt(store, head)));
   }
+}
+
+export async function activityAt(store: Store, head: Position): Promise<Activity> {
+  const { hold, next, seal } = head.state;
+  const status = statusOf(head.state);
+  const summary = status === "running" ? next.summary : hold ? `waiting for approval of ${hold.id}` : status;
+  return { summary: masked(summary, seal), holdId: hold?.id, setback: masked(await readSetback(store, head), seal) };
 }

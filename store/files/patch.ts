@@ -23,18 +23,32 @@ interface TextDiff {
 export async function listChanges(store: Store, comparison: Comparison): Promise<Changes> {
   const selection = await selectChanges(store, comparison);
   const files: Changes["files"] = [];
-  for (const change of selection.files) {
-    const diff = await diffText(store, change);
-    const total = (count: (edit: Edit) => number) => diff?.edits.reduce((sum, edit) => sum + count(edit), 0) ?? 0;
-    files.push({
-      path: displayPath(change.path),
-      status: change.before ? (change.after ? "modified" : "deleted") : "added",
-      binary: diff === undefined,
-      added: total((edit) => edit.newEnd - edit.newStart),
-      removed: total((edit) => edit.end - edit.start),
-    });
-  }
+  for (const change of selection.files) files.push(summaryOf(change, await diffText(store, change)));
   return { files, skipped: selection.skipped.map(({ path, files }) => ({ path, files })) };
+}
+
+/** One file's change, for a reader. */
+export async function readChange(store: Store, change: LeafChange) {
+  const diff = await diffText(store, change);
+  const hunks = diff ? groupIntoHunks(diff.edits).map((edits) => hunk({ ...diff, edits })) : [];
+  const [before, after] = [change.before, change.after].map((entry) => entry && gitMode(entry));
+  const isPlain = [before, after].every((mode) => mode === undefined || mode === "100644");
+  return {
+    ...summaryOf(change, diff),
+    modes: isPlain ? undefined : { before, after },
+    hunks: Buffer.from(hunks.join(""), "latin1").toString(),
+  };
+}
+
+function summaryOf({ path, before, after }: LeafChange, diff: TextDiff | undefined): Changes["files"][number] {
+  const total = (count: (edit: Edit) => number) => diff?.edits.reduce((sum, edit) => sum + count(edit), 0) ?? 0;
+  return {
+    path: displayPath(path),
+    status: before ? (after ? "modified" : "deleted") : "added",
+    binary: diff === undefined,
+    added: total((edit) => edit.newEnd - edit.newStart),
+    removed: total((edit) => edit.end - edit.start),
+  };
 }
 
 /** A patch for `git apply`. With `forReading`, it only says of binary files that they differ. */

@@ -1,0 +1,69 @@
+import type { Activity, Branch, ChangesPage, Proofs, StatePage, UsageSample } from "../../../core/inspection.ts";
+import { hasEnded, statusOf } from "../../../core/state.ts";
+import type { Step } from "../../../core/step.ts";
+import type { Run } from "../../../store/runs.ts";
+import { headPosition, positionAt, readSteps } from "../../../store/trace.ts";
+import type { Context } from "../context.ts";
+import { activityAt } from "../watch.ts";
+import { branchesOf } from "./branches.ts";
+import { changesPage, type ChangesRequest } from "./changes.ts";
+import { artifactAt, proofsAt } from "./proofs.ts";
+import { statePage } from "./state.ts";
+import { usageSamples } from "./usage.ts";
+
+/** Reads a run for display. No reading costs more for a longer run, and sensitive values are masked in all. */
+export class Inspection {
+  readonly #context: Context;
+  readonly #run: Run;
+
+  constructor(context: Context, run: Run) {
+    this.#context = context;
+    this.#run = run;
+  }
+
+  /** Steps `from` to `to`. Throws if there is no step `from`. */
+  async steps(from: number, to = from): Promise<Step[]> {
+    await positionAt(this.#context.store, this.#run, from);
+    return readSteps(this.#context.store, this.#run, from, to);
+  }
+
+  /** Undefined once the run has ended. */
+  async activity(): Promise<Activity | undefined> {
+    const head = await this.#head();
+    return hasEnded(statusOf(head.state)) ? undefined : activityAt(this.#context.store, head);
+  }
+
+  /** The run's whole tree, oldest first. */
+  branches(): Promise<Branch[]> {
+    return branchesOf(this.#context.store, this.#run.rootId);
+  }
+
+  /** Running totals, after each of its own steps or, in a long run, after evenly spaced ones. */
+  async usage(): Promise<UsageSample[]> {
+    return usageSamples(this.#context.store, await this.#head());
+  }
+
+  /** The owner's checks and the plan's, each with its evidence. */
+  async proofs(): Promise<Proofs> {
+    return proofsAt(this.#context.store, await this.#head());
+  }
+
+  /** A screenshot, response or table that the run's evidence names. */
+  async artifact(hash: string): Promise<Buffer> {
+    return artifactAt(this.#context.store, await this.#head(), hash);
+  }
+
+  /** One page of a diff. */
+  changes(request: ChangesRequest = {}): Promise<ChangesPage> {
+    return changesPage(this.#context.store, this.#run, request);
+  }
+
+  /** The shared state as this run sees it, with one page of its history. Null if the task has none. */
+  async state(options: { before?: number } = {}): Promise<StatePage | null> {
+    return statePage(this.#context.store, await this.#head(), options);
+  }
+
+  #head() {
+    return headPosition(this.#context.store, this.#run);
+  }
+}

@@ -1,0 +1,42 @@
+import type { StateEvent, StatePage } from "../../../core/inspection.ts";
+import { fieldOf, LIVE } from "../../../core/shared-state.ts";
+import { MASK, maskedData } from "../../../core/shared-state-privacy.ts";
+import { Task } from "../../../core/task.ts";
+import { isSealed } from "../../../store/shared-state/keys.ts";
+import { cellOf, readEntries, readSnapshot } from "../../../store/shared-state/log.ts";
+import { seatAt } from "../../../store/shared-state/travel.ts";
+import { valueOf } from "../../../store/shared-state/values.ts";
+import type { Store } from "../../../store/store.ts";
+import type { Position } from "../../../store/trace.ts";
+import { auditEntry } from "../shared-state.ts";
+
+const ENTRIES_PER_PAGE = 50;
+
+/** Looking is not a read: no sensitive value is given, so nothing enters the audit log. */
+export async function statePage(store: Store, head: Position, options: { before?: number }): Promise<StatePage | null> {
+  const { database, blobs } = store;
+  const { seal, task } = head.state;
+  const view = (await seatAt(store, head))?.view;
+  if (view === undefined) return null;
+  const { definition } = await readSnapshot(database, view);
+  const snapshot = await readSnapshot(database, view, { keys: Object.keys(definition.fields) });
+  const fields = Object.entries(definition.fields).map(([key, { description, sensitive }]) => {
+    const cell = cellOf(snapshot, key);
+    const isSensitive = sensitive === true || (cell.value !== null && isSealed(cell.value));
+    const { value, version, absent } = valueOf(blobs.keys, cell, snapshot.nowMs);
+    return { key, description, isSensitive, version, absent, value: isSensitive ? MASK : maskedData(value, seal) };
+  });
+
+  // Positions have no gaps.
+  const newest = Math.min(snapshot.position, (options.before ?? Infinity) - 1);
+  const after = Math.max(newest - ENTRIES_PER_PAGE, 0);
+  const history: StateEvent[] = [];
+  for await (const entry of readEntries(database, view, { after })) {
+    if (entry.position > newest) break;
+    const { value, ...event } = auditEntry(entry, { isReadable: !fieldOf(definition, entry.key ?? "")?.sensitive });
+    history.unshift({ ...event, value: value === undefined ? undefined : maskedData(value, seal) });
+  }
+  const { role = null } = await blobs.readJson(task, Task);
+  const { scope, tenant, branch } = view;
+  return { scope, tenant, role, isPrivate: branch !== LIVE, fields, history, older: after > 0 ? after + 1 : undefined };
+}

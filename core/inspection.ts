@@ -1,0 +1,111 @@
+import type { Check, Evidence } from "./check.ts";
+import type { Json } from "./json.ts";
+import type { Usage } from "./limits.ts";
+import type { RunInfo } from "./run.ts";
+import type { StepKind } from "./step.ts";
+
+// What `run.inspect()` gives. Each reading is bounded, whatever the run's length, and has its sensitive values masked.
+
+/** What a run that has not ended is doing, and why it is being retried, if it is. */
+export interface Activity {
+  summary: string;
+  setback?: string;
+  holdId?: string;
+}
+
+/** One run of a tree of forks. */
+export interface Branch {
+  run: RunInfo;
+  /** The first step that it does not share with its parent. */
+  first: number;
+  /** A merge's second parent. */
+  merged?: { run: string; seq: number };
+  /** What a fork was told. */
+  steer?: string;
+  /** Its own steps. Empty for a long run, and in a large tree. */
+  marks: Mark[];
+}
+
+export interface Mark {
+  seq: number;
+  kind: StepKind;
+  /** Of a claim that the gate judged. */
+  passed?: boolean;
+  /** Of a revert. */
+  to?: number;
+}
+
+/** All that the run itself had used after step `seq`. */
+export interface UsageSample {
+  seq: number;
+  usage: Usage;
+}
+
+export interface Proof {
+  source: "owner" | "plan";
+  /** These two are a plan's. */
+  id?: string;
+  goal?: string;
+  check: Check;
+  description: string;
+  expected: string;
+  atStart?: Evidence;
+  /** The newest evidence besides that. `isCurrent`: it is about the run's present files. */
+  latest?: Evidence & { isCurrent: boolean };
+}
+
+export interface Proofs {
+  /** The Merkle root of the plan, if one was committed. */
+  root: string | null;
+  proofs: Proof[];
+  withdrawn: { id: string; goal: string; description: string }[];
+}
+
+export interface FileChange {
+  path: string;
+  status: "added" | "modified" | "deleted";
+  binary: boolean;
+  added: number;
+  removed: number;
+  /** Git's modes, unless both are a plain file's. */
+  modes?: { before?: string; after?: string };
+  /** Its hunks in the unified format, a line each. */
+  lines: string[];
+  linesLeftOut: number;
+}
+
+export interface ChangesPage {
+  files: FileChange[];
+  total: number;
+  /** The `offset` of the next page. */
+  next?: number;
+  skipped: { path: string; files: number }[];
+}
+
+export interface StatePage {
+  scope: string;
+  tenant: string;
+  role: string | null;
+  /** A fork's writes are its own until it is applied. */
+  isPrivate: boolean;
+  fields: { key: string; description?: string; isSensitive: boolean; value: Json; version: number; absent?: string }[];
+  /** The scope's audit log, newest first. */
+  history: StateEvent[];
+  /** The `before` of the next page. */
+  older?: number;
+}
+
+export interface StateEvent {
+  position: number;
+  at: string;
+  operation: string;
+  key: string | null;
+  actor: string;
+  role: string | null;
+  run: string | null;
+  seq: number | null;
+  branch: string | null;
+  version: number | null;
+  value?: Json;
+  refusal?: string;
+}
