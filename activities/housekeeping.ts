@@ -6,6 +6,7 @@ import { statusOf } from "../core/state.ts";
 import { hasEnded } from "../core/status.ts";
 import { taskQueueOf, workflowOptions } from "../core/workflow-names.ts";
 import { archiveHistory, isArchived } from "../store/histories.ts";
+import { idleAmong } from "../store/intents.ts";
 import { findRun, quietRuns } from "../store/runs.ts";
 import type { Runtime } from "./runtime.ts";
 import { positionOf } from "./steps/heads.ts";
@@ -22,7 +23,7 @@ export async function keepHouse(runtime: Runtime): Promise<void> {
   while (await setTimeout(INTERVAL_MS, true, { signal }).catch(() => false)) {
     try {
       const began = Date.now();
-      await releaseStopped(runtime);
+      await releaseIdle(runtime);
       await forgetStrayCredentials(runtime);
       await reviveStranded(runtime, client);
       await archiveClosed(runtime, client, closedAfter);
@@ -33,11 +34,10 @@ export async function keepHouse(runtime: Runtime): Promise<void> {
   }
 }
 
-/** A run may be held, or may have been stopped by a step on another worker. */
-async function releaseStopped(runtime: Runtime): Promise<void> {
-  for (const runId of runtime.workspaces.runIds()) {
-    if (statusOf((await positionOf(runtime, runId)).state) !== "running") runtime.workspaces.release(runId);
-  }
+/** A run may be held, may be waiting, or may have been stopped by a step on another worker. */
+async function releaseIdle({ store, workspaces }: Runtime): Promise<void> {
+  const kept = workspaces.runIds();
+  if (kept.length > 0) for (const runId of await idleAmong(store, kept, INTERVAL_MS)) workspaces.release(runId);
 }
 
 /** A client that dies between saving a key and starting its run leaves the key behind. */

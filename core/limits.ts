@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { Duration, durationMs, formatDuration } from "./duration.ts";
+import { Duration } from "./duration.ts";
 import { TokenUsage } from "./message.ts";
 import { fields } from "./parse.ts";
 import { Size } from "./size.ts";
@@ -10,6 +10,7 @@ const Count = z.int({ error: "expected a whole number" }).positive("must be 1 or
 export const LimitChanges = fields({
   steps: Count.optional(),
   tokens: Count.optional(),
+  cost: z.number({ error: "expected a number of US dollars, such as 2.5" }).positive("must be more than 0").optional(),
   duration: Duration.optional(),
   attempts: Count.optional(),
   /** How long an intent waits for approval before it counts as denied. */
@@ -30,7 +31,11 @@ export function withLimits(limits: Limits, changes: LimitChanges = {}): Limits {
   return { ...limits, ...Object.fromEntries(Object.entries(changes).filter(([, value]) => value !== undefined)) };
 }
 
-export const Usage = TokenUsage.extend({
+/** `cost` is in US dollars. A model with no known price adds none. */
+export const PricedUsage = TokenUsage.extend({ cost: z.number().optional() });
+export type PricedUsage = z.infer<typeof PricedUsage>;
+
+export const Usage = PricedUsage.extend({
   /** Model turns, tool calls and verifications. */
   steps: z.number(),
   turns: z.number(),
@@ -51,7 +56,7 @@ export const NO_USAGE: Usage = {
 
 export function addUsage(usage: Usage, more: Partial<Usage>): Usage {
   const sum = { ...usage };
-  for (const key of Usage.keyof().options) sum[key] += more[key] ?? 0;
+  for (const key of Usage.keyof().options) if (more[key] !== undefined) sum[key] = (sum[key] ?? 0) + more[key];
   return sum;
 }
 
@@ -59,13 +64,7 @@ export function tokensOf({ inputTokens, outputTokens }: TokenUsage): number {
   return inputTokens + outputTokens;
 }
 
-/** Why the run may not take another step, with the cure, or undefined if it may. */
-export function limitReached(usage: Usage, limits: Limits): string | undefined {
-  const reason = (name: string, limit: string | number, raised: string | number) =>
-    `The limit on ${name} (${limit}) is reached. Raise it, such as with --limit ${name}=${raised}.`;
-  const tokens = tokensOf(usage);
-  if (usage.steps >= limits.steps) return reason("steps", limits.steps, usage.steps * 2);
-  if (limits.tokens !== undefined && tokens >= limits.tokens) return reason("tokens", limits.tokens, tokens * 2);
-  if (usage.activeMs < durationMs(limits.duration)) return undefined;
-  return reason("duration", limits.duration, formatDuration(usage.activeMs * 2));
+/** Why a run pauses, with the cure. */
+export function limitReached(name: keyof Limits, limit: string | number, raised: string | number): string {
+  return `The limit on ${name} (${limit}) is reached. Raise it, such as with --limit ${name}=${raised}.`;
 }

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { UsageError } from "./errors.ts";
 import { Json } from "./json.ts";
+import { fields } from "./parse.ts";
 
 const Provider = z.enum(["anthropic", "openai", "chat", "script"]);
 export type Provider = z.infer<typeof Provider>;
@@ -63,12 +64,14 @@ function fieldProblem(field: string): string | undefined {
   if (/^context_?tokens$/i.test(field)) return "is spelled contextTokens.";
   if (/[A-Z]/.test(field)) {
     return (
-      "is not an option. Drover's own are temperature, seed, baseUrl, contextTokens and maxOutputTokens; " +
+      "is not an option. Drover's own are temperature, seed, baseUrl, contextTokens, maxOutputTokens and prices; " +
       "a provider's fields are spelled as in its HTTP API, such as top_p."
     );
   }
   return undefined;
 }
+
+const Price = z.number({ error: "expected dollars for a million tokens" }).nonnegative();
 
 const OwnOptions = z.object({
   temperature: z.number().min(0).optional(),
@@ -77,6 +80,8 @@ const OwnOptions = z.object({
   /** The size of the model's context window. It is not sent. */
   contextTokens: z.int().positive().optional(),
   maxOutputTokens: z.int().positive().optional(),
+  /** In place of the published ones. Cached tokens cost as much as other input unless they have a price. */
+  prices: fields({ input: Price, output: Price, cacheRead: Price.optional(), cacheWrite: Price.optional() }).optional(),
 });
 
 /** Any field besides Drover's own goes into the request's body as it is written. */

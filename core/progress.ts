@@ -1,5 +1,5 @@
 import type { Hash } from "./json.ts";
-import { addUsage, limitReached, Usage } from "./limits.ts";
+import { limitReached } from "./limits.ts";
 import { type AssistantMessage, assistantText, toolCalls } from "./message.ts";
 import { WAITING_TOOLS } from "./program.ts";
 import type { Head } from "./protocol.ts";
@@ -51,15 +51,15 @@ export function callDueIn({ next }: RunState): { turn: Hash; index: number } | u
   return "turn" in next ? { turn: next.turn, index: next.index } : undefined;
 }
 
-/** Why the run must pause before its next effect, if it must. */
+/** Why the run must pause before its next effect, as far as its own state tells. Budgets are in the store. */
 export function blockedBy(state: RunState): string | undefined {
-  const { usage, budgetStart, limits, pauseAtTurn, next } = state;
+  const { usage, stepsBefore, limits, pauseAtTurn, next } = state;
   if (state.undo.length > 0) return undefined;
   if ((next.type === "model" || next.type === "code") && pauseAtTurn !== null && usage.turns >= pauseAtTurn) {
     return "It has taken the turns that it was given.";
   }
-  const before = Object.fromEntries(Usage.keyof().options.map((key) => [key, -budgetStart[key]]));
-  return limitReached(addUsage(usage, before), limits);
+  const steps = usage.steps - stepsBefore;
+  return steps >= limits.steps ? limitReached("steps", limits.steps, steps * 2) : undefined;
 }
 
 export function headOf({ step, state }: { step: StepRecord; state: RunState }): Head {

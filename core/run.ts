@@ -1,4 +1,5 @@
 import { z } from "zod";
+import type { Spent } from "./budget.ts";
 import type { Hold } from "./hold.ts";
 import { Hash, type Json } from "./json.ts";
 import type { Usage } from "./limits.ts";
@@ -40,11 +41,12 @@ export type RunSpec = z.infer<typeof RunSpec>;
 
 export type ModelChoice = Pick<RunSpec, "model" | "modelOptions" | "script">;
 
-/** A run's model, or the one that is named in its place. Options belong to the provider that they were written for. */
+/** A run's model, or the one that is named in its place. Options belong to their provider, and prices to their model. */
 export function choiceOf({ model, modelOptions, script }: ModelChoice, other = model): ModelChoice {
   if (other === model) return { model, modelOptions, script };
   const isSameProvider = parseModel(other).provider === parseModel(model).provider;
-  return { model: other, modelOptions: isSameProvider ? modelOptions : {}, script: undefined };
+  const { prices: _, ...shared } = modelOptions;
+  return { model: other, modelOptions: isSameProvider ? shared : {}, script: undefined };
 }
 
 /** What is held for approval. For a `diff`, `seq` is the step to review. */
@@ -69,6 +71,8 @@ export interface RunInfo<Output = Json> {
   isErased?: true;
   verdict?: Verdict;
   usage: Usage;
+  /** What counts against its limits: all that it, its forks and its sub-tasks have spent. */
+  budget: Spent;
   confinement?: Confinement;
   model: string;
   workspace: string;

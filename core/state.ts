@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { Budget } from "./budget.ts";
 import { Decision, Hold, HoldRule } from "./hold.ts";
 import { Hash } from "./json.ts";
 import { Limits, Usage } from "./limits.ts";
@@ -87,8 +88,10 @@ export const RunState = z.object({
   hold: Hold.nullable(),
   decision: Decision.nullable(),
   usage: Usage,
-  /** The usage at which the current budget began. */
-  budgetStart: Usage,
+  /** The count of steps at which the limit on them began to count. */
+  stepsBefore: z.number(),
+  budgetId: z.string(),
+  outerBudgets: z.array(Budget),
   limits: Limits,
   /** The count of turns at which the run pauses by itself. */
   pauseAtTurn: z.number().nullable(),
@@ -108,7 +111,8 @@ export function statusOf(state: RunState): RunStatus {
 
 /** `current`, taken to another point of its timeline. No approval travels: an intent there is held anew. */
 export function movedTo(current: RunState, target: RunState): RunState {
-  const { children, confinement, outside, undo, rules, usage, budgetStart, limits, pauseAtTurn, pause } = current;
+  const { children, confinement, outside, undo, rules, usage, pauseAtTurn, pause } = current;
+  const { stepsBefore, budgetId, outerBudgets, limits } = current;
   return {
     ...target,
     children,
@@ -117,7 +121,9 @@ export function movedTo(current: RunState, target: RunState): RunState {
     undo,
     rules,
     usage,
-    budgetStart,
+    stepsBefore,
+    budgetId,
+    outerBudgets,
     limits,
     pauseAtTurn,
     pause,

@@ -2,8 +2,8 @@ import { z } from "zod";
 import { Evidence } from "./check.ts";
 import { Hold, HoldRule } from "./hold.ts";
 import { Hash, Json } from "./json.ts";
-import { LimitChanges } from "./limits.ts";
-import { AssistantMessage, TokenUsage } from "./message.ts";
+import { LimitChanges, PricedUsage } from "./limits.ts";
+import { AssistantMessage } from "./message.ts";
 import { ToolIntent, ToolOutcome } from "./tools.ts";
 import { Verdict } from "./verdict.ts";
 
@@ -36,8 +36,8 @@ export const StepContent = z.discriminatedUnion("kind", [
   kind("start", z.object({ prompt: z.string(), input: Json.optional() }), z.object({ leftOut: LeftOut })),
   kind("setup", ToolIntent, ToolOutcome),
   kind("baseline", Nothing, z.object({ evidence: z.array(Evidence), confinement: Confinement })),
-  kind("model", ModelIntent, z.object({ message: AssistantMessage, usage: TokenUsage, stop: z.string() })),
-  kind("compact", ModelIntent, z.object({ notes: z.string(), usage: TokenUsage })),
+  kind("model", ModelIntent, z.object({ message: AssistantMessage, usage: PricedUsage, stop: z.string() })),
+  kind("compact", ModelIntent, z.object({ notes: z.string(), usage: PricedUsage })),
   kind("tool", ToolIntent, ToolOutcome),
   kind("verify", ToolIntent, ToolOutcome.extend({ verdict: Verdict.optional() })),
   kind("compensate", ToolIntent.extend({ seq: z.number() }), ToolOutcome),

@@ -170,7 +170,9 @@ export async function draftSuccessor(
     parent: { id: after.run.id, state: after.state },
   });
   inheritState(draft, after.state);
-  Object.assign(draft.state, { baseline: files.baseline, next: BASELINE });
+  const { budgetId, outerBudgets, limits } = after.state;
+  Object.assign(draft.state, { baseline: files.baseline, next: BASELINE, budgetId, outerBudgets });
+  draft.state.limits = { ...draft.state.limits, tokens: limits.tokens, cost: limits.cost, duration: limits.duration };
   await draft.addOutside(union(outside, []) ?? []);
   return draft;
 }

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { grantsPrompt } from "../core/grants.ts";
 import type { Hash, Json } from "../core/json.ts";
 import { DEFAULT_LIMITS, type Limits, NO_USAGE, withLimits } from "../core/limits.ts";
@@ -56,7 +57,9 @@ export async function firstStep(store: Store, batch: BlobBatch, beginning: Begin
     hold: null,
     decision: null,
     usage: NO_USAGE,
-    budgetStart: NO_USAGE,
+    stepsBefore: 0,
+    budgetId: randomUUID(),
+    outerBudgets: [],
     limits: limitsOf(task),
     pauseAtTurn: null,
     pause: null,

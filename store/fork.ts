@@ -40,7 +40,10 @@ export async function draftFork(
   const notes = await branchFrom(store, draft, await withActionUnderWay(store, head));
 
   const { state } = draft;
-  Object.assign(state, { rules, usage: NO_USAGE, budgetStart: NO_USAGE, pause: null, pauseAtTurn: turns ?? null });
+  Object.assign(state, { rules, usage: NO_USAGE, stepsBefore: 0, pause: null, pauseAtTurn: turns ?? null });
+  // Wherever it branches off, it draws on what its parent has left now.
+  const { budgetId, outerBudgets, limits } = head.state;
+  Object.assign(state, { budgetId, outerBudgets, limits });
   // Work that has passed stays passed, unless the branch is given something new to do.
   if (state.ending && (!hasPassed(state.ending.status) || steer !== undefined || task !== undefined)) {
     Object.assign(state, { ending: null, verdict: null, rejections: 0 });

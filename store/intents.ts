@@ -1,10 +1,12 @@
 import { z } from "zod";
+import { budgetsOf } from "../core/budget.ts";
 import { actionsIn, Reach } from "../core/outside.ts";
 import { masked } from "../core/shared-state-privacy.ts";
 import { EffectKind } from "../core/step.ts";
 import { ToolIntent } from "../core/tools.ts";
 import type { Queries } from "./database.ts";
 import { RUN_CHANNEL } from "./notifications.ts";
+import { idsOf, SpendingColumn, spendingSql } from "./spending.ts";
 import type { Store } from "./store.ts";
 import type { Position } from "./trace.ts";
 
@@ -13,31 +15,38 @@ const Begun = z.object({
   reached: z.array(z.string().transform((text) => Reach.parse(JSON.parse(text)))),
 });
 
+const Recorded = Begun.extend({ failures: z.number(), spending: SpendingColumn });
+
 /**
- * Makes an intent durable before it runs. Returns which attempt at it this is, and what earlier ones did outside.
+ * Makes an intent durable before it runs. Returns which attempt at it this is, what earlier ones did outside, and what
+ * its budgets have been charged.
  * Returns undefined if the head has moved on: the step was committed and never acknowledged, or someone stepped in.
  */
 export async function recordIntent(
   store: Store,
-  { run, step, state: { seal } }: Position,
-  { kind, ...content }: { kind: EffectKind; intent: unknown; asked?: ToolIntent },
-): Promise<z.infer<typeof Begun> | undefined> {
+  { run, step, state }: Position,
+  { kind, isIdle, ...content }: { kind: EffectKind; isIdle: boolean; intent: unknown; asked?: ToolIntent },
+): Promise<z.infer<typeof Recorded> | undefined> {
+  const { seal } = state;
   const [row] = await store.database.rows(
-    Begun,
-    `insert into drover.intents as old (run_id, seq, kind, intent)
-     select id, head + 1, $3, $4 from drover.runs where id = $1 and head = $2
+    Recorded,
+    `insert into drover.intents as old (run_id, seq, kind, intent, is_idle)
+     select id, head + 1, $3, $4, $5 from drover.runs where id = $1 and head = $2
      on conflict (run_id) do update set
-       seq = excluded.seq, kind = excluded.kind, intent = excluded.intent,
+       seq = excluded.seq, kind = excluded.kind, intent = excluded.intent, is_idle = excluded.is_idle,
+       failures = case when old.seq = excluded.seq then old.failures else 0 end,
        attempts = case when old.seq = excluded.seq then old.attempts + 1 else 1 end,
        reached = case when old.seq = excluded.seq then old.reached else '{}' end,
        setback = case when old.seq = excluded.seq then old.setback end
      where old.seq <= excluded.seq
-     returning attempts, reached`,
+     returning attempts, failures, reached, ${spendingSql("$6")} as spending`,
     [
       run.id,
       step.seq,
       kind,
       seal ? store.blobs.keys.seal(seal.keyId, JSON.stringify(content)) : JSON.stringify(content),
+      isIdle,
+      idsOf(budgetsOf(state)),
     ],
   );
   return row;
@@ -78,9 +87,22 @@ export async function fenceIntent(store: Store, { run, step }: Position) {
 export async function recordSetback(store: Store, { run, step, state }: Position, reason: string): Promise<void> {
   const setback = state.seal ? store.blobs.keys.seal(state.seal.keyId, masked(reason, state.seal)) : reason;
   await store.database.run(
-    `update drover.intents set setback = $3 where run_id = $1 and seq = $2 returning pg_notify('${RUN_CHANNEL}', run_id)`,
+    `update drover.intents set setback = $3, failures = failures + 1
+     where run_id = $1 and seq = $2 returning pg_notify('${RUN_CHANNEL}', run_id)`,
     [run.id, step.seq + 1, setback],
   );
+}
+
+/** Those of these runs that have stopped, or have done nothing but wait for `idleMs`. */
+export async function idleAmong(store: Store, runIds: string[], idleMs: number): Promise<string[]> {
+  const rows = await store.database.rows(
+    z.object({ id: z.string() }),
+    `select id from unnest($1::text[]) as kept(id) left join drover.runs using (id) left join drover.intents on run_id = id
+     where status is distinct from 'running'
+        or (is_idle and seq > head and updated_at < now() - $2 * interval '1 millisecond')`,
+    [runIds, idleMs],
+  );
+  return rows.map(({ id }) => id);
 }
 
 /** What the effect after this position has done outside so far. */

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
+import { NOTHING_SPENT } from "../core/budget.ts";
 import { UsageError } from "../core/errors.ts";
 import { Json } from "../core/json.ts";
 import { type RunInfo, RunSpec } from "../core/run.ts";
@@ -8,6 +9,7 @@ import { RunState, statusOf } from "../core/state.ts";
 import { oneLine } from "../core/text.ts";
 import { ToolIntent } from "../core/tools.ts";
 import { Verdict } from "../core/verdict.ts";
+import { readSpending } from "./spending.ts";
 import type { Store } from "./store.ts";
 
 /** The part of a run that never changes. */
@@ -79,6 +81,10 @@ export async function describeRuns(
   const readResult = await store.blobs.readManyJson(
     runs.flatMap(({ state }) => [state.verdict ?? [], state.ending?.output ?? [], state.hold?.intent ?? []].flat()),
   );
+  const spending = await readSpending(
+    store.database,
+    runs.map(({ state }) => state.budgetId),
+  );
   return runs.map(({ row, spec, state }) => ({
     id: row.id,
     name: state.isErased ? `(erased) ${row.name}` : row.name,
@@ -92,6 +98,7 @@ export async function describeRuns(
     isErased: state.isErased,
     verdict: state.verdict === null ? undefined : masked(readResult(state.verdict, Verdict), state.seal),
     usage: state.usage,
+    budget: spending[state.budgetId] ?? NOTHING_SPENT,
     confinement: state.confinement ?? undefined,
     model: spec.model,
     workspace: spec.site.workspacePath,

@@ -100,6 +100,6 @@ function withoutPatterns<Tools>(tools: Tools): Tools {
 
 /** The user's fields bypass the packages, which drop or rewrite those that they think a model will not take. */
 function bodyFields(options: ModelOptions, limitField: string): ModelOptions {
-  const { baseUrl: _baseUrl, contextTokens: _contextTokens, maxOutputTokens, ...fields } = options;
+  const { baseUrl: _baseUrl, contextTokens: _contextTokens, prices: _prices, maxOutputTokens, ...fields } = options;
   return maxOutputTokens === undefined ? fields : { [limitField]: maxOutputTokens, ...fields };
 }

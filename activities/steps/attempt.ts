@@ -1,6 +1,8 @@
+import { addSpent, NOTHING_SPENT } from "../../core/budget.ts";
 import { secretVariables } from "../../core/check.ts";
 import { errorCode, RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
+import { addUsage, tokensOf, type Usage, NO_USAGE } from "../../core/limits.ts";
 import type { Service, Task } from "../../core/task.ts";
 import { plural } from "../../core/text.ts";
 import type { ToolIntent } from "../../core/tools.ts";
@@ -39,6 +41,10 @@ export class Attempt {
   readonly asked: ToolIntent | undefined;
   /** Which try this is, once the intent is on record. */
   number = 0;
+  /** What its budgets are to be charged, whether or not it commits. */
+  spent = NOTHING_SPENT;
+  /** Time that went by in waiting for other runs, and is not charged. */
+  waitedMs = 0;
   /** The outside action at which the attempt was stopped, to wait for approval. */
   heldAt: string | undefined;
   #outside: Outside | undefined;
@@ -76,6 +82,11 @@ export class Attempt {
       },
       hold: this.#needsApproval ? hold : undefined,
     }));
+  }
+
+  spend(usage: Partial<Usage>): void {
+    this.draft.state.usage = addUsage(this.draft.state.usage, usage);
+    this.spent = addSpent(this.spent, { ...usage, tokens: tokensOf({ ...NO_USAGE, ...usage }) });
   }
 
   /** Makes the first irreversible connection end the attempt, before it is made. */

@@ -1,3 +1,4 @@
+import { budgetsOf, outOfFunds, outOfTime, raised } from "../../core/budget.ts";
 import { DroverError, RefusedError } from "../../core/errors.ts";
 import type { Hold } from "../../core/hold.ts";
 import { withLimits } from "../../core/limits.ts";
@@ -7,6 +8,7 @@ import type { StepContent } from "../../core/step.ts";
 import { Draft, Overtaken } from "../../store/draft.ts";
 import { actionsUnderWay, fenceIntent } from "../../store/intents.ts";
 import { guardLanding } from "../../store/landing.ts";
+import { idsOf, readSpending } from "../../store/spending.ts";
 import type { Store } from "../../store/store.ts";
 import { handledAt, type Position, positionAt } from "../../store/trace.ts";
 import { moveTo } from "../../store/travel.ts";
@@ -80,7 +82,8 @@ async function change(target: Target, intervention: Intervention): Promise<StepC
     case "resume": {
       if (state.pause === null && intervention.limits === undefined) throw new RefusedError("The run is not paused.");
       Object.assign(state, { pause: null, pauseAtTurn: null, limits: withLimits(state.limits, intervention.limits) });
-      const blocked = blockedBy(state);
+      state.outerBudgets = state.outerBudgets.map((budget) => raised(budget, intervention.limits));
+      const blocked = blockedBy(state) ?? (await overBudget(target));
       if (blocked !== undefined) throw new RefusedError(blocked);
       return { kind: "resume", intent: { limits: intervention.limits, by: intervention.by }, outcome: {} };
     }
@@ -109,6 +112,13 @@ async function change(target: Target, intervention: Intervention): Promise<StepC
     case "ignored":
       return { kind: "ignored", intent: { signal: intervention.signal }, outcome: { reason: intervention.reason } };
   }
+}
+
+async function overBudget({ store, position, draft: { state } }: Target): Promise<string | undefined> {
+  const budgets = budgetsOf(state);
+  const spending = await readSpending(store.database, idsOf(budgets));
+  const needsFunds = state.next.type === "model" && position.run.spec.script === undefined;
+  return outOfTime(budgets, spending) ?? (needsFunds ? outOfFunds(budgets, spending) : undefined);
 }
 
 async function decide(target: Target, answer: Extract<Intervention, { intent: string }>): Promise<StepContent> {

@@ -1,14 +1,16 @@
-import { addUsage, tokensOf } from "../../core/limits.ts";
+import { type PricedUsage, tokensOf } from "../../core/limits.ts";
 import { type Message, toolCalls } from "../../core/message.ts";
 import { modelAccess } from "../../core/model.ts";
 import { callFrom } from "../../core/progress.ts";
 import type { ModelChoice } from "../../core/run.ts";
 import { Script } from "../../core/script.ts";
 import { readTranscript } from "../../store/links.ts";
+import { costOf } from "../../store/prices.ts";
 import { callModel, type ModelRequest, type ModelTurn } from "../model/index.ts";
 import { guardTurn, tellOfChanges } from "../shared-state/turns.ts";
 import type { Attempt } from "./attempt.ts";
 import { type Effect, Setback } from "./effect.ts";
+import { reserveTurn } from "./funds.ts";
 
 const RESPONSES = { retry: "retry", quota: "pause", fatal: "fail" } as const;
 
@@ -51,8 +53,8 @@ export const modelEffect: Effect<"model"> = {
 export async function askModel(
   attempt: Attempt,
   { messages, choice }: { messages: Message[]; choice?: ModelChoice },
-): Promise<ModelTurn> {
-  const { runtime, position, signal, draft } = attempt;
+): Promise<ModelTurn & { usage: PricedUsage }> {
+  const { runtime, position, signal } = attempt;
   const { run, state } = position;
   const { model, modelOptions: options, script } = choice ?? run.spec;
   const request: ModelRequest = {
@@ -64,6 +66,8 @@ export async function askModel(
     cacheKey: run.rootId,
     signal,
   };
+  const priced = { model, options, baseUrl: request.access.baseUrl };
+  if (script === undefined) await reserveTurn(attempt, priced, messages);
   const { parent, ancestors } = run.spec;
   const result = await (parent && ancestors.length > 0 && state.usage.turns === 0
     ? runtime.cacheWarming.inTurn(`${parent.run}@${parent.seq} ${model}`, signal, (onResponseStart) =>
@@ -73,6 +77,7 @@ export async function askModel(
   if (result.type !== "turn") {
     throw new Setback(RESPONSES[result.type], result.reason, result.type === "retry" ? result.afterMs : undefined);
   }
-  draft.state.usage = addUsage(draft.state.usage, { ...result.usage, turns: 1 });
-  return result;
+  const usage = { ...result.usage, cost: await costOf(result.usage, priced) };
+  attempt.spend({ ...usage, turns: 1 });
+  return { ...result, usage };
 }

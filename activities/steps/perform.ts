@@ -1,7 +1,7 @@
 import { ActiveClock } from "../../core/active-clock.ts";
-import { addUsage } from "../../core/limits.ts";
+import { durationMs } from "../../core/duration.ts";
 import { actionsIn, type OutsideEffect, type Reach } from "../../core/outside.ts";
-import { WAITING_TOOLS } from "../../core/program.ts";
+import { CODE_ARGUMENTS, WAITING_TOOLS } from "../../core/program.ts";
 import { blockedBy, callDueIn, effectDue } from "../../core/progress.ts";
 import type { EffectRequest } from "../../core/protocol.ts";
 import { SEALED_FAILURE } from "../../core/shared-state-privacy.ts";
@@ -10,12 +10,16 @@ import type { ContentOf, EffectKind, StepContent } from "../../core/step.ts";
 import { oneLine } from "../../core/text.ts";
 import { ToolIntent } from "../../core/tools.ts";
 import { recordIntent } from "../../store/intents.ts";
+import { charge } from "../../store/spending.ts";
 import type { Position } from "../../store/trace.ts";
 import type { Runtime } from "../runtime.ts";
 import { Attempt, type AttemptOptions } from "./attempt.ts";
 import { type Effect, Held, Setback } from "./effect.ts";
 import { commit, positionOf } from "./heads.ts";
 import { requireFitToRun, respond } from "./setbacks.ts";
+
+/** Code that sleeps so briefly is likely waiting for one of its services, which must stay up. */
+const LONGEST_NAP_MS = 60_000;
 
 /**
  * Takes one step: records the intent, acts from the parent's snapshot and commits, or leaves no trace. Returns the
@@ -36,7 +40,12 @@ export async function perform<Kind extends EffectKind>(
     signal: AbortSignal.any([request.signal, superseded.signal]),
   });
   const intent = await effect.intent(attempt);
-  const begun = await recordIntent(runtime.store, position, { kind: effect.kind, intent, asked: request.asked });
+  const begun = await recordIntent(runtime.store, position, {
+    kind: effect.kind,
+    intent,
+    asked: request.asked,
+    isIdle: isIdle(intent),
+  });
   if (begun === undefined) return positionOf(runtime, run.id);
   attempt.number = begun.attempts;
   runtime.attempts.get(run.id)?.abort();
@@ -44,7 +53,11 @@ export async function perform<Kind extends EffectKind>(
 
   let committed: Position | undefined;
   try {
-    committed = (await closeAsUnknown(attempt, effect, begun.reached)) ?? (await act(attempt, effect, intent));
+    committed = await closeAsUnknown(attempt, effect, begun.reached);
+    if (committed === undefined) {
+      await requireFitToRun(attempt, { isWait: isWait(intent), spending: begun.spending });
+      committed = await act(attempt, effect, intent);
+    }
   } catch (cause) {
     request.signal.throwIfAborted();
     superseded.signal.throwIfAborted();
@@ -59,10 +72,12 @@ export async function perform<Kind extends EffectKind>(
     const error =
       attempt.heldAt === undefined ? cause : new Held("irreversible", ToolIntent.parse(intent), attempt.heldAt);
     const from = { ...position, state: { ...position.state, seal } };
-    await respond(runtime, from, { error, attempts: begun.attempts, outside });
+    await respond(runtime, from, { error, failures: begun.failures + 1, outside });
   } finally {
     attempt.finish(committed);
     if (runtime.attempts.get(run.id) === superseded) runtime.attempts.delete(run.id);
+    if (committed === undefined && attempt.spent.tokens > 0)
+      await charge(runtime.store.database, position, attempt.spent);
   }
   return committed ?? positionOf(runtime, run.id);
 }
@@ -79,15 +94,23 @@ function isDue({ step, state }: Position, kind: EffectKind, { seq, asked }: Effe
   );
 }
 
+function isWait(intent: ContentOf<EffectKind>["intent"]): boolean {
+  return "tool" in intent && WAITING_TOOLS.has(intent.tool);
+}
+
+function isIdle(intent: ContentOf<EffectKind>["intent"]): boolean {
+  if (!("tool" in intent) || intent.tool !== "sleep") return isWait(intent);
+  return durationMs(CODE_ARGUMENTS.sleep.safeParse(intent.args).data?.duration ?? 0) > LONGEST_NAP_MS;
+}
+
 async function act<Kind extends EffectKind>(attempt: Attempt, effect: Effect<Kind>, intent: ContentOf<Kind>["intent"]) {
   const { draft } = attempt;
-  await requireFitToRun(attempt);
   using clock = new ActiveClock();
   const outcome = await effect.act(attempt, intent);
   attempt.signal.throwIfAborted();
   const steps = ["model", "compact", "tool", "verify"].includes(effect.kind) ? 1 : 0;
-  const isWaiting = "tool" in intent && WAITING_TOOLS.has(intent.tool);
-  draft.state.usage = addUsage(draft.state.usage, { steps, activeMs: isWaiting ? 0 : Math.round(clock.elapsedMs) });
+  attempt.spend({ steps, activeMs: isWait(intent) ? 0 : Math.round(clock.elapsedMs - attempt.waitedMs) });
+  draft.alongside((queries) => charge(queries, attempt.position, attempt.spent));
   await draft.addOutside(await outsideEffects(attempt, effect.describe(intent), attempt.outside.reached));
   return commit(attempt.runtime, { draft, run: attempt.position.run }, {
     kind: effect.kind,

@@ -1,6 +1,7 @@
 import { existsSync, statfsSync } from "node:fs";
 import { homedir } from "node:os";
 import { ApplicationFailure } from "@temporalio/common";
+import { budgetsOf, outOfTime, type Spending } from "../../core/budget.ts";
 import { DroverError, errorMessage } from "../../core/errors.ts";
 import { excessOver } from "../../core/grants.ts";
 import type { OutsideEffect } from "../../core/outside.ts";
@@ -21,7 +22,10 @@ import { holdOf } from "./holds.ts";
 
 /** Attempts in a row that may fail before the run pauses. Waiting for Postgres never pauses it. */
 const MAX_ATTEMPTS = 8;
-/** An attempt that takes its worker down never reports a failure, so only their number shows it. */
+/**
+ * An attempt that takes its worker down never reports a failure, so only their number shows it. A wait is exempt:
+ * it can outlast any number of restarts.
+ */
 const MAX_STARTS = 2 * MAX_ATTEMPTS;
 const NEVER_FINISHED = `This step was started ${MAX_STARTS} times and never finished. It may be crashing the worker: see the logs that \`drover status\` names.`;
 /** Postgres must be left room to record the pause. */
@@ -29,8 +33,12 @@ const MIN_FREE_BYTES = 128 * 1024 * 1024;
 const DISK_FULL = "The disk that holds Drover's data is full. Free some space.";
 
 /** Checked at every step, since the next one may be taken on another worker. */
-export async function requireFitToRun({ runtime, draft, position, number }: Attempt): Promise<void> {
-  if (number > MAX_STARTS && draft.state.undo.length === 0) throw new Setback("pause", NEVER_FINISHED);
+export async function requireFitToRun(
+  { runtime, draft, position, number }: Attempt,
+  { isWait, spending }: { isWait: boolean; spending: Spending },
+): Promise<void> {
+  const stop = number > MAX_STARTS && !isWait ? NEVER_FINISHED : outOfTime(budgetsOf(position.state), spending);
+  if (stop !== undefined && draft.state.undo.length === 0) throw new Setback("pause", stop);
   const { bavail, bsize } = statfsSync(runtime.store.blobs.directory);
   if (bavail * bsize < MIN_FREE_BYTES) throw new Setback("pause", DISK_FULL);
   const grants = withRealPaths((await draft.task()).grants ?? {}, position.run.spec.site.host.home);
@@ -49,9 +57,9 @@ export async function requireFitToRun({ runtime, draft, position, number }: Atte
 export async function respond(
   runtime: Runtime,
   position: Position,
-  failure: { error: unknown; attempts: number; outside: OutsideEffect[] },
+  failure: { error: unknown; failures: number; outside: OutsideEffect[] },
 ): Promise<void> {
-  const { error, attempts } = failure;
+  const { error, failures } = failure;
   const { run } = position;
   if (isDatabaseUnavailable(error)) throw error;
   const draft = new Draft(runtime.store, position);
@@ -67,9 +75,9 @@ export async function respond(
   if (!(error instanceof Setback))
     runtime.log.error({ err: seal ? masked(reason, seal) : error, runId: run.id }, "an effect failed");
   // A run with compensations to run counts as running whatever its state says, so those are tried until they can be.
-  if ((response === "retry" && attempts < MAX_ATTEMPTS) || draft.state.undo.length > 0) {
+  if ((response === "retry" && failures < MAX_ATTEMPTS) || draft.state.undo.length > 0) {
     await recordSetback(runtime.store, position, reason);
-    const nextRetryDelay = retryAfterMs ?? Math.min(500 * 2 ** (attempts - 1), 30_000);
+    const nextRetryDelay = retryAfterMs ?? Math.min(500 * 2 ** (failures - 1), 30_000);
     throw ApplicationFailure.create({
       message: seal ? SEALED_FAILURE : reason,
       nextRetryDelay: Math.max(nextRetryDelay, 1),

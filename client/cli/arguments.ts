@@ -37,7 +37,7 @@ export function parseLimits(assignments: string[] | undefined): LimitChanges | u
   const entries = assignments?.map((assignment) => {
     const [, name, value = ""] = /^([^=]+)=(.+)$/.exec(assignment) ?? [];
     if (name === undefined) throw new UsageError(`--limit takes NAME=VALUE, such as steps=4000, not "${assignment}".`);
-    return [name, /^\d[\d_]*$/.test(value) ? Number(value.replaceAll("_", "")) : value];
+    return [name, /^\d[\d_]*(\.\d+)?$/.test(value) ? Number(value.replaceAll("_", "")) : value];
   });
   return entries && parseInput(LimitChanges, Object.fromEntries(entries), "--limit");
 }

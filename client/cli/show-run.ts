@@ -1,5 +1,6 @@
+import { formatCost, type Spent } from "../../core/budget.ts";
 import { formatDuration } from "../../core/duration.ts";
-import type { Usage } from "../../core/limits.ts";
+import { tokensOf, type Usage } from "../../core/limits.ts";
 import type { RunInfo } from "../../core/run.ts";
 import { hasEnded, hasPassed, type RunStatus } from "../../core/state.ts";
 import { oneLine, plural } from "../../core/text.ts";
@@ -40,6 +41,7 @@ export async function showRun(terminal: Terminal, run: RunHandle, info: RunInfo)
   const field = (label: string, text: string) => terminal.line(["dim", label.padEnd(10)], text);
   field("Run", info.parent ? `${info.id}, from ${shortId(info.parent.run)}@${info.parent.seq}` : info.id);
   field("Used", describeUsage(info.usage));
+  if (info.budget.tokens > tokensOf(info.usage)) field("Budget", describeSpent(info.budget));
   if (info.confinement) field("Sandbox", `${info.confinement.backend}: ${info.confinement.mechanisms.join(", ")}`);
   if (run.temporalUrl) field("Temporal", run.temporalUrl);
   for (const [index, command] of nextCommands(info, changes).entries()) field(index === 0 ? "Next" : "", command);
@@ -61,10 +63,15 @@ export function describeSkipped(skipped: Changes["skipped"]): string {
   return `Skipped, as the project ignores them (--all takes them too): ${named.join(", ")}${more}`;
 }
 
-function describeUsage({ steps, activeMs, inputTokens, outputTokens, cacheReadTokens }: Usage): string {
+function describeUsage({ steps, activeMs, inputTokens, outputTokens, cacheReadTokens, cost }: Usage): string {
   const cached = inputTokens > 0 ? ` (${Math.round((100 * cacheReadTokens) / inputTokens)}% cached)` : "";
   const tokens = `${plural(inputTokens, "token")} in${cached}, ${outputTokens.toLocaleString("en")} out`;
-  return `${plural(steps, "step")} in ${formatDuration(activeMs)}; ${tokens}`;
+  return `${plural(steps, "step")} in ${formatDuration(activeMs)}; ${tokens}${cost === undefined ? "" : `; ${formatCost(cost)}`}`;
+}
+
+function describeSpent({ tokens, cost, activeMs }: Spent): string {
+  const spent = [formatDuration(activeMs), plural(tokens, "token"), ...(cost > 0 ? [formatCost(cost)] : [])];
+  return `${spent.join("; ")}, with the runs that share it`;
 }
 
 function nextCommands(info: RunInfo, { files }: Changes): string[] {

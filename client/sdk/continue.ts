@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { type TaskDefinition, toTask } from "../../core/definition.ts";
 import { RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
@@ -63,7 +64,8 @@ export async function continueRun(
 
   if (hasPassed(head.state.ending.status)) await restartState(store, draft, run.id);
   await draft.tell(followUpPrompt(task, edited));
-  Object.assign(state, { ending: null, verdict: null, rejections: 0, pauseAtTurn: null, budgetStart: state.usage });
+  Object.assign(state, { ending: null, verdict: null, rejections: 0, pauseAtTurn: null });
+  Object.assign(state, { stepsBefore: state.usage.steps, budgetId: randomUUID(), outerBudgets: [] });
   state.task = await batch.putJson(task);
   state.ledger = await batch.putJson(EMPTY_LEDGER);
   // Work that did not pass is no starting point: a test that it weakened would count as the owner's from then on.

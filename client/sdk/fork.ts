@@ -1,5 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { z } from "zod";
+import { budgetsOf } from "../../core/budget.ts";
 import type { TaskDefinition } from "../../core/definition.ts";
 import { fields, parseInput } from "../../core/parse.ts";
 import { headOf } from "../../core/progress.ts";
@@ -13,7 +14,7 @@ import { draftFork } from "../../store/fork.ts";
 import type { Run } from "../../store/runs.ts";
 import { headPosition } from "../../store/trace.ts";
 import type { Context } from "./context.ts";
-import { chooseModel, keysFor, saveKeys } from "./models.ts";
+import { chooseModel, keysFor, requirePriceUnder, saveKeys } from "./models.ts";
 import { prepareTask } from "./prepare-task.ts";
 import { newRunId } from "./start.ts";
 
@@ -55,6 +56,7 @@ export async function forkRun(context: Context, parent: Run, options: ForkOption
   const keys = draft.state.ending
     ? undefined
     : await keysFor(context, { ...choice, task: await draft.task() }, parent.id);
+  if (keys) await requirePriceUnder(budgetsOf(draft.state), { ...choice, task: await draft.task(), keys });
 
   const name = task?.name ?? parent.name;
   const runs = Array.from({ length: count }, () => ({ id: newRunId(name), name, rootId: parent.rootId, spec }));

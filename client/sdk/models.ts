@@ -1,11 +1,13 @@
 import { resolve } from "node:path";
 import { secretVariables } from "../../core/check.ts";
+import type { Budget } from "../../core/budget.ts";
 import { UsageError } from "../../core/errors.ts";
 import { DEFAULT_MODELS, MODEL_VARIABLES, modelAccess, type ModelOptions, parseModel } from "../../core/model.ts";
 import type { ModelChoice } from "../../core/run.ts";
 import type { Task } from "../../core/task.ts";
 import type { BlobBatch } from "../../store/blobs.ts";
 import type { Variables } from "../../store/credentials.ts";
+import { requirePrice } from "../../store/prices.ts";
 import type { Context } from "./context.ts";
 import { loadScript } from "./task-file.ts";
 
@@ -76,6 +78,17 @@ export async function keysFor(
     if (kept === undefined) throw error;
     return usable(kept);
   }
+}
+
+/** Code that names no model may call none, so there the worker checks each call. */
+export async function requirePriceUnder(
+  limits: Pick<Budget, "cost">[],
+  { model, modelOptions: options, task, keys = {} }: ModelChoice & { task: Task; keys: Variables | undefined },
+): Promise<void> {
+  const { provider } = parseModel(model);
+  if (limits.every(({ cost }) => cost === undefined) || provider === "script") return;
+  if (task.program?.hasRun && task.model === undefined) return;
+  await requirePrice({ model, options, baseUrl: options.baseUrl ?? keys[MODEL_VARIABLES[provider].baseUrl] });
 }
 
 function definedOnly(variables: Variables): Variables {

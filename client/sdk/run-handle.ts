@@ -100,8 +100,10 @@ export class RunHandle<Output = Json> {
       throw new RefusedError(`Run ${this.id} is not paused: it is ${statusOf(state)}.`);
     }
     const task = await this.#context.store.blobs.readJson(state.task, Task);
-    const { keysFor, saveKeys } = await import("./models.ts");
-    await saveKeys(this.#context, [this.id], await keysFor(this.#context, { ...this.#run.spec, task }, this.id));
+    const { keysFor, requirePriceUnder, saveKeys } = await import("./models.ts");
+    const keys = await keysFor(this.#context, { ...this.#run.spec, task }, this.id);
+    await requirePriceUnder([options.limits ?? {}], { ...this.#run.spec, task, keys });
+    await saveKeys(this.#context, [this.id], keys);
     await this.#intervene({ type: "resume", limits: options.limits });
   }
 

@@ -10,7 +10,7 @@ import type { Run } from "../../store/runs.ts";
 import { createRun, takeIn, type TakenIn } from "../../store/take-in.ts";
 import type { Context } from "./context.ts";
 import { hiddenInWorkspace } from "./gate-inputs.ts";
-import { chooseModel, defaultModel, keysFor, saveKeys } from "./models.ts";
+import { chooseModel, defaultModel, keysFor, requirePriceUnder, saveKeys } from "./models.ts";
 import { checkedInput, prepareTask } from "./prepare-task.ts";
 
 export interface ImportControls {
@@ -38,6 +38,7 @@ export async function prepareRun(context: Context, definition: TaskDefinition<un
   const input = await checkedInput(definition, task, given);
   const choice = await chooseModel(batch, task.model ?? defaultModel(env, task), task.modelOptions);
   const keys = await keysFor(context, { ...choice, task });
+  await requirePriceUnder([task.limits ?? {}], { ...choice, task, keys });
   return { batch, task, input, choice, keys, host: { path: env.PATH ?? "", home: env.HOME ?? homedir() } };
 }
 

@@ -88,11 +88,31 @@ export function up(migration: MigrationBuilder): void {
       kind text not null,
       intent text not null,
       attempts integer not null default 1,
+      -- The attempts that ended in an error. The others lost their worker.
+      failures integer not null default 0,
+      -- It waits, maybe for long, and needs no sandbox meanwhile.
+      is_idle boolean not null default false,
       -- What it has done outside, each entered before it happened.
       reached text[] not null default '{}',
       -- Why the last attempt failed.
       setback text
     );
+
+    -- What each run has been charged to each of its budgets. Money stays spent for as long as the tree's first run is kept.
+    create table drover.spending (
+      budget_id text collate "C",
+      run_id text collate "C",
+      root_id text collate "C" not null references drover.runs on delete cascade,
+      tokens float8 not null default 0,
+      cost float8 not null default 0,
+      active_ms float8 not null default 0,
+      -- What is set aside for a model's turn. It counts while the run's head is reserved_at.
+      reserved_at integer,
+      reserved_tokens float8,
+      reserved_cost float8,
+      primary key (budget_id, run_id)
+    );
+    create index on drover.spending (root_id);
 
     -- Temporal's histories, kept past its retention. A run has one for each time that its workflow was started.
     create table drover.histories (
