@@ -4,7 +4,7 @@ import type { Usage } from "./limits.ts";
 import type { RunInfo } from "./run.ts";
 import type { StepKind } from "./step.ts";
 
-// What `run.inspect()` gives. Each reading is bounded, whatever the run's length, and has its sensitive values masked.
+// What `drover.inspect` gives. Each reading is bounded, whatever the run's length, and has its sensitive values masked.
 
 /** What a run that has not ended is doing, and why it is being retried, if it is. */
 export interface Activity {

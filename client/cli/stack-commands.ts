@@ -6,6 +6,7 @@ import { diagnose, type Diagnosis, ensureStack, type StackStatus, stackStatus, s
 import { describeSandbox } from "../stack/sandbox.ts";
 import { JSON_FLAG } from "./invocation.ts";
 import { Terminal } from "./terminal.ts";
+import { addUiCommand } from "./ui-command.ts";
 
 /** The local stack. */
 export function addStackCommands(program: Command): void {
@@ -27,6 +28,7 @@ export function addStackCommands(program: Command): void {
   });
 
   add("status", "show what is running", showStatus);
+  addUiCommand(program);
 
   add("doctor", "check that this machine can run agents", async (terminal) => {
     const findings = await diagnose(readSettings(process.env));
@@ -65,7 +67,7 @@ async function showStatus(terminal: Terminal): Promise<void> {
   });
 }
 
-function rowsOf({ home, temporal, postgres, workers, sandbox, logs }: StackStatus): [string, string][] {
+function rowsOf({ home, temporal, postgres, workers, inspector, sandbox, logs }: StackStatus): [string, string][] {
   const where = ({ outside, pid }: { outside: boolean; pid: number | null }) =>
     outside ? "outside" : pid ? `pid ${pid}` : "down";
   return [
@@ -78,6 +80,7 @@ function rowsOf({ home, temporal, postgres, workers, sandbox, logs }: StackStatu
     ],
     ["Postgres", where(postgres)],
     ["Worker", workers.map(({ pid }) => `pid ${pid}`).join(", ") || "down"],
+    ["Inspector", inspector ?? "down"],
     ["Sandbox", describeSandbox(sandbox)],
     ["Logs", logs],
   ];

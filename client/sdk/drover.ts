@@ -10,6 +10,7 @@ import { describeRuns, resolveRun } from "../../store/runs.ts";
 import { positionAt } from "../../store/trace.ts";
 import { type ConnectOptions, Context, outlasting } from "./context.ts";
 import type { EventsOptions } from "./events.ts";
+import type { Inspection } from "./inspection/index.ts";
 import type { MergeOptions } from "./merge.ts";
 import type { MetaAgentName, MetaAgentRequest } from "./meta-agents.ts";
 import { RunHandle } from "./run-handle.ts";
@@ -65,6 +66,12 @@ export class Drover implements AsyncDisposable {
     const { store } = this.#context;
     const { state } = await positionAt(store, await resolveRun(store, id), at);
     return masked(await readTranscript(store, state.transcript), state.seal);
+  }
+
+  /** Readings of a run for display: its tree of forks, diffs, proofs, usage and shared state. */
+  async inspect(id: string): Promise<Inspection> {
+    const { Inspection } = await import("./inspection/index.ts");
+    return new Inspection(this.#context, await resolveRun(this.#context.store, id));
   }
 
   /** A task that `drover worker --tasks` has registered. */

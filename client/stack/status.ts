@@ -1,10 +1,11 @@
+import { inspectorLink } from "../../store/inspector-address.ts";
 import type { Settings } from "../../store/settings.ts";
 import { layout } from "./home.ts";
 import { type ProcessId, isAlive } from "./processes.ts";
 import { type SandboxStatus, probeSandbox } from "./sandbox.ts";
 import { isSupervised, missingParts, readState, type State } from "./state.ts";
 
-/** Ready for JSON, and free of secrets. A pid is null unless that process is alive now. */
+/** Ready for JSON, and free of secrets but for the inspector's link. A pid is null unless that process is alive now. */
 export interface StackStatus {
   /** Every part is ready, and supervised. */
   running: boolean;
@@ -21,7 +22,8 @@ export interface StackStatus {
   /** `url` is that of the local server only: an outside one's may hold a password. */
   postgres: { outside: boolean; url: string | null; pid: number | null };
   workers: { pid: number }[];
-  inspector: null;
+  /** Its link, while the stack is up. The token in it lets a browser in. */
+  inspector: string | null;
   sandbox: SandboxStatus;
   /** The directory. */
   logs: string;
@@ -59,7 +61,7 @@ export async function status(settings: Settings): Promise<StackStatus> {
       pid: livePid(state?.parts.postgres),
     },
     workers: workerPid ? [{ pid: workerPid }] : [],
-    inspector: null,
+    inspector: (supervised && inspectorLink(settings.home)) || null,
     sandbox,
     logs: layout(settings.home).logs,
     problem: running ? null : (state?.failure?.message ?? null),

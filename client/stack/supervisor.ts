@@ -7,6 +7,7 @@ import { ownPortsPath } from "../../store/own-ports.ts";
 import { type Settings, readSettings } from "../../store/settings.ts";
 import { rememberedAddresses } from "./addresses.ts";
 import { directoryId, layout, replaceJson } from "./home.ts";
+import { InspectorDoor } from "./inspector.ts";
 import { Keeper, note, PART_TITLES, type Part } from "./keeper.ts";
 import { type Lock, tryLock } from "./lock.ts";
 import { logPath, trimLog } from "./logs.ts";
@@ -56,15 +57,20 @@ class Supervisor {
     process.on("SIGUSR2", () => this.#wakeKeepers());
     await stopRemains(readState(this.#home));
     rmSync(ownPortsPath(this.#home), { force: true });
+    const inspector = new InspectorDoor(settings, this.#state);
+    await inspector.open();
     for (const part of [...this.#servers(programs), workerPart(settings, this.#state)]) this.#keep(part);
     // The lock goes when the home is deleted.
     while (!signal.aborted && this.#lock.isHeld()) {
+      tolerate(() => inspector.tend());
       this.#publish();
       for (const name of [...this.#keepers.keys(), "supervisor"] as const) {
         tolerate(() => trimLog(logPath(this.#home, name)));
       }
       await sleep(CHECK_INTERVAL_MS, undefined, { signal }).catch(() => {});
     }
+    // First, because any client of the SDK starts a stack that it finds stopping.
+    inspector.close();
     await this.#stop();
   }
 

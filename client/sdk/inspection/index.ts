@@ -21,9 +21,9 @@ export class Inspection {
     this.#run = run;
   }
 
-  /** Steps `from` to `to`. Throws if there is no step `from`. */
-  async steps(from: number, to = from): Promise<Step[]> {
-    await positionAt(this.#context.store, this.#run, from);
+  /** Steps `from` to `to`. Throws if there is no step `to`. */
+  async steps(from: number, to: number): Promise<Step[]> {
+    await positionAt(this.#context.store, this.#run, to);
     return readSteps(this.#context.store, this.#run, from, to);
   }
 

@@ -1,0 +1,47 @@
+import type { Activity, Branch } from "../../core/inspection.ts";
+import type { RunInfo } from "../../core/run.ts";
+import type { Step } from "../../core/step.ts";
+
+// What the server sends to the page, besides the readings of core/inspection.ts.
+
+/** A run without its bulk, for lists. */
+export type RunRow = Pick<
+  RunInfo,
+  "id" | "name" | "status" | "head" | "parent" | "relation" | "usage" | "model" | "updatedAt"
+>;
+
+export type Lane = Omit<Branch, "run"> & { run: RunRow };
+
+export interface RunPage {
+  run: RunInfo;
+  activity?: Activity;
+  temporalUrl?: string;
+  lanes: Lane[];
+}
+
+export type StepPage = Step & { changedFiles: boolean };
+
+export interface StepRow {
+  seq: number;
+  kind: Step["kind"];
+  /** The line that `drover log` prints. `tone` is the name of its terminal style. */
+  headline: { text: string; tone?: string }[];
+  changedFiles: boolean;
+  /** Since the step before. */
+  elapsedMs?: number;
+}
+
+export type Action =
+  | { type: "approve"; intent: string }
+  | { type: "deny"; intent: string; reason?: string }
+  | { type: "steer"; text: string; interrupt?: boolean }
+  | { type: "pause" }
+  | { type: "resume" }
+  | { type: "cancel" }
+  | { type: "fork"; at: number; steer?: string; count?: number }
+  | { type: "revert"; to: number };
+
+/** Where to look after an action. */
+export interface ActionResult {
+  run: string;
+}

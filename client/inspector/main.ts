@@ -1,0 +1,54 @@
+// The inspector's process. The supervisor holds the port, and passes each connection on.
+import { createServer } from "node:http";
+import { Socket } from "node:net";
+import { getRequestListener } from "@hono/node-server";
+import type { Variables } from "../../store/credentials.ts";
+import { inspectorOrigin, readInspectorAddress } from "../../store/inspector-address.ts";
+import { readSettings } from "../../store/settings.ts";
+import { connect, type Drover } from "../sdk/drover.ts";
+import { createInspector } from "./server.ts";
+
+const IDLE_MS = 5 * 60_000;
+/** Lent keys are only in this process's memory, and should last for a day's work. */
+const IDLE_WITH_KEYS_MS = 8 * 3_600_000;
+
+const { home } = readSettings(process.env);
+const [origin, token] = [inspectorOrigin(home), readInspectorAddress(home)?.token];
+if (!origin || !token) throw new Error(`The stack in ${home} has no address for its inspector.`);
+
+const env: Variables = { ...process.env };
+let idleMs = IDLE_MS;
+let connection: Promise<Drover> | undefined;
+
+const app = createInspector({
+  origin,
+  token,
+  drover: () =>
+    (connection ??= connect({ env }).catch((error: unknown) => {
+      connection = undefined;
+      throw error;
+    })),
+  onKeys(keys) {
+    if (Object.keys(keys).length === 0) return;
+    // As a whole, so that one shell's key never goes to another's base URL.
+    for (const name of Object.keys(env)) delete env[name];
+    Object.assign(env, keys, process.env);
+    idleMs = IDLE_WITH_KEYS_MS;
+  },
+});
+const answer = getRequestListener(app.fetch);
+const server = createServer((request, response) => void answer(request, response));
+
+let openSockets = 0;
+let idleTimer: NodeJS.Timeout | undefined;
+process.on("message", (_, socket) => {
+  if (!(socket instanceof Socket)) return;
+  openSockets++;
+  clearTimeout(idleTimer);
+  socket.once("close", () => {
+    if (--openSockets === 0) idleTimer = setTimeout(() => process.exit(0), idleMs);
+  });
+  server.emit("connection", socket);
+});
+process.on("disconnect", () => process.exit(0));
+if (!process.connected) process.exit(0);

@@ -1,0 +1,45 @@
+import { useRef } from "preact/hooks";
+import type { Pending } from "../../../core/run.ts";
+import { type Asking, useAction } from "./actions.tsx";
+import { Diff } from "./diff.tsx";
+import { clock } from "./format.ts";
+import { useKeys } from "./keys.ts";
+import { Fields, Problem } from "./parts.tsx";
+
+const WHY: Record<Pending["reason"], string> = {
+  rule: "Waits for your approval",
+  irreversible: "About to act outside the sandbox, which cannot be undone",
+  diff: "Has changed files, and waits for your review",
+};
+
+/** All of what would be approved, not only its summary. */
+export function HoldCard({ run, pending, ask }: { run: string; pending: Pending; ask: (asking: Asking) => void }) {
+  const { perform, isBusy, error } = useAction(run);
+  const button = useRef<HTMLButtonElement>(null);
+  const { id: intent, seq, reason } = pending;
+  const deny = () => ask({ type: "deny", intent });
+  // The second half of a double click could land on the next hold.
+  const approve = ({ detail }: MouseEvent) => detail <= 1 && void perform({ type: "approve", intent });
+  useKeys({ a: () => button.current?.focus(), d: deny });
+  return (
+    <section class="hold" aria-label="Held for approval">
+      <div class="toolbar">
+        <strong>{WHY[reason]}</strong>
+        <span class="mono summary">{pending.summary}</span>
+        <small class="push">counts as denied on {clock(pending.deadline)}</small>
+        <button onClick={deny}>Deny</button>
+        <button ref={button} class="primary" disabled={isBusy} onClick={approve}>
+          Approve
+        </button>
+      </div>
+      {error && <Problem text={error} />}
+      <div class="held">
+        {reason === "diff" ? (
+          <Diff to={{ run, at: seq }} from={{ run, at: seq - 1 }} />
+        ) : (
+          <Fields value={pending.intent.args} />
+        )}
+      </div>
+    </section>
+  );
+}

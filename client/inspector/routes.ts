@@ -1,0 +1,106 @@
+import { type Context, Hono } from "hono";
+import { stream } from "hono/streaming";
+import { z } from "zod";
+import { parseInput } from "../../core/parse.ts";
+import type { Drover, RunInfo, Step } from "../index.ts";
+import { describeStep } from "../cli/show-step.ts";
+import { act, ActionRequest } from "./actions.ts";
+import type { RunPage, RunRow, StepRow } from "./api.ts";
+
+const MAX_ROWS = 100;
+const HEADLINE_WIDTH = 160;
+/** Lets the page notice what is no step, such as a retry or someone's write to the shared state. */
+const HEARTBEAT_MS = 4000;
+
+const Count = z.coerce.number().pipe(z.int32().nonnegative());
+
+/** Each route is one call of the SDK, or a few side by side. */
+export function runRoutes(source: { drover(): Promise<Drover> }): Hono {
+  const runOf = async (context: Context) => (await source.drover()).get(context.req.param("id") ?? "");
+  const inspect = async (context: Context) => (await source.drover()).inspect(context.req.param("id") ?? "");
+  return new Hono()
+    .get("/news", async (context) => news(context, await source.drover()))
+    .get("/runs", async (context) => {
+      const { limit } = queryOf(context, { limit: Count.default(100) });
+      return context.json((await (await source.drover()).list({ limit })).map(rowOf));
+    })
+    .get("/runs/:id", async (context) => {
+      const handle = await runOf(context);
+      const inspection = await (await source.drover()).inspect(handle.id);
+      const [run, activity, branches] = await Promise.all([
+        handle.info(),
+        inspection.activity(),
+        inspection.branches(),
+      ]);
+      const lanes = branches.map((branch) => ({ ...branch, run: rowOf(branch.run) }));
+      return context.json({ run, activity, lanes, temporalUrl: handle.temporalUrl } satisfies RunPage);
+    })
+    .get("/runs/:id/steps", async (context) => {
+      const { from, to } = queryOf(context, { from: Count, to: Count });
+      const steps = await (await inspect(context)).steps(Math.max(from - 1, 0), Math.min(to, from + MAX_ROWS - 1));
+      return context.json(steps.map((step, index) => stepRowOf(step, steps[index - 1])).slice(from > 0 ? 1 : 0));
+    })
+    .get("/runs/:id/steps/:seq", async (context) => {
+      const seq = parseInput(Count, context.req.param("seq"), "The step");
+      const steps = await (await inspect(context)).steps(Math.max(seq - 1, 0), seq);
+      return context.json({ ...steps.at(-1), changedFiles: steps[0]?.tree !== steps.at(-1)?.tree });
+    })
+    .get("/runs/:id/changes", async (context) => {
+      const optional = Count.optional();
+      const query = queryOf(context, { at: optional, from: z.string().optional(), fromAt: optional, offset: optional });
+      const from = query.from === undefined ? undefined : { run: query.from, at: query.fromAt };
+      return context.json(await (await inspect(context)).changes({ at: query.at, from, offset: query.offset }));
+    })
+    .get("/runs/:id/proofs", async (context) => context.json(await (await inspect(context)).proofs()))
+    .get("/runs/:id/usage", async (context) => context.json(await (await inspect(context)).usage()))
+    .get("/runs/:id/state", async (context) =>
+      context.json(await (await inspect(context)).state(queryOf(context, { before: Count.optional() }))),
+    )
+    .get("/runs/:id/artifacts/:hash", async (context) => {
+      const content = await (await inspect(context)).artifact(context.req.param("hash"));
+      // Never under its own type, which the agent's server chose.
+      return context.body(new Uint8Array(content), 200, { "content-type": "application/octet-stream" });
+    })
+    .post("/runs/:id/actions", async (context) =>
+      context.json(await act(await runOf(context), await bodyOf(context, ActionRequest))),
+    );
+}
+
+/** A line for each step of any run, and an empty one now and then. */
+function news(context: Context, drover: Drover): Response {
+  return stream(context, async (lines) => {
+    const left = new AbortController();
+    lines.onAbort(() => left.abort());
+    const heartbeat = setInterval(() => void lines.writeln(""), HEARTBEAT_MS);
+    try {
+      await lines.writeln("");
+      for await (const { run } of drover.events({ signal: left.signal })) await lines.writeln(run);
+    } finally {
+      clearInterval(heartbeat);
+    }
+  });
+}
+
+function rowOf({ id, name, status, head, parent, relation, usage, model, updatedAt }: RunInfo): RunRow {
+  return { id, name, status, head, parent, relation, usage, model, updatedAt };
+}
+
+function stepRowOf(step: Step, previous: Step | undefined): StepRow {
+  return {
+    seq: step.seq,
+    kind: step.kind,
+    headline: describeStep(step, HEADLINE_WIDTH).headline.map((span) =>
+      typeof span === "string" ? { text: span } : { tone: String(span[0]), text: span[1] },
+    ),
+    changedFiles: previous !== undefined && previous.tree !== step.tree,
+    elapsedMs: previous && Date.parse(step.committedAt) - Date.parse(previous.committedAt),
+  };
+}
+
+function queryOf<Shape extends z.ZodRawShape>(context: Context, shape: Shape) {
+  return parseInput(z.object(shape), context.req.query(), "The request");
+}
+
+export async function bodyOf<Body>(context: Context, schema: z.ZodType<Body>): Promise<Body> {
+  return parseInput(schema, await context.req.json<unknown>().catch(() => undefined), "The request");
+}
