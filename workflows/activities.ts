@@ -1,4 +1,5 @@
 import { ActivityCancellationType, type ActivityOptions, proxyActivities } from "@temporalio/workflow";
+import { proxyLocalActivities } from "@temporalio/workflow";
 import type { Activities } from "../activities/index.ts";
 
 /**
@@ -16,4 +17,10 @@ export const DURABLE: ActivityOptions = {
 /** `summary` is what Temporal's UI shows for the activity. It renders Markdown, and the text may be an agent's. */
 export function activities(summary?: string, options: ActivityOptions = DURABLE): Activities {
   return proxyActivities<Activities>({ ...options, summary: summary && `\`${summary.replaceAll("`", "'")}\`` });
+}
+
+/** Saves a trip through Temporal's task queue. Only for short work that may be repeated. */
+export function localActivities(summary: string): Activities {
+  const { startToCloseTimeout, retry } = DURABLE;
+  return proxyLocalActivities<Activities>({ startToCloseTimeout, retry, localRetryThreshold: "1 second", summary });
 }

@@ -5,7 +5,7 @@ import type { Parsed } from "../core/parse.ts";
 import type { Head, Intervention, InterventionResult, TraceSinks } from "../core/protocol.ts";
 import { oneLine } from "../core/text.ts";
 import { INTERVENE_UPDATE, WAKE_SIGNAL } from "../core/workflow-names.ts";
-import { activities } from "./activities.ts";
+import { activities, localActivities } from "./activities.ts";
 
 const { trace } = proxySinks<TraceSinks>();
 
@@ -77,13 +77,16 @@ export class Steering {
 
   async #deliver(intervention: Intervention): Promise<InterventionResult> {
     // Temporal drops a repeated update only within one execution. The store does for good.
-    const requestId = currentUpdateInfo()?.id ?? uuid4();
+    const updateId = currentUpdateInfo()?.id;
+    const requestId = updateId ?? uuid4();
+    // A local activity may run before its workflow task is on record, so it needs an id that comes from outside.
+    const via = intervention.type === "revert" && updateId !== undefined ? localActivities : activities;
     this.#waiting++;
     try {
       if (!isUrgent(intervention)) await condition(() => !this.isBusy);
       const request = { runId: this.#runId, requestId, intervention };
       const known = this.head;
-      const handled = this.#turn.then(() => activities(intervention.type).intervene(request));
+      const handled = this.#turn.then(() => via(intervention.type).intervene(request));
       this.#turn = handled.catch(() => {});
       const result = await handled;
       this.advance(result.head, known);
