@@ -1,21 +1,32 @@
 import { createHash, randomUUID } from "node:crypto";
-import { constants, createReadStream, type PathLike } from "node:fs";
-import { copyFile, mkdir, open, readFile, rename, rm, writeFile } from "node:fs/promises";
-import { dirname, join } from "node:path";
+import { createReadStream, type PathLike } from "node:fs";
+import { open, readFile, rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { buffer } from "node:stream/consumers";
 import { LRUCache } from "lru-cache";
 import { z } from "zod";
 import type { Hash } from "../core/json.ts";
 import { ErasedError } from "../core/shared-state-privacy.ts";
 import type { Queries } from "./database.ts";
-import { isSealed, Keys } from "./shared-state/keys.ts";
+import { CHUNK_BYTES } from "./objects/directory.ts";
+import { BlobStoreError, type Objects } from "./objects/types.ts";
+import { isSealed, keyIdOf, Keys } from "./shared-state/keys.ts";
 
 /** Content up to this size is a row in Postgres: a file for each would cost an fsync for each. */
 export const INLINE_BYTES = 128 * 1024;
 const FLUSH_BYTES = 8 * 1024 * 1024;
 const FLUSH_COUNT = 5000;
-const CHUNK_BYTES = 1024 * 1024;
 
-const BlobRow = z.object({ hash: z.string(), content: z.custom<Buffer | null>() });
+const BlobRow = z.object({ hash: z.string(), content: z.custom<Buffer | null>(), generation: z.number().nullable() });
+const Generation = z.object({ generation: z.number() });
+
+/**
+ * A large blob's name has the number of sweeps before it was stored. So content that is collected and then stored again
+ * gets a new name, which a late deletion of the old one cannot hit.
+ */
+export function objectName(hash: Hash, generation: number | null): string {
+  return `${hash.slice(0, 2)}/${hash.slice(2)}.${generation}`;
+}
 
 export function sha256(content: Buffer | string): Hash {
   return createHash("sha256").update(content).digest("hex");
@@ -39,18 +50,15 @@ export class Blobs {
 
   constructor(
     private readonly database: Queries,
+    readonly objects: Objects,
+    /** On this machine. Large content is written here first, since its name is known only at its end. */
     readonly directory: string,
   ) {
-    this.keys = new Keys(join(directory, "keys"));
+    this.keys = new Keys(objects);
   }
 
   batch(): BlobBatch {
     return new BlobBatch(this, this.database, this.#records);
-  }
-
-  /** Where a blob that is larger than `INLINE_BYTES` lies. */
-  pathOf(hash: Hash): string {
-    return join(this.directory, hash.slice(0, 2), hash.slice(2));
   }
 
   async has(hash: Hash): Promise<boolean> {
@@ -64,13 +72,14 @@ export class Blobs {
   /** Fetches in one query, and returns the way to look each one up. */
   async readMany(hashes: Hash[]): Promise<(hash: Hash) => Buffer> {
     const contents = new Map<Hash, Buffer>();
-    const sql = "select hash, content from drover.blobs where hash = any($1::text[])";
-    for (const { hash, content } of hashes.length === 0 ? [] : await this.database.rows(BlobRow, sql, [hashes])) {
-      contents.set(hash, content ?? (await readFile(this.pathOf(hash))));
+    const sql = "select hash, content, generation from drover.blobs where hash = any($1::text[])";
+    const rows = hashes.length === 0 ? [] : await this.database.rows(BlobRow, sql, [hashes]);
+    for (const { hash, content, generation } of rows) {
+      contents.set(hash, content ?? (await buffer(this.#checked(hash, objectName(hash, generation)))));
     }
     return (hash) => {
       const content = contents.get(hash);
-      if (content === undefined) throw new Error(`The store has lost blob ${hash}.`);
+      if (content === undefined) throw lost(hash);
       return content;
     };
   }
@@ -84,11 +93,13 @@ export class Blobs {
     const fetched = await this.readMany([...cached.keys()].filter((hash) => cached.get(hash) === undefined));
     const stored = (hash: Hash) => {
       const text = cached.get(hash) ?? fetched(hash).toString();
+      cached.set(hash, text);
       this.#records.set(hash, text);
       return text;
     };
+    const keyring = await this.keys.ring([...cached.keys()].map((hash) => keyIdOf(stored(hash))));
     const read = <Value>(hash: Hash, schema: z.ZodType<Value>) => {
-      const text = this.keys.open(stored(hash));
+      const text = keyring.open(stored(hash));
       if (text === undefined) throw new ErasedError();
       return schema.parse(JSON.parse(text));
     };
@@ -97,22 +108,60 @@ export class Blobs {
 
   async *chunks({ hash, size }: { hash: Hash; size: number }): AsyncGenerator<Buffer> {
     if (size <= INLINE_BYTES) yield await this.read(hash);
-    else yield* createReadStream(this.pathOf(hash), { highWaterMark: CHUNK_BYTES }) as AsyncIterable<Buffer>;
+    else yield* this.#checked(hash, await this.#nameOf(hash));
   }
 
   /** Writes a new file, and fails rather than replace or follow anything that is already at `path`. */
   async copyTo({ hash, size }: { hash: Hash; size: number }, path: PathLike): Promise<void> {
-    if (size <= INLINE_BYTES) await writeFile(path, await this.read(hash), { flag: "wx", mode: 0o600 });
-    else await copyFile(this.pathOf(hash), path, constants.COPYFILE_EXCL | constants.COPYFILE_FICLONE);
+    if (size <= INLINE_BYTES) return writeFile(path, await this.read(hash), { flag: "wx", mode: 0o600 });
+    const name = await this.#nameOf(hash);
+    if (this.objects.cloneTo) return this.objects.cloneTo(name, path);
+    await using file = await open(path, "wx", 0o600);
+    try {
+      await writeFile(file, this.#checked(hash, name));
+    } catch (error) {
+      await rm(path, { force: true });
+      throw error;
+    }
+  }
+
+  async #nameOf(hash: Hash): Promise<string> {
+    const [row] = await this.database.rows(Generation, "select generation from drover.blobs where hash = $1", [hash]);
+    if (row === undefined) throw lost(hash);
+    return objectName(hash, row.generation);
+  }
+
+  /** Throws after the last chunk if the content is not what its hash says. */
+  async *#checked(hash: Hash, name: string): AsyncGenerator<Buffer> {
+    const digest = createHash("sha256");
+    for await (const chunk of this.objects.read(name)) {
+      digest.update(chunk);
+      yield chunk;
+    }
+    if (digest.digest("hex") === hash) return;
+    throw new BlobStoreError(
+      `${this.objects.location}/${name} is damaged: it does not match its hash. Restore it from a backup.`,
+    );
   }
 }
 
-/** Blobs on their way into the store. They are durable once `flush` has committed, and may be before. */
+function lost(hash: Hash): Error {
+  return new Error(`The store has lost blob ${hash}.`);
+}
+
+/**
+ * Blobs on their way into the store. They are durable once `flush` has committed, and may be before.
+ *
+ * Until a run names them, they are kept from `gc` by a note in `drover.writes`. A batch that is so old that a
+ * collection has disregarded its notes is refused at its next flush, so make it before what it is to name.
+ */
 export class BlobBatch {
   /** The key that `putJson` encrypts with, if any. A draft sets it to follow its run's seal. */
   keyId: () => string | undefined = () => undefined;
-  #pending = new Map<Hash, { size: number; content?: Buffer }>();
+  #pending = new Map<Hash, { size: number; content?: Buffer; generation?: number }>();
   #pendingBytes = 0;
+  /** By the wall clock, which unlike the others goes on while the machine sleeps. */
+  readonly #beganAtMs = Date.now();
 
   constructor(
     private readonly blobs: Blobs,
@@ -131,7 +180,7 @@ export class BlobBatch {
 
   /** Keeps key order, which prompt caches depend on. `standIn` is what a sealed record reads as after its erasure. */
   async putJson(value: unknown, standIn?: () => unknown): Promise<Hash> {
-    return this.#putRecord(this.#encode(value, standIn));
+    return this.#putRecord(await this.#encode(value, standIn));
   }
 
   /** For what must outlive an erasure, such as a directory listing. */
@@ -140,8 +189,14 @@ export class BlobBatch {
   }
 
   /** What `putJson` would return. */
-  hashOfJson(value: unknown): Hash {
-    return sha256(this.#encode(value));
+  async hashOfJson(value: unknown): Promise<Hash> {
+    return sha256(await this.#encode(value));
+  }
+
+  /** Whether the store has a blob that no run may name any more. If so, it keeps it, with all that it leads to. */
+  async relyOn(hash: Hash): Promise<boolean> {
+    await this.#note(hash);
+    return this.blobs.has(hash);
   }
 
   /** Streams a file of any size from an open descriptor, and closes it. */
@@ -165,20 +220,34 @@ export class BlobBatch {
     const offsets = rows.map(([, { size, content }]) => (content ? (nextOffset += size) - size : null));
     // One bytea travels in binary. An array of them would travel as hex.
     await queries.run(
-      `insert into drover.blobs
-       select hash, size, case when start is not null then substring($1::bytea from start for size::integer) end
-       from unnest($2::text[], $3::bigint[], $4::integer[]) as blob(hash, size, start)
+      `with noted as (insert into drover.writes (hashes, generation) values ($2::text[], drover.generation_for($6)))
+       insert into drover.blobs (hash, size, generation, content)
+       select hash, size, generation,
+              case when start is not null then substring($1::bytea from start for size::integer) end
+       from unnest($2::text[], $3::bigint[], $4::integer[], $5::integer[]) as blob(hash, size, start, generation)
        on conflict do nothing`,
       [
         Buffer.concat(rows.flatMap(([, { content }]) => content ?? [])),
         rows.map(([hash]) => hash),
         rows.map(([, { size }]) => size),
         offsets,
+        rows.map(([, { generation }]) => generation),
+        Date.now() - this.#beganAtMs,
       ],
     );
   }
 
-  #encode(value: unknown, standIn?: () => unknown): string {
+  /** Returns the store's generation. */
+  async #note(hash: Hash): Promise<number> {
+    const [row] = await this.database.rows(
+      Generation,
+      "insert into drover.writes (hashes, generation) values ($1, drover.generation_for($2)) returning generation",
+      [[hash], Date.now() - this.#beganAtMs],
+    );
+    return Generation.parse(row).generation;
+  }
+
+  async #encode(value: unknown, standIn?: () => unknown): Promise<string> {
     const [text, keyId] = [JSON.stringify(value), this.keyId()];
     return keyId === undefined ? text : this.blobs.keys.seal(keyId, text, standIn && JSON.stringify(standIn()));
   }
@@ -192,14 +261,16 @@ export class BlobBatch {
   async #putLarge(chunks: Iterable<Buffer> | AsyncIterable<Buffer>): Promise<{ hash: Hash; size: number }> {
     const partial = join(this.blobs.directory, `partial-${randomUUID()}`);
     try {
-      const { hash, size } = await writeDurably(partial, chunks);
+      const { hash, size } = await writeHashing(partial, chunks);
       // A file can shrink between its stat and its read.
       if (size <= INLINE_BYTES) return { hash: await this.put(await readFile(partial)), size };
-      const path = this.blobs.pathOf(hash);
-      if (await mkdir(dirname(path), { recursive: true, mode: 0o700 })) await syncDirectory(this.blobs.directory);
-      await rename(partial, path);
-      await syncDirectory(dirname(path));
-      this.#pending.set(hash, { size });
+      const current = await this.#note(hash);
+      const sql = "select generation from drover.blobs where hash = $1";
+      const [known] = await this.database.rows(Generation, sql, [hash]);
+      const generation = known?.generation ?? current;
+      const name = objectName(hash, generation);
+      if (!known || !(await this.blobs.objects.has(name))) await this.blobs.objects.adopt(name, partial);
+      this.#pending.set(hash, { size, generation });
       return { hash, size };
     } finally {
       await rm(partial, { force: true });
@@ -207,7 +278,7 @@ export class BlobBatch {
   }
 }
 
-async function writeDurably(
+async function writeHashing(
   path: string,
   chunks: Iterable<Buffer> | AsyncIterable<Buffer>,
 ): Promise<{ hash: Hash; size: number }> {
@@ -219,11 +290,5 @@ async function writeDurably(
     size += chunk.length;
     await file.writeFile(chunk);
   }
-  await file.sync();
   return { hash: digest.digest("hex"), size };
-}
-
-async function syncDirectory(path: string): Promise<void> {
-  await using directory = await open(path);
-  await directory.sync();
 }

@@ -29,7 +29,7 @@ export class StoreCodec implements PayloadCodec {
         const { content, ...rest } = z.looseObject({ content: z.unknown() }).parse(JSON.parse(data.toString()));
         const batch = this.store.blobs.batch();
         const { keyId } = rest;
-        const isErased = typeof keyId === "string" && this.store.blobs.keys.isErased(keyId);
+        const isErased = typeof keyId === "string" && (await this.store.blobs.keys.isErased(keyId));
         if (typeof keyId === "string" && !isErased) batch.keyId = () => keyId;
         const standIn = (): unknown => JSON.parse(ERASED_INTENT);
         const hash = await batch.putJson(isErased ? standIn() : content, standIn);
@@ -61,7 +61,7 @@ export class StoreCodec implements PayloadCodec {
     const { store } = this;
     if (kind === "json")
       return (await store.blobs.has(hash))
-        ? parseJson(store.blobs.keys.open(String(await store.blobs.read(hash))) ?? "")
+        ? parseJson((await store.blobs.keys.open(String(await store.blobs.read(hash)))) ?? "")
         : undefined;
     const links = await readLinks(store, z.unknown(), { last: hash, count: kind === "last" ? 1 : undefined });
     return links.filter(({ item }) => JournalEntry.safeParse(item).success);

@@ -112,3 +112,8 @@ export function isDatabaseUnavailable(error: unknown): boolean {
   const { message, syscall } = Object(error) as { message?: string; syscall?: string };
   return syscall === "connect" || /^Connection terminated|not queryable/.test(message ?? "");
 }
+
+/** Whether a batch of blobs was refused because `gc` may have taken some of them. Doing the work again cures it. */
+export function isOutswept(error: unknown): boolean {
+  return errorCode(error) === "DR001";
+}

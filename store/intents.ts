@@ -44,7 +44,7 @@ export async function recordIntent(
       run.id,
       step.seq,
       kind,
-      seal ? store.blobs.keys.seal(seal.keyId, JSON.stringify(content)) : JSON.stringify(content),
+      seal ? await store.blobs.keys.seal(seal.keyId, JSON.stringify(content)) : JSON.stringify(content),
       isIdle,
       idsOf(budgetsOf(state)),
     ],
@@ -78,14 +78,16 @@ export async function fenceIntent(store: Store, { run, step }: Position) {
   return (
     row && {
       ...row,
-      ...z.object({ asked: ToolIntent.optional() }).parse(JSON.parse(store.blobs.keys.open(row.intent) ?? "{}")),
+      ...z
+        .object({ asked: ToolIntent.optional() })
+        .parse(JSON.parse((await store.blobs.keys.open(row.intent)) ?? "{}")),
     }
   );
 }
 
 /** Lets whoever watches the run see why it is taking long. */
 export async function recordSetback(store: Store, { run, step, state }: Position, reason: string): Promise<void> {
-  const setback = state.seal ? store.blobs.keys.seal(state.seal.keyId, masked(reason, state.seal)) : reason;
+  const setback = state.seal ? await store.blobs.keys.seal(state.seal.keyId, masked(reason, state.seal)) : reason;
   await store.database.run(
     `update drover.intents set setback = $3, failures = failures + 1
      where run_id = $1 and seq = $2 returning pg_notify('${RUN_CHANNEL}', run_id)`,
@@ -103,6 +105,19 @@ export async function idleAmong(store: Store, runIds: string[], idleMs: number):
     [runIds, idleMs],
   );
   return rows.map(({ id }) => id);
+}
+
+/** An attempt that an outage has ended counts neither as a failure nor as a start. */
+export async function recordOutage(
+  store: Store,
+  { run, step }: Position,
+  { attempt, reason }: { attempt: number; reason: string },
+): Promise<void> {
+  await store.database.run(
+    `update drover.intents set setback = $4, attempts = attempts - 1
+     where run_id = $1 and seq = $2 and attempts = $3 returning pg_notify('${RUN_CHANNEL}', run_id)`,
+    [run.id, step.seq + 1, attempt, reason],
+  );
 }
 
 /** What the effect after this position has done outside so far. */

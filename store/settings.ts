@@ -8,7 +8,9 @@ export interface Settings {
   home: string;
   /** Fetched and compiled programs, shared by all homes. */
   cacheDirectory: string;
+  /** Holds large blobs. With a `bucket`, only those that are on their way there. */
   blobDirectory: string;
+  bucket: Bucket | undefined;
   /** An outside Postgres. Without it, the local stack starts one. */
   databaseUrl?: string;
   /** An outside Temporal. Without it, the local stack starts one. */
@@ -19,6 +21,15 @@ export interface Settings {
   landlockAbi?: number;
   /** A file with the most that any task may be granted. Absolute. */
   grantCeilingFile?: string;
+}
+
+/** S3-compatible storage. */
+export interface Bucket {
+  name: string;
+  /** With no slash at either end. May be empty. */
+  prefix: string;
+  /** The `AWS_*` variables, keys included. */
+  variables: Record<string, string | undefined>;
 }
 
 /** Best first. */
@@ -50,10 +61,12 @@ export function readSettings(environment: Environment): Settings {
   const data = xdg(env.XDG_DATA_HOME) ?? join(userHome, onMac ? "Library/Application Support" : ".local/share");
   const cache = xdg(env.XDG_CACHE_HOME) ?? join(userHome, onMac ? "Library/Caches" : ".cache");
   const home = absolutePath(env.DROVER_HOME ?? join(data, "drover"), userHome);
+  const isRemote = /^[a-z][a-z\d+.-]*:\/\//i.test(env.DROVER_BLOBS ?? "");
   return {
     home,
     cacheDirectory: join(cache, "drover"),
-    blobDirectory: env.DROVER_BLOBS ? blobDirectory(env.DROVER_BLOBS, userHome) : join(home, "blobs"),
+    blobDirectory: env.DROVER_BLOBS && !isRemote ? absolutePath(env.DROVER_BLOBS, userHome) : join(home, "blobs"),
+    bucket: isRemote ? bucket(env) : undefined,
     databaseUrl: env.DROVER_DATABASE_URL && databaseUrl(env.DROVER_DATABASE_URL),
     temporal: env.TEMPORAL_ADDRESS ? temporalTarget(env.TEMPORAL_ADDRESS, env) : undefined,
     workspaceBackend: env.DROVER_WORKSPACE_BACKEND ? workspaceBackend(env.DROVER_WORKSPACE_BACKEND) : undefined,
@@ -72,10 +85,29 @@ function absolutePath(path: string, userHome: string): string {
   return resolve(path.replace(/^~(?=\/|$)/, () => userHome));
 }
 
-function blobDirectory(value: string, userHome: string): string {
-  const scheme = /^[a-z][a-z\d+.-]*:\/\//i.exec(value)?.[0];
-  if (scheme) throw new UsageError(`DROVER_BLOBS: ${scheme} storage is not supported yet. Name a directory.`);
-  return absolutePath(value, userHome);
+function bucket(env: Environment): Bucket {
+  const [, name, path = ""] = /^s3:\/\/([\w.-]{3,})(\/[^?#\p{Cc}]*)?$/u.exec(env.DROVER_BLOBS ?? "") ?? [];
+  const folders = path.split("/").filter(Boolean);
+  if (name === undefined || folders.includes(".") || folders.includes("..")) {
+    throw new UsageError(
+      "DROVER_BLOBS must be a directory or s3://BUCKET/PREFIX. The server goes in AWS_ENDPOINT_URL, and the key in " +
+        "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
+    );
+  }
+  for (const variable of ["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"]) {
+    const url = env[variable];
+    if (url && !(/^https?:\/\/[^@]+$/.test(url) && URL.canParse(url)))
+      throw new UsageError(`${variable} must be a URL with no password, such as https://s3.example.com:9000.`);
+  }
+  if (!env.AWS_ACCESS_KEY_ID !== !env.AWS_SECRET_ACCESS_KEY)
+    throw new UsageError(
+      "Set both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or neither to use a profile or a role.",
+    );
+  const names = Object.keys(env).filter(
+    (variable) => variable.startsWith("AWS_") && !variable.startsWith("AWS_SDK_JS_"),
+  );
+  const variables = Object.fromEntries(names.sort().map((variable) => [variable, env[variable]]));
+  return { name, prefix: folders.join("/"), variables };
 }
 
 function workspaceBackend(value: string): BackendName {

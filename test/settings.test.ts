@@ -86,7 +86,10 @@ test.each([
 });
 
 test.each([
-  [{ DROVER_BLOBS: "s3://bucket/prefix" }, /s3:\/\/ storage is not supported yet/],
+  [{ DROVER_BLOBS: "gs://bucket/prefix" }, /a directory or s3:\/\/BUCKET\/PREFIX/],
+  [{ DROVER_BLOBS: "s3://key:secret@bucket/prefix" }, /the key in AWS_ACCESS_KEY_ID/],
+  [{ DROVER_BLOBS: "s3://bucket", AWS_ENDPOINT_URL: "s3.test:9000" }, /AWS_ENDPOINT_URL must be a URL/],
+  [{ DROVER_BLOBS: "s3://bucket", AWS_ACCESS_KEY_ID: "id" }, /Set both AWS_ACCESS_KEY_ID and/],
   [{ DROVER_WORKSPACE_BACKEND: "docker" }, /overlay or directory/],
   [{ DROVER_LANDLOCK_ABI: "4.5" }, /a version such as 4/],
   [{ DROVER_DATABASE_URL: "mysql://u:hunter2@db.test/d" }, /DROVER_DATABASE_URL is not a Postgres URL/],

@@ -12,14 +12,14 @@ import { createLog, installTelemetry } from "./telemetry.ts";
 /** Makes this process a worker, until SIGTERM or SIGINT has drained it. `bundle` is the file of workflow code. */
 export async function serve(env: NodeJS.ProcessEnv, bundle: string): Promise<void> {
   const [settings, workerSettings] = [readSettings(env), readWorkerSettings(env)];
-  const { databaseUrl, temporal, blobDirectory } = settings;
+  const { databaseUrl, temporal } = settings;
   if (!databaseUrl || !temporal) throw new UsageError("A worker needs DROVER_DATABASE_URL and TEMPORAL_ADDRESS.");
   const log = createLog(workerSettings);
   installTelemetry(log, workerSettings);
 
   const { namespace, ...target } = temporal;
   const [store, connection] = await Promise.all([
-    openStore({ databaseUrl, blobDirectory }),
+    openStore({ ...settings, databaseUrl }),
     NativeConnection.connect(target),
   ]);
   const client = new Client({ connection, namespace });

@@ -2,10 +2,13 @@ import { RefusedError } from "../../core/errors.ts";
 import type { Json } from "../../core/json.ts";
 import { fieldOf, mayWrite, type Shared, type StateValue } from "../../core/shared-state.ts";
 import { withSecret } from "../../core/shared-state-privacy.ts";
+import type { Keyring } from "../../store/shared-state/keys.ts";
 import { type Actor, cellOf, type NewEntry, readSnapshot, type Snapshot } from "../../store/shared-state/log.ts";
 import { actorOf, appendWithStep, type Seat, seatOf } from "../../store/shared-state/runs.ts";
-import { valueOf } from "../../store/shared-state/values.ts";
+import { keyringFor, valueOf } from "../../store/shared-state/values.ts";
 import type { Attempt } from "../steps/attempt.ts";
+
+export type OpenSnapshot = Snapshot & { keyring: Keyring };
 
 /** One attempt's dealings with its run's scope. All that it changes is in the attempt's draft. */
 export class Session {
@@ -37,13 +40,15 @@ export class Session {
     this.attempt.draft.state.shared = { ...this.shared, ...changes };
   }
 
-  snapshot(keys: string[] = [], { upTo }: { upTo?: number } = {}): Promise<Snapshot> {
-    return readSnapshot(this.attempt.runtime.store.database, { ...this.seat.view, upTo }, { keys });
+  async snapshot(keys: string[] = [], { upTo }: { upTo?: number } = {}): Promise<OpenSnapshot> {
+    const { database, blobs } = this.attempt.runtime.store;
+    const snapshot = await readSnapshot(database, { ...this.seat.view, upTo }, { keys });
+    return { ...snapshot, keyring: await keyringFor(blobs.keys, snapshot, keys) };
   }
 
   /** For the runtime's own eyes. */
-  peek(snapshot: Snapshot, key: string): StateValue {
-    return valueOf(this.attempt.runtime.store.blobs.keys, cellOf(snapshot, key), snapshot.nowMs);
+  peek(snapshot: OpenSnapshot, key: string): StateValue {
+    return valueOf(snapshot.keyring, cellOf(snapshot, key), snapshot.nowMs);
   }
 
   /** Call before the run is given a value: its next write to the field is checked against this version. */

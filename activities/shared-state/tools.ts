@@ -9,7 +9,7 @@ import { type Snapshot, watchScope } from "../../store/shared-state/log.ts";
 import { decideWrite, type Written } from "../../store/shared-state/rules.ts";
 import { orRefusal, refusalEntry, requireAccess } from "../../store/shared-state/values.ts";
 import { afterPlan, type Handler, type Tool, tool } from "../tools/handler.ts";
-import { Session } from "./session.ts";
+import { type OpenSnapshot, Session } from "./session.ts";
 
 const DEFAULT_LEASE = "5m";
 const DEFAULT_WAIT = "7d";
@@ -46,7 +46,7 @@ function refuseRead(session: Session, snapshot: Snapshot, key: string): ToolOutc
   return toolError(access.message);
 }
 
-function answerWith(session: Session, snapshot: Snapshot, key: string): ToolOutcome {
+function answerWith(session: Session, snapshot: OpenSnapshot, key: string): ToolOutcome {
   const current = session.peek(snapshot, key);
   session.reveal(snapshot, key, current);
   return toolAnswer(valueLine(key, current), { key, ...current });
@@ -101,10 +101,9 @@ async function lease(session: Session, args: StateArguments<"state_lease">): Pro
     : toolAnswer(`You hold the lease on ${key} for ${duration}, with token ${token}.`, token);
 }
 
-function write(session: Session, snapshot: Snapshot, given: Change[]): Written[] | StateError {
+function write(session: Session, snapshot: OpenSnapshot, given: Change[]): Written[] | StateError {
   const changes = given.map((change) => ({ ...change, token: session.shared.leases[change.key] }));
-  const { keys } = session.attempt.runtime.store.blobs;
-  const { entries, outcome } = decideWrite(keys, snapshot, { actor: session.actor, changes });
+  const { entries, outcome } = decideWrite(snapshot.keyring, snapshot, { actor: session.actor, changes });
   session.append(snapshot, entries);
   if (outcome instanceof StateError && outcome.current) session.reveal(snapshot, outcome.key, outcome.current);
   return outcome;

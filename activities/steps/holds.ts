@@ -21,7 +21,7 @@ export async function holdOf(
 }
 
 /** A decision counts only for the very intent that was held. */
-export function decisionFor({ position, draft }: Attempt, intent: ToolIntent): Decision | undefined {
+export async function decisionFor({ position, draft }: Attempt, intent: ToolIntent): Promise<Decision | undefined> {
   const { decision } = position.state;
-  return decision && decision.intent === draft.batch.hashOfJson(intent) ? decision : undefined;
+  return decision && decision.intent === (await draft.batch.hashOfJson(intent)) ? decision : undefined;
 }

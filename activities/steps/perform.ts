@@ -72,7 +72,7 @@ export async function perform<Kind extends EffectKind>(
     const error =
       attempt.heldAt === undefined ? cause : new Held("irreversible", ToolIntent.parse(intent), attempt.heldAt);
     const from = { ...position, state: { ...position.state, seal } };
-    await respond(runtime, from, { error, failures: begun.failures + 1, outside });
+    await respond(runtime, from, { error, attempt: begun.attempts, failures: begun.failures + 1, outside });
   } finally {
     attempt.finish(committed);
     if (runtime.attempts.get(run.id) === superseded) runtime.attempts.delete(run.id);

@@ -11,7 +11,8 @@ import { oneLine } from "../../core/text.ts";
 import { isDatabaseUnavailable } from "../../store/database.ts";
 import { Draft } from "../../store/draft.ts";
 import { isDiskFull } from "../../store/files/disk.ts";
-import { recordSetback } from "../../store/intents.ts";
+import { recordOutage, recordSetback } from "../../store/intents.ts";
+import { BucketError } from "../../store/objects/types.ts";
 import type { Position } from "../../store/trace.ts";
 import type { Runtime } from "../runtime.ts";
 import { withRealPaths } from "../workspace/policy.ts";
@@ -20,7 +21,7 @@ import { Held, Setback } from "./effect.ts";
 import { commit } from "./heads.ts";
 import { holdOf } from "./holds.ts";
 
-/** Attempts in a row that may fail before the run pauses. Waiting for Postgres never pauses it. */
+/** Attempts in a row that may fail before the run pauses. Waiting for Postgres or the bucket never pauses it. */
 const MAX_ATTEMPTS = 8;
 /**
  * An attempt that takes its worker down never reports a failure, so only their number shows it. A wait is exempt:
@@ -30,6 +31,7 @@ const MAX_STARTS = 2 * MAX_ATTEMPTS;
 const NEVER_FINISHED = `This step was started ${MAX_STARTS} times and never finished. It may be crashing the worker: see the logs that \`drover status\` names.`;
 /** Postgres must be left room to record the pause. */
 const MIN_FREE_BYTES = 128 * 1024 * 1024;
+const BUCKET_SECRETS = /^AWS_(SECRET_ACCESS_KEY|SESSION_TOKEN|CONTAINER_AUTHORIZATION_TOKEN)$/;
 const DISK_FULL = "The disk that holds Drover's data is full. Free some space.";
 
 /** Checked at every step, since the next one may be taken on another worker. */
@@ -49,6 +51,13 @@ export async function requireFitToRun(
       `The task asks for more than this worker's ceiling allows (${excess.join("; ")}). Grant less, or raise DROVER_GRANT_CEILING.`,
     );
   }
+  const secret = runtime.settings.bucket && grants.env?.find((name) => BUCKET_SECRETS.test(name));
+  if (secret) {
+    throw new Setback(
+      "fail",
+      `grants.env names ${secret}, which opens Drover's own blob store. Give the task a key of its own, under another name.`,
+    );
+  }
   const missing = position.step.seq === 0 ? grants.read?.find((path) => !existsSync(path)) : undefined;
   if (missing) throw new Setback("fail", `grants.read names ${missing}, which does not exist. Mend it in the task.`);
 }
@@ -57,11 +66,15 @@ export async function requireFitToRun(
 export async function respond(
   runtime: Runtime,
   position: Position,
-  failure: { error: unknown; failures: number; outside: OutsideEffect[] },
+  failure: { error: unknown; attempt: number; failures: number; outside: OutsideEffect[] },
 ): Promise<void> {
   const { error, failures } = failure;
   const { run } = position;
   if (isDatabaseUnavailable(error)) throw error;
+  if (error instanceof BucketError) {
+    await recordOutage(runtime.store, position, { attempt: failure.attempt, reason: error.message });
+    throw error;
+  }
   const draft = new Draft(runtime.store, position);
   await draft.addOutside(failure.outside);
   const settle = (content: StepContent) => commit(runtime, { draft, run }, content).then(() => {});

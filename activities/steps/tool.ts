@@ -24,14 +24,14 @@ function callEffect<Kind extends "tool" | "verify">(
 
     async intent(attempt: Attempt): Promise<ToolIntent> {
       const intent = await intentAsMade(attempt);
-      const edited = decisionFor(attempt, intent)?.args;
+      const edited = (await decisionFor(attempt, intent))?.args;
       return edited === undefined
         ? intent
         : { tool: intent.tool, args: await attempt.runtime.store.blobs.readJson(edited, Json) };
     },
 
     async act(attempt: Attempt, intent: ToolIntent): Promise<ToolOutcome> {
-      const decision = decisionFor(attempt, await intentAsMade(attempt));
+      const decision = await decisionFor(attempt, await intentAsMade(attempt));
       if (decision?.isApproved === false) {
         const reason = decision.reason === undefined ? "." : `: ${decision.reason}`;
         return answer(attempt, { ...toolError(`Not run. A supervisor denied it${reason}`), fate: "denied" });

@@ -4,8 +4,9 @@ import { Command, CommanderError } from "@commander-js/extra-typings";
 import { z } from "zod";
 import { DroverError, errorMessage, UsageError } from "../../core/errors.ts";
 import { printable } from "../../core/text.ts";
-import { isDatabaseUnavailable } from "../../store/database.ts";
+import { isDatabaseUnavailable, isOutswept } from "../../store/database.ts";
 import { isDiskFull } from "../../store/files/disk.ts";
+import { BlobStoreError } from "../../store/objects/types.ts";
 import { addControlCommands } from "./control-commands.ts";
 import { addFileCommands } from "./file-commands.ts";
 import { addGateCommands } from "./gate-commands.ts";
@@ -54,7 +55,7 @@ function report(error: unknown): number {
 }
 
 function explain(error: unknown): string {
-  if (error instanceof DroverError) return error.message;
+  if (error instanceof DroverError || error instanceof BlobStoreError || isOutswept(error)) return errorMessage(error);
   if (isDiskFull(error)) return `The disk is full (${errorMessage(error)}). Free some space and try again.`;
   if (isDatabaseUnavailable(error))
     return `Postgres cannot be reached (${errorMessage(error)}). See \`drover status\`.`;

@@ -63,7 +63,7 @@ export async function evidenceAt(store: Store, { step, state }: Position): Promi
 }
 
 export async function readIntactJson<Value>(store: Store, hash: Hash, schema: z.ZodType<Value>): Promise<Value> {
-  const text = store.blobs.keys.open(String(await readIntact(store, hash)));
+  const text = await store.blobs.keys.open(String(await readIntact(store, hash)));
   if (text === undefined) throw new ErasedError();
   return schema.parse(JSON.parse(text));
 }

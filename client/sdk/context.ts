@@ -35,7 +35,7 @@ export class Context {
   static async open({ env = process.env, onProgress }: ConnectOptions): Promise<Context> {
     const settings = readSettings(env);
     const stack = await ensureStack(settings, { onProgress });
-    const location = { databaseUrl: stack.databaseUrl, blobDirectory: settings.blobDirectory };
+    const location = { ...settings, databaseUrl: stack.databaseUrl };
     return new Context(env, settings, stack, await outlasting(() => openStore(location)));
   }
 

@@ -9,7 +9,7 @@ import { Label, type Lease, LIVE, mayRead, type StateValue, ValueChange } from "
 import { MASK } from "../../core/shared-state-privacy.ts";
 import { oneLine } from "../../core/text.ts";
 import { findRun, resolveRun } from "../../store/runs.ts";
-import { isSealed } from "../../store/shared-state/keys.ts";
+import { isSealed, keyIdOf } from "../../store/shared-state/keys.ts";
 import {
   type Actor,
   appendEntries,
@@ -188,10 +188,10 @@ export class StateHandle {
 
   async #asOf(view: View, { key, version, current }: { key: string; version: number; current: StateValue }) {
     const { database, blobs } = this.#context.store;
-    if (version === 0) return valueOf(blobs.keys, { value: null, version, expires: null }, 0);
+    if (version === 0) return { value: null, version, absent: "unset" } as const;
     for await (const { branch, position, value } of readEntries(database, view, { key, version })) {
       if (branch === view.branch || view.base.some((layer) => layer.branch === branch && position <= layer.upTo))
-        return valueOf(blobs.keys, { value, version, expires: null }, 0);
+        return valueOf(await blobs.keys.ring([keyIdOf(value)]), { value, version, expires: null }, 0);
     }
     throw new UsageError(`${key} has no version ${version}: it is at version ${current.version}.`);
   }

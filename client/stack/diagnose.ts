@@ -5,7 +5,7 @@ import { readGrantCeiling } from "../../store/grant-ceiling.ts";
 import type { Settings } from "../../store/settings.ts";
 import type { Wanted } from "./fetch.ts";
 import { checkHome } from "./home.ts";
-import { checkOutsidePostgres, checkOutsideTemporal } from "./outside.ts";
+import { checkBucket, checkOutsidePostgres, checkOutsideTemporal } from "./outside.ts";
 import { postgresAccount } from "./postgres-account.ts";
 import { findProgram, wantedPostgres, wantedTemporal } from "./programs.ts";
 import { describeSandbox, probeSandbox } from "./sandbox.ts";
@@ -27,6 +27,7 @@ const CHECKS: Record<string, (settings: Settings) => string | Promise<string>> =
   disk,
   temporal,
   postgres,
+  blobs: ({ bucket, blobDirectory }) => (bucket ? checkBucket(bucket) : blobDirectory),
   sandbox,
   ceiling,
   stack,

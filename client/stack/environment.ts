@@ -1,4 +1,5 @@
 import { dirname } from "node:path";
+import { bucketUrl } from "../../store/objects/bucket.ts";
 import type { Settings, TemporalTarget } from "../../store/settings.ts";
 
 const PASSED_ON =
@@ -12,7 +13,8 @@ export function backgroundEnvironment(settings: Settings): NodeJS.ProcessEnv {
   return {
     ...Object.fromEntries(Object.entries(process.env).filter(([name]) => PASSED_ON.test(name))),
     DROVER_HOME: settings.home,
-    DROVER_BLOBS: settings.blobDirectory,
+    DROVER_BLOBS: settings.bucket ? bucketUrl(settings.bucket) : settings.blobDirectory,
+    ...settings.bucket?.variables,
     DROVER_DATABASE_URL: settings.databaseUrl,
     DROVER_WORKSPACE_BACKEND: settings.workspaceBackend,
     DROVER_LANDLOCK_ABI: settings.landlockAbi?.toString(),

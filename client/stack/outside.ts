@@ -1,5 +1,7 @@
+import { randomUUID } from "node:crypto";
 import { UsageError, errorCode, errorMessage } from "../../core/errors.ts";
-import type { TemporalTarget } from "../../store/settings.ts";
+import { bucketUrl } from "../../store/objects/bucket.ts";
+import type { Bucket, TemporalTarget } from "../../store/settings.ts";
 
 const TIMEOUT_MS = 5000;
 
@@ -17,6 +19,17 @@ export async function checkOutsidePostgres(connectionString: string): Promise<st
         "Start that server, correct the URL, or unset it to use a local Postgres.",
       { cause },
     );
+  }
+}
+
+/** Writes, reads and deletes one small object, and describes the bucket. */
+export async function checkBucket(bucket: Bucket): Promise<string> {
+  const { S3Objects } = await import("../../store/objects/s3.ts");
+  try {
+    await new S3Objects(bucket, "checks").check(randomUUID());
+    return bucketUrl(bucket);
+  } catch (cause) {
+    throw new UsageError(errorMessage(cause), { cause });
   }
 }
 

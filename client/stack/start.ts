@@ -10,7 +10,7 @@ import { backgroundEnvironment } from "./environment.ts";
 import { layout, prepareHome, replaceJson } from "./home.ts";
 import { lockHolder } from "./lock.ts";
 import { excerpt, logPath, logSize, readLogSince } from "./logs.ts";
-import { checkOutsidePostgres, checkOutsideTemporal } from "./outside.ts";
+import { checkBucket, checkOutsidePostgres, checkOutsideTemporal } from "./outside.ts";
 import { postgresAccount } from "./postgres-account.ts";
 import { POLL_MS, signalProcess } from "./processes.ts";
 import { obtainProgram, wantedPostgres, wantedTemporal } from "./programs.ts";
@@ -96,10 +96,11 @@ function supervisorStarter(settings: Settings, build: Build, onProgress: Progres
 
 /** Here and not in the supervisor, where nobody would see the progress and the user's npm and conda settings are gone. */
 async function gatherPrograms(settings: Settings, onProgress: Progress): Promise<Programs> {
-  const { cacheDirectory, databaseUrl, temporal } = settings;
+  const { cacheDirectory, bucket, databaseUrl, temporal } = settings;
   await Promise.all([
     databaseUrl ? checkOutsidePostgres(databaseUrl) : postgresAccount(),
     temporal && checkOutsideTemporal(temporal),
+    bucket && checkBucket(bucket),
   ]);
   const [postgresProgram, temporalProgram] = await Promise.all([
     databaseUrl ? undefined : obtainProgram(wantedPostgres(settings), { cacheDirectory, onProgress }),

@@ -81,11 +81,12 @@ export function stackOf(settings: Settings, state: State): Stack {
 
 /** Hashes, by variable name, of the settings that a running worker is bound to. Empty where the default holds. */
 export function fingerprints(settings: Settings): Record<string, string> {
-  const { home, blobDirectory, databaseUrl, temporal } = settings;
+  const { home, blobDirectory, bucket, databaseUrl, temporal } = settings;
   const hash = (value: unknown) => (value ? createHash("sha256").update(JSON.stringify(value)).digest("hex") : "");
   return {
     DROVER_DATABASE_URL: hash(databaseUrl),
-    DROVER_BLOBS: hash(blobDirectory !== `${home}/blobs` && blobDirectory),
+    DROVER_BLOBS: hash(bucket ? [bucket.name, bucket.prefix] : blobDirectory !== `${home}/blobs` && blobDirectory),
+    "AWS_*": hash(bucket?.variables),
     DROVER_WORKSPACE_BACKEND: hash(settings.workspaceBackend),
     DROVER_LANDLOCK_ABI: hash(settings.landlockAbi),
     DROVER_GRANT_CEILING: hash(settings.grantCeilingFile && contentOf(settings.grantCeilingFile)),

@@ -142,11 +142,11 @@ async function importRoot(
   const { directory, home } = options;
   const cachePath = statCachePath({ home, storeId: store.id, directory });
   const cached = await readStatCache(cachePath);
+  const batch = store.blobs.batch();
   // The store may have been collected or restored from a backup since. A tree that it still has, it has whole.
   const top = cached.get("")?.tree;
-  const memo = top !== undefined && (await store.blobs.has(top)) ? cached : undefined;
+  const memo = top !== undefined && (await batch.relyOn(top)) ? cached : undefined;
 
-  const batch = store.blobs.batch();
   const { mode, mtimeMs } = statSync(directory);
   const scan = await scanDirectory({ ...options, trees: store.trees, batch, memo });
   await batch.flush();

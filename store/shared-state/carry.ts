@@ -5,6 +5,7 @@ import { type Layer, LIVE } from "../../core/shared-state.ts";
 import { ErasedError } from "../../core/shared-state-privacy.ts";
 import type { Draft } from "../draft.ts";
 import type { Store } from "../store.ts";
+import { keyIdOf } from "./keys.ts";
 import type { Position } from "../trace.ts";
 import { type Actor, appendEntries, type Cell, cellOf, layersOf, liveView, readEntries } from "./log.ts";
 import { readSnapshot, type View } from "./log.ts";
@@ -23,11 +24,13 @@ export async function carry(
   const read = (view: View) => readSnapshot(database, view, { keys });
   const parting = commonView(from, into);
   const [base, source, target] = await Promise.all([read(parting), read(from), read(into)]);
+  const applied = await lastApplied(store, { into, actor, after: parting.upTo ?? 0 });
+  const cells = [base.cells, source.cells, target.cells, applied].flatMap((each) => [...each.values()]);
+  const keyring = await blobs.keys.ring(cells.map(({ value }) => keyIdOf(value)));
   const contentOf = (cell: Pick<Cell, "value" | "version" | "expires">) => {
-    const { value, absent } = valueOf(blobs.keys, cell, target.nowMs);
+    const { value, absent } = valueOf(keyring, cell, target.nowMs);
     return absent ? undefined : value;
   };
-  const applied = await lastApplied(store, { into, actor, after: parting.upTo ?? 0 });
   const transfer: Transfer = { revision: target.revision, entries: [], conflicts: [] };
   for (const key of keys) {
     const was = contentOf(applied.get(key) ?? cellOf(base, key));

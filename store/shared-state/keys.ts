@@ -1,15 +1,17 @@
 import { createCipheriv, createDecipheriv, createHmac, randomBytes } from "node:crypto";
-import { readFileSync } from "node:fs";
-import { mkdir, open, writeFile } from "node:fs/promises";
-import { join } from "node:path";
-import { errorCode, RefusedError } from "../../core/errors.ts";
+import { buffer } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
+import { LRUCache } from "lru-cache";
 import { ErasedError } from "../../core/shared-state-privacy.ts";
+import type { Objects } from "../objects/types.ts";
 
 const CIPHER = "aes-256-gcm";
 /** One half encrypts, and the other makes nonces. */
 const KEY_BYTES = 64;
 const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
+/** How long a key is used from the moment it was asked for. Without this, each record would cost a request. */
+const KEY_LEASE_MS = 250;
 /** No JSON starts like this. What follows the match is the stand-in. */
 const SEALED = /^sealed:([0-9a-f]{32}):([^:]*):/;
 
@@ -17,29 +19,69 @@ export function isSealed(text: string): boolean {
   return text.startsWith("sealed:");
 }
 
+/** Undefined for a text that is not sealed. */
+export function keyIdOf(stored: string | null): string | undefined {
+  return /^sealed:([0-9a-f]{32}):/.exec(stored ?? "")?.[1];
+}
+
 /**
- * The keys of sensitive content, one file each, so that no copy of the database holds them. A key is read at every
- * use and never cached: once it is destroyed, no running process can decrypt with it.
+ * The keys of sensitive content. They lie beside the large blobs, so that no copy of the database holds them. Once
+ * `destroy` has resolved, no process can begin to read or write with that key.
  */
 export class Keys {
-  constructor(private readonly directory: string) {}
+  readonly #leases = new LRUCache<string, Promise<Buffer>>({ max: 1000, ttl: KEY_LEASE_MS, ttlAutopurge: true });
+
+  constructor(private readonly objects: Objects) {}
 
   async create(): Promise<string> {
     const id = randomBytes(16).toString("hex");
-    await mkdir(this.directory, { recursive: true, mode: 0o700 });
-    await writeFile(join(this.directory, id), randomBytes(KEY_BYTES), { mode: 0o600, flush: true });
-    for (const path of [this.directory, join(this.directory, "..")]) {
-      await using folder = await open(path);
-      await folder.sync();
-    }
+    await this.objects.overwrite(nameOf(id), randomBytes(KEY_BYTES));
     return id;
   }
 
-  /** Overwrites it in place. The zeros tell an erased key from one that this machine was never given. */
+  /** The zeros tell an erased key from one that this machine was never given. */
   async destroy(id: string): Promise<void> {
-    this.#load(id);
-    await writeFile(join(this.directory, id), Buffer.alloc(KEY_BYTES), { flag: "r+", flush: true });
+    await this.ring([id]);
+    await this.objects.overwrite(nameOf(id), Buffer.alloc(KEY_BYTES));
+    // Until every process's lease has run out.
+    await sleep(KEY_LEASE_MS + 10);
   }
+
+  /** Fetches keys for one piece of work. Do not keep the ring: it does not learn of an erasure. */
+  async ring(ids: (string | undefined)[]): Promise<Keyring> {
+    const wanted = [...new Set(ids)].filter((id) => id !== undefined);
+    return new Keyring(new Map(await Promise.all(wanted.map(async (id) => [id, await this.#fetch(id)] as const))));
+  }
+
+  async isErased(id: string): Promise<boolean> {
+    return (await this.ring([id])).isErased(id);
+  }
+
+  async seal(id: string, text: string, standIn?: string): Promise<string> {
+    return (await this.ring([id])).seal(id, text, standIn);
+  }
+
+  async open(stored: string): Promise<string | undefined> {
+    return (await this.ring([keyIdOf(stored)])).open(stored);
+  }
+
+  #fetch(id: string): Promise<Buffer> {
+    const leased = this.#leases.get(id);
+    if (leased) return leased;
+    const key = buffer(this.objects.read(nameOf(id)));
+    this.#leases.set(id, key);
+    return key;
+  }
+}
+
+function nameOf(id: string): string {
+  if (!/^[0-9a-f]{32}$/.test(id)) throw new Error("That is not the id of a key.");
+  return `keys/${id}`;
+}
+
+/** Keys that have been fetched. */
+export class Keyring {
+  constructor(private readonly keys: Map<string, Buffer>) {}
 
   isErased(id: string): boolean {
     return this.#load(id) === undefined;
@@ -71,16 +113,8 @@ export class Keys {
   }
 
   #load(id: string): Buffer | undefined {
-    if (!/^[0-9a-f]{32}$/.test(id)) throw new Error("That is not the id of a key.");
-    try {
-      const key = readFileSync(join(this.directory, id));
-      return key.some(Boolean) ? key : undefined;
-    } catch (cause) {
-      if (errorCode(cause) !== "ENOENT") throw cause;
-      throw new RefusedError(
-        `The key ${id} is not in ${this.directory}. All who share a database must share DROVER_BLOBS too.`,
-        { cause },
-      );
-    }
+    const key = this.keys.get(id);
+    if (key === undefined) throw new Error(`The key ${id} is not on this ring.`);
+    return key.some(Boolean) ? key : undefined;
   }
 }

@@ -13,7 +13,7 @@ import { oneLine } from "../../core/text.ts";
 import { sha256 } from "../blobs.ts";
 import { digest } from "../digest.ts";
 import { compileSchema } from "../json-schema.ts";
-import type { Keys } from "./keys.ts";
+import type { Keyring } from "./keys.ts";
 import { type Actor, Cell, cellOf, type NewEntry, type Snapshot } from "./log.ts";
 import { expiryOf, orRefusal, refusalEntry, requireAccess, valueOf } from "./values.ts";
 
@@ -44,14 +44,14 @@ const validators = new LRUCache<string, (value: unknown) => string | undefined>(
   memoMethod: (schema) => compileSchema(JSON.parse(schema) as Record<string, unknown>, "value"),
 });
 
-export function decideWrite(keys: Keys, snapshot: Snapshot, request: WriteRequest): Decision {
+export function decideWrite(keys: Keyring, snapshot: Snapshot, request: WriteRequest): Decision {
   const decision = orRefusal(() => repeated(keys, snapshot, request) ?? applied(keys, snapshot, request));
   if (!(decision instanceof StateError)) return decision;
   const operation = request.changes.find(({ key }) => key === decision.key)?.op ?? "set";
   return { entries: [refusalEntry(request.actor, operation, decision)], outcome: decision };
 }
 
-function applied(keys: Keys, snapshot: Snapshot, request: WriteRequest): Decision {
+function applied(keys: Keyring, snapshot: Snapshot, request: WriteRequest): Decision {
   const { actor, changes, idempotencyKey } = request;
   const once = idempotencyKey && { idempotency: idempotencyKey, request: fingerprint(keys, snapshot, request) };
   const cells = new Map(snapshot.cells);
@@ -70,7 +70,7 @@ function applied(keys: Keys, snapshot: Snapshot, request: WriteRequest): Decisio
 }
 
 /** The first answer again, if the request has been carried out before. */
-function repeated(keys: Keys, snapshot: Snapshot, request: WriteRequest): Decision | undefined {
+function repeated(keys: Keyring, snapshot: Snapshot, request: WriteRequest): Decision | undefined {
   const [first] = snapshot.repeats;
   if (first === undefined) return undefined;
   if (first.request !== fingerprint(keys, snapshot, request)) {
@@ -88,14 +88,14 @@ function repeated(keys: Keys, snapshot: Snapshot, request: WriteRequest): Decisi
 }
 
 /** A plain hash of a sensitive value could be searched for after its erasure, so that one is keyed. */
-function fingerprint(keys: Keys, { definition, keyId }: Snapshot, { actor, changes }: WriteRequest): string {
+function fingerprint(keys: Keyring, { definition, keyId }: Snapshot, { actor, changes }: WriteRequest): string {
   const plain = digest([actor.role, changes.map((change) => ({ ...change, ifVersion: undefined, token: undefined }))]);
   const isSensitive = changes.some(({ key }) => fieldOf(definition, key)?.sensitive);
   return isSensitive && keyId !== null ? sha256(keys.seal(keyId, plain)) : plain;
 }
 
 interface Setting {
-  keys: Keys;
+  keys: Keyring;
   snapshot: Snapshot;
   actor: Actor;
   key: string;

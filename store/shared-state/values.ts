@@ -3,10 +3,17 @@ import type { Json } from "../../core/json.ts";
 import { type Definition, type Field, fieldOf, mayRead, mayWrite } from "../../core/shared-state.ts";
 import { type StateCheck, StateError, type StateValue } from "../../core/shared-state.ts";
 import { closest } from "../../core/text.ts";
-import type { Keys } from "./keys.ts";
-import type { Actor, Cell, NewEntry } from "./log.ts";
+import { keyIdOf, type Keyring, type Keys } from "./keys.ts";
+import type { Actor, Cell, NewEntry, Snapshot } from "./log.ts";
 
-export function valueOf(keys: Keys, cell: Pick<Cell, "value" | "version" | "expires">, nowMs: number): StateValue {
+/** What it takes to read a snapshot's values, and to write these fields. */
+export function keyringFor(keys: Keys, { definition, keyId, cells, repeats }: Snapshot, fields: string[] = []) {
+  const ids = [...cells.values(), ...repeats].map(({ value }) => keyIdOf(value));
+  const isSensitive = fields.some((key) => fieldOf(definition, key)?.sensitive);
+  return keys.ring(isSensitive && keyId !== null ? [...ids, keyId] : ids);
+}
+
+export function valueOf(keys: Keyring, cell: Pick<Cell, "value" | "version" | "expires">, nowMs: number): StateValue {
   const { value, version, expires } = cell;
   if (value === null) return { value: null, version, absent: "unset" };
   if (expires !== null && expires <= nowMs) return { value: null, version, absent: "expired" };

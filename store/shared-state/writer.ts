@@ -2,7 +2,7 @@ import { fieldOf, StateError, type StateValue } from "../../core/shared-state.ts
 import type { Store } from "../store.ts";
 import { type Actor, appendEntries, type Cell, cellOf, readSnapshot, type Snapshot, type View } from "./log.ts";
 import { type Decision, decideWrite, type WriteRequest, type Written } from "./rules.ts";
-import { orRefusal, refusalEntry, requireAccess, valueOf } from "./values.ts";
+import { keyringFor, orRefusal, refusalEntry, requireAccess, valueOf } from "./values.ts";
 
 /**
  * Reads and writes a scope outside any run. It remembers the fields that it last saw, so a write that nobody has got
@@ -25,7 +25,7 @@ export class Writer {
       throw access;
     }
     this.#remember(snapshot, [[key, cellOf(snapshot, key)]]);
-    return valueOf(blobs.keys, cellOf(snapshot, key), snapshot.nowMs);
+    return valueOf(await keyringFor(blobs.keys, snapshot), cellOf(snapshot, key), snapshot.nowMs);
   }
 
   async write(request: WriteRequest): Promise<Written[]> {
@@ -39,9 +39,11 @@ export class Writer {
     const known = this.#known;
     if (!known || !request.changes.every(({ key }) => known.cells.has(key)) || !isTimeless(known, request))
       return undefined;
-    const isSensitive = request.changes.some(({ key }) => fieldOf(known.definition, key)?.sensitive);
-    if (isSensitive && blobs.keys.isErased(known.keyId ?? "")) return undefined;
-    const decision = decideWrite(blobs.keys, known, request);
+    const keys = request.changes.map(({ key }) => key);
+    const keyring = await keyringFor(blobs.keys, known, keys);
+    const isSensitive = keys.some((key) => fieldOf(known.definition, key)?.sensitive);
+    if (isSensitive && keyring.isErased(known.keyId ?? "")) return undefined;
+    const decision = decideWrite(keyring, known, request);
     if (decision.outcome instanceof StateError) return undefined;
     const position = await appendEntries(database, this.view, { ...known, entries: decision.entries });
     return position === undefined ? undefined : this.#noted(known, decision, position);
@@ -52,7 +54,7 @@ export class Writer {
     const keys = request.changes.map(({ key }) => key);
     const { snapshot, decision, position } = await database.transaction(async (queries) => {
       const snapshot = await readSnapshot(queries, this.view, { ...request, keys, lock: true });
-      const decision = decideWrite(blobs.keys, snapshot, request);
+      const decision = decideWrite(await keyringFor(blobs.keys, snapshot, keys), snapshot, request);
       const position = await appendEntries(queries, this.view, { ...snapshot, entries: decision.entries });
       return { snapshot, decision, position };
     });

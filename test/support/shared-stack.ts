@@ -12,7 +12,7 @@ export const sharedEnv = { ...process.env, DROVER_HOME: join(root, "home") };
 export async function openSharedStore(env = sharedEnv) {
   const settings = readSettings(env);
   const { databaseUrl } = await ensureStack(settings);
-  return openStore({ databaseUrl, blobDirectory: settings.blobDirectory });
+  return openStore({ ...settings, databaseUrl });
 }
 
 /** A new folder with these files, removed when the suite ends. */

@@ -5,7 +5,7 @@ import { Task } from "../../../core/task.ts";
 import { isSealed } from "../../../store/shared-state/keys.ts";
 import { cellOf, readEntries, readSnapshot } from "../../../store/shared-state/log.ts";
 import { seatAt } from "../../../store/shared-state/travel.ts";
-import { valueOf } from "../../../store/shared-state/values.ts";
+import { keyringFor, valueOf } from "../../../store/shared-state/values.ts";
 import type { Store } from "../../../store/store.ts";
 import type { Position } from "../../../store/trace.ts";
 import { auditEntry } from "../shared-state.ts";
@@ -20,10 +20,11 @@ export async function statePage(store: Store, head: Position, options: { before?
   if (view === undefined) return null;
   const { definition } = await readSnapshot(database, view);
   const snapshot = await readSnapshot(database, view, { keys: Object.keys(definition.fields) });
+  const keyring = await keyringFor(blobs.keys, snapshot);
   const fields = Object.entries(definition.fields).map(([key, { description, sensitive }]) => {
     const cell = cellOf(snapshot, key);
     const isSensitive = sensitive === true || (cell.value !== null && isSealed(cell.value));
-    const { value, version, absent } = valueOf(blobs.keys, cell, snapshot.nowMs);
+    const { value, version, absent } = valueOf(keyring, cell, snapshot.nowMs);
     return { key, description, isSensitive, version, absent, value: isSensitive ? MASK : maskedData(value, seal) };
   });
 

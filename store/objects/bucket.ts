@@ -1,0 +1,48 @@
+import type { Bucket } from "../settings.ts";
+import type { S3Objects } from "./s3.ts";
+import type { Objects, StoredObject } from "./types.ts";
+
+export function bucketUrl({ name, prefix }: Bucket): string {
+  return `s3://${name}${prefix && `/${prefix}`}`;
+}
+
+/** Loads the S3 client on first use: it is slow to load, and most commands read only Postgres. */
+export class BucketObjects implements Objects {
+  readonly location: string;
+  #loaded: Promise<S3Objects> | undefined;
+
+  constructor(
+    private readonly bucket: Bucket,
+    private readonly folder: string,
+  ) {
+    this.location = `${bucketUrl(bucket)}/${folder}`;
+  }
+
+  async adopt(name: string, path: string): Promise<void> {
+    return (await this.#load()).adopt(name, path);
+  }
+
+  async overwrite(name: string, content: Buffer): Promise<void> {
+    return (await this.#load()).overwrite(name, content);
+  }
+
+  async *read(name: string): AsyncGenerator<Buffer> {
+    yield* (await this.#load()).read(name);
+  }
+
+  async has(name: string): Promise<boolean> {
+    return (await this.#load()).has(name);
+  }
+
+  async *list(): AsyncGenerator<StoredObject> {
+    yield* (await this.#load()).list();
+  }
+
+  async remove(name: string): Promise<void> {
+    return (await this.#load()).remove(name);
+  }
+
+  #load(): Promise<S3Objects> {
+    return (this.#loaded ??= import("./s3.ts").then(({ S3Objects }) => new S3Objects(this.bucket, this.folder)));
+  }
+}

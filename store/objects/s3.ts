@@ -1,0 +1,175 @@
+import { createReadStream } from "node:fs";
+import { stat } from "node:fs/promises";
+import { Readable } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
+import { S3, S3ServiceException } from "@aws-sdk/client-s3";
+import { Upload } from "@aws-sdk/lib-storage";
+import { errorCode, errorMessage } from "../../core/errors.ts";
+import { oneLine } from "../../core/text.ts";
+import type { Bucket } from "../settings.ts";
+import { bucketUrl } from "./bucket.ts";
+import { BucketError, MissingObjectError, type Objects, type StoredObject } from "./types.ts";
+
+const MIN_PART_BYTES = 8 * 1024 * 1024;
+const MAX_PARTS = 10_000;
+const PARTS_AT_ONCE = 3;
+/** Rides out a blip, so that the step need not be taken again. A longer outage is the caller's to wait for. */
+const PAUSES_MS = [100, 400, 1500];
+const CONNECT_TIMEOUT_MS = 5000;
+const SILENCE_TIMEOUT_MS = 30_000;
+
+// Else every command on Node 20 prints a notice about the SDK's later releases.
+process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= "true";
+
+export class S3Objects implements Objects {
+  readonly location: string;
+  readonly #client: S3;
+  readonly #prefix: string;
+
+  constructor(
+    private readonly bucket: Bucket,
+    folder: string,
+  ) {
+    this.location = `${bucketUrl(bucket)}/${folder}`;
+    this.#prefix = `${bucket.prefix && `${bucket.prefix}/`}${folder}/`;
+    this.#client = clientFor(bucket);
+  }
+
+  async adopt(name: string, path: string): Promise<void> {
+    const partSize = Math.max(MIN_PART_BYTES, Math.ceil((await stat(path)).size / MAX_PARTS));
+    await this.#ask(async () => {
+      const params = { ...this.#address(name), Body: createReadStream(path) };
+      try {
+        await new Upload({ client: this.#client, params, partSize, queueSize: PARTS_AT_ONCE }).done();
+      } finally {
+        params.Body.destroy();
+      }
+    });
+  }
+
+  /** A bucket with versioning would keep what was there. */
+  async overwrite(name: string, content: Buffer): Promise<void> {
+    const { Bucket, Key } = this.#address(name);
+    await this.#ask(() => this.#client.putObject({ Bucket, Key, Body: content }));
+    const listed = await this.#ask(() => unless(501, this.#client.listObjectVersions({ Bucket, Prefix: Key })));
+    for (const { VersionId } of listed?.Versions?.filter((old) => old.Key === Key && !old.IsLatest) ?? [])
+      await this.#ask(() => this.#client.deleteObject({ Bucket, Key, VersionId }));
+  }
+
+  /** A download that breaks off goes on from where it was. */
+  async *read(name: string): AsyncGenerator<Buffer> {
+    for (let offset = 0, failures = 0; ;) {
+      try {
+        const Range = offset > 0 ? `bytes=${offset}-` : undefined;
+        const { Body } = await this.#client.getObject({ ...this.#address(name), Range });
+        if (!(Body instanceof Readable)) throw new Error("The answer has no body.");
+        for await (const chunk of Body as AsyncIterable<Buffer>) {
+          yield chunk;
+          offset += chunk.length;
+          failures = 0;
+        }
+        return;
+      } catch (error) {
+        if (nameOf(error) === "NoSuchKey") throw new MissingObjectError(this, name);
+        await this.#pauseOrThrow(error, failures++);
+      }
+    }
+  }
+
+  async has(name: string): Promise<boolean> {
+    return (await this.#ask(() => unless(404, this.#client.headObject(this.#address(name))))) !== undefined;
+  }
+
+  async *list(): AsyncGenerator<StoredObject> {
+    const request = { Bucket: this.bucket.name, Prefix: this.#prefix };
+    let ContinuationToken: string | undefined;
+    do {
+      const page = await this.#ask(() => this.#client.listObjectsV2({ ...request, ContinuationToken }));
+      for (const { Key = "", Size = 0 } of page.Contents ?? [])
+        yield { name: Key.slice(this.#prefix.length), size: Size };
+      ContinuationToken = page.NextContinuationToken;
+    } while (ContinuationToken);
+  }
+
+  async remove(name: string): Promise<void> {
+    await this.#ask(() => this.#client.deleteObject(this.#address(name)));
+  }
+
+  /** Throws unless these settings can list, write, read and delete. Listing is first: a write may create a bucket. */
+  async check(name: string): Promise<void> {
+    await this.#ask(() => this.#client.listObjectsV2({ Bucket: this.bucket.name, Prefix: this.#prefix, MaxKeys: 1 }));
+    await this.overwrite(name, Buffer.from(name));
+    await Readable.from(this.read(name)).toArray();
+    await this.remove(name);
+  }
+
+  #address(name: string): { Bucket: string; Key: string } {
+    return { Bucket: this.bucket.name, Key: this.#prefix + name };
+  }
+
+  async #ask<Result>(request: () => Promise<Result>): Promise<Result> {
+    for (let failures = 0; ; failures++) {
+      try {
+        return await request();
+      } catch (error) {
+        await this.#pauseOrThrow(error, failures);
+      }
+    }
+  }
+
+  /** The SDK's error is not kept as the cause: it can hold the signed request, and causes are logged. */
+  async #pauseOrThrow(error: unknown, failures: number): Promise<void> {
+    const cure = cureFor(error);
+    const pauseMs = PAUSES_MS[failures];
+    if (cure === undefined && pauseMs !== undefined) return sleep(pauseMs);
+    const what = error instanceof S3ServiceException ? error.name : errorCode(error) || errorMessage(error);
+    const where = `The blob store ${bucketUrl(this.bucket)}`;
+    throw new BucketError(
+      cure === undefined
+        ? `${where} cannot be reached (${oneLine(what, 200)}). Start that server, or correct AWS_ENDPOINT_URL.`
+        : `${where} cannot be used (${oneLine(what, 200)}). ${cure}`,
+    );
+  }
+}
+
+/** With no key in the settings, the SDK looks for a profile or a role, as all of AWS's tools do. */
+function clientFor({ variables }: Bucket): S3 {
+  const { AWS_ACCESS_KEY_ID: accessKeyId, AWS_SECRET_ACCESS_KEY: secretAccessKey, AWS_PROFILE: profile } = variables;
+  const endpoint = variables.AWS_ENDPOINT_URL_S3 ?? variables.AWS_ENDPOINT_URL;
+  const sessionToken = variables.AWS_SESSION_TOKEN;
+  return new S3({
+    endpoint,
+    forcePathStyle: endpoint !== undefined,
+    region: variables.AWS_REGION ?? variables.AWS_DEFAULT_REGION ?? "us-east-1",
+    followRegionRedirects: true,
+    ...(accessKeyId && secretAccessKey ? { credentials: { accessKeyId, secretAccessKey, sessionToken } } : { profile }),
+    maxAttempts: 1,
+    requestHandler: { connectionTimeout: CONNECT_TIMEOUT_MS, socketTimeout: SILENCE_TIMEOUT_MS },
+    // Not every server knows AWS's newer checksums. Requests are signed over their content, and reads are hashed.
+    requestChecksumCalculation: "WHEN_REQUIRED",
+    responseChecksumValidation: "WHEN_REQUIRED",
+  });
+}
+
+/** Undefined for a failure that may pass by itself. */
+function cureFor(error: unknown): string | undefined {
+  const [name, status = 500] = [nameOf(error), statusOf(error)];
+  if (name === "CredentialsProviderError") return "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE.";
+  if (name === "NoSuchBucket") return "Create that bucket, or correct DROVER_BLOBS.";
+  if (status >= 500 || status < 300 || status === 408 || status === 429 || name === "RequestTimeout") return undefined;
+  if (status === 401 || status === 403 || /Token/.test(name))
+    return "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN, and that they may list, read, write and delete there.";
+  return "Check DROVER_BLOBS, AWS_ENDPOINT_URL and AWS_REGION.";
+}
+
+function unless<Result>(status: number, request: Promise<Result>): Promise<Result | undefined> {
+  return request.catch((error: unknown) => (statusOf(error) === status ? undefined : Promise.reject(error)));
+}
+
+function nameOf(error: unknown): string {
+  return (Object(error) as { name?: string }).name ?? "";
+}
+
+function statusOf(error: unknown): number | undefined {
+  return (Object(error) as Partial<S3ServiceException>).$metadata?.httpStatusCode;
+}
