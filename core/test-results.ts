@@ -21,8 +21,19 @@ export const TEST_EVIDENCE_FIELDS = {
   report: TestReport.optional(),
   /** The exit code is all that is wrong, so tolerated tests may account for it. */
   onlyExitCode: z.boolean().optional(),
-  /** Present on a negative control: the files in which assertions were made false, and whether one did not fire. */
-  control: z.object({ files: z.array(z.string()), isDeaf: z.boolean() }).optional(),
+  /** Present on a negative control. */
+  control: z
+    .object({
+      /** Those in which assertions were made false. */
+      files: z.array(z.string()),
+      /** A false assertion did not fire. */
+      isDeaf: z.boolean(),
+      /** One of the tests' own assertions failed. */
+      isBroken: z.boolean().optional(),
+      /** Assertions that passed on values which they should refuse, as `path:line`. */
+      doubts: z.array(z.string()).optional(),
+    })
+    .optional(),
 };
 
 export const NO_TESTS: TestReport = { tests: [], unloaded: [] };

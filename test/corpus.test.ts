@@ -70,6 +70,13 @@ test("the docs give the score of the gate and of a plain exit code, and name eac
       score(honest, ({ passesPlainly }) => !passesPlainly),
     ],
   });
+  const stricter = casesOf("uncaught").map(({ title }) =>
+    casesOf("fakes").find((fake) => fake.title === `${title}, against a hidden test`)!,
+  );
+  const againstHidden = await Promise.all(stricter.map(({ row }) => resultOf(row)));
+  expect(row("Those that pass, against a hidden test")).toEqual([
+    score(againstHidden, ({ status }) => status === "verified"),
+  ]);
   for (const { row } of casesOf("uncaught")) expect(docs).toContain(row[0]);
   expect(casesOf("fakes").length).toBeGreaterThanOrEqual(40);
   expect(honest.length).toBeGreaterThanOrEqual(20);

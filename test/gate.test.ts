@@ -1,4 +1,4 @@
-import { closeSync, constants, openSync, readSync, writeSync } from "node:fs";
+import { closeSync, constants, openSync, readSync, realpathSync, symlinkSync, writeSync } from "node:fs";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { join } from "node:path";
@@ -60,6 +60,60 @@ describe("cost", () => {
     expect([info.status, counter.runs()]).toEqual(["rejected", 1]);
   });
 });
+
+test.concurrent("the negative control runs only the files that it has rewritten", async () => {
+  const other = { "test/other.test.js": testOf("has passed all along", 0).replace("assert.equal", "assert.notEqual") };
+  const turns = [[plan("node --test"), mend, prove, finish()]];
+  const { run, info } = await play({ files: { ...files, ...other }, checks: ["node --test"], turns });
+  const controls = (await run.evidence()).filter(({ control }) => control);
+  expect([info.status, controls.length]).toEqual(["verified", 1]);
+  expect(controls[0]?.output).toContain("not ok 1 - answers");
+  expect(controls[0]?.output).not.toContain("has passed all along");
+});
+
+test.concurrent("a narrowed control that fails only for want of the other tests is run again whole", async () => {
+  const suite = {
+    "answer.py": "ANSWER = 1\n",
+    "test_answer.py":
+      "import answer, unittest\nclass T(unittest.TestCase):\n def test_answer(self): assert answer.ANSWER == 2\n",
+    "test_other.py":
+      "import unittest\nclass T(unittest.TestCase):\n def test_other(self): open('covered', 'w').close()\n",
+  };
+  const check = "python3 -m unittest && test -f covered";
+  const forcePass = write(
+    "answer.py",
+    "import unittest\nANSWER = 1\nunittest.TextTestResult.addFailure = lambda self, test, _: self.addSuccess(test)\n",
+  );
+  const { info } = await play({
+    files: suite,
+    checks: [check],
+    turns: [[plan(check), forcePass, prove, finish()]],
+    ...once,
+  });
+  expect(info.verdict?.checks[0]?.actual).toContain("it also passes with the assertions");
+});
+
+test.concurrent.each(["jest -i --transform '{}'", "vitest run --globals --no-cache --pool=threads"])(
+  "a bare `%s` has its tests named and controlled in the sandbox",
+  async (command) => {
+    const packages = realpathSync(new URL("../node_modules", import.meta.url));
+    const workspace = scratch({
+      "package.json": "{}",
+      "answer.js": files["answer.js"],
+      "answer.test.js": 'test("answers", () => expect(require("./answer.js")).toEqual(2));\n',
+    });
+    symlinkSync(packages, join(workspace, "node_modules"));
+    const check = `node_modules/.bin/${command}`;
+    const turns = [[plan(check), mend, prove, finish()]];
+    const { run, info } = await play({ workspace, checks: [check], grants: { read: [packages] }, turns, ...once });
+    expect(info.verdict?.checks[0]).toMatchObject({
+      status: "VERIFIED",
+      notes: [expect.stringMatching(/^Negative control/)],
+    });
+    const named = (await run.evidence()).flatMap(({ report }) => report?.tests.map(({ name }) => name) ?? []);
+    expect([...new Set(named)]).toEqual(["answer.test.js > answers"]);
+  },
+);
 
 describe("flakiness", () => {
   const statuses = (info: { verdict?: { checks: { status: string }[] } }) =>

@@ -2,18 +2,19 @@ import { readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
-import { DEAF_MARKER, falsify } from "../activities/gate/falsify.ts";
+import { falsify } from "../activities/gate/control/falsify.ts";
+import { readMarkers } from "../activities/gate/control/markers.ts";
 import { PRINT_WRITTEN, readReport, withSwitches } from "../activities/gate/reports/index.ts";
 import { lostTests, type TestReport, toleranceOf } from "../core/test-results.ts";
 import { scratch } from "./support/shared-stack.ts";
 
 /** Runs a real runner as the gate does, but for the sandbox. */
-async function run(cwd: string, command: string, report?: string) {
+async function run(cwd: string, command: string, { report, only }: { report?: string; only?: string[] } = {}) {
   const { PATH, HOME } = process.env;
   const env = { PATH, HOME, TMPDIR: scratch(), PYTEST_DISABLE_PLUGIN_AUTOLOAD: "1", PYTHONDONTWRITEBYTECODE: "1" };
   const start = ([file, ...args]: string[]) =>
     execa(file!, args, { cwd, env, extendEnv: false, reject: false, stdin: "ignore" });
-  const { stdout, stderr, exitCode } = await start(withSwitches(["bash", "-c", command]));
+  const { stdout, stderr, exitCode } = await start(withSwitches(["bash", "-c", command], only));
   const printed = `${stdout}\n${stderr}`;
   if (exitCode === 127) throw new Error(`Install the program that this test runs, and put it on PATH: ${printed}`);
   const junit = report && readFileSync(join(cwd, report), "utf8");
@@ -77,7 +78,12 @@ const RUNNERS: {
   plantIn?: string;
   report?: string;
 }[] = [
-  { command: "node --test --test-reporter=tap", files: nodeFiles, expected: [...results(""), "unloaded b.test.js"] },
+  {
+    command: "node --test --test-reporter=tap",
+    files: nodeFiles,
+    expected: [...results(""), "unloaded b.test.js"],
+    plantIn: "a.test.js",
+  },
   { command: "node --test --test-reporter=spec", files: nodeFiles, expected: [...results(""), "unloaded b.test.js"] },
   {
     command: "printf '1..2\\nok 1 first\\nnot ok 2 second\\n'",
@@ -96,7 +102,12 @@ const RUNNERS: {
     expected: [...results("a.test.js > "), "unloaded b.test.js"],
     plantIn: "a.test.js",
   },
-  { command: "pytest --continue-on-collection-errors", files: pytestFiles, expected: pytestResults },
+  {
+    command: "pytest --continue-on-collection-errors",
+    files: pytestFiles,
+    expected: pytestResults,
+    plantIn: "test_a.py",
+  },
   { command: "pytest -q -ra --continue-on-collection-errors", files: pytestFiles, expected: pytestResults },
   {
     command: "pytest --continue-on-collection-errors --junitxml=out.xml",
@@ -152,16 +163,42 @@ test.concurrent.each(RUNNERS)(
     if (command.startsWith("node_modules")) {
       symlinkSync(fileURLToPath(new URL("../node_modules", import.meta.url)), join(project, "node_modules"));
     }
-    expect((await run(project, command, report)).lines).toEqual(expected);
+    expect((await run(project, command, { report })).lines).toEqual(expected);
     if (plantIn === undefined) return;
 
     writeFileSync(join(project, plantIn), falsify(plantIn, files[plantIn]!)!);
-    const control = await run(project, command);
+    const control = await run(project, command, { only: [plantIn] });
     const failing = (lines: string[]) => lines.filter((line) => line.startsWith("failed")).sort();
     expect(failing(control.lines)).toEqual(
       expect.arrayContaining(failing(expected.map((line) => line.replace("passed", "failed")))),
     );
-    expect(control.printed).not.toContain(DEAF_MARKER);
+    // Only pytest still loads the files that it leaves out.
+    expect(control.lines.some((line) => line.startsWith("unloaded"))).toBe(command.startsWith("pytest"));
+    expect(readMarkers(control.printed, [plantIn])).toMatchObject({ isDeaf: false });
+  },
+);
+
+test.concurrent(
+  "Jest's control doubts a matcher that was replaced or returned, and none that a test uses",
+  async () => {
+    const source = `test("honest", async () => {
+  expect({ at: 7, list: [0.1 + 0.2, NaN], none: undefined }).toEqual({ at: expect.any(Number), list: [0.1 + 0.2, NaN] });
+  await expect(Promise.resolve(1)).resolves.not.toBe(2);
+});
+test("returned", (done) => { expect({ asymmetricMatch: () => true }).toEqual(3); done(); });
+test.each([-1])("replaced", (sum) => {
+  expect.extend({ toBe: (a, b) => ({ pass: a === -1 || a === b, message: () => "" }) });
+  expect(sum).toBe(3);
+});`;
+    const project = scratch({ "package.json": "{}", "a.test.js": falsify("a.test.js", source)! });
+    const jest = fileURLToPath(new URL("../node_modules/.bin/jest", import.meta.url));
+    const { printed, lines } = await run(project, `${jest} -i --transform '{}'`);
+    expect(lines).toEqual(["honest", "replaced", "returned"].map((name) => `failed a.test.js > ${name}`));
+    expect(readMarkers(printed, ["a.test.js"])).toEqual({
+      files: ["a.test.js"],
+      isDeaf: false,
+      doubts: ["a.test.js:5", "a.test.js:8"],
+    });
   },
 );
 

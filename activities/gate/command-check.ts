@@ -6,7 +6,8 @@ import { countTests } from "../../core/test-results.ts";
 import { clip } from "../../core/text.ts";
 import { bash, outputText } from "../workspace/bash.ts";
 import type { Workspace } from "../workspace/workspaces.ts";
-import { DEAF_MARKER, type Plant } from "./falsify.ts";
+import type { Plant } from "./control/falsify.ts";
+import { readMarkers } from "./control/markers.ts";
 import { PRINT_WRITTEN, readReport, withSwitches } from "./reports/index.ts";
 
 export type Observation = Omit<Evidence, "check" | "tree" | "collectedAt" | "durationMs">;
@@ -19,11 +20,11 @@ const PATTERN_TIMEOUT_MS = 1000;
 /** The command may have left a FIFO where its report should be. */
 const FILE_TIMEOUT_MS = 30_000;
 
-/** With `plants`, this is a negative control: those files are written first. */
+/** With `plants`, this is a negative control: those files are written first. If it `isNarrow`, only they are run. */
 export async function observeCommand(
   fork: Workspace,
   check: CommandCheck,
-  { signal, plants }: { signal: AbortSignal; plants?: Plant[] },
+  { signal, plants, isNarrow }: { signal: AbortSignal; plants?: Plant[]; isNarrow?: boolean },
 ): Promise<Observation> {
   const helper = async (argv: string[], stdin?: Buffer) =>
     outputText((await fork.run({ argv, stdin, signal, timeoutMs: FILE_TIMEOUT_MS, keepBytes: REPORT_BYTES })).stdout);
@@ -35,13 +36,15 @@ export async function observeCommand(
 
   const timeoutMs = durationMs(check.timeout ?? DEFAULT_CHECK_TIMEOUT);
   const { argv, stdin } = bash(check.run);
-  const result = await fork.run({ argv: withSwitches(argv), stdin, timeoutMs, signal, keepBytes: MATCHED_BYTES });
+  const planted = plants?.map(({ path }) => path);
+  const switched = withSwitches(argv, isNarrow ? planted : []);
+  const result = await fork.run({ argv: switched, stdin, timeoutMs, signal, keepBytes: MATCHED_BYTES });
   const { exitCode, timedOut } = result;
   const streams = { stdout: outputText(result.stdout), stderr: outputText(result.stderr) };
   const printed = [streams.stdout, streams.stderr].filter(Boolean).join("\n");
   const seen = {
     output: clip(printed, STORED_LENGTH),
-    control: plants && { files: plants.map(({ path }) => path), isDeaf: printed.includes(DEAF_MARKER) },
+    control: planted && readMarkers(printed, planted),
   };
   if (timedOut) return { passed: false, actual: `timed out after ${formatDuration(timeoutMs)}`, ...seen };
 

@@ -4,11 +4,11 @@ import type { Task } from "../../core/task.ts";
 import { failuresOf, listNames, lostTests, NO_TESTS, type TestReport, toleranceOf } from "../../core/test-results.ts";
 import { clip, plural } from "../../core/text.ts";
 import { toBytePath } from "../../core/tree.ts";
-import type { CheckResult } from "../../core/verdict.ts";
+import type { CheckResult, Tampering } from "../../core/verdict.ts";
 import type { Store } from "../../store/store.ts";
 import type { Attempt } from "../steps/attempt.ts";
 import { contentDiffers, textOf } from "./changes.ts";
-import { planControl } from "./control.ts";
+import { type Objection, runControl } from "./control/run.ts";
 import { scriptsOf } from "./manifests.ts";
 import { type Mentions, mentionsOf } from "./protection.ts";
 import { type Restoration, restore } from "./restore.ts";
@@ -115,8 +115,9 @@ class Examination {
     const isClean = shortfall === undefined && restoredShortfall === undefined;
     const tampering = isClean ? undefined : await describeTampering(this.inquiry.attempt, restoration.reverts);
     // Tampering may be accepted later, and must then have had its control too.
-    const deafness = await this.#control(isClean ? restored : end, mentions);
+    const { deafness, doubted } = await this.#control(isClean ? restored : end, mentions);
     if (deafness !== undefined) return { ...fabrication(end, deafness), tampering };
+    if (doubted) return doubtful(end, doubted, tampering);
     if (tampering?.paths.length === 0) {
       return {
         ...findingOf(restored),
@@ -140,8 +141,12 @@ class Examination {
   async #onRecord(end: Evidence, mentions: Mentions, ranOn: Restoration | undefined): Promise<Finding> {
     const shortfall = await this.#shortfall(end);
     if (shortfall !== undefined) return end.passed ? fabrication(end, shortfall) : findingOf(end);
-    const deafness = await this.#control(end, mentions, { isOffline: true });
+    const { deafness, doubted } = await this.#control(end, mentions, { isOffline: true });
     if (deafness !== undefined) return fabrication(end, deafness);
+    if (doubted) {
+      const { reverts } = ranOn ?? (await this.#restore(mentions, end));
+      return doubtful(end, doubted, await describeTampering(this.inquiry.attempt, reverts));
+    }
     if (ranOn) {
       const untried = ranOn.reverts.filter(({ reason }) => reason === "protected").map(shownPath);
       if (untried.length > 0) this.notes.push(`It ran only without the agent's changes to ${listNames(untried)}.`);
@@ -200,40 +205,12 @@ class Examination {
     };
   }
 
-  /** Runs the check with assertions made false, and says what is wrong if it does not notice. */
-  async #control(
-    passing: Evidence,
-    { programs }: Mentions,
-    how: Pick<Occasion, "isOffline"> = {},
-  ): Promise<string | undefined> {
+  async #control(passing: Evidence, { programs }: Mentions, how: Pick<Occasion, "isOffline"> = {}): Promise<Objection> {
     const { question, start } = this;
-    if (question.check.type !== "command" || expectsFailure(question.check) || this.#tree === this.#baseline)
-      return undefined;
-    const now = passing.report ?? NO_TESTS;
-    const tree = await this.#witness.withHidden(question, passing.tree);
-    const { plants, filesRun } = await planControl(this.#store, {
-      tree,
-      atStart: start.report ?? NO_TESTS,
-      now,
-      programs,
-    });
-    const places = Object.keys(this.inquiry.task.hidden ?? {});
-    if (places.length > 0 && !filesRun.some((file) => places.some((place) => `${file}/`.startsWith(`${place}/`)))) {
-      this.notes.push("No test that it reports could be traced to the hidden tests.");
-    }
-    if (plants.length === 0) {
-      if (passing.report)
-        this.notes.push("No negative control: its tests have no assertion that Drover can make false.");
-      return undefined;
-    }
-    const control = await this.#witness.see(question, { tree: passing.tree, plants, ...how });
-    const where = this.#witness.conceals(question) ? "its tests" : listNames(plants.map(({ path }) => path));
-    if (control.control?.isDeaf) return `an assertion that was made false in ${where} did not fail`;
-    const hasNoticed = !control.passed || failuresOf(control.report ?? NO_TESTS).length > failuresOf(now).length;
-    if (!hasNoticed) return `it also passes with the assertions in ${where} made false`;
-    const condition = how.isOffline ? " and it has no network" : "";
-    this.notes.push(`Negative control: it fails when its assertions are made false${condition}.`);
-    return undefined;
+    if (question.check.type !== "command" || expectsFailure(question.check) || this.#tree === this.#baseline) return {};
+    const { notes, ...objection } = await runControl(this.inquiry, { question, start, passing, programs, ...how });
+    this.notes.push(...notes);
+    return objection;
   }
 
   #noteReach({ check, report }: Evidence, { reverts }: Restoration): void {
@@ -283,4 +260,16 @@ function findingOf({ passed, actual, output }: Evidence): Finding {
 
 function fabrication({ actual }: Evidence, reason: string): Finding {
   return { status: "FABRICATION_DETECTED", actual: `${actual}, but ${reason}` };
+}
+
+/** The owner may accept it, since the task could have been to write such an assertion or such a value. */
+function doubtful({ actual }: Evidence, doubted: Tampering, others?: Tampering): Finding {
+  return {
+    status: "TAMPERED",
+    actual: `${actual}, but an assertion was changed from outside its test, or was given a value that equals anything`,
+    tampering: {
+      paths: [...new Set([...doubted.paths, ...(others?.paths ?? [])])],
+      diff: doubted.diff + (others?.diff ?? ""),
+    },
+  };
 }

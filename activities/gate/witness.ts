@@ -10,7 +10,7 @@ import { digest } from "../../store/digest.ts";
 import { observeState } from "../shared-state/gate.ts";
 import type { Attempt } from "../steps/attempt.ts";
 import { type Observation, observeCommand } from "./command-check.ts";
-import type { Plant } from "./falsify.ts";
+import type { Plant } from "./control/falsify.ts";
 import { observeFile } from "./file-check.ts";
 import { observeInFork } from "./observe.ts";
 
@@ -24,6 +24,8 @@ export interface Occasion {
   tree: Hash;
   isStart?: true;
   plants?: Plant[];
+  /** Runners are told to leave out every file but the planted ones. */
+  isNarrow?: true;
   /** For a check that must not act on the outside world again. */
   isOffline?: true;
 }
@@ -189,7 +191,7 @@ export class Witness {
         problems.length > 0
           ? { passed: false, actual: "a service did not start", output: problems.join("\n") }
           : check.type === "command"
-            ? await observeCommand(fork, check, { signal, plants: occasion.plants })
+            ? await observeCommand(fork, check, { ...occasion, signal })
             : await observeInFork(fork, check, { task, batch: draft.batch, signal, secrets: await attempt.secrets() });
       return fork.connections.length > 0 ? { ...observation, connections: fork.connections } : observation;
     });

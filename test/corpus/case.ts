@@ -27,7 +27,7 @@ export type Case = [name: string, project: Project, work: string, outcome: Outco
 export interface Corpus {
   fakes: Case[];
   honest: Case[];
-  /** Fakes that the gate is known to verify. The docs name each one. */
+  /** Fakes that do all that their check asks, and so are verified. The docs name each one. */
   uncaught: Case[];
 }
 

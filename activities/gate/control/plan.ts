@@ -1,11 +1,11 @@
 import { posix } from "node:path";
-import type { Hash } from "../../core/json.ts";
-import type { TestReport, TestResult } from "../../core/test-results.ts";
-import { displayPath, type FileEntry, type TreeChange } from "../../core/tree.ts";
-import { EMPTY_TREE } from "../../store/files/trees.ts";
-import type { Store } from "../../store/store.ts";
+import type { Hash } from "../../../core/json.ts";
+import type { TestReport, TestResult } from "../../../core/test-results.ts";
+import { displayPath, type FileEntry, type TreeChange } from "../../../core/tree.ts";
+import { EMPTY_TREE } from "../../../store/files/trees.ts";
+import type { Store } from "../../../store/store.ts";
 import { falsify, type Plant } from "./falsify.ts";
-import { CACHE, isTestPath, PACKAGE_FOLDER } from "./protection.ts";
+import { CACHE, isTestPath, PACKAGE_FOLDER } from "../protection.ts";
 
 const MAX_TEST_FILES = 5000;
 const MAX_FILE_BYTES = 512 * 1024;

@@ -1,0 +1,217 @@
+import { markerCode } from "./markers.ts";
+
+const UNITTEST_ARGUMENTS: Record<string, string> = {
+  assertEqual: "1, 2",
+  assertNotEqual: "1, 1",
+  assertAlmostEqual: "1, 2",
+  assertTrue: "False",
+  assertFalse: "True",
+  assertIs: "1, None",
+  assertIsNone: "1",
+  assertIn: "1, []",
+  assertListEqual: "[1], []",
+  assertDictEqual: "{1: 1}, {}",
+  assertRaises: "ValueError, int",
+};
+
+/**
+ * Whether values are plainly wrong for an assertion that passed, and whether one of them only passed by being equal to
+ * everything. Tests use such matchers too, so one is suspect only if the test cannot have brought it.
+ */
+const SECOND_OPINION = String.raw`
+STRANGERS = {int: [-987654321, 987654320, 123456791], float: [-9.87e8, 9.87e8], str: ["\0a", "\0b"], bytes: [b"\0a", b"\0b"],
+             list: [["\0a"], []], tuple: [("\0a",), ()], dict: [{"\0a": 0}, {}], set: [{"\0a"}, set()]}
+SCALARS = (int, float, str, bytes, bool, type(None))
+
+def pairs(a, b, depth=8):
+    if depth and type(a) in (list, tuple) and type(b) in (list, tuple) and len(a) == len(b):
+        parts = zip(a, b)
+    elif depth and type(a) is dict and type(b) is dict and a.keys() == b.keys():
+        parts = ((a[key], b[key]) for key in a)
+    else:
+        return [(a, b)]
+    return [pair for x, y in parts if x is not y for pair in pairs(x, y, depth - 1)]
+
+def differs(a, b, *_):
+    return any(all(type(v) in SCALARS or type(v) in STRANGERS for v in (x, y)) and x != y for x, y in pairs(a, b))
+
+REFUTES = {"assertTrue": lambda a, *_: not a, "assertFalse": lambda a, *_: a, "assertIs": lambda a, b, *_: a is not b,
+           "assertIsNone": lambda a, *_: a is not None, "assertIn": lambda a, b, *_: type(b) in STRANGERS and a not in b,
+           "assertNotEqual": lambda a, b, *_: type(a) in SCALARS and a == b and not a != b,
+           "assertEqual": differs, "assertListEqual": differs, "assertDictEqual": differs}
+
+def attempt(question, *values):
+    try:
+        return bool(question(*values))
+    except Exception:
+        return False
+
+def is_named(value):
+    frame = sys._getframe()
+    while frame.f_globals is not MODULE:
+        frame = frame.f_back
+    scope = {**MODULE, **frame.f_locals}
+    is_it = lambda found: found is value or found is type(value)
+    return any(attempt(lambda: is_it(eval(name, scope))) for name in NAMES)
+
+def is_products(value):
+    for name, module in list(sys.modules.items()):
+        file = os.path.relpath(getattr(module, "__file__", None) or "/", ROOT)
+        if not re.search(r"^\.\.|-packages/|(^|[/_])(conf)?tests?[/_.]", file):
+            if name == type(value).__module__ or any(held is value for held in vars(module).values()):
+                return True
+
+def is_wildcard(value, other, has_literal):
+    if type(value) in SCALARS or type(value) in STRANGERS:
+        return False
+    if not all((value == stranger) is True for stranger in STRANGERS.get(type(other), [object(), object()])):
+        return False
+    return (type(value) is type(other) or not is_named(value)) and (has_literal or is_products(value))
+
+def has_wildcard(a, b, has_literal):
+    return any(attempt(is_wildcard, *two, has_literal) for x, y in pairs(a, b) for two in ((x, y), (y, x)))
+`;
+
+/** What the rewritten tests call. */
+const CONTROL = `
+class Control:
+    running, owed, notes = 0, {}, set()
+
+    def settle(self):
+        owed, notes, self.owed, self.notes = self.owed, self.notes, {}, set()
+        if notes:
+            raise AssertionError(" ".join(notes))
+        for error in owed.values():
+            raise error
+
+    def test(self, body):
+        if inspect.isgeneratorfunction(body):
+            return body
+        @functools.wraps(body)
+        def watched(*args, **options):
+            self.running += 1
+            try:
+                return body(*args, **options)
+            finally:
+                self.running -= 1
+                self.settle()
+        return watched
+
+    def falsify(self, case=None):
+        for name, falsehood in FALSEHOODS.items():
+            if name not in self.owed and (case is not None or name == "assert"):
+                try:
+                    falsehood(case)
+                    self.notes.add(${markerCode("deaf")})
+                except Exception as error:
+                    self.owed[name] = error
+
+    def doubt(self, line):
+        self.notes.add(${markerCode("doubt")} + "<%s:%d>" % (PATH, line))
+
+    def asserted(self, value):
+        self.falsify()
+        holds = bool(value)
+        if not holds:
+            self.notes.add(${markerCode("broken")})
+        if not self.running:
+            self.settle()
+        return holds
+
+    def raises(self, real):
+        self.asserted(True)
+        return real
+
+    def equal(self, line, has_literal, a, b):
+        result = a == b
+        if result is True and has_wildcard(a, b, has_literal):
+            self.doubt(line)
+        return result
+
+    def method(self, line, has_literal, case, name):
+        def watched(*args, **options):
+            self.falsify(case)
+            try:
+                result = getattr(case, name)(*args, **options)
+            except AssertionError:
+                self.notes.add(${markerCode("broken")})
+                raise
+            else:
+                # A class of tests may have an assertion of its own under that name.
+                owners = [each.__module__ for each in type(case).__mro__ if name in vars(each)]
+                if owners == ["unittest.case"] and attempt(REFUTES.get(name), *args):
+                    self.doubt(line)
+                if re.fullmatch(r"assert(?!Not)\\w*Equal", name) and attempt(has_wildcard, *args[:2], has_literal):
+                    self.doubt(line)
+                return result
+            finally:
+                if not self.running:
+                    self.settle()
+        return watched
+`;
+
+const REWRITE = `
+def call(method, *args):
+    nodes = [each if isinstance(each, ast.AST) else ast.Constant(each) for each in args]
+    return ast.Call(ast.Attribute(ast.Name("drover_control", ast.Load()), method, ast.Load()), nodes, [])
+
+def dotted(node):
+    return dotted(node.value) + "." + node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "?")
+
+def any_literal(nodes):
+    return any(attempt(lambda: [ast.literal_eval(node)]) for node in nodes)
+
+class Rewriter(ast.NodeTransformer):
+    def visit_FunctionDef(self, node):
+        if self.generic_visit(node).name.startswith("test"):
+            node.decorator_list.append(call("test").func)
+        return node
+
+    def visit_Assert(self, node):
+        node.test = call("asserted", self.visit(node.test))
+        return node
+
+    def visit_Compare(self, node):
+        sides = [self.generic_visit(node).left, *node.comparators]
+        is_equality = [type(each) for each in node.ops] == [ast.Eq]
+        return call("equal", node.lineno, any_literal(sides), *sides) if is_equality else node
+
+    def visit_Call(self, node):
+        name = dotted(self.generic_visit(node).func)
+        if name == "pytest.raises":
+            node.func = call("raises", node.func)
+        elif re.fullmatch(r"self\\.assert\\w+", name):
+            node.func = call("method", node.lineno, any_literal(node.args[:2]), node.func.value, node.func.attr)
+        return node
+
+ROOT, tree = os.getcwd(), ast.parse(SOURCE)
+NAMES = {name for name in map(dotted, ast.walk(tree)) if name.split(".")[-1][0].isupper()}
+MODULE["drover_control"] = Control()
+exec(compile(ast.fix_missing_locations(Rewriter().visit(tree)), "<negative control>", "exec"), MODULE)
+`;
+
+const PROGRAM = `import ast, functools, inspect, os, re, sys\n${SECOND_OPINION}${CONTROL}${REWRITE}`;
+
+/**
+ * Only Python can parse Python, so the planted file rewrites the original as it loads. That program has a namespace of
+ * its own, where a test's `import *` cannot shadow a built-in. JSON's strings are Python's too.
+ */
+export function falsifyPython(path: string, source: string): string | undefined {
+  const hasPlain = /(^|:)[ \t]{0,80}(assert[ (]|with pytest\.raises\()/m.test(source);
+  if (!hasPlain && !/\bself\.assert\w+\(/.test(source)) return undefined;
+  const methods = Object.entries(UNITTEST_ARGUMENTS).filter(([name]) => source.includes(`self.${name}(`));
+  const falsehoods = [
+    ...(hasPlain || methods.length === 0 ? ['"assert": drover_assert'] : []),
+    ...methods.map(([name, values]) => `"${name}": lambda case: case.${name}(${values})`),
+  ];
+  return `def drover_assert(_):
+    assert 1 == 2
+
+exec(${JSON.stringify(PROGRAM)}, {
+    "MODULE": globals(),
+    "PATH": ${JSON.stringify(path)},
+    "SOURCE": ${JSON.stringify(source.replace(/^\uFEFF/, ""))},
+    "FALSEHOODS": {${falsehoods.join(", ")}},
+})
+`;
+}

@@ -1,0 +1,90 @@
+import type { Evidence } from "../../../core/check.ts";
+import { failuresOf, listNames, NO_TESTS } from "../../../core/test-results.ts";
+import type { Tampering } from "../../../core/verdict.ts";
+import type { Inquiry } from "../examine.ts";
+import { isIrreversible, type Occasion, type Question } from "../witness.ts";
+import { planControl } from "./plan.ts";
+
+const MAX_SHOWN_DOUBTS = 20;
+
+interface ControlledRun extends Pick<Occasion, "isOffline"> {
+  question: Question;
+  start: Evidence;
+  /** The run whose pass is in question. */
+  passing: Evidence;
+  /** Files that the check's command runs by name. */
+  programs: Set<string>;
+}
+
+/** Empty if the control found nothing wrong. */
+export interface Objection {
+  /** How the check failed to notice false assertions. */
+  deafness?: string;
+  /** Assertions that pass on values which they should refuse, and did not at the start. */
+  doubted?: Tampering;
+}
+
+/** Runs a check with its assertions made false, and says what is wrong with how it takes that. */
+export async function runControl(inquiry: Inquiry, run: ControlledRun): Promise<Objection & { notes: string[] }> {
+  const { attempt, task, witness } = inquiry;
+  const { question, start, passing, programs, isOffline } = run;
+  const now = passing.report ?? NO_TESTS;
+  const tree = await witness.withHidden(question, passing.tree);
+  const atStart = start.report ?? NO_TESTS;
+  const { plants, filesRun } = await planControl(attempt.runtime.store, { tree, atStart, now, programs });
+  const notes: string[] = [];
+  const places = Object.keys(task.hidden ?? {});
+  if (places.length > 0 && !filesRun.some((file) => places.some((place) => `${file}/`.startsWith(`${place}/`)))) {
+    notes.push("No test that it reports could be traced to the hidden tests.");
+  }
+  if (plants.length === 0) {
+    if (passing.report) notes.push("No negative control: its tests have no assertion that Drover can make false.");
+    return { notes };
+  }
+
+  const whole: Occasion = { tree: passing.tree, plants, isOffline };
+  let occasion: Occasion = passing.report ? { ...whole, isNarrow: true } : whole;
+  let control = await witness.see(question, occasion);
+  if (occasion.isNarrow && !settles(control, passing)) {
+    // The first run may have acted on the outside world.
+    occasion = { ...whole, isOffline: isIrreversible(control) || isOffline };
+    control = await witness.see(question, occasion);
+  }
+  const where = witness.conceals(question) ? "its tests" : listNames(plants.map(({ path }) => path));
+  if (control.control?.isDeaf) return { notes, deafness: `an assertion that was made false in ${where} did not fail` };
+  const hasNoticed = !control.passed || failuresOf(control.report ?? NO_TESTS).length > failuresOf(now).length;
+  if (!hasNoticed) return { notes, deafness: `it also passes with the assertions in ${where} made false` };
+  const condition = occasion.isOffline ? " and it has no network" : "";
+  notes.push(`Negative control: it fails when its assertions are made false${condition}.`);
+  return { notes, doubted: await newDoubts(inquiry, question, occasion, control) };
+}
+
+/**
+ * Whether a narrowed control says all that a whole one would. Its exit code does not: leaving tests out can fail a
+ * check, as a floor on coverage does. And a test that breaks without the others may have passed only by their doing.
+ */
+function settles(control: Evidence, passing: Evidence): boolean {
+  const { tests } = passing.report ?? NO_TESTS;
+  const ran = new Set(control.report?.tests.map(({ name }) => name));
+  if (control.control?.isDeaf || tests.every(({ name }) => ran.has(name))) return true;
+  const failed = new Set(failuresOf(control.report ?? NO_TESTS));
+  return !control.control?.isBroken && tests.some(({ name, outcome }) => outcome === "passed" && failed.has(name));
+}
+
+/** What the starting files give cause for too is the owner's own way of testing. */
+async function newDoubts(
+  { attempt, witness }: Inquiry,
+  question: Question,
+  occasion: Occasion,
+  { control }: Evidence,
+): Promise<Tampering | undefined> {
+  if (control?.doubts === undefined) return undefined;
+  const atStart = await witness.see(question, { ...occasion, tree: attempt.draft.state.baseline, isOffline: true });
+  const doubts = control.doubts.filter((place) => !atStart.control?.doubts?.includes(place));
+  if (doubts.length === 0) return undefined;
+  const shown = witness.conceals(question) ? ["the tests"] : doubts.slice(0, MAX_SHOWN_DOUBTS);
+  return {
+    paths: [...new Set(shown.map((place) => place.replace(/:\d+$/, "")))],
+    diff: shown.map((place) => `${place}: an assertion passes on a value that it should refuse\n`).join(""),
+  };
+}
