@@ -67,6 +67,27 @@ test.concurrent("time is counted for the whole tree", async () => {
   });
 });
 
+test.concurrent("sub-tasks draw on their parent's budget, once", async () => {
+  const server = await serve(byTurn([finish("Seen.")]));
+  const { model, modelOptions } = server.task;
+  const source = `import { defineTask } from "drover/workflow";
+    export default defineTask({ ...${JSON.stringify({ model, modelOptions })}, limits: { tokens: 10 }, async run(task) {
+      for (const prompt of ["One.", "Two."]) await task.join(await task.spawn({ prompt }));
+    } });`;
+  const definition = await loadTask(join(scratch({ "task.ts": source }), "task.ts"));
+  const run = await (await drover()).start(definition, { workspace: scratch() });
+  const spawned = [];
+  for await (const { intent, outcome } of run.steps())
+    if (intent.tool === "spawn" && spawned.push(outcome.value) === 2) break;
+  const second = await (await drover()).get(spawned[1]);
+  expect(await second.result()).toMatchObject({ status: "paused", summary: expect.stringContaining("tokens (10)") });
+  await second.resume({ limits: { tokens: 1_000_000 } });
+  const { status, usage, budget } = await run.result();
+  expect(status).toBe("unchanged");
+  expect(budget.tokens).toBe(usage.inputTokens + usage.outputTokens);
+  expect(server.requests).toHaveLength(2);
+});
+
 test.concurrent("a limit on cost needs a price: at the start, in a fork and on resume", async () => {
   const server = await serve(looking);
   const cure = /no price is known for anthropic:claude-.*modelOptions\.prices/;

@@ -1,3 +1,4 @@
+import { budgetsAround } from "../../../core/budget.ts";
 import { addUsage } from "../../../core/limits.ts";
 import { MODEL_VARIABLES } from "../../../core/model.ts";
 import { RefusedError } from "../../../core/errors.ts";
@@ -28,6 +29,7 @@ export async function startChildren(
   if (draft.state.children.length + ids.length > MAX_CHILDREN)
     throw new RefusedError(`A run may have ${MAX_CHILDREN} runs of its own that it has not waited for.`);
   const owned = runs.map((run) => ({ ...run, spec: { ...run.spec, owner: position.run.id } }));
+  first.state.outerBudgets = budgetsAround(first.state, draft.state);
   draft.alongside((queries) => first.create(owned, content, queries));
   draft.state.children = [...draft.state.children, ...ids];
   attempt.starts.push(...ids);
