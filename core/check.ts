@@ -5,6 +5,7 @@ import { errorMessage } from "./errors.ts";
 import { relayedPorts } from "./hosts.ts";
 import { HTTP_TIMEOUT, HttpUrl, LOOPBACK_URL, REQUEST_FIELDS } from "./http.ts";
 import { Hash } from "./json.ts";
+import { type McpServers, mcpVariables } from "./mcp.ts";
 import { fields, ProgramText } from "./parse.ts";
 import { StateCheck } from "./shared-state.ts";
 import { TEST_EVIDENCE_FIELDS } from "./test-results.ts";
@@ -133,8 +134,8 @@ export interface CheckSetting {
 }
 
 /** The variables that the worker needs for the task's checks. They never enter the sandbox. */
-export function secretVariables({ databases = {} }: CheckSetting): string[] {
-  return Object.values(databases).flatMap((source) => ("env" in source ? [source.env] : []));
+export function secretVariables({ databases = {}, mcp }: CheckSetting & { mcp?: McpServers }): string[] {
+  return [...Object.values(databases).flatMap((source) => ("env" in source ? [source.env] : [])), ...mcpVariables(mcp)];
 }
 
 export function databaseOf({ databases = {} }: CheckSetting, name: string): DatabaseSource | undefined {

@@ -72,6 +72,8 @@ export const RunState = z.object({
   rejections: z.number(),
   verdict: Hash.nullable(),
   ending: Ending.nullable(),
+  /** The list of `McpTool`s, once the baseline has recorded it. */
+  mcpTools: Hash.optional(),
   /** Only for a task that has `state`. */
   shared: Shared.optional(),
 

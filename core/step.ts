@@ -13,6 +13,7 @@ const By = z.object({ by: z.string().optional() });
 const Notes = z.object({ notes: z.array(z.string()) });
 const Answer = z.object({ intent: z.string(), by: z.string() });
 const ModelIntent = z.object({ model: z.string(), transcript: Hash.nullable() });
+const McpList = Notes.extend({ tools: z.array(z.string()) });
 const LeftOut = z.array(z.object({ path: z.string(), reason: z.string() }));
 
 /** How the worker that began a run confined it. */
@@ -35,7 +36,11 @@ function kind<Kind extends string, Intent extends z.ZodType, Outcome extends z.Z
 export const StepContent = z.discriminatedUnion("kind", [
   kind("start", z.object({ prompt: z.string(), input: Json.optional() }), z.object({ leftOut: LeftOut })),
   kind("setup", ToolIntent, ToolOutcome),
-  kind("baseline", Nothing, z.object({ evidence: z.array(Evidence), confinement: Confinement })),
+  kind(
+    "baseline",
+    Nothing,
+    z.object({ evidence: z.array(Evidence), confinement: Confinement, mcp: McpList.optional() }),
+  ),
   kind("model", ModelIntent, z.object({ message: AssistantMessage, usage: PricedUsage, stop: z.string() })),
   kind("compact", ModelIntent, z.object({ notes: z.string(), usage: PricedUsage })),
   kind("tool", ToolIntent, ToolOutcome),

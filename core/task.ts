@@ -5,6 +5,7 @@ import { Grants } from "./grants.ts";
 import { HoldRule } from "./hold.ts";
 import { JsonObject } from "./json.ts";
 import { LimitChanges } from "./limits.ts";
+import { McpServers } from "./mcp.ts";
 import { ModelName, ModelOptions } from "./model.ts";
 import { fields, ProgramText } from "./parse.ts";
 import { Program } from "./program.ts";
@@ -50,6 +51,8 @@ export const Task = fields({
       "each service needs a name of its own",
     )
     .optional(),
+  /** Servers whose tools the agent gets, by name. */
+  mcp: McpServers.optional(),
   /** The owner's checks: mandatory, and beyond the agent's reach. */
   checks: z.array(OwnerCheck).max(100).optional(),
   ...GATE_FIELDS,

@@ -73,12 +73,12 @@ function ancestorsUpTo({ id, spec }: Run, seq: number): RunSpec["ancestors"] {
 /** The conversation and the files stay, so what made those files must stay too. */
 async function replaceTask(draft: Draft, task: Task): Promise<void> {
   const old = await draft.task();
-  const fixed = (["setup", "exclude", "state", "role"] as const).find(
+  const fixed = (["setup", "exclude", "state", "role", "mcp"] as const).find(
     (field) => JSON.stringify(old[field]) !== JSON.stringify(task[field]),
   );
   if (fixed) {
     throw new UsageError(
-      `A fork keeps its parent's files and state, so its task cannot change \`${fixed}\`. Start a new run for that.`,
+      `A fork keeps its parent's files, state and tools, so its task cannot change \`${fixed}\`. Start a new run for that.`,
     );
   }
   const isCode = task.program?.hasRun === true;

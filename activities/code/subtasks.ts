@@ -94,9 +94,10 @@ async function subtaskOf(
       ? withProgram(exported, { ...program, export: name })
       : { ...given, program: undefined };
   const own = toTask(definition, "The sub-task");
-  // The files are the parent's, so its services come along, and its grants unless the sub-task asks for less.
+  // The files are the parent's, so its services and MCP servers come along, and its grants unless the sub-task asks for less.
   const task = {
     services: parent.services,
+    mcp: parent.mcp,
     ...own,
     ...teamFields(parent, own, { isExported: exported !== undefined }),
     grants: { ...parent.grants, ...own.grants },
@@ -108,7 +109,7 @@ async function subtaskOf(
   const excess = [
     ...excessOver(withRealPaths(parent.grants ?? {}, home), withRealPaths(task.grants, home)),
     ...(hasWiderSetup ? ["setup, which can write all of the workspace"] : []),
-    ...(["databases", "hidden"] as const).filter((field) => !isInherited(task[field], parent[field])),
+    ...(["databases", "hidden", "mcp"] as const).filter((field) => !isInherited(task[field], parent[field])),
   ];
   if (excess.length > 0) throw new RefusedError(`A sub-task cannot have more than its parent: ${excess.join("; ")}.`);
   // What the owner wants to approve cannot be done by way of a sub-task instead.

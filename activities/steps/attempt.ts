@@ -107,7 +107,7 @@ export class Attempt {
       .then((saved) => saved ?? process.env));
   }
 
-  /** For the checks. They never enter a sandbox. */
+  /** For the checks and for remote MCP servers. They never enter a sandbox. */
   async secrets(): Promise<Record<string, string>> {
     return this.#valuesOf(secretVariables(await this.draft.task()));
   }

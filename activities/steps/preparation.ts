@@ -58,6 +58,8 @@ export const baselineEffect: Effect<"baseline"> = {
     );
     if (problems.length > 0)
       throw new Setback("fail", `The task's services do not start. ${clip(problems.join("\n"), 4000)}`);
+    const needsTools = Object.keys(task.mcp ?? {}).length > 0 && !task.program?.hasRun && !draft.state.mcpTools;
+    const mcp = needsTools ? await (await import("../mcp/listing.ts")).recordTools(attempt) : undefined;
     const witness = await Witness.of(attempt);
     const evidence: Evidence[] = [];
     for (const check of checks) evidence.push(requireStarted(await witness.atStart({ check, source: "owner" })));
@@ -66,7 +68,7 @@ export const baselineEffect: Effect<"baseline"> = {
     const { next } = draft.state;
     draft.state.next = workOf(task, next.type === "baseline" ? next : {});
     const confinement = (draft.state.confinement = await runtime.workspaces.confinement());
-    return { evidence, confinement };
+    return { evidence, confinement, mcp };
   },
 };
 

@@ -6,6 +6,7 @@ import type { ToolIntent, ToolName, ToolOutcome } from "../../core/tools.ts";
 import { customTools } from "../code/custom-tools.ts";
 import { CODE_TOOLS } from "../code/index.ts";
 import { commitPlan, prove } from "../gate/plan.ts";
+import { mcpTools } from "../mcp/tools.ts";
 import { STATE_TOOLS } from "../shared-state/tools.ts";
 import type { Attempt } from "../steps/attempt.ts";
 import { runBash } from "./bash.ts";
@@ -37,10 +38,12 @@ const BUILT_IN: Record<Exclude<ToolName, "finish">, Tool> = {
   }),
 };
 
-async function toolsOf({ draft, position }: Attempt): Promise<Map<string, Tool>> {
+async function toolsOf(attempt: Attempt): Promise<Map<string, Tool>> {
+  const { draft, position } = attempt;
   const forCode = position.state.next.type === "code" ? CODE_TOOLS : {};
   const forState = position.state.shared ? STATE_TOOLS : {};
-  return new Map(Object.entries({ ...customTools(await draft.task()), ...forCode, ...forState, ...BUILT_IN }));
+  const own = { ...(await mcpTools(attempt)), ...customTools(await draft.task()) };
+  return new Map(Object.entries({ ...own, ...forCode, ...forState, ...BUILT_IN }));
 }
 
 export async function runTool(attempt: Attempt, intent: ToolIntent): Promise<ToolOutcome> {

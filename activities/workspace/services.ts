@@ -15,16 +15,19 @@ interface Host extends Pick<Sandbox, "run" | "isListening"> {
   clean(text: string): string;
 }
 
-class RunningService {
+export class RunningService {
   log = Buffer.alloc(0);
   exitCode: number | undefined;
+  readonly ended: Promise<void>;
   readonly #stop = new AbortController();
-  readonly #ended: Promise<void>;
 
-  constructor(sandbox: Host, service: Service) {
-    const onOutput = (_: string, chunk: Buffer) =>
-      void (this.log = Buffer.concat([this.log, chunk]).subarray(-LOG_BYTES));
-    this.#ended = sandbox.run({ ...bash(service.command), signal: this.#stop.signal, keepBytes: 0, onOutput }).then(
+  /** With `onStdout`, only the other stream is its log. */
+  constructor(sandbox: Host, service: Service, onStdout?: (chunk: Buffer) => void) {
+    const onOutput = (stream: string, chunk: Buffer) => {
+      if (onStdout && stream === "stdout") onStdout(chunk);
+      else this.log = Buffer.concat([this.log, chunk]).subarray(-LOG_BYTES);
+    };
+    this.ended = sandbox.run({ ...bash(service.command), signal: this.#stop.signal, keepBytes: 0, onOutput }).then(
       ({ exitCode }) => void (this.exitCode = exitCode),
       // Stopped, or its sandbox died: either way by SIGKILL.
       () => void (this.exitCode = 137),
@@ -33,7 +36,7 @@ class RunningService {
 
   stop(): Promise<void> {
     this.#stop.abort();
-    return this.#ended;
+    return this.ended;
   }
 }
 
@@ -52,14 +55,20 @@ export class Services {
     return this.#started.has(name);
   }
 
+  /** Does not wait for it. Any earlier one of that name must have ended. */
+  launch(service: Service, onStdout?: (chunk: Buffer) => void): RunningService {
+    const running = new RunningService(this.sandbox, service, onStdout);
+    this.#started.set(service.name, running);
+    return running;
+  }
+
   /** Resolves once it is ready, or with the reason why it is not. */
   async start(service: Service, signal: AbortSignal): Promise<string | undefined> {
     await this.stop(service.name);
     if (service.port !== undefined && (await this.sandbox.isListening(service.port))) {
       return `Service ${service.name} was not started: another service listens on port ${service.port}.`;
     }
-    const running = new RunningService(this.sandbox, service);
-    this.#started.set(service.name, running);
+    const running = this.launch(service);
     using clock = new ActiveClock();
     while (running.exitCode === undefined && clock.elapsedMs < READY_TIMEOUT_MS) {
       if (await this.#isReady(service, clock, signal)) return undefined;

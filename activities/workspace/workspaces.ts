@@ -91,6 +91,10 @@ export class Workspaces {
     return (await this.parts.backend()).confinement;
   }
 
+  forbidden(): EgressOptions["forbidden"] {
+    return this.parts.forbidden();
+  }
+
   runIds(): string[] {
     return [...this.#kept.keys()];
   }

@@ -32,12 +32,16 @@ export function describeStep(step: Step, width: number): { headline: Span[]; det
         body: step.intent.prompt,
       };
     case "baseline": {
-      const { evidence } = step.outcome;
+      const { evidence, mcp } = step.outcome;
       const results = evidence.map(({ check, passed }) => `${describeCheck(check)} ${passed ? "passes" : "fails"}`);
       const summary = results.length > 0 ? `at the start, ${results.join(", ")}` : "the task has no checks";
       return {
-        headline: [["bold", "baseline"], ` ${short(summary)}`],
-        body: evidence.map(({ output }) => output).join("\n"),
+        headline: [
+          ["bold", "baseline"],
+          ` ${short(mcp ? `${plural(mcp.tools.length, "MCP tool")}; ${summary}` : summary)}`,
+        ],
+        details: warnings(mcp?.notes ?? []),
+        body: [...(mcp?.tools ?? []), ...evidence.map(({ output }) => output)].join("\n"),
       };
     }
     case "model": {

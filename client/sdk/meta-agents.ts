@@ -66,12 +66,13 @@ export async function startMetaAgent(context: Context, name: MetaAgentName, requ
 }
 
 /** A run's keys are forgotten when it ends, so its forks get theirs from the meta-agent. */
-async function variablesOf({ store }: Context, runs: Run[]): Promise<Pick<Task, "grants" | "databases">> {
+async function variablesOf({ store }: Context, runs: Run[]): Promise<Pick<Task, "grants" | "databases" | "mcp">> {
   const tasks = await Promise.all(
     runs.map(async (run) => store.blobs.readJson((await headPosition(store, run)).state.task, Task)),
   );
   return {
     grants: { env: [...new Set(tasks.flatMap(({ grants }) => grants?.env ?? []))] },
     databases: Object.fromEntries(tasks.flatMap(({ databases = {} }) => Object.entries(databases))),
+    mcp: Object.fromEntries(tasks.flatMap(({ mcp = {} }) => Object.entries(mcp))),
   };
 }

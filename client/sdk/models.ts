@@ -48,7 +48,7 @@ export async function keysFor(
   const both = granted.find((name) => secret.includes(name));
   if (both)
     throw new UsageError(
-      `${both} holds a database's credentials, which the agent must not see. Take it out of grants.env.`,
+      `${both} holds the credentials of a database or an MCP server, which the agent must not see. Take it out of grants.env.`,
     );
   // Code may call any model, or none.
   const providers = task.program?.hasRun

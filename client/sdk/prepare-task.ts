@@ -2,7 +2,9 @@ import { z } from "zod";
 import { type TaskDefinition, tooLarge, toTask } from "../../core/definition.ts";
 import { errorMessage, UsageError } from "../../core/errors.ts";
 import { RULE_WORDS } from "../../core/hold.ts";
+import { allows, LOCALHOST_ADDRESSES, ruleFor } from "../../core/hosts.ts";
 import { Json } from "../../core/json.ts";
+import { destinationOf, MCP_SEPARATOR } from "../../core/mcp.ts";
 import { parseInput } from "../../core/parse.ts";
 import { CODE_ARGUMENTS } from "../../core/program.ts";
 import { STATE_ARGUMENTS } from "../../core/shared-state.ts";
@@ -24,6 +26,7 @@ export async function prepareTask(
   const task = toTask(given.definition, "The task");
   await requireValidSchemas(task);
   requireKnownTools(task);
+  if (!task.program?.hasRun) requireGrantedServers(task);
   for (const [index, check] of (task.checks ?? []).entries()) {
     const problem = await checkProblem(check, task);
     if (problem !== undefined) throw new UsageError(`The task: checks[${index}]: ${problem}`);
@@ -32,7 +35,7 @@ export async function prepareTask(
 }
 
 /** A misspelled name in `approve` would hold nothing, and nobody would notice. */
-function requireKnownTools({ approve = [], program }: Task): void {
+function requireKnownTools({ approve = [], program, mcp = {} }: Task): void {
   const builtIn = [...RULE_WORDS, ...Object.keys({ ...TOOL_ARGUMENTS, ...CODE_ARGUMENTS, ...STATE_ARGUMENTS })];
   const own = program?.tools.map(({ name }) => name) ?? [];
   const taken = own.find((name, index) => builtIn.includes(name) || own.indexOf(name) !== index);
@@ -40,9 +43,23 @@ function requireKnownTools({ approve = [], program }: Task): void {
     throw new UsageError(`The task: there is already a tool named ${taken}. Give yours another name.`);
   for (const name of approve.flatMap((rule) => (typeof rule === "string" ? rule : (rule.tool ?? [])))) {
     if (builtIn.includes(name) || own.includes(name)) continue;
+    // These are known only once the server has listed them, and are checked then.
+    if (Object.keys(mcp).some((server) => name.startsWith(server + MCP_SEPARATOR))) continue;
     const meant = closest(name, [...builtIn, ...own]);
     const cure = meant ? `Did you mean "${meant}"?` : `It takes a tool's name, or one of ${RULE_WORDS.join(", ")}.`;
     throw new UsageError(`The task: approve: there is no tool "${name}". ${cure}`);
+  }
+}
+
+function requireGrantedServers({ mcp = {}, grants }: Task): void {
+  for (const [name, { url }] of Object.entries(mcp)) {
+    if (url === undefined) continue;
+    const { host, port } = destinationOf(url);
+    const hosts = host === "localhost" ? LOCALHOST_ADDRESSES : [host];
+    if (hosts.some((each) => allows(grants?.network ?? [], { host: each, port }))) continue;
+    throw new UsageError(
+      `The task: mcp.${name}: its host is not granted. Add ${ruleFor({ host, port })} to grants.network.`,
+    );
   }
 }
 

@@ -1,0 +1,80 @@
+import { type FetchLike, SdkHttpError, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
+import { Agent, buildConnector, fetch, type RequestInit } from "undici";
+import { errorCode, errorMessage } from "../../core/errors.ts";
+import { destinationOf, headersOf, type McpServer } from "../../core/mcp.ts";
+import { Checkpoint } from "../network/checkpoint.ts";
+import type { Attempt } from "../steps/attempt.ts";
+import { Redactor } from "../workspace/redactor.ts";
+import { MAX_MESSAGE_BYTES, McpClient, TOO_LARGE } from "./client.ts";
+
+const GOODBYE_MS = 2000;
+
+/**
+ * Runs `use` in a session of its own, so that nothing a server remembers can differ between a run, its forks and its
+ * retries. Connections pass the same checkpoint as a sandbox's. It is for the caller to record an action.
+ */
+export async function withRemote<Result>(
+  attempt: Attempt,
+  server: McpServer & { url: string },
+  use: (client: McpClient) => Promise<Result>,
+): Promise<Result> {
+  const over = new AbortController();
+  const dispatcher = await dispatcherFor(attempt, server.url, over.signal);
+  // A redirect would take the credentials along.
+  const send = (url: string | URL, init?: RequestInit) => fetch(url, { ...init, dispatcher, redirect: "error" });
+  const transport = new StreamableHTTPClientTransport(new URL(server.url), {
+    requestInit: { headers: headersOf(server, await attempt.secrets()) },
+    fetch: send as FetchLike,
+  });
+  const client = new McpClient(server);
+  try {
+    await client.connect(transport, attempt.signal);
+    return await use(client);
+  } finally {
+    const impatience = setTimeout(() => void client.close(), GOODBYE_MS);
+    await transport.terminateSession().catch(() => {});
+    clearTimeout(impatience);
+    await client.close();
+    over.abort();
+    await dispatcher.destroy();
+  }
+}
+
+async function dispatcherFor({ runtime, draft }: Attempt, url: string, signal: AbortSignal): Promise<Agent> {
+  const { network = [] } = (await draft.task()).grants ?? {};
+  const checkpoint = new Checkpoint({ network, fetchOnly: [], forbidden: runtime.workspaces.forbidden() });
+  checkpoint.attend({ admit: () => Promise.resolve(undefined), refused: () => {} });
+  const secure = buildConnector({});
+  return new Agent({
+    maxResponseSize: MAX_MESSAGE_BYTES,
+    headersTimeout: 0,
+    bodyTimeout: 0,
+    connect(options, done) {
+      checkpoint.open({ ...destinationOf(url), protocol: "tunnel" }, signal).then(
+        ({ socket }) =>
+          options.protocol === "https:" ? secure({ ...options, httpSocket: socket }, done) : done(null, socket),
+        (error: Error) => done(error, null),
+      );
+    },
+  });
+}
+
+/** A server may repeat its credentials, as the headers had them. */
+export async function remoteRedactor(attempt: Attempt): Promise<Redactor> {
+  const values = Object.entries({ ...(await attempt.grantedVariables()), ...(await attempt.secrets()) });
+  return new Redactor(Object.fromEntries(values.map(([name, value]) => [name, value.trim()])));
+}
+
+/** The server turned the request down before it looked at it. */
+export function wasTurnedDown(error: unknown): boolean {
+  return error instanceof SdkHttpError && [401, 403, 404, 429].includes(error.status);
+}
+
+export function remoteProblem(error: unknown): string {
+  // `fetch` says only that it failed, and keeps the reason in its cause.
+  const { cause = error } = Object(error) as { cause?: unknown };
+  if (errorCode(cause) === "UND_ERR_RES_EXCEEDED_MAX_SIZE") return TOO_LARGE;
+  if (!(error instanceof SdkHttpError)) return errorMessage(cause).replace(/\.$/, "");
+  const cure = error.status === 401 || error.status === 403 ? ", so check the credentials in its headers" : "";
+  return `it answered HTTP ${error.status}${cure}`;
+}

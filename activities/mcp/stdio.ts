@@ -1,0 +1,112 @@
+import { randomUUID } from "node:crypto";
+import { constants, openSync } from "node:fs";
+import { Socket } from "node:net";
+import { join } from "node:path";
+import { type JSONRPCMessage, ReadBuffer, serializeMessage, type Transport } from "@modelcontextprotocol/client";
+import { execa } from "execa";
+import { errorMessage } from "../../core/errors.ts";
+import type { McpServer } from "../../core/mcp.ts";
+import { clip } from "../../core/text.ts";
+import type { RunningService } from "../workspace/services.ts";
+import type { Workspace } from "../workspace/workspace.ts";
+import { MAX_MESSAGE_BYTES, McpClient, TOO_LARGE } from "./client.ts";
+
+/** A server in a sandbox. It runs as a service does, so it is paused for snapshots and ends with its mount. */
+export class StdioServer implements Transport {
+  onclose?: () => void;
+  onmessage?: (message: JSONRPCMessage) => void;
+  readonly client: McpClient;
+  isOver = false;
+  #input: Socket | undefined;
+  #fault: string | undefined;
+  #running: RunningService | undefined;
+  readonly #output = new ReadBuffer({ maxBufferSize: MAX_MESSAGE_BYTES });
+
+  constructor(
+    private readonly workspace: Workspace,
+    private readonly name: string,
+    private readonly server: McpServer,
+  ) {
+    this.client = new McpClient(server);
+  }
+
+  /** A command's standard input is given whole at its start, so the server reads from a named pipe instead. */
+  async start(): Promise<void> {
+    const pipe = `mcp-${randomUUID()}`;
+    this.#input = await openPipe(join(this.workspace.tmpDirectory, pipe));
+    const command = `exec <"$TMPDIR/${pipe}" && rm "$TMPDIR/${pipe}"\n${this.server.command}`;
+    // No service of the agent's can have this name.
+    this.#running = this.workspace.services.launch({ name: `mcp:${this.name}`, command }, (chunk) =>
+      this.#receive(chunk),
+    );
+    void this.#running.ended.then(() => this.#end());
+  }
+
+  send(message: JSONRPCMessage): Promise<void> {
+    this.#input?.write(serializeMessage(message));
+    return Promise.resolve();
+  }
+
+  /** Kills it. What it printed stays, for `explain`. */
+  async close(): Promise<void> {
+    await this.#running?.stop();
+    this.#end();
+  }
+
+  /** Stops a server that has failed, and says what happened. */
+  async explain(error: unknown): Promise<string> {
+    const exitCode = this.#running?.exitCode;
+    await this.close();
+    const problem = this.#fault ?? (exitCode === undefined ? errorMessage(error) : `it exited with code ${exitCode}`);
+    const log = clip(this.workspace.clean(this.#running?.log.toString() ?? "").trim(), 2000);
+    return `${problem}.${log && `\nstderr:\n${log}`}`;
+  }
+
+  #end(): void {
+    if (this.isOver) return;
+    this.isOver = true;
+    this.#input?.destroy();
+    this.onclose?.();
+  }
+
+  #receive(chunk: Buffer): void {
+    try {
+      this.#output.append(chunk);
+    } catch {
+      this.#fault = TOO_LARGE;
+      return void this.close();
+    }
+    for (;;) {
+      try {
+        const message = this.#output.readMessage();
+        if (message === null) return;
+        this.onmessage?.(message);
+      } catch {
+        // Servers print their logs here too, some of them as JSON.
+      }
+    }
+  }
+}
+
+/** The folder is the agent's, which could swap the pipe: a link is not followed, and a socket takes no plain file. */
+async function openPipe(path: string): Promise<Socket> {
+  await execa("mkfifo", ["-m", "600", path]);
+  const fd = openSync(path, constants.O_RDWR | constants.O_NOFOLLOW | constants.O_NONBLOCK);
+  return new Socket({ fd, readable: false }).on("error", () => {});
+}
+
+const started = new WeakMap<Workspace, Map<string, StdioServer>>();
+
+/** The server that this mount has running, or a new one that has yet to be connected to. */
+export function serverIn(
+  workspace: Workspace,
+  name: string,
+  declared: McpServer,
+): { server: StdioServer; isNew: boolean } {
+  const servers = started.get(workspace) ?? new Map<string, StdioServer>();
+  const known = servers.get(name);
+  if (known && !known.isOver) return { server: known, isNew: false };
+  const server = new StdioServer(workspace, name, declared);
+  started.set(workspace, servers.set(name, server));
+  return { server, isNew: true };
+}
