@@ -2,7 +2,7 @@ import type { Check, Evidence } from "./check.ts";
 import type { Json } from "./json.ts";
 import type { Usage } from "./limits.ts";
 import type { RunInfo } from "./run.ts";
-import type { StepKind } from "./step.ts";
+import type { Step, StepKind } from "./step.ts";
 
 // What `drover.inspect` gives. Each reading is bounded, whatever the run's length, and has its sensitive values masked.
 
@@ -12,6 +12,13 @@ export interface Activity {
   setback?: string;
   holdId?: string;
 }
+
+export type InspectedStep = Step & {
+  /** In the workspace. The sandbox's home does not count. */
+  changedFiles: boolean;
+  /** Since the step before. */
+  elapsedMs?: number;
+};
 
 /** One run of a tree of forks. */
 export interface Branch {

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { UsageError } from "../../core/errors.ts";
 import type { RunHandle } from "../index.ts";
 import type { Action, ActionResult } from "./api.ts";
 
@@ -16,6 +17,17 @@ export const ActionRequest: z.ZodType<Action> = z.discriminatedUnion("type", [
 ]);
 
 export async function act(run: RunHandle, action: Action): Promise<ActionResult> {
+  try {
+    return await perform(run, action);
+  } catch (cause) {
+    // The SDK's cure, to set a variable, is for a caller that has a shell.
+    if (!(cause instanceof UsageError && /\b(variable|[A-Z]+_[A-Z_]+)\b/.test(cause.message))) throw cause;
+    const cure = "Here, `drover ui` lends a shell's model keys. For other variables, use the command line.";
+    throw new UsageError(`${cause.message} ${cure}`, { cause });
+  }
+}
+
+async function perform(run: RunHandle, action: Action): Promise<ActionResult> {
   switch (action.type) {
     case "approve":
       await run.approve({ intent: action.intent, by });

@@ -1,6 +1,5 @@
-import type { Activity, Branch } from "../../core/inspection.ts";
+import type { Activity, Branch, InspectedStep } from "../../core/inspection.ts";
 import type { RunInfo } from "../../core/run.ts";
-import type { Step } from "../../core/step.ts";
 
 // What the server sends to the page, besides the readings of core/inspection.ts.
 
@@ -19,16 +18,9 @@ export interface RunPage {
   lanes: Lane[];
 }
 
-export type StepPage = Step & { changedFiles: boolean };
-
-export interface StepRow {
-  seq: number;
-  kind: Step["kind"];
+export interface StepRow extends Pick<InspectedStep, "seq" | "changedFiles" | "elapsedMs"> {
   /** The line that `drover log` prints. `tone` is the name of its terminal style. */
   headline: { text: string; tone?: string }[];
-  changedFiles: boolean;
-  /** Since the step before. */
-  elapsedMs?: number;
 }
 
 export type Action =

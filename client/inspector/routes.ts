@@ -2,7 +2,7 @@ import { type Context, Hono } from "hono";
 import { stream } from "hono/streaming";
 import { z } from "zod";
 import { parseInput } from "../../core/parse.ts";
-import type { Drover, RunInfo, Step } from "../index.ts";
+import type { Drover, InspectedStep, RunInfo } from "../index.ts";
 import { describeStep } from "../cli/show-step.ts";
 import { act, ActionRequest } from "./actions.ts";
 import type { RunPage, RunRow, StepRow } from "./api.ts";
@@ -37,13 +37,12 @@ export function runRoutes(source: { drover(): Promise<Drover> }): Hono {
     })
     .get("/runs/:id/steps", async (context) => {
       const { from, to } = queryOf(context, { from: Count, to: Count });
-      const steps = await (await inspect(context)).steps(Math.max(from - 1, 0), Math.min(to, from + MAX_ROWS - 1));
-      return context.json(steps.map((step, index) => stepRowOf(step, steps[index - 1])).slice(from > 0 ? 1 : 0));
+      const steps = await (await inspect(context)).steps(from, Math.min(to, from + MAX_ROWS - 1));
+      return context.json(steps.map(stepRowOf));
     })
     .get("/runs/:id/steps/:seq", async (context) => {
       const seq = parseInput(Count, context.req.param("seq"), "The step");
-      const steps = await (await inspect(context)).steps(Math.max(seq - 1, 0), seq);
-      return context.json({ ...steps.at(-1), changedFiles: steps[0]?.tree !== steps.at(-1)?.tree });
+      return context.json((await (await inspect(context)).steps(seq))[0]);
     })
     .get("/runs/:id/changes", async (context) => {
       const optional = Count.optional();
@@ -85,15 +84,14 @@ function rowOf({ id, name, status, head, parent, relation, usage, model, updated
   return { id, name, status, head, parent, relation, usage, model, updatedAt };
 }
 
-function stepRowOf(step: Step, previous: Step | undefined): StepRow {
+function stepRowOf(step: InspectedStep): StepRow {
   return {
     seq: step.seq,
-    kind: step.kind,
     headline: describeStep(step, HEADLINE_WIDTH).headline.map((span) =>
       typeof span === "string" ? { text: span } : { tone: String(span[0]), text: span[1] },
     ),
-    changedFiles: previous !== undefined && previous.tree !== step.tree,
-    elapsedMs: previous && Date.parse(step.committedAt) - Date.parse(previous.committedAt),
+    changedFiles: step.changedFiles,
+    elapsedMs: step.elapsedMs,
   };
 }
 

@@ -30,13 +30,13 @@ export function Chart({ run, title, shape, series, points, first, last, format }
   const { ref, width } = useSize<HTMLDivElement>();
   const [hovered, hover] = useState<Point>();
   const levels = ticksUpTo(Math.max(...points.map(({ values }) => sum(values)), 0) || 1, 4);
-  const [inner, floor] = [Math.max(width - MARGINS.left - MARGINS.right, 1), HEIGHT - MARGINS.bottom];
+  const [inner, floor] = [Math.max(width - MARGINS.left - MARGINS.right, 2 * MAX_BAR), HEIGHT - MARGINS.bottom];
   const xOf = (seq: number) =>
     MARGINS.left + MAX_BAR / 2 + ((seq - first) / Math.max(last - first, 1)) * (inner - MAX_BAR);
   const yOf = (value: number) => floor - (value / (levels.at(-1) ?? 1)) * (floor - MARGINS.top);
   const slot = Math.min(inner / 8, ...points.slice(1).map(({ seq }, index) => xOf(seq) - xOf(points[index]?.seq ?? 0)));
   const bar = Math.max(Math.min(slot * 0.7, MAX_BAR), 2);
-  const steps = ticksUpTo(last - first || 1, 6).map((tick) => first + tick);
+  const steps = ticksUpTo(last - first || 1, 6, first).filter((seq) => Number.isInteger(seq) && seq <= last);
   return (
     <figure class="chart">
       <figcaption class="toolbar">
@@ -58,15 +58,11 @@ export function Chart({ run, title, shape, series, points, first, last, format }
               </text>
             </>
           ))}
-          {steps.map(
-            (seq) =>
-              Number.isInteger(seq) &&
-              seq <= last && (
-                <text x={xOf(seq)} y={HEIGHT - 5} text-anchor="middle">
-                  {seq.toLocaleString("en")}
-                </text>
-              ),
-          )}
+          {steps.map((seq) => (
+            <text x={xOf(seq)} y={HEIGHT - 5} text-anchor="middle">
+              {seq.toLocaleString("en")}
+            </text>
+          ))}
           {shape === "line" && (
             <polyline
               class="series-0"
@@ -104,9 +100,9 @@ export function Chart({ run, title, shape, series, points, first, last, format }
   );
 }
 
-/** Round numbers from 0 to the first that reaches `max`, in about `count` intervals. */
-function ticksUpTo(max: number, count: number): number[] {
-  const unit = 10 ** Math.floor(Math.log10(max / count));
-  const step = unit * ([1, 2, 5].find((factor) => unit * factor * count >= max) ?? 10);
-  return Array.from({ length: Math.ceil(max / step) + 1 }, (_, index) => index * step);
+/** Round numbers from `start` on, until `length` is covered, in about `count` intervals. */
+function ticksUpTo(length: number, count: number, start = 0): number[] {
+  const unit = 10 ** Math.floor(Math.log10(length / count));
+  const step = unit * ([1, 2, 5].find((factor) => unit * factor * count >= length) ?? 10);
+  return Array.from({ length: Math.ceil(length / step) + 1 }, (_, index) => (Math.ceil(start / step) + index) * step);
 }

@@ -1,4 +1,5 @@
-import type { Lane, StepPage } from "../api.ts";
+import type { InspectedStep } from "../../../core/inspection.ts";
+import type { Lane } from "../api.ts";
 import { Diff } from "./diff.tsx";
 import { compact, dollars, modelName, shortId, span } from "./format.ts";
 import { useQuery } from "./live.ts";
@@ -82,7 +83,7 @@ function Side({ label, lanes, point, onPick }: SideProps) {
 
 function StepAt({ run, seq }: { run: string; seq: number }) {
   return (
-    <Loaded query={useQuery<StepPage>(`/runs/${run}/steps/${seq}`, { keep: true })}>
+    <Loaded query={useQuery<InspectedStep>(`/runs/${run}/steps/${seq}`, { keep: true })}>
       {(step) => (
         <details>
           <summary>{`Step ${step.seq}: ${step.kind === "tool" ? step.intent.tool : step.kind}`}</summary>

@@ -37,7 +37,7 @@ export function HoldCard({ run, pending, ask }: { run: string; pending: Pending;
         {reason === "diff" ? (
           <Diff to={{ run, at: seq }} from={{ run, at: seq - 1 }} />
         ) : (
-          <Fields value={pending.intent.args} />
+          <Fields value={pending.intent.args} isUnfolded />
         )}
       </div>
     </section>

@@ -52,8 +52,16 @@ export function Section(props: { title: string; note?: ComponentChildren; childr
 }
 
 /** Text as it is, folded if it is long. */
-export function Text({ text, isProse = false }: { text: string; isProse?: boolean }) {
-  const [isWhole, setWhole] = useState(false);
+export function Text({
+  text,
+  isProse = false,
+  isUnfolded = false,
+}: {
+  text: string;
+  isProse?: boolean;
+  isUnfolded?: boolean;
+}) {
+  const [isWhole, setWhole] = useState(isUnfolded);
   const lines = text.trimEnd().split("\n");
   const whole = lines.join("\n");
   const shown = isWhole ? whole : lines.slice(0, FOLDED_LINES).join("\n").slice(0, FOLDED_LENGTH);
@@ -69,8 +77,7 @@ export function Text({ text, isProse = false }: { text: string; isProse?: boolea
   );
 }
 
-/** An object's fields, each in full. */
-export function Fields({ value }: { value: unknown }) {
+export function Fields({ value, isUnfolded }: { value: unknown; isUnfolded?: boolean }) {
   const isRecord = typeof value === "object" && value !== null && !Array.isArray(value);
   const entries: [string, unknown][] = isRecord ? Object.entries(value) : [["value", value]];
   return (
@@ -79,7 +86,7 @@ export function Fields({ value }: { value: unknown }) {
         <>
           <dt>{name}</dt>
           <dd>
-            <Text text={typeof item === "string" ? item : JSON.stringify(item, null, 2)} />
+            <Text text={typeof item === "string" ? item : JSON.stringify(item, null, 2)} isUnfolded={isUnfolded} />
           </dd>
         </>
       ))}

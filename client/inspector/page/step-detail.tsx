@@ -1,9 +1,9 @@
 import type { ComponentChildren } from "preact";
 import type { Connection } from "../../../core/connection.ts";
+import type { InspectedStep } from "../../../core/inspection.ts";
 import type { AssistantMessage } from "../../../core/message.ts";
 import type { ContentOf, Step } from "../../../core/step.ts";
 import type { ToolIntent, ToolOutcome } from "../../../core/tools.ts";
-import type { StepPage } from "../api.ts";
 import { Diff } from "./diff.tsx";
 import { clock, compact, dollars, modelName, percent } from "./format.ts";
 import { useQuery } from "./live.ts";
@@ -13,7 +13,7 @@ import { EvidenceView, VerdictView } from "./verdict.tsx";
 
 /** `children` are its buttons. */
 export function StepDetail({ run, seq, children }: { run: string; seq: number; children: ComponentChildren }) {
-  const query = useQuery<StepPage>(`/runs/${run}/steps/${seq}`, { keep: true });
+  const query = useQuery<InspectedStep>(`/runs/${run}/steps/${seq}`, { keep: true });
   return (
     <Loaded query={query}>
       {(step) => (
@@ -62,6 +62,8 @@ export function StepBody({ run, step }: { run: string; step: Step }) {
         </>
       );
     }
+    case "hold":
+      return <Filled title={`Held for approval: ${step.intent.tool}`} value={step.intent.args} />;
     case "accept":
       return <VerdictView verdict={step.outcome.verdict} />;
     case "baseline": {

@@ -113,7 +113,7 @@ function Page({ run, head, first, selected, from }: ListProps & { from: number }
 function Headline({ row: { headline } }: { row: StepRow }) {
   const [lead, ...rest] = headline;
   // A tool's line begins with its name, and goes on with a command or a path.
-  const [, tool, subject] = (lead?.tone === undefined && /^([\w.-]+):?(.*)$/s.exec(lead?.text ?? "")) || [];
+  const [, tool, subject] = (lead?.tone === undefined && /^([\w.-]+):? ?(.*)$/s.exec(lead?.text ?? "")) || [];
   return (
     <span class="summary">
       {tool === undefined ? (

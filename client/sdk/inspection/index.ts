@@ -1,17 +1,25 @@
-import type { Activity, Branch, ChangesPage, Proofs, StatePage, UsageSample } from "../../../core/inspection.ts";
+import type {
+  Activity,
+  Branch,
+  ChangesPage,
+  InspectedStep,
+  Proofs,
+  StatePage,
+  UsageSample,
+} from "../../../core/inspection.ts";
 import { hasEnded, statusOf } from "../../../core/state.ts";
-import type { Step } from "../../../core/step.ts";
 import type { Run } from "../../../store/runs.ts";
-import { headPosition, positionAt, readSteps } from "../../../store/trace.ts";
+import { headPosition } from "../../../store/trace.ts";
 import type { Context } from "../context.ts";
 import { activityAt } from "../watch.ts";
 import { branchesOf } from "./branches.ts";
 import { changesPage, type ChangesRequest } from "./changes.ts";
 import { artifactAt, proofsAt } from "./proofs.ts";
 import { statePage } from "./state.ts";
+import { inspectSteps } from "./steps.ts";
 import { usageSamples } from "./usage.ts";
 
-/** Reads a run for display. No reading costs more for a longer run, and sensitive values are masked in all. */
+/** Reads a run for display. Each reading is a page or a sample, and sensitive values are masked in all. */
 export class Inspection {
   readonly #context: Context;
   readonly #run: Run;
@@ -22,9 +30,8 @@ export class Inspection {
   }
 
   /** Steps `from` to `to`. Throws if there is no step `to`. */
-  async steps(from: number, to: number): Promise<Step[]> {
-    await positionAt(this.#context.store, this.#run, to);
-    return readSteps(this.#context.store, this.#run, from, to);
+  steps(from: number, to = from): Promise<InspectedStep[]> {
+    return inspectSteps(this.#context.store, this.#run, { from, to });
   }
 
   /** Undefined once the run has ended. */
