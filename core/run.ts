@@ -39,6 +39,11 @@ export const RunSpec = z.object({
 });
 export type RunSpec = z.infer<typeof RunSpec>;
 
+/** The runs without which this one cannot be read, merged or traced back. */
+export function sourcesNamedIn({ ancestors, parent, merged, owner }: RunSpec): string[] {
+  return [...ancestors.map(({ runId }) => runId), parent?.run, merged?.run, owner].filter((id) => id !== undefined);
+}
+
 export type ModelChoice = Pick<RunSpec, "model" | "modelOptions" | "script">;
 
 /** A run's model, or the one that is named in its place. Options belong to their provider, and prices to their model. */

@@ -10,3 +10,9 @@ export function sizeBytes(size: string | number): number {
   const [, count, unit = ""] = /^(\d+(?:\.\d+)?) ?([kmgt]?)(?:i?b)?$/.exec(String(size).toLowerCase()) ?? [];
   return Math.floor(Number(count) * 1024 ** (POWERS[unit] ?? NaN));
 }
+
+export function formatSize(bytes: number): string {
+  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 4);
+  const count = bytes / 1024 ** power;
+  return `${Number(count.toFixed(count < 10 ? 1 : 0))} ${["bytes", "KB", "MB", "GB", "TB"][power]}`;
+}

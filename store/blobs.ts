@@ -28,6 +28,12 @@ export function objectName(hash: Hash, generation: number | null): string {
   return `${hash.slice(0, 2)}/${hash.slice(2)}.${generation}`;
 }
 
+/** Undefined for any other object, such as a key. */
+export function parseObjectName(name: string): { hash: Hash; generation: number } | undefined {
+  const [, start, rest, generation] = /^([0-9a-f]{2})\/([0-9a-f]{62})\.(\d+)$/.exec(name) ?? [];
+  return generation === undefined ? undefined : { hash: `${start}${rest}`, generation: Number(generation) };
+}
+
 export function sha256(content: Buffer | string): Hash {
   return createHash("sha256").update(content).digest("hex");
 }
@@ -63,6 +69,11 @@ export class Blobs {
 
   async has(hash: Hash): Promise<boolean> {
     return (await this.database.run("select from drover.blobs where hash = $1", [hash])) > 0;
+  }
+
+  async missing(hashes: Hash[]): Promise<Set<Hash>> {
+    const sql = "select unnest($1::text[]) as hash except select hash from drover.blobs where hash = any($1::text[])";
+    return new Set((await this.database.rows(BlobRow.pick({ hash: true }), sql, [hashes])).map(({ hash }) => hash));
   }
 
   async read(hash: Hash): Promise<Buffer> {
@@ -210,17 +221,18 @@ export class BlobBatch {
     }
   }
 
-  async flush(queries: Queries = this.database): Promise<void> {
+  /** `named` is noted too: what the same transaction comes to name, and this batch may not hold. */
+  async flush(queries: Queries = this.database, named: Hash[] = []): Promise<void> {
     // Sorted, so that two transactions that insert the same blobs cannot deadlock.
     const rows = [...this.#pending].sort(([a], [b]) => (a < b ? -1 : 1));
-    if (rows.length === 0) return;
+    if (rows.length === 0 && named.length === 0) return;
     this.#pending = new Map();
     this.#pendingBytes = 0;
     let nextOffset = 1;
     const offsets = rows.map(([, { size, content }]) => (content ? (nextOffset += size) - size : null));
     // One bytea travels in binary. An array of them would travel as hex.
     await queries.run(
-      `with noted as (insert into drover.writes (hashes, generation) values ($2::text[], drover.generation_for($6)))
+      `with noted as (insert into drover.writes (hashes, generation) values ($2::text[] || $7::text[], drover.generation_for($6)))
        insert into drover.blobs (hash, size, generation, content)
        select hash, size, generation,
               case when start is not null then substring($1::bytea from start for size::integer) end
@@ -233,6 +245,7 @@ export class BlobBatch {
         offsets,
         rows.map(([, { generation }]) => generation),
         Date.now() - this.#beganAtMs,
+        named,
       ],
     );
   }

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { contextWith } from "../core/compaction.ts";
+import { RefusedError } from "../core/errors.ts";
 import { Hash } from "../core/json.ts";
 import { AssistantMessage, type Message, toolCalls } from "../core/message.ts";
 import { OutsideEffect } from "../core/outside.ts";
@@ -7,6 +8,7 @@ import { Ledger } from "../core/plan.ts";
 import type { JournalEntry } from "../core/program.ts";
 import { NEXT_TURN } from "../core/progress.ts";
 import type { Link } from "../core/protocol.ts";
+import { sourcesNamedIn } from "../core/run.ts";
 import { ERASED_PART, erasedEntry, ErasedError, erasedState } from "../core/shared-state-privacy.ts";
 import { type RunState, statusOf } from "../core/state.ts";
 import type { StepContent, StepRecord } from "../core/step.ts";
@@ -150,6 +152,7 @@ export class Draft {
         );
         await this.#insert(queries, { runId: id, step });
       }
+      await requireSources(queries, runs);
     };
     await (within ? insert(within) : this.store.database.transaction(insert));
     return { step, state: this.state };
@@ -180,7 +183,7 @@ export class Draft {
     queries: Queries,
     { runId, step, requestId }: { runId: string; step: StepRecord; requestId?: string },
   ): Promise<boolean> {
-    await this.batch.flush(queries);
+    await this.batch.flush(queries, [step.tree, ...this.#links.map(({ hash }) => hash)]);
     const inserted = await queries.run(
       `with moved as (
          update drover.runs set head = $2, status = $3, updated_at = clock_timestamp()
@@ -212,4 +215,12 @@ export class Draft {
     for (const work of this.#alongside) await work(queries);
     return true;
   }
+}
+
+/** After the flush, whose lock keeps `gc` from removing a run until this transaction has ended. */
+async function requireSources(queries: Queries, runs: Run[]): Promise<void> {
+  const sources = runs.flatMap(({ spec }) => sourcesNamedIn(spec));
+  const sql = "select unnest($1::text[]) as id except select id from drover.runs where id = any($1::text[])";
+  const [gone] = sources.length === 0 ? [] : await queries.rows(z.object({ id: z.string() }), sql, [sources]);
+  if (gone) throw new RefusedError(`Run ${gone.id} has just been removed by \`drover gc\`.`);
 }

@@ -31,7 +31,8 @@ export async function recordIntent(
   const [row] = await store.database.rows(
     Recorded,
     `insert into drover.intents as old (run_id, seq, kind, intent, is_idle)
-     select id, head + 1, $3, $4, $5 from drover.runs where id = $1 and head = $2
+     select id, head + 1, $3, $4, $5 from drover.runs join drover.steps on run_id = id and seq = head
+     where id = $1 and head = $2 and hash = $7
      on conflict (run_id) do update set
        seq = excluded.seq, kind = excluded.kind, intent = excluded.intent, is_idle = excluded.is_idle,
        failures = case when old.seq = excluded.seq then old.failures else 0 end,
@@ -47,6 +48,8 @@ export async function recordIntent(
       seal ? await store.blobs.keys.seal(seal.keyId, JSON.stringify(content)) : JSON.stringify(content),
       isIdle,
       idsOf(budgetsOf(state)),
+      // A worker may remember a position of an earlier run with this id, which `gc` has removed.
+      step.hash,
     ],
   );
   return row;

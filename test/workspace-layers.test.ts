@@ -30,6 +30,12 @@ test("trimming takes the least recently used layers, but none that is held, new 
   await layers.trim(scratch, { layers: 0, bytes: 0, graceMs: -60_000 });
   expect(present()).toBe("ad");
   letGo();
+  layers.setLatestFor("/project", sha256("d"));
+  const roomy = { layers: 100, bytes: 1e9, graceMs: -60_000 };
+  await layers.trim(scratch, { ...roomy, dead: new Set([sha256("a")]) });
+  expect([present(), layers.latestFor("/project")]).toEqual(["ad", sha256("d")]);
+  await layers.trim(scratch, { ...roomy, dead: new Set([sha256("d")]) });
+  expect([present(), layers.latestFor("/project")]).toEqual(["a", undefined]);
   await layers.trim(scratch, { layers: 0, bytes: 0, graceMs: -60_000 });
   expect(present()).toBe("");
 });

@@ -15,7 +15,7 @@ import { endIfErased } from "../shared-state/team.ts";
 export async function positionOf(runtime: Runtime, runId: string, seq?: number): Promise<Position> {
   const known = runtime.positions.get(runId);
   if (known && known.step.seq === seq) return known;
-  const run = known?.run ?? (await findRun(runtime.store, runId));
+  const run = await findRun(runtime.store, runId);
   if (run === undefined) throw ApplicationFailure.nonRetryable("The store has no such run.", "UnknownRun");
   return endIfErased(runtime, await headPosition(runtime.store, run));
 }

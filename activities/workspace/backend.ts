@@ -5,6 +5,7 @@ import { chooseBackend } from "./choice.ts";
 import { DirectoryBackend } from "./directory/index.ts";
 import { OverlayBackend } from "./overlay.ts";
 import type { BackendParts, WorkspaceBackend } from "./types.ts";
+import { keepTidy } from "./upkeep.ts";
 
 /** The back end that the settings name, or else the best that works. Throws `RefusedError` if there is none. */
 export async function openBackend(parts: Omit<BackendParts, "launcher">): Promise<WorkspaceBackend> {
@@ -18,5 +19,7 @@ export async function openBackend(parts: Omit<BackendParts, "launcher">): Promis
       ? { open: openSeatbelt }
       : await Launcher.start({ cacheDirectory: parts.settings.cacheDirectory, stateDirectory, landlockAbi });
   const Backend = backend === "overlay" ? OverlayBackend : DirectoryBackend;
-  return new Backend({ ...parts, launcher }, confinement);
+  const opened = new Backend({ ...parts, launcher }, confinement);
+  keepTidy(opened, parts);
+  return opened;
 }

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync } from "node:fs";
+import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync } from "node:fs";
 import { utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
@@ -17,9 +17,11 @@ export interface CacheLimits {
   bytes: number;
   /** A layer that was looked up this recently may be about to be mounted. */
   graceMs: number;
+  /** Trees whose layers go even within the limits. */
+  dead?: Set<Hash>;
 }
 
-const LIMITS: CacheLimits = { layers: 2000, bytes: 10 * 1024 ** 3, graceMs: 60_000 };
+export const LIMITS: CacheLimits = { layers: 2000, bytes: 10 * 1024 ** 3, graceMs: 60_000 };
 
 /** The layers that make up a tree, bottom first. `entries` is what each one holds, and so what it costs to copy. */
 const Stack = z.array(z.object({ tree: Hash, entries: z.number() }));
@@ -54,26 +56,30 @@ export class Layers {
   }
 
   /** Removes the least recently used layers that nothing lies on, until the rest is within the limits. */
-  async trim(scratch: Scratch, limits = LIMITS): Promise<void> {
+  async trim(scratch: Scratch, limits: CacheLimits): Promise<void> {
     await this.#measure();
     const staleBeforeMs = Date.now() - limits.graceMs;
     // Holds first: a mount adds its layer before it lets go of those below.
     const needed = this.#heldTrees();
-    const layers = this.#trees().flatMap(
+    const layers = this.trees().flatMap(
       (tree) => ifPresent(() => ({ tree, below: this.#read(tree).at(-2)?.tree, usedMs: this.#usedMs(tree) })) ?? [],
     );
     layers.sort((a, b) => a.usedMs - b.usedMs);
     let bytes = layers.reduce((sum, { tree }) => sum + (this.#bytes.get(tree) ?? 0), 0);
-    while (layers.length > limits.layers || bytes > limits.bytes) {
+    for (;;) {
+      const isOver = layers.length > limits.layers || bytes > limits.bytes;
       const bearing = new Set(layers.map(({ below }) => below));
-      const oldest = layers.find(({ tree }) => !bearing.has(tree) && !needed.has(tree));
-      if (oldest === undefined || (ifPresent(() => this.#usedMs(oldest.tree)) ?? Infinity) > staleBeforeMs) return;
+      const oldest = layers.find(
+        ({ tree }) => !bearing.has(tree) && !needed.has(tree) && (isOver || limits.dead?.has(tree)),
+      );
+      if (oldest === undefined || (ifPresent(() => this.#usedMs(oldest.tree)) ?? Infinity) > staleBeforeMs) break;
       const trash = scratch.make();
       ifPresent(() => renameSync(join(this.directory, oldest.tree), join(trash, "layer")));
       scratch.discard(trash);
       layers.splice(layers.indexOf(oldest), 1);
       bytes -= this.#bytes.get(oldest.tree) ?? 0;
     }
+    this.#dropStaleLatest();
   }
 
   /** Top first, as the kernel takes them. */
@@ -94,15 +100,24 @@ export class Layers {
   /** The last tree that was built for a folder of the user's. The next run there mostly has the same files. */
   latestFor(workspacePath: string): Hash | undefined {
     const path = this.#latestPath(workspacePath);
-    return existsSync(path) ? Hash.safeParse(readFileSync(path, "utf8")).data : undefined;
+    return Hash.safeParse(ifPresent(() => readFileSync(path, "utf8"))).data;
   }
 
   setLatestFor(workspacePath: string, tree: Hash): void {
     writeFileSync(this.#latestPath(workspacePath), tree);
   }
 
-  #trees(): Hash[] {
+  trees(): Hash[] {
     return readdirSync(this.directory).filter((name) => Hash.safeParse(name).success);
+  }
+
+  /** There is one for each folder that a run has ever had, such as each firing's checkout. */
+  #dropStaleLatest(): void {
+    const trees = new Set(this.trees());
+    for (const name of readdirSync(this.directory).filter((each) => each.startsWith("latest-"))) {
+      const path = join(this.directory, name);
+      if (!trees.has(ifPresent(() => readFileSync(path, "utf8")) ?? "")) rmSync(path, { force: true });
+    }
   }
 
   #heldTrees(): Set<string> {
@@ -117,7 +132,7 @@ export class Layers {
 
   /** A layer never changes, so each is measured once. */
   async #measure(): Promise<void> {
-    const trees = new Set(this.#trees());
+    const trees = new Set(this.trees());
     this.#bytes = new Map([...this.#bytes].filter(([tree]) => trees.has(tree)));
     const unknown = [...trees].filter((tree) => !this.#bytes.has(tree)).slice(0, LIMITS.layers);
     if (unknown.length === 0) return;

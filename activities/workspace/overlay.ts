@@ -7,10 +7,8 @@ import { type Scan, scanDirectory } from "../../store/files/scan.ts";
 import { EMPTY_TREE } from "../../store/files/trees.ts";
 import type { Sandbox } from "../sandbox/index.ts";
 import { bootId } from "./boot.ts";
-import { compactionBase, Layers, MAX_DEPTH, type Stack } from "./layers.ts";
+import { compactionBase, Layers, LIMITS, MAX_DEPTH, type Stack } from "./layers.ts";
 import type { BackendParts, Confinement, Mount, MountRequest, Snapshot, WorkspaceBackend } from "./types.ts";
-
-const TRIM_INTERVAL_MS = 60_000;
 
 interface Overlay {
   sandbox: Sandbox;
@@ -25,7 +23,6 @@ export class OverlayBackend implements WorkspaceBackend {
   readonly #layers: Layers;
   /** Layers that are being sealed or built. */
   readonly #coming = new Map<Hash, Promise<unknown>>();
-  #trimmedAtMs = performance.now();
 
   constructor(
     private readonly parts: BackendParts,
@@ -40,7 +37,6 @@ export class OverlayBackend implements WorkspaceBackend {
   async mount(request: MountRequest): Promise<Mount> {
     const stack = await this.#stackFor(request);
     const overlay = await this.#open(stack, request);
-    this.#trimNowAndThen();
     const { trees } = this.parts.store;
     let last: Scan | undefined;
     return {
@@ -62,10 +58,9 @@ export class OverlayBackend implements WorkspaceBackend {
     };
   }
 
-  #trimNowAndThen(): void {
-    if (performance.now() - this.#trimmedAtMs < TRIM_INTERVAL_MS) return;
-    this.#trimmedAtMs = performance.now();
-    this.parts.scratch.inBackground(this.#layers.trim(this.parts.scratch));
+  async trim(): Promise<void> {
+    const { store, scratch } = this.parts;
+    await this.#layers.trim(scratch, { ...LIMITS, dead: await store.blobs.missing(this.#layers.trees()) });
   }
 
   async #stackFor(request: MountRequest): Promise<Stack> {
@@ -90,9 +85,11 @@ export class OverlayBackend implements WorkspaceBackend {
     const { store, scratch } = this.parts;
     let related: Stack | undefined;
     for (const candidate of await request.nearby()) related ??= this.#layers.stackOf(candidate);
-    const base = compactionBase(
+    const nearest = compactionBase(
       related ?? this.#layers.stackOf(this.#layers.latestFor(site.workspacePath) ?? "") ?? [],
     );
+    // A layer can outlast its tree, and a difference cannot be taken from a tree that has been collected.
+    const base = (await store.blobs.has(nearest.at(-1)?.tree ?? "")) ? nearest : [];
     const from = base.at(-1)?.tree;
 
     if (from === undefined) {

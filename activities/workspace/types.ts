@@ -50,6 +50,8 @@ export interface WorkspaceBackend {
   mount(request: MountRequest): Promise<Mount>;
   /** A hint that this run has stopped, so that what was kept for it can serve others. */
   release?(affinity: string): void;
+  /** Drops the files that it keeps for trees that the store has collected, and those beyond its limits. */
+  trim(): Promise<void>;
 }
 
 export interface BackendParts {

@@ -3,6 +3,7 @@ import { createRequire } from "node:module";
 import { Command, CommanderError } from "@commander-js/extra-typings";
 import { z } from "zod";
 import { DroverError, errorMessage, UsageError } from "../../core/errors.ts";
+import { addStorageCommands } from "./storage-commands.ts";
 import { printable } from "../../core/text.ts";
 import { isDatabaseUnavailable, isOutswept } from "../../store/database.ts";
 import { isDiskFull } from "../../store/files/disk.ts";
@@ -36,6 +37,7 @@ addReceiptCommands(program);
 addStateCommands(program);
 addScheduleCommands(program);
 addStackCommands(program);
+addStorageCommands(program);
 addWorkerCommand(program);
 program
   .command("demo")

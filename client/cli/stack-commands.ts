@@ -1,6 +1,7 @@
 import type { Command } from "@commander-js/extra-typings";
 import { errorMessage } from "../../core/errors.ts";
 import { modelAccess } from "../../core/model.ts";
+import { formatSize } from "../../core/size.ts";
 import { readSettings } from "../../store/settings.ts";
 import { diagnose, type Diagnosis, ensureStack, type StackStatus, stackStatus, stopStack } from "../stack/index.ts";
 import { describeSandbox } from "../stack/sandbox.ts";
@@ -67,7 +68,16 @@ async function showStatus(terminal: Terminal): Promise<void> {
   });
 }
 
-function rowsOf({ home, temporal, postgres, workers, inspector, sandbox, logs }: StackStatus): [string, string][] {
+function rowsOf({
+  home,
+  temporal,
+  postgres,
+  workers,
+  inspector,
+  sandbox,
+  disk,
+  logs,
+}: StackStatus): [string, string][] {
   const where = ({ outside, pid }: { outside: boolean; pid: number | null }) =>
     outside ? "outside" : pid ? `pid ${pid}` : "down";
   return [
@@ -82,6 +92,16 @@ function rowsOf({ home, temporal, postgres, workers, inspector, sandbox, logs }:
     ["Worker", workers.map(({ pid }) => `pid ${pid}`).join(", ") || "down"],
     ["Inspector", inspector ?? "down"],
     ["Sandbox", describeSandbox(sandbox)],
+    ["Disk", describeDisk(disk)],
     ["Logs", logs],
   ];
+}
+
+function describeDisk({ database, blobs, temporal, caches, areCachesLarger, free }: StackStatus["disk"]): string {
+  const parts = { database, "large files": blobs, Temporal: temporal || null, caches, free };
+  const shown = (name: string, bytes: number) =>
+    `${name}${name === "caches" && areCachesLarger ? " over" : ""} ${formatSize(bytes)}`;
+  return Object.entries(parts)
+    .flatMap(([name, bytes]) => (bytes === null ? [] : shown(name, bytes)))
+    .join(", ");
 }

@@ -5,12 +5,14 @@ import type { Message } from "../../core/message.ts";
 import type { RunInfo } from "../../core/run.ts";
 import type { RunEvent } from "../../store/events.ts";
 import { masked } from "../../core/shared-state-privacy.ts";
+import type { GcReport } from "../../store/gc/collect.ts";
 import { readTranscript } from "../../store/links.ts";
 import { describeRuns, resolveRun } from "../../store/runs.ts";
 import { positionAt } from "../../store/trace.ts";
 import { type ConnectOptions, Context, outlasting } from "./context.ts";
 import type { EventsOptions } from "./events.ts";
 import type { Inspection } from "./inspection/index.ts";
+import type { GcOptions } from "./gc.ts";
 import type { MergeOptions } from "./merge.ts";
 import type { MetaAgentName, MetaAgentRequest } from "./meta-agents.ts";
 import { RunHandle } from "./run-handle.ts";
@@ -101,6 +103,11 @@ export class Drover implements AsyncDisposable {
 
   async schedules(): Promise<Schedules> {
     return new (await import("./schedules.ts")).Schedules(this.#context);
+  }
+
+  /** Removes old or named runs, and all stored content that no run needs. Safe beside live runs. */
+  async gc(options: GcOptions = {}): Promise<GcReport> {
+    return (await import("./gc.ts")).collectGarbage(this.#context, options);
   }
 
   /** Newest first. */

@@ -1,5 +1,6 @@
 import { inspectorLink } from "../../store/inspector-address.ts";
 import type { Settings } from "../../store/settings.ts";
+import { type DiskUse, diskUse } from "./disk.ts";
 import { layout } from "./home.ts";
 import { type ProcessId, isAlive } from "./processes.ts";
 import { type SandboxStatus, probeSandbox } from "./sandbox.ts";
@@ -25,6 +26,7 @@ export interface StackStatus {
   /** Its link, while the stack is up. The token in it lets a browser in. */
   inspector: string | null;
   sandbox: SandboxStatus;
+  disk: DiskUse;
   /** The directory. */
   logs: string;
   /** Why a part that is down last failed to start. */
@@ -63,6 +65,7 @@ export async function status(settings: Settings): Promise<StackStatus> {
     workers: workerPid ? [{ pid: workerPid }] : [],
     inspector: (supervised && inspectorLink(settings.home)) || null,
     sandbox,
+    disk: await diskUse(settings.home, postgresIsOutside ? settings.databaseUrl : state?.postgres?.url),
     logs: layout(settings.home).logs,
     problem: running ? null : (state?.failure?.message ?? null),
   };

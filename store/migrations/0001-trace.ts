@@ -10,7 +10,9 @@ export function up(migration: MigrationBuilder): void {
       -- How often blobs have been swept.
       generation integer not null default 0,
       -- Sweeps have disregarded the writes before this.
-      swept_before timestamptz not null default '-infinity'
+      swept_before timestamptz not null default '-infinity',
+      -- Nobody else may open the store meanwhile.
+      is_restoring boolean not null default false
     );
     insert into drover.store values (gen_random_uuid());
 
@@ -18,6 +20,7 @@ export function up(migration: MigrationBuilder): void {
     -- has the generation in which it was stored.
     create table drover.blobs (hash drover.hash primary key, size bigint not null, content bytea, generation integer);
     alter table drover.blobs alter content set storage external;
+    create index on drover.blobs (size) where generation is not null;
 
     -- What has lately been stored or relied on, and may not be named by any run yet. A sweep locks this table.
     create table drover.writes (

@@ -55,6 +55,8 @@ const isolated = (table: string) => `
   alter table drover.${table} enable row level security, force row level security;
   create policy own_scope on drover.${table}
   using (tenant = current_setting('drover.tenant', true) and scope = current_setting('drover.scope', true));
+  create policy backup on drover.${table} for select to current_user
+  using (current_setting('drover.backup', true) = 'on');
 `;
 
 /** Plans are cached while the log is short, and must still be good when it is long. */

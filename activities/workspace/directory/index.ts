@@ -83,6 +83,13 @@ export class DirectoryBackend implements WorkspaceBackend {
     this.parts.scratch.inBackground(unreserve());
   }
 
+  async trim(): Promise<void> {
+    const idle = this.#pool.idle();
+    const dead = await this.parts.store.blobs.missing(idle.map(({ tree }) => tree));
+    for (const slot of idle) if (dead.has(slot.tree) && this.#pool.claim(slot)) await this.#pool.destroy(slot.name);
+    await this.#pool.trim();
+  }
+
   async #acquire(request: MountRequest): Promise<Held> {
     const project = this.#projectOf(request);
     await this.#awaitReturns(({ affinity }) => affinity !== undefined && affinity === request.affinity);
@@ -111,7 +118,11 @@ export class DirectoryBackend implements WorkspaceBackend {
     this.#known.delete(version);
     const held = { name, slot: known ?? this.#slotAt(name, request) };
     try {
-      if (!known) await this.#orDestroy(held, () => held.slot.adopt(tree));
+      await this.#orDestroy(held, async () => {
+        const isStored = tree === request.tree || (await this.parts.store.blobs.has(tree));
+        if (!isStored) throw new Error("The store has collected this directory's tree.");
+        if (!known) await held.slot.adopt(tree);
+      });
       return held;
     } catch {
       // The store has collected that tree, or someone has cleaned the directory up.
@@ -126,7 +137,9 @@ export class DirectoryBackend implements WorkspaceBackend {
     const source = (this.#pool.canClone() ? this.#pool.idle() : []).find(
       (idle) => idle.project === this.#projectOf(request) && this.#pool.claim(idle),
     );
-    if (source) {
+    if (source && !(await this.parts.store.blobs.has(source.tree))) {
+      this.parts.scratch.inBackground(this.#pool.destroy(source.name));
+    } else if (source) {
       const cloning = held.slot
         .cloneFrom({ folder: this.#pool.pathOf(source.name), tree: source.tree }, request.signal)
         .finally(() => this.#pool.release(source.name, source));

@@ -1,0 +1,34 @@
+import type { Command } from "@commander-js/extra-typings";
+import { formatSize } from "../../core/size.ts";
+import { plural } from "../../core/text.ts";
+import type { GcReport } from "../../store/gc/collect.ts";
+import { connected, JSON_FLAG } from "./invocation.ts";
+import { Terminal } from "./terminal.ts";
+
+export function addStorageCommands(program: Command): void {
+  program
+    .command("gc")
+    .description("remove old runs, or the named ones, and all stored content that no run needs")
+    .argument("[runs...]", "ended runs to remove, with the runs that they started")
+    .option("--older-than <duration>", "remove ended runs that have not been used for this long (default: 30d)")
+    .option("--grace <duration>", "keep whatever was stored this recently (default: 1h)")
+    .option("--dry-run", "say what would go, and change nothing")
+    .option(...JSON_FLAG)
+    .action((runs, options) =>
+      connected(options, async ({ drover, terminal }) => {
+        terminal.status("Collecting garbage");
+        const report = await drover.gc({ ...options, runs: runs.length > 0 ? runs : undefined });
+        terminal.status(undefined);
+        await terminal.result(report, () => showCollection(terminal, report, options.grace ?? "1h"));
+      }),
+    );
+}
+
+function showCollection(terminal: Terminal, report: GcReport, grace: string): void {
+  const { dryRun, removedRuns, neededRuns, freedBytes } = report;
+  for (const id of removedRuns) terminal.line(["red", dryRun ? "would remove " : "removed "], id);
+  for (const { run, neededBy } of neededRuns) terminal.line(["dim", `kept ${run}: ${neededBy} needs it`]);
+  const [runs, size] = [plural(removedRuns.length, "run"), formatSize(freedBytes)];
+  terminal.line(dryRun ? `This would remove ${runs} and free ${size}.` : `Removed ${runs} and freed ${size}.`);
+  if (removedRuns.length > 0) terminal.line(["dim", `What was stored in the last ${grace} stays until a later gc.`]);
+}
