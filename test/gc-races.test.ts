@@ -2,6 +2,7 @@ import { randomBytes, randomUUID } from "node:crypto";
 import { existsSync, openSync, readdirSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { jest } from "@jest/globals";
+import { sha256 } from "../store/blobs.ts";
 import { Draft } from "../store/draft.ts";
 import { importWorkspace } from "../store/files/import.ts";
 import { draftFork } from "../store/fork.ts";
@@ -57,8 +58,8 @@ function folder() {
 
 async function expectWhole(tree) {
   for (const entry of JSON.parse(await store.blobs.read(tree))) {
+    expect(sha256(await store.blobs.read(entry.hash))).toBe(entry.hash);
     if (entry.type === "directory") await expectWhole(entry.hash);
-    else expect((await store.blobs.read(entry.hash)).length).toBe(entry.size);
   }
 }
 

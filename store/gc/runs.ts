@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { RefusedError } from "../../core/errors.ts";
 import { RunSpec, sourcesNamedIn } from "../../core/run.ts";
-import { hasEnded } from "../../core/status.ts";
+import { hasEnded, RunStatus } from "../../core/state.ts";
 import type { Queries } from "../database.ts";
 import type { Store } from "../store.ts";
 import { betweenWrites } from "./barrier.ts";
@@ -18,7 +18,7 @@ const RunRow = z.object({
   id: z.string(),
   root_id: z.string(),
   spec: z.string(),
-  status: z.string(),
+  status: RunStatus,
   idle_ms: z.coerce.number(),
   is_applying: z.boolean(),
 });

@@ -80,7 +80,12 @@ export function useBackends() {
         if (result.exitCode !== 0) throw new Error(`${script} failed: ${result.stderr}`);
         return result.stdout.trim();
       },
-      snapshot: () => mount.sandbox.whilePaused(() => mount.snapshot(store.blobs.batch(), signal)),
+      async snapshot() {
+        const batch = store.blobs.batch();
+        const snapshot = await mount.sandbox.whilePaused(() => mount.snapshot(batch, signal));
+        await batch.flush();
+        return snapshot;
+      },
       async close(committed) {
         if (open.delete(handle)) await mount.close(committed);
       },
