@@ -4,6 +4,7 @@ import { Hash, Json } from "./json.ts";
 import { LimitChanges } from "./limits.ts";
 import { RunStatus } from "./state.ts";
 import { EffectKind } from "./step.ts";
+import type { Story } from "./story.ts";
 
 // What passes through Temporal. Its port has no login, so all of this only names things that are in the store.
 
@@ -29,6 +30,7 @@ export const Head = z.object({
   hold: Hold.pick({ id: true, summary: true, deadline: true }).optional(),
   /** Runs that must not outlive this one, which has ended. */
   orphans: z.array(z.string()).optional(),
+  story: z.custom<Story>().optional(),
   /** The worker that took the last step and should take the next, if there are several. */
   worker: z.string().optional(),
 });

@@ -1,6 +1,4 @@
 import type { Json } from "../core/json.ts";
-import { headOf } from "../core/progress.ts";
-import type { Head } from "../core/protocol.ts";
 import type { ModelChoice, Site } from "../core/run.ts";
 import type { Task } from "../core/task.ts";
 import { displayPath, toBytePath } from "../core/tree.ts";
@@ -37,16 +35,16 @@ export interface NewRun extends Pick<Run, "id" | "name"> {
 }
 
 /** Writes a run that has no parent. It still needs its workflow. */
-export async function createRun(store: Store, batch: BlobBatch, request: NewRun): Promise<{ run: Run; head: Head }> {
+export async function createRun(store: Store, batch: BlobBatch, request: NewRun): Promise<Run> {
   const { id, name, task, input, choice, host } = request;
   const { tree, excluded, leftOut, workspacePath, gitPath } = request.files;
   const origin = { tree, seq: 0, excluded };
   const draft = await firstStep(store, batch, { task, input, tree, origin, excluded: leftOut.map(({ path }) => path) });
   const run: Run = { id, name, rootId: id, spec: { site: { workspacePath, gitPath, host }, ...choice, ancestors: [] } };
-  const first = await draft.create([run], {
+  await draft.create([run], {
     kind: "start",
     intent: { prompt: task.prompt, input },
     outcome: { leftOut },
   });
-  return { run, head: headOf(first) };
+  return run;
 }

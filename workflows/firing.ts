@@ -1,4 +1,5 @@
 import { executeChild, ParentClosePolicy, workflowInfo } from "@temporalio/workflow";
+import { quoted } from "../core/story.ts";
 import { activities } from "./activities.ts";
 
 /** One firing of a schedule. It lasts as long as its run, since that is what the overlap policy goes by. */
@@ -7,5 +8,10 @@ export async function firing(schedule: string): Promise<void> {
     schedule,
     firingId: workflowInfo().firstExecutionRunId,
   });
-  await executeChild("run", { workflowId: runId, args: [{}], parentClosePolicy: ParentClosePolicy.REQUEST_CANCEL });
+  await executeChild("run", {
+    workflowId: runId,
+    args: [{}],
+    staticSummary: `Scheduled by ${quoted(schedule)}`,
+    parentClosePolicy: ParentClosePolicy.REQUEST_CANCEL,
+  });
 }

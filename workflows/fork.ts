@@ -9,7 +9,12 @@ export async function startBranches(branches: Branches): Promise<void> {
   await Promise.all(
     branches.map(async ({ runId, head }) => {
       try {
-        await startChild("run", { workflowId: runId, args: [{ head }], parentClosePolicy: ParentClosePolicy.ABANDON });
+        await startChild("run", {
+          workflowId: runId,
+          args: [{ head }],
+          staticSummary: head ? `Fork at step ${head.seq - 1}` : "Started by its parent's code",
+          parentClosePolicy: ParentClosePolicy.ABANDON,
+        });
       } catch (error) {
         if (!(error instanceof WorkflowExecutionAlreadyStartedError)) throw error;
       }

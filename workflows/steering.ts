@@ -6,6 +6,7 @@ import type { Head, Intervention, InterventionResult, TraceSinks } from "../core
 import { oneLine } from "../core/text.ts";
 import { INTERVENE_UPDATE, WAKE_SIGNAL } from "../core/workflow-names.ts";
 import { activities, localActivities } from "./activities.ts";
+import { Showing } from "./showing.ts";
 
 const { trace } = proxySinks<TraceSinks>();
 
@@ -17,6 +18,7 @@ export class Steering {
   #waiting = 0;
   #turn: Promise<unknown> = Promise.resolve();
   readonly #runId = workflowInfo().workflowId;
+  readonly #showing = new Showing();
 
   constructor(head: Head | undefined) {
     if (head) this.advance(head);
@@ -62,12 +64,13 @@ export class Steering {
     const corrects = current === known && gistOf(head) !== (known && gistOf(known));
     if (current !== undefined && head.seq <= current.seq && !corrects) return;
     this.head = head;
+    this.#showing.show(head);
     if (head.hash !== current?.hash) trace.reached(head.seq, head.hash);
   }
 
   async reload(): Promise<void> {
     const known = this.head;
-    this.advance(await activities().loadHead(this.#runId), known);
+    this.advance(await activities("load the run").loadHead(this.#runId), known);
   }
 
   /** Shielded from Temporal's own Cancel, which must itself become a step. */

@@ -1,5 +1,6 @@
 import { headOf } from "../../core/progress.ts";
 import type { StepContent } from "../../core/step.ts";
+import { quoted } from "../../core/story.ts";
 import { workflowOptions } from "../../core/workflow-names.ts";
 import type { Draft } from "../../store/draft.ts";
 import type { Run } from "../../store/runs.ts";
@@ -12,5 +13,7 @@ export async function launch(
 ): Promise<void> {
   const head = headOf(await draft.create([run], content));
   const { workflow } = await context.temporal();
-  await workflow.start("run", { ...workflowOptions(context.store.id, run.id), args: [{ head }] });
+  const { relation = "run", parent } = run.spec;
+  const staticSummary = parent && `A ${relation} of ${quoted(parent.run)}`;
+  await workflow.start("run", { ...workflowOptions(context.store.id, run.id), args: [{ head }], staticSummary });
 }

@@ -3,6 +3,7 @@ import { homedir } from "node:os";
 import type { TaskDefinition } from "../../core/definition.ts";
 import { runIdFor } from "../../core/run.ts";
 import type { Task } from "../../core/task.ts";
+import { quoted, taskLabel } from "../../core/story.ts";
 import { oneLine } from "../../core/text.ts";
 import { workflowOptions } from "../../core/workflow-names.ts";
 import type { BlobBatch } from "../../store/blobs.ts";
@@ -55,8 +56,10 @@ export async function startRun(
   const name = oneLine(task.name ?? task.prompt, 200);
   const id = newRunId(name);
   await saveKeys(context, [id], keys);
-  const { run, head } = await createRun(store, batch, { ...prepared, id, name, files });
-  await (await temporal).workflow.start("run", { ...workflowOptions(store.id, id), args: [{ head }] });
+  const run = await createRun(store, batch, { ...prepared, id, name, files });
+  const staticSummary = `Task ${quoted(taskLabel(id, task.name))}`;
+  // With no head, the workflow asks for one, and so has its search attributes and its link before a long first step.
+  await (await temporal).workflow.start("run", { ...workflowOptions(store.id, id), args: [{}], staticSummary });
   return run;
 }
 

@@ -1,5 +1,6 @@
 import { closeSync, existsSync, fsyncSync, mkdirSync, openSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { SEARCH_ATTRIBUTES } from "../../core/story.ts";
 import { ownPortsPath } from "../../store/own-ports.ts";
 import { type Addresses, freePort } from "./addresses.ts";
 import { layout, replaceJson } from "./home.ts";
@@ -82,6 +83,7 @@ function command({ cli, canDisableNews }: TemporalProgram, { temporalPort, uiPor
     `--db-filename=${DATABASE}`,
     "--sqlite-pragma=journal_mode=WAL",
     ...[...TUNING, SHORT_POLLS].map((value) => `--dynamic-config-value=${value}`),
+    ...Object.values(SEARCH_ATTRIBUTES).map((name) => `--search-attribute=${name}=Keyword`),
     ...(canDisableNews ? ["--ui-disable-news-fetch"] : []),
   ];
 }
