@@ -17,6 +17,7 @@ import { effectOf } from "./steps/effects.ts";
 import { arrive, positionOf } from "./steps/heads.ts";
 import { intervene, type InterventionRequest } from "./steps/intervene.ts";
 import { perform } from "./steps/perform.ts";
+import { Storyteller } from "./storyteller.ts";
 
 export type Activities = ReturnType<typeof createActivities>;
 
@@ -25,11 +26,17 @@ type CodeRequest = EffectRequest & Content<ToolIntent> & { unlessWait?: boolean 
 /** The names are in every recorded history, and are what Temporal's UI shows. */
 export function createActivities(runtime: Runtime) {
   const activity = activityMaker(runtime);
+  const storyteller = new Storyteller(runtime);
+  const step = async (what: { kind: EffectKind; load: Load }, request: EffectRequest & AttemptOptions) => {
+    const before = runtime.positions.get(request.runId);
+    const { head, position } = await takeStep(runtime, what, request);
+    return { position, head: await storyteller.tellIfNew(head, before, position) };
+  };
   const effect = (kindOf: EffectKind | ((request: EffectRequest) => Promise<EffectKind>)) =>
     activity(async ({ runId, seq, isWaiting }: EffectRequest & { isWaiting?: true }, signal) => {
       const kind = typeof kindOf === "string" ? kindOf : await kindOf({ runId, seq });
       const load = isWaiting ? "wait" : kind === "compensate" ? "errand" : "work";
-      return (await takeStep(runtime, { kind, load }, { runId, seq, signal })).head;
+      return (await step({ kind, load }, { runId, seq, signal })).head;
     });
   return {
     setup: effect("setup"),
@@ -56,7 +63,7 @@ export function createActivities(runtime: Runtime) {
         if (unlessWait && load === "wait")
           return { head: headOf(await positionOf(runtime, request.runId)), isWait: true };
         const kind = asked.tool === "finish" ? "verify" : "tool";
-        const { head, position } = await takeStep(runtime, { kind, load }, { ...request, asked, signal });
+        const { head, position } = await step({ kind, load }, { ...request, asked, signal });
         const { journal } = position.state;
         return { head, ...(journal !== null && { stored: { kind: "last", hash: journal } }) };
       },
@@ -66,8 +73,16 @@ export function createActivities(runtime: Runtime) {
     diverge: activity(async (request: EffectRequest & { reused: number }) =>
       arrive(runtime, await diverge(runtime, request)),
     ),
-    intervene: activity((request: InterventionRequest) => intervene(runtime, request)),
-    loadHead: activity(async (runId: string) => headOf(await positionOf(runtime, runId))),
+    intervene: activity(async (request: InterventionRequest) => {
+      const before = runtime.positions.get(request.runId);
+      const { head, ...result } = await intervene(runtime, request);
+      const after = await positionOf(runtime, request.runId, head.seq);
+      return { ...result, head: await storyteller.tellIfNew(head, before, after) };
+    }),
+    loadHead: activity(async (runId: string) => {
+      const position = await positionOf(runtime, runId);
+      return storyteller.tell(headOf(position), position);
+    }),
     fire: activity((request: FiringRequest, signal) => fire(runtime, request, signal)),
     exec: activity((id: string, signal) => exec(runtime, id, signal)),
   };
