@@ -3,6 +3,7 @@ import { durationMs } from "./duration.ts";
 import { Hash, type Json } from "./json.ts";
 import type { Limits } from "./limits.ts";
 import { fields } from "./parse.ts";
+import type { Task } from "./task.ts";
 import type { ToolIntent } from "./tools.ts";
 
 /**
@@ -58,6 +59,19 @@ export function isHeldBy(rules: HoldRule[], { tool, args }: ToolIntent): boolean
       ? rule === "*" || rule === tool || (rule === "plan" && tool === "commit_plan")
       : (rule.tool ?? tool) === tool && holdsText(args, rule.contains),
   );
+}
+
+/** An approval lifts every rule for its intent. Whether any of these could be among them. */
+export function wouldLift(
+  rules: HoldRule[],
+  { reason, intent, task }: { reason: Hold["reason"]; intent: ToolIntent; task: Task },
+): boolean {
+  if (reason === "diff") return rules.includes("diff");
+  const couldBeIrreversible =
+    reason === "irreversible" ||
+    Boolean(task.grants?.network?.length) ||
+    task.program?.tools.some(({ name, tier }) => name === intent.tool && tier === "irreversible") === true;
+  return isHeldBy(rules, intent) || (rules.includes("irreversible") && couldBeIrreversible);
 }
 
 function holdsText(value: Json, text: string): boolean {

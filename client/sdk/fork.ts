@@ -6,7 +6,7 @@ import { fields, parseInput } from "../../core/parse.ts";
 import { headOf } from "../../core/progress.ts";
 import type { Branches } from "../../core/protocol.ts";
 import { choiceOf } from "../../core/run.ts";
-import { statusOf } from "../../core/state.ts";
+import { type RunState, statusOf } from "../../core/state.ts";
 import { hasEnded } from "../../core/status.ts";
 import { MAX_TASK_BYTES } from "../../core/task.ts";
 import { FORK_UPDATE, workflowOptions } from "../../core/workflow-names.ts";
@@ -42,7 +42,12 @@ const ForkRequest = fields({
 });
 
 /** Writes one row and one step for each branch, whatever the size of the run, then starts their workflows. */
-export async function forkRun(context: Context, parent: Run, options: ForkOptions): Promise<Run[]> {
+export async function forkRun(
+  context: Context,
+  parent: Run,
+  options: ForkOptions,
+  rules?: RunState["rules"],
+): Promise<Run[]> {
   const { store } = context;
   const { at, count, steer, turns, ...changes } = parseInput(ForkRequest, options, "The fork");
   const head = await headPosition(store, parent);
@@ -52,7 +57,7 @@ export async function forkRun(context: Context, parent: Run, options: ForkOption
   const kept = choiceOf(parent.spec, model);
   const modelOptions = task?.modelOptions ?? kept.modelOptions;
   const choice = model === undefined ? { ...kept, modelOptions } : await chooseModel(batch, model, modelOptions);
-  const { draft, spec, content } = await draftFork(store, batch, { head, at, choice, steer, task, turns });
+  const { draft, spec, content } = await draftFork(store, batch, { head, at, choice, steer, task, turns, rules });
   const keys = draft.state.ending
     ? undefined
     : await keysFor(context, { ...choice, task: await draft.task() }, parent.id);

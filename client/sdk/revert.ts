@@ -14,12 +14,12 @@ import type { StepsOptions } from "./watch.ts";
 export async function revertRun(
   context: Context,
   run: Run,
-  { to, onWaiting }: { to: number } & Pick<StepsOptions, "onWaiting">,
+  { to, by, onWaiting }: { to: number; by?: string } & Pick<StepsOptions, "onWaiting">,
 ): Promise<Step & { kind: "revert" }> {
   const { store } = context;
   const [head, target] = await Promise.all([headPosition(store, run), positionAt(store, run, to)]);
   if (head.state.ending) await restoreKeys(context, { head, target });
-  const seq = await intervene(context, run.id, { type: "revert", to });
+  const seq = await intervene(context, run.id, { type: "revert", to, by });
   const [step] = await readSteps(store, run, seq, seq);
   if (step?.kind !== "revert") throw new Error(`Step ${seq} should be the revert.`);
 

@@ -138,7 +138,10 @@ export class RunHandle<Output = Json> {
   }
 
   /** Adds a step that returns to the files and the conversation of step `to`. A run that had ended is then paused. */
-  async revert(to: number, options: Pick<StepsOptions, "onWaiting"> = {}): Promise<Step & { kind: "revert" }> {
+  async revert(
+    to: number,
+    options: Pick<StepsOptions, "onWaiting"> & { by?: string } = {},
+  ): Promise<Step & { kind: "revert" }> {
     return (await import("./revert.ts")).revertRun(this.#context, this.#run, { ...options, to });
   }
 

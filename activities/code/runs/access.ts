@@ -1,5 +1,5 @@
 import { RefusedError } from "../../../core/errors.ts";
-import { type HoldRule, isHeldBy } from "../../../core/hold.ts";
+import { type HoldRule, wouldLift } from "../../../core/hold.ts";
 import type { Json } from "../../../core/json.ts";
 import { Task } from "../../../core/task.ts";
 import { oneLine } from "../../../core/text.ts";
@@ -77,12 +77,7 @@ export async function mayApprove(
     ...(target.access === "started" ? (task.approve ?? []) : []),
     ...Object.entries(rules).flatMap(([by, each]) => (selves.includes(by) ? [] : each)),
   ];
-  if (hold.reason === "diff") return !others.includes("diff");
   const intent = await store.blobs.readJson(hold.intent, ToolIntent);
-  if (isHeldBy(others, intent) || (args !== undefined && isHeldBy(others, { ...intent, args }))) return false;
-  const couldBeIrreversible =
-    hold.reason === "irreversible" ||
-    Boolean(task.grants?.network?.length) ||
-    task.program?.tools.some(({ name, tier }) => name === intent.tool && tier === "irreversible");
-  return !(others.includes("irreversible") && couldBeIrreversible);
+  const forms = args === undefined ? [intent] : [intent, { ...intent, args }];
+  return !forms.some((each) => wouldLift(others, { reason: hold.reason, intent: each, task }));
 }
