@@ -1,4 +1,4 @@
-import { mkdirSync, mkdtempSync, realpathSync } from "node:fs";
+import { closeSync, mkdirSync, mkdtempSync, readFileSync, realpathSync, writeFileSync } from "node:fs";
 import { homedir, tmpdir } from "node:os";
 import { join } from "node:path";
 import { pino } from "pino";
@@ -16,14 +16,20 @@ import { sh, writeFiles } from "./sandbox.ts";
 /** Blobs in memory, so that these tests can also run as a user who has no stack. */
 function storeInMemory(directory) {
   const contents = new Map();
-  const blobs = new Blobs(undefined, directory);
+  const blobs = new Blobs(undefined, undefined, directory);
+  blobs.has = async (hash) => contents.has(hash);
   blobs.readMany = async () => (hash) => contents.get(hash);
+  blobs.copyTo = async ({ hash }, path) => writeFileSync(path, contents.get(hash), { flag: "wx", mode: 0o600 });
   blobs.batch = () => {
     const batch = new BlobBatch(blobs, undefined, new Map());
-    const putLarge = batch.put.bind(batch);
     batch.put = async (content) => {
       contents.set(sha256(content), content);
-      return content.length > 100_000 ? putLarge(content) : sha256(content);
+      return sha256(content);
+    };
+    batch.putStream = async (fd) => {
+      const content = readFileSync(fd);
+      closeSync(fd);
+      return { hash: await batch.put(content), size: content.length };
     };
     return batch;
   };
@@ -80,12 +86,7 @@ export function useBackends() {
         if (result.exitCode !== 0) throw new Error(`${script} failed: ${result.stderr}`);
         return result.stdout.trim();
       },
-      async snapshot() {
-        const batch = store.blobs.batch();
-        const snapshot = await mount.sandbox.whilePaused(() => mount.snapshot(batch, signal));
-        await batch.flush();
-        return snapshot;
-      },
+      snapshot: () => mount.sandbox.whilePaused(() => mount.snapshot(store.blobs.batch(), signal)),
       async close(committed) {
         if (open.delete(handle)) await mount.close(committed);
       },
