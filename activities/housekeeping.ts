@@ -24,6 +24,7 @@ export async function keepHouse(runtime: Runtime): Promise<void> {
     try {
       const began = Date.now();
       await releaseIdle(runtime);
+      await releaseAgents(runtime);
       await forgetStrayCredentials(runtime);
       await reviveStranded(runtime, client);
       await archiveClosed(runtime, client, closedAfter);
@@ -38,6 +39,14 @@ export async function keepHouse(runtime: Runtime): Promise<void> {
 async function releaseIdle({ store, workspaces }: Runtime): Promise<void> {
   const kept = workspaces.runIds();
   if (kept.length > 0) for (const runId of await idleAmong(store, kept, INTERVAL_MS)) workspaces.release(runId);
+}
+
+/** An outside agent's program is kept through holds and waits. Its run may have been stopped on another worker. */
+async function releaseAgents(runtime: Runtime): Promise<void> {
+  for (const runId of runtime.agents.runIds()) {
+    const status = statusOf((await positionOf(runtime, runId)).state);
+    if (status !== "running" && status !== "waiting") runtime.agents.release(runId);
+  }
 }
 
 /** A client that dies between saving a key and starting its run leaves the key behind. */

@@ -7,6 +7,7 @@ import type { EffectKind } from "../core/step.ts";
 import { ToolIntent } from "../core/tools.ts";
 import type { Position } from "../store/trace.ts";
 import { activityMaker } from "./activity.ts";
+import { awaitsClient } from "./agents/client-turn.ts";
 import { exec } from "./exec.ts";
 import { fire, type FiringRequest } from "./fire.ts";
 import { admitted, type Load } from "./fleet/admission.ts";
@@ -35,6 +36,8 @@ export function createActivities(runtime: Runtime) {
   const effect = (kindOf: EffectKind | ((request: EffectRequest) => Promise<EffectKind>)) =>
     activity(async ({ runId, seq, isWaiting }: EffectRequest & { isWaiting?: true }, signal) => {
       const kind = typeof kindOf === "string" ? kindOf : await kindOf({ runId, seq });
+      const idle = kind === "model" && (await awaitsClient(runtime, { runId, seq }));
+      if (idle) return { ...placed(runtime, idle), awaitsClient: true as const };
       const load = isWaiting ? "wait" : kind === "compensate" ? "errand" : "work";
       return (await step({ kind, load }, { runId, seq, signal })).head;
     });
@@ -98,11 +101,15 @@ async function takeStep(
   { kind, load }: { kind: EffectKind; load: Load },
   request: EffectRequest & AttemptOptions,
 ): Promise<{ position: Position; head: Head }> {
-  const { member } = runtime;
   const position = await admitted(runtime, { load, signal: request.signal }, (signal) =>
     perform(runtime, effectOf(kind), { ...request, signal }),
   );
+  return { position, head: placed(runtime, position) };
+}
+
+function placed(runtime: Runtime, position: Position): Head {
+  const { member } = runtime;
   // A worker that is alone leaves its runs on the shared queue, where Temporal can hand it a step without a poll.
   const worker = member.hasCompany && !member.draining.aborted ? member.info.id : undefined;
-  return { position, head: { ...arrive(runtime, position), worker } };
+  return { ...arrive(runtime, position), worker };
 }

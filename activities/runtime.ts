@@ -13,6 +13,7 @@ import type { Settings } from "../store/settings.ts";
 import type { Store } from "../store/store.ts";
 import type { Position } from "../store/trace.ts";
 import type { WorkerSettings } from "../store/worker-settings.ts";
+import { AgentSessions } from "./agents/sessions.ts";
 import { Member } from "./fleet/member.ts";
 import { Slots } from "./fleet/slots.ts";
 import { CacheWarming } from "./steps/cache-warming.ts";
@@ -34,6 +35,7 @@ export interface Runtime {
   /** The most that a task may be granted here. */
   ceiling: Grants | undefined;
   workspaces: Workspaces;
+  agents: AgentSessions;
   cacheWarming: CacheWarming;
   /** The last position that this worker saw of each run. Steps never change, so it saves reading them back. */
   positions: LRUCache<string, Position>;
@@ -55,6 +57,7 @@ export function createRuntime(
     notifications: new Notifications(store.database.url),
     ceiling: readGrantCeiling(settings),
     workspaces: new Workspaces({ backend, scratch, log, forbidden: () => ownServers(settings, store) }),
+    agents: new AgentSessions(scratch),
     cacheWarming: new CacheWarming(),
     positions: new LRUCache({ max: 10_000 }),
     attempts: new Map(),

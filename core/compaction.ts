@@ -5,7 +5,8 @@ import type { ModelChoice } from "./run.ts";
 import type { RunState } from "./state.ts";
 import { clip } from "./text.ts";
 
-const DEFAULT_WINDOW_TOKENS = { anthropic: 200_000, openai: 200_000, chat: 128_000, script: Infinity };
+/** An outside agent compacts its own conversation. */
+const DEFAULT_WINDOW_TOKENS = { anthropic: 200_000, openai: 200_000, chat: 128_000, script: Infinity, agent: Infinity };
 /** The rest is room for the summary, and for an estimate that was too low. */
 const FULL_SHARE = 0.8;
 /** On the safe side for code and logs. */

@@ -17,6 +17,10 @@ export const ToolCall = z.object({
 });
 export type ToolCall = z.infer<typeof ToolCall>;
 
+/** A place in an outside agent's own conversation. */
+export const Bookmark = z.object({ session: z.string(), at: z.string() });
+export type Bookmark = z.infer<typeof Bookmark>;
+
 export const AssistantMessage = z.object({
   role: z.literal("assistant"),
   /** The model that wrote it, as the task names it: `anthropic:NAME`. */
@@ -28,6 +32,7 @@ export const AssistantMessage = z.object({
       ToolCall,
     ]),
   ),
+  bookmark: Bookmark.optional(),
 });
 export type AssistantMessage = z.infer<typeof AssistantMessage>;
 
@@ -51,6 +56,8 @@ export const TokenUsage = z.object({
   cacheWriteTokens: z.number(),
 });
 export type TokenUsage = z.infer<typeof TokenUsage>;
+
+export const NO_TOKENS: TokenUsage = { inputTokens: 0, outputTokens: 0, cacheReadTokens: 0, cacheWriteTokens: 0 };
 
 export function toolCalls(message: AssistantMessage): ToolCall[] {
   return message.parts.filter((part) => part.type === "tool_call");

@@ -3,7 +3,7 @@ import { UsageError } from "./errors.ts";
 import { Json } from "./json.ts";
 import { fields } from "./parse.ts";
 
-const Provider = z.enum(["anthropic", "openai", "chat", "script"]);
+const Provider = z.enum(["anthropic", "openai", "chat", "script", "agent"]);
 export type Provider = z.infer<typeof Provider>;
 
 /** The variables that each provider's own SDK reads. */
@@ -21,7 +21,7 @@ const MODEL_PATTERN = new RegExp(`^(${Provider.options.join("|")}):(\\S(?:.*\\S)
 function notAModel(model: unknown): string {
   return (
     `${JSON.stringify(model)} is not a model name. Use anthropic:NAME, openai:NAME, ` +
-    "chat:NAME (any Chat Completions server) or script:FILE."
+    "chat:NAME (any Chat Completions server), script:FILE, agent:claude or agent:codex."
   );
 }
 
@@ -106,7 +106,7 @@ export function modelAccess(
   env: Record<string, string | undefined>,
 ): ModelAccess {
   const { provider } = parseModel(model);
-  if (provider === "script") return {};
+  if (provider === "script" || provider === "agent") return {};
   const variables = MODEL_VARIABLES[provider];
   const apiKey = env[variables.apiKey]?.trim() || undefined;
   const baseUrl = options.baseUrl ?? (env[variables.baseUrl]?.trim() || undefined);

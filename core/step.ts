@@ -41,7 +41,11 @@ export const StepContent = z.discriminatedUnion("kind", [
     Nothing,
     z.object({ evidence: z.array(Evidence), confinement: Confinement, mcp: McpList.optional() }),
   ),
-  kind("model", ModelIntent, z.object({ message: AssistantMessage, usage: PricedUsage, stop: z.string() })),
+  kind(
+    "model",
+    ModelIntent,
+    z.object({ message: AssistantMessage, usage: PricedUsage, stop: z.string(), notes: Notes.shape.notes.optional() }),
+  ),
   kind("compact", ModelIntent, z.object({ notes: z.string(), usage: PricedUsage })),
   kind("tool", ToolIntent, ToolOutcome),
   kind("verify", ToolIntent, ToolOutcome.extend({ verdict: Verdict.optional() })),

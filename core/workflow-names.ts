@@ -5,6 +5,8 @@ export const INTERVENE_UPDATE = "intervene";
 export const FORK_UPDATE = "fork";
 /** Tells the workflow that a client has moved the head. */
 export const WAKE_SIGNAL = "wake";
+/** Tells it that an MCP client's call is in the store. */
+export const OFFER_SIGNAL = "offer";
 
 export function taskQueueOf(storeId: string): string {
   return `drover-${storeId}`;

@@ -1,3 +1,4 @@
+import { MCP_CLIENT, NO_CLIENT } from "../core/agent.ts";
 import { UsageError } from "../core/errors.ts";
 import { NO_USAGE } from "../core/limits.ts";
 import { BASELINE } from "../core/progress.ts";
@@ -51,6 +52,7 @@ export async function draftFork(
   await guardLanding(draft, point.state);
   if (task) await replaceTask(draft, task);
   if (steer !== undefined) await draft.tell(steer);
+  if (choice.model === MCP_CLIENT && state.ending === null) state.pause = NO_CLIENT;
 
   const spec: RunSpec = {
     site: parent.spec.site,

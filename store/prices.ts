@@ -20,7 +20,7 @@ export async function costOf(usage: TokenUsage, { model, options, baseUrl }: Pri
     );
   }
   const { provider, name } = parseModel(model);
-  if (provider === "script") return undefined;
+  if (provider === "script" || provider === "agent") return undefined;
   const { calcPrice } = await import("@pydantic/genai-prices");
   const { ttl } = Object(options.cache_control) as { ttl?: unknown };
   const counts = {

@@ -1,9 +1,16 @@
-import { allHandlersFinished, CancellationScope, condition, continueAsNew, defineUpdate } from "@temporalio/workflow";
+import {
+  allHandlersFinished,
+  CancellationScope,
+  condition,
+  continueAsNew,
+  defineSignal,
+  defineUpdate,
+} from "@temporalio/workflow";
 import { getExternalWorkflowHandle, setHandler, workflowInfo } from "@temporalio/workflow";
 import type { Head } from "../core/protocol.ts";
 import type { EndStatus } from "../core/state.ts";
 import { hasEnded } from "../core/status.ts";
-import { FORK_UPDATE } from "../core/workflow-names.ts";
+import { FORK_UPDATE, OFFER_SIGNAL } from "../core/workflow-names.ts";
 import type { CodeDriver } from "./code/driver.ts";
 import { fork } from "./fork.ts";
 import { Placement } from "./placement.ts";
@@ -21,6 +28,10 @@ export async function run(input: unknown): Promise<{ status: EndStatus; steps: n
   const code = async () =>
     (driver ??= new (await import(/* webpackMode: "eager" */ "./code/driver.ts")).CodeDriver(placement));
   setHandler(defineUpdate<void, [unknown]>(FORK_UPDATE), fork);
+  const offers = { count: 0 };
+  setHandler(defineSignal(OFFER_SIGNAL), () => {
+    offers.count++;
+  });
   // Temporal's own Cancel button. The run must still record its end, so all that follows is shielded from it.
   CancellationScope.current().cancelRequested.catch(() => steering.intervene({ type: "cancel" }));
 
@@ -38,7 +49,7 @@ export async function run(input: unknown): Promise<{ status: EndStatus; steps: n
       else if (isClosing) await continueAsNew<typeof run>({ head: { ...head, worker: placement.worker } });
       else if (head.status !== "running") await rest(steering, head);
       else if (head.blocked !== undefined) await steering.intervene({ type: "pause", reason: head.blocked });
-      else await takeStep(head, { steering, placement, code });
+      else await takeStep(head, { steering, placement, code, offers });
     }
   });
 }
@@ -69,12 +80,18 @@ async function rest(steering: Steering, head: Head): Promise<void> {
   await steering.intervene({ type: "deny", intent: hold.id, by: "timeout", reason: "Nobody answered in time." });
 }
 
+interface Parts {
+  steering: Steering;
+  placement: Placement;
+  code: () => Promise<CodeDriver>;
+  /** How many calls an MCP client has announced. */
+  offers: { count: number };
+}
+
 /** Runs the next effect, until it is done or someone moves the head past it. */
-async function takeStep(
-  head: Head,
-  { steering, placement, code }: { steering: Steering; placement: Placement; code: () => Promise<CodeDriver> },
-): Promise<void> {
+async function takeStep(head: Head, { steering, placement, code, offers }: Parts): Promise<void> {
   const { next, seq } = head;
+  const offered = offers.count;
   const scope = new CancellationScope();
   steering.isBusy = next.type === "code" || !next.isWaiting;
   const effect = scope.run(async () =>
@@ -89,6 +106,10 @@ async function takeStep(
     if (!reached) return scope.cancel();
     placement.prefer(reached.worker);
     steering.advance(reached, head);
+    if (!("awaitsClient" in reached)) return;
+    // No effect began, and none is asked for until the client calls.
+    steering.isBusy = false;
+    await condition(() => steering.head !== head || offers.count > offered || workflowInfo().continueAsNewSuggested);
   } finally {
     steering.isBusy = false;
   }

@@ -38,4 +38,4 @@ export type ModelFailure =
 export type ModelResult = ModelTurn | ModelFailure;
 
 /** A provider that is reached over HTTP. */
-export type Format = Exclude<Provider, "script">;
+export type Format = Exclude<Provider, "script" | "agent">;

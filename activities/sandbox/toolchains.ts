@@ -7,7 +7,17 @@ const PREFIX_PARTS = ["lib", "lib64", "libexec", "include", "share", "pyvenv.cfg
 /** A prefix with one of these is an installation and nothing else: Go, a JDK, conda, pyenv and its kin. */
 const INSTALLATION_MARKS = ["pkg/tool", "lib/jvm.cfg", "conda-meta", "shims"];
 /** No folder that is or holds one of these is shown, whatever PATH says. */
-const PRIVATE_IN_HOME = [".ssh", ".gnupg", ".aws", ".config", ".cache", ".local/share", ".cargo/credentials.toml"];
+const PRIVATE_IN_HOME = [
+  ".ssh",
+  ".gnupg",
+  ".aws",
+  ".config",
+  ".cache",
+  ".local/share",
+  ".cargo/credentials.toml",
+  ".claude/.credentials.json",
+  ".codex/auth.json",
+];
 const PRIVATE_ON_HOST = ["/home", "/root", "/tmp", "/var/tmp", "/var/lib", "/run/user", "/mnt", "/media", "/srv"];
 /** The sandbox has its own. */
 const RESERVED = ["/proc", "/sys", "/dev", "/drover"];

@@ -40,6 +40,9 @@ export function arrive(runtime: Runtime, position: Position): Head {
   if (position.state.seal) runtime.positions.delete(position.run.id);
   else runtime.positions.set(position.run.id, position);
   // A short hold should not cost a restart of the services. Housekeeping releases the workspace of a long one.
-  if (head.status !== "running" && head.status !== "waiting") runtime.workspaces.release(position.run.id);
+  if (head.status !== "running" && head.status !== "waiting") {
+    runtime.workspaces.release(position.run.id);
+    runtime.agents.release(position.run.id);
+  }
   return head;
 }

@@ -1,3 +1,4 @@
+import { agentOf } from "../../core/agent.ts";
 import { type PricedUsage, tokensOf } from "../../core/limits.ts";
 import { type Message, toolCalls } from "../../core/message.ts";
 import { modelAccess } from "../../core/model.ts";
@@ -6,6 +7,7 @@ import type { ModelChoice } from "../../core/run.ts";
 import { Script } from "../../core/script.ts";
 import { readTranscript } from "../../store/links.ts";
 import { costOf } from "../../store/prices.ts";
+import { agentTurn } from "../agents/index.ts";
 import { callModel, type ModelRequest, type ModelTurn } from "../model/index.ts";
 import { guardTurn, tellOfChanges } from "../shared-state/turns.ts";
 import type { Attempt } from "./attempt.ts";
@@ -25,7 +27,10 @@ export const modelEffect: Effect<"model"> = {
     await tellOfChanges(attempt);
     const notices = draft.state.notices.map((text) => ({ role: "user", text }) as const);
     const messages = [...(await readTranscript(runtime.store, transcript)), ...notices];
-    const { message, usage, stop } = await askModel(attempt, { messages });
+    const agent = agentOf(attempt.position.run.spec.model);
+    const { message, usage, stop } = await (agent
+      ? agentTurn(attempt, agent, messages)
+      : askModel(attempt, { messages }));
     await guardTurn(attempt, message);
     for (const notice of notices) await draft.append(notice);
     draft.state.notices = [];
@@ -45,7 +50,7 @@ export const modelEffect: Effect<"model"> = {
     } else {
       draft.state.next = callFrom(message, turn, 0);
     }
-    return { message, usage, stop };
+    return { message, usage, stop, notes: attempt.notes.length > 0 ? attempt.notes : undefined };
   },
 };
 

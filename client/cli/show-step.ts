@@ -47,7 +47,11 @@ export function describeStep(step: Step, width: number): { headline: Span[]; det
     case "model": {
       const text = assistantText(step.outcome.message);
       const calls = plural(toolCalls(step.outcome.message).length, "tool call");
-      return { headline: [["cyan", "model"], text.trim() ? ` ${short(text)}` : ["dim", ` ${calls}`]], body: text };
+      return {
+        headline: [["cyan", "model"], text.trim() ? ` ${short(text)}` : ["dim", ` ${calls}`]],
+        details: warnings(step.outcome.notes ?? []),
+        body: text,
+      };
     }
     case "compact":
       return { headline: [["cyan", "compact"], ` ${short(step.outcome.notes)}`], body: step.outcome.notes };

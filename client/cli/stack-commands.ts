@@ -1,4 +1,5 @@
 import type { Command } from "@commander-js/extra-typings";
+import { CLI_AGENTS, type CliAgent } from "../../core/agent.ts";
 import { errorMessage } from "../../core/errors.ts";
 import { modelAccess } from "../../core/model.ts";
 import { formatSize } from "../../core/size.ts";
@@ -33,16 +34,17 @@ export function addStackCommands(program: Command): void {
 
   add("doctor", "check that this machine can run agents", async (terminal) => {
     const findings = await diagnose(readSettings(process.env));
-    const model = await diagnoseModel();
-    await terminal.result([...findings, model], () => {
+    const models = await Promise.all([diagnoseModel(), ...CLI_AGENTS.map(diagnoseAgent)]);
+    await terminal.result([...findings, ...models], () => {
       for (const { name, ok, detail } of findings) {
         const [first, ...rest] = detail.split("\n");
         terminal.line(ok ? ["green", "✓ "] : ["red", "✗ "], `${name}: ${first}`);
         for (const line of rest) terminal.line(`    ${line}`);
       }
-      terminal.line(model.ok ? ["green", "✓ "] : ["yellow", "! "], `${model.name}: ${model.detail}`);
+      for (const { name, ok, detail } of models)
+        terminal.line(ok ? ["green", "✓ "] : ["yellow", "! "], `${name}: ${detail}`);
     });
-    // A task can name its own model, so the lack of a default is no fault.
+    // A task can name its own model, so the lack of a default, or of an agent, is no fault.
     process.exitCode = findings.every(({ ok }) => ok) ? 0 : 1;
   });
 }
@@ -54,6 +56,16 @@ async function diagnoseModel(): Promise<Diagnosis> {
     return { name: "Model", ok: true, detail: model };
   } catch (error) {
     return { name: "Model", ok: false, detail: errorMessage(error) };
+  }
+}
+
+async function diagnoseAgent(agent: CliAgent): Promise<Diagnosis> {
+  const name = `--agent ${agent}`;
+  try {
+    const { version } = await (await import("../../store/agents/check.ts")).requireAgent(agent, process.env);
+    return { name, ok: true, detail: `version ${version}, logged in` };
+  } catch (error) {
+    return { name, ok: false, detail: errorMessage(error) };
   }
 }
 

@@ -1,15 +1,24 @@
 import { existsSync } from "node:fs";
-import type { Command } from "@commander-js/extra-typings";
+import { type Command, Option } from "@commander-js/extra-typings";
+import { agentModel, CLI_AGENTS } from "../../core/agent.ts";
 import type { TaskDefinition } from "../../core/definition.ts";
 import { UsageError } from "../../core/errors.ts";
 import { repeatable } from "./arguments.ts";
 import type { Invocation } from "./invocation.ts";
+
+const SWITCHED_OFF =
+  "Your agent keeps its login and its model. Its own tools, hooks, MCP servers, plugins and other settings are switched off.";
 
 export function withTaskFlags<Args extends unknown[]>(command: Command<Args>) {
   return command
     .option("--task <file>", "a task file (YAML, JSON, tasks.ts or tasks.ts#name), or a registered task's name")
     .option("--workspace <dir>", "the project's folder", ".")
     .option("--model <model>", "anthropic:NAME, openai:NAME, chat:NAME or script:FILE")
+    .addOption(
+      new Option("--agent <name>", "use your own agent and its login; --model then names one of its models").choices(
+        CLI_AGENTS,
+      ),
+    )
     .option(
       "--check <command>",
       "a command that must pass at the end (repeatable; default: the project's tests)",
@@ -29,16 +38,26 @@ export function withTaskFlags<Args extends unknown[]>(command: Command<Args>) {
 export type TaskFlags = ReturnType<ReturnType<typeof withTaskFlags>["opts"]> & { prompt?: string };
 
 /** The prompt and the model take the place of the file's. Lists are added to its own. */
-export async function taskFrom(invocation: Invocation, flags: TaskFlags): Promise<TaskDefinition> {
-  const { prompt, model } = flags;
+export async function taskFrom(
+  invocation: Invocation,
+  flags: TaskFlags,
+  defaults: { prompt?: string } = {},
+): Promise<TaskDefinition> {
+  const { prompt, agent } = flags;
+  const model = agent ? agentModel(agent, flags.model) : flags.model;
   const overrides = { ...(prompt !== undefined && { prompt }), ...(model !== undefined && { model }) };
   const task =
-    flags.task === undefined ? { prompt: prompt ?? "", model } : await namedTask(invocation, flags.task, overrides);
+    flags.task === undefined
+      ? { prompt: prompt ?? defaults.prompt ?? "", model }
+      : await namedTask(invocation, flags.task, overrides, defaults);
+  if (agent) invocation.terminal.notice(["dim", SWITCHED_OFF]);
   const plus = <Item>(own: Item[] | undefined, more: Item[] | undefined) => (more ? [...(own ?? []), ...more] : own);
   const network = plus(task.grants?.network, flags.allowHost);
   const write = flags.readOnly ? [] : task.grants?.write;
   return {
     ...task,
+    // They were written for the file's own model.
+    ...(agent && { modelOptions: task.modelOptions?.prices && { prices: task.modelOptions.prices } }),
     checks:
       plus(task.checks, flags.check) ??
       (write?.length === 0 ? undefined : await defaultChecks(invocation, flags.workspace)),
@@ -59,9 +78,10 @@ export async function namedTask(
   { drover }: Invocation,
   name: string,
   overrides: { prompt?: string; model?: string } = {},
+  defaults: { prompt?: string } = {},
 ): Promise<TaskDefinition> {
   if (!/[./]/.test(name) && !existsSync(name)) return { ...(await drover.task(name)), ...overrides };
-  return (await import("../sdk/load-task.ts")).loadTask(name, overrides);
+  return (await import("../sdk/load-task.ts")).loadTask(name, overrides, defaults);
 }
 
 async function defaultChecks({ terminal }: Invocation, workspace: string): Promise<string[] | undefined> {

@@ -10,14 +10,15 @@ const CODE_FILE = /^(.*\.[cm]?[jt]s)(?:#(.+))?$/s;
 
 /**
  * Reads a task from YAML or JSON, or from a TypeScript or JavaScript file as `tasks.ts` or `tasks.ts#name`.
- * `overrides` take the place of its fields. Paths in it are relative to the file.
+ * `overrides` take the place of its fields, and `defaults` fill a data file's gaps. Paths in it are relative to the file.
  */
 export async function loadTask<Input = unknown, Output = Json>(
   path: string,
   overrides: Pick<Partial<Task>, "prompt" | "model"> = {},
+  defaults: Pick<Partial<Task>, "prompt"> = {},
 ): Promise<TaskDefinition<Input, Output>> {
   const [, file, name] = CODE_FILE.exec(path) ?? [];
-  if (file === undefined) return resolveHidden(await loadDataFile(path, overrides), dirname(path));
+  if (file === undefined) return resolveHidden(await loadDataFile(path, overrides, defaults), dirname(path));
   const definition = choose(await (await import("./code-file.ts")).loadCodeFile(file), file, name);
   const { model, hidden } = resolveHidden(toTask({ ...definition, ...overrides }, path), dirname(file));
   const script = overrides.model === undefined ? /^script:(.*)/.exec(model ?? "")?.[1] : undefined;

@@ -1,4 +1,5 @@
 import { resolve } from "node:path";
+import { agentOf } from "../../core/agent.ts";
 import { secretVariables } from "../../core/check.ts";
 import type { Budget } from "../../core/budget.ts";
 import { UsageError } from "../../core/errors.ts";
@@ -29,6 +30,9 @@ export async function chooseModel(
   modelOptions: ModelOptions = {},
 ): Promise<ModelChoice> {
   const { provider, name } = parseModel(model);
+  const option = agentOf(model) && Object.keys(modelOptions).find((key) => key !== "prices");
+  if (option)
+    throw new UsageError(`${model} makes its own requests, so modelOptions.${option} has no effect. Remove it.`);
   if (provider !== "script") return { model, modelOptions, script: undefined };
   return { model: `script:${resolve(name)}`, modelOptions, script: await batch.putJson(await loadScript(name)) };
 }
@@ -38,6 +42,23 @@ export async function chooseModel(
  * not do, the ones that run `from` still has. Undefined if it needs none. Throws if neither will do.
  */
 export async function keysFor(
+  context: Context,
+  needs: ModelChoice & { task: Task },
+  from?: string,
+): Promise<Variables | undefined> {
+  const keys = await namedKeys(context, needs, from);
+  const agent = agentOf(needs.model);
+  if (agent === undefined || agent.name === "mcp") return keys;
+  const { requireAgent } = await import("../../store/agents/check.ts");
+  const { env } = await requireAgent(agent.name, context.env).catch(async (error: unknown) => {
+    const kept = from === undefined ? undefined : await context.credentials.load(from);
+    if (kept?.PATH === undefined) throw error;
+    return requireAgent(agent.name, kept);
+  });
+  return { ...keys, ...env };
+}
+
+async function namedKeys(
   context: Context,
   needs: ModelChoice & { task: Task },
   from?: string,
@@ -53,7 +74,7 @@ export async function keysFor(
   // Code may call any model, or none.
   const providers = task.program?.hasRun
     ? Object.values(MODEL_VARIABLES)
-    : provider === "script"
+    : provider === "script" || provider === "agent"
       ? []
       : [MODEL_VARIABLES[provider]];
   const names = [...providers.flatMap((variables) => Object.values(variables)), ...granted, ...secret];
@@ -88,7 +109,8 @@ export async function requirePriceUnder(
   const { provider } = parseModel(model);
   if (limits.every(({ cost }) => cost === undefined) || provider === "script") return;
   if (task.program?.hasRun && task.model === undefined) return;
-  await requirePrice({ model, options, baseUrl: options.baseUrl ?? keys[MODEL_VARIABLES[provider].baseUrl] });
+  const baseUrl = provider === "agent" ? undefined : (options.baseUrl ?? keys[MODEL_VARIABLES[provider].baseUrl]);
+  await requirePrice({ model, options, baseUrl });
 }
 
 function definedOnly(variables: Variables): Variables {

@@ -10,14 +10,18 @@ import { MAX_TASK_BYTES, type Task } from "../../core/task.ts";
 const MAX_SCRIPT_BYTES = 64 * 1024 * 1024;
 
 /** Reads a YAML or JSON task file. `overrides` take the place of its fields. A `script:` path is relative to the file. */
-export async function loadDataFile(path: string, overrides: Partial<Task> = {}): Promise<Task> {
+export async function loadDataFile(
+  path: string,
+  overrides: Partial<Task> = {},
+  defaults: Partial<Task> = {},
+): Promise<Task> {
   const content = await readData(path, MAX_TASK_BYTES, () => tooLarge(path));
   if (typeof content !== "object" || content === null || Array.isArray(content)) {
     throw new UsageError(`${path} is not a task. It needs at least a line such as "prompt: Fix the parser."`);
   }
   // In YAML, a field with nothing after it is null.
   const fields = Object.fromEntries(Object.entries(content).filter(([, value]) => value !== null));
-  const task = toTask({ ...fields, ...overrides }, path);
+  const task = toTask({ ...defaults, ...fields, ...overrides }, path);
   const script = overrides.model === undefined ? /^script:(.*)/.exec(task.model ?? "")?.[1] : undefined;
   return script === undefined ? task : { ...task, model: `script:${resolve(dirname(path), script)}` };
 }

@@ -117,6 +117,13 @@ export function up(migration: MigrationBuilder): void {
     );
     create index on drover.spending (root_id);
 
+    -- The call that an MCP client has made as the turn after step seq, until a worker takes it.
+    create table drover.offers (
+      run_id text collate "C" primary key references drover.runs on delete cascade,
+      seq integer not null,
+      call text not null
+    );
+
     -- Temporal's histories, kept past its retention. A run has one for each time that its workflow was started.
     create table drover.histories (
       run_id text collate "C" references drover.runs,

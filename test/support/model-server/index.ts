@@ -45,13 +45,16 @@ const ROUTES = { "/v1/messages": anthropic, "/v1/responses": openai, "/v1/chat/c
  * A loopback server for all three wire formats that answers with a 4xx whatever the real services would. A list of
  * replies is used up in order, one for each valid request.
  */
-export async function startModelServer(replies: Reply[] | ((request: ReceivedRequest) => Reply | Promise<Reply>)) {
+export async function startModelServer(
+  replies: Reply[] | ((request: ReceivedRequest) => Reply | Promise<Reply>),
+  routes = ROUTES,
+) {
   const requests: ReceivedRequest[] = [];
   const rejections: string[] = [];
   const cache = new PromptCache();
 
   async function answer(incoming, response) {
-    const { request, wire, breakpoints } = await receive(incoming);
+    const { request, wire, breakpoints } = await receive(incoming, routes);
     requests.push(request);
     const reply = Array.isArray(replies) ? replies[requests.length - 1] : await replies(request);
     demand(reply, `the test has no reply for request ${requests.length}`);
@@ -73,6 +76,8 @@ export async function startModelServer(replies: Reply[] | ((request: ReceivedReq
       sendDocument(response, { status: error instanceof Rejection ? error.status : 400, body });
     });
   });
+  // Codex asks for a WebSocket first.
+  server.on("upgrade", (_, socket) => socket.on("error", () => {}).end("HTTP/1.1 426 Upgrade Required\r\n\r\n"));
   await once(server.listen(0, "127.0.0.1"), "listening");
   const url = `http://127.0.0.1:${server.address().port}`;
 
@@ -93,10 +98,10 @@ export async function startModelServer(replies: Reply[] | ((request: ReceivedReq
 
 export type ModelServer = Awaited<ReturnType<typeof startModelServer>>;
 
-async function receive(incoming) {
+async function receive(incoming, routes) {
   const raw = await readText(incoming);
   const { headers, method, url } = incoming;
-  const wire = ROUTES[url];
+  const wire = routes[url];
   demand(wire && method === "POST", `no route for ${method} ${url}`, 404);
   demand(wire.isAuthorized(headers, API_KEY), "invalid API key", 401);
   const body = JSON.parse(raw);

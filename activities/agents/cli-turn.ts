@@ -1,0 +1,167 @@
+import { mkdir, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { type CliAgent, recap, RECAP_LEGEND } from "../../core/agent.ts";
+import { type AssistantMessage, type Bookmark, type Message, toolCalls } from "../../core/message.ts";
+import { sensitiveFields } from "../../core/shared-state.ts";
+import { oneLine } from "../../core/text.ts";
+import { AGENT_PROGRAMS, requireAgent } from "../../store/agents/check.ts";
+import type { AgentSetup } from "../../store/agents/setup.ts";
+import { newCallId } from "../../store/offers.ts";
+import type { ModelTurn } from "../model/index.ts";
+import { Session as StateSession } from "../shared-state/session.ts";
+import type { Attempt } from "../steps/attempt.ts";
+import { Setback } from "../steps/effect.ts";
+import { Redactor } from "../workspace/redactor.ts";
+import { claude } from "./claude.ts";
+import { codex } from "./codex.ts";
+import { TOOL_SERVER } from "./program.ts";
+import { Session } from "./session.ts";
+import { serveTools } from "./tool-server.ts";
+
+const PROGRAMS = { claude, codex };
+
+const OWN_TOOLS_OFF =
+  `# Your tools\nThe tools named above are those of the MCP server "${TOOL_SERVER}". Call them directly. They are your ` +
+  "only way to the project: any other tool that you are shown is switched off.";
+
+interface Request {
+  attempt: Attempt;
+  agent: { name: CliAgent; model?: string };
+  /** The transcript, and then this turn's notices. */
+  messages: Message[];
+}
+
+/**
+ * The next turn of Claude Code or Codex. Its last call is still open, and is now answered with the committed result.
+ * If that process is gone or has gone further, or the owner has something to say, a new one takes over.
+ */
+export async function cliTurn(request: Request): Promise<ModelTurn> {
+  const { runtime, position, signal } = request.attempt;
+  const { id: runId, spec } = position.run;
+  const session = answered(request) ?? (await takeOver(request));
+  try {
+    const turn = await session.nextTurn(signal);
+    if (turn.type !== "turn")
+      throw new Setback(turn.type, oneLine(await withoutLogin(request.attempt, turn.reason), 1000));
+    const { call, parts, usage, bookmark } = turn;
+    if (call) {
+      const id = newCallId();
+      parts.push({ type: "tool_call", id, name: call.name, arguments: JSON.stringify(call.args) });
+      runtime.agents.keep(runId, session, id);
+    }
+    const message: AssistantMessage = { role: "assistant", model: spec.model, parts, bookmark };
+    return { type: "turn", message, usage, stop: call ? "tool_calls" : "end" };
+  } catch (error) {
+    session.stop();
+    throw error;
+  }
+}
+
+/** A model rightly distrusts orders in a tool's result, so only notices ride along with one. */
+function answered({ attempt, messages }: Request): Session | undefined {
+  const { notices } = attempt.draft.state;
+  const last = messages.at(-1 - notices.length);
+  const result = last?.role === "tool" ? last : undefined;
+  const session = attempt.runtime.agents.take(attempt.position.run.id, result?.callId);
+  if (result) session?.answer({ texts: [result.text, ...notices], isError: result.isError });
+  return session;
+}
+
+/** Branches the program's own conversation if it can be cut at the last turn, and else starts one from the trace. */
+async function takeOver(request: Request): Promise<Session> {
+  const { attempt, agent, messages } = request;
+  const { title } = AGENT_PROGRAMS[agent.name];
+  // A run that another run's code started may have no variables of its owner's.
+  const { path: PATH, home: HOME } = attempt.position.run.spec.site.host;
+  const setup = await requireAgent(agent.name, { PATH, HOME, ...(await attempt.variables()) });
+  const turn = messages.findLastIndex(({ role }) => role === "assistant");
+  const last = messages[turn];
+  if (last?.role !== "assistant") return launch(request, { setup, prompt: recap(messages) });
+
+  const from = last.model.split("/")[0] === `agent:${agent.name}` ? last.bookmark : undefined;
+  const branch = from && (await branchOff(request, { setup, from, prompt: sequel(last, messages.slice(turn + 1)) }));
+  attempt.notes.push(
+    branch
+      ? `${title} goes on from its own conversation.`
+      : `${title} has no conversation that it can cut here, so it starts a new one from the recorded trace.`,
+  );
+  const opening = `You are in the middle of a task. This is the record of it so far. ${RECAP_LEGEND}`;
+  return branch ?? launch(request, { setup, prompt: `${opening}\n\n${recap(messages)}\n\nGo on from there.` });
+}
+
+/** What a conversation that was cut at `turn` lacks. */
+function sequel(turn: AssistantMessage, later: Message[]): string {
+  const calls = toolCalls(turn);
+  if (calls.length === 0) return recap(later);
+  return [
+    "Your session was restarted while a call was open, so disregard any word that it was aborted or has no result. Here is that " +
+      `call, and what really came of it. Any later call of yours was not run. ${RECAP_LEGEND}`,
+    recap([{ ...turn, parts: calls }, ...later]),
+    "Go on from there.",
+  ].join("\n\n");
+}
+
+interface Start {
+  setup: AgentSetup;
+  prompt: string;
+  from?: Bookmark;
+}
+
+async function branchOff(request: Request, start: Required<Start>): Promise<Session | undefined> {
+  const canBranch = () => PROGRAMS[request.agent.name].canBranch(start.from, start.setup);
+  if (!(await canBranch())) return undefined;
+  const session = await launch(request, start);
+  let isSound = false;
+  try {
+    // Asked again, since the conversation's own run may have gone on meanwhile.
+    isSound = (await session.opened(request.attempt.signal)) && (await canBranch());
+    return isSound ? session : undefined;
+  } finally {
+    if (!isSound) session.stop();
+  }
+}
+
+async function launch({ attempt, agent, messages: [system] }: Request, { setup, prompt, from }: Start) {
+  if (system?.role !== "system") throw new Error("The transcript has lost its system message.");
+  const { settings, agents } = attempt.runtime;
+  // One folder for all runs, since Claude Code files its conversations by folder.
+  const cwd = join(settings.home, "agent");
+  await mkdir(cwd, { recursive: true, mode: 0o700 });
+  const keepsHistory = !(await mayMeetSensitiveState(attempt));
+  const folder = agents.scratch.make();
+  const instructionsFile = join(folder, "instructions.md");
+  await writeFile(instructionsFile, `${system.text}\n\n${OWN_TOOLS_OFF}`);
+
+  const server = await serveTools(system.tools, (call) => session.receive(call));
+  const { name, model } = agent;
+  const program = PROGRAMS[name].start({
+    ...setup,
+    model,
+    instructionsFile,
+    toolsUrl: server.url,
+    prompt,
+    from,
+    keepsHistory,
+  });
+  const onStop = () => agents.scratch.discard(folder);
+  const session: Session = new Session({ name, program, server, cwd, env: setup.env, onStop });
+  return session;
+}
+
+/** Erasing such state could not reach a copy in the program's own history. */
+async function mayMeetSensitiveState(attempt: Attempt): Promise<boolean> {
+  const snapshot = await (await StateSession.of(attempt))?.snapshot();
+  return (
+    attempt.draft.state.seal !== undefined ||
+    (snapshot !== undefined && sensitiveFields(snapshot.definition).length > 0)
+  );
+}
+
+/** A server's error may quote the key that it was sent. */
+async function withoutLogin(attempt: Attempt, text: string): Promise<string> {
+  const variables = Object.entries(await attempt.variables());
+  const secrets = variables.flatMap(([name, value]) =>
+    value && /KEY|TOKEN|SECRET|HEADERS|PROXY/i.test(name) ? [[name, value] as const] : [],
+  );
+  return new Redactor(Object.fromEntries(secrets)).text(text);
+}

@@ -1,0 +1,25 @@
+import { MCP_CLIENT } from "../../core/agent.ts";
+import { NO_TOKENS } from "../../core/message.ts";
+import type { EffectRequest } from "../../core/protocol.ts";
+import { dropOffer, offeredCall } from "../../store/offers.ts";
+import type { Position } from "../../store/trace.ts";
+import type { ModelTurn } from "../model/index.ts";
+import type { Runtime } from "../runtime.ts";
+import type { Attempt } from "../steps/attempt.ts";
+import { Setback } from "../steps/effect.ts";
+import { positionOf } from "../steps/heads.ts";
+
+/** The run's head, if the turn after it is an MCP client's and that has not called yet. No effect begins until it has. */
+export async function awaitsClient(runtime: Runtime, { runId, seq }: EffectRequest): Promise<Position | undefined> {
+  const position = await positionOf(runtime, runId, seq);
+  if (position.run.spec.model !== MCP_CLIENT || (await offeredCall(runtime.store.database, position))) return undefined;
+  return positionOf(runtime, runId);
+}
+
+export async function clientTurn({ runtime, position, draft }: Attempt): Promise<ModelTurn> {
+  const call = await offeredCall(runtime.store.database, position);
+  if (call === undefined) throw new Setback("retry", "The MCP client's call has lapsed.");
+  draft.alongside((queries) => dropOffer(queries, position));
+  const message = { role: "assistant" as const, model: MCP_CLIENT, parts: [call] };
+  return { type: "turn", message, usage: NO_TOKENS, stop: "tool_calls" };
+}

@@ -1,0 +1,26 @@
+import type { Agent } from "../../core/agent.ts";
+import type { PricedUsage } from "../../core/limits.ts";
+import type { Message } from "../../core/message.ts";
+import { costOf } from "../../store/prices.ts";
+import type { ModelTurn } from "../model/index.ts";
+import type { Attempt } from "../steps/attempt.ts";
+import { reserveTurn } from "../steps/funds.ts";
+import { clientTurn } from "./client-turn.ts";
+
+/** An outside agent's next turn. Its calls then go through the gate and the sandbox like any model's. */
+export async function agentTurn(
+  attempt: Attempt,
+  agent: Agent,
+  messages: Message[],
+): Promise<ModelTurn & { usage: PricedUsage }> {
+  const { model, modelOptions: options } = attempt.position.run.spec;
+  const priced = { model, options, baseUrl: undefined };
+  if (agent.name !== "mcp") await reserveTurn(attempt, priced, messages);
+  // Loaded on first use, to keep a worker's start short.
+  const turn = await (agent.name === "mcp"
+    ? clientTurn(attempt)
+    : (await import("./cli-turn.ts")).cliTurn({ attempt, agent, messages }));
+  const usage = { ...turn.usage, cost: await costOf(turn.usage, priced) };
+  attempt.spend({ ...usage, turns: 1 });
+  return { ...turn, usage };
+}

@@ -1,0 +1,148 @@
+import { EventEmitter, once } from "node:events";
+import type { CliAgent } from "../../core/agent.ts";
+import { ActiveClock } from "../../core/active-clock.ts";
+import { type AssistantMessage, type Bookmark, NO_TOKENS, TokenUsage } from "../../core/message.ts";
+import { AGENT_PROGRAMS } from "../../store/agents/check.ts";
+import { type Failure, type Program, TOKEN_VARIABLE } from "./program.ts";
+import { startTethered, type Tethered } from "./tether.ts";
+import type { IncomingCall, ToolServer } from "./tool-server.ts";
+
+/** The programs time out and retry their own requests. This is for one that hangs altogether. */
+const LONGEST_SILENCE_MS = 30 * 60_000;
+
+export interface AgentTurn {
+  type: "turn";
+  parts: AssistantMessage["parts"];
+  /** None if the program has stopped. */
+  call: Pick<IncomingCall, "name" | "args"> | undefined;
+  usage: TokenUsage;
+  bookmark: Bookmark | undefined;
+}
+
+export interface SessionParts {
+  name: CliAgent;
+  program: Program;
+  server: ToolServer;
+  cwd: string;
+  env: Record<string, string>;
+  onStop: () => void;
+}
+
+/** One process of an agent's program, cut into turns: each ends when it calls a tool or stops. */
+export class Session {
+  readonly #process: Tethered;
+  readonly #changes = new EventEmitter();
+  readonly #incoming: IncomingCall[] = [];
+  /** The call that is the run's last turn, and the one before it, each with its id in the program's stream. */
+  #pending: { call: IncomingCall; id: string } | undefined;
+  #answeredId: string | undefined;
+  #lastWords: string | undefined;
+  #counted = NO_TOKENS;
+  #isStopped = false;
+
+  constructor(private readonly parts: SessionParts) {
+    const { name, program, server, cwd, env } = parts;
+    const direct = [env.no_proxy ?? env.NO_PROXY ?? [], "127.0.0.1"].flat().join(",");
+    this.#process = startTethered([name, ...program.command.args], {
+      cwd,
+      env: { ...env, ...program.command.env, NO_PROXY: direct, no_proxy: direct, [TOKEN_VARIABLE]: server.token },
+      input: program.command.input,
+      onLine: (line) => this.#hear(line),
+    });
+    void this.#process.exited.then((lastWords) => {
+      this.#lastWords = lastWords;
+      this.#changes.emit("change");
+      this.stop();
+    });
+  }
+
+  get isWaiting(): boolean {
+    return this.#pending !== undefined && !this.#isStopped;
+  }
+
+  /** Resolves with false if the program ends first, as it does when it cannot find the conversation to branch from. */
+  async opened(signal: AbortSignal): Promise<boolean> {
+    const { heard } = this.parts.program;
+    while (heard.session === undefined && this.#lastWords === undefined) await this.#change(signal);
+    return heard.session !== undefined;
+  }
+
+  receive(call: IncomingCall): void {
+    this.#incoming.push(call);
+    this.#changes.emit("change");
+  }
+
+  answer(result: Parameters<IncomingCall["answer"]>[0]): void {
+    this.#pending?.call.answer(result);
+    this.#answeredId = this.#pending?.id;
+    this.#pending = undefined;
+  }
+
+  async nextTurn(signal: AbortSignal): Promise<AgentTurn | Failure> {
+    const { name, program } = this.parts;
+    for (; ; await this.#change(signal)) {
+      const { end } = program.heard;
+      if (end !== undefined && end.type !== "done") return end;
+      // Its history is whole only once it has exited.
+      if (this.#lastWords !== undefined) {
+        if (end) return this.#turn(undefined);
+        return { type: "retry", reason: `${AGENT_PROGRAMS[name].title} stopped unasked (${this.#lastWords})` };
+      }
+      this.#pending = this.#dueCall();
+      if (this.#pending) return this.#turn(this.#pending.call);
+    }
+  }
+
+  stop(): void {
+    if (this.#isStopped) return;
+    this.#isStopped = true;
+    this.#process.kill();
+    // A program that still lived would take the broken connection for the call's result, and go on.
+    void this.#process.exited.then(() => {
+      this.parts.server.close();
+      this.parts.onStop();
+    });
+  }
+
+  /** Calls and events come by different ways. A call is due once the stream has told of all that came before it. */
+  #dueCall(): { call: IncomingCall; id: string } | undefined {
+    const { heard, callIdField } = this.parts.program;
+    if (heard.isReplying || heard.openCalls.has(this.#answeredId ?? "")) return undefined;
+    for (const id of heard.openCalls) {
+      const index = this.#incoming.findIndex(({ meta }) => callIdField === undefined || meta[callIdField] === id);
+      const [call] = index < 0 ? [] : this.#incoming.splice(index, 1);
+      if (call) return { call, id };
+    }
+    return undefined;
+  }
+
+  async #turn(call: IncomingCall | undefined): Promise<AgentTurn> {
+    const { program } = this.parts;
+    await program.catchUp?.(call?.meta);
+    const { session, at, parts, usage: total } = program.heard;
+    const usage = { ...total };
+    for (const key of TokenUsage.keyof().options) usage[key] -= this.#counted[key];
+    this.#counted = total;
+    const bookmark = session === undefined || at === undefined ? undefined : { session, at };
+    return { type: "turn", parts: parts.splice(0), call, usage, bookmark };
+  }
+
+  #hear(line: string): void {
+    const { program } = this.parts;
+    try {
+      program.hear(JSON.parse(line));
+    } catch {
+      return; // A wrapper script may print lines of its own.
+    }
+    const { end, openCalls } = program.heard;
+    // Once it has given up on a call, its conversation and the run's have parted.
+    const hasGivenUp = this.#pending !== undefined && !openCalls.has(this.#pending.id);
+    if (hasGivenUp || (end !== undefined && end.type !== "done")) this.stop();
+    this.#changes.emit("change");
+  }
+
+  async #change(signal: AbortSignal): Promise<void> {
+    using _ = new ActiveClock({ afterMs: LONGEST_SILENCE_MS, onReached: () => this.stop() });
+    await once(this.#changes, "change", { signal });
+  }
+}

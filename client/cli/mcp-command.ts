@@ -1,0 +1,41 @@
+import type { Command } from "@commander-js/extra-typings";
+import { UsageError } from "../../core/errors.ts";
+import { Context } from "../sdk/context.ts";
+import { Drover } from "../sdk/drover.ts";
+import { parseJson } from "./arguments.ts";
+import { taskFrom, withTaskFlags } from "./task-flags.ts";
+import { Terminal } from "./terminal.ts";
+
+export function addMcpCommand(program: Command): void {
+  withTaskFlags(
+    program
+      .command("mcp")
+      .description("give an MCP client the tools of a run, on standard input and output")
+      .argument("[prompt]", "what to do (default: whatever the client's user asks)"),
+  )
+    .option("--run <run>", "take up a run that an MCP client began, or a fork of one")
+    .action(async (prompt, { run, ...flags }, command) => {
+      const given = Object.keys(flags).filter((flag) => command.getOptionValueSource(flag) === "cli");
+      if (run !== undefined && (given.length > 0 || prompt !== undefined))
+        throw new UsageError("--run takes up a run that has its task already. Leave out the prompt and other flags.");
+      if (flags.model !== undefined || flags.agent !== undefined)
+        throw new UsageError("The MCP client is the agent here. Leave out --model and --agent.");
+      const input = flags.input === undefined ? undefined : parseJson(flags.input, "--input");
+
+      // Standard output is the client's.
+      const terminal = new Terminal(false, process.stderr);
+      const context = await Context.open({ onProgress: (message) => terminal.notice(["dim", message]) });
+      await using drover = new Drover(context);
+      const { OPEN_PROMPT, serveAgent } = await import("../mcp/serve-agent.ts");
+      const newRun = async () => ({
+        task: await taskFrom({ drover, terminal }, { ...flags, prompt }, { prompt: OPEN_PROMPT }),
+        workspace: flags.workspace,
+        input,
+      });
+      await serveAgent(context, {
+        subject: run === undefined ? await newRun() : { run },
+        version: program.version() ?? "",
+        onRun: (id) => terminal.notice(`The run is ${id}. Watch it with \`drover wait ${id}\`.`),
+      });
+    });
+}

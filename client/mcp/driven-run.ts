@@ -1,0 +1,175 @@
+import { NO_CLIENT, recap, RECAP_LEGEND } from "../../core/agent.ts";
+import { type Message, type ToolCall, toolCalls, type ToolDefinition } from "../../core/message.ts";
+import { effectDue } from "../../core/progress.ts";
+import { masked } from "../../core/shared-state-privacy.ts";
+import { statusOf } from "../../core/state.ts";
+import { OFFER_SIGNAL, workflowOptions } from "../../core/workflow-names.ts";
+import { readTranscript } from "../../store/links.ts";
+import { dropOffer, newCallId, offerCall } from "../../store/offers.ts";
+import type { Run } from "../../store/runs.ts";
+import { headPosition, type Position } from "../../store/trace.ts";
+import { type Context, outlasting } from "../sdk/context.ts";
+import { intervene } from "../sdk/intervene.ts";
+import { RunHandle } from "../sdk/run-handle.ts";
+import { type News, Told } from "./news.ts";
+
+export interface CallControls {
+  /** The client has stopped waiting. A call that has begun goes on, and the next one gets its result. */
+  signal: AbortSignal;
+  /** Told about once a second what the call is waiting for. */
+  onWaiting: (activity: string) => void;
+}
+
+export interface CallResult {
+  texts: string[];
+  isError: boolean;
+}
+
+/** Clients cut a tool's result short at about 25,000 tokens. */
+const MAX_NEWS_LENGTH = 50_000;
+
+/** A run whose turns are one MCP client's calls. */
+export class DrivenRun {
+  readonly #told = new Told();
+  #queue: Promise<unknown> = Promise.resolve();
+  /** How often the client has been told of something that it did not do itself. */
+  #interruptions = 0;
+  #isAttached = false;
+
+  constructor(
+    private readonly context: Context,
+    readonly run: Run,
+  ) {}
+
+  /** Calls that come together run one by one, in the order in which they came. */
+  call(name: string, args: unknown, controls: CallControls): Promise<CallResult> {
+    const call: ToolCall = { type: "tool_call", id: newCallId(), name, arguments: JSON.stringify(args) };
+    const known = this.#interruptions;
+    const result = this.#queue.then(() =>
+      this.#interruptions === known
+        ? this.#perform(call, controls)
+        : { texts: ["Not run: the answer to an earlier call has news for you. Read that first."], isError: true },
+    );
+    this.#queue = result.catch(() => {});
+    return result;
+  }
+
+  /** Those of the task's own MCP servers are known only once the baseline has run. */
+  async tools(): Promise<ToolDefinition[]> {
+    const isPrepared = (head: Position) => isAtRest(head) || !["setup", "baseline"].includes(head.state.next.type);
+    const { state } = await this.#until(isPrepared, { signal: new AbortController().signal, onWaiting: () => {} });
+    const [first] = await readTranscript(this.context.store, state.transcript);
+    return first?.role === "system" ? first.tools : [];
+  }
+
+  /** Pauses the run, which frees its services and ends `drover wait`. */
+  async detach(): Promise<void> {
+    const { state } = await this.#head();
+    if (state.ending === null && state.pause === null)
+      await intervene(this.context, this.run.id, { type: "pause", reason: NO_CLIENT });
+  }
+
+  async #perform(call: ToolCall, controls: CallControls): Promise<CallResult> {
+    await this.#attach();
+    for (;;) {
+      const head = await this.#until(isAtRest, controls);
+      const news = await this.#news(head);
+      if (statusOf(head.state) !== "running" || this.#isInterruption(news))
+        return this.#answer(head, news, { text: "This call was not run.", isError: true });
+      await this.#offer(head, call, controls);
+      const after = await this.#until(isAtRest, controls);
+      const result = this.#resultOf(call, after, await this.#news(after));
+      if (result) return result;
+    }
+  }
+
+  async #attach(): Promise<void> {
+    if (!this.#isAttached && (await this.#head()).state.pause === NO_CLIENT)
+      await new RunHandle(this.context, this.run).resume();
+    this.#isAttached = true;
+  }
+
+  /** Returns once the head has moved, whether with this call or past it. */
+  async #offer(head: Position, call: ToolCall, controls: CallControls): Promise<void> {
+    const { store } = this.context;
+    await outlasting(() => offerCall(store.database, head, call));
+    const { workflow } = await this.context.temporal();
+    await workflow.signalWithStart("run", {
+      ...workflowOptions(store.id, this.run.id),
+      args: [{}],
+      signal: OFFER_SIGNAL,
+    });
+    await this.#until(({ step }) => step.seq > head.step.seq, controls);
+    await outlasting(() => dropOffer(store.database, head));
+  }
+
+  /** Undefined if the call never became a turn. */
+  #resultOf(call: ToolCall, head: Position, news: News): CallResult | undefined {
+    const isTurn = (message: Message) => message.role === "assistant" && toolCalls(message)[0]?.id === call.id;
+    const turn = news.messages.findIndex(isTurn);
+    if (turn < 0) return undefined;
+    const result = news.messages.find((message) => message.role === "tool" && message.callId === call.id);
+    const messages = news.messages.filter((message) => message !== result && !isTurn(message));
+    const putOff = { text: "This call has not run yet. Its result will come with a later call.", isError: true };
+    const hasMessage = news.messages.slice(turn).some(({ role }) => role === "user");
+    return this.#answer(head, { ...news, messages }, result?.role === "tool" ? result : putOff, hasMessage);
+  }
+
+  /** The task and its baseline are news to a new client too, but no reason to turn its first call away. */
+  #isInterruption({ messages, reverted }: News): boolean {
+    if (this.#told.isNothing) return messages.some(({ role }) => role === "assistant");
+    return reverted !== undefined || messages.length > 0;
+  }
+
+  #answer(
+    head: Position,
+    news: News,
+    own: { text: string; isError: boolean },
+    hasMessage = this.#isInterruption(news),
+  ) {
+    const { messages, reverted } = news;
+    if (hasMessage) this.#interruptions++;
+    news.markTold();
+    const legend = messages.some(({ role }) => role === "assistant" || role === "tool") ? ` ${RECAP_LEGEND}` : "";
+    const told = recap(messages, MAX_NEWS_LENGTH);
+    const texts = [own.text, reverted, told && `From the run and its owner:${legend}\n\n${told}`, whyStopped(head)];
+    return { texts: texts.filter((text): text is string => Boolean(text)), isError: own.isError };
+  }
+
+  async #until(isReached: (head: Position) => boolean, { signal, onWaiting }: CallControls): Promise<Position> {
+    using changes = await this.context.notifications.subscribe(this.run.id);
+    for (; ; await changes.changed()) {
+      const head = await this.#head();
+      signal.throwIfAborted();
+      if (isReached(head)) return head;
+      const { hold, next, seal } = head.state;
+      onWaiting(masked(hold ? `waiting for approval: drover approve ${this.run.id}` : next.summary, seal));
+    }
+  }
+
+  #head(): Promise<Position> {
+    return outlasting(() => headPosition(this.context.store, this.run));
+  }
+
+  #news({ state }: Position): Promise<News> {
+    return outlasting(() => this.#told.news(this.context.store, state.transcript));
+  }
+}
+
+/** Nothing more will happen until the client or the owner acts. A hold is waited out, like a slow command. */
+function isAtRest(head: Position): boolean {
+  const status = statusOf(head.state);
+  return status === "running" ? effectDue(head.state).type === "model" : status !== "waiting";
+}
+
+function whyStopped({ run, state }: Position): string | undefined {
+  const status = statusOf(state);
+  if (status === "running") return undefined;
+  if (status === "paused")
+    return `The run is paused. ${state.pause} Tell your user, who can go on with \`drover resume ${run.id}\`.`;
+  return (
+    `The run has ended: it is ${status}.${status === "failed" ? ` ${state.ending?.summary}` : ""} Your user's own ` +
+    `files have not changed. They can see the work with \`drover diff ${run.id}\`, take it with \`drover apply\`, or ` +
+    "open it again with `drover continue`."
+  );
+}
