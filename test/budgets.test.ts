@@ -1,7 +1,10 @@
 import { join } from "node:path";
 import { loadTask } from "../client/index.ts";
 import { choiceOf } from "../core/run.ts";
+import { Draft } from "../store/draft.ts";
 import { costOf } from "../store/prices.ts";
+import { findRun } from "../store/runs.ts";
+import { headPosition } from "../store/trace.ts";
 import {
   bash,
   byTurn,
@@ -14,7 +17,7 @@ import {
   useDrover,
   useModelServers,
 } from "./support/drover.ts";
-import { scratch } from "./support/shared-stack.ts";
+import { openSharedStore, scratch } from "./support/shared-stack.ts";
 
 const { drover, play, start } = useDrover(KEYS);
 const serve = useModelServers();
@@ -57,6 +60,24 @@ test.concurrent("neither a revert nor a fork of an early step gets tokens back",
   expect(server.requests).toHaveLength(1);
 });
 
+test.concurrent("a turn whose step loses its commit is paid for all the same", async () => {
+  const store = await openSharedStore();
+  const name = "overtaken in mid-turn";
+  const server = await serve(async () => {
+    const { id } = (await (await drover()).list()).find((each) => each.name === name);
+    const head = await headPosition(store, await findRun(store, id));
+    await new Draft(store, head).commit(head.run, {
+      kind: "ignored",
+      intent: { signal: "x" },
+      outcome: { reason: "" },
+    });
+    return looking();
+  });
+  const { info } = await play({ ...server.task, name, limits: { tokens: 10 } }).finally(() => store.database.close());
+  expect(info).toMatchObject({ summary: expect.stringContaining("limit on tokens"), usage: { turns: 0 } });
+  expect(server.requests).toHaveLength(1);
+});
+
 test.concurrent("time is counted for the whole tree", async () => {
   const { run } = await play({ turns: [bash("sleep 0.3"), giveUp] });
   const task = { prompt: "Do the task.", limits: { duration: "250ms" } };
@@ -81,6 +102,10 @@ test.concurrent("sub-tasks draw on their parent's budget, once", async () => {
     if (intent.tool === "spawn" && spawned.push(outcome.value) === 2) break;
   const second = await (await drover()).get(spawned[1]);
   expect(await second.result()).toMatchObject({ status: "paused", summary: expect.stringContaining("tokens (10)") });
+  const told = new AbortController();
+  const onWaiting = ({ summary }) => summary.includes(`${second.id.slice(0, 8)} is paused: The limit`) && told.abort();
+  await run.steps({ from: Infinity, onWaiting, signal: told.signal }).next();
+  expect(told.signal.aborted).toBe(true);
   await second.resume({ limits: { tokens: 1_000_000 } });
   const { status, usage, budget } = await run.result();
   expect(status).toBe("unchanged");

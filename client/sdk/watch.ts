@@ -1,9 +1,11 @@
+import { z } from "zod";
 import type { Activity } from "../../core/inspection.ts";
 import { masked } from "../../core/shared-state-privacy.ts";
 import { hasEnded, type RunStatus, statusOf } from "../../core/state.ts";
 import type { Step } from "../../core/step.ts";
+import { oneLine } from "../../core/text.ts";
 import { readSetback } from "../../store/intents.ts";
-import type { Run } from "../../store/runs.ts";
+import { describeRuns, type Run } from "../../store/runs.ts";
 import type { Store } from "../../store/store.ts";
 import { headPosition, type Position, readSteps } from "../../store/trace.ts";
 import { type Context, outlasting } from "./context.ts";
@@ -43,6 +45,16 @@ export async function* watchSteps(context: Context, run: Run, options: StepsOpti
 export async function activityAt(store: Store, head: Position): Promise<Activity> {
   const { hold, next, seal } = head.state;
   const status = statusOf(head.state);
-  const summary = status === "running" ? next.summary : hold ? `waiting for approval of ${hold.id}` : status;
+  const stuck = status === "running" ? await pausedChild(store, head) : undefined;
+  const summary = status === "running" ? (stuck ?? next.summary) : hold ? `waiting for approval of ${hold.id}` : status;
   return { summary: masked(summary, seal), holdId: hold?.id, setback: masked(await readSetback(store, head), seal) };
+}
+
+/** A run that waits for a child would otherwise seem to hang, as when the child has used up their budget. */
+async function pausedChild(store: Store, { state: { children } }: Position): Promise<string | undefined> {
+  if (children.length === 0) return undefined;
+  const sql = "select id from drover.runs where id = any($1) and status = 'paused' limit 1";
+  const [row] = await store.database.rows(z.object({ id: z.string() }), sql, [children]);
+  const [child] = row ? await describeRuns(store, row) : [];
+  return child && oneLine(`run ${child.id.slice(0, 8)} is paused: ${child.summary ?? ""}`, 200);
 }
