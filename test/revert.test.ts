@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
 import { bash, byTurn, eventually, giveUp, hold, KEYS, plan, seqOf, shell, stepsOf } from "./support/drover.ts";
-import { useDrover, useModelServers, wrapUp, write } from "./support/drover.ts";
+import { counter, useDrover, useModelServers, wrapUp, write } from "./support/drover.ts";
 import { scratch } from "./support/shared-stack.ts";
 import { useTemporal } from "./support/temporal.ts";
 
@@ -106,4 +106,17 @@ describe("replay", () => {
       expect(problems[0]).toMatch(/step 4/i);
     },
   );
+});
+
+test.concurrent("a long list of outside actions is crossed whole and in order", async () => {
+  const server = await counter();
+  const paths = Array.from({ length: 35 }, (_, index) => `action-${index}`);
+  const posts = paths.map((path) => ({
+    tool: "http",
+    args: { method: "POST", url: `http://${server.grants.network[0]}/${path}` },
+  }));
+  const { run } = await play({ grants: server.grants, turns: [plan(), posts, giveUp] }).finally(server.stop);
+  const { notes } = (await run.revert(await seqOf(run, "action-2"))).outcome;
+  expect(notes.map((note) => /action-\d+/.exec(note)[0])).toEqual(paths.slice(3));
+  await run.cancel();
 });
