@@ -14,8 +14,13 @@ export function addMcpCommand(program: Command): void {
       .argument("[prompt]", "what to do (default: whatever the client's user asks)"),
   )
     .option("--run <run>", "take up a run that an MCP client began, or a fork of one")
-    .action(async (prompt, { run, ...flags }, command) => {
+    .option("--supervise", "instead, give it tools to watch and correct other runs")
+    .action(async (prompt, { run, supervise, ...flags }, command) => {
       const given = Object.keys(flags).filter((flag) => command.getOptionValueSource(flag) === "cli");
+      if (supervise && (given.length > 0 || (prompt ?? run) !== undefined))
+        throw new UsageError(
+          "--supervise watches runs, and has no task of its own. Leave out the prompt and other flags.",
+        );
       if (run !== undefined && (given.length > 0 || prompt !== undefined))
         throw new UsageError("--run takes up a run that has its task already. Leave out the prompt and other flags.");
       if (flags.model !== undefined || flags.agent !== undefined)
@@ -26,6 +31,8 @@ export function addMcpCommand(program: Command): void {
       const terminal = new Terminal(false, process.stderr);
       const context = await Context.open({ onProgress: (message) => terminal.notice(["dim", message]) });
       await using drover = new Drover(context);
+      if (supervise)
+        return await (await import("../mcp/supervise.ts")).serveSupervisor(context, program.version() ?? "");
       const { OPEN_PROMPT, serveAgent } = await import("../mcp/serve-agent.ts");
       const newRun = async () => ({
         task: await taskFrom({ drover, terminal }, { ...flags, prompt }, { prompt: OPEN_PROMPT }),
