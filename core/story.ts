@@ -28,3 +28,11 @@ export function taskLabel(runId: string, name: string | undefined): string {
 export function quoted(text: string): string {
   return `\`${oneLine(text, MAX_QUOTED_LENGTH).replaceAll("`", "'") || " "}\``;
 }
+
+/** Words, paths and `tool: subject`, with nothing that Markdown would make a link, emphasis or a dash of. */
+const INERT = /^(?!.*(www\.|--))[a-z]([a-z0-9 ,./'-]|: |(?<=[a-z0-9])_(?=[a-z0-9]))*$/i;
+
+/** The timeline shows a summary's source and other pages render it, so it is quoted only if it has to be. */
+export function asSummary(text: string): string {
+  return text.length <= MAX_QUOTED_LENGTH && INERT.test(text) ? text : quoted(text);
+}

@@ -1,7 +1,7 @@
 import { ActivityCancellationType, type ActivityOptions, proxyActivities } from "@temporalio/workflow";
 import { proxyLocalActivities } from "@temporalio/workflow";
 import type { Activities } from "../activities/index.ts";
-import { quoted } from "../core/story.ts";
+import { asSummary } from "../core/story.ts";
 
 /**
  * Retries never run out: an activity fails only while something is down, and pauses the run itself when it is not
@@ -17,7 +17,7 @@ export const DURABLE: ActivityOptions = {
 
 /** `summary` is what Temporal's UI shows for the activity. The text may be an agent's. */
 export function activities(summary?: string, options: ActivityOptions = DURABLE): Activities {
-  return proxyActivities<Activities>({ ...options, summary: summary && quoted(summary) });
+  return proxyActivities<Activities>({ ...options, summary: summary && asSummary(summary) });
 }
 
 /** Saves a trip through Temporal's task queue. Only for short work that may be repeated. */

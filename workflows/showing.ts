@@ -21,30 +21,34 @@ export class Showing {
   }
 }
 
-function detailsOf({ status, seq, next, hold }: Head, story: Story | undefined): string {
-  const isDue = status === "running" || status === "paused";
-  return [
-    `**${status}** ${hasEnded(status) ? "at" : "after"} step ${seq}`,
-    isDue &&
-      `${status === "running" ? "Now" : "Next"}: ${next.type === "code" ? "the task's code" : quoted(next.summary)}`,
-    status === "waiting" &&
-      hold &&
-      `Waiting for approval until ${hold.deadline.slice(0, 16).replace("T", " ")} UTC: ${quoted(hold.summary)}`,
-    status === "waiting" &&
-      hold &&
-      `Answer with ${quoted(`drover approve ${workflowInfo().workflowId}`)}, or send the signal \`approve\` or \`deny\`.`,
-    story?.plan && planOf(story.plan),
-    story?.link && `[Open this run in Drover's inspector](${story.link})`,
-  ]
-    .filter(Boolean)
-    .join("\n\n");
+function detailsOf(head: Head, story: Story | undefined): string {
+  const paragraphs = [
+    ...stateOf(head),
+    ...(story?.plan ? planOf(story.plan) : []),
+    ...(story?.link ? [`[Open this run in Drover's inspector](${story.link})`] : []),
+  ];
+  return paragraphs.join("\n\n");
 }
 
-function planOf({ steps, length }: NonNullable<Story["plan"]>): string {
-  const lines = steps.map(
-    ({ text, isProved }, index) => `${index + 1}. ${quoted(text)}${isProved ? " (check has run)" : ""}`,
-  );
-  return ["**Plan**", lines.join("\n"), ...(length > steps.length ? [`and ${length - steps.length} more`] : [])].join(
-    "\n\n",
-  );
+function stateOf({ status, seq, next, hold }: Head): string[] {
+  if (hasEnded(status)) return [`**Ended ${status}** at step ${seq}`];
+  if (status === "waiting" && hold) {
+    const { workflowId } = workflowInfo();
+    return [
+      `**Waiting for approval** after step ${seq}: ${quoted(hold.summary)}`,
+      `Run ${quoted(`drover approve ${workflowId}`)}, or send the signal \`approve\` or \`deny\`. ` +
+        `With no answer it is denied at ${hold.deadline.slice(0, 16).replace("T", " ")} UTC.`,
+    ];
+  }
+  const effect = next.type === "code" ? "the task's code" : quoted(next.summary);
+  return [
+    status === "running" ? `**Running** step ${seq + 1}: ${effect}` : `**Paused** after step ${seq}. Next: ${effect}`,
+  ];
+}
+
+function planOf({ steps, length }: NonNullable<Story["plan"]>): string[] {
+  const items = steps.map(({ text, isProved }, index) => {
+    return `${index + 1}. ${quoted(text)}${isProved ? " (its check has run)" : ""}`;
+  });
+  return ["**Plan**", items.join("\n"), ...(length > steps.length ? [`and ${length - steps.length} more`] : [])];
 }
