@@ -1,6 +1,7 @@
+import { realpathSync } from "node:fs";
 import { rename, writeFile } from "node:fs/promises";
 import { fileURLToPath } from "node:url";
-import { readSettings } from "./store/settings.ts";
+import { readSettings, type Settings } from "./store/settings.ts";
 
 // `--bundle` is a step of the build, and `--probe` says whether this machine can confine a command. With neither, this
 // is a worker, for the Postgres and Temporal that its environment names. Each mode loads only what it needs.
@@ -23,10 +24,15 @@ async function probe(): Promise<void> {
   console.log(JSON.stringify(await chooseBackend(readSettings(process.env))));
 }
 
-async function serve(): Promise<void> {
-  await (await import("./activities/fleet/serve.ts")).serve(process.env, BUNDLE);
+/** Makes this process a worker. It exits once SIGTERM or SIGINT has drained it. */
+export async function serve(settings: Settings, { needsSandbox = false } = {}): Promise<never> {
+  await (await import("./activities/fleet/serve.ts")).serve(settings, { bundle: BUNDLE, needsSandbox });
   // Sandboxes end with this process.
   process.exit(0);
 }
 
-await (process.argv.includes("--bundle") ? bundle() : process.argv.includes("--probe") ? probe() : serve());
+// `drover worker` imports this file.
+if (realpathSync(process.argv[1] ?? ".") === fileURLToPath(import.meta.url)) {
+  if (process.argv.includes("--bundle")) await bundle();
+  else await (process.argv.includes("--probe") ? probe() : serve(readSettings(process.env)));
+}

@@ -12,7 +12,7 @@ export function activityMaker({ member }: Runtime) {
   return <Input, Output>(work: (input: Input, signal: AbortSignal) => Promise<Output>) =>
     async (input: Input): Promise<Output> => {
       const context = Context.current();
-      const heartbeat = setInterval(() => context.heartbeat(), HEARTBEAT_MS);
+      const heartbeat = context.info.isLocal ? undefined : setInterval(() => context.heartbeat(), HEARTBEAT_MS);
       try {
         return await work(input, context.cancellationSignal);
       } catch (error) {

@@ -1,37 +1,51 @@
 import { setTimeout } from "node:timers/promises";
-import { type Client, WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from "@temporalio/client";
+import { WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from "@temporalio/client";
 import { historyToJSON } from "@temporalio/common/proto-utils";
 import { SCHEDULE_KEYS } from "../core/schedule.ts";
-import { statusOf } from "../core/state.ts";
-import { hasEnded } from "../core/status.ts";
-import { taskQueueOf, workflowOptions } from "../core/workflow-names.ts";
-import { archiveHistory, isArchived } from "../store/histories.ts";
+import { workflowOptions } from "../core/workflow-names.ts";
+import { movedPast, quietRuns, unarchived, untouchedRuns, withStatus } from "../store/chores.ts";
+import { archiveHistory, type Execution } from "../store/histories.ts";
 import { idleAmong } from "../store/intents.ts";
-import { findRun, quietRuns } from "../store/runs.ts";
 import type { Runtime } from "./runtime.ts";
-import { positionOf } from "./steps/heads.ts";
 import { intervene } from "./steps/intervene.ts";
 
 const INTERVAL_MS = 5000;
 /** Temporal's listing is eventually consistent, so each look overlaps the last. */
 const LISTING_LAG_MS = 60_000;
+/** Runs to ask about at a time. */
+const BATCH = 100;
 
-/** Keeps the store and Temporal in step, for as long as the worker lives. */
-export async function keepHouse(runtime: Runtime): Promise<void> {
-  const [client, signal] = [runtime.temporal, runtime.member.draining];
-  let closedAfter = new Date(0);
-  while (await setTimeout(INTERVAL_MS, true, { signal }).catch(() => false)) {
-    try {
-      const began = Date.now();
-      await releaseIdle(runtime);
-      await releaseAgents(runtime);
-      await forgetStrayCredentials(runtime);
-      await reviveStranded(runtime, client);
-      await archiveClosed(runtime, client, closedAfter);
-      closedAfter = new Date(began - LISTING_LAG_MS);
-    } catch (error) {
-      runtime.log.warn({ err: error }, "housekeeping failed, and will be tried again");
+/**
+ * Keeps the store and Temporal in step, until the worker drains. Each worker tidies what it holds itself, and one does
+ * the rest for all. It is harmless if two do.
+ */
+export function keepHouse(runtime: Runtime): void {
+  const { member, log } = runtime;
+  const repeat = async (chore: () => Promise<void>, { forAll = false } = {}) => {
+    while (await setTimeout(INTERVAL_MS, true, { signal: member.draining }).catch(() => false)) {
+      if (forAll && !member.isHousekeeper) continue;
+      await chore().catch((error: unknown) => log.warn({ err: error }, "housekeeping failed, and will be tried again"));
     }
+  };
+  void repeat(() => releaseMoved(runtime));
+  void repeat(() => releaseIdle(runtime));
+  void repeat(() => releaseAgents(runtime));
+  void repeat(() => forgetStrayCredentials(runtime));
+  void repeat(reviver(runtime), { forAll: true });
+  void repeat(archiver(runtime), { forAll: true });
+}
+
+/** A run that has gone on at another worker leaves services and an agent's program behind. */
+async function releaseMoved({ store, workspaces, agents, member: { begun } }: Runtime): Promise<void> {
+  const kept = [...new Set([...workspaces.runIds(), ...agents.runIds()])].flatMap((runId) => {
+    const seq = begun.get(runId);
+    return seq === undefined ? [] : { runId, seq };
+  });
+  const moved = new Set(kept.length > 0 ? await movedPast(store, kept) : []);
+  // The later step may be one that this worker has begun meanwhile.
+  for (const { runId } of kept.filter(({ runId, seq }) => moved.has(runId) && begun.get(runId) === seq)) {
+    workspaces.release(runId);
+    agents.release(runId);
   }
 }
 
@@ -42,58 +56,76 @@ async function releaseIdle({ store, workspaces }: Runtime): Promise<void> {
 }
 
 /** An outside agent's program is kept through holds and waits. Its run may have been stopped on another worker. */
-async function releaseAgents(runtime: Runtime): Promise<void> {
-  for (const runId of runtime.agents.runIds()) {
-    const status = statusOf((await positionOf(runtime, runId)).state);
-    if (status !== "running" && status !== "waiting") runtime.agents.release(runId);
-  }
+async function releaseAgents({ store, agents }: Runtime): Promise<void> {
+  const kept = agents.runIds();
+  const active = new Set(kept.length > 0 ? await withStatus(store, kept, ["running", "waiting"]) : []);
+  for (const runId of kept) if (!active.has(runId)) agents.release(runId);
 }
 
 /** A client that dies between saving a key and starting its run leaves the key behind. */
-async function forgetStrayCredentials(runtime: Runtime): Promise<void> {
-  for (const runId of await runtime.credentials.olderThan(60_000)) {
-    if (runId.startsWith(SCHEDULE_KEYS)) continue;
-    const run = await findRun(runtime.store, runId);
-    const isLive = run && !hasEnded(statusOf((await positionOf(runtime, runId)).state));
-    if (!isLive) await runtime.credentials.forget(runId);
-  }
+async function forgetStrayCredentials({ store, credentials }: Runtime): Promise<void> {
+  const saved = (await credentials.olderThan(60_000)).filter((name) => !name.startsWith(SCHEDULE_KEYS));
+  if (saved.length === 0) return;
+  const live = new Set(await withStatus(store, saved, ["running", "waiting", "paused"]));
+  for (const runId of saved) if (!live.has(runId)) await credentials.forget(runId);
 }
 
-/** A run has no workflow if its client died just after writing it, or if Temporal lost its data. */
-async function reviveStranded(runtime: Runtime, client: Client): Promise<void> {
-  for (const runId of await quietRuns(runtime.store, INTERVAL_MS)) {
-    try {
-      const workflow = await client.workflow
-        .getHandle(runId)
-        .describe()
-        .catch((error: unknown) => (error instanceof WorkflowNotFoundError ? undefined : Promise.reject(error)));
-      if (workflow?.status.name === "RUNNING") continue;
-      // Someone who terminates the workflow in Temporal's UI means the run to stop, once.
-      const stop = { runId, requestId: `terminated-${workflow?.runId}`, intervention: { type: "cancel" } as const };
-      if (workflow?.status.name === "TERMINATED" && (await intervene(runtime, stop)).head.status !== "running")
-        continue;
-      await client.workflow.start("run", { ...workflowOptions(runtime.store.id, runId), args: [{}] });
-    } catch (error) {
-      if (!(error instanceof WorkflowExecutionAlreadyStartedError)) throw error;
-    }
-  }
+/**
+ * A run has no workflow if its client died just after writing it, and those are found at once. The rest, whose
+ * workflow was terminated or lost, are found by a round that takes one batch at a time.
+ */
+function reviver(runtime: Runtime): () => Promise<void> {
+  let after = "";
+  return async () => {
+    const page = { quietMs: INTERVAL_MS, limit: BATCH };
+    const round = await quietRuns(runtime.store, { ...page, after });
+    after = round[BATCH - 1] ?? "";
+    for (const runId of new Set([...(await untouchedRuns(runtime.store, page)), ...round]))
+      await revive(runtime, runId);
+  };
 }
+
+async function revive(runtime: Runtime, runId: string): Promise<void> {
+  const { workflow } = runtime.temporal;
+  const found = await workflow.getHandle(runId).describe().catch(unless(WorkflowNotFoundError));
+  if (found?.status.name === "RUNNING") return;
+  // Someone who terminates the workflow in Temporal's UI means the run to stop, once.
+  const stop = { runId, requestId: `terminated-${found?.runId}`, intervention: { type: "cancel" } as const };
+  if (found?.status.name === "TERMINATED" && (await intervene(runtime, stop)).head.status !== "running") return;
+  await workflow
+    .start("run", { ...workflowOptions(runtime.store, runId), args: [{}] })
+    .catch(unless(WorkflowExecutionAlreadyStartedError));
+}
+
+type Closed = Execution & { closedAt: Date };
 
 /** Temporal drops a closed history after its retention, which on a local stack is a day. Replay needs it for good. */
-async function archiveClosed({ store }: Runtime, client: Client, closedAfter: Date): Promise<void> {
-  // Temporal's SQL stores give an open workflow a close time in the far future, so that alone would match it.
-  const query = `TaskQueue = '${taskQueueOf(store.id)}' and WorkflowType = 'run' and ExecutionStatus != 'Running' and CloseTime > '${closedAfter.toISOString()}'`;
-  for await (const { workflowId, runId, startTime, closeTime } of client.workflow.list({ query })) {
-    const execution = { runId: workflowId, executionId: runId, startedAt: startTime, closedAt: closeTime ?? startTime };
-    if ((await isArchived(store, execution)) || (await findRun(store, workflowId)) === undefined) continue;
-    try {
-      await archiveHistory(
-        store,
-        execution,
-        historyToJSON(await client.workflow.getHandle(workflowId, runId).fetchHistory()),
-      );
-    } catch (error) {
-      if (!(error instanceof WorkflowNotFoundError)) throw error;
+function archiver(runtime: Runtime): () => Promise<void> {
+  let closedAfter = new Date(0);
+  return async () => {
+    const beganMs = Date.now();
+    // Temporal's SQL stores give an open workflow a close time in the far future, so that alone would match it.
+    const query = `TaskQueue = '${runtime.store.taskQueue}' and WorkflowType = 'run' and ExecutionStatus != 'Running' and CloseTime > '${closedAfter.toISOString()}'`;
+    const batch: Closed[] = [];
+    for await (const { workflowId, runId, startTime, closeTime } of runtime.temporal.workflow.list({ query })) {
+      batch.push({ runId: workflowId, executionId: runId, startedAt: startTime, closedAt: closeTime ?? startTime });
+      if (batch.length === BATCH) await archive(runtime, batch.splice(0));
     }
+    if (batch.length > 0) await archive(runtime, batch);
+    closedAfter = new Date(beganMs - LISTING_LAG_MS);
+  };
+}
+
+async function archive({ store, temporal }: Runtime, executions: Closed[]): Promise<void> {
+  for (const execution of await unarchived(store, executions)) {
+    const workflow = temporal.workflow.getHandle(execution.runId, execution.executionId);
+    const history = await workflow.fetchHistory().catch(unless(WorkflowNotFoundError));
+    if (history) await archiveHistory(store, execution, historyToJSON(history));
   }
+}
+
+function unless(expected: new (...args: never[]) => Error): (error: unknown) => undefined {
+  return (error) => {
+    if (!(error instanceof expected)) throw error;
+  };
 }

@@ -11,6 +11,7 @@ import { awaitsClient } from "./agents/client-turn.ts";
 import { exec } from "./exec.ts";
 import { fire, type FiringRequest } from "./fire.ts";
 import { admitted, type Load } from "./fleet/admission.ts";
+import { reportStep } from "./fleet/metrics.ts";
 import type { Runtime } from "./runtime.ts";
 import type { AttemptOptions } from "./steps/attempt.ts";
 import { diverge } from "./steps/diverge.ts";
@@ -101,9 +102,13 @@ async function takeStep(
   { kind, load }: { kind: EffectKind; load: Load },
   request: EffectRequest & AttemptOptions,
 ): Promise<{ position: Position; head: Head }> {
-  const position = await admitted(runtime, { load, signal: request.signal }, (signal) =>
-    perform(runtime, effectOf(kind), { ...request, signal }),
-  );
+  const position = await admitted(runtime, { load, signal: request.signal }, async (signal) => {
+    const startedMs = performance.now();
+    runtime.member.begun.set(request.runId, request.seq + 1);
+    const reached = await perform(runtime, effectOf(kind), { ...request, signal });
+    if (reached.step.seq === request.seq + 1) reportStep(runtime, reached, performance.now() - startedMs);
+    return reached;
+  });
   return { position, head: placed(runtime, position) };
 }
 

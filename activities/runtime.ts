@@ -4,7 +4,6 @@ import { LRUCache } from "lru-cache";
 import pg from "pg";
 import type { Logger } from "pino";
 import type { Grants } from "../core/grants.ts";
-import { taskQueueOf } from "../core/workflow-names.ts";
 import { Credentials } from "../store/credentials.ts";
 import { readGrantCeiling } from "../store/grant-ceiling.ts";
 import { Notifications } from "../store/notifications.ts";
@@ -15,6 +14,7 @@ import type { Position } from "../store/trace.ts";
 import type { WorkerSettings } from "../store/worker-settings.ts";
 import { AgentSessions } from "./agents/sessions.ts";
 import { Member } from "./fleet/member.ts";
+import type { Metrics } from "./fleet/metrics.ts";
 import { Slots } from "./fleet/slots.ts";
 import { CacheWarming } from "./steps/cache-warming.ts";
 import { openBackend } from "./workspace/backend.ts";
@@ -29,6 +29,7 @@ export interface Runtime {
   member: Member;
   slots: Slots;
   log: Logger;
+  metrics: Metrics;
   temporal: Client;
   credentials: Credentials;
   notifications: Notifications;
@@ -44,19 +45,19 @@ export interface Runtime {
 }
 
 export function createRuntime(
-  parts: Pick<Runtime, "store" | "settings" | "workerSettings" | "log" | "temporal">,
+  parts: Pick<Runtime, "store" | "settings" | "workerSettings" | "log" | "metrics" | "temporal">,
 ): Runtime {
   const { store, settings, workerSettings, log } = parts;
   const scratch = new Scratch(join(settings.home, "work"), log);
   const backend = retriedUntilItWorks(() => openBackend({ store, settings, scratch }));
   return {
     ...parts,
-    member: new Member(store, taskQueueOf(store.id)),
-    slots: new Slots(workerSettings.concurrency),
+    member: new Member(store, log),
+    slots: new Slots(workerSettings.concurrency, parts.metrics),
     credentials: new Credentials(settings.home),
     notifications: new Notifications(store.database.url),
     ceiling: readGrantCeiling(settings),
-    workspaces: new Workspaces({ backend, scratch, log, forbidden: () => ownServers(settings, store) }),
+    workspaces: new Workspaces({ backend, scratch, log, forbidden: () => ownServers(parts) }),
     agents: new AgentSessions(scratch),
     cacheWarming: new CacheWarming(),
     positions: new LRUCache({ max: 10_000 }),
@@ -72,12 +73,17 @@ function retriedUntilItWorks<Value>(start: () => Promise<Value>): () => Promise<
 }
 
 /** No grant reaches these. */
-function ownServers({ home, temporal }: Settings, { database }: Store): { host: string; port: number }[] {
+function ownServers({
+  settings: { home, temporal },
+  store: { database },
+  workerSettings: { metrics, health },
+}: Pick<Runtime, "settings" | "store" | "workerSettings">): { host: string; port: number }[] {
   const { host, port } = new pg.Client({ connectionString: database.url });
   const [, temporalHost, temporalPort] = /^\[?(.*?)\]?:(\d+)$/.exec(temporal?.address ?? "") ?? [];
   return [
     ...(host.startsWith("/") ? [] : [{ host, port }]),
     ...(temporalHost === undefined ? [] : [{ host: temporalHost, port: Number(temporalPort) }]),
+    ...[metrics, health].filter((address) => address !== undefined),
     ...readOwnPorts(home).map((own) => ({ host: "127.0.0.1", port: own })),
   ];
 }

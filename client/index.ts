@@ -6,7 +6,7 @@ export type { HoldRule } from "../core/hold.ts";
 export type * from "../core/inspection.ts";
 export type { Json } from "../core/json.ts";
 export type { LimitChanges, Usage } from "../core/limits.ts";
-export type { Pending, RunInfo } from "../core/run.ts";
+export type { Labels, Pending, RunInfo } from "../core/run.ts";
 export { StateError, type StateValue } from "../core/shared-state.ts";
 export type { RunStatus } from "../core/state.ts";
 export type { Step } from "../core/step.ts";

@@ -23,7 +23,8 @@ export type Relation = z.infer<typeof Relation>;
 
 /** What never changes in a run. Only the owner writes it, through the store. */
 export const RunSpec = z.object({
-  site: Site,
+  /** With no `host`, each worker stands in for it. */
+  site: Site.partial({ host: true }),
   model: z.string(),
   modelOptions: ModelOptions,
   /** The content of a `script:` model's file. */
@@ -57,10 +58,36 @@ export function choiceOf({ model, modelOptions, script }: ModelChoice, other = m
 /** What is held for approval. For a `diff`, `seq` is the step to review. */
 export type Pending = Omit<Hold, "intent"> & { intent: ToolIntent };
 
+/** An id that the owner chooses. It also names a workflow and a file. */
+export const RunId = z
+  .string()
+  .regex(
+    /^[A-Za-z0-9][\w.:-]{0,199}$/,
+    "expected up to 200 letters, digits, ., :, _ and -, the first a letter or a digit",
+  )
+  .refine((id) => id !== "last" && !id.startsWith("schedule."), 'must not be "last", or start with "schedule."');
+
+export const Labels = z
+  .record(
+    z.string(),
+    z
+      .string()
+      .max(256)
+      .regex(/^[^\p{Cc}\p{Cs}]*$/u, "must be one line of text"),
+  )
+  .refine(
+    (labels) => Object.keys(labels).every((name) => /^[A-Za-z0-9][\w./-]{0,62}$/.test(name)),
+    "a name is up to 63 letters, digits, ., /, _ and -",
+  )
+  .refine((labels) => Object.keys(labels).length <= 32, "a run has at most 32");
+export type Labels = z.infer<typeof Labels>;
+
 /** A run as the SDK and `--json` give it. */
 export interface RunInfo<Output = Json> {
   id: string;
   name: string;
+  /** Those that the first run of its tree was started with. */
+  labels: Labels;
   status: RunStatus;
   /** The number of its last step. */
   head: number;

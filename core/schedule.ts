@@ -46,7 +46,7 @@ export const Schedule = z.object({
   task: Hash,
   input: Json.optional(),
   choice: RunSpec.pick({ model: true, modelOptions: true, script: true }),
-  host: Site.shape.host,
+  host: Site.shape.host.optional(),
   source: z.union([z.object({ directory: z.string(), hidden: z.array(z.string()) }), GitSource]),
   timing: Timing,
 });

@@ -56,3 +56,8 @@ function editDistance(a: string, b: string): number {
   }
   return row[b.length] ?? 0;
 }
+
+/** The shortest form by which a command finds the run. An id that the owner chose has none. */
+export function shortId(id: string): string {
+  return /^[\da-f]{8}(-|$)/.test(id) ? id.slice(0, 8) : id;
+}

@@ -8,12 +8,11 @@ export const WAKE_SIGNAL = "wake";
 /** Tells it that an MCP client's call is in the store. */
 export const OFFER_SIGNAL = "offer";
 
-export function taskQueueOf(storeId: string): string {
-  return `drover-${storeId}`;
-}
-
-export function workflowOptions(storeId: string, workflowId: string): { workflowId: string; taskQueue: string } {
-  return { workflowId, taskQueue: taskQueueOf(storeId) };
+export function workflowOptions(
+  { taskQueue }: { taskQueue: string },
+  workflowId: string,
+): { workflowId: string; taskQueue: string } {
+  return { workflowId, taskQueue };
 }
 
 /** Polled by one worker alone. */

@@ -3,7 +3,7 @@ import { z } from "zod";
 import { NOTHING_SPENT } from "../core/budget.ts";
 import { UsageError } from "../core/errors.ts";
 import { Json } from "../core/json.ts";
-import { type RunInfo, RunSpec } from "../core/run.ts";
+import { Labels, type RunInfo, RunSpec } from "../core/run.ts";
 import { masked, maskedData } from "../core/shared-state-privacy.ts";
 import { RunState, statusOf } from "../core/state.ts";
 import { oneLine } from "../core/text.ts";
@@ -38,7 +38,9 @@ export async function resolveRun(store: Store, name: string): Promise<Run> {
     Id,
     name === "last"
       ? "select id from drover.runs where $1 = 'last' and not is_subtask order by created_at desc limit 1"
-      : "select id from drover.runs where $1 <> '' and starts_with(id, $1) order by id limit 5",
+      : // A chosen id has no short form, or `order-1` would find `order-12` once the first is gone.
+        `select id from drover.runs where $1 <> '' and starts_with(id, $1) and (id = $1 or id ~ '^[0-9a-f]{8}(-|$)')
+         order by id limit 5`,
     [oneLine(name)],
   );
   const [first] = matches;
@@ -57,6 +59,7 @@ const InfoRow = z.object({
   id: z.string(),
   name: z.string(),
   spec: z.string(),
+  labels: Labels.nullable(),
   head: z.number(),
   state: z.string(),
   created_at: z.date(),
@@ -66,15 +69,22 @@ const InfoRow = z.object({
 /** Newest first. With no filter, all runs. */
 export async function describeRuns(
   store: Store,
-  filter: { id?: string; rootId?: string; limit?: number } = {},
+  filter: { id?: string; rootId?: string; limit?: number; labels?: Labels } = {},
 ): Promise<RunInfo[]> {
-  const condition = filter.id ? "id = $1" : filter.rootId ? "root_id = $1" : "$1::text is null";
+  const labels = Object.keys(filter.labels ?? {}).length > 0 ? JSON.stringify(filter.labels) : undefined;
+  const condition = filter.id
+    ? "run.id = $1"
+    : filter.rootId
+      ? "run.root_id = $1"
+      : labels
+        ? "root.labels @> $1"
+        : "$1::text is null";
   const rows = await store.database.rows(
     InfoRow,
-    `select id, name, spec, head, state, created_at, updated_at
-     from drover.runs join drover.steps on run_id = id and seq = head
-     where ${condition} order by created_at desc limit $2`,
-    [filter.id ?? filter.rootId, filter.limit],
+    `select run.id, run.name, run.spec, root.labels, run.head, state, run.created_at, run.updated_at
+     from drover.runs run join drover.runs root on root.id = run.root_id join drover.steps on run_id = run.id and seq = run.head
+     where ${condition} order by run.created_at desc limit $2`,
+    [filter.id ?? filter.rootId ?? labels, filter.limit],
   );
   const read = await store.blobs.readManyJson(rows.flatMap(({ spec, state }) => [spec, state]));
   const runs = rows.map((row) => ({ row, spec: read(row.spec, RunSpec), state: read(row.state, RunState) }));
@@ -88,6 +98,7 @@ export async function describeRuns(
   return runs.map(({ row, spec, state }) => ({
     id: row.id,
     name: state.isErased ? `(erased) ${row.name}` : row.name,
+    labels: row.labels ?? {},
     status: statusOf(state),
     head: row.head,
     parent: spec.parent,
@@ -112,12 +123,7 @@ function shownOutput(whole: Json, { seal }: RunState): Pick<RunInfo, "output" | 
   return isDeepStrictEqual(output, whole) ? { output } : { output, isOutputMasked: true };
 }
 
-/** Runs that should be working and have committed nothing lately: in a long effect, or without a workflow. */
-export async function quietRuns(store: Store, quietMs: number): Promise<string[]> {
-  const rows = await store.database.rows(
-    Id,
-    "select id from drover.runs where status in ('running', 'waiting') and updated_at < now() - $1 * interval '1 millisecond'",
-    [quietMs],
-  );
-  return rows.map(({ id }) => id);
+/** Whether the run was started with this `request`. */
+export async function wasStartedWith(store: Store, id: string, request: string): Promise<boolean> {
+  return (await store.database.run("select from drover.runs where id = $1 and request = $2", [id, request])) > 0;
 }

@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { isAbsolute, join, resolve } from "node:path";
 import { UsageError, errorCode } from "../core/errors.ts";
@@ -15,12 +15,18 @@ export interface Settings {
   databaseUrl?: string;
   /** An outside Temporal. Without it, the local stack starts one. */
   temporal?: TemporalTarget;
+  /** Default: one that is named after the store. */
+  taskQueue?: string;
+  /** The workers are elsewhere. A client then starts nothing, and a run takes no key, PATH or home from it. */
+  hasOutsideWorkers?: true;
   /** Without it, the best one that works. */
   workspaceBackend?: BackendName;
   /** Use no Landlock feature that is newer, whatever the kernel has. */
   landlockAbi?: number;
   /** A file with the most that any task may be granted. Absolute. */
   grantCeilingFile?: string;
+  /** Kept from every sandbox, although they may lie in a system folder such as /etc. Absolute. */
+  hiddenPaths?: string[];
 }
 
 /** S3-compatible storage. */
@@ -69,8 +75,11 @@ export function readSettings(environment: Environment): Settings {
     bucket: isRemote ? bucket(env) : undefined,
     databaseUrl: env.DROVER_DATABASE_URL && databaseUrl(env.DROVER_DATABASE_URL),
     temporal: env.TEMPORAL_ADDRESS ? temporalTarget(env.TEMPORAL_ADDRESS, env) : undefined,
+    taskQueue: env.DROVER_TASK_QUEUE && taskQueue(env.DROVER_TASK_QUEUE),
+    hasOutsideWorkers: hasOutsideWorkers(env) || undefined,
     workspaceBackend: env.DROVER_WORKSPACE_BACKEND ? workspaceBackend(env.DROVER_WORKSPACE_BACKEND) : undefined,
     landlockAbi: env.DROVER_LANDLOCK_ABI ? landlockAbi(env.DROVER_LANDLOCK_ABI) : undefined,
+    hiddenPaths: hiddenPaths(env, userHome),
     grantCeilingFile: env.DROVER_GRANT_CEILING && absolutePath(env.DROVER_GRANT_CEILING, userHome),
   };
 }
@@ -108,6 +117,38 @@ function bucket(env: Environment): Bucket {
   );
   const variables = Object.fromEntries(names.sort().map((variable) => [variable, env[variable]]));
   return { name, prefix: folders.join("/"), variables };
+}
+
+/** Those that the owner names, and the files of Drover's own keys. */
+function hiddenPaths(env: Environment, userHome: string): string[] | undefined {
+  const paths = [
+    ...(env.DROVER_HIDDEN_PATHS?.split(":") ?? []),
+    env.TEMPORAL_TLS_CLIENT_KEY_PATH,
+    env.TEMPORAL_TLS_KEY,
+    new URLSearchParams(env.DROVER_DATABASE_URL?.split("?")[1]).get("sslkey"),
+    env.AWS_SHARED_CREDENTIALS_FILE,
+    env.AWS_WEB_IDENTITY_TOKEN_FILE,
+    env.AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE,
+  ].flatMap((path) => (path ? absolutePath(path, userHome) : []));
+  return paths.length > 0 ? [...new Set(paths)] : undefined;
+}
+
+/** What no sandbox sees, whatever it is granted. */
+export function privatePaths({ home, blobDirectory, hiddenPaths = [] }: Settings): string[] {
+  return [home, blobDirectory, ...hiddenPaths.filter((path) => existsSync(path))];
+}
+
+function taskQueue(value: string): string {
+  if (/^[a-z\d][\w.-]{0,99}$/i.test(value)) return value;
+  throw new UsageError(`DROVER_TASK_QUEUE is ${JSON.stringify(value)}. Use up to 100 letters, digits, ., _ and -.`);
+}
+
+/** Where everything is shared, a worker that started unasked on someone's laptop would take other people's runs. */
+function hasOutsideWorkers(env: Environment): boolean {
+  const hasServers = Boolean(env.TEMPORAL_ADDRESS && env.DROVER_DATABASE_URL);
+  const isLocal = flag(env, "DROVER_LOCAL_WORKER") ?? !(hasServers && env.DROVER_BLOBS);
+  if (isLocal || hasServers) return !isLocal;
+  throw new UsageError("DROVER_LOCAL_WORKER is false, which needs both TEMPORAL_ADDRESS and DROVER_DATABASE_URL.");
 }
 
 function workspaceBackend(value: string): BackendName {

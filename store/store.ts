@@ -11,14 +11,16 @@ import type { Settings } from "./settings.ts";
 /** Everything durable but Temporal's history. Clients and workers each open their own. */
 export interface Store {
   id: string;
+  /** Where this process starts workflows, or polls for them. */
+  taskQueue: string;
   database: Database;
   blobs: Blobs;
   trees: Trees;
 }
 
-export type StoreLocation = Pick<Settings, "blobDirectory" | "bucket"> & { databaseUrl: string };
+export type StoreLocation = Pick<Settings, "blobDirectory" | "bucket" | "taskQueue"> & { databaseUrl: string };
 
-export async function openStore({ databaseUrl, blobDirectory, bucket }: StoreLocation): Promise<Store> {
+export async function openStore({ databaseUrl, blobDirectory, bucket, taskQueue }: StoreLocation): Promise<Store> {
   await mkdir(blobDirectory, { recursive: true, mode: 0o700 });
   const database = await Database.open(databaseUrl);
   const [row] = await database.rows(z.object({ id: z.string() }), "select id from drover.store");
@@ -26,5 +28,5 @@ export async function openStore({ databaseUrl, blobDirectory, bucket }: StoreLoc
   // Each store has a folder of its own, or one's garbage collection would take the files of another.
   const objects = bucket ? new BucketObjects(bucket, row.id) : new DirectoryObjects(join(blobDirectory, row.id));
   const blobs = new Blobs(database, objects, blobDirectory);
-  return { id: row.id, database, blobs, trees: new Trees(blobs) };
+  return { id: row.id, taskQueue: taskQueue ?? `drover-${row.id}`, database, blobs, trees: new Trees(blobs) };
 }

@@ -1,5 +1,5 @@
 import type { Json } from "../core/json.ts";
-import type { ModelChoice, Site } from "../core/run.ts";
+import type { Labels, ModelChoice, Site } from "../core/run.ts";
 import type { Task } from "../core/task.ts";
 import { displayPath, toBytePath } from "../core/tree.ts";
 import type { BlobBatch } from "./blobs.ts";
@@ -30,8 +30,13 @@ export interface NewRun extends Pick<Run, "id" | "name"> {
   task: Task;
   input: Json | undefined;
   choice: ModelChoice;
-  host: Site["host"];
+  host?: Site["host"];
   files: TakenIn;
+  labels?: Labels;
+  /** Tells a repeat of this request from another with the same id. */
+  digest?: string;
+  /** Called once the id is this run's, and before anyone can see the run. */
+  onClaimed?: () => Promise<void>;
 }
 
 /** Writes a run that has no parent. It still needs its workflow. */
@@ -41,6 +46,11 @@ export async function createRun(store: Store, batch: BlobBatch, request: NewRun)
   const origin = { tree, seq: 0, excluded };
   const draft = await firstStep(store, batch, { task, input, tree, origin, excluded: leftOut.map(({ path }) => path) });
   const run: Run = { id, name, rootId: id, spec: { site: { workspacePath, gitPath, host }, ...choice, ancestors: [] } };
+  draft.alongside(async (queries) => {
+    const values = [id, store.taskQueue, JSON.stringify(request.labels ?? {}), request.digest];
+    await queries.run("update drover.runs set task_queue = $2, labels = $3, request = $4 where id = $1", values);
+    await request.onClaimed?.();
+  });
   await draft.create([run], {
     kind: "start",
     intent: { prompt: task.prompt, input },

@@ -6,6 +6,8 @@ export interface WorkerSettings {
   concurrency: number;
   /** How long running steps may go on after SIGTERM. */
   drainMs: number;
+  /** The variables of the worker's own that a task may name. */
+  sharedVariables: string[];
   logLevel: (typeof LOG_LEVELS)[number];
   metrics?: ListenAddress;
   health?: ListenAddress;
@@ -32,6 +34,7 @@ export function readWorkerSettings(env: NodeJS.ProcessEnv): WorkerSettings {
   return {
     concurrency: read("DROVER_CONCURRENCY", `a whole number from 1 to ${MAX_CONCURRENCY}`, concurrency) ?? 200,
     drainMs: read("DROVER_DRAIN_TIME", "a duration of up to a day, such as 90s or 10m", drainMs) ?? 25_000,
+    sharedVariables: env.DROVER_SHARED_VARIABLES ? names(env.DROVER_SHARED_VARIABLES) : [],
     logLevel:
       read("DROVER_LOG_LEVEL", "debug, info, warn or error", (text) => LOG_LEVELS.find((level) => level === text)) ??
       "info",
@@ -46,6 +49,13 @@ function concurrency(text: string): number | undefined {
 
 function drainMs(text: string): number | undefined {
   return durationMs(text) <= MAX_DRAIN_MS ? durationMs(text) : undefined;
+}
+
+function names(text: string): string[] {
+  const given = text.split(",").map((name) => name.trim());
+  // It is not quoted, since what is wrong with it may be that it holds a value.
+  if (given.every((name) => /^[A-Za-z_]\w*$/.test(name))) return given;
+  throw new UsageError("DROVER_SHARED_VARIABLES must hold only the names of variables, with commas between them.");
 }
 
 function listenAddress(text: string): ListenAddress | undefined {

@@ -5,6 +5,9 @@ import type { Store } from "./store.ts";
 export const ROLL_CALL_MS = 2000;
 const PRESENT = "seen_at > now() - interval '10 seconds'";
 
+export const NO_WORKER =
+  "No worker is serving this store's task queue, so runs will wait. Start one with `drover worker`, or set DROVER_LOCAL_WORKER=true.";
+
 export const WorkerInfo = z.object({ id: z.string(), host: z.string(), pid: z.number(), taskQueue: z.string() });
 export type WorkerInfo = z.infer<typeof WorkerInfo>;
 
@@ -22,7 +25,7 @@ export async function reportGone({ database }: Store, id: string): Promise<void>
 }
 
 /** Those that have reported lately, newest first. Nothing but speed depends on this being right. */
-export function presentWorkers({ database }: Store, taskQueue?: string): Promise<WorkerInfo[]> {
+export function presentWorkers({ database }: Pick<Store, "database">, taskQueue?: string): Promise<WorkerInfo[]> {
   return database.rows(
     WorkerInfo,
     `select id, host, pid, task_queue as "taskQueue" from drover.workers

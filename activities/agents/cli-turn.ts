@@ -7,6 +7,7 @@ import { oneLine } from "../../core/text.ts";
 import { AGENT_PROGRAMS, requireAgent } from "../../store/agents/check.ts";
 import type { AgentSetup } from "../../store/agents/setup.ts";
 import { newCallId } from "../../store/offers.ts";
+import { siteOf } from "../fleet/site.ts";
 import type { ModelTurn } from "../model/index.ts";
 import { Session as StateSession } from "../shared-state/session.ts";
 import type { Attempt } from "../steps/attempt.ts";
@@ -72,7 +73,7 @@ async function takeOver(request: Request): Promise<Session> {
   const { attempt, agent, messages } = request;
   const { title } = AGENT_PROGRAMS[agent.name];
   // A run that another run's code started may have no variables of its owner's.
-  const { path: PATH, home: HOME } = attempt.position.run.spec.site.host;
+  const { path: PATH, home: HOME } = siteOf(attempt.position.run.spec).host;
   const setup = await requireAgent(agent.name, { PATH, HOME, ...(await attempt.variables()) });
   const turn = messages.findLastIndex(({ role }) => role === "assistant");
   const last = messages[turn];

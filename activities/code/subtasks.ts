@@ -16,6 +16,7 @@ import { compileSchema } from "../../store/json-schema.ts";
 import { commonPoint } from "../../store/lineage.ts";
 import { exportsOf } from "../../store/programs.ts";
 import type { Run } from "../../store/runs.ts";
+import { siteOf } from "../fleet/site.ts";
 import { joinState, teamFields } from "../shared-state/team.ts";
 import type { Attempt } from "../steps/attempt.ts";
 import { withRealPaths } from "../workspace/policy.ts";
@@ -104,7 +105,7 @@ async function subtaskOf(
   };
   const isInherited = (mine: object = {}, theirs: object = {}) =>
     JSON.stringify({ ...theirs, ...mine }) === JSON.stringify(theirs);
-  const { home } = position.run.spec.site.host;
+  const { home } = siteOf(position.run.spec).host;
   const hasWiderSetup = !exported && own.setup?.length && writablePaths(parent.grants ?? {});
   const excess = [
     ...excessOver(withRealPaths(parent.grants ?? {}, home), withRealPaths(task.grants, home)),

@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import { setMaxListeners } from "node:events";
 import { hostname } from "node:os";
 import { setInterval } from "node:timers/promises";
+import { LRUCache } from "lru-cache";
 import type { Logger } from "pino";
 import type { Store } from "../../store/store.ts";
 import { presentWorkers, reportGone, reportPresent, ROLL_CALL_MS, type WorkerInfo } from "../../store/workers.ts";
@@ -9,16 +10,16 @@ import { presentWorkers, reportGone, reportPresent, ROLL_CALL_MS, type WorkerInf
 /** This worker's place among those that serve its task queue. */
 export class Member {
   readonly info: WorkerInfo;
-  /** When Postgres last answered the roll call, by `performance.now()`. */
-  answeredAtMs = -Infinity;
+  /** The last step of each run that this worker began. */
+  readonly begun = new LRUCache<string, number>({ max: 100_000 });
   #present: WorkerInfo[] = [];
   readonly #draining = new AbortController();
 
   constructor(
     private readonly store: Store,
-    taskQueue: string,
+    private readonly log: Logger,
   ) {
-    this.info = { id: randomBytes(6).toString("hex"), host: hostname(), pid: process.pid, taskQueue };
+    this.info = { id: randomBytes(6).toString("hex"), host: hostname(), pid: process.pid, taskQueue: store.taskQueue };
     setMaxListeners(0, this.draining);
   }
 
@@ -37,15 +38,16 @@ export class Member {
 
   async rollCall(): Promise<void> {
     await reportPresent(this.store, this.info);
-    this.#present = await presentWorkers(this.store, this.info.taskQueue);
-    this.answeredAtMs = performance.now();
+    const present = await presentWorkers(this.store, this.info.taskQueue);
+    if (present.length !== this.#present.length) this.log.info({ present: present.length }, "workers");
+    this.#present = present;
   }
 
   /** Until the worker drains. */
-  async attend(log: Logger): Promise<void> {
+  async attend(): Promise<void> {
     for await (const _ of setInterval(ROLL_CALL_MS)) {
       if (this.draining.aborted) return;
-      await this.rollCall().catch((error: unknown) => log.warn({ err: error }, "Postgres did not answer"));
+      await this.rollCall().catch((error: unknown) => this.log.warn({ err: error }, "Postgres did not answer"));
     }
   }
 

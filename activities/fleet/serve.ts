@@ -1,21 +1,35 @@
+import { once } from "node:events";
+import { setTimeout } from "node:timers/promises";
 import { Client } from "@temporalio/client";
 import { NativeConnection, type Worker } from "@temporalio/worker";
 import { UsageError } from "../../core/errors.ts";
-import { readSettings } from "../../store/settings.ts";
+import type { Settings } from "../../store/settings.ts";
 import { openStore } from "../../store/store.ts";
 import { readWorkerSettings } from "../../store/worker-settings.ts";
 import { keepHouse } from "../housekeeping.ts";
 import { createRuntime, type Runtime } from "../runtime.ts";
+import { serveHealth } from "./health.ts";
+import { createMetrics } from "./metrics.ts";
 import { createPollers } from "./pollers.ts";
 import { createLog, installTelemetry } from "./telemetry.ts";
 
-/** Makes this process a worker, until SIGTERM or SIGINT has drained it. `bundle` is the file of workflow code. */
-export async function serve(env: NodeJS.ProcessEnv, bundle: string): Promise<void> {
-  const [settings, workerSettings] = [readSettings(env), readWorkerSettings(env)];
+/** Past the drain time and the pollers' own patience, which a Temporal that is down can outlast. */
+const LAST_RESORT_MS = 4000;
+
+export interface ServeOptions {
+  /** The file of workflow code. */
+  bundle: string;
+  /** Refuse to start on a machine that cannot confine a command. */
+  needsSandbox: boolean;
+}
+
+/** Makes this process a worker, until SIGTERM or SIGINT has drained it. */
+export async function serve(settings: Settings, { bundle, needsSandbox }: ServeOptions): Promise<void> {
+  const workerSettings = readWorkerSettings(process.env);
   const { databaseUrl, temporal } = settings;
   if (!databaseUrl || !temporal) throw new UsageError("A worker needs DROVER_DATABASE_URL and TEMPORAL_ADDRESS.");
   const log = createLog(workerSettings);
-  installTelemetry(log, workerSettings);
+  const metrics = createMetrics(installTelemetry(log, workerSettings).metricMeter);
 
   const { namespace, ...target } = temporal;
   const [store, connection] = await Promise.all([
@@ -23,20 +37,23 @@ export async function serve(env: NodeJS.ProcessEnv, bundle: string): Promise<voi
     NativeConnection.connect(target),
   ]);
   const client = new Client({ connection, namespace });
-  const runtime = createRuntime({ store, settings, workerSettings, log, temporal: client });
+  const runtime = createRuntime({ store, settings, workerSettings, log, metrics, temporal: client });
   const { member } = runtime;
+  if (needsSandbox) await runtime.workspaces.confinement();
+  if (workerSettings.health) await serveHealth(runtime, workerSettings.health);
   const [pollers] = await Promise.all([createPollers(runtime, { connection, bundle }), member.rollCall()]);
-  const polling = pollers.map((poller) => poller.run());
+  const polling = pollers.map((poller) =>
+    // A step that will not stop is Temporal's to hand over, and no failure of the drain.
+    poller.run().catch((error: unknown) => member.draining.aborted || Promise.reject(error)),
+  );
   for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => drain(runtime, pollers));
-  void member.attend(log);
-  void keepHouse(runtime);
-  log.info({ worker: member.info.id, taskQueue: member.info.taskQueue }, "ready");
+  void member.attend();
+  keepHouse(runtime);
+  log.info({ worker: member.info.id, taskQueue: store.taskQueue }, "ready");
   process.send?.("ready");
 
-  await Promise.all(
-    // A step that will not stop is Temporal's to hand over, and no failure of the drain.
-    polling.map((stopped) => stopped.catch((error: unknown) => member.draining.aborted || Promise.reject(error))),
-  );
+  const overdue = once(member.draining, "abort").then(() => setTimeout(workerSettings.drainMs + LAST_RESORT_MS));
+  await Promise.race([Promise.all(polling), overdue]);
   log.info("drained");
 }
 

@@ -1,4 +1,5 @@
 import { EventEmitter, once } from "node:events";
+import type { Metrics } from "./metrics.ts";
 
 /** Bounds the steps that work at once. First come, first served. */
 export class Slots {
@@ -6,14 +7,16 @@ export class Slots {
   readonly #queue = new Set<() => void>();
   readonly #events = new EventEmitter();
 
-  constructor(readonly count: number) {}
+  constructor(
+    private readonly count: number,
+    private readonly metrics: Metrics,
+  ) {
+    metrics.slots.set(count);
+    this.#report();
+  }
 
   get taken(): number {
     return this.#taken;
-  }
-
-  get queued(): number {
-    return this.#queue.size;
   }
 
   get isFull(): boolean {
@@ -23,8 +26,12 @@ export class Slots {
   /** Rejects with the signal's reason if that comes first. */
   async take(signal: AbortSignal): Promise<Disposable> {
     signal.throwIfAborted();
-    if (this.isFull) await this.#inherit(signal);
-    else this.#taken++;
+    try {
+      if (this.isFull) await this.#inherit(signal);
+      else this.#taken++;
+    } finally {
+      this.#report();
+    }
     return { [Symbol.dispose]: () => this.#release() };
   }
 
@@ -36,6 +43,7 @@ export class Slots {
   #inherit(signal: AbortSignal): Promise<void> {
     return new Promise((resolve, reject) => {
       this.#queue.add(resolve);
+      this.#report();
       signal.addEventListener("abort", () => this.#queue.delete(resolve) && reject(signal.reason), { once: true });
     });
   }
@@ -47,6 +55,12 @@ export class Slots {
       return next();
     }
     this.#taken--;
+    this.#report();
     this.#events.emit("vacancy");
+  }
+
+  #report(): void {
+    this.metrics.slotsUsed.set(this.#taken);
+    this.metrics.stepsQueued.set(this.#queue.size);
   }
 }

@@ -3,6 +3,7 @@ import { secretVariables } from "../../core/check.ts";
 import { errorCode, RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { addUsage, tokensOf, type Usage, NO_USAGE } from "../../core/limits.ts";
+import { type ModelAccess, modelAccess, type ModelOptions } from "../../core/model.ts";
 import type { Service, Task } from "../../core/task.ts";
 import { plural } from "../../core/text.ts";
 import type { ToolIntent } from "../../core/tools.ts";
@@ -11,6 +12,8 @@ import type { Variables } from "../../store/credentials.ts";
 import { Draft } from "../../store/draft.ts";
 import { recordReach } from "../../store/intents.ts";
 import { earlierTrees, type Position } from "../../store/trace.ts";
+import { siteOf } from "../fleet/site.ts";
+import { missingVariable, workersModelAccess } from "../fleet/variables.ts";
 import { filesDiffer } from "../gate/changes.ts";
 import type { Attendant } from "../network/index.ts";
 import type { Runtime } from "../runtime.ts";
@@ -51,7 +54,7 @@ export class Attempt {
   #needsApproval = false;
   #workspace: Workspace | undefined;
   #isDirty = false;
-  #variables: Promise<Variables> | undefined;
+  #brought: Promise<Variables | undefined> | undefined;
   readonly #stop = new AbortController();
 
   constructor(
@@ -100,11 +103,24 @@ export class Attempt {
     return type === "code" || type === "setup" || (await this.draft.ledger()).plan !== null;
   }
 
-  /** The values of the variables that the run needs: those that its owner's shell had, or else the worker's own. */
-  variables(): Promise<Variables> {
-    return (this.#variables ??= this.runtime.credentials
-      .load(this.position.run.id)
-      .then((saved) => saved ?? process.env));
+  /** Those that the owner's shell had, or else all of the worker's. Never pick from them by a name that a task gives. */
+  async variables(): Promise<Variables> {
+    return (await this.#broughtVariables()) ?? process.env;
+  }
+
+  async modelAccess(model: string, options: ModelOptions): Promise<ModelAccess> {
+    const brought = await this.#broughtVariables();
+    return brought ? modelAccess(model, options, brought) : workersModelAccess(model, options, process.env);
+  }
+
+  /** A client checks the variables that it brings. Those of a worker can only be checked here. */
+  async requireVariables(): Promise<void> {
+    const task = await this.draft.task();
+    const names = [...(task.grants?.env ?? []), ...secretVariables(task)];
+    if (names.length === 0 || (await this.#broughtVariables())) return;
+    const values = await this.#valuesOf(names);
+    const missing = names.find((name) => !Object.hasOwn(values, name));
+    if (missing) throw missingVariable(missing);
   }
 
   /** For the checks and for remote MCP servers. They never enter a sandbox. */
@@ -194,7 +210,7 @@ export class Attempt {
     const { position, runtime, signal, draft } = this;
     const { grants, services = [] } = await draft.task();
     return {
-      site: position.run.spec.site,
+      site: siteOf(position.run.spec),
       tree,
       nearby: () => earlierTrees(runtime.store, position),
       affinity: position.run.id,
@@ -216,8 +232,15 @@ export class Attempt {
     return { ...open, admit };
   }
 
+  #broughtVariables(): Promise<Variables | undefined> {
+    return (this.#brought ??= this.runtime.credentials.load(this.position.run.id));
+  }
+
   async #valuesOf(names: string[]): Promise<Record<string, string>> {
-    const variables = names.length > 0 ? await this.variables() : {};
+    if (names.length === 0) return {};
+    const { sharedVariables } = this.runtime.workerSettings;
+    const variables =
+      (await this.#broughtVariables()) ?? Object.fromEntries(sharedVariables.map((name) => [name, process.env[name]]));
     return Object.fromEntries(
       names.flatMap((name) => (variables[name] === undefined ? [] : [[name, variables[name]]])),
     );

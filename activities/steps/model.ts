@@ -1,7 +1,6 @@
 import { agentOf } from "../../core/agent.ts";
 import { type PricedUsage, tokensOf } from "../../core/limits.ts";
 import { type Message, toolCalls } from "../../core/message.ts";
-import { modelAccess } from "../../core/model.ts";
 import { callFrom } from "../../core/progress.ts";
 import type { ModelChoice } from "../../core/run.ts";
 import { Script } from "../../core/script.ts";
@@ -65,7 +64,7 @@ export async function askModel(
   const request: ModelRequest = {
     model,
     options,
-    access: modelAccess(model, options, await attempt.variables()),
+    access: await attempt.modelAccess(model, options),
     script: script === undefined ? undefined : await runtime.store.blobs.readJson(script, Script),
     messages,
     cacheKey: run.rootId,

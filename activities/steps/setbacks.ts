@@ -14,6 +14,7 @@ import { isDiskFull } from "../../store/files/disk.ts";
 import { recordOutage, recordSetback } from "../../store/intents.ts";
 import { BucketError } from "../../store/objects/types.ts";
 import type { Position } from "../../store/trace.ts";
+import { siteOf } from "../fleet/site.ts";
 import type { Runtime } from "../runtime.ts";
 import { withRealPaths } from "../workspace/policy.ts";
 import type { Attempt } from "./attempt.ts";
@@ -36,14 +37,15 @@ const DISK_FULL = "The disk that holds Drover's data is full. Free some space.";
 
 /** Checked at every step, since the next one may be taken on another worker. */
 export async function requireFitToRun(
-  { runtime, draft, position, number }: Attempt,
+  attempt: Attempt,
   { isWait, spending }: { isWait: boolean; spending: Spending },
 ): Promise<void> {
+  const { runtime, draft, position, number } = attempt;
   const stop = number > MAX_STARTS && !isWait ? NEVER_FINISHED : outOfTime(budgetsOf(position.state), spending);
   if (stop !== undefined && draft.state.undo.length === 0) throw new Setback("pause", stop);
   const { bavail, bsize } = statfsSync(runtime.store.blobs.directory);
   if (bavail * bsize < MIN_FREE_BYTES) throw new Setback("pause", DISK_FULL);
-  const grants = withRealPaths((await draft.task()).grants ?? {}, position.run.spec.site.host.home);
+  const grants = withRealPaths((await draft.task()).grants ?? {}, siteOf(position.run.spec).host.home);
   const excess = runtime.ceiling ? excessOver(withRealPaths(runtime.ceiling, homedir()), grants) : [];
   if (excess.length > 0) {
     throw new Setback(
@@ -58,6 +60,7 @@ export async function requireFitToRun(
       `grants.env names ${secret}, which opens Drover's own blob store. Give the task a key of its own, under another name.`,
     );
   }
+  if (draft.state.undo.length === 0) await attempt.requireVariables();
   const missing = position.step.seq === 0 ? grants.read?.find((path) => !existsSync(path)) : undefined;
   if (missing) throw new Setback("fail", `grants.read names ${missing}, which does not exist. Mend it in the task.`);
 }

@@ -4,6 +4,7 @@ import { tokensOf } from "../../core/limits.ts";
 import { AssistantMessage, toolCalls } from "../../core/message.ts";
 import { callFrom, intentAt } from "../../core/progress.ts";
 import { describeIntent, TOOL_ARGUMENTS, toolError, type ToolIntent, type ToolOutcome } from "../../core/tools.ts";
+import { siteOf } from "../fleet/site.ts";
 import { filesDiffer } from "../gate/changes.ts";
 import { verify } from "../gate/verify.ts";
 import { withArguments } from "../tools/handler.ts";
@@ -124,7 +125,7 @@ export async function completed<Outcome extends ToolOutcome>(attempt: Attempt, r
     ...(result.fate === undefined && result.refusals === undefined && (result.isError || result.stderr)
       ? explainRefusals(text, {
           grants,
-          site: attempt.position.run.spec.site,
+          site: siteOf(attempt.position.run.spec),
           confinement: attempt.draft.state.confinement,
           exitCode: result.exitCode,
         })

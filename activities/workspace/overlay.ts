@@ -5,6 +5,7 @@ import type { BlobBatch } from "../../store/blobs.ts";
 import { removeTree, restoreTree } from "../../store/files/restore.ts";
 import { type Scan, scanDirectory } from "../../store/files/scan.ts";
 import { EMPTY_TREE } from "../../store/files/trees.ts";
+import { privatePaths } from "../../store/settings.ts";
 import type { Sandbox } from "../sandbox/index.ts";
 import { bootId } from "./boot.ts";
 import { compactionBase, Layers, LIMITS, MAX_DEPTH, type Stack } from "./layers.ts";
@@ -133,7 +134,7 @@ export class OverlayBackend implements WorkspaceBackend {
           workDirectory: join(folder, "work"),
         },
         tmpDirectory,
-        hiddenPaths: [settings.home, settings.blobDirectory],
+        hiddenPaths: privatePaths(settings),
       });
       const close: Overlay["close"] = async (layer) => {
         try {

@@ -18,6 +18,12 @@ export function repeatable(value: string, earlier: string[] = []): string[] {
   return [...earlier, value];
 }
 
+export function label(assignment: string, earlier: Record<string, string> = {}): Record<string, string> {
+  const [, name, value = ""] = /^([^=]+)=(.*)$/s.exec(assignment) ?? [];
+  if (name === undefined) throw new InvalidArgumentError("Expected NAME=VALUE.");
+  return { ...earlier, [name]: value };
+}
+
 export function wholeNumber(value: string): number {
   if (!/^\d{1,9}$/.test(value)) throw new InvalidArgumentError("Expected a whole number.");
   return Number(value);

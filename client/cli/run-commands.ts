@@ -1,7 +1,7 @@
 import type { Command } from "@commander-js/extra-typings";
 import { UsageError } from "../../core/errors.ts";
 import type { Step } from "../../core/step.ts";
-import { parseJson, repeatable, wholeNumber } from "./arguments.ts";
+import { label, parseJson, repeatable, wholeNumber } from "./arguments.ts";
 import { follow, importing, reportWaiting } from "./follow.ts";
 import { connected, INTERRUPTED, interruption, JSON_FLAG } from "./invocation.ts";
 import { showRun } from "./show-run.ts";
@@ -15,6 +15,8 @@ export function addRunCommands(program: Command): void {
     program.command("run").description("run an agent on a copy of the workspace").argument("[prompt]", "what to do"),
   )
     .allowExcessArguments()
+    .option("--id <id>", "the run's id; if it exists with the same task, no other is started")
+    .option("--label <name=value>", "a label, for `list` to filter by (repeatable)", label)
     .option("--detach", "return once the run has started")
     .option(...JSON_FLAG)
     .action(async (prompt, options, command) => {
@@ -25,7 +27,13 @@ export function addRunCommands(program: Command): void {
       await connected(options, async ({ drover, terminal }) => {
         const task = await taskFrom({ drover, terminal }, { ...options, prompt });
         const run = await importing(terminal, (controls) =>
-          drover.start(task, { ...controls, workspace: options.workspace, input }),
+          drover.start(task, {
+            ...controls,
+            workspace: options.workspace,
+            input,
+            id: options.id,
+            labels: options.label,
+          }),
         );
         return follow(terminal, [run], { from: 0, detach: options.detach });
       });
@@ -58,13 +66,15 @@ function addReadingCommands(program: Command): void {
     .command("list")
     .description("list runs, with their forks")
     .option("--limit <count>", "how many of the newest (default: 50, or all with --json)", wholeNumber)
+    .option("--label <name=value>", "only the runs with this label (repeatable)", label)
     .option(...JSON_FLAG)
     .action((options) =>
       connected(options, async ({ drover, terminal }) => {
         if (options.limit === 0) throw new UsageError("--limit must be 1 or more.");
         const limit = options.limit ?? (options.json ? undefined : 50);
-        const runs = await drover.list({ limit });
+        const runs = await drover.list({ limit, labels: options.label });
         await terminal.result(runs, () => {
+          if (runs.length === 0 && options.label) return terminal.line("No run has those labels.");
           if (runs.length === 0) return terminal.line("There are no runs yet. Try `drover demo`.");
           showTree(terminal, runs);
           if (runs.length === limit) terminal.notice(["dim", `These are the newest ${limit}. --limit shows more.`]);

@@ -3,7 +3,7 @@ import { formatDuration } from "../../core/duration.ts";
 import { tokensOf, type Usage } from "../../core/limits.ts";
 import type { RunInfo } from "../../core/run.ts";
 import { hasEnded, hasPassed, type RunStatus } from "../../core/state.ts";
-import { oneLine, plural } from "../../core/text.ts";
+import { oneLine, plural, shortId } from "../../core/text.ts";
 import { isOnlyTampered } from "../../core/verdict.ts";
 import type { Changes } from "../changes/index.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
@@ -11,11 +11,9 @@ import { showPending } from "./ask.ts";
 import { showVerdict } from "./show-verdict.ts";
 import type { Style, Terminal } from "./terminal.ts";
 
-const MAX_LISTED_FILES = 30;
+export { shortId };
 
-export function shortId(id: string): string {
-  return id.slice(0, 8);
-}
+const MAX_LISTED_FILES = 30;
 
 export function styleOf(status: RunStatus): Style {
   if (!hasEnded(status)) return status === "running" ? "cyan" : "yellow";
@@ -40,6 +38,8 @@ export async function showRun(terminal: Terminal, run: RunHandle, info: RunInfo)
   terminal.line();
   const field = (label: string, text: string) => terminal.line(["dim", label.padEnd(10)], text);
   field("Run", info.parent ? `${info.id}, from ${shortId(info.parent.run)}@${info.parent.seq}` : info.id);
+  const labels = Object.entries(info.labels).map(([name, value]) => `${name}=${value}`);
+  if (labels.length > 0) field("Labels", labels.join("  "));
   field("Used", describeUsage(info.usage));
   if (info.budget.tokens > tokensOf(info.usage)) field("Budget", describeSpent(info.budget));
   if (info.confinement) field("Sandbox", `${info.confinement.backend}: ${info.confinement.mechanisms.join(", ")}`);

@@ -70,11 +70,14 @@ async function diagnoseAgent(agent: CliAgent): Promise<Diagnosis> {
 }
 
 async function showStatus(terminal: Terminal): Promise<void> {
-  const status = await stackStatus(readSettings(process.env));
+  const settings = readSettings(process.env);
+  const status = await stackStatus(settings);
   await terminal.result(status, () => {
-    terminal.line(
-      status.running ? ["green", "The stack is up."] : ["yellow", "The stack is down. `drover up` starts it."],
-    );
+    if (settings.hasOutsideWorkers) terminal.line("The servers and the workers are outside, so nothing runs here.");
+    else
+      terminal.line(
+        status.running ? ["green", "The stack is up."] : ["yellow", "The stack is down. `drover up` starts it."],
+      );
     if (status.problem) terminal.line(["red", status.problem]);
     for (const [label, text] of rowsOf(status)) terminal.line(["dim", label.padEnd(10)], text);
   });
@@ -101,7 +104,7 @@ function rowsOf({
         .join(", "),
     ],
     ["Postgres", where(postgres)],
-    ["Worker", workers.map(({ pid }) => `pid ${pid}`).join(", ") || "down"],
+    ["Worker", workers.map(({ pid, host }) => `pid ${pid}${host ? ` on ${host}` : ""}`).join(", ") || "down"],
     ["Inspector", inspector ?? "down"],
     ["Sandbox", describeSandbox(sandbox)],
     ["Disk", describeDisk(disk)],

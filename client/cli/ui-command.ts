@@ -17,12 +17,17 @@ export function addUiCommand(program: Command): void {
     .option(...JSON_FLAG)
     .action((ref, options) =>
       connected(options, async ({ drover, terminal }) => {
-        const { home } = readSettings(process.env);
-        const address = inspectorLink(home);
+        const settings = readSettings(process.env);
+        const visited = ref === undefined ? undefined : await resolveRef(drover, ref);
+        if (settings.hasOutsideWorkers) {
+          await (await import("../stack/inspector.ts")).hostInspector(settings);
+          terminal.notice(["dim", "The inspector is served until this command is stopped."]);
+        }
+        const address = inspectorLink(settings.home);
         if (address === undefined) throw new RefusedError("This stack has no inspector. Run `drover down` first.");
         const link = new URL(address);
-        if (ref !== undefined) {
-          const { run, at } = await resolveRef(drover, ref);
+        if (visited) {
+          const { run, at } = visited;
           link.pathname = `/runs/${run.id}${at === undefined ? "" : `/steps/${at}`}`;
         }
         const ticket = await announceVisit(link);

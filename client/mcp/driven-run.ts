@@ -95,7 +95,7 @@ export class DrivenRun {
     await outlasting(() => offerCall(store.database, head, call));
     const { workflow } = await this.context.temporal();
     await workflow.signalWithStart("run", {
-      ...workflowOptions(store.id, this.run.id),
+      ...workflowOptions(store, this.run.id),
       args: [{}],
       signal: OFFER_SIGNAL,
     });

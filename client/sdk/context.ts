@@ -4,6 +4,7 @@ import { isDatabaseUnavailable } from "../../store/database.ts";
 import { Notifications } from "../../store/notifications.ts";
 import { readSettings, type Settings } from "../../store/settings.ts";
 import { openStore, type Store } from "../../store/store.ts";
+import { NO_WORKER, presentWorkers } from "../../store/workers.ts";
 import { ensureStack, type Stack } from "../stack/index.ts";
 
 export interface ConnectOptions {
@@ -36,7 +37,11 @@ export class Context {
     const settings = readSettings(env);
     const stack = await ensureStack(settings, { onProgress });
     const location = { ...settings, databaseUrl: stack.databaseUrl };
-    return new Context(env, settings, stack, await outlasting(() => openStore(location)));
+    if (settings.hasOutsideWorkers) await (await import("../stack/outside.ts")).checkOutsidePostgres(stack.databaseUrl);
+    const store = await outlasting(() => openStore(location));
+    if (settings.hasOutsideWorkers && onProgress && (await presentWorkers(store, store.taskQueue)).length === 0)
+      onProgress(NO_WORKER);
+    return new Context(env, settings, stack, store);
   }
 
   /** Loaded on first use: reading runs needs only Postgres, and this package is slow to load. */

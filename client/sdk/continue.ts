@@ -79,7 +79,7 @@ export async function continueRun(
   if (committed === undefined) throw notEnded(run);
   // The last workflow may not have closed yet. The signal then has it go on.
   const { workflow } = await context.temporal();
-  await workflow.signalWithStart("run", { ...workflowOptions(store.id, run.id), args: [{}], signal: WAKE_SIGNAL });
+  await workflow.signalWithStart("run", { ...workflowOptions(store, run.id), args: [{}], signal: WAKE_SIGNAL });
   return committed.step.seq;
 }
 

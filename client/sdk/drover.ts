@@ -2,7 +2,8 @@ import { z } from "zod";
 import type { TaskDefinition } from "../../core/definition.ts";
 import type { Json } from "../../core/json.ts";
 import type { Message } from "../../core/message.ts";
-import type { RunInfo } from "../../core/run.ts";
+import { parseInput } from "../../core/parse.ts";
+import { Labels, type RunInfo } from "../../core/run.ts";
 import type { RunEvent } from "../../store/events.ts";
 import { masked } from "../../core/shared-state-privacy.ts";
 import type { GcReport } from "../../store/gc/collect.ts";
@@ -86,11 +87,6 @@ export class Drover implements AsyncDisposable {
     return (await import("./register.ts")).registerTasks(this.#context, file);
   }
 
-  /** Runs one more worker until this process gets SIGINT or SIGTERM. Returns its exit code. */
-  async serve(): Promise<number> {
-    return (await import("./serve.ts")).serve(this.#context);
-  }
-
   /** The steps of all runs, as they commit. A reader that keeps its last cursor misses none and sees none twice. */
   async *events(options: EventsOptions = {}): AsyncGenerator<RunEvent> {
     yield* (await import("./events.ts")).watchEvents(this.#context, options);
@@ -110,9 +106,10 @@ export class Drover implements AsyncDisposable {
     return (await import("./gc.ts")).collectGarbage(this.#context, options);
   }
 
-  /** Newest first. */
-  list(options: { limit?: number } = {}): Promise<RunInfo[]> {
-    return outlasting(() => describeRuns(this.#context.store, options));
+  /** Newest first. With `labels`, only the runs that have all of them. */
+  async list({ limit, labels = {} }: { limit?: number; labels?: Labels } = {}): Promise<RunInfo[]> {
+    const filter = { limit, labels: parseInput(Labels, labels, "The labels") };
+    return outlasting(() => describeRuns(this.#context.store, filter));
   }
 
   /** How the agents' claims to be done were judged, by task and model. */

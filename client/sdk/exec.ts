@@ -35,7 +35,7 @@ export async function execAt(
   const onOutput = options.onOutput ?? ((stream, chunk) => void kept[stream].push(chunk));
   await createExec(store, id, { runId: run.id, seq: step.seq, argv: parseInput(Argv, argv, "The command") });
   using news = await context.notifications.subscribe(id);
-  const handle = await (await context.temporal()).workflow.start("exec", workflowOptions(store.id, id));
+  const handle = await (await context.temporal()).workflow.start("exec", workflowOptions(store, id));
   const pulsing = setInterval(() => void pulse(store, id).catch(() => {}), 1000);
   let isOver = false;
   const result = handle.result().finally(() => (isOver = true));

@@ -90,5 +90,5 @@ async function startBranches(
     if (!(error instanceof WorkflowNotFoundError || error instanceof WorkflowUpdateFailedError)) throw error;
   }
   const id = `${parent.id}-forks-${randomBytes(4).toString("hex")}`;
-  await workflow.execute("fork", { ...workflowOptions(context.store.id, id), args: [branches] });
+  await workflow.execute("fork", { ...workflowOptions(context.store, id), args: [branches] });
 }

@@ -13,7 +13,7 @@ export async function intervene(context: Context, runId: string, request: Interv
     workflow.executeUpdateWithStart<() => Promise<unknown>, InterventionResult, [Intervention]>(INTERVENE_UPDATE, {
       args,
       startWorkflowOperation: new WithStartWorkflowOperation("run", {
-        ...workflowOptions(context.store.id, runId),
+        ...workflowOptions(context.store, runId),
         workflowIdConflictPolicy: "USE_EXISTING",
       }),
     });

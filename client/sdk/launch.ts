@@ -15,5 +15,5 @@ export async function launch(
   const { workflow } = await context.temporal();
   const { relation = "run", parent } = run.spec;
   const staticSummary = parent && `A ${relation} of ${quoted(parent.run)}`;
-  await workflow.start("run", { ...workflowOptions(context.store.id, run.id), args: [{ head }], staticSummary });
+  await workflow.start("run", { ...workflowOptions(context.store, run.id), args: [{ head }], staticSummary });
 }

@@ -9,6 +9,7 @@ import type { Task } from "../../core/task.ts";
 import type { BlobBatch } from "../../store/blobs.ts";
 import type { Variables } from "../../store/credentials.ts";
 import { requirePrice } from "../../store/prices.ts";
+import { readSettings } from "../../store/settings.ts";
 import type { Context } from "./context.ts";
 import { loadScript } from "./task-file.ts";
 
@@ -18,8 +19,10 @@ export function defaultModel(env: Variables, task?: Task): string {
   // Code that calls no model needs no key. Code that does is paused until it has one.
   if (task?.program?.hasRun) return DEFAULT_MODELS.ANTHROPIC_API_KEY;
   throw new UsageError(
-    "There is no model to run. Set ANTHROPIC_API_KEY or OPENAI_API_KEY, or name a local server's model with " +
-      "--model chat:NAME and OPENAI_BASE_URL. `drover demo` needs no key.",
+    readSettings(env).hasOutsideWorkers
+      ? "There is no model to run. Name one that the workers have a key for, with --model or DROVER_MODEL."
+      : "There is no model to run. Set ANTHROPIC_API_KEY or OPENAI_API_KEY, or name a local server's model with " +
+          "--model chat:NAME and OPENAI_BASE_URL. `drover demo` needs no key.",
   );
 }
 
@@ -48,7 +51,7 @@ export async function keysFor(
 ): Promise<Variables | undefined> {
   const keys = await namedKeys(context, needs, from);
   const agent = agentOf(needs.model);
-  if (agent === undefined || agent.name === "mcp") return keys;
+  if (agent === undefined || agent.name === "mcp" || context.settings.hasOutsideWorkers) return keys;
   const { requireAgent } = await import("../../store/agents/check.ts");
   const { env } = await requireAgent(agent.name, context.env).catch(async (error: unknown) => {
     const kept = from === undefined ? undefined : await context.credentials.load(from);
@@ -71,6 +74,8 @@ async function namedKeys(
     throw new UsageError(
       `${both} holds the credentials of a database or an MCP server, which the agent must not see. Take it out of grants.env.`,
     );
+  // Nothing carries a key to another machine. Workers there have their own.
+  if (context.settings.hasOutsideWorkers) return undefined;
   // Code may call any model, or none.
   const providers = task.program?.hasRun
     ? Object.values(MODEL_VARIABLES)

@@ -67,6 +67,8 @@ export class Schedules {
     const { cron, every, timeZone = Intl.DateTimeFormat().resolvedOptions().timeZone, overlap = "skip" } = options;
     parseInput(ScheduleName, name, "The schedule's name");
     const timing = parseInput(Timing, { cron, every, timeZone, overlap }, "The schedule");
+    if (this.#context.settings.hasOutsideWorkers && options.git === undefined)
+      throw new UsageError("Outside workers cannot read a folder of this machine. Name a repository with --git URL.");
     const { batch, task, keys, ...fixed } = await prepareRun(this.#context, definition, options.input);
     const schedule: Schedule = {
       ...fixed,
@@ -126,7 +128,7 @@ export class Schedules {
           type: "startWorkflow",
           workflowType: "firing",
           args: [name],
-          ...workflowOptions(this.#context.store.id, scheduleId),
+          ...workflowOptions(this.#context.store, scheduleId),
         },
         // Temporal's default would make up for a year of missed firings.
         policies: { overlap: POLICIES[overlap], catchupWindow: "1 day" },

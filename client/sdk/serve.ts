@@ -1,22 +1,44 @@
-import { join } from "node:path";
-import { execa } from "execa";
-import { currentBuild } from "../stack/build.ts";
-import { backgroundEnvironment } from "../stack/environment.ts";
-import type { Context } from "./context.ts";
+import { readSettings } from "../../store/settings.ts";
+import { readWorkerSettings } from "../../store/worker-settings.ts";
+import { ensureStack } from "../stack/index.ts";
+import { checkBucket, checkOutsidePostgres, checkOutsideTemporal } from "../stack/outside.ts";
+import { Context } from "./context.ts";
+import { registerTasks } from "./register.ts";
 
-/** Runs a worker as a child of this process, with the caller's keys to fall back on. Returns its exit code. */
-export async function serve({ env, settings, stack }: Context): Promise<number> {
-  const { node, dist } = currentBuild();
-  const servers = backgroundEnvironment({ ...settings, databaseUrl: stack.databaseUrl, temporal: stack.temporal });
-  const worker = execa(node, [join(dist, "worker.js")], {
-    env: { ...env, ...servers },
-    extendEnv: false,
-    stdio: "inherit",
-    reject: false,
-  });
-  const stop = () => worker.kill("SIGTERM");
-  process.on("SIGINT", stop).on("SIGTERM", stop);
-  const { exitCode = 1 } = await worker;
-  process.off("SIGINT", stop).off("SIGTERM", stop);
-  return exitCode;
+export interface ServeOptions {
+  /** Code files whose tasks can then be started by name. */
+  tasks?: string[];
+  onProgress?: (message: string) => void;
+}
+
+/**
+ * Makes this process a worker, of the outside servers if both are named and else of the local stack. It has no child
+ * in between, so a signal to this process is one to the worker. The process exits when the worker has drained.
+ */
+export async function serve({ tasks = [], onProgress = () => {} }: ServeOptions = {}): Promise<never> {
+  readWorkerSettings(process.env);
+  const { databaseUrl, temporal, bucket } = readSettings(process.env);
+  const env = databaseUrl && temporal ? { ...process.env, DROVER_LOCAL_WORKER: "false" } : process.env;
+  if (databaseUrl && temporal) {
+    await Promise.all([
+      checkOutsidePostgres(databaseUrl),
+      checkOutsideTemporal(temporal),
+      bucket && checkBucket(bucket),
+    ]);
+    if (!env.DROVER_BLOBS)
+      onProgress("DROVER_BLOBS is not set, so only those who share this DROVER_HOME see its large files.");
+  }
+  const settings = readSettings(env);
+  const stack = await ensureStack(settings, { onProgress });
+  for (const file of tasks) {
+    const context = await Context.open({ env });
+    const names = await registerTasks(context, file).finally(() => context.close());
+    onProgress(`Registered from ${file}: ${names.join(", ") || "no task"}`);
+  }
+  const worker = await import("../../worker.ts");
+  // Beside others, a worker with no sandbox would take their runs only to pause them.
+  return worker.serve(
+    { ...settings, databaseUrl: stack.databaseUrl, temporal: stack.temporal },
+    { needsSandbox: true },
+  );
 }

@@ -1,13 +1,16 @@
 import { randomBytes } from "node:crypto";
 import { homedir } from "node:os";
 import type { TaskDefinition } from "../../core/definition.ts";
-import { runIdFor } from "../../core/run.ts";
+import { errorCode, RefusedError } from "../../core/errors.ts";
+import { fields, parseInput } from "../../core/parse.ts";
+import { Labels, RunId, runIdFor } from "../../core/run.ts";
 import type { Task } from "../../core/task.ts";
 import { quoted, taskLabel } from "../../core/story.ts";
 import { oneLine } from "../../core/text.ts";
 import { workflowOptions } from "../../core/workflow-names.ts";
 import type { BlobBatch } from "../../store/blobs.ts";
-import type { Run } from "../../store/runs.ts";
+import { digest as hashOf } from "../../store/digest.ts";
+import { findRun, type Run, wasStartedWith } from "../../store/runs.ts";
 import { createRun, takeIn, type TakenIn } from "../../store/take-in.ts";
 import type { Context } from "./context.ts";
 import { hiddenInWorkspace } from "./gate-inputs.ts";
@@ -25,7 +28,17 @@ export interface StartOptions<Input = unknown> extends ImportControls {
   /** Default: the current directory. */
   workspace?: string;
   input?: Input;
+  /**
+   * Makes the call safe to repeat: if the run exists with the same task and input, it is returned as it is, whatever
+   * the files and labels are now. With another task or input the call is refused.
+   */
+  id?: string;
+  /** For `list` to filter by. The run's forks and sub-tasks have them too. */
+  labels?: Labels;
 }
+
+const Naming = fields({ id: RunId.optional(), labels: Labels.optional() });
+const UNIQUE_VIOLATION = "23505";
 
 export function newRunId(name: string): string {
   return runIdFor(name, randomBytes(4).toString("hex"));
@@ -40,7 +53,8 @@ export async function prepareRun(context: Context, definition: TaskDefinition<un
   const choice = await chooseModel(batch, task.model ?? defaultModel(env, task), task.modelOptions);
   const keys = await keysFor(context, { ...choice, task });
   await requirePriceUnder([task.limits ?? {}], { ...choice, task, keys });
-  return { batch, task, input, choice, keys, host: { path: env.PATH ?? "", home: env.HOME ?? homedir() } };
+  const host = context.settings.hasOutsideWorkers ? undefined : { path: env.PATH ?? "", home: env.HOME ?? homedir() };
+  return { batch, task, input, choice, keys, host };
 }
 
 export async function startRun(
@@ -49,18 +63,57 @@ export async function startRun(
   options: StartOptions,
 ): Promise<Run> {
   const { store } = context;
+  const { id: chosen, labels } = parseInput(Naming, { id: options.id, labels: options.labels }, "The run");
   const { batch, keys, ...prepared } = await prepareRun(context, definition, options.input);
-  const { task } = prepared;
-  const temporal = context.temporal();
-  const files = await takeInFolder(context, batch, { ...options, directory: options.workspace ?? ".", task });
+  const { task, input } = prepared;
   const name = oneLine(task.name ?? task.prompt, 200);
-  const id = newRunId(name);
-  await saveKeys(context, [id], keys);
-  const run = await createRun(store, batch, { ...prepared, id, name, files });
-  const staticSummary = `Task ${quoted(taskLabel(id, task.name))}`;
-  // With no head, the workflow asks for one, and so has its search attributes and its link before a long first step.
-  await (await temporal).workflow.start("run", { ...workflowOptions(store.id, id), args: [{}], staticSummary });
-  return run;
+  const id = chosen ?? newRunId(name);
+  const digest = chosen && hashOf({ task, input });
+  const temporal = context.temporal();
+  const earlier = digest && (await startedBefore(context, id, digest));
+  if (earlier) return earlier;
+
+  const files = await takeInFolder(context, batch, { ...options, directory: options.workspace ?? ".", task });
+  const onClaimed = () => saveKeys(context, [id], keys);
+  try {
+    const run = await createRun(store, batch, { ...prepared, id, name, files, labels, digest, onClaimed });
+    const staticSummary = `Task ${quoted(taskLabel(id, task.name))}`;
+    // With no head, the workflow asks for one, and so has its search attributes and its link before a long first step.
+    await (await temporal).workflow.start("run", { ...workflowOptions(store, id), args: [{}], staticSummary });
+    return run;
+  } catch (error) {
+    // Another call with this id was quicker, or a worker has started the workflow.
+    const isSecond = errorCode(error) === UNIQUE_VIOLATION || isNamed(error, "WorkflowExecutionAlreadyStartedError");
+    const first = isSecond && digest && (await startedBefore(context, id, digest));
+    if (first) return first;
+    throw error;
+  }
+}
+
+/** The run that has this id already, if any. Throws if the id is something else's. */
+async function startedBefore(context: Context, id: string, digest: string): Promise<Run | undefined> {
+  const run = await findRun(context.store, id);
+  if (run) {
+    if (await wasStartedWith(context.store, id, digest)) return run;
+    throw new RefusedError(`The run ${id} was started with another task or input. Give this one an id of its own.`);
+  }
+  const workflow = await (
+    await context.temporal()
+  ).workflow
+    .getHandle(id)
+    .describe()
+    .catch((error: unknown) => (isNamed(error, "WorkflowNotFoundError") ? undefined : Promise.reject(error)));
+  const isTaken =
+    workflow?.status.name === "RUNNING" && (workflow.type !== "run" || workflow.taskQueue !== context.store.taskQueue);
+  if (!isTaken) return undefined;
+  throw new RefusedError(
+    `A run's id is its workflow's, and ${id} names a workflow that is not a run of this store. Add a prefix to it.`,
+  );
+}
+
+/** Temporal's classes are in a package that is slow to load. */
+function isNamed(error: unknown, name: string): boolean {
+  return error instanceof Error && error.name === name;
 }
 
 export async function takeInFolder(

@@ -106,6 +106,7 @@ function ceiling(settings: Settings): string {
 }
 
 function stack(settings: Settings): string {
+  if (settings.hasOutsideWorkers) return "none is needed; `drover status` lists the outside workers";
   const state = readState(settings.home);
   if (!state || !isSupervised(state)) return "stopped; the next command starts it";
   checkSameSettings(settings, state);

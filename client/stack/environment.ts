@@ -3,7 +3,7 @@ import { bucketUrl } from "../../store/objects/bucket.ts";
 import type { Settings, TemporalTarget } from "../../store/settings.ts";
 
 const PASSED_ON =
-  /^(PATH|HOME|CC|NODE_EXTRA_CA_CERTS|(REQUESTS|CURL)_CA_BUNDLE|SSL_CERT_(FILE|DIR)|(HTTPS?|ALL|NO)_PROXY|(https?|all|no)_proxy)$/;
+  /^(DROVER_(CONCURRENCY|LOG_LEVEL|(METRICS|HEALTH)_ADDRESS)|PATH|HOME|CC|NODE_EXTRA_CA_CERTS|(REQUESTS|CURL)_CA_BUNDLE|SSL_CERT_(FILE|DIR)|(HTTPS?|ALL|NO)_PROXY|(https?|all|no)_proxy)$/;
 
 /**
  * The whole environment of a background process, from which `readSettings` gives `settings` back. It outlives the
@@ -16,6 +16,9 @@ export function backgroundEnvironment(settings: Settings): NodeJS.ProcessEnv {
     DROVER_BLOBS: settings.bucket ? bucketUrl(settings.bucket) : settings.blobDirectory,
     ...settings.bucket?.variables,
     DROVER_DATABASE_URL: settings.databaseUrl,
+    DROVER_HIDDEN_PATHS: settings.hiddenPaths?.join(":"),
+    DROVER_TASK_QUEUE: settings.taskQueue,
+    DROVER_LOCAL_WORKER: String(!settings.hasOutsideWorkers),
     DROVER_WORKSPACE_BACKEND: settings.workspaceBackend,
     DROVER_LANDLOCK_ABI: settings.landlockAbi?.toString(),
     DROVER_GRANT_CEILING: settings.grantCeilingFile,

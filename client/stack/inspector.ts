@@ -7,9 +7,9 @@ import { join } from "node:path";
 import { errorCode, errorMessage } from "../../core/errors.ts";
 import { type InspectorAddress, inspectorAddressPath, readInspectorAddress } from "../../store/inspector-address.ts";
 import type { Settings } from "../../store/settings.ts";
-import { buildSchema } from "./build.ts";
+import { buildSchema, currentBuild } from "./build.ts";
 import { backgroundEnvironment } from "./environment.ts";
-import { directoryId, layout, replaceJson } from "./home.ts";
+import { directoryId, layout, prepareHome, replaceJson } from "./home.ts";
 import { note } from "./keeper.ts";
 import { readJson, type State } from "./state.ts";
 
@@ -27,7 +27,7 @@ export class InspectorDoor {
   constructor(
     private readonly settings: Settings,
     /** The supervisor's own, which changes as servers restart. */
-    private readonly state: State,
+    private readonly state: Pick<State, "workerBuildId" | "temporal">,
   ) {}
 
   async open(): Promise<void> {
@@ -90,6 +90,15 @@ export class InspectorDoor {
     this.#running?.child.kill("SIGKILL");
     this.#running = undefined;
   }
+}
+
+/** With outside workers there is no supervisor, so the caller's process holds the port until it is ended. */
+export async function hostInspector(settings: Settings): Promise<void> {
+  prepareHome(settings.home);
+  replaceJson(layout(settings.home).wantedBuild, currentBuild());
+  const door = new InspectorDoor(settings, {});
+  await door.open();
+  door.tend();
 }
 
 function newAddress(homeId: string): InspectorAddress {

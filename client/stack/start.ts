@@ -5,6 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { RefusedError, errorCode } from "../../core/errors.ts";
 import { readGrantCeiling } from "../../store/grant-ceiling.ts";
 import type { Settings } from "../../store/settings.ts";
+import { readWorkerSettings } from "../../store/worker-settings.ts";
 import { type Build, buildSchema, currentBuild } from "./build.ts";
 import { backgroundEnvironment } from "./environment.ts";
 import { layout, prepareHome, replaceJson } from "./home.ts";
@@ -26,8 +27,9 @@ const MAX_SUPERVISOR_STARTS = 3;
 export async function start(settings: Settings, onProgress: Progress): Promise<Stack> {
   const { home } = settings;
   const build = currentBuild();
-  // The worker would fail on it, with the cause only in its log.
+  // The worker would fail on these, with the cause only in its log.
   readGrantCeiling(settings);
+  readWorkerSettings(process.env);
   prepareHome(home);
   try {
     replaceJson(layout(home).wantedBuild, build);

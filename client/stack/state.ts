@@ -87,6 +87,7 @@ export function fingerprints(settings: Settings): Record<string, string> {
     DROVER_DATABASE_URL: hash(databaseUrl),
     DROVER_BLOBS: hash(bucket ? [bucket.name, bucket.prefix] : blobDirectory !== `${home}/blobs` && blobDirectory),
     "AWS_*": hash(bucket?.variables),
+    DROVER_TASK_QUEUE: hash(settings.taskQueue),
     DROVER_WORKSPACE_BACKEND: hash(settings.workspaceBackend),
     DROVER_LANDLOCK_ABI: hash(settings.landlockAbi),
     DROVER_GRANT_CEILING: hash(settings.grantCeilingFile && contentOf(settings.grantCeilingFile)),

@@ -56,11 +56,17 @@ export function up(migration: MigrationBuilder): void {
       is_subtask boolean not null,
       head integer not null,
       status text not null,
+      -- These three are set on a root alone, and hold for its whole tree.
+      task_queue text,
+      labels jsonb,
+      -- A digest of what it was started with, to tell a repeated start from a clash of ids.
+      request text,
       created_at timestamptz not null default clock_timestamp(),
       updated_at timestamptz not null default clock_timestamp()
     );
     create index on drover.runs (created_at);
     create index on drover.runs (root_id);
+    create index on drover.runs using gin (labels jsonb_path_ops);
     create index on drover.runs (updated_at) where status in ('running', 'waiting');
 
     -- A fork holds only its own steps. Those up to the fork point are its ancestors'.

@@ -1,15 +1,20 @@
+import { randomInt } from "node:crypto";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { execaNode } from "execa";
-import { eventually } from "./drover.ts";
+import { freePort as freeFrom } from "../../client/stack/addresses.ts";
+import { CLI, eventually } from "./drover.ts";
 import { scratch, sharedEnv } from "./shared-stack.ts";
 
-const WORKER = fileURLToPath(new URL("../../dist/worker.js", import.meta.url));
-
-/** A worker with a home of its own, on the servers that `env` names. */
+/** `drover worker` with a home of its own, on the servers that `env` names. */
 export async function startWorker(env: NodeJS.ProcessEnv) {
-  const home = join(scratch(), "home");
-  const child = execaNode(WORKER, { env: { ...sharedEnv, DROVER_HOME: home, ...env }, nodeOptions: [], reject: false });
+  const home = env.DROVER_HOME ?? join(scratch(), "home");
+  const child = execaNode(CLI, ["worker"], {
+    env: { ...sharedEnv, DROVER_HOME: home, ...env },
+    nodeOptions: [],
+    ipc: false,
+    forceKillAfterDelay: false,
+    reject: false,
+  });
   let output = "";
   child.stdout.on("data", (chunk) => (output += chunk));
   const logs = () =>
@@ -17,7 +22,11 @@ export async function startWorker(env: NodeJS.ProcessEnv) {
       .split("\n")
       .slice(0, -1)
       .map((line) => JSON.parse(line));
-  const logged = (message: string) => eventually(() => logs().find(({ msg }) => msg === message));
-  await Promise.race([logged("ready"), child.then(({ stderr }) => Promise.reject(new Error(stderr)))]);
-  return { child, pid: child.pid!, home, logs, logged };
+  const logged = (message: string) => eventually(() => logs().find(({ msg }) => msg === message) ?? child.exitCode);
+  const { worker: id } = await logged("ready");
+  if (id === undefined) throw new Error((await child).stderr);
+  return { child, pid: child.pid!, id, home, logs, logged };
 }
+
+/** Apart from the ports of the stacks and their inspectors, which are free while those restart. */
+export const freePort = () => freeFrom(randomInt(10_000, 15_000));

@@ -1,6 +1,5 @@
 import { Client, Connection } from "@temporalio/client";
 import { ensureStack } from "../../client/stack/index.ts";
-import { workflowOptions } from "../../core/workflow-names.ts";
 import { readSettings } from "../../store/settings.ts";
 import { openSharedStore, sharedEnv } from "./shared-stack.ts";
 
@@ -19,7 +18,8 @@ export function useTemporal() {
   return {
     workflow,
     store: () => store,
-    start: (type, id, args) => client.workflow.start(type, { ...workflowOptions(store.id, id), args }),
+    start: (type, workflowId, args, taskQueue = store.taskQueue) =>
+      client.workflow.start(type, { workflowId, taskQueue, args }),
 
     /** The closed workflow's history as text, with its payloads readable. */
     async historyText(id) {

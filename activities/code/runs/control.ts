@@ -25,7 +25,7 @@ async function deliver(attempt: Attempt, runId: string, request: Intervention): 
         args: [intervention],
         updateId: idempotencyKey,
         startWorkflowOperation: new WithStartWorkflowOperation("run", {
-          ...workflowOptions(store.id, runId),
+          ...workflowOptions(store, runId),
           workflowIdConflictPolicy: "USE_EXISTING",
         }),
       },

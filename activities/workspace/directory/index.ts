@@ -4,6 +4,7 @@ import { dirname, join } from "node:path";
 import { LRUCache } from "lru-cache";
 import { sha256 } from "../../../store/blobs.ts";
 import { EMPTY_TREE } from "../../../store/files/trees.ts";
+import { privatePaths } from "../../../store/settings.ts";
 import { bootId } from "../boot.ts";
 import type { BackendParts, Confinement, Mount, MountRequest, WorkspaceBackend } from "../types.ts";
 import { type PathPair, snapshotRoots, toCanonical, toLocal } from "./path-map.ts";
@@ -51,7 +52,7 @@ export class DirectoryBackend implements WorkspaceBackend {
       await makeRoom(this.#pool, store.trees, { from: slot.tree, to: tree });
       await slot.begin(tree, { tmpDirectory, signal });
     });
-    const hiddenPaths = [settings.home, settings.blobDirectory, dirname(this.#pool.directory)];
+    const hiddenPaths = [...privatePaths(settings), dirname(this.#pool.directory)];
     const sandbox = await launcher
       .open({ ...site, ...confinement, files: { type: "directory", root: slot.root }, tmpDirectory, hiddenPaths })
       .catch(async (error: unknown) => {

@@ -8,9 +8,7 @@ export function toneOf(status: RunStatus): Tone {
   return hasPassed(status) ? "good" : status === "cancelled" ? "quiet" : "bad";
 }
 
-export function shortId(id: string): string {
-  return id.slice(0, 8);
-}
+export { shortId } from "../../../core/text.ts";
 
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
