@@ -48,9 +48,14 @@ async function timeOpening(page: Page, url: string, selectors: string[]): Promis
   });
 }
 
-/** A real run that has ended, with further steps committed straight to the store: taking them would need minutes. */
 async function runOfLength(bench: Bench, store: Store, length: number): Promise<string> {
   const { id } = await (await bench.start(await bench.files(100), [GIVE_UP])).result();
+  await lengthen(store, id, length);
+  return id;
+}
+
+/** Commits further steps of a run that has ended straight to the store: taking them would need minutes. */
+export async function lengthen(store: Store, id: string, length: number): Promise<void> {
   const run = await resolveRun(store, id);
   for (let head = await headPosition(store, run); head.step.seq < length;) {
     const draft = new Draft(store, head);
@@ -59,7 +64,6 @@ async function runOfLength(bench: Bench, store: Store, length: number): Promise<
     draft.state.usage = addUsage(draft.state.usage, { ...used, steps: 1 });
     head = (await draft.commit(run, content)) ?? (await headPosition(store, run));
   }
-  return id;
 }
 
 function turn(seq: number): StepContent {

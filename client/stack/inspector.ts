@@ -63,7 +63,13 @@ export class InspectorDoor {
     socket.on("error", () => {});
     try {
       if (!this.#running?.child.connected) this.#running = { child: this.#spawn(), premises: this.#premises() };
-      this.#running.child.send("connection", socket, (error) => error && socket.destroy());
+      const { child } = this.#running;
+      // Left to Node, a socket that waits to be sent to a child that dies stays open for ever.
+      const release = () => {
+        child.off("exit", release);
+        socket.destroy();
+      };
+      child.once("exit", release).send("connection", socket, { keepOpen: true }, release);
     } catch (error) {
       note(`The inspector could not start: ${errorMessage(error)}`);
       socket.destroy();
@@ -78,7 +84,9 @@ export class InspectorDoor {
       cwd: "/",
       env: backgroundEnvironment(this.settings),
       stdio: ["ignore", "inherit", "inherit", "ipc"],
-    }).on("error", (error) => note(`The inspector could not start: ${error.message}`));
+    })
+      .setMaxListeners(0)
+      .on("error", (error) => note(`The inspector could not start: ${error.message}`));
   }
 
   #premises(): string {
