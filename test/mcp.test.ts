@@ -1,7 +1,7 @@
 import { readdirSync } from "node:fs";
 import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
-import { bash, CLI, cli, eventually, finish, held, plan, prove, seqOf, shell } from "./support/drover.ts";
+import { bash, CLI, cli, eventually, finish, held, hold, plan, prove, seqOf, shell } from "./support/drover.ts";
 import { stepsOf, useDrover, write } from "./support/drover.ts";
 import { scratch, sharedEnv } from "./support/shared-stack.ts";
 
@@ -70,7 +70,7 @@ test("the owner can deny, steer, revert and pause, and the client hears of each 
   const run = await runOf();
   const progress = [];
   const denied = call(write("a", ""), { onprogress: ({ message }) => progress.push(message) });
-  const hold = await held(run);
+  const first = await held(run);
   await eventually(() => progress.some((message) => message.includes("waiting for approval")));
   await run.deny("Not that file.");
   expect(await denied).toEqual(saying("denied it: Not that file.", true));
@@ -78,7 +78,7 @@ test("the owner can deny, steer, revert and pause, and the client hears of each 
   // The client gives up on a held call, which is then approved. Its second try must not run as well.
   const patience = new AbortController();
   const abandoned = call(write("b", ""), { signal: patience.signal }).catch(() => {});
-  await held(run, hold);
+  await held(run, first);
   patience.abort();
   await abandoned;
   await client.listTools(); // By its answer, the server has read the cancellation.
@@ -91,6 +91,11 @@ test("the owner can deny, steer, revert and pause, and the client hears of each 
 
   await run.revert(await seqOf(run, "commit_plan"));
   expect(await call(bash("touch d"))).toEqual(saying("as they were at your call `commit_plan`", true));
+  const command = hold();
+  const cutShort = call(bash(command.command));
+  await command.reached();
+  await run.revert(await seqOf(run, "commit_plan"));
+  expect(await cutShort).toEqual(saying("reverted the run", true));
   await run.pause();
   expect(await call(bash("touch e"))).toEqual(saying("drover resume", true));
   await run.resume();
@@ -111,7 +116,7 @@ test("a run pauses when its client leaves, and another client takes up a fork of
   const [fork] = await run.fork();
   expect((await fork.result()).status).toBe("paused");
   const second = await connectClient(["--run", fork.id]);
-  expect((await second.call(prove)).text).toMatch(/not run[^]*Make a file[^]*first-client/);
+  expect((await second.call(prove)).text).toMatch(/not carried out[^]*Make a file[^]*first-client/);
   await second.call(prove);
   expect(await second.call(finish())).toEqual(saying("it is self_checked"));
   await run.cancel();

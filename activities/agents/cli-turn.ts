@@ -109,7 +109,8 @@ interface Start {
 }
 
 async function branchOff(request: Request, start: Required<Start>): Promise<Session | undefined> {
-  const canBranch = () => PROGRAMS[request.agent.name].canBranch(start.from, start.setup);
+  const result = request.messages.findLast((message) => message.role === "tool")?.text;
+  const canBranch = () => PROGRAMS[request.agent.name].canBranch(start.from, { setup: start.setup, result });
   if (!(await canBranch())) return undefined;
   const session = await launch(request, start);
   let isSound = false;

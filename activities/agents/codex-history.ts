@@ -16,13 +16,17 @@ export const CodexUsage = z
   }));
 
 const Entry = z.object({
+  type: z.string(),
   payload: z.object({
     type: z.string().optional(),
+    role: z.string().optional(),
     call_id: z.string().optional(),
+    output: z.unknown().optional(),
     thread_id: z.string().optional(),
     turn_token_usage: CodexUsage.optional(),
   }),
 });
+const Texts = z.array(z.object({ text: z.string() }));
 
 /**
  * Follows the file in which Codex keeps a thread. Its event stream counts tokens only when it stops, and does not say
@@ -33,7 +37,9 @@ export class CodexHistory {
   usage = NO_TOKENS;
   /** The calls whose replies are in `usage`. */
   readonly counted = new Set<string>();
-  readonly answered = new Set<string>();
+  readonly #answered = new Set<string>();
+  /** The result that the thread ends in, if the model has said nothing since. */
+  #lastResult: { call: string; texts: string[] } | undefined;
   #uncounted: string[] = [];
   #file: string | undefined;
   #readBytes = 0;
@@ -54,10 +60,21 @@ export class CodexHistory {
     return true;
   }
 
-  #take(entry: unknown): void {
-    const { type, call_id: call, thread_id, turn_token_usage } = Entry.safeParse(entry).data?.payload ?? {};
+  /** Whether the thread has gone no further than this call, and has had no other result of it. */
+  stopsAt(call: string, result: string | undefined): boolean {
+    if (!this.#answered.has(call)) return true;
+    return this.#lastResult?.call === call && this.#lastResult.texts.some((text) => text === result);
+  }
+
+  #take(line: unknown): void {
+    const entry = Entry.safeParse(line).data;
+    const { type, role = "assistant", call_id: call, output, thread_id, turn_token_usage } = entry?.payload ?? {};
+    if (entry?.type === "response_item" && role === "assistant") this.#lastResult = undefined;
     if (call !== undefined && type === "function_call") this.#uncounted.push(call);
-    if (call !== undefined && type === "function_call_output") this.answered.add(call);
+    if (call !== undefined && type === "function_call_output") {
+      this.#answered.add(call);
+      this.#lastResult = { call, texts: Texts.safeParse(output).data?.map(({ text }) => text) ?? [] };
+    }
     if (turn_token_usage === undefined || thread_id !== this.thread) return;
     this.usage = turn_token_usage;
     for (const each of this.#uncounted.splice(0)) this.counted.add(each);

@@ -58,9 +58,9 @@ const Event = z.discriminatedUnion("type", [
 export const codex: ProgramKind = {
   start: (launch) => new Codex(launch),
   /** Codex branches only from the end of a thread. */
-  async canBranch({ session, at }, { env }) {
+  async canBranch({ session, at }, { setup: { env }, result }) {
     const history = new CodexHistory(codexHome(env), session);
-    return (await history.readOn()) && !history.answered.has(at);
+    return (await history.readOn()) && history.stopsAt(at, result);
   },
 };
 

@@ -57,8 +57,8 @@ export interface Program {
 
 export interface ProgramKind {
   start(launch: Launch): Program;
-  /** Whether a branch from there would hold nothing that came later. */
-  canBranch(bookmark: Bookmark, setup: AgentSetup): Promise<boolean>;
+  /** Whether a branch from there would hold nothing that came later. `result` is the run's, of the call made there. */
+  canBranch(bookmark: Bookmark, known: { setup: AgentSetup; result: string | undefined }): Promise<boolean>;
 }
 
 export function strayTool(title: string, tool: string): Failure {

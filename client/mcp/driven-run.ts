@@ -75,7 +75,7 @@ export class DrivenRun {
       const head = await this.#until(isAtRest, controls);
       const news = await this.#news(head);
       if (statusOf(head.state) !== "running" || this.#isInterruption(news))
-        return this.#answer(head, news, { text: "This call was not run.", isError: true });
+        return this.#answer(head, news, { text: "This call was not carried out.", isError: true });
       await this.#offer(head, call, controls);
       const after = await this.#until(isAtRest, controls);
       const result = this.#resultOf(call, after, await this.#news(after));
@@ -112,13 +112,18 @@ export class DrivenRun {
     const messages = news.messages.filter((message) => message !== result && !isTurn(message));
     const putOff = { text: "This call has not run yet. Its result will come with a later call.", isError: true };
     const hasMessage = news.messages.slice(turn).some(({ role }) => role === "user");
-    return this.#answer(head, { ...news, messages }, result?.role === "tool" ? result : putOff, hasMessage);
+    return this.#answer(
+      head,
+      { ...news, messages, reverted: undefined },
+      result?.role === "tool" ? result : putOff,
+      hasMessage,
+    );
   }
 
   /** The task and its baseline are news to a new client too, but no reason to turn its first call away. */
   #isInterruption({ messages, reverted }: News): boolean {
-    if (this.#told.isNothing) return messages.some(({ role }) => role === "assistant");
-    return reverted !== undefined || messages.length > 0;
+    if (reverted !== undefined) return true;
+    return messages.some(({ role }) => role === "assistant" || !this.#told.isNothing);
   }
 
   #answer(
@@ -151,8 +156,8 @@ export class DrivenRun {
     return outlasting(() => headPosition(this.context.store, this.run));
   }
 
-  #news({ state }: Position): Promise<News> {
-    return outlasting(() => this.#told.news(this.context.store, state.transcript));
+  #news(head: Position): Promise<News> {
+    return outlasting(() => this.#told.news(this.context.store, head));
   }
 }
 

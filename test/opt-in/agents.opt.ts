@@ -122,6 +122,23 @@ describe.each(["claude", "codex"])("%s", (name) => {
     const sent = user.server.requests.map(({ raw }) => raw).join();
     expect(sent).not.toContain("the host's own words");
     expect(sent).not.toContain(API_KEY);
+
+    // The control: started by itself, the program does act on those settings.
+    const alone = {
+      claude: ["--print"],
+      codex: [
+        "exec",
+        "--skip-git-repo-check",
+        "-c",
+        "analytics.enabled=false",
+        "-c",
+        `openai_base_url="${user.env.OPENAI_BASE_URL}"`,
+      ],
+    };
+    const env = { ...user.env, CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1" };
+    rmSync(join(user.home, ".codex/environments.toml"));
+    await execa(name, alone[name], { cwd: scratch(meddling), env, input: "Reply 1." });
+    await eventually(() => existsSync(join(host, "by-settings")));
   });
 
   test("is stopped if it turns out to have a tool of its own", async () => {
@@ -215,7 +232,7 @@ describe.each(["claude", "codex"])("%s", (name) => {
     expect(await notesOf(run)).toEqual([expect.stringMatching(RETOLD)]);
   });
 
-  test("a used-up allowance pauses the run, which then goes on", async () => {
+  test("a used-up allowance pauses the run, which then goes on, and takes a follow-up", async () => {
     let hasAllowance = false;
     await using user = await agentUser([plan(), () => (hasAllowance ? wrapUp : usedUp[name])]);
     const run = await start(user);
@@ -226,6 +243,10 @@ describe.each(["claude", "codex"])("%s", (name) => {
     hasAllowance = true;
     await run.resume();
     expect((await run.result()).status).toBe("self_checked");
+    await run.continue("Is all well?");
+    expect((await run.result()).status).toBe("gave_up");
+    expect(user.told("user").at(-1)).toContain("Is all well?");
+    expect(await notesOf(run)).toEqual([expect.stringMatching(OWN), expect.stringMatching(OWN)]);
   });
 
   test("cancel ends every process, also while the model is thinking", async () => {
