@@ -1,6 +1,7 @@
 import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
+import { RefusedError } from "../core/errors.ts";
 import { Blobs } from "./blobs.ts";
 import { Database } from "./database.ts";
 import { Trees } from "./files/trees.ts";
@@ -18,15 +19,28 @@ export interface Store {
   trees: Trees;
 }
 
-export type StoreLocation = Pick<Settings, "blobDirectory" | "bucket" | "taskQueue"> & { databaseUrl: string };
+type StoreSettings = Pick<Settings, "blobDirectory" | "bucket" | "taskQueue">;
 
-export async function openStore({ databaseUrl, blobDirectory, bucket, taskQueue }: StoreLocation): Promise<Store> {
+export async function openStore(location: StoreSettings & { databaseUrl: string }): Promise<Store> {
+  const database = await Database.open(location.databaseUrl);
+  try {
+    const Row = z.object({ id: z.string(), is_restoring: z.boolean() });
+    const [row] = await database.rows(Row, "select id, is_restoring from drover.store");
+    if (row === undefined) throw new Error("The store has lost its id.");
+    if (row.is_restoring)
+      throw new RefusedError("This store is only partly restored. Run `drover restore` to its end.");
+    return await storeOn(database, { ...location, id: row.id });
+  } catch (error) {
+    await database.close();
+    throw error;
+  }
+}
+
+export async function storeOn(database: Database, location: StoreSettings & { id: string }): Promise<Store> {
+  const { id, blobDirectory, bucket, taskQueue = `drover-${id}` } = location;
   await mkdir(blobDirectory, { recursive: true, mode: 0o700 });
-  const database = await Database.open(databaseUrl);
-  const [row] = await database.rows(z.object({ id: z.string() }), "select id from drover.store");
-  if (row === undefined) throw new Error("The store has lost its id.");
   // Each store has a folder of its own, or one's garbage collection would take the files of another.
-  const objects = bucket ? new BucketObjects(bucket, row.id) : new DirectoryObjects(join(blobDirectory, row.id));
+  const objects = bucket ? new BucketObjects(bucket, id) : new DirectoryObjects(join(blobDirectory, id));
   const blobs = new Blobs(database, objects, blobDirectory);
-  return { id: row.id, taskQueue: taskQueue ?? `drover-${row.id}`, database, blobs, trees: new Trees(blobs) };
+  return { id, taskQueue, database, blobs, trees: new Trees(blobs) };
 }

@@ -2,6 +2,7 @@ import type { Command } from "@commander-js/extra-typings";
 import { formatSize } from "../../core/size.ts";
 import { plural } from "../../core/text.ts";
 import type { GcReport } from "../../store/gc/collect.ts";
+import { restore, type Restored } from "../backup/index.ts";
 import { connected, JSON_FLAG } from "./invocation.ts";
 import { Terminal } from "./terminal.ts";
 
@@ -22,6 +23,31 @@ export function addStorageCommands(program: Command): void {
         await terminal.result(report, () => showCollection(terminal, report, options.grace ?? "1h"));
       }),
     );
+
+  program
+    .command("backup")
+    .description("copy the store to a directory, or bring the copy there up to date; runs go on meanwhile")
+    .argument("<directory>")
+    .option(...JSON_FLAG)
+    .action((directory, options) =>
+      connected(options, async ({ drover, terminal }) => {
+        terminal.status("Backing up");
+        const info = await drover.backup(directory);
+        terminal.status(undefined);
+        await terminal.result(info, () => terminal.line(`${info.directory} holds the store as of ${info.takenAt}.`));
+      }),
+    );
+
+  program
+    .command("restore")
+    .description("fill an empty store from a backup")
+    .argument("<directory>")
+    .option(...JSON_FLAG)
+    .action(async (directory, options) => {
+      const terminal = new Terminal(options.json);
+      const restored = await restore(directory, { onProgress: (message) => terminal.notice(["dim", message]) });
+      await terminal.result(restored, () => showRestored(terminal, restored));
+    });
 }
 
 function showCollection(terminal: Terminal, report: GcReport, grace: string): void {
@@ -31,4 +57,18 @@ function showCollection(terminal: Terminal, report: GcReport, grace: string): vo
   const [runs, size] = [plural(removedRuns.length, "run"), formatSize(freedBytes)];
   terminal.line(dryRun ? `This would remove ${runs} and free ${size}.` : `Removed ${runs} and freed ${size}.`);
   if (removedRuns.length > 0) terminal.line(["dim", `What was stored in the last ${grace} stays until a later gc.`]);
+}
+
+function showRestored(terminal: Terminal, { takenAt, paused, live, schedules }: Restored): void {
+  terminal.line(`The store is as it was at ${takenAt}. \`drover up\` starts it.`);
+  if (live.length > 0) terminal.line(`${plural(live.length, "unfinished run")} will go on.`);
+  const lists = {
+    "These runs are paused, since they may have acted outside after that. Look there, then `drover resume` each:":
+      paused,
+    "These schedules do not fire until you delete them and create them again:": schedules,
+  };
+  for (const [heading, names] of Object.entries(lists).filter(([, each]) => each.length > 0)) {
+    terminal.line(["yellow", heading]);
+    for (const name of names) terminal.line(`  ${name}`);
+  }
 }

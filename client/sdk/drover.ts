@@ -10,6 +10,7 @@ import type { GcReport } from "../../store/gc/collect.ts";
 import { readTranscript } from "../../store/links.ts";
 import { describeRuns, resolveRun } from "../../store/runs.ts";
 import { positionAt } from "../../store/trace.ts";
+import type { BackupInfo } from "../backup/index.ts";
 import { type ConnectOptions, Context, outlasting } from "./context.ts";
 import type { EventsOptions } from "./events.ts";
 import type { Inspection } from "./inspection/index.ts";
@@ -104,6 +105,11 @@ export class Drover implements AsyncDisposable {
   /** Removes old or named runs, and all stored content that no run needs. Safe beside live runs. */
   async gc(options: GcOptions = {}): Promise<GcReport> {
     return (await import("./gc.ts")).collectGarbage(this.#context, options);
+  }
+
+  /** Copies the store to a directory, or brings the copy there up to date. Runs go on meanwhile. */
+  async backup(directory: string): Promise<BackupInfo> {
+    return (await import("../backup/backup.ts")).backUp(this.#context, directory);
   }
 
   /** Newest first. With `labels`, only the runs that have all of them. */

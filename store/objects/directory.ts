@@ -11,7 +11,7 @@ export class DirectoryObjects implements Objects {
 
   adopt(name: string, path: string): Promise<void> {
     return this.#durably(name, async (target) => {
-      await sync(path);
+      await syncPath(path);
       await rename(path, target);
     });
   }
@@ -58,13 +58,13 @@ export class DirectoryObjects implements Objects {
   async #durably(name: string, write: (target: string) => Promise<void>): Promise<void> {
     const target = join(this.location, name);
     if (await mkdir(dirname(target), { recursive: true, mode: 0o700 }))
-      await Promise.all([sync(this.location), sync(dirname(this.location))]);
+      await Promise.all([syncPath(this.location), syncPath(dirname(this.location))]);
     await write(target);
-    await sync(dirname(target));
+    await syncPath(dirname(target));
   }
 }
 
-async function sync(path: string): Promise<void> {
+export async function syncPath(path: string): Promise<void> {
   await using file = await open(path);
   await file.sync();
 }

@@ -1,0 +1,135 @@
+import { existsSync } from "node:fs";
+import { resolve } from "node:path";
+import { z } from "zod";
+import { RefusedError, UsageError } from "../../core/errors.ts";
+import { pauseOutsideActors, renumberTransactions } from "../../store/after-restore.ts";
+import { Database, SCHEMA_VERSION } from "../../store/database.ts";
+import { inTurn } from "../../store/gc/barrier.ts";
+import { copyObjects, neededObjects } from "../../store/objects/copy.ts";
+import { DirectoryObjects } from "../../store/objects/directory.ts";
+import { readSchedules } from "../../store/schedules.ts";
+import { readSettings, type Settings, type TemporalTarget } from "../../store/settings.ts";
+import { storeOn } from "../../store/store.ts";
+import { presentWorkers } from "../../store/workers.ts";
+import type { ConnectOptions } from "../sdk/context.ts";
+import { layout } from "../stack/home.ts";
+import { checkBucket, checkOutsideTemporal } from "../stack/outside.ts";
+import { withPostgresAlone } from "../stack/postgres-alone.ts";
+import { readJson } from "../stack/state.ts";
+import { loadDump } from "./dump.ts";
+import { backupLayout, Manifest } from "./files.ts";
+
+export interface Restored {
+  takenAt: string;
+  /** Unfinished runs that could have acted outside since the backup. Each waits for `resume` or `cancel`. */
+  paused: string[];
+  /** The other unfinished runs. They go on as they were, once a worker is up. */
+  live: string[];
+  /** These do not fire until they are created again. */
+  schedules: string[];
+}
+
+const STATE_TABLES = ["state_scopes", "state_log"];
+
+export async function restoreFrom(
+  source: string,
+  { env = process.env, onProgress }: ConnectOptions,
+): Promise<Restored> {
+  const directory = resolve(source);
+  const manifest = readManifest(directory);
+  const settings = readSettings(env);
+  if (!settings.temporal && existsSync(layout(settings.home).temporal))
+    throw new RefusedError(`${settings.home} has been used. Set DROVER_HOME to a new directory.`);
+  await Promise.all([
+    settings.bucket && checkBucket(settings.bucket),
+    settings.temporal && checkOutsideTemporal(settings.temporal),
+  ]);
+  return withPostgresAlone(settings, onProgress ?? (() => {}), (url) =>
+    inTurn(url, async () => {
+      const database = await Database.open(url);
+      return fill(database, { settings, directory, manifest, onProgress }).finally(() => database.close());
+    }),
+  );
+}
+
+function readManifest(directory: string): Manifest {
+  const manifest = readJson(backupLayout(directory).manifest, Manifest);
+  if (manifest === undefined)
+    throw new UsageError(`${directory} holds no finished backup. \`drover backup\` makes one.`);
+  if (manifest.format === SCHEMA_VERSION) return manifest;
+  throw new RefusedError(
+    `This backup has format ${manifest.format}, and this Drover restores ${SCHEMA_VERSION}. Use the version that made it.`,
+  );
+}
+
+interface Source extends Pick<ConnectOptions, "onProgress"> {
+  settings: Settings;
+  directory: string;
+  manifest: Manifest;
+}
+
+async function fill(database: Database, { settings, directory, manifest, onProgress }: Source): Promise<Restored> {
+  const paths = backupLayout(directory);
+  const store = await storeOn(database, { ...settings, id: manifest.storeId });
+  if ((await presentWorkers(store)).length > 0)
+    throw new RefusedError("A worker is using the database in DROVER_DATABASE_URL. Stop it, or name a new database.");
+  await claim(database, manifest);
+  // Row-level security would refuse the rows of shared state, even from the tables' owner.
+  for (const table of STATE_TABLES) await database.run(`alter table drover.${table} no force row level security`);
+  await loadDump({ database, settings, path: paths.dump, onProgress });
+  for (const table of STATE_TABLES) await database.run(`alter table drover.${table} force row level security`);
+
+  const copies = new DirectoryObjects(paths.objects);
+  const names = await copyObjects({ from: copies, to: store.blobs.objects, staging: store.blobs.directory });
+  const lost = (await neededObjects(database)).find((name) => !names.has(name));
+  if (lost !== undefined)
+    throw new RefusedError(`The backup lacks ${paths.objects}/${lost}. Copy it whole, and try again.`);
+  await renumberTransactions(store);
+  const runs = await pauseOutsideActors(store, manifest.takenAt);
+  if (settings.temporal) await requireNoWorkflows(settings.temporal, [...runs.paused, ...runs.live]);
+  await database.run("update drover.store set is_restoring = false");
+  return { takenAt: manifest.takenAt, ...runs, schedules: (await readSchedules(store)).map(({ name }) => name) };
+}
+
+/** Marks the store as being restored, and clears what an earlier try left. */
+function claim(database: Database, { storeId, generation }: Manifest): Promise<void> {
+  return database.transaction(async (queries) => {
+    await queries.run("select set_config('drover.backup', 'on', true)");
+    const claimed = await queries.run(
+      `update drover.store set id = $1, generation = $2, is_restoring = true
+       where is_restoring or not (exists (select from drover.blobs) or exists (select from drover.state_scopes))`,
+      [storeId, generation],
+    );
+    if (claimed === 0)
+      throw new RefusedError("This store is not empty. Set DROVER_HOME, or DROVER_DATABASE_URL, to a new one.");
+    const tables = await queries.rows(
+      z.object({ name: z.string() }),
+      `select format('drover.%I', tablename) as name from pg_tables
+       where schemaname = 'drover' and tablename not in ('store', 'migrations')`,
+    );
+    await queries.run("alter table drover.state_log disable trigger append_only");
+    await queries.run(`truncate ${tables.map(({ name }) => name).join()}`);
+    await queries.run("alter table drover.state_log enable trigger append_only");
+  });
+}
+
+/** A workflow that is further on than the store would lead its run astray. */
+async function requireNoWorkflows({ namespace, ...target }: TemporalTarget, runIds: string[]): Promise<void> {
+  const { Client, Connection, WorkflowNotFoundError } = await import("@temporalio/client");
+  const connection = await Connection.connect(target);
+  try {
+    for (const id of runIds) {
+      const found = await new Client({ connection, namespace }).workflow
+        .getHandle(id)
+        .describe()
+        .catch((error: unknown) => (error instanceof WorkflowNotFoundError ? undefined : Promise.reject(error)));
+      if (found) {
+        throw new RefusedError(
+          `Temporal's namespace ${namespace} knows run ${id} already. Set TEMPORAL_NAMESPACE to a new one, and restore again.`,
+        );
+      }
+    }
+  } finally {
+    await connection.close();
+  }
+}

@@ -1,0 +1,48 @@
+import { RefusedError } from "../../core/errors.ts";
+import type { Settings } from "../../store/settings.ts";
+import { rememberedAddresses } from "./addresses.ts";
+import { directoryId, layout, prepareHome, replaceJson } from "./home.ts";
+import { Keeper } from "./keeper.ts";
+import { tryLock } from "./lock.ts";
+import { checkOutsidePostgres } from "./outside.ts";
+import { describePostgres, postgresPart } from "./postgres.ts";
+import { thisProcess } from "./processes.ts";
+import { obtainProgram, wantedPostgres } from "./programs.ts";
+import { readState, type State } from "./state.ts";
+import { stopRemains } from "./stop.ts";
+
+/** Gives `work` the URL of the home's database, and keeps the stack, and so its worker, from starting meanwhile. */
+export async function withPostgresAlone<Result>(
+  settings: Settings,
+  onProgress: (message: string) => void,
+  work: (databaseUrl: string) => Promise<Result>,
+): Promise<Result> {
+  const { home, databaseUrl, cacheDirectory } = settings;
+  prepareHome(home);
+  const lock = tryLock(layout(home).lock);
+  if (!lock) throw new RefusedError(`The stack in ${home} is running. Set DROVER_HOME to a new directory.`);
+  let keeper: Keeper | undefined;
+  try {
+    await stopRemains(readState(home));
+    if (databaseUrl !== undefined) return await checkOutsidePostgres(databaseUrl).then(() => work(databaseUrl));
+    const { bin } = await obtainProgram(wantedPostgres(settings), { cacheDirectory, onProgress });
+    const { token } = rememberedAddresses(home);
+    const postgres = describePostgres(home, token);
+    // On record, so that `drover down` or the next start ends a server that outlives this process.
+    const state = { homeId: directoryId(home), supervisor: thisProcess(), stopping: true, settings: {}, postgres };
+    await new Promise<void>((resolve, reject) => {
+      keeper = new Keeper(postgresPart({ home, token, bin }), {
+        home,
+        onChange(running) {
+          replaceJson(layout(home).state, { ...state, parts: { postgres: running } } satisfies State);
+          if (running?.ready) resolve();
+        },
+        onCannotStart: (cause) => reject(new RefusedError(`Postgres could not start: ${cause}`)),
+      });
+    });
+    return await work(postgres.url);
+  } finally {
+    await keeper?.stop();
+    lock.release();
+  }
+}

@@ -1,0 +1,68 @@
+import { createHash, randomUUID } from "node:crypto";
+import { rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { buffer } from "node:stream/consumers";
+import { z } from "zod";
+import { RefusedError } from "../../core/errors.ts";
+import { objectName, parseObjectName } from "../blobs.ts";
+import type { Queries } from "../database.ts";
+import { pagesOf } from "../gc/marks.ts";
+import type { Objects } from "./types.ts";
+
+const COPIES_AT_ONCE = 8;
+
+interface Route {
+  from: Objects;
+  to: Objects;
+  /** A local directory, on the disk of `to` if that is one. */
+  staging: string;
+}
+
+/** An empty file is a key that is only being written. */
+export async function namesIn(objects: Objects): Promise<Set<string>> {
+  const names = new Set<string>();
+  for await (const { name, size } of objects.list()) if (size > 0) names.add(name);
+  return names;
+}
+
+/** The names of those that have a row. */
+export async function neededObjects(queries: Queries): Promise<string[]> {
+  const Row = z.object({ hash: z.string(), generation: z.number() });
+  const rows = await queries.rows(Row, "select hash, generation from drover.blobs where generation is not null");
+  return rows.map(({ hash, generation }) => objectName(hash, generation));
+}
+
+/**
+ * Copies the blobs that `to` lacks, and checks each against its hash. A key that either side has erased ends up erased
+ * in `to`. Returns the names in `from`.
+ */
+export async function copyObjects({ from, to, staging }: Route): Promise<Set<string>> {
+  const [all, present] = [await namesIn(from), await namesIn(to)];
+  const copy = async (name: string) => {
+    const hash = parseObjectName(name)?.hash;
+    if (hash !== undefined) return present.has(name) ? undefined : copyBlob({ from, to, staging }, { name, hash });
+    const key = await buffer(from.read(name));
+    if (!present.has(name) || !key.some(Boolean)) await to.overwrite(name, key);
+  };
+  for (const some of pagesOf([...all], COPIES_AT_ONCE)) await Promise.all(some.map(copy));
+  return all;
+}
+
+async function copyBlob({ from, to, staging }: Route, { name, hash }: { name: string; hash: string }): Promise<void> {
+  const partial = join(staging, `partial-${randomUUID()}`);
+  const digest = createHash("sha256");
+  async function* hashed() {
+    for await (const chunk of from.read(name)) {
+      digest.update(chunk);
+      yield chunk;
+    }
+  }
+  try {
+    await writeFile(partial, hashed(), { mode: 0o600 });
+    if (digest.digest("hex") !== hash)
+      throw new RefusedError(`${from.location}/${name} is damaged: it does not match its hash. Put a good copy there.`);
+    await to.adopt(name, partial);
+  } finally {
+    await rm(partial, { force: true });
+  }
+}
