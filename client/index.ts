@@ -13,6 +13,7 @@ export type { Step } from "../core/step.ts";
 export type { CheckResult, Verdict } from "../core/verdict.ts";
 export type { RunEvent } from "../store/events.ts";
 export type { GcReport } from "../store/gc/collect.ts";
+export { type BackupInfo, restore, type Restored } from "./backup/index.ts";
 export type { ApplyResult, Changes } from "./changes/index.ts";
 export type { EvidenceRecord } from "./receipts/index.ts";
 export { publicKey, type Verification, verifyReceipt } from "./receipts/verify.ts";

@@ -36,7 +36,7 @@ export async function latestCursor(store: Store): Promise<string> {
  * once no older transaction is open: until then `isMoreDue` is set, and a reader that moved past could miss one.
  */
 export async function readEvents(store: Store, after: string): Promise<{ events: RunEvent[]; isMoreDue: boolean }> {
-  const [, transaction, runId, seq] = /^(\d{1,19}):([\w-]*):(\d{1,9})$/.exec(after) ?? [];
+  const [, transaction, runId, seq] = /^(\d{1,19}):([\w.:-]*):(\d{1,9})$/.exec(after) ?? [];
   if (transaction === undefined)
     throw new UsageError("That is not a cursor. Pass on the `cursor` of an event as it is.");
   const found = await store.database.rows(

@@ -199,7 +199,7 @@ test("a run stays that is forked while it is being removed, and a fork that come
   const early = await beginFork(middle);
   before(Removal.prototype, "carryOut", async () => (fork = await early()));
   const { removedRuns, neededRuns } = await gc({ selection: { ids: [root.id, middle.id] } });
-  expect([removedRuns, neededRuns.map(({ run }) => run).sort()]).toEqual([[], [root.id, middle.id].sort()]);
+  expect([removedRuns, new Set(neededRuns.map(({ run }) => run))]).toEqual([[], new Set([root.id, middle.id])]);
 
   await expect(gc({ selection: { ids: [fork.id] } })).rejects.toThrow("is running. Cancel it first.");
   await end(fork);
