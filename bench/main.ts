@@ -8,6 +8,7 @@ import { readSettings } from "../store/settings.ts";
 import { Bench } from "./bench.ts";
 import { benchForks, benchForkScale } from "./forks.ts";
 import { benchGate } from "./gate.ts";
+import { benchInspector } from "./inspector.ts";
 import type { Result } from "./measure.ts";
 import { benchDirectory, benchSandbox } from "./sandbox.ts";
 import { benchDisk, benchLongRun, benchManyRuns } from "./scale.ts";
@@ -26,6 +27,7 @@ const GROUPS: Record<string, (bench: Bench) => Promise<Result[]>> = {
   gate: benchGate,
   supervision: benchSupervision,
   state: benchState,
+  inspector: benchInspector,
   directory: benchDirectory,
   memory: benchMemory,
   disk: benchDisk,
