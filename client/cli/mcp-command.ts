@@ -7,7 +7,7 @@ import { taskFrom, withTaskFlags } from "./task-flags.ts";
 import { Terminal } from "./terminal.ts";
 
 export function addMcpCommand(program: Command): void {
-  withTaskFlags(
+  const mcp = withTaskFlags(
     program
       .command("mcp")
       .description("give an MCP client the tools of a run, on standard input and output")
@@ -45,4 +45,5 @@ export function addMcpCommand(program: Command): void {
         onRun: (id) => terminal.notice(`The run is ${id}. Watch it with \`drover wait ${id}\`.`),
       });
     });
+  for (const option of mcp.options) if (["model", "agent"].includes(option.name())) option.hideHelp();
 }

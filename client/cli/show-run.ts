@@ -1,3 +1,4 @@
+import { NO_CLIENT } from "../../core/agent.ts";
 import { formatCost, type Spent } from "../../core/budget.ts";
 import { formatDuration } from "../../core/duration.ts";
 import { tokensOf, type Usage } from "../../core/limits.ts";
@@ -81,6 +82,7 @@ function nextCommands(info: RunInfo, { files }: Changes): string[] {
   if (info.isErased) return [`drover log ${run}`, ...diff];
   if (status === "waiting") return ["approve", "deny"].map((verb) => `drover ${verb} ${run} --intent ${pending?.id}`);
   if (status === "running") return [`drover wait ${run}`, `drover cancel ${run}`];
+  if (status === "paused" && summary === NO_CLIENT) return [...diff, `drover mcp --run ${run}`];
   if (status === "paused")
     return [...diff, `drover resume ${run}${/ --limit \S+(?=\.$)/.exec(summary ?? "")?.[0] ?? ""}`];
   if (hasPassed(status)) return files.length > 0 ? [...diff, `drover apply ${run}`] : [`drover continue ${run} "..."`];
