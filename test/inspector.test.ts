@@ -4,8 +4,8 @@ import { createServer } from "node:http";
 import { lengthen } from "../bench/inspector.ts";
 import { useBrowser } from "./support/browser.ts";
 import { bash, byTurn, cliJson, finish, giveUp, held, KEYS, plan, prove } from "./support/drover.ts";
-import { seqOf, stepsOf, useDrover, useModelServers, wrapUp, write } from "./support/drover.ts";
-import { openSharedStore } from "./support/shared-stack.ts";
+import { script, seqOf, stepsOf, useDrover, useModelServers, wrapUp, write } from "./support/drover.ts";
+import { openSharedStore, scratch } from "./support/shared-stack.ts";
 
 const { drover, start, play } = useDrover(KEYS);
 const serve = useModelServers();
@@ -216,9 +216,10 @@ test("a long run is drawn a window at a time, and what is missing says so", asyn
 });
 
 test("a deep link is refused until the browser has had the token, which no other port then gets", async () => {
-  const { run } = await play({ name: "a private task", turns: [giveUp] });
+  const task = { name: "a private task", prompt: "Rest.", model: script([giveUp]) };
+  const run = await (await drover()).start(task, { workspace: scratch(), id: `ticket:v1.${randomUUID()}` });
   const stranger = await newPage();
-  expect((await stranger.goto(`${link.origin}/runs/${run.id}?token=wrong`)).status()).toBe(401);
+  expect((await stranger.goto(run.inspectorUrl)).status()).toBe(401);
   await stranger.getByText("has not been let in").waitFor();
   expect(await stranger.content()).not.toContain("a private task");
 

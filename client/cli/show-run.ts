@@ -44,6 +44,7 @@ export async function showRun(terminal: Terminal, run: RunHandle, info: RunInfo)
   field("Used", describeUsage(info.usage));
   if (info.budget.tokens > tokensOf(info.usage)) field("Budget", describeSpent(info.budget));
   if (info.confinement) field("Sandbox", `${info.confinement.backend}: ${info.confinement.mechanisms.join(", ")}`);
+  if (run.inspectorUrl) field("Inspector", run.inspectorUrl);
   if (run.temporalUrl) field("Temporal", run.temporalUrl);
   for (const [index, command] of nextCommands(info, changes).entries()) field(index === 0 ? "Next" : "", command);
 }

@@ -6,7 +6,7 @@ import type { RunInfo } from "../../core/run.ts";
 /** A run without its bulk, for lists. */
 export type RunRow = Pick<
   RunInfo,
-  "id" | "name" | "status" | "head" | "parent" | "relation" | "usage" | "model" | "updatedAt"
+  "id" | "name" | "labels" | "status" | "head" | "parent" | "relation" | "usage" | "model" | "updatedAt"
 >;
 
 export type Lane = Omit<Branch, "run"> & { run: RunRow };

@@ -80,8 +80,8 @@ function news(context: Context, drover: Drover): Response {
   });
 }
 
-function rowOf({ id, name, status, head, parent, relation, usage, model, updatedAt }: RunInfo): RunRow {
-  return { id, name, status, head, parent, relation, usage, model, updatedAt };
+function rowOf({ id, name, labels, status, head, parent, relation, usage, model, updatedAt }: RunInfo): RunRow {
+  return { id, name, labels, status, head, parent, relation, usage, model, updatedAt };
 }
 
 function stepRowOf(step: InspectedStep): StepRow {

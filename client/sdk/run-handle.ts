@@ -9,6 +9,7 @@ import type { RunInfo } from "../../core/run.ts";
 import { statusOf } from "../../core/state.ts";
 import type { Step } from "../../core/step.ts";
 import { Task } from "../../core/task.ts";
+import { inspectorOrigin } from "../../store/inspector-address.ts";
 import { describeRuns, type Run } from "../../store/runs.ts";
 import { type Position, positionAt } from "../../store/trace.ts";
 import type { Verdict } from "../../core/verdict.ts";
@@ -60,6 +61,13 @@ export class RunHandle<Output = Json> {
   get temporalUrl(): string | undefined {
     const { temporalUi, temporal } = this.#context.stack;
     return temporalUi && `${temporalUi}/namespaces/${temporal.namespace}/workflows/${this.id}`;
+  }
+
+  /** The run's page in a local stack's inspector. It holds no token, so it opens only where `drover ui` has. */
+  get inspectorUrl(): string | undefined {
+    const { home, hasOutsideWorkers } = this.#context.settings;
+    const origin = hasOutsideWorkers ? undefined : inspectorOrigin(home);
+    return origin && `${origin}/runs/${this.id}`;
   }
 
   /** The run as it is now. */

@@ -24,10 +24,11 @@ addEventListener("popstate", () => address.set(location.href));
 export function routeOf(href: string): RunRoute | "runs" | "unknown" {
   const { pathname, searchParams } = new URL(href);
   if (pathname === "/") return "runs";
-  const [, run, name = "steps", seq] = /^\/runs\/([\w-]+)(?:\/(\w+)(?:\/(\d{1,9}))?)?\/?$/.exec(pathname) ?? [];
+  const [, run, name = "steps", seq] =
+    /^\/runs\/([\w.:-]+)(?:\/(\w+)(?:\/(\d{1,9}))?)?\/?$/.exec(pathname.replace(/%3A/gi, ":")) ?? [];
   const tab = TABS.find((known) => known === name);
   if (run === undefined || tab === undefined) return "unknown";
-  const [, other, at] = /^([\w-]+)(?:@(\d{1,9}))?$/.exec(searchParams.get("from") ?? "") ?? [];
+  const [, other, at] = /^([\w.:-]+)(?:@(\d{1,9}))?$/.exec(searchParams.get("from") ?? "") ?? [];
   return { run, tab, seq: numberOf(seq), from: other === undefined ? undefined : { run: other, at: numberOf(at) } };
 }
 

@@ -56,8 +56,8 @@ function Runs({ runs }: { runs: RunRow[] }) {
   const [filter, setFilter] = useState(0);
   const [cursor, setCursor] = useState<string>();
   const search = useRef<HTMLInputElement>(null);
-  const found = runs.filter(({ id, name, model }) =>
-    `${id} ${name} ${model}`.toLowerCase().includes(text.toLowerCase()),
+  const found = runs.filter((run) =>
+    [run.id, run.name, run.model, ...labelsOf(run)].join(" ").toLowerCase().includes(text.toLowerCase()),
   );
   const groups = FILTERS.map(([label, tones]) => ({
     label,
@@ -83,7 +83,7 @@ function Runs({ runs }: { runs: RunRow[] }) {
           class="push"
           type="search"
           aria-label="Filter"
-          placeholder="Filter by task, id or model"
+          placeholder="Filter by task, id, model or label"
           onInput={(event) => setText(event.currentTarget.value)}
           onKeyDown={({ key }) => key === "Enter" && rows[0] && go(hrefOf({ run: rows[0].item.id }))}
         />
@@ -122,12 +122,13 @@ function Row({ row: { item: run, depth }, hasCursor }: { row: Placed<RunRow>; ha
           {depth > 0 && <span class="faint">↳ </span>}
           {run.name}
           {parent && <small>{` ${run.relation} of ${shortId(parent.run)}@${parent.seq}`}</small>}
+          {depth === 0 && labelsOf(run).map((label) => <small>{label}</small>)}
         </a>
       </td>
       <td>
         <Status status={run.status} />
       </td>
-      <td class="mono muted">{shortId(run.id)}</td>
+      <td class="mono muted id">{shortId(run.id)}</td>
       <td class="muted">{modelName(run.model)}</td>
       <td class="number">{run.head.toLocaleString("en")}</td>
       <td class="number">{compact(usage.inputTokens + usage.outputTokens)}</td>
@@ -138,4 +139,8 @@ function Row({ row: { item: run, depth }, hasCursor }: { row: Placed<RunRow>; ha
       </td>
     </tr>
   );
+}
+
+function labelsOf({ labels }: RunRow): string[] {
+  return Object.entries(labels).map(([name, value]) => `${name}=${value}`);
 }

@@ -67,7 +67,7 @@ export function StepBody({ run, step }: { run: string; step: Step }) {
     case "accept":
       return <VerdictView verdict={step.outcome.verdict} />;
     case "baseline": {
-      const { evidence, confinement } = step.outcome;
+      const { evidence, confinement, mcp } = step.outcome;
       return (
         <>
           <Section title="The owner's checks, before any change">
@@ -77,6 +77,7 @@ export function StepBody({ run, step }: { run: string; step: Step }) {
             ))}
           </Section>
           <Section title="Sandbox">{`${confinement.backend}: ${confinement.mechanisms.join(", ")}`}</Section>
+          {mcp && <Filled title="MCP" value={mcp} />}
         </>
       );
     }
@@ -108,7 +109,7 @@ function Filled({ title, value }: { title: string; value: unknown }) {
   );
 }
 
-function Turn({ outcome: { message, usage, stop } }: { outcome: ContentOf<"model">["outcome"] }) {
+function Turn({ outcome: { message, usage, stop, notes } }: { outcome: ContentOf<"model">["outcome"] }) {
   const facts = [
     modelName(message.model),
     `${compact(usage.inputTokens)} in`,
@@ -121,6 +122,9 @@ function Turn({ outcome: { message, usage, stop } }: { outcome: ContentOf<"model
     <>
       {message.parts.map((part) => (
         <Part part={part} />
+      ))}
+      {notes?.map((note) => (
+        <p class="section warn">{note}</p>
       ))}
       <Section title="Usage">
         <span class="muted">{facts.filter(Boolean).join(" · ")}</span>
