@@ -48,16 +48,17 @@ export function createRuntime(
   parts: Pick<Runtime, "store" | "settings" | "workerSettings" | "log" | "metrics" | "temporal">,
 ): Runtime {
   const { store, settings, workerSettings, log } = parts;
+  const member = new Member(store, log, workerSettings);
   const scratch = new Scratch(join(settings.home, "work"), log);
   const backend = retriedUntilItWorks(() => openBackend({ store, settings, scratch }));
   return {
     ...parts,
-    member: new Member(store, log),
+    member,
     slots: new Slots(workerSettings.concurrency, parts.metrics),
     credentials: new Credentials(settings.home),
     notifications: new Notifications(store.database.url),
     ceiling: readGrantCeiling(settings),
-    workspaces: new Workspaces({ backend, scratch, log, forbidden: () => ownServers(parts) }),
+    workspaces: new Workspaces({ backend, scratch, log, forbidden: () => ownServers(settings, store, member) }),
     agents: new AgentSessions(scratch),
     cacheWarming: new CacheWarming(),
     positions: new LRUCache({ max: 10_000 }),
@@ -73,17 +74,16 @@ function retriedUntilItWorks<Value>(start: () => Promise<Value>): () => Promise<
 }
 
 /** No grant reaches these. */
-function ownServers({
-  settings: { home, temporal },
-  store: { database },
-  workerSettings: { metrics, health },
-}: Pick<Runtime, "settings" | "store" | "workerSettings">): { host: string; port: number }[] {
+function ownServers(
+  { home, temporal }: Settings,
+  { database }: Store,
+  { localPorts }: Member,
+): { host: string; port: number }[] {
   const { host, port } = new pg.Client({ connectionString: database.url });
   const [, temporalHost, temporalPort] = /^\[?(.*?)\]?:(\d+)$/.exec(temporal?.address ?? "") ?? [];
   return [
     ...(host.startsWith("/") ? [] : [{ host, port }]),
     ...(temporalHost === undefined ? [] : [{ host: temporalHost, port: Number(temporalPort) }]),
-    ...[metrics, health].filter((address) => address !== undefined),
-    ...readOwnPorts(home).map((own) => ({ host: "127.0.0.1", port: own })),
+    ...[...readOwnPorts(home), ...new Set(localPorts)].map((own) => ({ host: "127.0.0.1", port: own })),
   ];
 }

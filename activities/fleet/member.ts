@@ -5,6 +5,7 @@ import { setInterval } from "node:timers/promises";
 import { LRUCache } from "lru-cache";
 import type { Logger } from "pino";
 import type { Store } from "../../store/store.ts";
+import type { WorkerSettings } from "../../store/worker-settings.ts";
 import { presentWorkers, reportGone, reportPresent, ROLL_CALL_MS, type WorkerInfo } from "../../store/workers.ts";
 
 /** This worker's place among those that serve its task queue. */
@@ -12,14 +13,25 @@ export class Member {
   readonly info: WorkerInfo;
   /** The last step of each run that this worker began. */
   readonly begun = new LRUCache<string, number>({ max: 100_000 });
+  /** The ports of the workers on this machine, whatever their queue. */
+  localPorts: number[];
   #present: WorkerInfo[] = [];
   readonly #draining = new AbortController();
 
   constructor(
     private readonly store: Store,
     private readonly log: Logger,
+    { metrics, health }: WorkerSettings,
   ) {
-    this.info = { id: randomBytes(6).toString("hex"), host: hostname(), pid: process.pid, taskQueue: store.taskQueue };
+    const ports = [metrics, health].flatMap((address) => address?.port ?? []);
+    this.info = {
+      id: randomBytes(6).toString("hex"),
+      host: hostname(),
+      pid: process.pid,
+      taskQueue: store.taskQueue,
+      ports,
+    };
+    this.localPorts = ports;
     setMaxListeners(0, this.draining);
   }
 
@@ -38,7 +50,9 @@ export class Member {
 
   async rollCall(): Promise<void> {
     await reportPresent(this.store, this.info);
-    const present = await presentWorkers(this.store, this.info.taskQueue);
+    const all = await presentWorkers(this.store);
+    this.localPorts = [this.info, ...all].flatMap(({ host, ports }) => (host === this.info.host ? ports : []));
+    const present = all.filter(({ taskQueue }) => taskQueue === this.info.taskQueue);
     if (present.length !== this.#present.length) this.log.info({ present: present.length }, "workers");
     this.#present = present;
   }

@@ -147,6 +147,8 @@ export function up(migration: MigrationBuilder): void {
       host text not null,
       pid integer not null,
       task_queue text not null,
+      -- Those of its metrics and health checks.
+      ports integer[] not null,
       started_at timestamptz not null default clock_timestamp(),
       seen_at timestamptz not null default clock_timestamp()
     );
