@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { NOTHING_SPENT } from "../core/budget.ts";
 import { contextWith } from "../core/compaction.ts";
 import { RefusedError } from "../core/errors.ts";
 import { Hash } from "../core/json.ts";
@@ -18,6 +19,7 @@ import type { Queries } from "./database.ts";
 import { stepHash } from "./digest.ts";
 import { RUN_CHANNEL } from "./notifications.ts";
 import type { Run } from "./runs.ts";
+import { chargeSql, chargeValues } from "./spending.ts";
 import type { Store } from "./store.ts";
 import type { Position } from "./trace.ts";
 
@@ -32,6 +34,8 @@ export class Overtaken extends Error {}
 export class Draft {
   state: RunState;
   tree: Hash;
+  /** What the commit charges to the run's budgets. */
+  spent = NOTHING_SPENT;
   readonly #parent: StepRecord | undefined;
   readonly #links: Link<Hash>[] = [];
   readonly #alongside: ((queries: Queries) => Promise<unknown>)[] = [];
@@ -187,7 +191,8 @@ export class Draft {
     const inserted = await queries.run(
       `with moved as (
          update drover.runs set head = $2, status = $3, updated_at = clock_timestamp()
-         where id = $1 and head = $2 - 1 returning id
+         where id = $1 and head = $2 - 1 returning id, root_id
+       ), charged as (${chargeSql("moved", 13)}
        ), linked as (
          insert into drover.links
          select hash, previous, item from json_to_recordset($4) as link(hash text, previous text, item text)
@@ -209,6 +214,7 @@ export class Draft {
         step.tree,
         step.state,
         requestId,
+        ...chargeValues(this.state, this.spent),
       ],
     );
     if (inserted === 0) return false;

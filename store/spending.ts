@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { type Budget, budgetsOf, outOfFunds, type Spending, Spent } from "../core/budget.ts";
+import { type Budget, type Budgeted, budgetsOf, outOfFunds, type Spending, Spent } from "../core/budget.ts";
 import type { Queries } from "./database.ts";
 import type { Store } from "./store.ts";
 import type { Position } from "./trace.ts";
@@ -22,19 +22,23 @@ export function idsOf(budgets: Budget[]): string[] {
   return budgets.map(({ id }) => id);
 }
 
-export async function charge(
-  queries: Queries,
-  { run, state }: Position,
-  { tokens, cost, activeMs }: Spent,
-): Promise<void> {
-  if (tokens + cost + activeMs === 0) return;
-  await queries.run(
-    `insert into drover.spending as old (budget_id, run_id, root_id, tokens, cost, active_ms)
-     select budget_id, $2, $3, $4, $5, $6 from unnest($1::text[]) as budget_id
-     on conflict (budget_id, run_id) do update
-     set tokens = old.tokens + $4, cost = old.cost + $5, active_ms = old.active_ms + $6`,
-    [idsOf(budgetsOf(state)), run.id, run.rootId, tokens, cost, activeMs],
-  );
+/** A statement that charges the run in `runs`, to go inside another. `chargeValues` are its parameters from `first` on. */
+export function chargeSql(runs: string, first: number): string {
+  return `insert into drover.spending as old (budget_id, run_id, root_id, tokens, cost, active_ms)
+          select budget_id, id, root_id, $${first + 1}, $${first + 2}, $${first + 3}
+          from ${runs}, unnest($${first}::text[]) as budget_id
+          on conflict (budget_id, run_id) do update set tokens = old.tokens + excluded.tokens,
+            cost = old.cost + excluded.cost, active_ms = old.active_ms + excluded.active_ms`;
+}
+
+export function chargeValues(state: Budgeted, { tokens, cost, activeMs }: Spent): unknown[] {
+  return [tokens + cost + activeMs > 0 ? idsOf(budgetsOf(state)) : [], tokens, cost, activeMs];
+}
+
+/** For an attempt that was paid for and did not commit. */
+export async function charge({ database }: Store, { run, state }: Position, spent: Spent): Promise<void> {
+  const sql = chargeSql("(select id, root_id from drover.runs where id = $1) as run", 2);
+  await database.run(sql, [run.id, ...chargeValues(state, spent)]);
 }
 
 export async function readSpending(queries: Queries, ids: string[]): Promise<Spending> {

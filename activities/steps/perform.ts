@@ -76,8 +76,7 @@ export async function perform<Kind extends EffectKind>(
   } finally {
     attempt.finish(committed);
     if (runtime.attempts.get(run.id) === superseded) runtime.attempts.delete(run.id);
-    if (committed === undefined && attempt.spent.tokens > 0)
-      await charge(runtime.store.database, position, attempt.spent);
+    if (committed === undefined && attempt.spent.tokens > 0) await charge(runtime.store, position, attempt.spent);
   }
   return committed ?? positionOf(runtime, run.id);
 }
@@ -110,7 +109,7 @@ async function act<Kind extends EffectKind>(attempt: Attempt, effect: Effect<Kin
   attempt.signal.throwIfAborted();
   const steps = ["model", "compact", "tool", "verify"].includes(effect.kind) ? 1 : 0;
   attempt.spend({ steps, activeMs: isWait(intent) ? 0 : Math.round(clock.elapsedMs - attempt.waitedMs) });
-  draft.alongside((queries) => charge(queries, attempt.position, attempt.spent));
+  draft.spent = attempt.spent;
   await draft.addOutside(await outsideEffects(attempt, effect.describe(intent), attempt.outside.reached));
   return commit(attempt.runtime, { draft, run: attempt.position.run }, {
     kind: effect.kind,
