@@ -105,6 +105,18 @@ test("the store's key cannot be granted to a task", async () => {
   expect(await run.result()).toMatchObject({ status: "failed", summary: expect.stringContaining("own blob store") });
 });
 
+test("gc deletes the objects that no run needs", async () => {
+  const run = await start([giveUp], { files: { needed: randomBytes(MEGABYTE) } });
+  await run.result();
+  const { hash } = await put(randomBytes(MEGABYTE));
+  await store.database.run("update drover.writes set at = at - interval '2 hours'");
+  await drover.gc();
+  await expect(s3.client.headObject(address(objectName(hash, 0)))).rejects.toMatchObject({ name: "NotFound" });
+  const copy = join(scratch(), "copy");
+  await run.checkout(copy);
+  expect(readFileSync(join(copy, "needed"))).toHaveLength(MEGABYTE);
+});
+
 test("an erasure reaches every process that has used the key, and the bucket's old versions", async () => {
   await s3.client.putBucketVersioning({ Bucket: s3.bucket, VersioningConfiguration: { Status: "Enabled" } });
   const scope = randomUUID();
