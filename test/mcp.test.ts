@@ -62,6 +62,10 @@ test("a client's calls are steps of a run: gated, sandboxed, in order, and verif
   expect(await shell(await run(), "ls; cat done")).toBe("done\n1\n2\n3\n");
   expect(readdirSync(workspace)).toEqual([]);
   expect(await (await run()).info()).toMatchObject({ status: "verified", name: "MCP session", model: "agent:mcp" });
+
+  await (await run()).continue("Count the lines.");
+  expect(await call(bash("ls"))).toEqual(saying("Count the lines.", true));
+  expect(await call(finish("Three."))).toEqual(saying("it is unchanged"));
 });
 
 test("the owner can deny, steer, revert and pause, and the client hears of each before it acts again", async () => {
