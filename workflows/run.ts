@@ -76,7 +76,8 @@ async function rest(steering: Steering, head: Head): Promise<void> {
   const isOver = () => steering.head !== head || workflowInfo().continueAsNewSuggested;
   const { hold } = head;
   if (hold === undefined) return condition(isOver);
-  if (await condition(isOver, Math.max(Date.parse(hold.deadline) - Date.now(), 1))) return;
+  const waitMs = Math.max(Date.parse(hold.deadline) - Date.now(), 1);
+  if (await condition(isOver, waitMs, { summary: "wait for approval" })) return;
   await steering.intervene({ type: "deny", intent: hold.id, by: "timeout", reason: "Nobody answered in time." });
 }
 
