@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { lengthen } from "../bench/inspector.ts";
 import { useBrowser } from "./support/browser.ts";
-import { bash, byTurn, cliJson, finish, giveUp, held, KEYS, plan, prove } from "./support/drover.ts";
+import { bash, byTurn, cliJson, eventually, finish, giveUp, held, KEYS, plan, prove } from "./support/drover.ts";
 import { script, seqOf, stepsOf, useDrover, useModelServers, wrapUp, write } from "./support/drover.ts";
 import { openSharedStore, scratch } from "./support/shared-stack.ts";
 
@@ -26,9 +26,11 @@ beforeAll(async () => {
   });
   page.on("request", (request) => new URL(request.url()).origin === link.origin || faults.push(request.url()));
   await page.goto(link.href);
-  await page.getByRole("link", { name: "Runs" }).waitFor();
+  await page.getByRole("link", { name: "Runs", exact: true }).waitFor();
 });
-afterEach(() => expect(faults.splice(0)).toEqual([]));
+afterEach(() => {
+  if (faults.length > 0) throw new Error(faults.splice(0).join("\n"));
+});
 
 const open = (path) => page.goto(link.origin + path);
 const click = (name, within = page) => within.getByRole("button", { name, exact: true }).click();
@@ -141,7 +143,11 @@ test("markup in names, files and a model's words stays text, and usage is plotte
 
   await page.keyboard.press("u");
   await page.getByLabel("Filter").fill(run.id);
-  await see(markup, "tbody");
+  // Other files' runs may have pushed it off the first page.
+  await eventually(async () => {
+    await page.locator("button.more").evaluateAll((buttons) => buttons.forEach((button) => button.click()));
+    return page.locator("tbody").getByText(markup).isVisible();
+  });
   await expectNoImage();
 });
 
@@ -176,6 +182,11 @@ test("shared state is shown with its history, and no answer holds a sensitive va
       [{ tool: "state_set", args: { key: "note", value: "The card is valid." } }, prove, finish(secret)],
     ],
   });
+  await state.set("count", `A copy: ${secret}`);
+  const { run: teammate } = await play({ role: "worker", state: { scope }, turns: [giveUp] });
+  const { fields } = await (await (await drover()).inspect(teammate.id)).state();
+  expect(fields.map(({ value }) => value)).toEqual(["[sensitive]", "A copy: [sensitive]", "The card is valid."]);
+
   await open(`/runs/${run.id}/state`);
   await see("The card is valid.", ".own");
   await see("[sensitive]", ".value");
@@ -226,7 +237,7 @@ test("a deep link is refused until the browser has had the token, which no other
   const tab = await stranger.context().newPage();
   await tab.goto(link.href);
   await stranger.getByRole("heading", { name: "a private task" }).waitFor();
-  expect(tab.url()).toBe(`${link.origin}/`);
+  await tab.waitForURL(`${link.origin}/`);
 
   const received = [];
   const neighbour = createServer((request, response) => {

@@ -91,7 +91,8 @@ export function ForkGraph({ lanes, route }: { lanes: Lane[]; route: RunRoute }) 
 
 function Label({ track: { lane, source }, href, isCurrent }: { track: Track; href: string; isCurrent: boolean }) {
   const { id, name, status, relation } = lane.run;
-  const what = relation === "fork" ? (lane.steer ?? "fork") : source ? `${relation}: ${name}` : name;
+  const what =
+    relation === "fork" ? (lane.steer ?? "fork") : source && relation !== "merge" ? `${relation}: ${name}` : name;
   return (
     <a href={href} aria-current={isCurrent ? "true" : undefined} title={what}>
       <span class="mono id">{shortId(id)}</span>

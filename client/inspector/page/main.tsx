@@ -1,3 +1,4 @@
+/*! The bundle includes Preact: Copyright (c) 2015-present Jason Miller, under the MIT licence. */
 import { render } from "preact";
 import { useState } from "preact/hooks";
 import { SHORTCUTS, useKeys } from "./keys.ts";

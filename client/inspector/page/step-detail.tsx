@@ -22,7 +22,7 @@ export function StepDetail({ run, seq, children }: { run: string; seq: number; c
             <h2>
               Step {step.seq} <span class="muted">{step.kind === "tool" ? step.intent.tool : step.kind}</span>
             </h2>
-            <small title={step.hash}>
+            <small class="summary" title={step.hash}>
               {clock(step.committedAt)} · <span class="mono">{step.hash.slice(0, 8)}</span>
             </small>
             <span class="push" />
@@ -143,7 +143,7 @@ function Part({ part }: { part: AssistantMessage["parts"][number] }) {
   }
   if (part.text.trim() === "") return null;
   return (
-    <Section title={part.type === "text" ? "Says" : "Reasons"}>
+    <Section title={part.type === "text" ? "Says" : "Thinks"}>
       <Text text={part.text} isProse />
     </Section>
   );

@@ -124,8 +124,8 @@ function Headline({ row: { headline } }: { row: StepRow }) {
           <span class="mono">{subject}</span>
         </>
       )}
-      {rest.map(({ text, tone = "" }) => (
-        <span class={TONES[tone]}>{text}</span>
+      {rest.map(({ text, tone = "" }, index) => (
+        <span class={TONES[tone]}>{index === 0 && !subject ? text.trimStart() : text}</span>
       ))}
     </span>
   );

@@ -1,6 +1,6 @@
 import type { StateEvent, StatePage } from "../../../core/inspection.ts";
-import { fieldOf, LIVE } from "../../../core/shared-state.ts";
-import { MASK, maskedData } from "../../../core/shared-state-privacy.ts";
+import { fieldOf, LIVE, type Seal } from "../../../core/shared-state.ts";
+import { MASK, maskedData, withSecret } from "../../../core/shared-state-privacy.ts";
 import { Task } from "../../../core/task.ts";
 import { isSealed } from "../../../store/shared-state/keys.ts";
 import { cellOf, readEntries, readSnapshot } from "../../../store/shared-state/log.ts";
@@ -11,22 +11,27 @@ import type { Position } from "../../../store/trace.ts";
 import { auditEntry } from "../shared-state.ts";
 
 const ENTRIES_PER_PAGE = 50;
+const NO_SECRETS: Seal = { keyId: "", fields: [], texts: [] };
 
 /** Looking is not a read: no sensitive value is given, so nothing enters the audit log. */
 export async function statePage(store: Store, head: Position, options: { before?: number }): Promise<StatePage | null> {
   const { database, blobs } = store;
-  const { seal, task } = head.state;
   const view = (await seatAt(store, head))?.view;
   if (view === undefined) return null;
   const { definition } = await readSnapshot(database, view);
   const snapshot = await readSnapshot(database, view, { keys: Object.keys(definition.fields) });
   const keyring = await keyringFor(blobs.keys, snapshot);
-  const fields = Object.entries(definition.fields).map(([key, { description, sensitive }]) => {
+  const whole = Object.entries(definition.fields).map(([key, { description, sensitive }]) => {
     const cell = cellOf(snapshot, key);
     const isSensitive = sensitive === true || (cell.value !== null && isSealed(cell.value));
     const { value, version, absent } = valueOf(keyring, cell, snapshot.nowMs);
-    return { key, description, isSensitive, version, absent, value: isSensitive ? MASK : maskedData(value, seal) };
+    return { key, description, isSensitive, version, absent, value };
   });
+  // Another field may repeat a sensitive value that this run has never met.
+  const seal = whole
+    .filter(({ isSensitive }) => isSensitive)
+    .reduce((known, { key, value }) => withSecret(known, key, value), head.state.seal ?? NO_SECRETS);
+  const fields = whole.map((field) => ({ ...field, value: field.isSensitive ? MASK : maskedData(field.value, seal) }));
 
   // Positions have no gaps.
   const newest = Math.min(snapshot.position, (options.before ?? Infinity) - 1);
@@ -37,7 +42,7 @@ export async function statePage(store: Store, head: Position, options: { before?
     const { value, ...event } = auditEntry(entry, { isReadable: !fieldOf(definition, entry.key ?? "")?.sensitive });
     history.unshift({ ...event, value: value === undefined ? undefined : maskedData(value, seal) });
   }
-  const { role = null } = await blobs.readJson(task, Task);
+  const { role = null } = await blobs.readJson(head.state.task, Task);
   const { scope, tenant, branch } = view;
   return { scope, tenant, role, isPrivate: branch !== LIVE, fields, history, older: after > 0 ? after + 1 : undefined };
 }
