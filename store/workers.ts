@@ -34,7 +34,7 @@ export async function reportGone({ database }: Store, id: string): Promise<void>
 }
 
 /** Those that have reported lately, newest first. No step's safety depends on this being right. */
-export function presentWorkers({ database }: Pick<Store, "database">, taskQueue?: string): Promise<WorkerInfo[]> {
+export function presentWorkers({ database }: Store, taskQueue?: string): Promise<WorkerInfo[]> {
   return database.rows(
     WorkerInfo,
     `select id, host, pid, task_queue as "taskQueue", ports from drover.workers

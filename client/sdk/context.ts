@@ -6,6 +6,7 @@ import { readSettings, type Settings } from "../../store/settings.ts";
 import { openStore, type Store } from "../../store/store.ts";
 import { NO_WORKER, presentWorkers } from "../../store/workers.ts";
 import { ensureStack, type Stack } from "../stack/index.ts";
+import { checkOutsidePostgres, checkOutsideTemporal } from "../stack/outside.ts";
 
 export interface ConnectOptions {
   /** Where settings, keys and PATH are read. Default: `process.env`, at the time of each call. */
@@ -37,7 +38,7 @@ export class Context {
     const settings = readSettings(env);
     const stack = await ensureStack(settings, { onProgress });
     const location = { ...settings, databaseUrl: stack.databaseUrl };
-    if (settings.hasOutsideWorkers) await (await import("../stack/outside.ts")).checkOutsidePostgres(stack.databaseUrl);
+    if (settings.hasOutsideWorkers) await checkOutsidePostgres(stack.databaseUrl);
     const store = await outlasting(() => openStore(location));
     if (settings.hasOutsideWorkers && onProgress && (await presentWorkers(store, store.taskQueue)).length === 0)
       onProgress(NO_WORKER);
@@ -46,21 +47,29 @@ export class Context {
 
   /** Loaded on first use: reading runs needs only Postgres, and this package is slow to load. */
   temporal(): Promise<Client> {
-    return (this.#temporal ??= import("@temporalio/client").then(({ Client, Connection }) => {
-      const { namespace, ...target } = this.stack.temporal;
-      const direct = this.settings.temporal ? {} : { "grpc.enable_http_proxy": 0 };
-      // One page of a history can be larger than gRPC's default of 4 MiB.
-      const channelArgs = {
-        ...direct,
-        "grpc.max_reconnect_backoff_ms": 1000,
-        "grpc.max_receive_message_length": 2 ** 27,
-      };
-      return new Client({ namespace, connection: Connection.lazy({ ...target, channelArgs }) });
-    }));
+    if (this.#temporal) return this.#temporal;
+    this.#temporal = this.#connectTemporal();
+    this.#temporal.catch(() => (this.#temporal = undefined));
+    return this.#temporal;
+  }
+
+  async #connectTemporal(): Promise<Client> {
+    const { Client, Connection } = await import("@temporalio/client");
+    // A local stack has checked its own.
+    if (this.settings.hasOutsideWorkers) await checkOutsideTemporal(this.stack.temporal);
+    const { namespace, ...target } = this.stack.temporal;
+    const direct = this.settings.temporal ? {} : { "grpc.enable_http_proxy": 0 };
+    // One page of a history can be larger than gRPC's default of 4 MiB.
+    const channelArgs = {
+      ...direct,
+      "grpc.max_reconnect_backoff_ms": 1000,
+      "grpc.max_receive_message_length": 2 ** 27,
+    };
+    return new Client({ namespace, connection: Connection.lazy({ ...target, channelArgs }) });
   }
 
   async close(): Promise<void> {
-    const temporal = await this.#temporal;
+    const temporal = await this.#temporal?.catch(() => undefined);
     await Promise.all([temporal?.connection.close(), this.notifications.close(), this.store.database.close()]);
   }
 }

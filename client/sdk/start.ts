@@ -74,12 +74,14 @@ export async function startRun(
   if (earlier) return earlier;
 
   const files = await takeInFolder(context, batch, { ...options, directory: options.workspace ?? ".", task });
+  // Before the run is written, or a worker would start one whose client had reported a failure.
+  const { workflow } = await temporal;
   const onClaimed = () => saveKeys(context, [id], keys);
   try {
     const run = await createRun(store, batch, { ...prepared, id, name, files, labels, digest, onClaimed });
     const staticSummary = `Task ${quoted(taskLabel(id, task.name))}`;
     // With no head, the workflow asks for one, and so has its search attributes and its link before a long first step.
-    await (await temporal).workflow.start("run", { ...workflowOptions(store, id), args: [{}], staticSummary });
+    await workflow.start("run", { ...workflowOptions(store, id), args: [{}], staticSummary });
     return run;
   } catch (error) {
     // Another call with this id was quicker, or a worker has started the workflow.

@@ -1,7 +1,7 @@
-import { Database } from "../../store/database.ts";
 import { inspectorLink } from "../../store/inspector-address.ts";
 import type { Settings } from "../../store/settings.ts";
 import { type DiskUse, diskUse } from "./disk.ts";
+import { openStore } from "../../store/store.ts";
 import { NO_WORKER, presentWorkers } from "../../store/workers.ts";
 import { layout } from "./home.ts";
 import { checkOutsidePostgres } from "./outside.ts";
@@ -25,8 +25,8 @@ export interface StackStatus {
   };
   /** `url` is that of the local server only: an outside one's may hold a password. */
   postgres: { outside: boolean; url: string | null; pid: number | null };
-  /** Outside workers also have a host and a task queue. */
-  workers: { pid: number; host?: string; taskQueue?: string }[];
+  /** With outside workers, those of the task queue. */
+  workers: { pid: number; host?: string }[];
   /** Its link, while the stack is up. The token in it lets a browser in. */
   inspector: string | null;
   sandbox: SandboxStatus;
@@ -72,14 +72,16 @@ export async function status(settings: Settings): Promise<StackStatus> {
     disk: await diskUse(settings.home, postgresIsOutside ? settings.databaseUrl : state?.postgres?.url),
     logs: layout(settings.home).logs,
     problem: running ? null : (state?.failure?.message ?? null),
-    ...(settings.hasOutsideWorkers && (await fleetStatus(settings.databaseUrl ?? ""))),
+    ...(settings.hasOutsideWorkers && (await fleetStatus({ ...settings, databaseUrl: settings.databaseUrl ?? "" }))),
   };
 }
 
-async function fleetStatus(databaseUrl: string): Promise<Pick<StackStatus, "running" | "workers" | "problem">> {
-  await checkOutsidePostgres(databaseUrl);
-  const database = await Database.open(databaseUrl);
-  const workers = await presentWorkers({ database }).finally(() => database.close());
+async function fleetStatus(
+  location: Settings & { databaseUrl: string },
+): Promise<Pick<StackStatus, "running" | "workers" | "problem">> {
+  await checkOutsidePostgres(location.databaseUrl);
+  const store = await openStore(location);
+  const workers = await presentWorkers(store, store.taskQueue).finally(() => store.database.close());
   const running = workers.length > 0;
   return { running, workers, problem: running ? null : NO_WORKER };
 }
