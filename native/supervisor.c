@@ -38,7 +38,17 @@ long outcome_of(long result) { return result < 0 ? -errno : 0; }
 
 static ssize_t copy_from(const call_t *call, uint64_t address, void *buffer, size_t size) {
   struct iovec local = {buffer, size}, remote = {(void *)(uintptr_t)address, size};
-  return process_vm_readv(call->pid, &local, 1, &remote, 1, 0);
+  ssize_t copied = process_vm_readv(call->pid, &local, 1, &remote, 1, 0);
+  if (copied >= 0 || errno != EPERM) return copied;
+  /* The default profile of Docker 20 refuses that call. This way is slower, and needs the same permission. */
+  char path[32];
+  snprintf(path, sizeof path, "/proc/%d/mem", call->pid);
+  int fd = open(path, O_RDONLY | O_CLOEXEC);
+  if (fd < 0) return -1;
+  copied = pread(fd, buffer, size, address);
+  close(fd);
+  errno = EFAULT;
+  return copied > 0 || size == 0 ? copied : -1;
 }
 
 bool read_memory(const call_t *call, uint64_t address, void *buffer, size_t size) {

@@ -23,6 +23,7 @@ int main(int argc, char **argv) {
       REFUSE(SYS_open_tree, EPERM),
       REFUSE(SYS_pidfd_getfd, EPERM),
       REFUSE(SYS_kcmp, EPERM),
+      REFUSE(SYS_process_vm_readv, EPERM),
       REFUSE(SYS_clone3, ENOSYS),
       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clone, 0, 3),
       LOAD(args[0]),
