@@ -44,7 +44,10 @@ async function timeOpening(page: Page, url: string, selectors: string[]): Promis
   return timed(async () => {
     await page.goto(url, { waitUntil: "commit" });
     // A locator looks ever more seldom, which would round the time up. This looks at every frame.
-    await page.waitForFunction(`${JSON.stringify(selectors)}.every((selector) => document.querySelector(selector))`);
+    await page.evaluate(`new Promise(function look(done) {
+      if (${JSON.stringify(selectors)}.every((selector) => document.querySelector(selector))) done();
+      else requestAnimationFrame(() => look(done));
+    })`);
   });
 }
 

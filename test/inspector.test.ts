@@ -256,3 +256,11 @@ test("a deep link is refused until the browser has had the token, which no other
     await stranger.context().close();
   }
 });
+
+test("no grant lets a run reach the inspector", async () => {
+  const { results } = await play({
+    grants: { network: [`localhost:${link.port}`] },
+    turns: [plan(), bash(`curl -sf -m 20 -o /dev/null ${link.origin}/assets/icon.svg || echo unreachable`), giveUp],
+  });
+  expect(results[1].stdout).toBe("unreachable\n");
+});
