@@ -86,3 +86,17 @@ test("a tree that does not fit on the disk is refused before anything is written
   await expect(mounting).rejects.toThrow(/needs [\d,]+ MB free .* Free some space/);
   expect(readdirSync(join(home, "pool"), { recursive: true })).toHaveLength(2);
 });
+
+test("a directory whose tree has been collected is not built on, and trimming removes it", async () => {
+  const { backend, mount, tree } = await project("directory", { files });
+  const leaveCollected = async () => {
+    const used = await mount(tree);
+    await used.output("head -c 9 /dev/urandom > src/edited");
+    store.collect(await used.commit());
+    return used;
+  };
+  const [first, second] = [await leaveCollected(), await leaveCollected()];
+  expect(second.root).not.toBe(first.root);
+  await backend.trim();
+  expect(slotsBeside(second)).not.toContain(second.root.split("/").at(-2));
+});

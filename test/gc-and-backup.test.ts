@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import fc from "fast-check";
 import { connect, loadTask, verifyReceipt } from "../client/index.ts";
+import { sha256 } from "../store/blobs.ts";
 import { archivedHistories } from "../store/histories.ts";
 import { readSettings } from "../store/settings.ts";
 import { openStore } from "../store/store.ts";
@@ -99,7 +100,6 @@ test(`after gc, each run that stays reads as it did, forks, replays and is undon
   const { workspace } = await hidden.info();
   const untouched = describeFolder(workspace);
   await hidden.apply();
-  await eventually(async () => (await archivedHistories(store, code.id)).length > 0);
   const pause = hold();
   const live = await startCode(
     `await task.bash("echo $RANDOM | tee e"); await task.bash(${JSON.stringify(pause.command)});`,
@@ -134,6 +134,20 @@ test(`after gc, each run that stays reads as it did, forks, replays and is undon
   expect((await (await drover.state(scope)).get("card")).value).toBe("4111 1111");
 }, 300_000);
 
+test("what code has asked for stays, though only its history names it, live or archived", async () => {
+  const [first, second] = [hold(), hold()];
+  const ask = ({ command }) => startCode(`await task.bash(${JSON.stringify(command)});`);
+  const [live, cancelled] = await Promise.all([ask(first), ask(second)]);
+  await Promise.all([first.reached(), second.reached()]);
+  await cancelled.cancel();
+  await eventually(async () => (await archivedHistories(store, cancelled.id)).length > 0);
+  await ageWrites();
+  await drover.gc();
+  const asked = [first, second].map(({ command }) => sha256(JSON.stringify({ tool: "bash", args: { command } })));
+  expect(await store.blobs.missing(asked)).toEqual(new Set());
+  await live.cancel();
+});
+
 test("a named run goes, and its folder can be run on again though the caches still have its trees", async () => {
   const workspace = project();
   const first = await ended(await start([bash("true"), giveUp], { workspace }));
@@ -167,12 +181,12 @@ test("a backup of live runs is restored by the docs, and repeats no outside acti
   expect(outside.posts).toEqual(["/order"]);
   const before = await everythingOf(kept);
 
-  // A first try that is cut short, for lack of a file.
-  const restore = () => followDocs("Restore", 0, { ...sharedEnv, BACKUP, NEW_HOME: restoredEnv.DROVER_HOME });
-  renameSync(join(BACKUP, "objects"), join(BACKUP, "aside"));
-  expect((await restore()).stderr).toContain("The backup lacks");
-  renameSync(join(BACKUP, "aside"), join(BACKUP, "objects"));
-  expect(await restore()).toMatchObject({ exitCode: 0, stdout: expect.stringContaining(`  ${loud.id}`) });
+  // The first try gets almost to its end.
+  const local = { ...sharedEnv, BACKUP, NEW_HOME: restoredEnv.DROVER_HOME };
+  const TEMPORAL_ADDRESS = (await cliJson(["status"], { env })).temporal.address;
+  expect((await followDocs("Restore", 0, { ...local, TEMPORAL_ADDRESS })).stderr).toContain("knows run");
+  const { exitCode, stdout } = await followDocs("Restore", 0, local);
+  expect([exitCode, stdout]).toEqual([0, expect.stringContaining(`  ${loud.id}`)]);
 
   await using restored = await connect({ env: restoredEnv });
   expect(await everythingOf(kept, restoredEnv)).toEqual(before);
@@ -202,6 +216,11 @@ test("a backup of live runs is restored by the docs, and repeats no outside acti
     NEW_HOME: newHome(),
     NEW_DATABASE_URL: await newDatabase({ isOrdinary: true }),
   };
+  renameSync(join(BACKUP, "objects"), join(BACKUP, "aside"));
+  expect((await followDocs("Restore", 1, target)).stderr).toContain("The backup lacks");
+  const partly = openStore({ databaseUrl: target.NEW_DATABASE_URL, blobDirectory: scratch() });
+  await expect(partly).rejects.toThrow("only partly restored");
+  renameSync(join(BACKUP, "aside"), join(BACKUP, "objects"));
   expect(await followDocs("Restore", 1, target)).toMatchObject({ exitCode: 0 });
   expect(existsSync(join(target.NEW_HOME, "blobs", store.id, "keys", key))).toBe(true);
   expect((await followDocs("Restore", 1, target)).stderr).toContain("This store is not empty");

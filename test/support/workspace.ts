@@ -18,6 +18,7 @@ function storeInMemory(directory) {
   const contents = new Map();
   const blobs = new Blobs(undefined, undefined, directory);
   blobs.has = async (hash) => contents.has(hash);
+  blobs.missing = async (hashes) => new Set(hashes.filter((hash) => !contents.has(hash)));
   blobs.readMany = async () => (hash) => contents.get(hash);
   blobs.copyTo = async ({ hash }, path) => writeFileSync(path, contents.get(hash), { flag: "wx", mode: 0o600 });
   blobs.batch = () => {
@@ -33,7 +34,7 @@ function storeInMemory(directory) {
     };
     return batch;
   };
-  return { id: "test", blobs, trees: new Trees(blobs) };
+  return { id: "test", blobs, trees: new Trees(blobs), collect: (hash) => contents.delete(hash) };
 }
 
 /** Real back ends on one launcher. Every mount is closed after its test. */
