@@ -67,7 +67,7 @@ async function newRun({ isEnded = true } = {}) {
   const batch = store.blobs.batch();
   const files = await takeIn(store, batch, { directory: folder(), home, hidden: [] });
   const fixed = { choice: { model: "chat:none", modelOptions: {} }, host: { path: "", home: "/" } };
-  const { run } = await createRun(store, batch, {
+  const run = await createRun(store, batch, {
     id: randomUUID(),
     name: "",
     task: { prompt: "Go." },

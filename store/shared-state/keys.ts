@@ -29,7 +29,12 @@ export function keyIdOf(stored: string | null): string | undefined {
  * `destroy` has resolved, no process can begin to read or write with that key.
  */
 export class Keys {
-  readonly #leases = new LRUCache<string, Promise<Buffer>>({ max: 1000, ttl: KEY_LEASE_MS, ttlAutopurge: true });
+  readonly #leases = new LRUCache<string, Promise<Buffer>>({
+    max: 1000,
+    ttl: KEY_LEASE_MS,
+    ttlResolution: 0,
+    ttlAutopurge: true,
+  });
 
   constructor(private readonly objects: Objects) {}
 
