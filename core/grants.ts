@@ -2,6 +2,7 @@ import { z } from "zod";
 import { WorkspacePath } from "./check.ts";
 import { covers, HostRule } from "./hosts.ts";
 import { fields, ProgramText } from "./parse.ts";
+import { isWithin } from "./paths.ts";
 
 const OWN_VARIABLES = /^(DROVER_|TEMPORAL_|(ANTHROPIC|OPENAI)_API_KEY$)/;
 
@@ -40,8 +41,8 @@ export const Grants = fields({
 });
 export type Grants = z.infer<typeof Grants>;
 
-export function isWithin(parent: string, path: string): boolean {
-  return parent === "." || `${withoutDots(path)}/`.startsWith(withoutDots(parent) && `${withoutDots(parent)}/`);
+function isGranted(path: string, folders: string[]): boolean {
+  return folders.some((folder) => isWithin(`/${withoutDots(path)}`, `/${withoutDots(folder)}`));
 }
 
 /** Undefined if all of the workspace is writable. */
@@ -60,8 +61,8 @@ export function excessOver(ceiling: Grants, grants: Grants): string[] {
       .filter((item) => !isAllowed(item))
       .map((item) => `${field}: ${item}`);
   return [
-    ...beyond("write", (path) => write.some((parent) => isWithin(parent, path))),
-    ...beyond("read", (path) => read.some((parent) => isWithin(parent, path))),
+    ...beyond("write", (path) => isGranted(path, write)),
+    ...beyond("read", (path) => isGranted(path, read)),
     ...beyond("network", (rule) => covers(network, rule) || covers(fetchOnly, rule)),
     // Calling a host fetch-only takes away its holds and its "unknown" outcomes, so that is a permission too.
     ...beyond("fetchOnly", (rule) => covers(fetchOnly, rule) && !dropsException(rule)),

@@ -1,7 +1,8 @@
 import { randomBytes } from "node:crypto";
 import { existsSync, readdirSync, realpathSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, relative, resolve } from "node:path";
-import { isWithin, resolveLinks, statsOf } from "./paths.ts";
+import { isWithin } from "../../core/paths.ts";
+import { resolveLinks, statsOf } from "./paths.ts";
 import { FETCH_PRELOAD, type Plan, writableOf } from "./plan.ts";
 import { DEVICES, type Entry, mayRead, type Policy } from "./policy.ts";
 import type { SandboxSpec } from "./types.ts";

@@ -18,11 +18,6 @@ export interface Resolved {
   stats: Stats | undefined;
 }
 
-/** Whether `path` is `folder` or lies under it. Both are absolute and normal. */
-export function isWithin(path: string, folder: string): boolean {
-  return path === folder || path.startsWith(folder === "/" ? "/" : `${folder}/`);
-}
-
 /** From the top down, without the root and without the path itself. */
 export function ancestorsOf(path: string): string[] {
   const parent = dirname(path);

@@ -1,7 +1,7 @@
 import { isAbsolute, join, normalize } from "node:path";
 import { UsageError } from "../../core/errors.ts";
+import { isWithin } from "../../core/paths.ts";
 import { sourceDirectory } from "./compile.ts";
-import { isWithin } from "./paths.ts";
 import type { SandboxSpec } from "./types.ts";
 
 export const FETCH_PRELOAD = join(sourceDirectory(), "proxy-fetch.cjs");
@@ -26,7 +26,7 @@ export function writableOf(folder: string, { writable = ["."] }: Pick<SandboxSpe
   const paths = [...new Set(writable.map(normalizeWritable))];
   if (paths.includes(".")) return ["."];
   if (folder === "git") return paths.includes(".git") ? ["."] : [];
-  return paths.filter((path) => !paths.some((other) => other !== path && isWithin(`/${path}`, `/${other}`)));
+  return paths.filter((path) => !paths.some((other) => other !== path && isWithin(path, other)));
 }
 
 function normalizeWritable(path: string): string {

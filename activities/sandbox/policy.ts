@@ -1,6 +1,7 @@
 import { isAbsolute, resolve } from "node:path";
 import { UsageError } from "../../core/errors.ts";
-import { ancestorsOf, isWithin, type Resolved, resolveLinks, statsOf } from "./paths.ts";
+import { isWithin } from "../../core/paths.ts";
+import { ancestorsOf, type Resolved, resolveLinks, statsOf } from "./paths.ts";
 import { findRootOnlyPaths, realFolders, SYSTEM_FOLDERS } from "./system-folders.ts";
 import { findToolchains } from "./toolchains.ts";
 import type { SandboxSpec } from "./types.ts";

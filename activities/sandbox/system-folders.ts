@@ -1,6 +1,7 @@
 import { execa } from "execa";
 import { RefusedError } from "../../core/errors.ts";
-import { isWithin, resolveLinks, statsOf } from "./paths.ts";
+import { isWithin } from "../../core/paths.ts";
+import { resolveLinks, statsOf } from "./paths.ts";
 
 /** Readable in every sandbox, where they exist. */
 export const SYSTEM_FOLDERS = [

@@ -1,6 +1,7 @@
 import { readdirSync } from "node:fs";
 import { basename, dirname, isAbsolute, join } from "node:path";
-import { ancestorsOf, isWithin, type Link, resolveLinks, statsOf } from "./paths.ts";
+import { isWithin } from "../../core/paths.ts";
+import { ancestorsOf, type Link, resolveLinks, statsOf } from "./paths.ts";
 
 /** What the programs in PREFIX/bin need from PREFIX. Not `etc`, where npm keeps tokens. */
 const PREFIX_PARTS = ["lib", "lib64", "libexec", "include", "share", "pyvenv.cfg"];

@@ -1,8 +1,8 @@
 import { dirname, isAbsolute, resolve } from "node:path";
 import { type Grants, writablePaths } from "../../core/grants.ts";
+import { isWithin } from "../../core/paths.ts";
 import type { Site } from "../../core/run.ts";
 import { oneLine } from "../../core/text.ts";
-import { isWithin } from "../sandbox/paths.ts";
 import { SYSTEM_FOLDERS } from "../sandbox/system-folders.ts";
 import { readablePaths } from "../workspace/policy.ts";
 

@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { type TaskDefinition, toTask } from "../../core/definition.ts";
 import { RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
+import { isWithin } from "../../core/paths.ts";
 import { EMPTY_LEDGER } from "../../core/plan.ts";
 import { BASELINE } from "../../core/progress.ts";
 import { followUpPrompt } from "../../core/prompt.ts";
@@ -108,7 +109,7 @@ async function sync(
   const { files } = await selectChanges(store, { before: base, after: theirs, rules: theirs });
   const edited = files.map(({ path }) => displayPath(path));
   // Where both sides rebuilt an ignored file, the run's own will do.
-  const conflicts = merge.conflicts.filter(({ path }) => edited.some((file) => `${file}/`.startsWith(`${path}/`)));
+  const conflicts = merge.conflicts.filter(({ path }) => edited.some((file) => isWithin(file, path)));
   if (conflicts.length > 0) {
     const lines = conflicts.slice(0, 20).map(({ path, reason }) => `\n  ${path}: ${reason}`);
     throw new RefusedError(

@@ -2,6 +2,7 @@ import { existsSync, realpathSync, statSync } from "node:fs";
 import { dirname, relative, resolve } from "node:path";
 import { UsageError } from "../../core/errors.ts";
 import { HIDDEN_ENTRY } from "../../core/gate-fields.ts";
+import { isWithin } from "../../core/paths.ts";
 import type { Task } from "../../core/task.ts";
 import type { TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../../store/blobs.ts";
@@ -44,7 +45,7 @@ export async function hiddenInWorkspace(task: Task, workspace: string): Promise<
   for (const source of Object.values(task.hidden ?? {})) {
     if (typeof source === "string" || !existsSync(workspace)) continue;
     const root = realpathSync(workspace);
-    if (`${root}/`.startsWith(`${source.from}/`)) {
+    if (isWithin(root, source.from)) {
       throw new UsageError(
         `The hidden tests ${source.from} hold the whole workspace. Give them a folder of their own.`,
       );

@@ -5,6 +5,7 @@ import { relative, resolve } from "node:path";
 import ignore from "ignore";
 import { errorCode, errorMessage, UsageError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
+import { isWithin } from "../../core/paths.ts";
 import { pathBytes, type SnapshotRoot, toBytePath, type TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../blobs.ts";
 import type { Store } from "../store.ts";
@@ -60,7 +61,7 @@ export async function importWorkspace(store: Store, options: ImportOptions): Pro
     const roots = [workspace.entry, await agentHome(store, batch)];
 
     const linked = workspace.leftOut.some(({ path }) => path === ".git") ? undefined : linkedRepository(workspacePath);
-    const gitPath = linked !== undefined && !isWithin(workspacePath, linked) ? linked : undefined;
+    const gitPath = linked !== undefined && !isWithin(linked, workspacePath) ? linked : undefined;
     if (gitPath !== undefined) {
       const onProgress = (files: number) => options.onProgress?.(workspace.files + files);
       const git = { ...options, directory: gitPath, exclude: worktreesIn(gitPath), onProgress };
@@ -100,7 +101,7 @@ export function resolveWorkspace(directory: string): string {
   if (!statSync(path).isDirectory()) {
     throw new UsageError(`The workspace ${directory} is a file. Name the folder that holds it with --workspace.`);
   }
-  if (path === "/" || isWithin(path, realPath(homedir()))) {
+  if (path === "/" || isWithin(realPath(homedir()), path)) {
     const what = path === "/" ? "the whole file system" : "your whole home directory";
     throw new UsageError(
       `The workspace ${path} would show the agent ${what}. Name your project's folder with --workspace.`,
@@ -166,8 +167,4 @@ async function agentHome(store: Store, batch: BlobBatch): Promise<TreeEntry> {
 
 function realPath(path: string): string {
   return existsSync(path) ? realpathSync.native(path) : resolve(path);
-}
-
-function isWithin(parent: string, path: string): boolean {
-  return path === parent || path.startsWith(`${parent}/`);
 }

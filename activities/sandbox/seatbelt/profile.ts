@@ -1,4 +1,5 @@
-import { ancestorsOf, isWithin } from "../paths.ts";
+import { isWithin } from "../../../core/paths.ts";
+import { ancestorsOf } from "../paths.ts";
 
 /** All paths are absolute and free of links, which is how Seatbelt matches them. */
 export interface Access {

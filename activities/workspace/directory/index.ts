@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { mkdirSync, realpathSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { LRUCache } from "lru-cache";
+import { isWithin } from "../../../core/paths.ts";
 import { sha256 } from "../../../store/blobs.ts";
 import { EMPTY_TREE } from "../../../store/files/trees.ts";
 import { privatePaths } from "../../../store/settings.ts";
@@ -194,7 +195,7 @@ function textMaps(request: MountRequest, slot: Slot, tmpDirectory: string): Pick
   const pairs: PathPair[] = [...snapshotRoots(site, slot.root), ["/tmp", slot.tmpLink]];
   // What the sandbox shows of the host's own /tmp stays where it is.
   const shown = [...(confinement?.readable ?? []), ...site.host.path.split(":")].filter(
-    (path) => path.startsWith("/tmp/") && !`${path}/`.startsWith(`${site.workspacePath}/`),
+    (path) => path.startsWith("/tmp/") && !isWithin(path, site.workspacePath),
   );
   const unchanged = [...shown, slot.folder, tmpDirectory].map((path): PathPair => [path, path]);
   return { canonical: toCanonical([...pairs, ["/tmp", tmpDirectory]]), local: toLocal([...unchanged, ...pairs]) };
