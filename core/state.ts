@@ -8,8 +8,6 @@ import { Confinement } from "./step.ts";
 import { Service } from "./task.ts";
 import { Verdict } from "./verdict.ts";
 
-export { hasEnded, hasPassed } from "./status.ts";
-
 export const EndStatus = z.enum([...Verdict.shape.status.options, "gave_up", "cancelled", "failed"]);
 export type EndStatus = z.infer<typeof EndStatus>;
 

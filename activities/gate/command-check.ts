@@ -5,7 +5,7 @@ import { errorCode } from "../../core/errors.ts";
 import { countTests } from "../../core/test-results.ts";
 import { clip } from "../../core/text.ts";
 import { bash, outputText } from "../workspace/bash.ts";
-import type { Workspace } from "../workspace/workspaces.ts";
+import type { Workspace } from "../workspace/workspace.ts";
 import type { Plant } from "./control/falsify.ts";
 import { readMarkers } from "./control/markers.ts";
 import { PRINT_WRITTEN, readReport, withSwitches } from "./reports/index.ts";

@@ -1,6 +1,6 @@
 import type { HttpCheck, ScreenshotCheck, SqlCheck } from "../../core/check.ts";
 import { checkProblem } from "../../store/check-problem.ts";
-import type { Workspace } from "../workspace/workspaces.ts";
+import type { Workspace } from "../workspace/workspace.ts";
 import { observeHttp } from "./evidence/http.ts";
 import { observeScreenshot } from "./evidence/screenshot.ts";
 import { observeSql } from "./evidence/sql.ts";

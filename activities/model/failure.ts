@@ -39,7 +39,7 @@ export function classifyError(error: unknown, format: Format, request: ModelRequ
   const variables = MODEL_VARIABLES[format];
   const urlSetting = request.options.baseUrl === undefined ? variables.baseUrl : "modelOptions.baseUrl";
   const server = URL.parse(baseUrl(format, request))?.origin ?? "no address";
-  const detail = printable(status === undefined ? message : `HTTP ${status}: ${message}`, access.apiKey);
+  const detail = quotable(status === undefined ? message : `HTTP ${status}: ${message}`, access.apiKey);
   const cause = `${model} at ${server} failed (${detail}).`;
   const fatal = (cure: string): ModelFailure => ({ type: "fatal", reason: `${cause} ${cure}` });
   const urlCure = `${urlSetting}, which ${format === "anthropic" ? "leaves out" : "usually ends in"} /v1`;
@@ -89,7 +89,7 @@ function retryAfterMs(headers: Record<string, string> = {}): number | undefined 
 }
 
 /** The server's words on one short line. The key goes first, since cutting could leave half of it. */
-function printable(text: string, apiKey = ""): string {
+function quotable(text: string, apiKey = ""): string {
   const spellings = [apiKey, JSON.stringify(apiKey).slice(1, -1), encodeURIComponent(apiKey)];
   const secrets = apiKey.length < SHORTEST_SECRET ? [] : spellings;
   const hidden = secrets.reduce((rest, secret) => rest.replaceAll(secret, "[key]"), text);

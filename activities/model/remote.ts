@@ -36,7 +36,7 @@ async function completeTurn(format: Format, request: ModelRequest): Promise<Mode
       },
     );
     message = withUniqueCallIds({ ...message, parts: [...message.parts, ...answer.parts] }, request.messages);
-    usage = addUsage(usage, answer.usage);
+    usage = addTokens(usage, answer.usage);
 
     switch (answer.finish.raw) {
       case "model_context_window_exceeded":
@@ -63,7 +63,7 @@ function toTurn(message: AssistantMessage, usage: TokenUsage, finish: Answer["fi
   return { type: "turn", message, usage, stop: toolCalls(message).length > 0 ? "tool_calls" : "end" };
 }
 
-function addUsage(a: TokenUsage, b: TokenUsage): TokenUsage {
+function addTokens(a: TokenUsage, b: TokenUsage): TokenUsage {
   return {
     inputTokens: a.inputTokens + b.inputTokens,
     outputTokens: a.outputTokens + b.outputTokens,

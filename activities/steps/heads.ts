@@ -1,7 +1,8 @@
 import { ApplicationFailure } from "@temporalio/common";
 import { headOf } from "../../core/progress.ts";
 import type { Head } from "../../core/protocol.ts";
-import { hasEnded, statusOf } from "../../core/state.ts";
+import { statusOf } from "../../core/state.ts";
+import { hasEnded } from "../../core/status.ts";
 import type { StepContent } from "../../core/step.ts";
 import type { Draft } from "../../store/draft.ts";
 import { findRun, type Run } from "../../store/runs.ts";

@@ -1,7 +1,7 @@
 import { clip } from "../../core/text.ts";
 import { DEFAULT_TIMEOUT_SECONDS, type ToolArguments, type ToolOutcome } from "../../core/tools.ts";
 import { bash, outputText } from "../workspace/bash.ts";
-import type { Workspace } from "../workspace/workspaces.ts";
+import type { Workspace } from "../workspace/workspace.ts";
 
 /** Of one result in the prompt: about 8,000 tokens. */
 export const MAX_RESULT_LENGTH = 30_000;

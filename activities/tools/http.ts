@@ -2,7 +2,7 @@ import { durationMs } from "../../core/duration.ts";
 import { HTTP_TIMEOUT, type HttpArguments } from "../../core/http.ts";
 import { toolAnswer, toolError, type ToolOutcome } from "../../core/tools.ts";
 import { describeResponse, exchange } from "../gate/evidence/exchange.ts";
-import type { Workspace } from "../workspace/workspaces.ts";
+import type { Workspace } from "../workspace/workspace.ts";
 import { MAX_RESULT_LENGTH } from "./bash.ts";
 
 /** Any status is an answer: a 404 may be just what the agent set out to see. */

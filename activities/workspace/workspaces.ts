@@ -8,8 +8,6 @@ import type { Scratch } from "./scratch.ts";
 import type { Confinement, MountRequest, WorkspaceBackend } from "./types.ts";
 import { Workspace } from "./workspace.ts";
 
-export type { Workspace };
-
 export interface WorkspaceRequest extends Omit<MountRequest, "tmpDirectory" | "confinement"> {
   grants: Grants;
   /** The values of the granted variables. */

@@ -29,7 +29,8 @@ export function wholeNumber(value: string): number {
   return Number(value);
 }
 
-export function parseJson(text: string, flag: string): unknown {
+/** `flag` names the argument in the message. */
+export function jsonArgument(text: string, flag: string): unknown {
   try {
     return JSON.parse(text);
   } catch (cause) {

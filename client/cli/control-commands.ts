@@ -1,9 +1,9 @@
 import type { Command } from "@commander-js/extra-typings";
 import { Json } from "../../core/json.ts";
+import { shortId } from "../../core/text.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
-import { parseJson, parseLimits, repeatable } from "./arguments.ts";
+import { jsonArgument, parseLimits, repeatable } from "./arguments.ts";
 import { connected, JSON_FLAG } from "./invocation.ts";
-import { shortId } from "./show-run.ts";
 
 const INTENT_FLAG = ["--intent <id>", "the held intent to answer (default: the one that is held now)"] as const;
 const BY_FLAG = ["--by <name>", "who this is, for the trace (default: your login name)"] as const;
@@ -41,7 +41,7 @@ export function addControlCommands(program: Command): void {
     .option(...BY_FLAG)
     .option("--args <json>", "run it with these arguments in place of its own")
     .action((id, { intent, by, ...options }) => {
-      const args = options.args === undefined ? undefined : Json.parse(parseJson(options.args, "--args"));
+      const args = options.args === undefined ? undefined : Json.parse(jsonArgument(options.args, "--args"));
       return act(id, options, (run) => run.approve({ intent, by, args }), "Approved.");
     });
   control("deny", "refuse a held intent, or drop a step that waits for review")

@@ -1,12 +1,12 @@
 import { buffer } from "node:stream/consumers";
 import type { Command } from "@commander-js/extra-typings";
 import { UsageError } from "../../core/errors.ts";
-import { oneLine, plural } from "../../core/text.ts";
+import { oneLine, plural, shortId } from "../../core/text.ts";
 import type { Applied } from "../sdk/apply-state.ts";
 import type { DiffOptions, RunHandle } from "../sdk/run-handle.ts";
 import { resolveRef } from "./arguments.ts";
 import { connected, interruption, JSON_FLAG } from "./invocation.ts";
-import { describeSkipped, shortId, showChanges } from "./show-run.ts";
+import { describeSkipped, showChanges } from "./show-run.ts";
 import { relayTo, type Style, type Terminal, write } from "./terminal.ts";
 
 /** Getting at a run's files. */

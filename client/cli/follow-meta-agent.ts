@@ -1,9 +1,8 @@
 import { z } from "zod";
 import type { Step } from "../../core/step.ts";
-import { oneLine } from "../../core/text.ts";
+import { oneLine, shortId } from "../../core/text.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
 import { INTERRUPTED, interruption, type Invocation } from "./invocation.ts";
-import { shortId } from "./show-run.ts";
 import { showStep } from "./show-step.ts";
 import type { Terminal } from "./terminal.ts";
 

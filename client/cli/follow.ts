@@ -1,10 +1,11 @@
-import { hasPassed } from "../../core/state.ts";
+import { hasPassed } from "../../core/status.ts";
+import { shortId } from "../../core/text.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
 import type { ImportControls } from "../sdk/start.ts";
 import type { StepsOptions } from "../sdk/watch.ts";
 import { Asker } from "./ask.ts";
 import { INTERRUPTED, interruption } from "./invocation.ts";
-import { shortId, showRun } from "./show-run.ts";
+import { showRun } from "./show-run.ts";
 import { showStep } from "./show-step.ts";
 import type { Terminal } from "./terminal.ts";
 

@@ -2,7 +2,7 @@ import type { Command } from "@commander-js/extra-typings";
 import { UsageError } from "../../core/errors.ts";
 import { Context } from "../sdk/context.ts";
 import { Drover } from "../sdk/drover.ts";
-import { parseJson } from "./arguments.ts";
+import { jsonArgument } from "./arguments.ts";
 import { taskFrom, withTaskFlags } from "./task-flags.ts";
 import { Terminal } from "./terminal.ts";
 
@@ -25,7 +25,7 @@ export function addMcpCommand(program: Command): void {
         throw new UsageError("--run takes up a run that has its task already. Leave out the prompt and other flags.");
       if (flags.model !== undefined || flags.agent !== undefined)
         throw new UsageError("The MCP client is the agent here. Leave out --model and --agent.");
-      const input = flags.input === undefined ? undefined : parseJson(flags.input, "--input");
+      const input = flags.input === undefined ? undefined : jsonArgument(flags.input, "--input");
 
       // Standard output is the client's.
       const terminal = new Terminal(false, process.stderr);

@@ -5,7 +5,7 @@ import { UsageError } from "../../core/errors.ts";
 import { SubtaskEdit } from "../../core/other-runs.ts";
 import { parseInput } from "../../core/parse.ts";
 import { MAX_TASK_BYTES } from "../../core/task.ts";
-import { oneLine, plural } from "../../core/text.ts";
+import { oneLine, plural, shortId } from "../../core/text.ts";
 import type BestOf from "../../workflows/meta/best-of.ts";
 import type Bisect from "../../workflows/meta/bisect.ts";
 import type Optimise from "../../workflows/meta/optimise.ts";
@@ -15,7 +15,7 @@ import { repeatable, resolveRef, wholeNumber } from "./arguments.ts";
 import { follow, importing } from "./follow.ts";
 import { followMetaAgent } from "./follow-meta-agent.ts";
 import { connected, type Invocation, JSON_FLAG } from "./invocation.ts";
-import { shortId, showRun } from "./show-run.ts";
+import { showRun } from "./show-run.ts";
 import { taskFrom } from "./task-flags.ts";
 
 type OutputOf<Task extends { output?: unknown }> = z.output<Extract<Task["output"], z.ZodType>>;

@@ -1,7 +1,7 @@
 import type { Command } from "@commander-js/extra-typings";
 import { UsageError } from "../../core/errors.ts";
 import type { Step } from "../../core/step.ts";
-import { label, parseJson, repeatable, wholeNumber } from "./arguments.ts";
+import { label, jsonArgument, repeatable, wholeNumber } from "./arguments.ts";
 import { follow, importing, reportWaiting } from "./follow.ts";
 import { connected, INTERRUPTED, interruption, JSON_FLAG } from "./invocation.ts";
 import { showRun } from "./show-run.ts";
@@ -23,7 +23,7 @@ export function addRunCommands(program: Command): void {
       if (command.args.length > 1)
         throw new UsageError(`Put the prompt in quotes: drover run "${command.args.join(" ")}"`);
       requireTask({ ...options, prompt });
-      const input = options.input === undefined ? undefined : parseJson(options.input, "--input");
+      const input = options.input === undefined ? undefined : jsonArgument(options.input, "--input");
       await connected(options, async ({ drover, terminal }) => {
         const task = await taskFrom({ drover, terminal }, { ...options, prompt });
         const run = await importing(terminal, (controls) =>

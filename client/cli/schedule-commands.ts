@@ -1,6 +1,6 @@
 import { type Command, Option } from "@commander-js/extra-typings";
 import type { ScheduleInfo } from "../sdk/schedules.ts";
-import { parseJson } from "./arguments.ts";
+import { jsonArgument } from "./arguments.ts";
 import { connected, JSON_FLAG } from "./invocation.ts";
 import { requireTask, taskFrom, withTaskFlags } from "./task-flags.ts";
 import type { Terminal } from "./terminal.ts";
@@ -34,7 +34,7 @@ export function addScheduleCommands(program: Command): void {
     .option(...JSON_FLAG)
     .action((name, prompt, options) => {
       requireTask({ ...options, prompt });
-      const input = options.input === undefined ? undefined : parseJson(options.input, "--input");
+      const input = options.input === undefined ? undefined : jsonArgument(options.input, "--input");
       return connected(options, async ({ drover, terminal }) => {
         // The test command of the folder that the user happens to be in says nothing of a remote repository's.
         const check = options.check ?? (options.git === undefined ? undefined : []);

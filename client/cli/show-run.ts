@@ -3,7 +3,8 @@ import { formatCost, type Spent } from "../../core/budget.ts";
 import { formatDuration } from "../../core/duration.ts";
 import { tokensOf, type Usage } from "../../core/limits.ts";
 import type { RunInfo } from "../../core/run.ts";
-import { hasEnded, hasPassed, type RunStatus } from "../../core/state.ts";
+import type { RunStatus } from "../../core/state.ts";
+import { hasEnded, hasPassed } from "../../core/status.ts";
 import { oneLine, plural, shortId } from "../../core/text.ts";
 import { isOnlyTampered } from "../../core/verdict.ts";
 import type { Changes } from "../changes/index.ts";
@@ -11,8 +12,6 @@ import type { RunHandle } from "../sdk/run-handle.ts";
 import { showPending } from "./ask.ts";
 import { showVerdict } from "./show-verdict.ts";
 import type { Style, Terminal } from "./terminal.ts";
-
-export { shortId };
 
 const MAX_LISTED_FILES = 30;
 

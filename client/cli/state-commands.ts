@@ -4,11 +4,10 @@ import { Json } from "../../core/json.ts";
 import { parseInput } from "../../core/parse.ts";
 import { StateError, type StateValue } from "../../core/shared-state.ts";
 import { MAX_TASK_BYTES } from "../../core/task.ts";
-import { oneLine, plural } from "../../core/text.ts";
+import { oneLine, plural, shortId } from "../../core/text.ts";
 import type { AuditEntry, ScopeOptions, StateDefinition, StateHandle } from "../sdk/shared-state.ts";
-import { parseJson, wholeNumber } from "./arguments.ts";
+import { jsonArgument, wholeNumber } from "./arguments.ts";
 import { connected, JSON_FLAG } from "./invocation.ts";
-import { shortId } from "./show-run.ts";
 import type { Terminal } from "./terminal.ts";
 
 const WRITES = {
@@ -64,7 +63,7 @@ export function addStateCommands(program: Command): void {
       .option("--token <n>", "the fencing token of your lease", wholeNumber)
       .action((scope, key, text, options) => {
         const { ifVersion, idempotencyKey, token } = options;
-        const value = parseInput(Json, parseJson(text, "The value"), "The value");
+        const value = parseInput(Json, jsonArgument(text, "The value"), "The value");
         return inScope(scope, options, async (handle, terminal) => {
           for (const written of await handle.update([{ key, op, value, ifVersion, token }], { idempotencyKey }))
             await showValue(terminal, written);

@@ -1,10 +1,9 @@
 import type { Command } from "@commander-js/extra-typings";
 import { UsageError } from "../../core/errors.ts";
-import { plural } from "../../core/text.ts";
+import { plural, shortId } from "../../core/text.ts";
 import { resolveRef, wholeNumber } from "./arguments.ts";
 import { follow, reportWaiting } from "./follow.ts";
 import { connected, JSON_FLAG } from "./invocation.ts";
-import { shortId } from "./show-run.ts";
 import { showStep } from "./show-step.ts";
 import { namedTask } from "./task-flags.ts";
 

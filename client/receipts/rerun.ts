@@ -8,7 +8,7 @@ import { RefusedError, UsageError } from "../../core/errors.ts";
 import type { Predicate, ReceiptCheck } from "../../core/receipt.ts";
 import type { RunInfo } from "../../core/run.ts";
 import type { Script } from "../../core/script.ts";
-import { hasPassed } from "../../core/state.ts";
+import { hasPassed } from "../../core/status.ts";
 import { oneLine } from "../../core/text.ts";
 import { positionAt } from "../../store/trace.ts";
 import { type ConnectOptions, Context } from "../sdk/context.ts";

@@ -1,7 +1,8 @@
 import { z } from "zod";
 import { RefusedError } from "../../core/errors.ts";
 import { masked } from "../../core/shared-state-privacy.ts";
-import { hasPassed, statusOf } from "../../core/state.ts";
+import { statusOf } from "../../core/state.ts";
+import { hasPassed } from "../../core/status.ts";
 import { Task } from "../../core/task.ts";
 import { clip, oneLine } from "../../core/text.ts";
 import { describeVerdict, Verdict } from "../../core/verdict.ts";

@@ -1,7 +1,8 @@
 import { z } from "zod";
 import type { Activity } from "../../core/inspection.ts";
 import { masked } from "../../core/shared-state-privacy.ts";
-import { hasEnded, type RunStatus, statusOf } from "../../core/state.ts";
+import { type RunStatus, statusOf } from "../../core/state.ts";
+import { hasEnded } from "../../core/status.ts";
 import type { Step } from "../../core/step.ts";
 import { oneLine } from "../../core/text.ts";
 import { readSetback } from "../../store/intents.ts";

@@ -1,7 +1,8 @@
 import { z } from "zod";
 import { RefusedError } from "../../core/errors.ts";
 import { RunSpec, sourcesNamedIn } from "../../core/run.ts";
-import { hasEnded, RunStatus } from "../../core/state.ts";
+import { RunStatus } from "../../core/state.ts";
+import { hasEnded } from "../../core/status.ts";
 import type { Queries } from "../database.ts";
 import type { Store } from "../store.ts";
 import { betweenWrites } from "./barrier.ts";

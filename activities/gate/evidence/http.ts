@@ -5,7 +5,7 @@ import { canonicalHost } from "../../../core/hosts.ts";
 import { HTTP_TIMEOUT } from "../../../core/http.ts";
 import { oneLine } from "../../../core/text.ts";
 import { compileSchema } from "../../../store/json-schema.ts";
-import type { Workspace } from "../../workspace/workspaces.ts";
+import type { Workspace } from "../../workspace/workspace.ts";
 import { describeHead, describeResponse, exchange, type HttpResponse, MAX_BODY_BYTES } from "./exchange.ts";
 import type { Observation, ObserveContext } from "./types.ts";
 

@@ -1,7 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { oneLine } from "../../../core/text.ts";
 import { outputText } from "../../workspace/bash.ts";
-import type { Workspace } from "../../workspace/workspaces.ts";
+import type { Workspace } from "../../workspace/workspace.ts";
 
 const MAX_ANSWER_BYTES = 32 * 1024 * 1024;
 

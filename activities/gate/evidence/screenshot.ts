@@ -2,7 +2,7 @@ import { z } from "zod";
 import { SCREENSHOT_TIMEOUT, type ScreenshotCheck } from "../../../core/check.ts";
 import { durationMs, formatDuration } from "../../../core/duration.ts";
 import { oneLine } from "../../../core/text.ts";
-import type { Workspace } from "../../workspace/workspaces.ts";
+import type { Workspace } from "../../workspace/workspace.ts";
 import type { BrowserInput } from "./inside/browser.ts";
 import { PAGE_SCRIPT } from "./page-script.ts";
 import { runProgram } from "./program.ts";

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { open } from "node:fs/promises";
 import { createServer, type Socket } from "node:net";
-import type { Workspace } from "../../workspace/workspaces.ts";
+import type { Workspace } from "../../workspace/workspace.ts";
 import type { RelayInput } from "./inside/relay.ts";
 import { runProgram } from "./program.ts";
 

@@ -4,7 +4,7 @@ import { databaseOf, type DatabaseSource, MAX_ROWS, SQL_TIMEOUT, type SqlCheck }
 import { durationMs } from "../../../core/duration.ts";
 import { clip, oneLine, plural } from "../../../core/text.ts";
 import { digest } from "../../../store/digest.ts";
-import type { Workspace } from "../../workspace/workspaces.ts";
+import type { Workspace } from "../../workspace/workspace.ts";
 import { connectToService } from "./service-socket.ts";
 import { readRows, type Row } from "./sql-query.ts";
 import type { Observation, ObserveContext } from "./types.ts";

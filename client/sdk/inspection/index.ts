@@ -7,7 +7,8 @@ import type {
   StatePage,
   UsageSample,
 } from "../../../core/inspection.ts";
-import { hasEnded, statusOf } from "../../../core/state.ts";
+import { statusOf } from "../../../core/state.ts";
+import { hasEnded } from "../../../core/status.ts";
 import type { Run } from "../../../store/runs.ts";
 import { headPosition } from "../../../store/trace.ts";
 import type { Context } from "../context.ts";
