@@ -37,6 +37,11 @@ export function budgetsOf({ budgetId, limits: { tokens, cost, duration }, outerB
   return [{ id: budgetId, tokens, cost, duration }, ...outerBudgets];
 }
 
+/** Those that limit tokens or cost. */
+export function fundsOf(state: Budgeted): Budget[] {
+  return budgetsOf(state).filter(({ tokens, cost }) => (tokens ?? cost) !== undefined);
+}
+
 /** The outer budgets of a run that `starter`'s code starts. */
 export function budgetsAround(child: Budgeted, starter: Budgeted): Budget[] {
   const byId = new Map([...child.outerBudgets, ...budgetsOf(starter)].map((budget) => [budget.id, budget]));

@@ -1,4 +1,6 @@
 import { join } from "node:path";
+import { Slots } from "../activities/fleet/slots.ts";
+import { reserveTurn } from "../activities/steps/funds.ts";
 import { loadTask } from "../client/index.ts";
 import { choiceOf } from "../core/run.ts";
 import { Draft } from "../store/draft.ts";
@@ -76,6 +78,29 @@ test.concurrent("a turn whose step loses its commit is paid for all the same", a
   const { info } = await play({ ...server.task, name, limits: { tokens: 10 } }).finally(() => store.database.close());
   expect(info).toMatchObject({ summary: expect.stringContaining("limit on tokens"), usage: { turns: 0 } });
   expect(server.requests).toHaveLength(1);
+});
+
+test.concurrent("a branch that waits for funds leaves its slot to the one that has reserved them", async () => {
+  const { run } = await play({ turns: [read("missing"), giveUp], limits: { steps: 1, tokens: 30_000 } });
+  const [branch] = await run.fork({ turns: 0 });
+  await branch.result();
+  const store = await openSharedStore();
+  const gauge = { set() {} };
+  const slots = new Slots(1, { slots: gauge, slotsUsed: gauge, stepsQueued: gauge });
+  const { signal } = new AbortController();
+  async function turnOf({ id }) {
+    using _ = await slots.take(signal);
+    const position = await headPosition(store, await findRun(store, id));
+    await reserveTurn({ runtime: { store, slots }, position, signal }, { model: "chat:x", options: {} }, []);
+  }
+  await turnOf(run);
+  const waiting = turnOf(branch);
+  // As after a crash, or an error of the provider's.
+  await turnOf(run);
+  expect(await Promise.race([waiting, Promise.resolve("waiting")])).toBe("waiting");
+  await run.cancel();
+  await waiting.finally(() => store.database.close());
+  expect(slots.taken).toBe(0);
 });
 
 test.concurrent("time is counted for the whole tree", async () => {

@@ -35,6 +35,12 @@ export class Slots {
     return { [Symbol.dispose]: () => this.#release() };
   }
 
+  /** Frees the caller's slot while it waits for another step. It has one again afterwards, even if the wait fails. */
+  async lendDuring(wait: () => Promise<void>): Promise<void> {
+    this.#release();
+    await wait().finally(() => this.take(new AbortController().signal));
+  }
+
   /** Resolves when a slot is free, and does not take it. */
   async vacancy(signal: AbortSignal): Promise<void> {
     while (this.isFull) await once(this.#events, "vacancy", { signal });

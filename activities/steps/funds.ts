@@ -1,6 +1,6 @@
 import { setTimeout } from "node:timers/promises";
 import { ActiveClock } from "../../core/active-clock.ts";
-import { budgetsOf } from "../../core/budget.ts";
+import { fundsOf } from "../../core/budget.ts";
 import { errorMessage } from "../../core/errors.ts";
 import { tokensOf } from "../../core/limits.ts";
 import type { Message } from "../../core/message.ts";
@@ -19,7 +19,7 @@ const ASSUMED_OUTPUT_TOKENS = 32_000;
  */
 export async function reserveTurn(attempt: Attempt, priced: PricedModel, messages: Message[]): Promise<void> {
   const { runtime, position, signal } = attempt;
-  const budgets = budgetsOf(position.state).filter(({ tokens, cost }) => (tokens ?? cost) !== undefined);
+  const budgets = fundsOf(position.state);
   if (budgets.length === 0) return;
   if (budgets.some(({ cost }) => cost !== undefined))
     await requirePrice(priced).catch((error: unknown) => Promise.reject(new Setback("fail", errorMessage(error))));
@@ -33,7 +33,9 @@ export async function reserveTurn(attempt: Attempt, priced: PricedModel, message
     const reservation = await reserve(runtime.store, position, { budgets, most });
     if (reservation.type === "refused") throw new Setback("pause", reservation.reason);
     if (reservation.type === "granted") break;
-    await setTimeout(Math.min(50 + clock.elapsedMs / 4, 2000), undefined, { signal });
+    // The run that has reserved what is left may need a slot to try its turn again.
+    const waitMs = Math.min(50 + clock.elapsedMs / 4, 2000);
+    await runtime.slots.lendDuring(() => setTimeout(waitMs, undefined, { signal }));
   }
   attempt.waitedMs += clock.elapsedMs;
 }
