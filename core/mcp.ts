@@ -10,13 +10,15 @@ export const MCP_SEPARATOR = "__";
 
 const VARIABLE = /\$\{([A-Za-z_]\w*)\}/g;
 const SECRET_HEADER = /auth|cookie|key|password|secret|token/i;
+const SECRET_PARAMETER = /[?&][^=&]*(auth|key|password|secret|token)=/i;
 /** The message never quotes the URL, which may hold a password. */
-const URL_RULE = "expected an http or https URL with no user, password or variable. Credentials go in headers.";
+const URL_RULE = "expected an http or https URL with no user, password, key or variable. Credentials go in headers.";
 
 const Headers = z.record(z.string(), z.string()).superRefine((headers, context) => {
   for (const [name, value] of Object.entries(headers)) {
     const refuse = (message: string) => context.addIssue({ code: "custom", path: [name], message });
     if (!/^[\w-]+$/.test(name) || !/^[ -~]*$/.test(value)) refuse("is not a valid HTTP header");
+    else if (value.replace(VARIABLE, "").includes("${")) refuse("can name a variable only as ${NAME}, with no default");
     else if (SECRET_HEADER.test(name) && variablesIn(value).length === 0)
       refuse('would be stored with the task. Name a variable instead, such as "Bearer ${MY_TOKEN}".');
   }
@@ -28,7 +30,8 @@ export const McpServer = fields({
   /** A streamable HTTP endpoint. The worker calls it, so its credentials never enter the sandbox. */
   url: z
     .url({ error: URL_RULE, abort: true })
-    .regex(/^https?:\/\/[^\s/?#@{]+([/?][^\s#{]*)?$/i, { error: URL_RULE })
+    .regex(/^https?:\/\/[^\s/?#@{]+([/?][^\s#{]*)?$/i, { error: URL_RULE, abort: true })
+    .refine((url) => !SECRET_PARAMETER.test(url), URL_RULE)
     .optional(),
   /** `${NAME}` stands for a variable's value. */
   headers: Headers.optional(),

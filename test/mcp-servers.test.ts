@@ -263,6 +263,8 @@ test.concurrent.each([
   [{ mcp: { t: { url } } }, /mcp\.t: its host is not granted. Add 127\.0\.0\.1:\d+ to grants\.network/],
   [{ mcp: { t: { url, headers: { Authorization: "Bearer abc" } } } }, /would be stored with the task/],
   [{ mcp: { t: { url: `http://me:pw@${host}/` } } }, /Credentials go in headers/],
+  [{ mcp: { t: { url: `${url}?api_key=abc` } } }, /Credentials go in headers/],
+  [{ mcp: { t: { url, headers: { a: "${TEAM:-x}" } } } }, /with no default/],
   [{ mcp: { t: { url, headers: { a: "${UNSET_TOKEN}" } } }, grants: granted }, /UNSET_TOKEN, which is not set/],
   [
     { mcp: { t: { url, headers: { a: "${TRACKER_TOKEN}" } } }, grants: { ...granted, env: ["TRACKER_TOKEN"] } },
