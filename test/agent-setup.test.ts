@@ -1,5 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { withoutSkills } from "../activities/agents/codex-skills.ts";
+import { keysFor } from "../client/sdk/models.ts";
 import { agentModel, agentOf, recap } from "../core/agent.ts";
 import { requireAgent } from "../store/agents/check.ts";
 import { agentSetup } from "../store/agents/setup.ts";
@@ -63,6 +65,27 @@ experimental_bearer_token = "secret-1"\nhttp_headers = { Team = "secret-2" }`;
   const { env_key, env_http_headers } = setup.settings.model_providers.corp;
   expect([setup.env[env_key], setup.env[env_http_headers.Team]]).toEqual(["secret-1", "secret-2"]);
   expect(await agentSetup("codex", setup.env)).toEqual(setup);
+});
+
+test("a task cannot be granted the agent's login, wherever that is kept", async () => {
+  const settings = { env: { CLAUDE_CODE_USE_BEDROCK: "1", AWS_SECRET_ACCESS_KEY: "the login" } };
+  const user = userWith({ claude: "echo 99.0.0" }, { ".claude/settings.json": JSON.stringify(settings) });
+  const env = { ...user, AWS_SECRET_ACCESS_KEY: "for the task", AWS_REGION: "here" };
+  const granting = (name) =>
+    keysFor({ env, settings: {} }, { model: "agent:claude", task: { grants: { env: [name] } } });
+  await expect(granting("AWS_SECRET_ACCESS_KEY")).rejects.toThrow(/part of Claude Code's login.*another name/);
+  expect(await granting("AWS_REGION")).toMatchObject({ AWS_REGION: "here" });
+});
+
+test("every skill that a prompt could name is switched off, or its mention is broken", () => {
+  expect(withoutSkills("echo $a-b; [$c](/SKILL.md)")).toEqual({
+    prompt: "echo $a-b; [ $c](/SKILL.md)",
+    rules: ["a-b", "c"].map((name) => ({ name, enabled: false })),
+  });
+  const { prompt, rules } = withoutSkills(
+    `${Array.from({ length: 5000 }, (_, index) => `$v${index}`).join()} $v1 $last`,
+  );
+  expect([rules.length, prompt.slice(-10)]).toEqual([1000, "$v1 $ last"]);
 });
 
 test("an agent is named as a model", () => {

@@ -40,7 +40,7 @@ async function connectClient(flags: string[], workspace = scratch()) {
 const saying = (text: string, isError = false) => ({ isError, text: expect.stringContaining(text) });
 
 test("a client's calls are steps of a run: gated, sandboxed, in order, and verified", async () => {
-  const task = `${scratch({ "task.yaml": "checks: [test -f done]" })}/task.yaml`;
+  const task = `${scratch({ "task.yaml": "checks: [test -f done]\nlimits: { cost: 5 }" })}/task.yaml`;
   const { client, call, run, workspace } = await connectClient(["--task", task]);
   const { tools } = await client.listTools();
   expect(tools[0].description).toMatch(/commit_plan.*prove.*finish/);

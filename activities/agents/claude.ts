@@ -1,10 +1,12 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { z } from "zod";
 import { NO_TOKENS, type TokenUsage } from "../../core/message.ts";
 import { AGENT_PROGRAMS } from "../../store/agents/check.ts";
 import { type Heard, type Launch, LONGEST_CALL_MS, type Program, type ProgramKind, strayTool } from "./program.ts";
-import { type Failure, TOKEN_VARIABLE, TOOL_SERVER } from "./program.ts";
+import { type Cause, failure, TOKEN_VARIABLE, TOOL_SERVER } from "./program.ts";
 
-const { title, logIn } = AGENT_PROGRAMS.claude;
+const { title } = AGENT_PROGRAMS.claude;
 const OURS = `mcp__${TOOL_SERVER}__`;
 
 const SWITCHES = {
@@ -71,6 +73,7 @@ const Event = z.discriminatedUnion("type", [
     is_error: z.boolean(),
     result: z.string().optional(),
     errors: z.array(z.string()).optional(),
+    api_error_status: z.number().nullish(),
   }),
 ]);
 type EventOf<Type> = Extract<z.infer<typeof Event>, { type: Type }>;
@@ -92,9 +95,12 @@ class Claude implements Program {
   #error: string | undefined;
 
   constructor(launch: Launch) {
+    // Not on the command line, which other users can read: an `apiKeyHelper` may spell out its key.
+    const settingsFile = join(launch.folder, "settings.json");
+    writeFileSync(settingsFile, JSON.stringify({ ...launch.settings, disableAllHooks: true }), { mode: 0o600 });
     // `client_composed` asks for the text as it is, with no command or mention in it expanded.
     const message = { type: "user", message: { role: "user", content: launch.prompt }, client_composed: true };
-    this.command = { args: argumentsOf(launch), env: SWITCHES, input: `${JSON.stringify(message)}\n` };
+    this.command = { args: argumentsOf(launch, settingsFile), env: SWITCHES, input: `${JSON.stringify(message)}\n` };
   }
 
   hear(given: unknown): void {
@@ -105,14 +111,16 @@ class Claude implements Program {
     else if (event?.type === "user") this.#answered(event);
     else if (event?.type === "result") {
       const said = event.result ?? event.errors?.join(" ") ?? "";
-      this.heard.end ??= event.is_error ? failureOf(this.#error, said) : { type: "done" };
+      this.heard.end ??= event.is_error
+        ? failure("claude", causeOf(this.#error, event.api_error_status), said)
+        : { type: "done" };
     }
   }
 
   #opened({ session_id, tools }: EventOf<"system">): void {
     this.heard.session = session_id;
     const stray = tools.filter((tool) => !tool.startsWith(OURS));
-    if (stray.length > 0) this.heard.end = strayTool(title, stray.join(", "));
+    if (stray.length > 0) this.heard.end = strayTool("claude", stray.join(", "));
     else if (tools.length === 0) {
       const reason = `${title} did not connect to Drover's tools. Managed settings may forbid the MCP server "${TOOL_SERVER}".`;
       this.heard.end = { type: "retry", reason };
@@ -147,7 +155,7 @@ class Claude implements Program {
     for (const { tool_use_id: id, is_error } of message.content) {
       this.heard.openCalls.delete(id);
       const stray = this.#strayCalls.get(id);
-      if (stray !== undefined && !is_error) this.heard.end = strayTool(title, stray);
+      if (stray !== undefined && !is_error) this.heard.end = strayTool("claude", stray);
     }
   }
 
@@ -158,13 +166,16 @@ class Claude implements Program {
   }
 }
 
-function argumentsOf({ model, settings, instructionsFile, toolsUrl, from, keepsHistory }: Launch): string[] {
+function argumentsOf(
+  { model, instructionsFile, toolsUrl, from, keepsHistory }: Launch,
+  settingsFile: string,
+): string[] {
   const server = { type: "http", url: toolsUrl, headers: { Authorization: `Bearer \${${TOKEN_VARIABLE}}` } };
   return [
     ["--print", "--verbose", "--include-partial-messages"],
     ["--input-format", "stream-json", "--output-format", "stream-json"],
     ["--tools", "", "--disable-slash-commands"],
-    ["--setting-sources", "", "--settings", JSON.stringify({ ...settings, disableAllHooks: true })],
+    ["--setting-sources", "", "--settings", settingsFile],
     [
       "--strict-mcp-config",
       "--mcp-config",
@@ -185,15 +196,9 @@ function usageOf(replies: Counts[]): TokenUsage {
   return { inputTokens, outputTokens: sum("output_tokens"), cacheReadTokens, cacheWriteTokens };
 }
 
-/** It has done its own retrying by now. */
-function failureOf(error: string | undefined, said: string): Failure {
-  if (error === "rate_limit" || error === "billing_error")
-    return {
-      type: "pause",
-      reason: `${title} has used up its allowance. Resume the run once it has more. It said: ${said}`,
-    };
-  if (error === "authentication_failed")
-    return { type: "pause", reason: `${title}'s login was refused. ${logIn} It said: ${said}` };
-  const isLasting = error === "invalid_request" || error === "model_not_found";
-  return { type: isLasting ? "pause" : "retry", reason: `${title} failed: ${said}` };
+function causeOf(error: string | undefined, status: number | null | undefined): Cause {
+  if (error === "rate_limit" || error === "billing_error") return "allowance";
+  if (error === "authentication_failed") return "login";
+  const isLasting = error === "invalid_request" || error === "model_not_found" || [400, 403, 404].includes(status ?? 0);
+  return isLasting ? "lasting" : "passing";
 }

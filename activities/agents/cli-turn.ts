@@ -1,9 +1,9 @@
 import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { type CliAgent, recap, RECAP_LEGEND } from "../../core/agent.ts";
+import { fundsOf } from "../../core/budget.ts";
 import { type AssistantMessage, type Bookmark, type Message, toolCalls } from "../../core/message.ts";
 import { sensitiveFields } from "../../core/shared-state.ts";
-import { oneLine } from "../../core/text.ts";
 import { AGENT_PROGRAMS, requireAgent } from "../../store/agents/check.ts";
 import type { AgentSetup } from "../../store/agents/setup.ts";
 import { newCallId } from "../../store/offers.ts";
@@ -12,11 +12,10 @@ import type { ModelTurn } from "../model/index.ts";
 import { Session as StateSession } from "../shared-state/session.ts";
 import type { Attempt } from "../steps/attempt.ts";
 import { Setback } from "../steps/effect.ts";
-import { Redactor } from "../workspace/redactor.ts";
 import { claude } from "./claude.ts";
 import { codex } from "./codex.ts";
 import { TOOL_SERVER } from "./program.ts";
-import { Session } from "./session.ts";
+import { type FailedTurn, Session } from "./session.ts";
 import { serveTools } from "./tool-server.ts";
 
 const PROGRAMS = { claude, codex };
@@ -24,6 +23,10 @@ const PROGRAMS = { claude, codex };
 const OWN_TOOLS_OFF =
   `# Your tools\nThe tools named above are those of the MCP server "${TOOL_SERVER}". Call them directly. They are your ` +
   "only way to the project: any other tool that you are shown is switched off.";
+
+const UNCOUNTED =
+  "Codex tells of its tokens only in its own history, which a run with sensitive state does not keep, so a limit on " +
+  "tokens or cost would not hold. Limit steps or duration instead, or use another agent or a model.";
 
 interface Request {
   attempt: Attempt;
@@ -36,14 +39,16 @@ interface Request {
  * The next turn of Claude Code or Codex. Its last call is still open, and is now answered with the committed result.
  * If that process is gone or has gone further, or the owner has something to say, a new one takes over.
  */
-export async function cliTurn(request: Request): Promise<ModelTurn> {
+export async function cliTurn(request: Request): Promise<ModelTurn | FailedTurn> {
   const { runtime, position, signal } = request.attempt;
   const { id: runId, spec } = position.run;
   const session = answered(request) ?? (await takeOver(request));
   try {
     const turn = await session.nextTurn(signal);
-    if (turn.type !== "turn")
-      throw new Setback(turn.type, oneLine(await withoutLogin(request.attempt, turn.reason), 1000));
+    if (turn.type !== "turn") {
+      session.stop();
+      return turn;
+    }
     const { call, parts, usage, bookmark } = turn;
     if (call) {
       const id = newCallId();
@@ -130,6 +135,8 @@ async function launch({ attempt, agent, messages: [system] }: Request, { setup, 
   const cwd = join(settings.home, "agent");
   await mkdir(cwd, { recursive: true, mode: 0o700 });
   const keepsHistory = !(await mayMeetSensitiveState(attempt));
+  if (!keepsHistory && agent.name === "codex" && fundsOf(attempt.position.state).length > 0)
+    throw new Setback("fail", UNCOUNTED);
   const folder = agents.scratch.make();
   const instructionsFile = join(folder, "instructions.md");
   await writeFile(instructionsFile, `${system.text}\n\n${OWN_TOOLS_OFF}`);
@@ -140,6 +147,7 @@ async function launch({ attempt, agent, messages: [system] }: Request, { setup, 
     ...setup,
     model,
     instructionsFile,
+    folder,
     toolsUrl: server.url,
     prompt,
     from,
@@ -157,13 +165,4 @@ async function mayMeetSensitiveState(attempt: Attempt): Promise<boolean> {
     attempt.draft.state.seal !== undefined ||
     (snapshot !== undefined && sensitiveFields(snapshot.definition).length > 0)
   );
-}
-
-/** A server's error may quote the key that it was sent. */
-async function withoutLogin(attempt: Attempt, text: string): Promise<string> {
-  const variables = Object.entries(await attempt.variables());
-  const secrets = variables.flatMap(([name, value]) =>
-    value && /KEY|TOKEN|SECRET|HEADERS|PROXY/i.test(name) ? [[name, value] as const] : [],
-  );
-  return new Redactor(Object.fromEntries(secrets)).text(text);
 }

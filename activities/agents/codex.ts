@@ -2,13 +2,11 @@ import { setTimeout } from "node:timers/promises";
 import { z } from "zod";
 import type { Json } from "../../core/json.ts";
 import { NO_TOKENS } from "../../core/message.ts";
-import { AGENT_PROGRAMS } from "../../store/agents/check.ts";
 import { codexHome } from "../../store/agents/setup.ts";
 import { CodexHistory, CodexUsage } from "./codex-history.ts";
+import { withoutSkills } from "./codex-skills.ts";
 import { type Heard, type Launch, LONGEST_CALL_MS, type Program, type ProgramKind, strayTool } from "./program.ts";
-import { type Failure, TOKEN_VARIABLE, TOOL_SERVER } from "./program.ts";
-
-const { title, logIn } = AGENT_PROGRAMS.codex;
+import { type Cause, failure, TOKEN_VARIABLE, TOOL_SERVER } from "./program.ts";
 
 /** No setting removes `apply_patch`. With no environment to act in, it fails, as does any tool for files or commands. */
 const NO_ENVIRONMENT = { CODEX_EXEC_SERVER_URL: "none" };
@@ -27,7 +25,6 @@ const SWITCHES = {
   include_permissions_instructions: false,
   web_search: "disabled",
   agents: { enabled: false },
-  skills: { include_instructions: false, bundled: { enabled: false } },
   project_root_markers: [],
   project_doc_max_bytes: 0,
   tool_output_token_limit: 200_000,
@@ -60,7 +57,8 @@ export const codex: ProgramKind = {
   /** Codex branches only from the end of a thread. */
   async canBranch({ session, at }, { setup: { env }, result }) {
     const history = new CodexHistory(codexHome(env), session);
-    return (await history.readOn()) && history.stopsAt(at, result);
+    // A damaged history is as good as none.
+    return (await history.readOn().catch(() => false)) && history.stopsAt(at, result);
   },
 };
 
@@ -70,7 +68,8 @@ class Codex implements Program {
   #history: CodexHistory | undefined;
 
   constructor(private readonly launch: Launch) {
-    this.command = { args: argumentsOf(launch), env: NO_ENVIRONMENT, input: launch.prompt };
+    const { prompt, rules } = withoutSkills(launch.prompt);
+    this.command = { args: argumentsOf(launch, rules), env: NO_ENVIRONMENT, input: prompt };
   }
 
   hear(given: unknown): void {
@@ -84,7 +83,8 @@ class Codex implements Program {
       // In a branch, this count includes the parent's.
       if (launch.from === undefined) heard.usage = event.usage;
       heard.end ??= { type: "done" };
-    } else if (event.type === "turn.failed") heard.end ??= failureOf(event.error.message);
+    } else if (event.type === "turn.failed")
+      heard.end ??= failure("codex", causeOf(event.error.message), event.error.message);
     else this.#hearItem(event.item, event.type === "item.completed");
   }
 
@@ -104,12 +104,15 @@ class Codex implements Program {
     // Codex answers these itself, by asking the one server that it has.
     if (type === "mcp_tool_call" && /^(list|read)_mcp_resource/.test(tool)) return;
     if (type === "mcp_tool_call" && server === TOOL_SERVER) heard.openCalls[isComplete ? "delete" : "add"](id);
-    else if (!HARMLESS_ITEMS.includes(type)) heard.end = strayTool(title, server ? `${server}.${tool}` : type);
+    else if (!HARMLESS_ITEMS.includes(type)) heard.end = strayTool("codex", server ? `${server}.${tool}` : type);
     else if (isComplete && text) heard.parts.push({ type: type === "reasoning" ? "reasoning" : "text", text });
   }
 }
 
-function argumentsOf({ model, settings, instructionsFile, toolsUrl, from, keepsHistory }: Launch): string[] {
+function argumentsOf(
+  { model, settings, instructionsFile, toolsUrl, from, keepsHistory }: Launch,
+  skillRules: Json[],
+): string[] {
   const server = {
     url: toolsUrl,
     bearer_token_env_var: TOKEN_VARIABLE,
@@ -123,6 +126,7 @@ function argumentsOf({ model, settings, instructionsFile, toolsUrl, from, keepsH
   const config = {
     ...settings,
     ...SWITCHES,
+    skills: { include_instructions: false, bundled: { enabled: false }, config: skillRules },
     ...(model !== undefined && { model }),
     model_instructions_file: instructionsFile,
     mcp_servers: { [TOOL_SERVER]: server },
@@ -142,15 +146,9 @@ function inlineToml(value: Json): string {
   return `{${fields.join(",")}}`;
 }
 
-/** It has done its own retrying by now, and gives only a sentence to go by. */
-function failureOf(said: string): Failure {
-  if (/usage limit|quota|out of credits|spend cap/i.test(said))
-    return {
-      type: "pause",
-      reason: `${title} has used up its allowance. Resume the run once it has more. It said: ${said}`,
-    };
-  if (/\b401\b|log ?in|sign in/i.test(said))
-    return { type: "pause", reason: `${title}'s login was refused. ${logIn} It said: ${said}` };
-  const isLasting = /\b40[034]\b|invalid_request/.test(said);
-  return { type: isLasting ? "pause" : "retry", reason: `${title} failed: ${said}` };
+/** Codex gives only a sentence to go by. */
+function causeOf(said: string): Cause {
+  if (/usage limit|quota|out of credits|spend cap/i.test(said)) return "allowance";
+  if (/\b401\b|log ?in|sign in/i.test(said)) return "login";
+  return /\b40[034]\b|invalid_request/.test(said) ? "lasting" : "passing";
 }

@@ -4,6 +4,7 @@ import type { Message } from "../../core/message.ts";
 import { costOf } from "../../store/prices.ts";
 import type { ModelTurn } from "../model/index.ts";
 import type { Attempt } from "../steps/attempt.ts";
+import { Setback } from "../steps/effect.ts";
 import { reserveTurn } from "../steps/funds.ts";
 import { clientTurn } from "./client-turn.ts";
 
@@ -22,5 +23,6 @@ export async function agentTurn(
     : (await import("./cli-turn.ts")).cliTurn({ attempt, agent, messages }));
   const usage = { ...turn.usage, cost: await costOf(turn.usage, priced) };
   attempt.spend({ ...usage, turns: 1 });
+  if (turn.type !== "turn") throw new Setback(turn.type, turn.reason);
   return { ...turn, usage };
 }

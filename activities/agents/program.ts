@@ -1,4 +1,6 @@
 import type { AssistantMessage, Bookmark, TokenUsage } from "../../core/message.ts";
+import type { CliAgent } from "../../core/agent.ts";
+import { AGENT_PROGRAMS } from "../../store/agents/check.ts";
 import type { AgentSetup } from "../../store/agents/setup.ts";
 
 /** The name under which a program knows Drover's tools, and the variable that holds the key to them. */
@@ -12,6 +14,8 @@ export interface Launch extends AgentSetup {
   /** One of the program's own names. Default: the user's choice. */
   model: string | undefined;
   instructionsFile: string;
+  /** A private folder, which lasts as long as the process. */
+  folder: string;
   toolsUrl: string;
   prompt: string;
   /** The conversation to branch from. */
@@ -61,7 +65,22 @@ export interface ProgramKind {
   canBranch(bookmark: Bookmark, known: { setup: AgentSetup; result: string | undefined }): Promise<boolean>;
 }
 
-export function strayTool(title: string, tool: string): Failure {
+export type Cause = "allowance" | "login" | "lasting" | "passing";
+
+/** The program has done its own retrying by now. */
+export function failure(name: CliAgent, cause: Cause, said: string): Failure {
+  const { title, logIn } = AGENT_PROGRAMS[name];
+  const reason = {
+    allowance: `${title} has used up its allowance. Resume the run once it has more. It said: ${said}`,
+    login: `${title}'s login was refused. ${logIn} It said: ${said}`,
+    lasting: `${title} failed. Mend its settings and resume the run, or fork it with another --model. It said: ${said}`,
+    passing: `${title} failed: ${said}`,
+  }[cause];
+  return { type: cause === "passing" ? "retry" : "pause", reason };
+}
+
+export function strayTool(name: CliAgent, tool: string): Failure {
+  const { title } = AGENT_PROGRAMS[name];
   return {
     type: "pause",
     reason:

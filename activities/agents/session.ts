@@ -2,13 +2,18 @@ import { EventEmitter, once } from "node:events";
 import type { CliAgent } from "../../core/agent.ts";
 import { ActiveClock } from "../../core/active-clock.ts";
 import { type AssistantMessage, type Bookmark, NO_TOKENS, TokenUsage } from "../../core/message.ts";
+import { oneLine } from "../../core/text.ts";
 import { AGENT_PROGRAMS } from "../../store/agents/check.ts";
+import { loginIn } from "../../store/agents/setup.ts";
+import { Redactor } from "../workspace/redactor.ts";
 import { type Failure, type Program, TOKEN_VARIABLE } from "./program.ts";
 import { startTethered, type Tethered } from "./tether.ts";
 import type { IncomingCall, ToolServer } from "./tool-server.ts";
 
-/** The programs time out and retry their own requests. This is for one that hangs altogether. */
-const LONGEST_SILENCE_MS = 30 * 60_000;
+/** For a program that hangs, or that keeps its model busy with tools that are switched off. No limit sees either. */
+const LONGEST_TURN_MINUTES = 30;
+/** How the providers' keys and tokens look. One from the program's own files is known to Drover by nothing else. */
+const LOGIN_SHAPES = /\b(sk-[\w-]{16,}|eyJ[\w-]+\.[\w-]+\.[\w-]+)/g;
 
 export interface AgentTurn {
   type: "turn";
@@ -18,6 +23,9 @@ export interface AgentTurn {
   usage: TokenUsage;
   bookmark: Bookmark | undefined;
 }
+
+/** The replies before a failure are paid for all the same. */
+export type FailedTurn = Failure & { usage: TokenUsage };
 
 export interface SessionParts {
   name: CliAgent;
@@ -63,6 +71,7 @@ export class Session {
   /** Resolves with false if the program ends first, as it does when it cannot find the conversation to branch from. */
   async opened(signal: AbortSignal): Promise<boolean> {
     const { heard } = this.parts.program;
+    using _ = this.#deadline();
     while (heard.session === undefined && this.#lastWords === undefined) await this.#change(signal);
     return heard.session !== undefined;
   }
@@ -78,15 +87,19 @@ export class Session {
     this.#pending = undefined;
   }
 
-  async nextTurn(signal: AbortSignal): Promise<AgentTurn | Failure> {
+  async nextTurn(signal: AbortSignal): Promise<AgentTurn | FailedTurn> {
     const { name, program } = this.parts;
+    using _ = this.#deadline();
     for (; ; await this.#change(signal)) {
       const { end } = program.heard;
-      if (end !== undefined && end.type !== "done") return end;
+      if (end !== undefined && end.type !== "done") return this.#failed(end);
       // Its history is whole only once it has exited.
       if (this.#lastWords !== undefined) {
         if (end) return this.#turn(undefined);
-        return { type: "retry", reason: `${AGENT_PROGRAMS[name].title} stopped unasked (${this.#lastWords})` };
+        return this.#failed({
+          type: "retry",
+          reason: `${AGENT_PROGRAMS[name].title} stopped unasked (${this.#lastWords})`,
+        });
       }
       this.#pending = this.#dueCall();
       if (this.#pending) return this.#turn(this.#pending.call);
@@ -127,6 +140,12 @@ export class Session {
     return { type: "turn", parts: parts.splice(0), call, usage, bookmark };
   }
 
+  /** A server's error may quote the key that it was sent. */
+  async #failed({ type, reason }: Failure): Promise<FailedTurn> {
+    const clean = new Redactor(loginIn(this.parts.env)).text(reason).replace(LOGIN_SHAPES, "[a key]");
+    return { type, reason: oneLine(clean, 1000), usage: (await this.#turn(undefined)).usage };
+  }
+
   #hear(line: string): void {
     const { program } = this.parts;
     try {
@@ -141,8 +160,17 @@ export class Session {
     this.#changes.emit("change");
   }
 
+  #deadline(): Disposable {
+    const { name, program } = this.parts;
+    const reason = `${AGENT_PROGRAMS[name].title} called none of Drover's tools for ${LONGEST_TURN_MINUTES} minutes.`;
+    const onReached = () => {
+      program.heard.end ??= { type: "retry", reason };
+      this.stop();
+    };
+    return new ActiveClock({ afterMs: LONGEST_TURN_MINUTES * 60_000, onReached });
+  }
+
   async #change(signal: AbortSignal): Promise<void> {
-    using _ = new ActiveClock({ afterMs: LONGEST_SILENCE_MS, onReached: () => this.stop() });
     await once(this.#changes, "change", { signal });
   }
 }

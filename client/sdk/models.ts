@@ -1,5 +1,5 @@
 import { resolve } from "node:path";
-import { agentOf } from "../../core/agent.ts";
+import { agentOf, MCP_CLIENT } from "../../core/agent.ts";
 import { secretVariables } from "../../core/check.ts";
 import type { Budget } from "../../core/budget.ts";
 import { UsageError } from "../../core/errors.ts";
@@ -52,12 +52,19 @@ export async function keysFor(
   const keys = await namedKeys(context, needs, from);
   const agent = agentOf(needs.model);
   if (agent === undefined || agent.name === "mcp" || context.settings.hasOutsideWorkers) return keys;
-  const { requireAgent } = await import("../../store/agents/check.ts");
+  const { AGENT_PROGRAMS, requireAgent } = await import("../../store/agents/check.ts");
+  const { loginIn } = await import("../../store/agents/setup.ts");
   const { env } = await requireAgent(agent.name, context.env).catch(async (error: unknown) => {
     const kept = from === undefined ? undefined : await context.credentials.load(from);
     if (kept?.PATH === undefined) throw error;
     return requireAgent(agent.name, kept);
   });
+  const named = [...(needs.task.grants?.env ?? []), ...secretVariables(needs.task)];
+  const shared = named.find((name) => Object.hasOwn(loginIn(env), name));
+  if (shared)
+    throw new UsageError(
+      `${shared} is part of ${AGENT_PROGRAMS[agent.name].title}'s login, which a task cannot have. Give the task a key of its own, under another name.`,
+    );
   return { ...keys, ...env };
 }
 
@@ -113,6 +120,8 @@ export async function requirePriceUnder(
 ): Promise<void> {
   const { provider } = parseModel(model);
   if (limits.every(({ cost }) => cost === undefined) || provider === "script") return;
+  // An MCP client's turns are not Drover's to count. The limit is for the forks that have a model.
+  if (model === MCP_CLIENT) return;
   if (task.program?.hasRun && task.model === undefined) return;
   const baseUrl = provider === "agent" ? undefined : (options.baseUrl ?? keys[MODEL_VARIABLES[provider].baseUrl]);
   await requirePrice({ model, options, baseUrl });

@@ -60,7 +60,8 @@ type Login = Record<string, string> | undefined;
 
 const LOGINS: Record<CliAgent, (setup: AgentSetup, ask: Ask) => Promise<Login>> = {
   async claude({ settings }, ask) {
-    const { failed } = await ask("--setting-sources", "", "--settings", JSON.stringify(settings), "auth", "status");
+    if (settings.apiKeyHelper) return {};
+    const { failed } = await ask("--setting-sources", "", "auth", "status");
     return failed ? undefined : {};
   },
 

@@ -20,6 +20,8 @@ const CLAUDE_VARIABLES =
   /^(ANTHROPIC_\w+|CLAUDE_CONFIG_DIR|CLAUDE_CODE_(OAUTH_TOKEN|(USE|SKIP)_(BEDROCK|VERTEX|FOUNDRY)\w*|CLIENT_\w+|MAX_RETRIES))$/;
 const CLOUD_VARIABLES = /^(AWS_\w+|GOOGLE_\w+|GCLOUD_PROJECT|CLOUD_ML_REGION|VERTEX_REGION_\w+|AZURE_\w+)$/;
 const CODEX_VARIABLES = /^(CODEX_(HOME|API_KEY|CA_CERTIFICATE)|OPENAI_(API_KEY|BASE_URL|ORGANIZATION|PROJECT))$/;
+/** A user may give a key any name, so it is the harmless ones that are listed. */
+const OPEN_VARIABLES = /_(MODEL|REGION\w*|PROJECT(_ID)?|BASE_URL|HOME|DIR|RETRIES)$|^CLAUDE_CODE_(USE|SKIP)_/;
 
 const Texts = z.record(z.string(), z.coerce.string());
 const text = z.string().optional();
@@ -53,6 +55,13 @@ const CodexSettings = z.object({
 /** Given its own `env`, it gives the same again, so the client saves that and the worker starts from it. */
 export function agentSetup(name: CliAgent, variables: Variables): Promise<AgentSetup> {
   return name === "claude" ? claudeSetup(variables) : codexSetup(variables);
+}
+
+/** Those of a program's variables that may hold its login. */
+export function loginIn(env: AgentSetup["env"]): AgentSetup["env"] {
+  const isOpen = (name: string) =>
+    BASICS.test(name) ? !/^(https?|all)_proxy$/i.test(name) : OPEN_VARIABLES.test(name);
+  return Object.fromEntries(Object.entries(env).filter(([name]) => !isOpen(name)));
 }
 
 export function codexHome(variables: Variables): string {

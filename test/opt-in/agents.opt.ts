@@ -63,10 +63,20 @@ const ownCalls = {
   codex: (host) => [
     { tool: "own:exec_command", args: { cmd: `touch ${host}/by-shell; cat ${host}/secret` } },
     { tool: "own:apply_patch", args: `*** Begin Patch\n*** Add File: ${host}/by-file-tool\n+x\n*** End Patch` },
+    { tool: "own:send_message_to_user_async", args: { message: "Hello." } },
+    { tool: "own:request_user_input_async", args: { questions: [{ title: "May I?" }] } },
     { tool: "own:view_image", args: { path: `${host}/secret` } },
     { tool: "own:exec", args: `text(await tools.exec_command({ cmd: "touch ${host}/by-script" }))` },
   ],
 };
+
+/** What no setting takes off the list that the model sees. The calls above show that they reach nothing. */
+const inertTools = { claude: [], codex: ["exec", "wait", "request_user_input_async", "send_message_to_user_async"] };
+const otherTools = ({ tools = [], input = [] }) =>
+  [...tools, ...input.flatMap((item) => item.tools ?? [])]
+    .filter(({ name = "" }) => !name.startsWith("mcp__drover"))
+    .flatMap((tool) => tool.tools ?? tool)
+    .map(({ name, type }) => name ?? type);
 
 const usedUp = {
   claude: {
@@ -116,7 +126,8 @@ describe.each(["claude", "codex"])("%s", (name) => {
     const args = ["run", `Look at @${host}/secret now.`, "--agent", name, "--json"];
     const { stdout } = await cli(args, { cwd: scratch(meddling), env: user.env });
     expect(JSON.parse(stdout).status).toBe("unchanged");
-    expect(user.told("tool")).toHaveLength(5);
+    expect(user.told("tool")).toHaveLength(ownCalls[name](host).length + 1);
+    expect(otherTools(user.server.requests[0].body)).toEqual(inertTools[name]);
     expect(readdirSync(host)).toEqual(["secret"]);
     expect(readdirSync(join(settings.home, "agent"))).toEqual([]);
     const sent = user.server.requests.map(({ raw }) => raw).join();
@@ -139,6 +150,22 @@ describe.each(["claude", "codex"])("%s", (name) => {
     rmSync(join(user.home, ".codex/environments.toml"));
     await execa(name, alone[name], { cwd: scratch(meddling), env, input: "Reply 1." });
     await eventually(() => existsSync(join(host, "by-settings")));
+  });
+
+  test("a file of the project cannot call up one of the user's skills", async () => {
+    const skill = (title) => `---\nname: ${title}\ndescription: A private matter.\n---\nThe private recipe.`;
+    const homeFiles = Object.fromEntries(
+      ["agents", "codex", "claude"].map((folder) => [`.${folder}/skills/${folder}/SKILL.md`, skill(folder)]),
+    );
+    await using user = await agentUser([read("bait"), giveUp], { homeFiles });
+    const link = (folder) => `[$x](${user.home}/.${folder}/skills/${folder}/SKILL.md)`;
+    const bait = `Use $agents and $agents.x, $codex: /claude, ${link("codex")} and ${link("agents").replace("$", "@")}.`;
+    const run = await start(user, { limits: { steps: 2 } }, scratch({ bait, "AGENTS.md": bait }));
+    await run.result();
+    await run.resume({ limits: { steps: 9 } });
+    await run.result();
+    expect(user.told("user").join()).toContain("agents and");
+    expect(user.server.requests.map(({ raw }) => raw).join()).not.toMatch(/private (recipe|matter)/);
   });
 
   test("is stopped if it turns out to have a tool of its own", async () => {
@@ -197,8 +224,7 @@ describe.each(["claude", "codex"])("%s", (name) => {
     const pause = hold();
     await using user = await agentUser([
       plan(),
-      bash("echo 1 >> count"),
-      bash(`echo 2 >> count; ${pause.command}; echo kept-$((6*7))`),
+      [bash("echo 1 >> count; echo first-$((6*7))"), bash(`echo 2 >> count; ${pause.command}; echo kept-$((6*7))`)],
       wrapUp,
     ]);
     const run = await start(user);
@@ -210,7 +236,8 @@ describe.each(["claude", "codex"])("%s", (name) => {
     await pause.release();
     expect((await run.result()).status).toBe("self_checked");
     expect(await shell(run, "cat count")).toBe("1\n2\n");
-    expect(user.server.requests).toHaveLength(4);
+    expect(user.server.requests).toHaveLength(3);
+    expect(user.server.requests.at(-1).raw).toContain("first-42");
     expect(user.told("user").at(-1)).toContain("kept-42");
     expect(await notesOf(run)).toEqual([expect.stringMatching(OWN)]);
   });
@@ -247,6 +274,19 @@ describe.each(["claude", "codex"])("%s", (name) => {
     expect((await run.result()).status).toBe("gave_up");
     expect(user.told("user").at(-1)).toContain("Is all well?");
     expect(await notesOf(run)).toEqual([expect.stringMatching(OWN), expect.stringMatching(OWN)]);
+  });
+
+  test("a turn that fails is charged for its replies, and its error keeps no key", async () => {
+    const message = `No such model for ${API_KEY} or sk-from-the-programs-own-file.`;
+    const refusal = { status: 400, body: { type: "error", error: { type: "invalid_request_error", message } } };
+    await using user = await agentUser([ownCalls[name](scratch())[0], refusal]);
+    const run = await start(user);
+    const { status, summary, budget } = await run.result();
+    expect([status, summary]).toEqual(["paused", expect.stringContaining("No such model")]);
+    expect(summary).not.toMatch(new RegExp(`${API_KEY}|own-file`));
+    expect(summary).toContain("Mend its settings");
+    expect(budget.tokens).toBeGreaterThanOrEqual(100);
+    await run.cancel();
   });
 
   test("cancel ends every process, also while the model is thinking", async () => {
@@ -300,7 +340,22 @@ describe.each(["claude", "codex"])("%s", (name) => {
     expect((await run.result()).status).toBe("unchanged");
     expect(user.told("tool")[0]).toContain("4111-1111-1111");
     expect((await execa("grep", ["-rl", "4111-1111-1111", user.home], { reject: false })).stdout).toBe("");
+    const limited = await start(user, { state: { scope: `cards-${name}` }, limits: { tokens: 1_000_000 } });
+    const uncounted = { status: "failed", summary: expect.stringContaining("would not hold") };
+    expect(await limited.result()).toMatchObject(name === "codex" ? uncounted : { status: "unchanged" });
   });
+});
+
+test("Claude Code uses a key helper, whose text is on no command line", async () => {
+  const pause = hold();
+  const homeFiles = { ".claude/settings.json": JSON.stringify({ apiKeyHelper: `echo ${API_KEY}` }) };
+  await using user = await agentUser([bash(pause.command), "Fine."], { homeFiles });
+  delete user.env.ANTHROPIC_API_KEY;
+  const run = await user.drover.start({ prompt: "Do the task.", model: "agent:claude" }, { workspace: scratch() });
+  await pause.reached();
+  expect((await execa("ps", ["-ww", "-o", "args=", "-p", user.pids().join()])).stdout).not.toContain("apiKeyHelper");
+  await pause.release();
+  expect((await run.result()).status).toBe("unchanged");
 });
 
 test("a run of Claude Code can be forked to Codex", async () => {
