@@ -20,7 +20,7 @@ export async function exec(runtime: Runtime, id: string, cancelled: AbortSignal)
   if (!request || !run) throw ApplicationFailure.nonRetryable("The store has no such command.", "UnknownExec");
   const attempt = new Attempt(runtime, await positionAt(store, run, request.seq), { signal });
   const { draft } = attempt;
-  const { services = [] } = await draft.task();
+  const services = draft.state.next.type === "setup" ? [] : await draft.services();
 
   let position = 0;
   let sent = Promise.resolve();
@@ -31,8 +31,7 @@ export async function exec(runtime: Runtime, id: string, cancelled: AbortSignal)
     }));
 
   return await attempt.withFork({ tree: draft.tree, network: false }, async (fork) => {
-    const isPrepared = draft.state.next.type !== "setup";
-    const { problems } = await fork.bringUp(isPrepared ? [...services, ...draft.state.services] : [], signal);
+    const { problems } = await fork.bringUp(services, signal);
     for (const problem of problems) await send("stderr", Buffer.from(`${problem}\n`));
     const { exitCode } = await fork.mount.sandbox.run({
       argv: request.argv,

@@ -23,3 +23,21 @@ export function errorCode(error: unknown): string | undefined {
 export function errorMessage(error: unknown): string {
   return typeof error === "object" && error !== null && "message" in error ? String(error.message) : String(error);
 }
+
+/** Where `instanceof` would need a class from a package that is slow to load. */
+export function isNamed(error: unknown, name: string): boolean {
+  return error instanceof Error && error.name === name;
+}
+
+/** For `catch`: an error of this class becomes undefined, and any other is thrown again. */
+export function unless(expected: new (...args: never[]) => Error): (error: unknown) => undefined {
+  return (error) => {
+    if (!(error instanceof expected)) throw error;
+  };
+}
+
+/** For a file that the user named. */
+export function cannotRead(path: string, cause: unknown): UsageError {
+  const problems: Record<string, string> = { ENOENT: "there is no such file", EISDIR: "it is a folder" };
+  return new UsageError(`Cannot read ${path}: ${problems[errorCode(cause) ?? ""] ?? errorMessage(cause)}.`, { cause });
+}

@@ -16,7 +16,7 @@ interface Rule {
 }
 
 const WEB_PORTS = [80, 443];
-export const LOCALHOST_ADDRESSES = ["127.0.0.1", "[::1]"];
+const LOCALHOST_ADDRESSES = ["127.0.0.1", "[::1]"];
 const NAME = /^(?=.{1,253}$)[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*$/;
 const FORMS = "write HOST or HOST:PORT, such as example.com, *.example.com or localhost:5432";
 
@@ -40,6 +40,11 @@ export function canonicalHost(text: string): string | undefined {
 
 export function withoutBrackets(host: string): string {
   return host.replace(/^\[(.*)\]$/, "$1");
+}
+
+/** `localhost` stands for its address in each family, and any other host for itself. */
+export function hostsMeantBy(host: string): string[] {
+  return host === "localhost" ? LOCALHOST_ADDRESSES : [host];
 }
 
 export function isAddress(host: string): boolean {
@@ -73,8 +78,7 @@ export function allows(rules: string[], destination: Destination): boolean {
 /** Whether `rules` allow all that `rule` allows. All have been through `HostRule`. */
 export function covers(rules: string[], rule: string): boolean {
   const wanted = split(rule);
-  const hosts = wanted.host === "localhost" ? LOCALHOST_ADDRESSES : [wanted.host];
-  return hosts.every((host) => portsOf(wanted).every((port) => allows(rules, { host, port })));
+  return hostsMeantBy(wanted.host).every((host) => portsOf(wanted).every((port) => allows(rules, { host, port })));
 }
 
 /** The granted ports of the host's loopback, which appear on the sandbox's own. */

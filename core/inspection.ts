@@ -2,6 +2,7 @@ import type { Check, Evidence } from "./check.ts";
 import type { Json } from "./json.ts";
 import type { Usage } from "./limits.ts";
 import type { RunInfo } from "./run.ts";
+import type { AuditEntry } from "./shared-state.ts";
 import type { Step, StepKind } from "./step.ts";
 
 // What `drover.inspect` gives. Each reading is bounded, whatever the run's length, and has its sensitive values masked.
@@ -97,22 +98,7 @@ export interface StatePage {
   isPrivate: boolean;
   fields: { key: string; description?: string; isSensitive: boolean; value: Json; version: number; absent?: string }[];
   /** The scope's audit log, newest first. */
-  history: StateEvent[];
+  history: AuditEntry[];
   /** The `before` of the next page. */
   older?: number;
-}
-
-export interface StateEvent {
-  position: number;
-  at: string;
-  operation: string;
-  key: string | null;
-  actor: string;
-  role: string | null;
-  run: string | null;
-  seq: number | null;
-  branch: string | null;
-  version: number | null;
-  value?: Json;
-  refusal?: string;
 }

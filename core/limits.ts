@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { Duration } from "./duration.ts";
-import { TokenUsage } from "./message.ts";
+import { NO_TOKENS, TokenUsage } from "./message.ts";
 import { fields } from "./parse.ts";
 import { Size } from "./size.ts";
 
@@ -44,15 +44,7 @@ export const Usage = PricedUsage.extend({
 });
 export type Usage = z.infer<typeof Usage>;
 
-export const NO_USAGE: Usage = {
-  inputTokens: 0,
-  outputTokens: 0,
-  cacheReadTokens: 0,
-  cacheWriteTokens: 0,
-  steps: 0,
-  turns: 0,
-  activeMs: 0,
-};
+export const NO_USAGE: Usage = { ...NO_TOKENS, steps: 0, turns: 0, activeMs: 0 };
 
 export function addUsage(usage: Usage, more: Partial<Usage>): Usage {
   const sum = { ...usage };

@@ -206,3 +206,24 @@ export type StateArguments<Name extends StateToolName> = z.infer<(typeof STATE_A
 export function valueLine(key: string, { value, version, absent }: StateValue): string {
   return absent ? `${key} is ${absent} (version ${version})` : `${key} = ${JSON.stringify(value)} (version ${version})`;
 }
+
+/** An entry of a scope's audit log. */
+export interface AuditEntry {
+  position: number;
+  at: string;
+  operation: string;
+  key: string | null;
+  actor: string;
+  /** Null for the owner. */
+  role: string | null;
+  run: string | null;
+  seq: number | null;
+  /** The private branch of a fork. Null for the live state. */
+  branch: string | null;
+  oldVersion: number | null;
+  version: number | null;
+  /** Masked if the field is sensitive or the reader may not read it. */
+  value?: Json;
+  lease?: Lease;
+  refusal?: string;
+}

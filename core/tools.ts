@@ -69,23 +69,29 @@ export const TOOL_ARGUMENTS = {
 export type ToolName = keyof typeof TOOL_ARGUMENTS;
 export type ToolArguments<Name extends ToolName> = z.infer<(typeof TOOL_ARGUMENTS)[Name]>;
 
-export function isToolName(name: string): name is ToolName {
-  return Object.hasOwn(TOOL_ARGUMENTS, name);
-}
-
 /** `finish` takes an `output` only where the task has a schema for it. */
 export function toolDefinitions(outputSchema: JsonObject | undefined): ToolDefinition[] {
   const { finish } = TOOL_ARGUMENTS;
   const plainFinish = finish.omit({ output: true }).describe(finish.description ?? "");
   return Object.entries({ ...TOOL_ARGUMENTS, finish: plainFinish }).map(([name, schema]) => {
-    const { $schema: _, description = "", ...parameters } = z.toJSONSchema(schema, { io: "input" });
-    const withOutput = name === "finish" &&
-      outputSchema && {
-        properties: { ...parameters.properties, output: nested(outputSchema, "#/properties/output") },
-        required: ["summary", "output"],
-      };
-    return { name, description, parameters: JsonObject.parse({ ...parameters, ...withOutput }) };
+    const definition = toolDefinition(name, schema);
+    if (name !== "finish" || !outputSchema) return definition;
+    const { parameters } = definition;
+    const properties = {
+      ...JsonObject.parse(parameters.properties),
+      output: nested(outputSchema, "#/properties/output"),
+    };
+    return {
+      ...definition,
+      parameters: JsonObject.parse({ ...parameters, properties, required: ["summary", "output"] }),
+    };
   });
+}
+
+/** The schema's description is the tool's. */
+export function toolDefinition(name: string, schema: z.ZodType): ToolDefinition {
+  const { $schema: _, description = "", ...parameters } = z.toJSONSchema(schema, { io: "input" });
+  return { name, description, parameters: JsonObject.parse(parameters) };
 }
 
 /** A schema's references start at its root, which moves when it becomes part of another. */

@@ -54,3 +54,8 @@ export function sameContent(a: TreeEntry | undefined, b: TreeEntry | undefined):
   if (a.type === "file" && b.type === "file") return a.hash === b.hash && a.mode === b.mode;
   return a.type === b.type && a.mode === b.mode;
 }
+
+/** Stands for something that is there but has not been read. No link is empty, so it equals no real entry. */
+export function unreadEntry(name: BytePath): TreeEntry {
+  return { type: "link", name, mode: 0, mtimeMicros: 0, target: "" };
+}

@@ -1,5 +1,6 @@
 import type { Payload, PayloadCodec } from "@temporalio/common";
 import { z } from "zod";
+import { unless } from "../core/errors.ts";
 import { Hash, parseJson } from "../core/json.ts";
 import { JournalEntry } from "../core/program.ts";
 import type { Reference } from "../core/protocol.ts";
@@ -52,7 +53,9 @@ export class StoreCodec implements PayloadCodec {
     if (typeof value !== "object" || value === null || !("stored" in value)) return payload;
     const { stored, ...rest } = Stored.safeParse(value).data ?? {};
     if (stored?.kind !== "program")
-      return jsonPayload(stored ? { ...rest, content: await this.#read(stored).catch(unlessErased) } : UNREADABLE);
+      return jsonPayload(
+        stored ? { ...rest, content: await this.#read(stored).catch(unless(ErasedError)) } : UNREADABLE,
+      );
     const source = await readProgram(this.store, stored.hash);
     return source ? { metadata: { encoding: Buffer.from("binary/plain") }, data: source } : jsonPayload(UNREADABLE);
   }
@@ -66,11 +69,6 @@ export class StoreCodec implements PayloadCodec {
     const links = await readLinks(store, z.unknown(), { last: hash, count: kind === "last" ? 1 : undefined });
     return links.filter(({ item }) => JournalEntry.safeParse(item).success);
   }
-}
-
-function unlessErased(error: unknown): undefined {
-  if (error instanceof ErasedError) return undefined;
-  throw error;
 }
 
 function bufferOf(bytes: Uint8Array | null | undefined): Buffer {

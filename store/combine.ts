@@ -1,5 +1,4 @@
 import { posix } from "node:path";
-import { z } from "zod";
 import { RefusedError } from "../core/errors.ts";
 import type { Hash, Json } from "../core/json.ts";
 import { union } from "../core/merged-task.ts";
@@ -18,9 +17,7 @@ import { commonPoint, committedAtMs, outsideSubtasks, startOf } from "./lineage.
 import { findRun } from "./runs.ts";
 import { inheritState } from "./shared-state/runs.ts";
 import type { Store } from "./store.ts";
-import { type Position, positionAt } from "./trace.ts";
-
-const Paths = z.array(z.string());
+import { excludedPaths, type Position, positionAt } from "./trace.ts";
 
 /** Files for a new run, with what they are judged against and delivered against. */
 export interface Files {
@@ -109,8 +106,8 @@ async function baselineOf(store: Store, ours: Position, theirs: Position): Promi
 
 /** What only the other run's task keeps from its agent, such as hidden tests, stays out of the result too. */
 async function withoutExcluded(store: Store, files: Files, other: Position): Promise<Files> {
-  const own = await store.blobs.readJson(files.origin.excluded, Paths);
-  const more = (await store.blobs.readJson(other.state.origin.excluded, Paths)).filter((path) => !own.includes(path));
+  const own = await excludedPaths(store, files.origin);
+  const more = (await excludedPaths(store, other.state.origin)).filter((path) => !own.includes(path));
   if (more.length === 0) return files;
   const batch = store.blobs.batch();
   const removals = more.map((path): [string, undefined] => [`workspace/${path}`, undefined]);
@@ -159,7 +156,7 @@ export async function draftSuccessor(
     after,
   }: { task: Task; input?: Json; files: Files; outside: OutsideEffect[]; after: Position },
 ): Promise<Draft> {
-  const excluded = (await store.blobs.readJson(files.origin.excluded, Paths)).map(displayPath);
+  const excluded = (await excludedPaths(store, files.origin)).map(displayPath);
   const origin = { ...files.origin, seq: 0 };
   const draft = await firstStep(store, batch, {
     task,

@@ -13,7 +13,7 @@ import { sourcesNamedIn } from "../core/run.ts";
 import { ERASED_PART, erasedEntry, ErasedError, erasedState } from "../core/shared-state-privacy.ts";
 import { type RunState, statusOf } from "../core/state.ts";
 import type { StepContent, StepRecord } from "../core/step.ts";
-import { Task } from "../core/task.ts";
+import { type Service, Task } from "../core/task.ts";
 import { type BlobBatch, sha256 } from "./blobs.ts";
 import type { Queries } from "./database.ts";
 import { stepHash } from "./digest.ts";
@@ -57,6 +57,11 @@ export class Draft {
 
   task(): Promise<Task> {
     return this.store.blobs.readJson(this.state.task, Task);
+  }
+
+  /** The task's, and then those that the agent has started. */
+  async services(): Promise<Service[]> {
+    return [...((await this.task()).services ?? []), ...this.state.services];
   }
 
   ledger(): Promise<Ledger> {

@@ -1,9 +1,10 @@
 import { z } from "zod";
 import { UsageError } from "../core/errors.ts";
-import type { Hash } from "../core/json.ts";
+import type { Hash, Json } from "../core/json.ts";
 import { ERASED_PART, masked } from "../core/shared-state-privacy.ts";
 import { RunState } from "../core/state.ts";
 import { type Step, StepContent, StepRecord } from "../core/step.ts";
+import type { BytePath } from "../core/tree.ts";
 import type { Run } from "./runs.ts";
 import type { Store } from "./store.ts";
 
@@ -100,4 +101,15 @@ export async function earlierTrees(store: Store, { run, step, state }: Position)
 export async function handledAt(store: Store, runId: string, requestId: string): Promise<number | undefined> {
   const sql = "select seq from drover.steps where run_id = $1 and request_id = $2";
   return (await store.database.rows(StepRecord.pick({ seq: true }), sql, [runId, requestId]))[0]?.seq;
+}
+
+/** The input with which a run, or the first of its ancestors, was started. */
+export async function inputOf(store: Store, run: Run): Promise<Json | undefined> {
+  const [step] = await readSteps(store, run, 0, 0);
+  return step?.kind === "start" ? step.intent.input : undefined;
+}
+
+/** What the import left out of a run's files. */
+export function excludedPaths(store: Store, origin: RunState["origin"]): Promise<BytePath[]> {
+  return store.blobs.readJson(origin.excluded, z.array(z.string()));
 }

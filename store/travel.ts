@@ -28,7 +28,7 @@ export async function branchFrom(store: Store, draft: Draft, head: Position): Pr
 
 async function tellOfTravel(draft: Draft, notes: string[]): Promise<string[]> {
   if (notes.length > 0) draft.notify(crossedPrompt(notes));
-  const services = [...((await draft.task()).services ?? []), ...draft.state.services].map(({ name }) => name);
+  const services = (await draft.services()).map(({ name }) => name);
   if (services.length === 0) return notes;
   return [
     ...notes,

@@ -306,6 +306,6 @@ test.each([
   [{ "tests/test_a.py": "class A(unittest.TestCase): pass" }, "python3 -m unittest discover -s tests"],
   [{ "go.mod": "" }, "go test ./..."],
   [{ "Cargo.toml": "" }, "cargo test"],
-])("the test command of %j is %s", async (project, command) => {
-  expect(await findTestCommand(scratch(project))).toBe(command);
+])("the test command of %j is %s", (project, command) => {
+  expect(findTestCommand(scratch(project))).toBe(command);
 });

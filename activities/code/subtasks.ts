@@ -1,4 +1,3 @@
-import { z } from "zod";
 import { toTask, withProgram } from "../../core/definition.ts";
 import { RefusedError } from "../../core/errors.ts";
 import { excessOver, writablePaths } from "../../core/grants.ts";
@@ -17,6 +16,7 @@ import { compileSchema } from "../../store/json-schema.ts";
 import { commonPoint } from "../../store/lineage.ts";
 import { exportsOf } from "../../store/programs.ts";
 import type { Run } from "../../store/runs.ts";
+import { excludedPaths } from "../../store/trace.ts";
 import { siteOf } from "../fleet/site.ts";
 import { joinState, teamFields } from "../shared-state/team.ts";
 import type { Attempt } from "../steps/attempt.ts";
@@ -48,7 +48,7 @@ export async function spawn(
     spec: { site: spec.site, ...choice, parent: { run: owner, seq: draft.seq }, relation: "sub-task", ancestors: [] },
   };
   const { origin } = draft.state;
-  const excluded = (await store.blobs.readJson(origin.excluded, z.array(z.string()))).map(displayPath);
+  const excluded = (await excludedPaths(store, origin)).map(displayPath);
   const first = await firstStep(store, store.blobs.batch(), {
     task,
     input,

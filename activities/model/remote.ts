@@ -1,4 +1,4 @@
-import { toolCalls, type AssistantMessage, type Message, type TokenUsage } from "../../core/message.ts";
+import { type AssistantMessage, type Message, NO_TOKENS, type TokenUsage, toolCalls } from "../../core/message.ts";
 import { readAnswer, type Answer } from "./answer.ts";
 import { withUniqueCallIds } from "./call-ids.ts";
 import { classifyError, contextExceeded, notAStream } from "./failure.ts";
@@ -24,7 +24,7 @@ export async function callRemote(format: Format, request: ModelRequest): Promise
 
 async function completeTurn(format: Format, request: ModelRequest): Promise<ModelResult> {
   let message: AssistantMessage = { role: "assistant", model: request.model, parts: [] };
-  let usage: TokenUsage = { inputTokens: 0, outputTokens: 0, cacheReadTokens: 0, cacheWriteTokens: 0 };
+  let usage = NO_TOKENS;
 
   for (let pauses = 0; pauses <= MAX_PAUSES; pauses++) {
     const messages: Message[] = message.parts.length === 0 ? request.messages : [...request.messages, message];

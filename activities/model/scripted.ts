@@ -1,4 +1,4 @@
-import type { AssistantMessage } from "../../core/message.ts";
+import { type AssistantMessage, NO_TOKENS } from "../../core/message.ts";
 import type { ModelRequest, ModelResult } from "./types.ts";
 
 /** The transcript alone decides which turn comes next, so a retry, a restart and a fork all get the same one. */
@@ -26,7 +26,7 @@ export function playScript({ model, script, messages, onResponseStart }: ModelRe
   return {
     type: "turn",
     message: { role: "assistant", model, parts },
-    usage: { inputTokens: 0, outputTokens: 0, cacheReadTokens: 0, cacheWriteTokens: 0 },
+    usage: NO_TOKENS,
     stop: calls.length > 0 ? "tool_calls" : "end",
   };
 }

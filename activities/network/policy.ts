@@ -4,10 +4,10 @@ import {
   canonicalHost,
   closeness,
   type Destination,
+  hostsMeantBy,
   isAddress,
   isLoopback,
   isPublicAddress,
-  LOCALHOST_ADDRESSES,
   ruleFor,
 } from "../../core/hosts.ts";
 import { type EgressOptions, Refusal, type Request, type Wires } from "./types.ts";
@@ -30,15 +30,13 @@ export class Policy {
   refusalOf(destination: Destination): string | undefined {
     const { host, port } = destination;
     if (this.ownHostsOn(port).some((own) => isSameMachine(own, host))) return ownServer(destination);
-    const hosts = host === "localhost" ? LOCALHOST_ADDRESSES : [host];
-    if (hosts.some((each) => allows(this.rules, { host: each, port }))) return undefined;
+    if (hostsMeantBy(host).some((each) => allows(this.rules, { host: each, port }))) return undefined;
     return `${host}:${port} is not among the task's network grants. ${cure(destination)}`;
   }
 
   /** The closer rule decides, so `api.example.com` in `network` is an exception to a fetch-only `*.example.com`. */
   isHarmless({ host, port, protocol, method, path = "" }: Request): boolean {
-    const hosts = host === "localhost" ? LOCALHOST_ADDRESSES : [host];
-    const isFetchOnly = hosts.every(
+    const isFetchOnly = hostsMeantBy(host).every(
       (each) =>
         closeness(this.options.fetchOnly, { host: each, port }) >=
         closeness(this.options.network, { host: each, port }),
@@ -48,8 +46,7 @@ export class Policy {
   }
 
   async resolve(host: string): Promise<string[]> {
-    if (host === "localhost") return LOCALHOST_ADDRESSES;
-    if (isAddress(host)) return [host];
+    if (host === "localhost" || isAddress(host)) return hostsMeantBy(host);
     return (await this.wires.resolve(host)).flatMap((address) => canonicalHost(address) ?? []);
   }
 

@@ -1,5 +1,7 @@
 import type { CapturedOutput } from "./types.ts";
 
+const DEFAULT_KEEP_BYTES = 1024 * 1024;
+
 /** Keeps the start and the end of a stream, in bounded memory. */
 export class Capture {
   readonly #headLimit: number;
@@ -9,7 +11,7 @@ export class Capture {
   #tailBytes = 0;
   #totalBytes = 0;
 
-  constructor(keepBytes: number) {
+  constructor(keepBytes = DEFAULT_KEEP_BYTES) {
     this.#headLimit = Math.ceil(keepBytes / 2);
     this.#tailLimit = Math.floor(keepBytes / 2);
   }

@@ -3,8 +3,7 @@ import { Capture } from "./capture.ts";
 import type { Command, CommandResult, LimitName, StreamName } from "./types.ts";
 import { type Channel, encodeWords } from "./wire.ts";
 
-const DEFAULT_KEEP_BYTES = 1024 * 1024;
-const CANNOT_EXECUTE = 126;
+export const CANNOT_EXECUTE = 126;
 const KILLED = 128 + 9;
 
 const SAMPLED_LIMITS: LimitName[] = ["processes", "memory", "disk"];
@@ -26,7 +25,7 @@ export class RunningCommand {
 
   /** `command.env` is the whole environment. */
   constructor(channel: Channel, command: Command) {
-    const keepBytes = command.keepBytes ?? DEFAULT_KEEP_BYTES;
+    const { keepBytes } = command;
     this.#channel = channel;
     this.#command = command;
     this.#captures = { stdout: new Capture(keepBytes), stderr: new Capture(keepBytes) };

@@ -35,10 +35,7 @@ export async function withArguments<Args, Outcome extends ToolOutcome>(
 export function inWorkspace<Args>(
   use: (workspace: Workspace, args: Args, signal: AbortSignal) => Promise<ToolOutcome>,
 ): Handler<Args> {
-  return async (attempt, args) => {
-    const { services = [] } = await attempt.draft.task();
-    return use(await attempt.workspace([...services, ...attempt.draft.state.services]), args, attempt.signal);
-  };
+  return async (attempt, args) => use(await attempt.workspace(await attempt.draft.services()), args, attempt.signal);
 }
 
 export function snapshotted<Args>(handler: Handler<Args>): Handler<Args> {

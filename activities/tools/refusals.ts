@@ -3,6 +3,7 @@ import { type Grants, writablePaths } from "../../core/grants.ts";
 import { isWithin } from "../../core/paths.ts";
 import type { Site } from "../../core/run.ts";
 import { oneLine } from "../../core/text.ts";
+import { CANNOT_EXECUTE } from "../sandbox/command.ts";
 import { SYSTEM_FOLDERS } from "../sandbox/system-folders.ts";
 import { readablePaths } from "../workspace/policy.ts";
 
@@ -36,7 +37,6 @@ const FORMS = [
 ].map((form) => new RegExp(form, "i"));
 
 const ONLY_READS = /^(cat|head|tail|grep|find|ls|du): |for reading/;
-const CANNOT_EXECUTE = 126;
 const MAX_LINES = 200;
 const MAX_LINE_LENGTH = 500;
 

@@ -1,7 +1,7 @@
 import { lstatSync, readdirSync } from "node:fs";
 import { errorCode } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
-import { type BytePath, displayPath, joinPath, pathBytes, sameContent } from "../../core/tree.ts";
+import { type BytePath, displayPath, joinPath, pathBytes, sameContent, unreadEntry } from "../../core/tree.ts";
 import { toBytePath, type TreeEntry } from "../../core/tree.ts";
 import { attributesOf, stampOf, storeLeaf } from "../../store/files/entry.ts";
 import { type Conflict, mergeTrees } from "../../store/files/merge.ts";
@@ -43,11 +43,6 @@ export async function planChange(store: Store, directory: string, change: { from
   return { directory, before, after: merge.tree, stamps, written, conflicts: merge.conflicts };
 }
 
-/** Stands for something that is there but is not read. No link has an empty target, so a merge can only keep it. */
-function unread(name: BytePath): TreeEntry {
-  return { type: "link", name, mode: 0, mtimeMicros: 0, target: "" };
-}
-
 async function readChangedPaths(
   store: Store,
   directory: string,
@@ -67,10 +62,10 @@ async function readChangedPaths(
         entries.push(await readEntry(joinPath(parent, name), name, { before, after }));
       } catch (error) {
         if (errorCode(error) !== "EACCES") throw error;
-        entries.push(unread(name));
+        entries.push(unreadEntry(name));
       }
     }
-    return store.trees.write(batch, mayGo ? entries.concat([...names].map(unread)) : entries);
+    return store.trees.write(batch, mayGo ? entries.concat([...names].map(unreadEntry)) : entries);
   }
 
   async function readEntry(
@@ -83,7 +78,7 @@ async function readChangedPaths(
       const hash = await readDirectory(path, { from: subtreeOf(before), to: subtreeOf(after) }, !asDirectory(after));
       return { type: "directory", ...attributesOf(name, stats), hash };
     }
-    if (!stats.isFile() && !stats.isSymbolicLink()) return unread(name);
+    if (!stats.isFile() && !stats.isSymbolicLink()) return unreadEntry(name);
     stamps.set(path, stampOf(stats));
     return storeLeaf(batch, { absolute: absolute(path), name, stats });
   }

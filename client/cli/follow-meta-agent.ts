@@ -2,7 +2,8 @@ import { z } from "zod";
 import type { Step } from "../../core/step.ts";
 import { oneLine, shortId } from "../../core/text.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
-import { INTERRUPTED, interruption, type Invocation } from "./invocation.ts";
+import { detached } from "./follow.ts";
+import { interruption, type Invocation } from "./invocation.ts";
 import { showStep } from "./show-step.ts";
 import type { Terminal } from "./terminal.ts";
 
@@ -33,10 +34,7 @@ export async function followMetaAgent<Output>(
   const id = shortId(meta.id);
   if (view.detach || interrupt.signal.aborted) {
     await terminal.result(info, () => terminal.line(meta.id));
-    terminal.notice(
-      `Detached: the work goes on. Watch it with \`drover wait ${id}\`, or stop it with \`drover cancel ${id}\`.`,
-    );
-    return view.detach ? 0 : INTERRUPTED;
+    return detached(terminal, id, view);
   }
   // The gate has checked it against the meta-agent's schema.
   const output = info.output as Output | undefined;

@@ -48,11 +48,15 @@ export async function follow(terminal: Terminal, runs: RunHandle[], options: Fol
     }
   });
   if (!isDetached) return infos.some(({ status }) => hasPassed(status)) ? 0 : 1;
-  const run = runs.length === 1 && runs[0] ? shortId(runs[0].id) : "RUN";
+  return detached(terminal, runs.length === 1 && runs[0] ? shortId(runs[0].id) : "RUN", options);
+}
+
+/** Says how to get back to the run, and returns the exit code. Without `detach`, it was Ctrl-C. */
+export function detached(terminal: Terminal, run: string, { detach }: { detach?: boolean }): number {
   terminal.notice(
     `Detached: the work goes on. Watch it with \`drover wait ${run}\`, or stop it with \`drover cancel ${run}\`.`,
   );
-  return options.detach ? 0 : INTERRUPTED;
+  return detach ? 0 : INTERRUPTED;
 }
 
 export function reportWaiting(terminal: Terminal): NonNullable<StepsOptions["onWaiting"]> {

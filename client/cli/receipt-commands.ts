@@ -1,7 +1,7 @@
 import { readFile } from "node:fs/promises";
 import type { Command } from "@commander-js/extra-typings";
 import { describeCheck, expectationOf } from "../../core/check.ts";
-import { errorCode, errorMessage, UsageError } from "../../core/errors.ts";
+import { cannotRead } from "../../core/errors.ts";
 import { oneLine, plural } from "../../core/text.ts";
 import type { EvidenceRecord } from "../receipts/index.ts";
 import type { Rerun } from "../receipts/rerun.ts";
@@ -76,8 +76,7 @@ async function readNamed(path: string): Promise<Buffer> {
   try {
     return await readFile(path);
   } catch (cause) {
-    const problems: Record<string, string> = { ENOENT: "there is no such file", EISDIR: "it is a folder" };
-    throw new UsageError(`Cannot read ${path}: ${problems[errorCode(cause) ?? ""] ?? errorMessage(cause)}.`, { cause });
+    throw cannotRead(path, cause);
   }
 }
 

@@ -85,7 +85,7 @@ export async function namedTask(
 }
 
 async function defaultChecks({ terminal }: Invocation, workspace: string): Promise<string[] | undefined> {
-  const command = await (await import("../sdk/test-command.ts")).findTestCommand(workspace);
+  const command = (await import("../sdk/test-command.ts")).findTestCommand(workspace);
   if (command === undefined) return undefined;
   terminal.notice([
     "dim",

@@ -1,4 +1,3 @@
-import { z } from "zod";
 import { RefusedError } from "../../core/errors.ts";
 import { masked } from "../../core/shared-state-privacy.ts";
 import { statusOf } from "../../core/state.ts";
@@ -7,7 +6,7 @@ import { Task } from "../../core/task.ts";
 import { clip, oneLine } from "../../core/text.ts";
 import { describeVerdict, Verdict } from "../../core/verdict.ts";
 import type { Store } from "../../store/store.ts";
-import type { Position } from "../../store/trace.ts";
+import { excludedPaths, type Position } from "../../store/trace.ts";
 import { applyChanges, type ApplyRequest, type ApplyResult, type Comparison, undoApply } from "../changes/index.ts";
 import { type Applied, withState } from "./apply-state.ts";
 
@@ -30,7 +29,7 @@ export async function lineageOf(store: Store, { run, step, state }: Position): P
     ancestors: run.spec.ancestors,
     result: await store.trees.subtree(step.tree, "workspace"),
     origin: { tree: await store.trees.subtree(state.origin.tree, "workspace"), seq: state.origin.seq },
-    excluded: await store.blobs.readJson(state.origin.excluded, z.array(z.string())),
+    excluded: await excludedPaths(store, state.origin),
   };
 }
 

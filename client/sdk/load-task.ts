@@ -18,17 +18,17 @@ export async function loadTask<Input = unknown, Output = Json>(
   defaults: Pick<Partial<Task>, "prompt"> = {},
 ): Promise<TaskDefinition<Input, Output>> {
   const [, file, name] = CODE_FILE.exec(path) ?? [];
-  if (file === undefined) return resolveHidden(await loadDataFile(path, overrides, defaults), dirname(path));
+  if (file === undefined) return withPathsFrom(path, await loadDataFile(path, overrides, defaults), overrides);
   const definition = choose(await (await import("./code-file.ts")).loadCodeFile(file), file, name);
-  const { model, hidden } = resolveHidden(toTask({ ...definition, ...overrides }, path), dirname(file));
-  const script = overrides.model === undefined ? /^script:(.*)/.exec(model ?? "")?.[1] : undefined;
-  const task = {
-    ...definition,
-    ...overrides,
-    hidden,
-    model: script === undefined ? model : `script:${resolve(dirname(file), script)}`,
-  };
-  return task as TaskDefinition<Input, Output>;
+  const { model, hidden } = withPathsFrom(file, toTask({ ...definition, ...overrides }, path), overrides);
+  return { ...definition, ...overrides, hidden, model } as TaskDefinition<Input, Output>;
+}
+
+/** A `script:` model among the overrides is not the file's, and stays as it is. */
+function withPathsFrom(file: string, task: Task, overrides: { model?: string }): Task {
+  const script = overrides.model === undefined ? /^script:(.*)/.exec(task.model ?? "")?.[1] : undefined;
+  const model = script !== undefined && { model: `script:${resolve(dirname(file), script)}` };
+  return { ...resolveHidden(task, dirname(file)), ...model };
 }
 
 function choose(tasks: Map<string, TaskDefinition>, file: string, name: string | undefined): TaskDefinition {

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { type Client, WorkflowNotFoundError } from "@temporalio/client";
 import { DefaultLogger, Runtime, Worker } from "@temporalio/worker";
-import { errorMessage, RefusedError } from "../../core/errors.ts";
+import { errorMessage, RefusedError, unless } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { checkChain } from "../../store/chain.ts";
 import { StoreCodec } from "../../store/codec.ts";
@@ -87,19 +87,16 @@ async function historiesOf(context: Context, runId: string): Promise<unknown[]> 
   }
   for (const archived of await archivedHistories(context.store, runId)) found.set(archived.executionId, archived);
   const oldestFirst = [...found.values()].sort((a, b) => a.startedAt.getTime() - b.startedAt.getTime());
-  return (await Promise.all(oldestFirst.map(({ read }) => read().catch(unlessGone)))).filter(Boolean);
+  return (await Promise.all(oldestFirst.map(({ read }) => read().catch(unless(WorkflowNotFoundError))))).filter(
+    Boolean,
+  );
 }
 
 /** The listing lags, so the newest execution is asked for by name. */
 async function executionsOf({ workflow }: Client, runId: string): Promise<{ runId: string; startTime: Date }[]> {
-  const newest = await workflow.getHandle(runId).describe().catch(unlessGone);
+  const newest = await workflow.getHandle(runId).describe().catch(unless(WorkflowNotFoundError));
   const executions: { runId: string; startTime: Date }[] = newest ? [newest] : [];
   for await (const execution of workflow.list({ query: `WorkflowId = ${JSON.stringify(runId)}` }))
     executions.push(execution);
   return executions;
-}
-
-function unlessGone(error: unknown): undefined {
-  if (error instanceof WorkflowNotFoundError) return undefined;
-  throw error;
 }

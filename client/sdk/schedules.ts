@@ -3,7 +3,7 @@ import { resolve } from "node:path";
 import type { ScheduleHandle, ScheduleOverlapPolicy } from "@temporalio/client";
 import type { TaskDefinition } from "../../core/definition.ts";
 import { type Duration, durationMs } from "../../core/duration.ts";
-import { errorMessage, RefusedError, UsageError } from "../../core/errors.ts";
+import { errorMessage, isNamed, RefusedError, UsageError } from "../../core/errors.ts";
 import { parseInput } from "../../core/parse.ts";
 import { GitSource, type Overlap, type Schedule, SCHEDULE_KEYS, ScheduleName, Timing } from "../../core/schedule.ts";
 import type { Task } from "../../core/task.ts";
@@ -187,6 +187,6 @@ async function sourceOf(task: Task, { workspace, git, ref }: ScheduleOptions): P
 }
 
 function unlessUnknown(error: unknown): undefined {
-  if (error instanceof Error && error.name === "ScheduleNotFoundError") return undefined;
+  if (isNamed(error, "ScheduleNotFoundError")) return undefined;
   throw error;
 }

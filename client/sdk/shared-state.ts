@@ -1,10 +1,18 @@
 import { z } from "zod";
 import { jsonSchema } from "../../core/definition.ts";
 import { Duration, durationMs } from "../../core/duration.ts";
-import { RefusedError, UsageError } from "../../core/errors.ts";
+import { RefusedError, unless, UsageError } from "../../core/errors.ts";
 import type { Json, JsonObject } from "../../core/json.ts";
 import { fields, parseInput } from "../../core/parse.ts";
-import { type Change, DEFAULT_TENANT, Definition, type Field, FieldName, fieldOf } from "../../core/shared-state.ts";
+import {
+  type AuditEntry,
+  type Change,
+  DEFAULT_TENANT,
+  Definition,
+  type Field,
+  FieldName,
+  fieldOf,
+} from "../../core/shared-state.ts";
 import { Label, type Lease, LIVE, mayRead, type StateValue, ValueChange } from "../../core/shared-state.ts";
 import { MASK } from "../../core/shared-state-privacy.ts";
 import { oneLine } from "../../core/text.ts";
@@ -46,26 +54,6 @@ export interface WriteOptions {
   idempotencyKey?: string;
   /** The fencing token of the writer's lease. */
   token?: number;
-}
-
-export interface AuditEntry {
-  position: number;
-  at: string;
-  operation: string;
-  key: string | null;
-  actor: string;
-  /** Null for the owner. */
-  role: string | null;
-  run: string | null;
-  seq: number | null;
-  /** The private branch of a fork. Null for the live state. */
-  branch: string | null;
-  oldVersion: number | null;
-  version: number | null;
-  /** Masked if the field is sensitive or the reader may not read it. */
-  value?: Json;
-  lease?: Lease;
-  refusal?: string;
 }
 
 const Version = z.int32().nonnegative();
@@ -244,9 +232,7 @@ async function endErasedRuns(context: Context): Promise<string[]> {
     const run = await findRun(store, id);
     if (!run || !(await headPosition(store, run)).state.isErased) continue;
     // The worker ends an erased run as soon as it looks at it, and then has nothing left to cancel.
-    await (await import("./intervene.ts")).intervene(context, id, { type: "cancel" }).catch((error: unknown) => {
-      if (!(error instanceof RefusedError)) throw error;
-    });
+    await (await import("./intervene.ts")).intervene(context, id, { type: "cancel" }).catch(unless(RefusedError));
     ended.push(id);
   }
   return ended;

@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { homedir } from "node:os";
 import type { TaskDefinition } from "../../core/definition.ts";
-import { errorCode, RefusedError } from "../../core/errors.ts";
+import { errorCode, isNamed, RefusedError } from "../../core/errors.ts";
 import { fields, parseInput } from "../../core/parse.ts";
 import { Labels, RunId, runIdFor } from "../../core/run.ts";
 import type { Task } from "../../core/task.ts";
@@ -111,11 +111,6 @@ async function startedBefore(context: Context, id: string, digest: string): Prom
   throw new RefusedError(
     `A run's id is its workflow's, and ${id} names a workflow that is not a run of this store. Add a prefix to it.`,
   );
-}
-
-/** Temporal's classes are in a package that is slow to load. */
-function isNamed(error: unknown, name: string): boolean {
-  return error instanceof Error && error.name === name;
 }
 
 export async function takeInFolder(

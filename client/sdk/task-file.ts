@@ -1,15 +1,14 @@
 import { open } from "node:fs/promises";
-import { dirname, resolve } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { tooLarge, toTask } from "../../core/definition.ts";
-import { errorCode, errorMessage, UsageError } from "../../core/errors.ts";
+import { cannotRead, UsageError } from "../../core/errors.ts";
 import { parseInput } from "../../core/parse.ts";
 import { Script } from "../../core/script.ts";
 import { MAX_TASK_BYTES, type Task } from "../../core/task.ts";
 
 const MAX_SCRIPT_BYTES = 64 * 1024 * 1024;
 
-/** Reads a YAML or JSON task file. `overrides` take the place of its fields. A `script:` path is relative to the file. */
+/** Reads a YAML or JSON task file. `overrides` take the place of its fields. */
 export async function loadDataFile(
   path: string,
   overrides: Partial<Task> = {},
@@ -21,9 +20,7 @@ export async function loadDataFile(
   }
   // In YAML, a field with nothing after it is null.
   const fields = Object.fromEntries(Object.entries(content).filter(([, value]) => value !== null));
-  const task = toTask({ ...defaults, ...fields, ...overrides }, path);
-  const script = overrides.model === undefined ? /^script:(.*)/.exec(task.model ?? "")?.[1] : undefined;
-  return script === undefined ? task : { ...task, model: `script:${resolve(dirname(path), script)}` };
+  return toTask({ ...defaults, ...fields, ...overrides }, path);
 }
 
 export async function loadScript(path: string): Promise<Script> {
@@ -42,8 +39,7 @@ async function readAtMost(path: string, bytes: number): Promise<Buffer> {
   try {
     return await buffer((await open(path)).createReadStream({ end: bytes - 1 }));
   } catch (cause) {
-    const problems: Record<string, string> = { ENOENT: "there is no such file", EISDIR: "it is a folder" };
-    throw new UsageError(`Cannot read ${path}: ${problems[errorCode(cause) ?? ""] ?? errorMessage(cause)}.`, { cause });
+    throw cannotRead(path, cause);
   }
 }
 

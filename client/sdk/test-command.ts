@@ -10,14 +10,14 @@ const Manifest = z.object({
 const PYTHON_TEST = /^test.*\.py$|_test\.py$/;
 
 /** The command that a project's own files say runs its tests, if they say so. */
-export function findTestCommand(directory: string): Promise<string | undefined> {
+export function findTestCommand(directory: string): string | undefined {
   const project = new Project(directory);
-  return Promise.resolve(
+  return (
     nodeCommand(project) ??
-      (project.has("Cargo.toml") ? "cargo test" : undefined) ??
-      (project.has("go.mod") ? "go test ./..." : undefined) ??
-      pythonCommand(project) ??
-      (/^test *:(?!=)/m.test(project.read("Makefile")) ? "make test" : undefined),
+    (project.has("Cargo.toml") ? "cargo test" : undefined) ??
+    (project.has("go.mod") ? "go test ./..." : undefined) ??
+    pythonCommand(project) ??
+    (/^test *:(?!=)/m.test(project.read("Makefile")) ? "make test" : undefined)
   );
 }
 

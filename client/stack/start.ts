@@ -2,7 +2,8 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { closeSync, openSync, statfsSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { RefusedError, errorCode } from "../../core/errors.ts";
+import { RefusedError } from "../../core/errors.ts";
+import { isDiskFull } from "../../store/files/disk.ts";
 import { readGrantCeiling } from "../../store/grant-ceiling.ts";
 import type { Settings } from "../../store/settings.ts";
 import { readWorkerSettings } from "../../store/worker-settings.ts";
@@ -36,7 +37,7 @@ export async function start(settings: Settings, onProgress: Progress): Promise<S
     onProgress(lockHolder(layout(home).lock) ? "Waiting for the local stack" : "Starting the local stack");
     return await waitUntilUp(settings, supervisorStarter(settings, build, onProgress));
   } catch (cause) {
-    if (errorCode(cause) !== "ENOSPC" && errorCode(cause) !== "EDQUOT" && statfsSync(home).bavail > 0) throw cause;
+    if (!isDiskFull(cause) && statfsSync(home).bavail > 0) throw cause;
     throw new RefusedError(`The disk that holds ${home} is full. Free some space and try again.`, { cause });
   }
 }

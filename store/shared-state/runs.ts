@@ -1,6 +1,4 @@
-import { z } from "zod";
 import { UsageError } from "../../core/errors.ts";
-import { JsonObject } from "../../core/json.ts";
 import type { ToolDefinition } from "../../core/message.ts";
 import { ErasedError } from "../../core/shared-state-privacy.ts";
 import {
@@ -15,6 +13,7 @@ import {
 import { type Shared, STATE_ARGUMENTS, StateError } from "../../core/shared-state.ts";
 import type { RunState } from "../../core/state.ts";
 import type { Task } from "../../core/task.ts";
+import { toolDefinition } from "../../core/tools.ts";
 import { type Draft, Overtaken } from "../draft.ts";
 import type { Store } from "../store.ts";
 import { type Actor, appendEntries, type NewEntry, readSnapshot, type View } from "./log.ts";
@@ -85,10 +84,7 @@ export async function openingOf(store: Store, task: Task, parent?: { id: string;
       shared: { branch, base, start: position, written: [], seen: {}, leases: {} },
       seal: parent?.state.seal ?? ownSeal,
     },
-    tools: Object.entries(STATE_ARGUMENTS).map(([name, schema]) => {
-      const { $schema: _, description = "", ...parameters } = z.toJSONSchema(schema, { io: "input" });
-      return { name, description, parameters: JsonObject.parse(parameters) };
-    }),
+    tools: Object.entries(STATE_ARGUMENTS).map(([name, schema]) => toolDefinition(name, schema)),
     prompt: [[introduction(role), ...lines].join("\n")],
   };
 }

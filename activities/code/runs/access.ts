@@ -6,7 +6,7 @@ import { oneLine } from "../../../core/text.ts";
 import { ToolIntent } from "../../../core/tools.ts";
 import { findRun, type Run } from "../../../store/runs.ts";
 import type { Store } from "../../../store/store.ts";
-import { headPosition, type Position, readSteps } from "../../../store/trace.ts";
+import { headPosition, inputOf, type Position } from "../../../store/trace.ts";
 import type { Attempt } from "../../steps/attempt.ts";
 
 // Anyone at Temporal's port can ask in a meta-agent's name, so what it may touch is decided from the store alone.
@@ -39,8 +39,7 @@ async function accessTo(store: Store, actor: Run, target: Run): Promise<Access |
   if (selves.includes(target.id)) return undefined;
   if (owners.some((id) => selves.includes(id))) return "started";
 
-  const [start] = await readSteps(store, actor, 0, 0);
-  const input = start?.kind === "start" ? start.intent.input : undefined;
+  const input = await inputOf(store, actor);
   if (![target.id, ...owners].some((id) => mentions(input, id))) return undefined;
   // A sub-task's input was written by its parent's code, which can pass on only what it has itself.
   const author = (await findRun(store, selves[0] ?? actor.id))?.spec.owner;

@@ -9,7 +9,7 @@ import { draftFork } from "../../../store/fork.ts";
 import { startOf } from "../../../store/lineage.ts";
 import { draftMerge } from "../../../store/merge-runs.ts";
 import type { Run } from "../../../store/runs.ts";
-import { type Position, readSteps } from "../../../store/trace.ts";
+import { inputOf } from "../../../store/trace.ts";
 import type { Attempt } from "../../steps/attempt.ts";
 import { targetOf } from "./access.ts";
 import { childId, lendKeys, modelFor, startChildren } from "./children.ts";
@@ -65,7 +65,7 @@ export async function handOff(attempt: Attempt, args: RunArguments<"hand_off_run
 
   const files: Files = moved ?? { tree: end.step.tree, baseline: end.state.baseline, origin: end.state.origin };
   const outside = await new Draft(store, end).outside();
-  const input = await inputOf(attempt, end);
+  const input = await inputOf(store, end.run);
   const first = await draftSuccessor(store, store.blobs.batch(), { task, input, files, outside, after: end });
   first.state.rules = end.state.rules;
   const { notes } = crossing(outside, []);
@@ -83,11 +83,6 @@ export async function handOff(attempt: Attempt, args: RunArguments<"hand_off_run
   const intent = { prompt: task.prompt, input };
   await startChildren(attempt, { runs: [run], first, content: { kind: "start", intent, outcome: { leftOut: [] } } });
   return toolAnswer(`Started ${id}.`, id);
-}
-
-async function inputOf({ runtime }: Attempt, { run }: Position) {
-  const [step] = await readSteps(runtime.store, run, 0, 0);
-  return step?.kind === "start" ? step.intent.input : undefined;
 }
 
 export async function merge(attempt: Attempt, args: RunArguments<"merge_runs">): Promise<ToolOutcome> {

@@ -60,12 +60,9 @@ async function exec(attempt: Attempt, { run: id, at, ...command }: RunArguments<
   const { run } = await targetOf(attempt, id);
   const there = new Attempt(runtime, await positionAt(runtime.store, run, at), { signal });
   const { tree, state } = there.draft;
-  const { services = [] } = await there.draft.task();
+  const services = state.next.type === "setup" ? [] : await there.draft.services();
   return there.withFork({ tree, network: false }, async (workspace) => {
-    const { problems } = await workspace.bringUp(
-      state.next.type === "setup" ? [] : [...services, ...state.services],
-      signal,
-    );
+    const { problems } = await workspace.bringUp(services, signal);
     attempt.notes.push(...problems);
     return runBash(workspace, command, signal);
   });

@@ -8,7 +8,6 @@ import { errorCode } from "../../../core/errors.ts";
 import { Capture } from "../capture.ts";
 import type { CapturedOutput, Command, CommandResult, StreamName } from "../types.ts";
 
-const DEFAULT_KEEP_BYTES = 1024 * 1024;
 /** How long output may stay open after the command, held by a process that has left its group. */
 const DRAIN_MS = 1000;
 /** Kills the group when descriptor 3 closes, as it does if the worker dies. */
@@ -77,7 +76,7 @@ export class ProcessGroup {
   }
 
   async #read(name: StreamName, stream: Readable, drained: AbortSignal): Promise<CapturedOutput> {
-    const { keepBytes = DEFAULT_KEEP_BYTES, limits, onOutput } = this.command;
+    const { keepBytes, limits, onOutput } = this.command;
     const capture = new Capture(keepBytes);
     const copy = async () => {
       for await (const chunk of stream as AsyncIterable<Buffer>) {

@@ -1,5 +1,5 @@
 import type { Hash } from "../../../core/json.ts";
-import { type BytePath, joinPath, type TreeEntry } from "../../../core/tree.ts";
+import { joinPath, type TreeEntry, unreadEntry } from "../../../core/tree.ts";
 import { Trees } from "../../../store/files/trees.ts";
 import type { Relocation } from "./relocation.ts";
 import { type Found, Rescan, type RescanOptions } from "./rescan.ts";
@@ -19,11 +19,6 @@ export class Drafts extends Trees {
   }
 }
 
-/** Equal to no real entry, since no link is empty. So whatever has this name is removed. */
-function stale(name: BytePath): TreeEntry {
-  return { type: "link", name, mode: 0, mtimeMicros: 0, target: "" };
-}
-
 /** Drafts a directory after commands have run in it. It reads no file. */
 export class Damage extends Rescan {
   constructor(protected override readonly options: RescanOptions & { trees: Drafts }) {
@@ -31,7 +26,7 @@ export class Damage extends Rescan {
   }
 
   protected override describe({ name }: Found): Promise<TreeEntry> {
-    return Promise.resolve(stale(name));
+    return Promise.resolve(unreadEntry(name));
   }
 
   protected override write(entries: TreeEntry[]): Promise<Hash> {
@@ -50,7 +45,7 @@ export async function draftCopy(drafts: Drafts, relocation: Relocation, tree: Ha
       drafted.push({ ...entry, hash: await draftCopy(drafts, relocation, entry.hash, path) });
     } else {
       const isLocal = entry.type === "link" ? entry.target.startsWith("/") : relocation.rewriter(path, entry);
-      drafted.push(isLocal ? stale(entry.name) : entry);
+      drafted.push(isLocal ? unreadEntry(entry.name) : entry);
     }
   }
   return JSON.stringify(drafted) === JSON.stringify(entries) ? tree : drafts.add(drafted);

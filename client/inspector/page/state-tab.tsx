@@ -1,5 +1,6 @@
 import { useState } from "preact/hooks";
-import type { StateEvent, StatePage } from "../../../core/inspection.ts";
+import type { StatePage } from "../../../core/inspection.ts";
+import type { AuditEntry } from "../../../core/shared-state.ts";
 import { oneLine } from "../../../core/text.ts";
 import { clock, shortId } from "./format.ts";
 import { useQuery } from "./live.ts";
@@ -77,7 +78,7 @@ function Values({ state: { scope, tenant, role, isPrivate, fields } }: { state: 
   );
 }
 
-function History({ events, run: own }: { events: StateEvent[]; run: string }) {
+function History({ events, run: own }: { events: AuditEntry[]; run: string }) {
   return (
     <table class="grid">
       <thead>

@@ -1,5 +1,5 @@
-import type { StateEvent, StatePage } from "../../../core/inspection.ts";
-import { fieldOf, LIVE, type Seal } from "../../../core/shared-state.ts";
+import type { StatePage } from "../../../core/inspection.ts";
+import { type AuditEntry, fieldOf, LIVE, type Seal } from "../../../core/shared-state.ts";
 import { MASK, maskedData, withSecret } from "../../../core/shared-state-privacy.ts";
 import { Task } from "../../../core/task.ts";
 import { isSealed } from "../../../store/shared-state/keys.ts";
@@ -36,7 +36,7 @@ export async function statePage(store: Store, head: Position, options: { before?
   // Positions have no gaps.
   const newest = Math.min(snapshot.position, (options.before ?? Infinity) - 1);
   const after = Math.max(newest - ENTRIES_PER_PAGE, 0);
-  const history: StateEvent[] = [];
+  const history: AuditEntry[] = [];
   for await (const entry of readEntries(database, view, { after })) {
     if (entry.position > newest) break;
     const { value, ...event } = auditEntry(entry, { isReadable: !fieldOf(definition, entry.key ?? "")?.sensitive });
