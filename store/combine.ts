@@ -1,30 +1,14 @@
 import { posix } from "node:path";
 import { RefusedError } from "../core/errors.ts";
-import type { Hash, Json } from "../core/json.ts";
-import { union } from "../core/merged-task.ts";
-import type { OutsideEffect } from "../core/outside.ts";
-import { BASELINE } from "../core/progress.ts";
-import type { RunState } from "../core/state.ts";
-import type { Task } from "../core/task.ts";
+import type { Hash } from "../core/json.ts";
 import { displayPath } from "../core/tree.ts";
-import type { BlobBatch } from "./blobs.ts";
-import type { Draft } from "./draft.ts";
+import { changedFiles } from "./comparison.ts";
 import { type Conflict, mergeTrees } from "./files/merge.ts";
-import { renderPatch } from "./files/patch.ts";
-import { type Comparison, selectChanges } from "./files/select.ts";
-import { firstStep } from "./first-step.ts";
 import { commonPoint, committedAtMs, outsideSubtasks, startOf } from "./lineage.ts";
 import { findRun } from "./runs.ts";
-import { inheritState } from "./shared-state/runs.ts";
 import type { Store } from "./store.ts";
+import type { Files } from "./successor.ts";
 import { excludedPaths, type Position, positionAt } from "./trace.ts";
-
-/** Files for a new run, with what they are judged against and delivered against. */
-export interface Files {
-  tree: Hash;
-  baseline: Hash;
-  origin: RunState["origin"];
-}
 
 export interface Combination extends Files {
   /** At a conflict, `tree` holds what `ours` does. */
@@ -116,60 +100,4 @@ async function withoutExcluded(store: Store, files: Files, other: Position): Pro
   const result = { tree: await without(files.tree), baseline: await without(files.baseline), origin };
   await batch.flush();
   return result;
-}
-
-/** From the snapshot `before` to a position's files, as `diff` sees it. */
-export async function comparisonFrom(store: Store, { step, state }: Position, before: Hash): Promise<Comparison> {
-  const workspace = (tree: Hash) => store.trees.subtree(tree, "workspace");
-  return {
-    before: await workspace(before),
-    after: await workspace(step.tree),
-    rules: await workspace(state.origin.tree),
-  };
-}
-
-export async function changedFiles(store: Store, position: Position, before: Hash): Promise<string[]> {
-  if (before === position.step.tree) return [];
-  const { files } = await selectChanges(store, await comparisonFrom(store, position, before));
-  return files.map(({ path }) => displayPath(path));
-}
-
-/** A diff for a model to read. */
-export async function patchText(store: Store, comparison: Comparison, maxLength = 30_000): Promise<string> {
-  let text = "";
-  for await (const part of renderPatch(store, comparison, { forReading: true })) {
-    text += part.toString();
-    if (text.length > maxLength) return `${text.slice(0, maxLength)}\n[The rest of the diff is left out.]`;
-  }
-  return text;
-}
-
-/** Step 0 of a run that takes over other runs' files. Their setup is done, and their work is not its baseline. */
-export async function draftSuccessor(
-  store: Store,
-  batch: BlobBatch,
-  {
-    task,
-    input,
-    files,
-    outside,
-    after,
-  }: { task: Task; input?: Json; files: Files; outside: OutsideEffect[]; after: Position },
-): Promise<Draft> {
-  const excluded = (await excludedPaths(store, files.origin)).map(displayPath);
-  const origin = { ...files.origin, seq: 0 };
-  const draft = await firstStep(store, batch, {
-    task,
-    input,
-    tree: files.tree,
-    origin,
-    excluded,
-    parent: { id: after.run.id, state: after.state },
-  });
-  inheritState(draft, after.state);
-  const { budgetId, outerBudgets, limits } = after.state;
-  Object.assign(draft.state, { baseline: files.baseline, next: BASELINE, budgetId, outerBudgets });
-  draft.state.limits = { ...draft.state.limits, tokens: limits.tokens, cost: limits.cost, duration: limits.duration };
-  await draft.addOutside(union(outside, []) ?? []);
-  return draft;
 }

@@ -9,12 +9,14 @@ import type { ContentOf } from "../core/step.ts";
 import { clip, oneLine } from "../core/text.ts";
 import { toBytePath, type TreeEntry } from "../core/tree.ts";
 import type { BlobBatch } from "./blobs.ts";
-import { type Combination, comparisonFrom, draftSuccessor, patchText, requireReviewed } from "./combine.ts";
+import { type Combination, requireReviewed } from "./combine.ts";
+import { comparisonFrom, patchText } from "./comparison.ts";
 import { digest } from "./digest.ts";
 import { Draft } from "./draft.ts";
 import type { Run } from "./runs.ts";
 import { mergeState } from "./shared-state/carry.ts";
 import type { Store } from "./store.ts";
+import { draftSuccessor } from "./successor.ts";
 
 /** Takes the model's place in a merge that has no agent: it hands the files to the gate, and that is all. */
 const HAND_IN: Script = { turns: [{ calls: [{ tool: "finish", args: { summary: "" } }] }] };

@@ -1,7 +1,9 @@
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { isAbsolute, join, resolve } from "node:path";
-import { UsageError, errorCode } from "../core/errors.ts";
+import { UsageError } from "../core/errors.ts";
+import { booleanVariable, type Environment } from "./environment.ts";
+import { temporalTarget } from "./temporal-settings.ts";
 
 export interface Settings {
   /** All data of one local stack. Absolute. */
@@ -56,8 +58,6 @@ export interface TemporalTls {
   serverRootCACertificate?: Buffer;
   clientCertPair?: { crt: Buffer; key: Buffer };
 }
-
-type Environment = NodeJS.ProcessEnv;
 
 /** An empty variable counts as unset. Throws `UsageError` on a bad value, and never quotes one that may be secret. */
 export function readSettings(environment: Environment): Settings {
@@ -146,7 +146,7 @@ function taskQueue(value: string): string {
 /** Where everything is shared, a worker that started unasked on someone's laptop would take other people's runs. */
 function hasOutsideWorkers(env: Environment): boolean {
   const hasServers = Boolean(env.TEMPORAL_ADDRESS && env.DROVER_DATABASE_URL);
-  const isLocal = flag(env, "DROVER_LOCAL_WORKER") ?? !(hasServers && env.DROVER_BLOBS);
+  const isLocal = booleanVariable(env, "DROVER_LOCAL_WORKER") ?? !(hasServers && env.DROVER_BLOBS);
   if (isLocal || hasServers) return !isLocal;
   throw new UsageError("DROVER_LOCAL_WORKER is false, which needs both TEMPORAL_ADDRESS and DROVER_DATABASE_URL.");
 }
@@ -172,68 +172,4 @@ function databaseUrl(value: string): string {
     "DROVER_DATABASE_URL is not a Postgres URL. Write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE, " +
       "with special characters percent-encoded, or unset it to use a local Postgres.",
   );
-}
-
-function temporalTarget(address: string, env: Environment): TemporalTarget {
-  const match = /^(?:[\w.-]+|\[[\da-f:.]+\])(?::(\d+))?$/i.exec(address);
-  const port = Number(match?.[1] ?? 7233);
-  if (!match || port < 1 || port > 65535) {
-    throw new UsageError(
-      "TEMPORAL_ADDRESS must be HOST:PORT with no scheme, such as localhost:7233. Unset it to use a local Temporal.",
-    );
-  }
-  return {
-    address: match[1] ? address : `${address}:${port}`,
-    namespace: env.TEMPORAL_NAMESPACE ?? "default",
-    apiKey: env.TEMPORAL_API_KEY,
-    tls: temporalTls(env),
-  };
-}
-
-function temporalTls(env: Environment): TemporalTarget["tls"] {
-  const enabled = flag(env, "TEMPORAL_TLS");
-  if (enabled === false) return false;
-  if (flag(env, "TEMPORAL_TLS_DISABLE_HOST_VERIFICATION")) {
-    throw new UsageError(
-      "Temporal's TypeScript SDK cannot skip host verification. Unset TEMPORAL_TLS_DISABLE_HOST_VERIFICATION, " +
-        "and set TEMPORAL_TLS_SERVER_NAME to a name on the server's certificate.",
-    );
-  }
-  const crt = pem(env, "TEMPORAL_TLS_CLIENT_CERT", "TEMPORAL_TLS_CERT");
-  const key = pem(env, "TEMPORAL_TLS_CLIENT_KEY", "TEMPORAL_TLS_KEY");
-  if (!crt !== !key) {
-    throw new UsageError(
-      "A Temporal client certificate needs its key. Set both TEMPORAL_TLS_CLIENT_CERT_PATH and " +
-        "TEMPORAL_TLS_CLIENT_KEY_PATH (or their _DATA forms), or neither.",
-    );
-  }
-  const tls: TemporalTls = {
-    serverNameOverride: env.TEMPORAL_TLS_SERVER_NAME,
-    serverRootCACertificate: pem(env, "TEMPORAL_TLS_SERVER_CA_CERT", "TEMPORAL_TLS_CA"),
-    clientCertPair: crt && key && { crt, key },
-  };
-  return enabled || env.TEMPORAL_API_KEY || Object.values(tls).some(Boolean) ? tls : undefined;
-}
-
-function flag(env: Environment, name: string): boolean | undefined {
-  const value = env[name];
-  if (value === undefined) return undefined;
-  if (/^(1|true)$/i.test(value)) return true;
-  if (/^(0|false)$/i.test(value)) return false;
-  throw new UsageError(`${name} is ${JSON.stringify(value)}. Set it to true or false.`);
-}
-
-/** Reads `NAME_PATH` or `NAME_DATA`. Temporal's CLI also takes an older spelling of each. */
-function pem(env: Environment, name: string, olderName: string): Buffer | undefined {
-  const pathVariable = env[`${name}_PATH`] ? `${name}_PATH` : olderName;
-  const dataVariable = env[`${name}_DATA`] ? `${name}_DATA` : `${olderName}_DATA`;
-  const [path, data] = [env[pathVariable], env[dataVariable]];
-  if (path && data) throw new UsageError(`${pathVariable} and ${dataVariable} are both set. Unset one of them.`);
-  if (!path) return data ? Buffer.from(data) : undefined;
-  try {
-    return readFileSync(path);
-  } catch (cause) {
-    // Only the code: the value may be a key pasted into the wrong variable.
-    throw new UsageError(`${pathVariable} must name a readable PEM file (${errorCode(cause)}).`);
-  }
 }

@@ -2,7 +2,7 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { backgroundEnvironment } from "../client/stack/environment.ts";
-import { checkSameSettings, fingerprints } from "../client/stack/state.ts";
+import { checkSameSettings, fingerprints } from "../client/stack/fingerprints.ts";
 import { UsageError } from "../core/errors.ts";
 import { readGrantCeiling } from "../store/grant-ceiling.ts";
 import { readSettings } from "../store/settings.ts";

@@ -15,8 +15,9 @@ import type { Position } from "../../store/trace.ts";
 import type { Runtime } from "../runtime.ts";
 import { Attempt, type AttemptOptions } from "./attempt.ts";
 import { type Effect, Held, Setback } from "./effect.ts";
+import { requireFitToRun } from "./fitness.ts";
 import { commit, positionOf } from "./heads.ts";
-import { requireFitToRun, respond } from "./setbacks.ts";
+import { respond } from "./setbacks.ts";
 
 /** Code that sleeps so briefly is likely waiting for one of its services, which must stay up. */
 const LONGEST_NAP_MS = 60_000;

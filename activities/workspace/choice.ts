@@ -5,7 +5,7 @@ import { toBytePath } from "../../core/tree.ts";
 import { removeTree } from "../../store/files/restore.ts";
 import { BACKEND_NAMES, type BackendName, type Settings } from "../../store/settings.ts";
 import { probeSandbox } from "../sandbox/index.ts";
-import { probeSeatbelt } from "../sandbox/seatbelt/index.ts";
+import { probeSeatbelt } from "../sandbox/seatbelt/probe.ts";
 import type { Confinement } from "./types.ts";
 
 export type BackendChoice =

@@ -3,7 +3,9 @@ import { createRequire } from "node:module";
 import { Command, CommanderError } from "@commander-js/extra-typings";
 import { z } from "zod";
 import { DroverError, errorMessage, UsageError } from "../../core/errors.ts";
+import { addLandingCommands } from "./landing-commands.ts";
 import { addMcpCommand } from "./mcp-command.ts";
+import { addReadingCommands } from "./reading-commands.ts";
 import { addStorageCommands } from "./storage-commands.ts";
 import { printable } from "../../core/text.ts";
 import { isDatabaseUnavailable, isOutswept } from "../../store/database.ts";
@@ -29,8 +31,10 @@ const program = new Command("drover")
   .version(version)
   .exitOverride();
 addRunCommands(program);
+addReadingCommands(program);
 addControlCommands(program);
 addFileCommands(program);
+addLandingCommands(program);
 addTravelCommands(program);
 addMetaCommands(program);
 addMcpCommand(program);

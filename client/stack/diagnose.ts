@@ -4,12 +4,13 @@ import { errorMessage } from "../../core/errors.ts";
 import { readGrantCeiling } from "../../store/grant-ceiling.ts";
 import type { Settings } from "../../store/settings.ts";
 import type { Wanted } from "./fetch.ts";
+import { checkSameSettings } from "./fingerprints.ts";
 import { checkHome } from "./home.ts";
 import { checkBucket, checkOutsidePostgres, checkOutsideTemporal } from "./outside.ts";
 import { postgresAccount } from "./postgres-account.ts";
 import { findProgram, wantedPostgres, wantedTemporal } from "./programs.ts";
 import { describeSandbox, probeSandbox } from "./sandbox.ts";
-import { checkSameSettings, isSupervised, missingParts, readState } from "./state.ts";
+import { isSupervised, missingParts, readState } from "./state.ts";
 
 export interface Diagnosis {
   name: string;

@@ -2,7 +2,8 @@
 import type { Settings } from "../../store/settings.ts";
 import { currentBuild } from "./build.ts";
 import type { Diagnosis } from "./diagnose.ts";
-import { type Stack, checkSameSettings, isSupervised, missingParts, readState, stackOf } from "./state.ts";
+import { checkSameSettings } from "./fingerprints.ts";
+import { isSupervised, missingParts, readState, type Stack, stackOf } from "./state.ts";
 import type { StackStatus } from "./status.ts";
 
 export type { Diagnosis, Stack, StackStatus };

@@ -9,6 +9,7 @@ import type { Settings } from "../../store/settings.ts";
 import { readWorkerSettings } from "../../store/worker-settings.ts";
 import { type Build, buildSchema, currentBuild } from "./build.ts";
 import { backgroundEnvironment } from "./environment.ts";
+import { checkSameSettings } from "./fingerprints.ts";
 import { layout, prepareHome, replaceJson } from "./home.ts";
 import { lockHolder } from "./lock.ts";
 import { excerpt, logPath, logSize, readLogSince } from "./logs.ts";
@@ -16,7 +17,7 @@ import { checkBucket, checkOutsidePostgres, checkOutsideTemporal } from "./outsi
 import { postgresAccount } from "./postgres-account.ts";
 import { POLL_MS, signalProcess } from "./processes.ts";
 import { obtainProgram, wantedPostgres, wantedTemporal } from "./programs.ts";
-import { type Stack, checkSameSettings, isSupervised, missingParts, readJson, readState, stackOf } from "./state.ts";
+import { isSupervised, missingParts, readJson, readState, type Stack, stackOf } from "./state.ts";
 import type { Programs } from "./supervisor.ts";
 
 type Progress = (message: string) => void;

@@ -1,7 +1,8 @@
 import { RUN_ARGUMENTS as ARGUMENTS, type RunArguments, type RunToolName } from "../../../core/other-runs.ts";
 import { plural } from "../../../core/text.ts";
 import { toolAnswer, type ToolOutcome } from "../../../core/tools.ts";
-import { combine, comparisonFrom, patchText } from "../../../store/combine.ts";
+import { combine } from "../../../store/combine.ts";
+import { comparisonFrom, patchText } from "../../../store/comparison.ts";
 import { positionAt } from "../../../store/trace.ts";
 import { Attempt } from "../../steps/attempt.ts";
 import { runBash } from "../../tools/bash.ts";

@@ -7,7 +7,7 @@ import { hasEnded, hasPassed } from "../../../core/status.ts";
 import type { Step } from "../../../core/step.ts";
 import { clip, plural } from "../../../core/text.ts";
 import { describeIntent, toolAnswer, ToolIntent, type ToolOutcome } from "../../../core/tools.ts";
-import { changedFiles } from "../../../store/combine.ts";
+import { changedFiles } from "../../../store/comparison.ts";
 import { Draft } from "../../../store/draft.ts";
 import type { Store } from "../../../store/store.ts";
 import { headPosition, stepRecords, withContent } from "../../../store/trace.ts";

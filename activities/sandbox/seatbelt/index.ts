@@ -1,10 +1,8 @@
 import { once } from "node:events";
-import { mkdir, mkdtemp, realpath, rm, writeFile } from "node:fs/promises";
 import { type AddressInfo, createServer, type Socket } from "node:net";
-import { homedir } from "node:os";
 import { join } from "node:path";
 import { execa } from "execa";
-import { errorMessage, RefusedError } from "../../../core/errors.ts";
+import { RefusedError } from "../../../core/errors.ts";
 import { isWithin } from "../../../core/paths.ts";
 import { QUIET_TOOLS } from "../environment.ts";
 import { resolveLinks } from "../paths.ts";
@@ -129,33 +127,4 @@ async function listenFor(outlet: Outlet): Promise<{ port: number; env: Record<st
     for (const socket of sockets) socket.destroy();
   };
   return { port, env: { ...proxies, ...inLowerCase, NODE_USE_ENV_PROXY: "1" }, close };
-}
-
-/** Runs a real command, which must be able to write inside and unable to read or write outside. Never throws. */
-export async function probeSeatbelt(
-  stateDirectory: string,
-): Promise<{ ok: true; enforced: string[] } | { ok: false; problem: string }> {
-  try {
-    await mkdir(stateDirectory, { recursive: true, mode: 0o700 });
-    const trial = await realpath(await mkdtemp(join(stateDirectory, "probe-")));
-    await runTrial(trial).finally(() => rm(trial, { recursive: true, force: true }));
-    const enforced = ["files: Seatbelt", "network: Seatbelt, by port", "time and output limits: the worker"];
-    return { ok: true, enforced };
-  } catch (error) {
-    const cure = "Seatbelt cannot be nested, so start Drover from an ordinary terminal.";
-    return { ok: false, problem: `${errorMessage(error)} ${cure}` };
-  }
-}
-
-async function runTrial(trial: string): Promise<void> {
-  const [root, tmpDirectory, workspacePath] = [join(trial, "root"), join(trial, "tmp"), join(trial, "original")];
-  for (const path of [join(root, "workspace"), tmpDirectory, workspacePath]) await mkdir(path, { recursive: true });
-  await writeFile(join(workspacePath, "file"), "");
-  const host = { path: "/usr/bin:/bin", home: homedir() };
-  const files = { type: "directory", root } as const;
-  const sandbox = await openSeatbelt({ files, tmpDirectory, workspacePath, host, hiddenPaths: [] });
-  const argv = ["sh", "-c", 'touch inside && ! cat "$0/file" && ! touch "$0/new"', workspacePath];
-  const { exitCode, stderr } = await sandbox.run({ argv, timeoutMs: 10_000 }).finally(() => sandbox.close());
-  if (exitCode !== 0)
-    throw new SandboxError(`A trial command under Seatbelt failed: ${stderr.head.toString().trim()}.`);
 }
