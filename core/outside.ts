@@ -33,7 +33,7 @@ export function targetOf({ method, host, port, path = "" }: Connection): string 
   return oneLine(`${method && path ? `${method} ` : ""}${host}:${port}${shown}`, 500);
 }
 
-export interface Crossing {
+interface Crossing {
   /** This run's own compensable effects, newest first. */
   toUndo: OutsideEffect[];
   /** For the user and the model alike. They name steps and never a run, so sibling branches get the same prompt. */

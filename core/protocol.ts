@@ -56,7 +56,7 @@ export interface Link<Item> {
   item: Item;
 }
 
-export const MAX_MESSAGE_LENGTH = 100_000;
+const MAX_MESSAGE_LENGTH = 100_000;
 const Message = z.string().regex(/\S/, "must not be empty").max(MAX_MESSAGE_LENGTH);
 const Name = z.string().min(1).max(200);
 const by = Name.optional();

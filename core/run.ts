@@ -18,8 +18,8 @@ export const Site = z.object({
 export type Site = z.infer<typeof Site>;
 
 /** What a run is to its parent. Only a fork shares its parent's steps. */
-export const Relation = z.enum(["fork", "sub-task", "hand-off", "merge", "meta-agent"]);
-export type Relation = z.infer<typeof Relation>;
+const Relation = z.enum(["fork", "sub-task", "hand-off", "merge", "meta-agent"]);
+type Relation = z.infer<typeof Relation>;
 
 /** What never changes in a run. Only the owner writes it, through the store. */
 export const RunSpec = z.object({

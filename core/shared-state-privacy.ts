@@ -23,7 +23,7 @@ const CUT = /(…|\n\[\d+ characters left out\]\n)/;
 /** All that Temporal is told of a sealed run's failed attempt, since an error may quote a value. */
 export const SEALED_FAILURE = "A step of a run with sensitive state failed, and is tried again.";
 
-export const ERASED = "erased: it had used sensitive state that has since been erased, and it cannot go on.";
+const ERASED = "erased: it had used sensitive state that has since been erased, and it cannot go on.";
 /** Stands in for an erased step's intent and outcome. */
 export const ERASED_PART = "erased";
 /** Stands in for all that erased code asked for, so that its workflow still replays. */

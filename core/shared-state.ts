@@ -21,9 +21,10 @@ export const FieldName = z
   .refine((name) => !(name in Object.prototype), "is a reserved name");
 
 /** Has no recursive JSON Schema, which some model servers refuse. */
-export const AnyJson = z
-  .unknown()
-  .refine((value) => Json.safeParse(value).success, "expected a JSON value") as z.ZodType<Json, Json>;
+const AnyJson = z.unknown().refine((value) => Json.safeParse(value).success, "expected a JSON value") as z.ZodType<
+  Json,
+  Json
+>;
 
 export const Field = fields({
   description: z.string().max(1000).optional(),

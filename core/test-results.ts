@@ -39,7 +39,7 @@ export const TEST_EVIDENCE_FIELDS = {
 export const NO_TESTS: TestReport = { tests: [], unloaded: [] };
 
 /** Says whether a test, or a file that does not load, may fail. */
-export type Tolerance = (name: string) => boolean;
+type Tolerance = (name: string) => boolean;
 
 /** A name stands for a test's whole name, or for its last parts: `adds` for `math.test.js > sums > adds`. */
 export function toleranceOf(tolerate: "failing" | string[] = [], atStart: TestReport = NO_TESTS): Tolerance {

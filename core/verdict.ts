@@ -57,7 +57,7 @@ export const Verdict = z.object({
 });
 export type Verdict = z.infer<typeof Verdict>;
 
-export interface Claim {
+interface Claim {
   tree: Hash;
   ledger: Pick<Ledger, "plan" | "withdrawn">;
   results: CheckResult[];

@@ -13,7 +13,7 @@ const Application = z.object({
 });
 export type Application = z.infer<typeof Application>;
 
-export interface ApplyTarget {
+interface ApplyTarget {
   /** A real path. */
   directory: string;
   runId: string;

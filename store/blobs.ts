@@ -38,7 +38,7 @@ export function sha256(content: Buffer | string): Hash {
   return createHash("sha256").update(content).digest("hex");
 }
 
-export interface JsonReader {
+interface JsonReader {
   /** Decrypts a sealed record. After its erasure, gives its stand-in or throws `ErasedError`. */
   <Value>(hash: Hash, schema: z.ZodType<Value>): Value;
   isSealed(hash: Hash): boolean;

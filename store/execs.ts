@@ -5,10 +5,10 @@ import type { Store } from "./store.ts";
 // A command of the owner's and its output travel through the store, so that Temporal's port gives access to neither.
 
 const Exec = z.object({ runId: z.string(), seq: z.number(), argv: z.array(z.string()) });
-export type Exec = z.infer<typeof Exec>;
+type Exec = z.infer<typeof Exec>;
 
 const Chunk = z.object({ position: z.number(), stream: z.enum(["stdout", "stderr"]), content: z.custom<Buffer>() });
-export type Chunk = z.infer<typeof Chunk>;
+type Chunk = z.infer<typeof Chunk>;
 
 export async function createExec(store: Store, id: string, { runId, seq, argv }: Exec): Promise<void> {
   await store.database.run("insert into drover.execs (id, run_id, seq, argv) values ($1, $2, $3, $4)", [

@@ -18,7 +18,7 @@ import type { Store } from "./store.ts";
 
 const INSTRUCTION_FILES = ["AGENTS.md", "CLAUDE.md"];
 
-export interface Beginning {
+interface Beginning {
   task: Task;
   input: Json | undefined;
   tree: Hash;

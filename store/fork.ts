@@ -17,7 +17,7 @@ import type { Store } from "./store.ts";
 import { type Position, positionAt } from "./trace.ts";
 import { branchFrom } from "./travel.ts";
 
-export interface ForkPlan {
+interface ForkPlan {
   head: Position;
   /** Default: the head. */
   at?: number;

@@ -9,7 +9,7 @@ export const ANY_RUN = "*";
 /** A notification is only a hint: one that is lost with a connection costs this much delay. */
 const POLL_MS = 1000;
 
-export interface Subscription extends Disposable {
+interface Subscription extends Disposable {
   /** Resolves at once if there was news since the last call, and after a second at the latest. */
   changed(): Promise<void>;
 }

@@ -26,7 +26,7 @@ export async function takeIn(store: Store, batch: BlobBatch, options: ImportOpti
   };
 }
 
-export interface NewRun extends Pick<Run, "id" | "name"> {
+interface NewRun extends Pick<Run, "id" | "name"> {
   task: Task;
   input: Json | undefined;
   choice: ModelChoice;

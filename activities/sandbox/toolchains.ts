@@ -25,7 +25,7 @@ const RESERVED = ["/proc", "/sys", "/dev", "/drover"];
 /** Their thousands of links stay within the system. */
 const DISTRIBUTION_FOLDERS = ["/usr/bin", "/usr/sbin", "/bin", "/sbin"];
 
-export interface Toolchains {
+interface Toolchains {
   /** Folders and files to show read-only, free of links. */
   paths: Set<string>;
   links: Link[];

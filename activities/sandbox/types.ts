@@ -32,7 +32,7 @@ export interface DirectoryFiles {
   root: string;
 }
 
-export type OutletRoute = { type: "proxy" } | { type: "relay"; port: number };
+type OutletRoute = { type: "proxy" } | { type: "relay"; port: number };
 
 /** The only way out. Commands get proxy variables that name a loopback port. */
 export interface Outlet {

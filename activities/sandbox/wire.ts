@@ -16,7 +16,7 @@ export class SandboxDiedError extends SandboxError {
 const FRAME_TYPES = ["ready", "failure", "stdout", "stderr", "exit"] as const;
 const HEADER_BYTES = 5;
 
-export interface Frame {
+interface Frame {
   type: Exclude<(typeof FRAME_TYPES)[number], "failure">;
   payload: Buffer;
 }

@@ -6,7 +6,7 @@ import type { Attendant } from "../network/index.ts";
 const MAX_RECORDS = 1000;
 const MAX_DURABLE_TARGETS = 50;
 
-export interface OutsideOptions {
+interface OutsideOptions {
   /** Makes it durable. False if the attempt has been fenced. */
   record: (reach: Reach) => Promise<boolean>;
   /** Called in place of an irreversible action that needs approval. It must end the attempt. */

@@ -7,7 +7,7 @@ import { CANNOT_EXECUTE } from "../sandbox/command.ts";
 import { SYSTEM_FOLDERS } from "../sandbox/system-folders.ts";
 import { readablePaths } from "../workspace/policy.ts";
 
-export interface Circumstances {
+interface Circumstances {
   grants: Grants;
   site: Site;
   /** Each back end refuses with other error numbers. Unknown until the baseline. */

@@ -8,7 +8,7 @@ import { probeSandbox } from "../sandbox/index.ts";
 import { probeSeatbelt } from "../sandbox/seatbelt/probe.ts";
 import type { Confinement } from "./types.ts";
 
-export type BackendChoice =
+type BackendChoice =
   | (Confinement & {
       ok: true;
       /** A line for each guarantee, with what enforces it. */

@@ -12,7 +12,7 @@ import { isAnotherProcess, type Scratch } from "./scratch.ts";
 /** A launch slows down with every layer, and the kernel takes 500 at most. */
 export const MAX_DEPTH = 24;
 
-export interface CacheLimits {
+interface CacheLimits {
   layers: number;
   bytes: number;
   /** A layer that was looked up this recently may be about to be mounted. */

@@ -11,7 +11,7 @@ import { Redactor } from "./redactor.ts";
 import { Services } from "./services.ts";
 import type { Mount, Snapshot } from "./types.ts";
 
-export interface WorkspaceParts {
+interface WorkspaceParts {
   mount: Mount;
   mountedTree: Hash;
   tmpDirectory: string;
@@ -21,7 +21,7 @@ export interface WorkspaceParts {
   defaults: Required<Pick<Command, "env" | "limits">>;
 }
 
-export interface WorkspaceResult extends CommandResult {
+interface WorkspaceResult extends CommandResult {
   /** It was refused a path that this mount has elsewhere. Once cleaned, its output no longer shows that. */
   metUntranslatedPath?: boolean;
 }

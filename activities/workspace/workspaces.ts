@@ -17,7 +17,7 @@ export interface WorkspaceRequest extends Omit<MountRequest, "tmpDirectory" | "c
   ports?: number[];
 }
 
-export interface WorkspacesParts {
+interface WorkspacesParts {
   backend: () => Promise<WorkspaceBackend>;
   scratch: Scratch;
   log: Logger;

@@ -7,7 +7,7 @@ import { timed } from "../measure.ts";
 const docker = async (...args: string[]) => (await execa("docker", args)).stdout.trim();
 const run = (image: string) => docker("run", "--detach", "--network", "none", image, "/bin/busybox", "sleep", "86400");
 
-export interface Container extends AsyncDisposable {
+interface Container extends AsyncDisposable {
   id: string;
   /** Commit, run and a first exec, in milliseconds. */
   fork(): Promise<number>;

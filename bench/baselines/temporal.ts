@@ -10,7 +10,7 @@ import type { emptyActivities } from "./empty-workflow.ts";
 
 Runtime.install({ logger: new DefaultLogger("ERROR") });
 
-export interface EmptyActivities {
+interface EmptyActivities {
   /** In one workflow, one after another. */
   msEach(count: number): Promise<number>;
   /** In that many workflows at once, from when all are under way. */

@@ -12,7 +12,7 @@ const QUIET = new Set(["observe_runs", "diff_run", "compare_runs"]);
 const STARTS_RUNS = new Set(["spawn", "fork_run", "hand_off_run", "merge_runs"]);
 const Subject = z.object({ run: z.string().optional(), at: z.number().optional() });
 
-export interface MetaAgentView<Output> {
+interface MetaAgentView<Output> {
   detach?: boolean;
   /** Their steps are shown too, and those of the runs that take their place. */
   agents?: RunHandle[];

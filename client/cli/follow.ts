@@ -9,7 +9,7 @@ import { showRun } from "./show-run.ts";
 import { showStep } from "./show-step.ts";
 import type { Terminal } from "./terminal.ts";
 
-export interface FollowOptions {
+interface FollowOptions {
   from?: number;
   detach?: boolean;
   /** The JSON result is an array, even of one. */

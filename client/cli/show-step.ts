@@ -138,7 +138,7 @@ const LEFT_OUT: Record<string, string> = {
   unreadable: "Left out, as unreadable",
 };
 
-export function leftOutLines(leftOut: { path: string; reason: string }[]): string[] {
+function leftOutLines(leftOut: { path: string; reason: string }[]): string[] {
   return Object.entries(LEFT_OUT).flatMap(([reason, label]) => {
     const paths = leftOut.filter((item) => item.reason === reason).map(({ path }) => oneLine(path));
     const more = paths.length > 8 ? ` and ${paths.length - 8} more` : "";

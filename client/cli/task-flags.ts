@@ -35,7 +35,7 @@ export function withTaskFlags<Args extends unknown[]>(command: Command<Args>) {
     .option("--input <json>", "the task's input");
 }
 
-export type TaskFlags = ReturnType<ReturnType<typeof withTaskFlags>["opts"]> & { prompt?: string };
+type TaskFlags = ReturnType<ReturnType<typeof withTaskFlags>["opts"]> & { prompt?: string };
 
 /** The prompt and the model take the place of the file's. Lists are added to its own. */
 export async function taskFrom(

@@ -8,7 +8,7 @@ import type { StackStatus } from "./status.ts";
 
 export type { Diagnosis, Stack, StackStatus };
 
-export interface EnsureOptions {
+interface EnsureOptions {
   /** Gets one line at a time, and only when there is something to wait for. */
   onProgress?: (message: string) => void;
 }

@@ -25,7 +25,7 @@ export interface Launch {
   reasonToRestart?(): string | undefined;
 }
 
-export interface KeeperOptions {
+interface KeeperOptions {
   home: string;
   onChange(running: (ProcessId & { ready: boolean }) | undefined): void;
   /** Called from the second failed start in a row: the first may be a lost race for a port, or a stray kill. */

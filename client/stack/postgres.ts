@@ -7,7 +7,7 @@ import { type Account, handOver, postgresAccount } from "./postgres-account.ts";
 import { findByTitle, terminate } from "./processes.ts";
 import type { State } from "./state.ts";
 
-export type LocalPostgres = NonNullable<State["postgres"]>;
+type LocalPostgres = NonNullable<State["postgres"]>;
 
 const SOCKET_NAME = ".s.PGSQL.5432";
 const MAX_SOCKET_PATH_BYTES = 103;

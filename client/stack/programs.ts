@@ -14,7 +14,7 @@ import {
 } from "./sources.ts";
 import type { TemporalProgram } from "./temporal.ts";
 
-export interface PostgresProgram {
+interface PostgresProgram {
   bin: string;
   major: number;
 }
@@ -66,7 +66,7 @@ export function wantedPostgres({ home, cacheDirectory }: Settings): Wanted<Postg
   };
 }
 
-export async function inspectPostgres(directory: string): Promise<PostgresProgram | undefined> {
+async function inspectPostgres(directory: string): Promise<PostgresProgram | undefined> {
   if (!existsSync(join(directory, "postgres"))) return undefined;
   const bin = dirname(realpathSync(join(directory, "postgres")));
   if (!existsSync(join(bin, "initdb"))) return undefined;

@@ -11,7 +11,7 @@ const NO_SIDE_EFFECTS = ["core.fsmonitor=false", "core.hooksPath=/dev/null", "co
 /** Variables that choose a repository. A hook that calls Drover has them set, for some other one. */
 const REPOSITORY_VARIABLES = /^GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY|NAMESPACE|PREFIX)$/;
 
-export interface GitAnswer {
+interface GitAnswer {
   ok: boolean;
   /** One character for each byte, like a `BytePath`, and without the final newline. */
   output: string;

@@ -26,7 +26,7 @@ export interface ImportOptions {
   onProgress?: (files: number) => void;
 }
 
-export interface Imported {
+interface Imported {
   /** A snapshot: `workspace/`, `home/` and, with `gitPath`, `git/`. */
   tree: Hash;
   workspacePath: string;

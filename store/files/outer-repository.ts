@@ -16,7 +16,7 @@ const OuterRepository = z.object({
   /** Paths in the workspace that are tracked although a rule matches them. */
   tracked: z.array(z.string()),
 });
-export type OuterRepository = z.infer<typeof OuterRepository>;
+type OuterRepository = z.infer<typeof OuterRepository>;
 
 export async function describeOuterRepository(workspace: string): Promise<OuterRepository | undefined> {
   if (lstatSync(join(workspace, ".git"), { throwIfNoEntry: false })?.isDirectory()) return undefined;

@@ -9,7 +9,7 @@ import { subtreeOf, type Trees } from "./trees.ts";
 const FETCH_COUNT = 500;
 const FETCH_BYTES = 4 * 1024 * 1024;
 
-export interface RestoreOptions {
+interface RestoreOptions {
   /** Holds exactly the tree `from`, and nothing else writes to it meanwhile. */
   directory: string;
   from: Hash;

@@ -8,7 +8,7 @@ import { pacer } from "./pace.ts";
 import { EMPTY_TREE, subtreeOf, type Trees } from "./trees.ts";
 
 export const MAX_FILES = 2_000_000;
-export const MAX_BYTES = 50 * 1024 ** 3;
+const MAX_BYTES = 50 * 1024 ** 3;
 
 /** For each directory, its tree and a line for each entry that changes whenever that entry does. */
 export type ScanMemo = Map<BytePath, { tree: Hash; stamps: string }>;

@@ -8,7 +8,7 @@ import { RUN_CHANNEL } from "../notifications.ts";
 
 // All access to a scope's rows. It goes through the functions of migration 3, under row-level security.
 
-export interface Address {
+interface Address {
   tenant: string;
   scope: string;
 }

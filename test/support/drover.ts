@@ -58,7 +58,7 @@ export interface Call {
   args?: unknown;
 }
 
-export interface Scenario {
+interface Scenario {
   files?: Record<string, string | Buffer>;
   workspace?: string;
   turns: (Call | Call[])[];

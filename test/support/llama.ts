@@ -13,7 +13,7 @@ const REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const CONTEXT_TOKENS = 16_384;
 const START_TIMEOUT_MS = 120_000;
 
-export interface Llama {
+interface Llama {
   baseUrl: string;
   /** As a task names it: `chat:local`. */
   model: string;

@@ -19,7 +19,7 @@ function isOpenToAll(path) {
  * the root of a user namespace. The child has its own HOME and TMPDIR, and no other variables than `env`.
  * Paths in `args` must be relative to the checkout. Never rejects for an exit code.
  */
-export async function runNodeAsOtherUser(args, env = {}) {
+async function runNodeAsOtherUser(args, env = {}) {
   const scratch = mkdtempSync(join(tmpdir(), "drover-user-"));
   const home = join(scratch, "home");
   chmodSync(scratch, 0o755);

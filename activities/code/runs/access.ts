@@ -29,7 +29,7 @@ export async function targetOf({ runtime: { store }, position }: Attempt, id: st
 }
 
 /** A fork goes on from its ancestors' steps, so it stands in for them. */
-export function selvesOf({ id, spec }: Run): string[] {
+function selvesOf({ id, spec }: Run): string[] {
   return [...spec.ancestors.map(({ runId }) => runId), id];
 }
 

@@ -27,7 +27,7 @@ const NAMES_ITS_PLACE = new RegExp(
     .join("|"),
 );
 
-export interface RelocationOptions {
+interface RelocationOptions {
   site: Site;
   /** Holds `workspace/`, `home/` and maybe `git/`. */
   root: string;

@@ -26,7 +26,7 @@ export interface Turn {
 
 export type Reply = Turn | { status: number; headers?: Record<string, string>; body?: unknown };
 
-export interface ReceivedRequest {
+interface ReceivedRequest {
   format: "anthropic" | "openai" | "chat";
   headers: IncomingHttpHeaders;
   raw: string;
@@ -95,8 +95,6 @@ export async function startModelServer(
     },
   };
 }
-
-export type ModelServer = Awaited<ReturnType<typeof startModelServer>>;
 
 async function receive(incoming, routes) {
   const raw = await readText(incoming);
