@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { execa } from "execa";
 import type { RunHandle } from "../client/index.ts";
@@ -275,4 +276,16 @@ test("a denied effect never runs, and an approved one runs once, with the worker
     await sdk.close();
     await cli(["down"], { env });
   }
+});
+
+test.concurrent("the command that answers a hold names a run with a chosen id in full", async () => {
+  const id = `ticket-${randomUUID()}`;
+  const task = { prompt: "Wait.", model: script([bash("true")]), approve: ["bash"] };
+  const run = await (await drover()).start(task, { id, workspace: scratch() });
+  const waiting = cli(["wait", id]);
+  let printed = "";
+  waiting.stderr.on("data", (chunk) => (printed += chunk));
+  await eventually(() => printed.includes("drover deny"));
+  await run.cancel();
+  expect((await waiting).stderr).toContain(`drover approve ${id} --intent`);
 });

@@ -1,7 +1,7 @@
 import { createInterface } from "node:readline/promises";
 import { DroverError } from "../../core/errors.ts";
 import type { Pending } from "../../core/run.ts";
-import { clip } from "../../core/text.ts";
+import { clip, shortId } from "../../core/text.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
 import type { Terminal } from "./terminal.ts";
 
@@ -62,7 +62,7 @@ export class Asker implements Disposable {
     if (pending?.id !== intent || signal.aborted) return;
     await showPending(this.terminal, run, pending);
     if (!process.stdin.isTTY || !process.stderr.isTTY) {
-      const answer = (verb: string) => `\`drover ${verb} ${run.id.slice(0, 8)} --intent ${intent}\``;
+      const answer = (verb: string) => `\`drover ${verb} ${shortId(run.id)} --intent ${intent}\``;
       return this.terminal.notice(`Answer with ${answer("approve")} or ${answer("deny")}.`);
     }
     const answer = await question("Approve? Type y, or n and a reason if you like: ", signal);

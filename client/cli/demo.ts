@@ -1,6 +1,7 @@
 import { cp, mkdtemp } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { shortId } from "../../core/text.ts";
 import { currentBuild } from "../stack/build.ts";
 import { loadTask } from "../sdk/load-task.ts";
 import { follow } from "./follow.ts";
@@ -24,7 +25,7 @@ export async function demo({ drover, terminal }: Invocation): Promise<number> {
   let at = 0;
   for await (const step of run.steps()) if (step.kind === "tool" && step.intent.tool === "commit_plan") at = step.seq;
   narrate(
-    `\nAny step can be forked. This is \`drover fork ${run.id.slice(0, 8)}@${at} --steer "..."\`, from before the edit:\n`,
+    `\nAny step can be forked. This is \`drover fork ${shortId(run.id)}@${at} --steer "..."\`, from before the edit:\n`,
   );
   const steer = "Do not do the arithmetic by hand.";
   const branches = await run.fork({ at, steer, model: `script:${join(example, "fork.yaml")}` });
