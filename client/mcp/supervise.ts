@@ -81,7 +81,7 @@ function addTravel(server: McpServer, context: Context): void {
   offer(
     "revert",
     fields({ run, to: step }).describe(
-      "Take a run's files and conversation back to a step. Outside actions stay done.",
+      "Take a run's files and conversation back to a step. Outside actions stay done. A run that had ended is left paused: fork it to go on.",
     ),
     async (args) => {
       const handle = await drover.get(args.run);
