@@ -28,18 +28,29 @@ export function needsCompaction({ next, contextTokens }: RunState, { model, mode
 export const SUMMARY_REQUEST =
   "Your context is nearly full, and this conversation is about to be replaced by your own notes. Write them now, as " +
   "plain text and with no tool call. Give what you have learned (files, causes, commands that work), what you have " +
-  "changed, what you tried that failed, and what is left to do. The task, the owner's messages and your plan are kept " +
-  "for you.";
+  "changed, what you tried that failed, and what is left to do. The task, your plan and the last ten messages to you " +
+  "are kept, so also give any earlier instruction that still holds.";
 
 /** The new transcript. All but the notes comes from the runtime's records, so nothing of the owner's depends on a model. */
 export function compacted(
   old: Message[],
-  { notes, ledger, services }: { notes: string; ledger: Ledger; services: RunState["services"] },
+  {
+    prompt,
+    notes,
+    ledger,
+    services,
+  }: { prompt: string; notes: string; ledger: Ledger; services: RunState["services"] },
 ): Message[] {
   const [system, ...rest] = old;
   const [task, ...later] = rest
     .filter((message) => message.role === "user")
-    .filter(({ text }) => !text.startsWith(NOTES_HEADING));
+    .filter(({ text }) => !text.startsWith(NOTES_HEADING) && !text.startsWith(STATE_HEADING));
+  // A follow-up or a fork may have given the run another task than its first.
+  const current = later.findLast(({ text }) => text.includes(prompt.trim()));
+  const recent = later.slice(-KEPT_MESSAGES);
+  const kept = later.flatMap((message) =>
+    message === current ? message : recent.includes(message) ? { ...message, text: clip(message.text, 8000) } : [],
+  );
   const steps = ledger.plan?.steps.map(
     ({ id, goal, check }) =>
       `- ${id}${ledger.proved.includes(id) ? " (proved earlier)" : ""}: ${goal}\n  ${JSON.stringify(check)}`,
@@ -53,9 +64,11 @@ export function compacted(
   ];
   return [
     ...[system, task].filter((message) => message !== undefined),
-    ...later.slice(-KEPT_MESSAGES).map((message) => ({ ...message, text: clip(message.text, 8000) })),
+    ...kept,
     { role: "user", text: state.filter(Boolean).join("\n\n") },
   ];
 }
 
+/** Such news is given afresh after a compaction, and must not crowd out what the owner has said. */
+export const STATE_HEADING = "The shared state now has:";
 const NOTES_HEADING = "Your earlier turns were replaced by these notes of yours.";

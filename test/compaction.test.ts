@@ -1,3 +1,4 @@
+import { compacted, STATE_HEADING } from "../core/compaction.ts";
 import { bash, KEYS, plan, useDrover, useModelServers, WIRE_MODELS, wrapUp } from "./support/drover.ts";
 
 const { play } = useDrover(KEYS);
@@ -29,4 +30,13 @@ test.concurrent.each(WIRE_MODELS)("%s: a long conversation is compacted before i
   expect(prompt).toMatch(/quince[^]*I have read \d+ outputs[^]*step-1/);
   expect(prompt.match(/I have read/g)).toHaveLength(1);
   expect((await run.replay()).problems).toEqual([]);
+});
+
+test("a follow-up is kept whole however much came after it, and news of shared state crowds out nothing", () => {
+  const prompt = `Now mend the parser. ${"Mind this. ".repeat(1000)}`;
+  const remarks = Array.from({ length: 12 }, (_, index) => `Remark ${index}.`);
+  const texts = ["The first task.", `A follow-up: ${prompt}`, ...remarks, ...Array(20).fill(`${STATE_HEADING}\nn: 1`)];
+  const old = [{ role: "system", text: "Rules." }, ...texts.map((text) => ({ role: "user", text }))];
+  const kept = compacted(old, { prompt, notes: "Notes.", ledger: { plan: null }, services: [] });
+  expect(kept.slice(0, -1).map(({ text }) => text)).toEqual(["Rules.", texts[0], texts[1], ...remarks.slice(2)]);
 });

@@ -1,3 +1,4 @@
+import { STATE_HEADING } from "../../core/compaction.ts";
 import type { Json } from "../../core/json.ts";
 import { type AssistantMessage, toolCalls } from "../../core/message.ts";
 import { fieldOf, mayRead, STATE_ARGUMENTS, valueLine } from "../../core/shared-state.ts";
@@ -24,7 +25,7 @@ export async function tellOfChanges(attempt: Attempt, { isForgotten = false } = 
     session.reveal(snapshot, key, current);
     return valueLine(key, current);
   });
-  if (lines.length > 0) attempt.draft.notify(["The shared state now has:", ...lines].join("\n"));
+  if (lines.length > 0) attempt.draft.notify([STATE_HEADING, ...lines].join("\n"));
 }
 
 /** A value that the model means to write is in its turn already, so the sealing must start with that turn. */

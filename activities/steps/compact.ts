@@ -19,7 +19,8 @@ export const compactEffect: Effect<"compact"> = {
     const notes = assistantText(message).trim() || lastWords(old);
     Object.assign(draft.state, { transcript: null, contextTokens: null });
     const { services } = draft.state;
-    for (const kept of compacted(old, { notes, ledger: await draft.ledger(), services })) await draft.append(kept);
+    const [{ prompt }, ledger] = await Promise.all([draft.task(), draft.ledger()]);
+    for (const kept of compacted(old, { prompt, notes, ledger, services })) await draft.append(kept);
     await tellOfChanges(attempt, { isForgotten: true });
     return { notes, usage };
   },
