@@ -20,6 +20,8 @@ const SEED = Number(process.env.DROVER_TEST_SEED ?? 8);
 const newHome = () => join(scratch(), "home");
 const env = { ...sharedEnv, DROVER_HOME: newHome(), DROVER_DATABASE_URL: await newDatabase({ isOrdinary: true }) };
 const restoredEnv = { ...sharedEnv, DROVER_HOME: newHome() };
+// The restored runs must not wait on this queue.
+env.DROVER_TASK_QUEUE = "before-the-restore";
 let drover, store;
 
 beforeAll(async () => {
@@ -85,7 +87,7 @@ async function everythingOf(ids, variables = env) {
 }
 
 const ageWrites = () => store.database.run("update drover.writes set at = at - interval '2 hours'");
-let kept, scope;
+let kept, keptReadings, scope;
 
 test(`after gc, each run that stays reads as it did, forks, replays and is undone (seed ${SEED})`, async () => {
   const made = await startEachKind();
@@ -120,15 +122,17 @@ test(`after gc, each run that stays reads as it did, forks, replays and is undon
   kept = ids.filter((id) => !report.removedRuns.includes(id));
   expect(ids.filter((id) => !kept.includes(id) && !old.includes(id))).toEqual([]);
 
-  expect(await everythingOf(kept)).toEqual(before.filter((_, index) => kept.includes(ids[index])));
+  keptReadings = before.filter((_, index) => kept.includes(ids[index]));
+  expect(await everythingOf(kept)).toEqual(keptReadings);
   await pause.release();
   await live.result();
   for (const id of [...kept, live.id]) expect((await (await drover.get(id)).replay()).problems).toEqual([]);
-  for (const run of runs.filter(({ id }) => kept.includes(id))) {
+  const forkNearEnd = async (run) => {
     const { head, status } = await run.info();
     const [fork] = await run.fork({ at: head - 1 });
     expect((await fork.result()).status).toBe(status);
-  }
+  };
+  await Promise.all(runs.filter(({ id }) => kept.includes(id)).map(forkNearEnd));
   await hidden.apply({ undo: true });
   expect(describeFolder(workspace)).toEqual(untouched);
   expect((await (await drover.state(scope)).get("card")).value).toBe("4111 1111");
@@ -179,7 +183,6 @@ test("a backup of live runs is restored by the docs, and repeats no outside acti
   expect(await followDocs("Backup", 0, { ...env, BACKUP })).toMatchObject({ exitCode: 0 });
   await Promise.all([inner.release(), outer.release(), quiet.result(), loud.result()]);
   expect(outside.posts).toEqual(["/order"]);
-  const before = await everythingOf(kept);
 
   // The first try gets almost to its end.
   const local = { ...sharedEnv, BACKUP, NEW_HOME: restoredEnv.DROVER_HOME };
@@ -189,7 +192,7 @@ test("a backup of live runs is restored by the docs, and repeats no outside acti
   expect([exitCode, stdout]).toEqual([0, expect.stringContaining(`  ${loud.id}`)]);
 
   await using restored = await connect({ env: restoredEnv });
-  expect(await everythingOf(kept, restoredEnv)).toEqual(before);
+  expect(await everythingOf(kept, restoredEnv)).toEqual(keptReadings);
   await inner.release();
   expect((await (await restored.get(quiet.id)).result()).status).toBe("self_checked");
   const again = await restored.get(loud.id);
@@ -216,11 +219,11 @@ test("a backup of live runs is restored by the docs, and repeats no outside acti
     NEW_HOME: newHome(),
     NEW_DATABASE_URL: await newDatabase({ isOrdinary: true }),
   };
-  renameSync(join(BACKUP, "objects"), join(BACKUP, "aside"));
-  expect((await followDocs("Restore", 1, target)).stderr).toContain("The backup lacks");
+  renameSync(keys, join(BACKUP, "aside"));
+  expect((await followDocs("Restore", 1, target)).stderr).toMatch(/The backup lacks \S+keys/);
   const partly = openStore({ databaseUrl: target.NEW_DATABASE_URL, blobDirectory: scratch() });
   await expect(partly).rejects.toThrow("only partly restored");
-  renameSync(join(BACKUP, "aside"), join(BACKUP, "objects"));
+  renameSync(join(BACKUP, "aside"), keys);
   expect(await followDocs("Restore", 1, target)).toMatchObject({ exitCode: 0 });
   expect(existsSync(join(target.NEW_HOME, "blobs", store.id, "keys", key))).toBe(true);
   expect((await followDocs("Restore", 1, target)).stderr).toContain("This store is not empty");

@@ -85,6 +85,9 @@ async function fill(database: Database, { settings, directory, manifest, onProgr
   if (lost !== undefined)
     throw new RefusedError(`The backup lacks ${paths.objects}/${lost}. Copy it whole, and try again.`);
   await renumberTransactions(store);
+  // The one worker of a local stack polls no other queue.
+  if (!settings.hasOutsideWorkers)
+    await database.run("update drover.runs set task_queue = $1 where id = root_id", [store.taskQueue]);
   const runs = await pauseOutsideActors(store, manifest.takenAt);
   if (settings.temporal) await requireNoWorkflows(settings.temporal, [...runs.paused, ...runs.live]);
   await database.run("update drover.store set is_restoring = false");

@@ -5,8 +5,9 @@ import { buffer } from "node:stream/consumers";
 import { z } from "zod";
 import { RefusedError } from "../../core/errors.ts";
 import { objectName, parseObjectName } from "../blobs.ts";
-import type { Queries } from "../database.ts";
+import type { Database } from "../database.ts";
 import { pagesOf } from "../gc/marks.ts";
+import { keyName } from "../shared-state/keys.ts";
 import type { Objects } from "./types.ts";
 
 const COPIES_AT_ONCE = 8;
@@ -25,11 +26,23 @@ export async function namesIn(objects: Objects): Promise<Set<string>> {
   return names;
 }
 
-/** The names of those that have a row. */
-export async function neededObjects(queries: Queries): Promise<string[]> {
-  const Row = z.object({ hash: z.string(), generation: z.number() });
-  const rows = await queries.rows(Row, "select hash, generation from drover.blobs where generation is not null");
-  return rows.map(({ hash, generation }) => objectName(hash, generation));
+/** The names of the large blobs that have a row, and of the keys in use. */
+export function neededObjects(database: Database): Promise<string[]> {
+  return database.transaction(async (queries) => {
+    await queries.run("select set_config('drover.backup', 'on', true)");
+    const blobs = await queries.rows(
+      z.object({ hash: z.string(), generation: z.number() }),
+      "select hash, generation from drover.blobs where generation is not null",
+    );
+    const keys = await queries.rows(
+      z.object({ key_id: z.string() }),
+      "select key_id from drover.state_scopes where key_id is not null",
+    );
+    return [
+      ...blobs.map(({ hash, generation }) => objectName(hash, generation)),
+      ...keys.map(({ key_id }) => keyName(key_id)),
+    ];
+  });
 }
 
 /**

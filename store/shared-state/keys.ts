@@ -40,14 +40,14 @@ export class Keys {
 
   async create(): Promise<string> {
     const id = randomBytes(16).toString("hex");
-    await this.objects.overwrite(nameOf(id), randomBytes(KEY_BYTES));
+    await this.objects.overwrite(keyName(id), randomBytes(KEY_BYTES));
     return id;
   }
 
   /** The zeros tell an erased key from one that this machine was never given. */
   async destroy(id: string): Promise<void> {
     await this.ring([id]);
-    await this.objects.overwrite(nameOf(id), Buffer.alloc(KEY_BYTES));
+    await this.objects.overwrite(keyName(id), Buffer.alloc(KEY_BYTES));
     // Until every process's lease has run out.
     await sleep(KEY_LEASE_MS + 10);
   }
@@ -73,13 +73,13 @@ export class Keys {
   #fetch(id: string): Promise<Buffer> {
     const leased = this.#leases.get(id);
     if (leased) return leased;
-    const key = buffer(this.objects.read(nameOf(id)));
+    const key = buffer(this.objects.read(keyName(id)));
     this.#leases.set(id, key);
     return key;
   }
 }
 
-function nameOf(id: string): string {
+export function keyName(id: string): string {
   if (!/^[0-9a-f]{32}$/.test(id)) throw new Error("That is not the id of a key.");
   return `keys/${id}`;
 }
