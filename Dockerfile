@@ -7,9 +7,9 @@ RUN npm run build && npm prune --omit=dev --ignore-scripts
 
 # Agents use this image's programs. To give them more, build your own image from it.
 FROM node:22-bookworm-slim
-# The worker compiles its sandbox's launcher when it starts.
+# The worker compiles its sandbox's launcher when it starts. A schedule's repository may need SSH.
 RUN apt-get update \
-  && apt-get install -y --no-install-recommends ca-certificates curl gcc git libc6-dev python3 \
+  && apt-get install -y --no-install-recommends ca-certificates curl gcc git libc6-dev openssh-client python3 \
   && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/drover/package.json /opt/drover/
 COPY --from=build /opt/drover/node_modules /opt/drover/node_modules

@@ -5,6 +5,8 @@ x-postgres: &postgres
   image: postgres:17
   restart: unless-stopped
   shm_size: 256m
+  # A worker takes up to 11, and Temporal's services more than the default of 100 between them.
+  command: [postgres, -c, max_connections=500]
   healthcheck:
     # Over TCP, because the image's first start runs a temporary server on its socket.
     test: [CMD, pg_isready, --host, 127.0.0.1]
@@ -50,10 +52,12 @@ services:
   blobs:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    # Only S3 asks for a key, so the other parts listen on the container's loopback.
+    # Only S3 asks for a key, so the other parts listen on the container's loopback. The image would reserve each
+    # volume's whole size at once.
     command: >-
       server -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.peers=none -master.telemetry=false
-      -master.volumeSizeLimitMB=1024 -volume.max=0 -s3 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0
+      -master.volumePreallocate=false -master.volumeSizeLimitMB=1024 -volume.max=0
+      -s3 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0
     environment:
       AWS_ACCESS_KEY_ID: drover
       AWS_SECRET_ACCESS_KEY: ${DROVER_S3_SECRET:?set it in .env}
@@ -80,6 +84,8 @@ services:
       POSTGRES_USER: temporal
       POSTGRES_PWD: ${TEMPORAL_POSTGRES_PASSWORD:?set it in .env}
       BIND_ON_IP: 0.0.0.0
+      # Its services are one process. The image would guess an address, and this container has two.
+      TEMPORAL_BROADCAST_ADDRESS: 127.0.0.1
       # It can never be changed.
       NUM_HISTORY_SHARDS: 64
       DYNAMIC_CONFIG_FILE_PATH: /etc/temporal/tuning.yaml
