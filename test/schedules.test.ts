@@ -16,8 +16,10 @@ import {
 } from "./support/drover.ts";
 import { repository, sh } from "./support/files.ts";
 import { scratch } from "./support/shared-stack.ts";
+import { useTemporal } from "./support/temporal.ts";
 
 const { drover } = useDrover(KEYS);
+const temporal = useTemporal();
 const serve = useModelServers();
 const schedules = async () => (await drover()).schedules();
 const infoOf = async (name: string) => (await (await schedules()).list()).find((info) => info.name === name);
@@ -87,6 +89,14 @@ test.concurrent("a firing that finds no folder says so", async () => {
   await expect((await schedules()).create("lost", looking(), { ...NEVER, workspace: scratch() })).rejects.toThrow(
     /already/,
   );
+});
+
+test.concurrent("a schedule that Temporal lacks, as after a restore, says so and can be deleted", async () => {
+  await (await schedules()).create("restored", looking(), { ...NEVER, workspace: scratch() });
+  await temporal.store().database.run("update drover.schedules set name = 'unknown' where name = 'restored'");
+  await expect((await schedules()).trigger("unknown")).rejects.toThrow("Delete it and create it again.");
+  await (await schedules()).delete("unknown");
+  expect(await infoOf("unknown")).toBeUndefined();
 });
 
 test.concurrent.each([

@@ -49,6 +49,8 @@ const POLICIES: Record<Overlap, ScheduleOverlapPolicy> = {
   allow: "ALLOW_ALL",
 };
 
+const LOST = "Temporal no longer has this schedule. Delete it and create it again.";
+
 /** Runs that start by the clock, on Temporal Schedules. */
 export class Schedules {
   readonly #context: Context;
@@ -95,17 +97,17 @@ export class Schedules {
   }
 
   async pause(name: string): Promise<void> {
-    await (await this.#existing(name)).pause();
+    await (await this.#existing(name)).pause().catch(explainUnknown);
   }
 
   async resume(name: string): Promise<void> {
-    await (await this.#existing(name)).unpause();
+    await (await this.#existing(name)).unpause().catch(explainUnknown);
   }
 
   /** Fires now, under the schedule's overlap policy, even if it is paused. */
   async trigger(name: string): Promise<void> {
     const { timing } = await this.#stored(name);
-    await (await this.#handle(name)).trigger(POLICIES[timing.overlap]);
+    await (await this.#handle(name)).trigger(POLICIES[timing.overlap]).catch(explainUnknown);
   }
 
   /** Its runs stay, and go on. */
@@ -153,7 +155,7 @@ export class Schedules {
       isPaused,
       next: isPaused ? undefined : found?.info.nextActionTimes[0]?.toISOString(),
       lastRun,
-      lastProblem: found ? lastProblem : "Temporal no longer has this schedule. Delete it and create it again.",
+      lastProblem: found ? lastProblem : LOST,
     };
   }
 
@@ -184,6 +186,11 @@ async function sourceOf(task: Task, { workspace, git, ref }: ScheduleOptions): P
   if (ref !== undefined) throw new UsageError("A ref needs a repository. Give it with --git URL.");
   const directory = resolveWorkspace(workspace ?? ".");
   return { directory, hidden: await hiddenInWorkspace(task, directory) };
+}
+
+function explainUnknown(error: unknown): never {
+  unlessUnknown(error);
+  throw new RefusedError(LOST, { cause: error });
 }
 
 function unlessUnknown(error: unknown): undefined {
