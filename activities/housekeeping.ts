@@ -16,13 +16,14 @@ const LISTING_LAG_MS = 60_000;
 const BATCH = 100;
 
 /**
- * Keeps the store and Temporal in step, until the worker drains. Each worker tidies what it holds itself, and one does
- * the rest for all. It is harmless if two do.
+ * Keeps the store and Temporal in step. Each worker tidies what it holds itself, also while it drains, and one does the
+ * rest for all. It is harmless if two do.
  */
 export function keepHouse(runtime: Runtime): void {
   const { member, log } = runtime;
   const repeat = async (chore: () => Promise<void>, { forAll = false } = {}) => {
-    while (await setTimeout(INTERVAL_MS, true, { signal: member.draining }).catch(() => false)) {
+    for (;;) {
+      await setTimeout(INTERVAL_MS);
       if (forAll && !member.isHousekeeper) continue;
       await chore().catch((error: unknown) => log.warn({ err: error }, "housekeeping failed, and will be tried again"));
     }

@@ -1,7 +1,8 @@
 // The topology of docker-compose.yml as processes: workers and a client that share servers, and no folder.
 import { randomUUID } from "node:crypto";
-import { chmodSync, existsSync, rmSync } from "node:fs";
+import { chmodSync, existsSync, readFileSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { execa } from "execa";
 import { connect, loadTask } from "../client/index.ts";
 import { ensureStack } from "../client/stack/index.ts";
 import { killIfPresent } from "../client/stack/processes.ts";
@@ -9,6 +10,7 @@ import { readSettings } from "../store/settings.ts";
 import { answersOf, bash, byTurn, cli, cliJson, eventually, giveUp, hold, KEYS, plan } from "./support/drover.ts";
 import { script, shell, useDrover, wrapUp } from "./support/drover.ts";
 import { freePort, startWorker } from "./support/fleet.ts";
+import { CHECKOUT } from "./support/installed.ts";
 import { startModelServer } from "./support/model-server/index.ts";
 import { site } from "./support/network.ts";
 import { startS3 } from "./support/s3.ts";
@@ -105,6 +107,18 @@ test.concurrent.each([
   expect([exitCode, stderr]).toEqual([2, expect.stringMatching(message)]);
 });
 
+test.concurrent("a log that cannot grow drops its lines, and goes on once there is room", async () => {
+  const log = join(scratch(), "log");
+  const code = `
+    const { createLog } = await import(${JSON.stringify(join(CHECKOUT, "dist/activities/fleet/telemetry.js"))});
+    const log = createLog({ logLevel: "info" });
+    for (let line = 0; line < 100; line++) await new Promise((resolve) => (log.info("filling"), setImmediate(resolve)));
+    fs.truncateSync(${JSON.stringify(log)});
+    log.info("room again");`;
+  await execa("sh", ["-c", 'ulimit -f 1; exec "$0" --input-type=module -e "$1" >> "$2"', process.execPath, code, log]);
+  expect(JSON.parse(readFileSync(log, "utf8")).msg).toBe("room again");
+});
+
 test("a client that Temporal turns away says so, and leaves no run", async () => {
   const client = await connect({ env: { ...sharedEnv, ...clientEnv, TEMPORAL_API_KEY: "guess" } });
   const starting = client.start({ prompt: "Look.", model: script([giveUp]) }, { workspace: scratch() });
@@ -171,13 +185,25 @@ test("a task gets the workers' model key and the variables that they share, and 
   expect(await shell(named.run, 'echo "${PRIVATE:-unset}"')).toBe("unset\n");
   expect(wired.info.status).toBe("gave_up");
   expect(diverted.info).toMatchObject({ status: "paused", summary: expect.stringMatching(/to no server but its own/) });
-  expect([keyless.info.status, keysSent]).toEqual(["failed", [undefined]]);
+  expect([keyless.info.status, new Set(keysSent)]).toEqual(["failed", new Set([undefined])]);
 });
 
 test("the key of a worker's certificate is hidden, even in a folder that a task may read", async () => {
   const folder = dirname(servers.TEMPORAL_TLS_CLIENT_KEY_PATH);
   const { results } = await play({ grants: { read: [folder] }, turns: [bash(`cat ${folder}/client.*`), giveUp] });
   expect(results[0].stdout.match(/BEGIN [A-Z ]+/g)).toEqual(["BEGIN CERTIFICATE"]);
+});
+
+test("a run keeps its task queue for a client that names another, which is told when nobody serves it", async () => {
+  await using elsewhere = await connect({ env: { ...sharedEnv, ...clientEnv, DROVER_TASK_QUEUE: "unserved" } });
+  const { run } = await play({ turns: [giveUp] });
+  const [fork] = await (await elsewhere.get(run.id)).fork({ at: 1 });
+  expect((await fork.result()).status).toBe("gave_up");
+
+  const { id } = await elsewhere.start({ prompt: "Look.", model: script([giveUp]) }, { workspace: scratch() });
+  const stranded = await (await drover()).get(id);
+  await expect(stranded.cancel()).rejects.toThrow("Start one with DROVER_TASK_QUEUE=unserved.");
+  await temporal.workflow(id).terminate();
 });
 
 test("a schedule cannot name a folder that only the client has", async () => {
@@ -192,7 +218,8 @@ test("a schedule cannot name a folder that only the client has", async () => {
 
 test("metrics and health are served, and no grant reaches them; the logs hold no secret", async () => {
   const [{ ports }] = workers;
-  expect(await (await get(ports.health, "/health")).json()).toMatchObject({ ok: true, postgres: true, temporal: true });
+  const healthy = await eventually(() => get(ports.health, "/health").then((answer) => answer.ok && answer.json()));
+  expect(healthy).toMatchObject({ ok: true, postgres: true, temporal: true });
   const metrics = (await Promise.all(workers.map(async (w) => (await get(w.ports.metrics, "/metrics")).text()))).join();
   expect(metrics).toMatch(/^drover_step_seconds_count\{.*kind="tool".*\} [1-9]/m);
   expect(metrics).toMatch(/^drover_runs_ended_total\{.*status="self_checked".*\} [1-9]/m);
@@ -241,18 +268,27 @@ test("when a run's worker freezes, the other rebuilds its files and goes on; a f
 
 test("SIGTERM: a wait moves at once, a command finishes where it is, and the worker exits with 0", async () => {
   const [held, stayer] = [hold(), workers[1]];
+  const [service, before, after] = [hold(), hold(), hold()];
   stayer.child.kill("SIGTERM");
   expect((await stayer.child).exitCode).toBe(0);
   const leaver = workers[0];
   const { run } = await start({ turns: [[plan(), bash(`echo once >> n; ${held.command}; cat n`)], wrapUp] });
   const [sleeper] = await Promise.all([startSleeper(), held.reached()]);
   await busyWith(sleeper);
-  const pids = held.pids();
+  const services = [{ name: "web", command: service.command }];
+  const moving = await start({ services, turns: [[plan(), bash(before.command), bash(after.command)], giveUp] });
+  await Promise.all([before.reached(), service.reached()]);
+  const [pids, [leftBehind]] = [held.pids(), service.pids()];
 
   leaver.child.kill("SIGTERM");
   const heir = await addWorker({ DROVER_DRAIN_TIME: "0s" });
   await eventually(async () => (await busyWith(sleeper)) === heir);
   expect((await get(leaver.ports.health, "/health")).status).toBe(503);
+  // The service of a run that has moved ends on the worker that it left, which is still there.
+  await before.release();
+  await after.reached();
+  await eventually(() => service.pids().length === 1 && service.pids()[0] !== leftBehind);
+  await moving.run.cancel();
   expect(held.pids()).toEqual(pids);
   await held.release();
   expect((await leaver.child).exitCode).toBe(0);

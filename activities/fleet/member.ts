@@ -45,7 +45,7 @@ export class Member {
 
   /** The newest worker does the chores that one should do for all, so a restarted one need not wait for its old self. */
   get isHousekeeper(): boolean {
-    return this.#present[0]?.id === this.info.id;
+    return !this.draining.aborted && this.#present[0]?.id === this.info.id;
   }
 
   async rollCall(): Promise<void> {

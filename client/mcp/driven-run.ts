@@ -7,6 +7,7 @@ import { OFFER_SIGNAL, workflowOptions } from "../../core/workflow-names.ts";
 import { readTranscript } from "../../store/links.ts";
 import { dropOffer, newCallId, offerCall } from "../../store/offers.ts";
 import type { Run } from "../../store/runs.ts";
+import { queueOf } from "../../store/task-queues.ts";
 import { headPosition, type Position } from "../../store/trace.ts";
 import { type Context, outlasting } from "../sdk/context.ts";
 import { intervene } from "../sdk/intervene.ts";
@@ -92,10 +93,11 @@ export class DrivenRun {
   /** Returns once the head has moved, whether with this call or past it. */
   async #offer(head: Position, call: ToolCall, controls: CallControls): Promise<void> {
     const { store } = this.context;
+    const queue = await outlasting(() => queueOf(store, this.run.id));
     await outlasting(() => offerCall(store.database, head, call));
     const { workflow } = await this.context.temporal();
     await workflow.signalWithStart("run", {
-      ...workflowOptions(store, this.run.id),
+      ...workflowOptions(queue, this.run.id),
       args: [{}],
       signal: OFFER_SIGNAL,
     });

@@ -19,6 +19,7 @@ import { selectChanges } from "../../store/files/select.ts";
 import type { Run } from "../../store/runs.ts";
 import { restartState } from "../../store/shared-state/runs.ts";
 import type { Store } from "../../store/store.ts";
+import { queueOf } from "../../store/task-queues.ts";
 import { headPosition, type Position } from "../../store/trace.ts";
 import { mergeBase } from "../changes/index.ts";
 import type { Context } from "./context.ts";
@@ -43,6 +44,7 @@ export async function continueRun(
   const head = await headPosition(store, run);
   if (head.state.ending === null) throw notEnded(run);
   if (head.state.isErased) throw new ErasedError();
+  const queue = await queueOf(store, run.id);
   const draft = new Draft(store, head);
   const { state, batch } = draft;
   // A revert to the run's end may still have compensations to run.
@@ -80,7 +82,7 @@ export async function continueRun(
   if (committed === undefined) throw notEnded(run);
   // The last workflow may not have closed yet. The signal then has it go on.
   const { workflow } = await context.temporal();
-  await workflow.signalWithStart("run", { ...workflowOptions(store, run.id), args: [{}], signal: WAKE_SIGNAL });
+  await workflow.signalWithStart("run", { ...workflowOptions(queue, run.id), args: [{}], signal: WAKE_SIGNAL });
   return committed.step.seq;
 }
 

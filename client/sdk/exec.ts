@@ -4,6 +4,7 @@ import { errorMessage, RefusedError } from "../../core/errors.ts";
 import { parseInput } from "../../core/parse.ts";
 import { workflowOptions } from "../../core/workflow-names.ts";
 import { createExec, deleteExec, pulse, takeChunks } from "../../store/execs.ts";
+import { queueOf } from "../../store/task-queues.ts";
 import type { Position } from "../../store/trace.ts";
 import type { Context } from "./context.ts";
 
@@ -30,12 +31,13 @@ export async function execAt(
   options: ExecOptions,
 ): Promise<ExecResult> {
   const { store } = context;
+  const queue = await queueOf(store, run.id);
   const id = `exec-${randomUUID()}`;
   const kept: Record<"stdout" | "stderr", Buffer[]> = { stdout: [], stderr: [] };
   const onOutput = options.onOutput ?? ((stream, chunk) => void kept[stream].push(chunk));
   await createExec(store, id, { runId: run.id, seq: step.seq, argv: parseInput(Argv, argv, "The command") });
   using news = await context.notifications.subscribe(id);
-  const handle = await (await context.temporal()).workflow.start("exec", workflowOptions(store, id));
+  const handle = await (await context.temporal()).workflow.start("exec", workflowOptions(queue, id));
   const pulsing = setInterval(() => void pulse(store, id).catch(() => {}), 1000);
   let isOver = false;
   const result = handle.result().finally(() => (isOver = true));

@@ -12,6 +12,7 @@ import { MAX_TASK_BYTES } from "../../core/task.ts";
 import { FORK_UPDATE, workflowOptions } from "../../core/workflow-names.ts";
 import { draftFork } from "../../store/fork.ts";
 import type { Run } from "../../store/runs.ts";
+import { queueOf } from "../../store/task-queues.ts";
 import { headPosition } from "../../store/trace.ts";
 import type { Context } from "./context.ts";
 import { chooseModel, keysFor, requirePriceUnder, saveKeys } from "./models.ts";
@@ -50,7 +51,7 @@ export async function forkRun(
 ): Promise<Run[]> {
   const { store } = context;
   const { at, count, steer, turns, ...changes } = parseInput(ForkRequest, options, "The fork");
-  const head = await headPosition(store, parent);
+  const [head, queue] = await Promise.all([headPosition(store, parent), queueOf(store, parent.id)]);
   const batch = store.blobs.batch();
   const task = changes.task && (await prepareTask(context, batch, { definition: changes.task }));
   const model = changes.model ?? task?.model;
@@ -72,13 +73,13 @@ export async function forkRun(
   );
   const first = await draft.create(runs, content);
   const branches = runs.map(({ id }) => ({ runId: id, head: headOf(first) }));
-  await startBranches(context, { id: parent.id, isLive: !hasEnded(statusOf(head.state)) }, branches);
+  await startBranches(context, { ...queue, id: parent.id, isLive: !hasEnded(statusOf(head.state)) }, branches);
   return runs;
 }
 
 async function startBranches(
   context: Context,
-  parent: { id: string; isLive: boolean },
+  parent: { id: string; taskQueue: string; isLive: boolean },
   branches: Branches,
 ): Promise<void> {
   const { workflow } = await context.temporal();
@@ -90,5 +91,5 @@ async function startBranches(
     if (!(error instanceof WorkflowNotFoundError || error instanceof WorkflowUpdateFailedError)) throw error;
   }
   const id = `${parent.id}-forks-${randomBytes(4).toString("hex")}`;
-  await workflow.execute("fork", { ...workflowOptions(context.store, id), args: [branches] });
+  await workflow.execute("fork", { ...workflowOptions(parent, id), args: [branches] });
 }

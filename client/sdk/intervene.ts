@@ -3,17 +3,18 @@ import { RefusedError } from "../../core/errors.ts";
 import { parseInput } from "../../core/parse.ts";
 import { Intervention, type InterventionResult } from "../../core/protocol.ts";
 import { INTERVENE_UPDATE, workflowOptions } from "../../core/workflow-names.ts";
+import { queueOf } from "../../store/task-queues.ts";
 import type { Context } from "./context.ts";
 
 /** Resolves once the intervention is a step of the trace, with its number. A run with no workflow, such as a closed one, gets one. */
 export async function intervene(context: Context, runId: string, request: Intervention): Promise<number> {
   const args: [Intervention] = [parseInput(Intervention, request, `The ${request.type}`)];
-  const { workflow } = await context.temporal();
+  const [{ workflow }, queue] = await Promise.all([context.temporal(), queueOf(context.store, runId)]);
   const withStart = () =>
     workflow.executeUpdateWithStart<() => Promise<unknown>, InterventionResult, [Intervention]>(INTERVENE_UPDATE, {
       args,
       startWorkflowOperation: new WithStartWorkflowOperation("run", {
-        ...workflowOptions(context.store, runId),
+        ...workflowOptions(queue, runId),
         workflowIdConflictPolicy: "USE_EXISTING",
       }),
     });

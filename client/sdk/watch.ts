@@ -8,6 +8,7 @@ import { oneLine } from "../../core/text.ts";
 import { readSetback } from "../../store/intents.ts";
 import { describeRuns, type Run } from "../../store/runs.ts";
 import type { Store } from "../../store/store.ts";
+import { findQueue } from "../../store/task-queues.ts";
 import { headPosition, type Position, readSteps } from "../../store/trace.ts";
 import { type Context, outlasting } from "./context.ts";
 
@@ -46,7 +47,10 @@ export async function* watchSteps(context: Context, run: Run, options: StepsOpti
 export async function activityAt(store: Store, head: Position): Promise<Activity> {
   const { hold, next, seal } = head.state;
   const status = statusOf(head.state);
-  const stuck = status === "running" ? await pausedChild(store, head) : undefined;
+  const stuck =
+    status === "running"
+      ? ((await findQueue(store, head.run.id)).problem ?? (await pausedChild(store, head)))
+      : undefined;
   const summary = status === "running" ? (stuck ?? next.summary) : hold ? `waiting for approval of ${hold.id}` : status;
   return { summary: masked(summary, seal), holdId: hold?.id, setback: masked(await readSetback(store, head), seal) };
 }

@@ -3,7 +3,8 @@ import { UsageError, errorCode, errorMessage } from "../../core/errors.ts";
 import { bucketUrl } from "../../store/objects/bucket.ts";
 import type { Bucket, TemporalTarget } from "../../store/settings.ts";
 
-const TIMEOUT_MS = 5000;
+/** A busy machine must not be taken for a dead server. One that refuses the connection is reported at once. */
+const TIMEOUT_MS = 30_000;
 
 /** Connects once, and describes the server. */
 export async function checkOutsidePostgres(connectionString: string): Promise<string> {

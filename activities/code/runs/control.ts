@@ -8,6 +8,7 @@ import { hasEnded } from "../../../core/status.ts";
 import type { Step } from "../../../core/step.ts";
 import { toolAnswer, type ToolOutcome } from "../../../core/tools.ts";
 import { INTERVENE_UPDATE, workflowOptions } from "../../../core/workflow-names.ts";
+import { queueOf } from "../../../store/task-queues.ts";
 import { handledAt } from "../../../store/trace.ts";
 import type { Attempt } from "../../steps/attempt.ts";
 import { mayApprove, type Target, targetOf } from "./access.ts";
@@ -18,6 +19,7 @@ async function deliver(attempt: Attempt, runId: string, request: Intervention): 
   const { runtime, position, signal, idempotencyKey } = attempt;
   const { temporal, store } = runtime;
   const intervention = parseInput(Intervention, { ...request, by: position.run.id }, `The ${request.type}`);
+  const queue = await queueOf(store, runId);
   return temporal.withAbortSignal(signal, () =>
     temporal.workflow.executeUpdateWithStart<() => Promise<unknown>, InterventionResult, [Intervention]>(
       INTERVENE_UPDATE,
@@ -25,7 +27,7 @@ async function deliver(attempt: Attempt, runId: string, request: Intervention): 
         args: [intervention],
         updateId: idempotencyKey,
         startWorkflowOperation: new WithStartWorkflowOperation("run", {
-          ...workflowOptions(store, runId),
+          ...workflowOptions(queue, runId),
           workflowIdConflictPolicy: "USE_EXISTING",
         }),
       },
