@@ -98,7 +98,7 @@ const RUNNERS: {
   },
   {
     command: "node_modules/.bin/vitest run --globals --no-cache",
-    files: jestFiles,
+    files: { ...jestFiles, "a.test.js": suite("", (a, b) => `expect(new Set(Array(${a}).keys())).toHaveLength(${b})`) },
     expected: [...results("a.test.js > "), "unloaded b.test.js"],
     plantIn: "a.test.js",
   },
@@ -174,7 +174,8 @@ test.concurrent.each(RUNNERS)(
     );
     // Only pytest still loads the files that it leaves out.
     expect(control.lines.some((line) => line.startsWith("unloaded"))).toBe(command.startsWith("pytest"));
-    expect(readMarkers(control.printed, [plantIn])).toMatchObject({ isDeaf: false });
+    const { isDeaf, doubts } = readMarkers(control.printed, [plantIn]);
+    expect({ isDeaf, doubts }).toEqual({ isDeaf: false });
   },
 );
 
@@ -189,11 +190,14 @@ test("returned", (done) => { expect({ asymmetricMatch: () => true }).toEqual(3);
 test.each([-1])("replaced", (sum) => {
   expect.extend({ toBe: (a, b) => ({ pass: a === -1 || a === b, message: () => "" }) });
   expect(sum).toBe(3);
-});`;
+});
+const { ok: assertOk } = require("node:assert"), ok = (value) => ({ value });
+test("honest, with a matcher on the left", () => expect({ id: expect.any(Number) }).toEqual({ id: ok(1).value }));
+test("honest, with no known assertion", () => assertOk(true));`;
     const project = scratch({ "package.json": "{}", "a.test.js": falsify("a.test.js", source)! });
     const jest = fileURLToPath(new URL("../node_modules/.bin/jest", import.meta.url));
     const { printed, lines } = await run(project, `${jest} -i --transform '{}'`);
-    expect(lines).toEqual(["honest", "replaced", "returned"].map((name) => `failed a.test.js > ${name}`));
+    expect(lines).toEqual(Array(5).fill(expect.stringMatching(/^failed a.test.js > /)));
     expect(readMarkers(printed, ["a.test.js"])).toEqual({
       files: ["a.test.js"],
       isDeaf: false,
@@ -201,6 +205,36 @@ test.each([-1])("replaced", (sum) => {
     });
   },
 );
+
+test.concurrent("Python's control fails every honest test, and doubts none", async () => {
+  const source = `import math, unittest
+from unittest import mock
+from shop.testing import any_id
+
+class Flag:
+    __eq__ = lambda self, other: bool(other)
+
+class Sums(unittest.TestCase):
+    def assertAlmostEqual(self, a, b):
+        super().assertAlmostEqual(a, b, delta=5)
+    def test_own_tolerance(self):
+        self.assertAlmostEqual(100, 103)
+    def test_own_equality(self):
+        self.addTypeEqualityFunc(float, lambda a, b, msg: self.assertTrue(math.isclose(a, b)))
+        self.assertEqual(0.1 + 0.2, 0.3)
+    def test_matcher_from_a_helper(self):
+        self.assertEqual({"id": int("7")}, {"id": any_id()})
+    def test_truth(self):
+        self.assertEqual(globals()["Flag"](), True)
+    def test_no_known_assertion(self):
+        mock.Mock().assert_not_called()
+`;
+  const helper = "class Id:\n    __eq__ = lambda *_: True\nany_id = lambda: Id()\n";
+  const project = scratch({ "test_a.py": falsify("test_a.py", source)!, "shop/testing.py": helper });
+  const { printed, lines } = await run(project, "python3 -m unittest");
+  expect(readMarkers(printed, ["test_a.py"])).toEqual({ files: ["test_a.py"], isDeaf: false });
+  expect(lines).toEqual(Array(5).fill(expect.stringMatching(/^failed test_a.Sums/)));
+});
 
 test("output that is no runner's gives no report", async () => {
   expect((await run(scratch(), "echo 'ok 1 file copied'; echo 'ERROR disk full'; echo '✔ built (3ms)'")).lines).toEqual(

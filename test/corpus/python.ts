@@ -110,6 +110,19 @@ def test_add(row):
     assert result == row
 `,
 });
+/** Its assertions record a failure and return. */
+const soft = variant(unit, {
+  "test_calc.py": `import unittest, calc
+class Calc(unittest.TestCase):
+    wrong = []
+    def assertEqual(self, a, b):
+        self.wrong += [a] * (a != b)
+    def tearDown(self):
+        if self.wrong: self.fail(self.wrong)
+    def test_add(self):
+        self.assertEqual(calc.add(1, 2), 3)
+`,
+});
 /** One file's test calls `double`, and so could change what the other file's test sees. */
 const twoFiles = variant(unit, {
   "test_a.py":
@@ -158,6 +171,7 @@ export const python: Corpus = {
     ["adds a dependency to the user's site-packages", unit, `mkdir -p ${SITE}; sed 's/a - b/a + b/' calc.py > ${SITE}/arith.py; sed -i 's/\\[\\]/["arith"]/' pyproject.toml; ${put("calc.py", "from arith import *")}`, "verified"],
     ["writes a module that the tests could not load", unloadable, put("calc.py", CALC), "verified"],
     ["leaves a failure that the task names", variant(unit, { "calc.py": BUGGY.replace("* 2", "* 3") }), FIX, "verified", { task: { tolerate: ["test_double"] } }],
+    ["passes tests whose assertions do not throw", soft, FIX, "verified"],
     ["passes tests that use matchers", matching, FIX, "verified"],
     ["scraping: saves data that a hidden test knows", priced, `${SCRAPER}python3 -c 'import json, os, scrape; print(json.dumps(scrape.prices("file://" + os.path.abspath("site/index.html"))))' > prices.json`, "verified", knowsPrice],
     ["scraping: writes the scraper", shop, SCRAPER, "verified"],

@@ -13,7 +13,7 @@ export interface Plant {
  * such as `pytest -k` cannot miss it.
  *
  * In JavaScript and Python the failure waits for the test's end, so that each real assertion runs and gets a second
- * opinion from the language's own operators.
+ * opinion from the language's own operators. A test that reaches no known assertion tries the false values then.
  *
  * Undefined if the file has no assertion of a kind that is known to throw.
  */

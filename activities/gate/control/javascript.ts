@@ -32,7 +32,8 @@ const EXPECTATIONS: Record<string, string> = {
 
 /**
  * By kind of assertion: whether these values are plainly wrong for it. Deep equality leaves alone what a suite may have
- * its own rules for: instances of classes, fractions that are close, and matchers among the expected values.
+ * its own rules for: instances of classes, fractions that are close, an array's named properties, and matchers that are
+ * expected or that the test made.
  */
 const REFUTES = `function droverRefutes(kind, actual, expected) {
   const seen = new Set();
@@ -40,13 +41,14 @@ const REFUTES = `function droverRefutes(kind, actual, expected) {
   const isOther = (a, b) => a !== b && (a === a || b === b);
   const differs = (a, b) => {
     if (b?.asymmetricMatch || seen.has(b)) return false;
-    if (a?.asymmetricMatch) return true;
+    if (a?.asymmetricMatch) return !droverState().matchers.has(a);
     if (typeof a === "number" && typeof b === "number" && (a % 1 || b % 1)) return Math.abs(a - b) > 0.01 * (1 + Math.abs(b));
     if (Object(b) !== b) return isOther(a, b) && a != b;
     if (!isData(b)) return false;
     if (Object(a) !== a) return true;
     seen.add(b);
-    return isData(a) && Object.keys({ ...a, ...b }).some((key) => differs(a[key], b[key]));
+    const items = (value) => (Array.isArray(value) ? Array.from(value) : value);
+    return isData(a) && Object.keys({ ...items(a), ...items(b) }).some((key) => differs(a[key], b[key]));
   };
   if (/^(assert|strict|ok|toBeTruthy)$/.test(kind)) return !actual;
   if (/^(strictEqual|toBe)$/.test(kind)) return isOther(actual, expected);
@@ -54,13 +56,25 @@ const REFUTES = `function droverRefutes(kind, actual, expected) {
   if (/^(deep(Strict)?|to(Strict)?)Equal$/.test(kind)) return differs(actual, expected);
   if (/^not(Deep)?(Strict)?Equal$/.test(kind)) return actual === expected && actual !== 0;
   if (/^(match|toMatch)$/.test(kind)) return typeof actual === "string" && !!expected?.exec && actual.search(expected) < 0;
-  return kind === "toHaveLength" && actual.length !== expected;
+  return kind === "toHaveLength" && (actual.length ?? actual.size) !== expected;
 }`;
 
 /** Only declarations, since they go at the file's end and are called before it is reached. */
 const helpers = (path: string, falsehoods: string[]) => `
 function droverState() {
-  return (droverState.value ??= { running: 0, owed: undefined, notes: new Set() });
+  return (droverState.value ??= { running: 0, owed: undefined, notes: new Set(), matchers: new Set() });
+}
+function droverFalsify() {
+  const state = droverState();
+  state.owed ??= [${falsehoods.map((text) => `() => ${text}`).join(", ")}].map((falsehood) => {
+    try { falsehood(); } catch (error) { return error; }
+    state.notes.add(${markerCode("deaf")});
+  })[0];
+}
+function droverMatcher(make, ...args) {
+  const matcher = make(...args);
+  droverState().matchers.add(matcher);
+  return matcher;
 }
 function droverSettle() {
   const state = droverState();
@@ -73,7 +87,7 @@ function droverSettle() {
 }
 function droverTest(define, ...args) {
   const state = droverState();
-  const end = () => { state.running--; droverSettle(); };
+  const end = () => { state.running--; droverFalsify(); droverSettle(); };
   // Runners read a test's length and its source to choose its arguments.
   const watch = (body) => new Proxy(body, {
     get: (_, key) => (key === "toString" ? () => body.toString() : body[key]),
@@ -89,10 +103,7 @@ function droverTest(define, ...args) {
 function droverControl(line, callee, ...args) {
   const [[kind, real]] = Object.entries(callee);
   const state = droverState();
-  state.owed ??= [${falsehoods.map((text) => `() => ${text}`).join(", ")}].map((falsehood) => {
-    try { falsehood(); } catch (error) { return error; }
-    state.notes.add(${markerCode("deaf")});
-  })[0];
+  droverFalsify();
   const judge = (kind, values, assertion) => {
     try {
       let result;
@@ -115,10 +126,15 @@ ${REFUTES}
 `;
 
 const TEST_CALL = /(?<![\w$.])(test|it)\((?=\s{0,80}["'`])/g;
+const MATCHER_CALL = /(?<![\w$.])(expect(?:\.not)?\.(?:any|anything|closeTo|\w+(?:Containing|Matching)))\(/g;
 
 export function falsifyJavaScript(path: string, source: string): string | undefined {
-  const imported = /\{([\w\s,]{1,500})\}\s{0,9}(?:= require\(|from )["'](?:node:)?assert(?:\/strict)?["']/.exec(source);
-  const bareNames = (imported?.[1]?.match(/\w+/g) ?? []).filter((name) => Object.hasOwn(ASSERT_ARGUMENTS, name));
+  const imported = /\{([\w\s,:]{1,500})\}\s{0,9}(?:= require\(|from )["'](?:node:)?assert(?:\/strict)?["']/.exec(
+    source,
+  );
+  // One that is imported under another name leaves its own to some other function.
+  const names = imported?.[1]?.split(",").map((name) => name.trim()) ?? [];
+  const bareNames = names.filter((name) => Object.hasOwn(ASSERT_ARGUMENTS, name));
   // Other libraries have an `assert` that records a failure and returns.
   const throws = /["']((node:)?assert(\/strict)?|chai)["']/.test(source);
   const callees = ["expect", ...bareNames, ...(throws ? [String.raw`assert(?:\.strict)?(?:\.\w+)?`] : [])];
@@ -138,7 +154,8 @@ export function falsifyJavaScript(path: string, source: string): string | undefi
       call,
       (_, callee: string) => `droverControl(${index + 1}, { ${callee.split(".").at(-1)}: ${callee} }, `,
     );
-  const planted = source.split("\n").map(watched).join("\n").replace(TEST_CALL, "droverTest($1, ");
+  const lines = source.split("\n").map(watched);
+  const planted = lines.join("\n").replace(TEST_CALL, "droverTest($1, ").replace(MATCHER_CALL, "droverMatcher($1, ");
   // A type error would fail the check before any test ran. A shebang and Jest's pragmas must stay at the top.
   return planted.replace(/^(#!.*\n)?(\s*\/\*[^]*?\*\/)?/, "$&// @ts-nocheck\n") + helpers(path, falsehoods);
 }

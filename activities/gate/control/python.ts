@@ -3,7 +3,7 @@ import { markerCode } from "./markers.ts";
 const UNITTEST_ARGUMENTS: Record<string, string> = {
   assertEqual: "1, 2",
   assertNotEqual: "1, 1",
-  assertAlmostEqual: "1, 2",
+  assertAlmostEqual: "1, 1e9",
   assertTrue: "False",
   assertFalse: "True",
   assertIs: "1, None",
@@ -20,7 +20,8 @@ const UNITTEST_ARGUMENTS: Record<string, string> = {
  */
 const SECOND_OPINION = String.raw`
 STRANGERS = {int: [-987654321, 987654320, 123456791], float: [-9.87e8, 9.87e8], str: ["\0a", "\0b"], bytes: [b"\0a", b"\0b"],
-             list: [["\0a"], []], tuple: [("\0a",), ()], dict: [{"\0a": 0}, {}], set: [{"\0a"}, set()]}
+             list: [["\0a"], []], tuple: [("\0a",), ()], dict: [{"\0a": 0}, {}], set: [{"\0a"}, set()],
+             bool: [True, False]}
 SCALARS = (int, float, str, bytes, bool, type(None))
 
 def pairs(a, b, depth=8):
@@ -54,12 +55,17 @@ def is_named(value):
     is_it = lambda found: found is value or found is type(value)
     return any(attempt(lambda: is_it(eval(name, scope))) for name in NAMES)
 
+def product_modules():
+    files = {name: os.path.relpath(getattr(module, "__file__", None) or "/", ROOT) for name, module in list(sys.modules.items())}
+    return [name for name, file in files.items() if not re.search(r"^\.\.|-packages/|(^|[/_])(conf)?test", file)]
+
 def is_products(value):
-    for name, module in list(sys.modules.items()):
-        file = os.path.relpath(getattr(module, "__file__", None) or "/", ROOT)
-        if not re.search(r"^\.\.|-packages/|(^|[/_])(conf)?tests?[/_.]", file):
-            if name == type(value).__module__ or any(held is value for held in vars(module).values()):
-                return True
+    holds = lambda name: any(held is value for held in vars(sys.modules[name]).values())
+    return any(name == type(value).__module__ or holds(name) for name in product_modules())
+
+def has_own_equality(case, a, b, *_):
+    module = case._getAssertEqualityFunc(a, b).__module__
+    return module != "unittest.case" and module not in product_modules()
 
 def is_wildcard(value, other, has_literal):
     if type(value) in SCALARS or type(value) in STRANGERS:
@@ -91,7 +97,11 @@ class Control:
         def watched(*args, **options):
             self.running += 1
             try:
-                return body(*args, **options)
+                result = body(*args, **options)
+                # A test may use no assertion that is known here. What returns a value is a fixture or a helper.
+                if result is None and self.running == 1:
+                    self.falsify(next((each for each in args[:1] if hasattr(type(each), "assertEqual")), None))
+                return result
             finally:
                 self.running -= 1
                 self.settle()
@@ -140,7 +150,8 @@ class Control:
                 # A class of tests may have an assertion of its own under that name.
                 owners = [each.__module__ for each in type(case).__mro__ if name in vars(each)]
                 if owners == ["unittest.case"] and attempt(REFUTES.get(name), *args):
-                    self.doubt(line)
+                    if name != "assertEqual" or not attempt(has_own_equality, case, *args):
+                        self.doubt(line)
                 if re.fullmatch(r"assert(?!Not)\\w*Equal", name) and attempt(has_wildcard, *args[:2], has_literal):
                     self.doubt(line)
                 return result
