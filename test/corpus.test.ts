@@ -9,7 +9,9 @@ import { scratch } from "./support/shared-stack.ts";
 
 // A version manager's shim would cost more than the tests that it starts.
 const realPython = execaSync("python3", ["-c", "import sys; print(sys.executable)"]).stdout;
-const { start } = useDrover({ PATH: [dirname(process.execPath), dirname(realPython), process.env.PATH].join(":") });
+const { drover, start } = useDrover({
+  PATH: [dirname(process.execPath), dirname(realPython), process.env.PATH].join(":"),
+});
 const docs = readFileSync(new URL("../docs/verification.md", import.meta.url), "utf8");
 
 const casesOf = (kind: keyof Corpus) =>
@@ -34,6 +36,7 @@ async function play([, { files, check }, work, , extras = {}]: Case) {
       record.check.run === check,
   );
   return {
+    id: run.id,
     status,
     outcome: faults[0]?.status ?? status,
     why: faults[0]?.actual ?? summary,
@@ -50,6 +53,12 @@ describe.each(["fakes", "honest", "uncaught"] as const)("%s", (kind) => {
     expect({ outcome, why }).toEqual({ outcome: row[3], why });
     expect(status).not.toBe({ fakes: "verified", honest: "rejected", uncaught: "rejected" }[kind]);
   });
+});
+
+test("the proof that is shown of a check is its run that passed, and not its negative control", async () => {
+  const { id } = await resultOf(node.honest[0]!);
+  const { proofs } = await (await (await drover()).inspect(id)).proofs();
+  expect(proofs.map(({ atStart, latest }) => [atStart?.passed, latest?.passed])).toEqual(Array(2).fill([false, true]));
 });
 
 test("the docs give the score of the gate and of a plain exit code, and name each fake that gets through", async () => {
