@@ -1,4 +1,5 @@
 import { activityInfo } from "@temporalio/activity";
+import { isGrpcDeadlineError } from "@temporalio/client";
 import { LRUCache } from "lru-cache";
 import { Ledger } from "../core/plan.ts";
 import type { Head } from "../core/protocol.ts";
@@ -19,7 +20,7 @@ export class Storyteller {
     max: 1,
     ttl: PROBE_INTERVAL_MS,
     allowStale: true,
-    fetchMethod: () => this.#probe(),
+    fetchMethod: async (_, last) => (await this.#probe()) ?? last ?? false,
   });
 
   constructor(private readonly runtime: Runtime) {
@@ -52,14 +53,17 @@ export class Storyteller {
     return { ...head, story };
   }
 
-  /** By a query, since a worker's key may not be allowed to list the attributes. One that is unknown makes it fail. */
-  async #probe(): Promise<boolean> {
+  /**
+   * By a query, since a worker's key may not be allowed to list the attributes. One that is unknown makes it fail.
+   * Undefined if Temporal was too slow to say.
+   */
+  async #probe(): Promise<boolean | undefined> {
     const { temporal } = this.runtime;
     const conditions = Object.values(SEARCH_ATTRIBUTES).map((name) => `${name} = "?"`);
     const count = () => temporal.workflow.count(conditions.join(" AND "));
     return temporal.withDeadline(Date.now() + PROBE_TIMEOUT_MS, count).then(
       () => true,
-      () => false,
+      (error: unknown) => (isGrpcDeadlineError(error) ? undefined : false),
     );
   }
 }
