@@ -7,11 +7,15 @@ import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { execa } from "execa";
 import { directoryId, prepareHome, replaceJson } from "../client/stack/home.ts";
+import { stopStack } from "../client/stack/index.ts";
+import { InspectorDoor } from "../client/stack/inspector.ts";
+import { readState } from "../client/stack/state.ts";
 import { Credentials } from "../store/credentials.ts";
-import { inspectorAddressPath } from "../store/inspector-address.ts";
+import { inspectorAddressPath, inspectorLink } from "../store/inspector-address.ts";
 import { readOwnPorts } from "../store/own-ports.ts";
+import { readSettings } from "../store/settings.ts";
 import { byTurn, cli, cliJson, eventually, giveUp, KEYS, useModelServers } from "./support/drover.ts";
-import { openSharedStore, scratch } from "./support/shared-stack.ts";
+import { openSharedStore, scratch, sharedEnv } from "./support/shared-stack.ts";
 
 const env: NodeJS.ProcessEnv = { DROVER_HOME: join(scratch(), "home") };
 const OLD_TOKEN = "old".repeat(11);
@@ -19,17 +23,12 @@ const serve = useModelServers();
 let status;
 let link: URL;
 
-async function up() {
-  status = await cliJson(["up"], { env });
-  link = new URL(status.inspector);
-}
-
 beforeAll(async () => {
   const { database } = await openSharedStore();
   await database.run("create database inspector");
   await database.close();
   env.DROVER_DATABASE_URL = database.url.replace("/postgres?", "/inspector?");
-  env.TEMPORAL_ADDRESS = (await cliJson(["status"])).temporal.address;
+  env.TEMPORAL_ADDRESS = readState(sharedEnv.DROVER_HOME).temporal.address;
 
   // As if the home had been up before, on a port that something else has taken since.
   const squatter = createServer().listen(0, "127.0.0.1");
@@ -37,9 +36,11 @@ beforeAll(async () => {
   prepareHome(env.DROVER_HOME);
   const address = { homeId: directoryId(env.DROVER_HOME), port: squatter.address().port, token: OLD_TOKEN };
   replaceJson(inspectorAddressPath(env.DROVER_HOME), address);
-  await up().finally(() => squatter.close());
+  status = await cliJson(["up"], { env }).finally(() => squatter.close());
+  if (!status.inspector) throw new Error(JSON.stringify(status));
+  link = new URL(status.inspector);
 });
-afterAll(() => cli(["down"], { env }));
+afterAll(() => stopStack(readSettings(env)));
 
 /** Not `fetch`, which sets Host itself. Each call has a connection of its own. */
 async function ask(path, { body, token = link.searchParams.get("token"), ...headers } = {}) {
@@ -84,6 +85,10 @@ test("a request without the token, or under another Host or Origin, is refused",
       ask("/api/runs/last/actions", { ...cancel, origin: "null" }),
     ),
   ).toEqual([403, 403, 403]);
+  expect(await ask("/runs/a?from=b", { host: `localhost:${link.port}` })).toMatchObject({
+    status: 307,
+    headers: { location: `${link.origin}/runs/a?from=b` },
+  });
 
   const page = await ask(link.href);
   expect(page.status).toBe(200);
@@ -114,9 +119,12 @@ test("`ui` prints the link, opens it with a ticket that works once, and lends th
 
 test("the link outlasts a restart, but a port that was taken goes with its token", async () => {
   expect((await ask("/api/runs", { token: OLD_TOKEN })).status).toBe(401);
-  const first = link;
-  await cli(["down"], { env });
+  await stopStack(readSettings(env));
   await expect(ask("/")).rejects.toThrow(/ECONNREFUSED/);
-  await up();
-  expect(link.href).toBe(first.href);
+  // All that the next supervisor does for it.
+  const door = new InspectorDoor(readSettings(env), {});
+  await door.open();
+  door.tend();
+  door.close();
+  expect(inspectorLink(env.DROVER_HOME)).toBe(link.href);
 });

@@ -2,10 +2,11 @@ import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { lengthen } from "../bench/inspector.ts";
+import { inspectorLink } from "../store/inspector-address.ts";
 import { useBrowser } from "./support/browser.ts";
-import { bash, byTurn, cliJson, eventually, finish, giveUp, held, KEYS, plan, prove } from "./support/drover.ts";
+import { bash, byTurn, eventually, finish, giveUp, held, KEYS, plan, prove } from "./support/drover.ts";
 import { script, seqOf, stepsOf, useDrover, useModelServers, wrapUp, write } from "./support/drover.ts";
-import { openSharedStore, scratch } from "./support/shared-stack.ts";
+import { openSharedStore, scratch, sharedEnv } from "./support/shared-stack.ts";
 
 const { drover, start, play } = useDrover(KEYS);
 const serve = useModelServers();
@@ -17,18 +18,21 @@ let page;
 const faults = [];
 
 beforeAll(async () => {
-  link = new URL((await cliJson(["up"])).inspector);
-  page = await newPage();
+  [page] = await Promise.all([newPage(), drover()]);
+  link = new URL(inspectorLink(sharedEnv.DROVER_HOME));
   page.on("pageerror", (error) => faults.push(error.message));
   page.on("console", (message) => {
     if (message.type() === "error" && !message.text().startsWith("Failed to load resource"))
       faults.push(message.text());
   });
   page.on("request", (request) => new URL(request.url()).origin === link.origin || faults.push(request.url()));
-  await page.goto(link.href);
+  // Not the list of runs, which would be read again at every step of the other test files.
+  await page.goto(`${link.origin}/nowhere${link.search}`);
   await page.getByRole("link", { name: "Runs", exact: true }).waitFor();
 });
-afterEach(() => {
+afterEach(async () => {
+  // A page that is left open goes on asking, at every step of any run.
+  await page.goto("about:blank");
   if (faults.length > 0) throw new Error(faults.splice(0).join("\n"));
 });
 

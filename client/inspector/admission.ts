@@ -18,9 +18,13 @@ const HEADERS = {
 
 /** Another Host is a name that was pointed at this machine, and another Origin is a page that is not ours. */
 export function ownOriginOnly(origin: string): MiddlewareHandler {
-  const { host } = new URL(origin);
+  const { host, port } = new URL(origin);
   return async (context, next) => {
     for (const [name, value] of Object.entries(HEADERS)) context.header(name, value);
+    if (context.req.header("host") === `localhost:${port}` && context.req.method === "GET") {
+      const { pathname, search } = new URL(context.req.url);
+      return context.redirect(origin + pathname + search, 307);
+    }
     if (context.req.header("host") !== host || (context.req.header("origin") ?? origin) !== origin)
       return context.text(`The inspector answers only at ${origin}, and only to its own pages.\n`, 403);
     return next();

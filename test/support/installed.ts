@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
+import { inspectorLink } from "../../store/inspector-address.ts";
 import { scratch } from "./shared-stack.ts";
 
 export const CHECKOUT = fileURLToPath(new URL("../..", import.meta.url));
@@ -13,7 +14,8 @@ export function npmInstall(cwd: string, ...args: string[]) {
 export async function expectInstallWorks(...installArgs: string[]) {
   const project = scratch({ "package.json": '{ "private": true, "type": "module" }' });
   await npmInstall(project, ...installArgs);
-  const inProject = execa({ cwd: project, env: { DROVER_HOME: join(scratch(), "home"), TMPDIR: scratch() } });
+  const home = join(scratch(), "home");
+  const inProject = execa({ cwd: project, env: { DROVER_HOME: home, TMPDIR: scratch() } });
   const drover = join(project, "node_modules/.bin/drover");
   try {
     const { stdout } = await inProject`${drover} demo`;
@@ -24,6 +26,8 @@ export async function expectInstallWorks(...installArgs: string[]) {
       console.log((await drover.list()).map(({ status }) => status).join());
       await drover.close();`;
     expect((await inProject`node --input-type=module -e ${program}`).stdout).toBe("verified,verified");
+    // The inspector reads all of its page's files as it starts.
+    expect(await (await fetch(inspectorLink(home)!)).text()).toContain("/assets/main.js");
   } finally {
     await inProject`${drover} down`;
   }

@@ -8,7 +8,7 @@ import { Status, useSize } from "./parts.tsx";
 import { go, hrefOf, type Ref, type RunRoute } from "./route.ts";
 
 const ROW = 26;
-const LABELS = 460;
+const LABELS = { min: 190, max: 460 };
 const MARGINS = { left: 14, right: 64 };
 /** Steps that are closer than this are drawn as a plain line. */
 const MIN_PITCH = 8;
@@ -28,7 +28,7 @@ export function ForkGraph({ lanes, route }: { lanes: Lane[]; route: RunRoute }) 
   const trackOf = (id: string | undefined) => tracks.find(({ lane }) => lane.run.id === id);
   const current = trackOf(route.run);
   const lineage = lineageOf(current);
-  const labels = Math.min(LABELS, width * 0.36);
+  const labels = Math.min(LABELS.max, Math.max(LABELS.min, width * 0.36));
   const scale = scaleOf(tracks, {
     left: MARGINS.left,
     width: Math.max(width - labels - MARGINS.left - MARGINS.right, 1),

@@ -77,7 +77,14 @@ export function StepBody({ run, step }: { run: string; step: Step }) {
             ))}
           </Section>
           <Section title="Sandbox">{`${confinement.backend}: ${confinement.mechanisms.join(", ")}`}</Section>
-          {mcp && <Filled title="MCP" value={mcp} />}
+          {mcp && (
+            <Section title="MCP tools">
+              <Text text={mcp.tools.join("\n")} />
+              {mcp.notes.map((note) => (
+                <p class="warn">{note}</p>
+              ))}
+            </Section>
+          )}
         </>
       );
     }

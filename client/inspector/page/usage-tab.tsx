@@ -28,8 +28,8 @@ export function UsageTab({ run }: { run: RunInfo }) {
         ))}
       </dl>
       {usage.inputTokens + usage.outputTokens === 0 ? (
-        <Empty title="No tokens have been used">
-          <p>A scripted model uses none, and a fork counts only its own.</p>
+        <Empty title="No tokens have been counted">
+          <p>A scripted model uses none, an MCP client does not report its own, and a fork starts from zero.</p>
         </Empty>
       ) : (
         <Loaded query={query}>{(samples) => <Charts run={run} samples={samples} />}</Loaded>
