@@ -63,7 +63,7 @@ test.concurrent("Temporal's own UI finds a run, and shows its summaries, its pla
 test.concurrent("plain steps add nothing to the history, which never has the prompt or the token", async () => {
   const idle = Array.from({ length: 10 }, () => bash("true"));
   const prompt = "Tidy up the whole of this workspace, and mind XYZZY.";
-  const { run } = await play({ prompt, turns: [[plan(), ...idle, ...wrapUp]] });
+  const { run, info } = await play({ prompt, turns: [[plan(), ...idle, ...wrapUp]] });
   const history = await temporal.historyText(run.id);
   expect(history).not.toMatch(new RegExp(`XYZZY|${readInspectorAddress(home).token}`));
   // Of 17 activities, only the first two, the plan and the proof need one. A retry may add its own.
@@ -77,6 +77,11 @@ test.concurrent("plain steps add nothing to the history, which never has the pro
     DroverStatus: ["self_checked"],
     DroverRoot: [run.id],
   });
+
+  const [fork] = await run.fork({ at: info.head - 1 });
+  const { parentExecution } = await temporal.workflow(fork.id).describe();
+  const parent = await temporal.workflow(parentExecution.workflowId).describe();
+  expect(await parent.staticSummary()).toBe(`Forks of \`${run.id}\`, which had ended`);
 });
 
 test.concurrent("a run ends on a Temporal that has no search attributes for it", async () => {

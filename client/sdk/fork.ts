@@ -8,6 +8,7 @@ import type { Branches } from "../../core/protocol.ts";
 import { choiceOf } from "../../core/run.ts";
 import { type RunState, statusOf } from "../../core/state.ts";
 import { hasEnded } from "../../core/status.ts";
+import { quoted } from "../../core/story.ts";
 import { MAX_TASK_BYTES } from "../../core/task.ts";
 import { FORK_UPDATE, workflowOptions } from "../../core/workflow-names.ts";
 import { draftFork } from "../../store/fork.ts";
@@ -91,5 +92,6 @@ async function startBranches(
     if (!(error instanceof WorkflowNotFoundError || error instanceof WorkflowUpdateFailedError)) throw error;
   }
   const id = `${parent.id}-forks-${randomBytes(4).toString("hex")}`;
-  await workflow.execute("fork", { ...workflowOptions(parent, id), args: [branches] });
+  const staticSummary = `Forks of ${quoted(parent.id)}, which had ended`;
+  await workflow.execute("fork", { ...workflowOptions(parent, id), args: [branches], staticSummary });
 }
