@@ -1,6 +1,7 @@
 import { setTimeout } from "node:timers/promises";
 import { WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from "@temporalio/client";
 import { historyToJSON } from "@temporalio/common/proto-utils";
+import { unless } from "../core/errors.ts";
 import { SCHEDULE_KEYS } from "../core/schedule.ts";
 import { workflowOptions } from "../core/workflow-names.ts";
 import { movedPast, quietRuns, unarchived, untouchedRuns, withStatus } from "../store/chores.ts";
@@ -123,10 +124,4 @@ async function archive({ store, temporal }: Runtime, executions: Closed[]): Prom
     const history = await workflow.fetchHistory().catch(unless(WorkflowNotFoundError));
     if (history) await archiveHistory(store, execution, historyToJSON(history));
   }
-}
-
-function unless(expected: new (...args: never[]) => Error): (error: unknown) => undefined {
-  return (error) => {
-    if (!(error instanceof expected)) throw error;
-  };
 }

@@ -1,11 +1,9 @@
-import { RefusedError } from "./errors.ts";
 import type { Json } from "./json.ts";
-import type { JournalEntry } from "./program.ts";
 import { type Seal, STATE_ARGUMENTS } from "./shared-state.ts";
 import type { RunState } from "./state.ts";
 import { oneLine } from "./text.ts";
 
-// What is shown of a run that has met sensitive values, and what is left of it after their erasure.
+// What is shown of a run that has met sensitive values.
 
 export const MASK = "[sensitive]";
 /** A shorter text would match by chance all over a trace. It is still masked as a field's value. */
@@ -22,45 +20,6 @@ const CUT = /(…|\n\[\d+ characters left out\]\n)/;
 
 /** All that Temporal is told of a sealed run's failed attempt, since an error may quote a value. */
 export const SEALED_FAILURE = "A step of a run with sensitive state failed, and is tried again.";
-
-const ERASED = "erased: it had used sensitive state that has since been erased, and it cannot go on.";
-/** Stands in for an erased step's intent and outcome. */
-export const ERASED_PART = "erased";
-/** Stands in for all that erased code asked for, so that its workflow still replays. */
-export const ERASED_INTENT = JSON.stringify({ tool: "fail", args: { reason: "erased" } });
-
-export class ErasedError extends RefusedError {
-  override name = "ErasedError";
-
-  constructor() {
-    super(`This run is ${ERASED} Start a new run.`);
-  }
-}
-
-/** Stored in the open beside the encrypted state, so it holds no text that a model or a value could have shaped. */
-export function erasedState(state: RunState): RunState {
-  const summary = `The run is ${ERASED}`;
-  return {
-    ...state,
-    notices: [],
-    next: { type: "model", summary: "erased" },
-    services: [],
-    verdict: null,
-    ending: state.ending && { status: state.ending.status, summary },
-    outside: null,
-    undo: [],
-    rules: {},
-    hold: null,
-    decision: null,
-    pause: state.ending ? null : summary,
-    seal: undefined,
-    isErased: true,
-  };
-}
-
-export function erasedEntry({ seq, atMs, starts }: JournalEntry): JournalEntry {
-  return { seq, atMs, starts, intent: ERASED_INTENT };
-}
 
 /** Temporal's history cannot be erased, so of a sealed run it gets only the tool's name. */
 export function publicSummary({ seal }: Pick<RunState, "seal">, summary: string): string {

@@ -1,10 +1,10 @@
 import type { Payload, PayloadCodec } from "@temporalio/common";
 import { z } from "zod";
+import { ERASED_INTENT, ErasedError } from "../core/erasure.ts";
 import { unless } from "../core/errors.ts";
 import { Hash, parseJson } from "../core/json.ts";
 import { JournalEntry } from "../core/program.ts";
 import type { Reference } from "../core/protocol.ts";
-import { ERASED_INTENT, ErasedError } from "../core/shared-state-privacy.ts";
 import { readLinks } from "./links.ts";
 import { readProgram } from "./programs.ts";
 import type { Store } from "./store.ts";

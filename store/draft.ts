@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { NOTHING_SPENT } from "../core/budget.ts";
 import { contextWith } from "../core/compaction.ts";
+import { ERASED_PART, erasedEntry, ErasedError, erasedState } from "../core/erasure.ts";
 import { RefusedError } from "../core/errors.ts";
 import { Hash } from "../core/json.ts";
 import { AssistantMessage, type Message, toolCalls } from "../core/message.ts";
@@ -10,7 +11,6 @@ import type { JournalEntry } from "../core/program.ts";
 import { NEXT_TURN } from "../core/progress.ts";
 import type { Link } from "../core/protocol.ts";
 import { sourcesNamedIn } from "../core/run.ts";
-import { ERASED_PART, erasedEntry, ErasedError, erasedState } from "../core/shared-state-privacy.ts";
 import { type RunState, statusOf } from "../core/state.ts";
 import type { StepContent, StepRecord } from "../core/step.ts";
 import { type Service, Task } from "../core/task.ts";

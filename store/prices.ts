@@ -1,5 +1,5 @@
 import { UsageError } from "../core/errors.ts";
-import type { TokenUsage } from "../core/message.ts";
+import { NO_TOKENS, type TokenUsage } from "../core/message.ts";
 import { type ModelOptions, parseModel } from "../core/model.ts";
 
 export interface PricedModel {
@@ -40,8 +40,7 @@ export async function costOf(usage: TokenUsage, { model, options, baseUrl }: Pri
 
 /** For a run under a limit on cost. A script costs nothing. */
 export async function requirePrice(priced: PricedModel): Promise<void> {
-  const nothing = { inputTokens: 0, outputTokens: 0, cacheReadTokens: 0, cacheWriteTokens: 0 };
-  if (parseModel(priced.model).provider === "script" || (await costOf(nothing, priced)) !== undefined) return;
+  if (parseModel(priced.model).provider === "script" || (await costOf(NO_TOKENS, priced)) !== undefined) return;
   throw new UsageError(
     `There is a limit on cost, and no price is known for ${priced.model}. Set modelOptions.prices to ` +
       "{ input, output, cacheRead, cacheWrite }, in dollars for a million tokens, or limit tokens instead.",

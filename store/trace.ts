@@ -1,7 +1,8 @@
 import { z } from "zod";
+import { ERASED_PART } from "../core/erasure.ts";
 import { UsageError } from "../core/errors.ts";
 import type { Hash, Json } from "../core/json.ts";
-import { ERASED_PART, masked } from "../core/shared-state-privacy.ts";
+import { masked } from "../core/shared-state-privacy.ts";
 import { RunState } from "../core/state.ts";
 import { type Step, StepContent, StepRecord } from "../core/step.ts";
 import type { BytePath } from "../core/tree.ts";

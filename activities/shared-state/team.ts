@@ -1,6 +1,7 @@
+import { ErasedError, erasedState } from "../../core/erasure.ts";
 import { RefusedError } from "../../core/errors.ts";
 import { DEFAULT_TENANT } from "../../core/shared-state.ts";
-import { ErasedError, erasedState, joinedSeal } from "../../core/shared-state-privacy.ts";
+import { joinedSeal } from "../../core/shared-state-privacy.ts";
 import type { Task } from "../../core/task.ts";
 import { Draft } from "../../store/draft.ts";
 import { headPosition, type Position } from "../../store/trace.ts";

@@ -1,12 +1,13 @@
 import { randomUUID } from "node:crypto";
 import { type TaskDefinition, toTask } from "../../core/definition.ts";
+import { ErasedError } from "../../core/erasure.ts";
 import { RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
+import { union } from "../../core/merged-task.ts";
 import { isWithin } from "../../core/paths.ts";
 import { EMPTY_LEDGER } from "../../core/plan.ts";
 import { BASELINE } from "../../core/progress.ts";
 import { followUpPrompt } from "../../core/prompt.ts";
-import { ErasedError } from "../../core/shared-state-privacy.ts";
 import type { RunState } from "../../core/state.ts";
 import { hasPassed } from "../../core/status.ts";
 import type { ContentOf } from "../../core/step.ts";
@@ -24,7 +25,7 @@ import { headPosition, type Position } from "../../store/trace.ts";
 import { mergeBase } from "../changes/index.ts";
 import type { Context } from "./context.ts";
 import { lineageOf } from "./files.ts";
-import { keysFor, saveKeys } from "./models.ts";
+import { keysFor, saveKeys } from "./keys.ts";
 import { type ImportControls, takeInFolder } from "./start.ts";
 
 export interface ContinueOptions extends ImportControls {
@@ -59,7 +60,7 @@ export async function continueRun(
     { ...old, prompt: request.prompt, checks: [...(old.checks ?? []), ...(request.checks ?? [])] },
     "The follow-up",
   );
-  task.checks = [...new Map(task.checks?.map((check) => [JSON.stringify(check), check])).values()];
+  task.checks = union(task.checks, []);
   const keys = await keysFor(context, { ...run.spec, task });
   const { edited, leftOut } = request.sync
     ? await sync(context, { head, draft, task }, request)

@@ -16,7 +16,8 @@ import type { Run } from "../../store/runs.ts";
 import { queueOf } from "../../store/task-queues.ts";
 import { headPosition } from "../../store/trace.ts";
 import type { Context } from "./context.ts";
-import { chooseModel, keysFor, requirePriceUnder, saveKeys } from "./models.ts";
+import { keysFor, saveKeys } from "./keys.ts";
+import { chooseModel, requirePriceUnder } from "./models.ts";
 import { prepareTask } from "./prepare-task.ts";
 import { newRunId } from "./start.ts";
 

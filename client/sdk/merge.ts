@@ -5,7 +5,8 @@ import { draftMerge } from "../../store/merge-runs.ts";
 import { resolveRun, type Run } from "../../store/runs.ts";
 import { headPosition } from "../../store/trace.ts";
 import type { Context } from "./context.ts";
-import { chooseModel, keysFor, saveKeys } from "./models.ts";
+import { keysFor, saveKeys } from "./keys.ts";
+import { chooseModel } from "./models.ts";
 import { launch } from "./launch.ts";
 import { newRunId } from "./start.ts";
 

@@ -8,9 +8,9 @@ import { firstStep } from "../../store/first-step.ts";
 import { resolveRun, type Run } from "../../store/runs.ts";
 import { headPosition, positionAt } from "../../store/trace.ts";
 import type { Context } from "./context.ts";
+import { keysFor, saveKeys } from "./keys.ts";
 import { launch } from "./launch.ts";
 import { loadTask } from "./load-task.ts";
-import { keysFor, saveKeys } from "./models.ts";
 import { checkedInput, prepareTask } from "./prepare-task.ts";
 import { newRunId } from "./start.ts";
 

@@ -7,7 +7,7 @@ import type { Run } from "../../store/runs.ts";
 import { headPosition, type Position, positionAt, readSteps } from "../../store/trace.ts";
 import { type Context, outlasting } from "./context.ts";
 import { intervene } from "./intervene.ts";
-import { keysFor, saveKeys } from "./models.ts";
+import { keysFor, saveKeys } from "./keys.ts";
 import type { StepsOptions } from "./watch.ts";
 
 /** Compensations are steps of their own, and the revert is not done before they are. */

@@ -108,7 +108,8 @@ export class RunHandle<Output = Json> {
       throw new RefusedError(`Run ${this.id} is not paused: it is ${statusOf(state)}.`);
     }
     const task = await this.#context.store.blobs.readJson(state.task, Task);
-    const { keysFor, requirePriceUnder, saveKeys } = await import("./models.ts");
+    const { keysFor, saveKeys } = await import("./keys.ts");
+    const { requirePriceUnder } = await import("./models.ts");
     const keys = await keysFor(this.#context, { ...this.#run.spec, task }, this.id);
     await requirePriceUnder([options.limits ?? {}], { ...this.#run.spec, task, keys });
     await saveKeys(this.#context, [this.id], keys);

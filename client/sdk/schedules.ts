@@ -13,7 +13,7 @@ import { resolveWorkspace } from "../../store/files/import.ts";
 import { deleteSchedule, insertSchedule, readSchedules, type StoredSchedule } from "../../store/schedules.ts";
 import type { Context } from "./context.ts";
 import { hiddenInWorkspace } from "./gate-inputs.ts";
-import { saveKeys } from "./models.ts";
+import { saveKeys } from "./keys.ts";
 import { prepareRun } from "./start.ts";
 
 export interface ScheduleOptions<Input = unknown> {

@@ -14,7 +14,8 @@ import { findRun, type Run, wasStartedWith } from "../../store/runs.ts";
 import { createRun, takeIn, type TakenIn } from "../../store/take-in.ts";
 import type { Context } from "./context.ts";
 import { hiddenInWorkspace } from "./gate-inputs.ts";
-import { chooseModel, defaultModel, keysFor, requirePriceUnder, saveKeys } from "./models.ts";
+import { keysFor, saveKeys } from "./keys.ts";
+import { chooseModel, defaultModel, requirePriceUnder } from "./models.ts";
 import { checkedInput, prepareTask } from "./prepare-task.ts";
 
 export interface ImportControls {

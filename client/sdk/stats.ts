@@ -1,6 +1,6 @@
 import { z } from "zod";
+import { ERASED_PART } from "../../core/erasure.ts";
 import { RunSpec } from "../../core/run.ts";
-import { ERASED_PART } from "../../core/shared-state-privacy.ts";
 import { type CheckStatus, Verdict } from "../../core/verdict.ts";
 import type { Store } from "../../store/store.ts";
 

@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
+import { ErasedError } from "../../core/erasure.ts";
 import { RefusedError } from "../../core/errors.ts";
 import { type Layer, LIVE } from "../../core/shared-state.ts";
-import { ErasedError } from "../../core/shared-state-privacy.ts";
 import type { Draft } from "../draft.ts";
 import type { Store } from "../store.ts";
 import { keyIdOf } from "./keys.ts";

@@ -2,7 +2,7 @@ import { createCipheriv, createDecipheriv, createHmac, randomBytes } from "node:
 import { buffer } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { LRUCache } from "lru-cache";
-import { ErasedError } from "../../core/shared-state-privacy.ts";
+import { ErasedError } from "../../core/erasure.ts";
 import type { Objects } from "../objects/types.ts";
 
 const CIPHER = "aes-256-gcm";

@@ -1,6 +1,6 @@
+import { ErasedError } from "../../core/erasure.ts";
 import { UsageError } from "../../core/errors.ts";
 import type { ToolDefinition } from "../../core/message.ts";
-import { ErasedError } from "../../core/shared-state-privacy.ts";
 import {
   DEFAULT_ROLE,
   DEFAULT_TENANT,

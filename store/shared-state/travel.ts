@@ -1,4 +1,4 @@
-import { ErasedError } from "../../core/shared-state-privacy.ts";
+import { ErasedError } from "../../core/erasure.ts";
 import { Task } from "../../core/task.ts";
 import type { Draft } from "../draft.ts";
 import type { Store } from "../store.ts";

@@ -1,9 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
 import { type Check, describeCheck, Evidence, expectationOf } from "../../../core/check.ts";
+import { ErasedError } from "../../../core/erasure.ts";
 import { RefusedError, UsageError } from "../../../core/errors.ts";
 import type { Proof, Proofs } from "../../../core/inspection.ts";
 import { Ledger } from "../../../core/plan.ts";
-import { ErasedError, masked } from "../../../core/shared-state-privacy.ts";
+import { masked } from "../../../core/shared-state-privacy.ts";
 import { Task } from "../../../core/task.ts";
 import type { Store } from "../../../store/store.ts";
 import type { Position } from "../../../store/trace.ts";
