@@ -19,7 +19,7 @@ import {
   shell,
   useDrover,
 } from "./support/drover.ts";
-import { useModelServers, WIRE_MODELS, wrapUp } from "./support/drover.ts";
+import { counter, useModelServers, WIRE_MODELS, wrapUp } from "./support/drover.ts";
 import { openSharedStore, scratch, sharedEnv } from "./support/shared-stack.ts";
 
 /** Longer than an activity's heartbeat timeout, a workflow task's timeout and the command's own. */
@@ -89,6 +89,23 @@ test.each(["temporal", "postgres"])("kill -9 of %s: the run goes on", async (par
   const scenario = await inMidCommand("chat:local");
   kill(part);
   await expectRecovery(scenario);
+});
+
+test("a connection that cannot be recorded is not made, and its step is taken again", async () => {
+  const server = await counter();
+  const { database } = await openSharedStore({ ...sharedEnv, DROVER_HOME: home });
+  await database.run(
+    "alter table drover.intents add constraint outage check (attempts > 1 or reached = '{}') not valid",
+  );
+  try {
+    const { results } = await play({ grants: server.grants, turns: [[plan(), bash(server.post("once")), giveUp]] });
+    expect(results[1]).toMatchObject({ exitCode: 0, stdout: "1" });
+    expect(server.posts).toEqual(["/once"]);
+  } finally {
+    server.stop();
+    await database.run("alter table drover.intents drop constraint outage");
+    await database.close();
+  }
 });
 
 test("a stack that is frozen past every timeout, as on a laptop that sleeps, goes on", async () => {

@@ -81,7 +81,11 @@ export class Attempt {
     return (this.#outside ??= new Outside({
       record: async ({ target, tier }) => {
         const reach = { target: target && (await this.redactor()).text(target), tier };
-        return recordReach(runtime.store, position, { attempt: this.number, reach });
+        return recordReach(runtime.store, position, { attempt: this.number, reach }).catch((error: unknown) => {
+          // Else the command would go on, and an outage of Postgres would become its outcome.
+          this.#stop.abort(error);
+          throw error;
+        });
       },
       hold: this.#needsApproval ? hold : undefined,
     }));

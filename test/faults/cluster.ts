@@ -45,7 +45,7 @@ export async function startCluster() {
 }
 
 /** The test has a PID namespace of its own, so these can only be its own processes. */
-const PARTS = { worker: /\/worker\.js\0$/, temporal: /\0start-dev\0/, postgres: /\/postgres\0-D\0/ };
+const PARTS = { worker: /(\/worker\.js|main\.js\0worker)\0$/, temporal: /\0start-dev\0/, postgres: /\/postgres\0-D\0/ };
 
 export function pidsOf(part: keyof typeof PARTS) {
   return listProcesses().flatMap(({ pid, argv }) => (PARTS[part].test(argv) ? pid : []));

@@ -32,10 +32,10 @@ export async function startWorkload(drover: Drover, seed: number) {
 
   function call() {
     const token = `t${serial++}`;
-    const line = `echo ${token} >> journal; sleep 0.1`;
+    const line = `echo ${token} >> journal && sleep 0.1`;
     return scripts.pick([
       bash(line),
-      bash(`${line}; head -c 200000 /dev/urandom > large`),
+      bash(`${line} && head -c 200000 /dev/urandom > large`),
       bash(`${outside.post(token)} && ${line}`),
       { tool: "state_update", args: { changes: [{ key: "byAgents", op: "increment", value: 1 }] } },
     ]);
