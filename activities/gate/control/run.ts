@@ -1,5 +1,6 @@
 import type { Evidence } from "../../../core/check.ts";
 import type { Hash } from "../../../core/json.ts";
+import { isWithin } from "../../../core/paths.ts";
 import { failuresOf, listNames, NO_TESTS } from "../../../core/test-results.ts";
 import { toBytePath } from "../../../core/tree.ts";
 import type { Tampering } from "../../../core/verdict.ts";
@@ -36,7 +37,7 @@ export async function runControl(inquiry: Inquiry, run: ControlledRun): Promise<
   const { plants, filesRun } = await planControl(attempt.runtime.store, { tree, atStart, now, programs });
   const notes: string[] = [];
   const places = Object.keys(task.hidden ?? {});
-  if (places.length > 0 && !filesRun.some((file) => places.some((place) => `${file}/`.startsWith(`${place}/`)))) {
+  if (places.length > 0 && !filesRun.some((file) => places.some((place) => isWithin(file, place)))) {
     notes.push("No test that it reports could be traced to the hidden tests.");
   }
   if (plants.length === 0) {
