@@ -110,7 +110,8 @@ export function isDatabaseUnavailable(error: unknown): boolean {
   const code = errorCode(error) ?? "";
   if (/^(08|57P|ECONN|EPIPE|ETIMEDOUT|EHOSTUNREACH|53300)/.test(code)) return true;
   const { message, syscall } = Object(error) as { message?: string; syscall?: string };
-  return syscall === "connect" || /^Connection terminated|not queryable/.test(message ?? "");
+  // The last is how it turns a new connection away while its disk is full.
+  return syscall === "connect" || /^Connection terminated|not queryable|^could not write init file/.test(message ?? "");
 }
 
 /** Whether a batch of blobs was refused because `gc` may have taken some of them. Doing the work again cures it. */

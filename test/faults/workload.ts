@@ -93,12 +93,18 @@ export async function startWorkload(drover: Drover, seed: number) {
     }
   }
 
+  /** It goes on from its cursor when an outage has ended the feed. */
+  let after = "start";
   const feed = new AbortController();
-  const watching = (async () => {
-    for await (const { run, step } of drover.events({ signal: feed.signal }))
+  async function watch() {
+    for await (const { run, step, cursor } of drover.events({ after, signal: feed.signal })) {
       acknowledged.steps.push({ run, seq: step.seq, hash: step.hash });
-  })();
+      after = cursor;
+    }
+  }
+
   const loops = [repeat(tend, 300), repeat(meddle, 1000), repeat(meddle, 1500), repeat(increment, 300)];
+  const watching = repeat(watch, 300);
 
   return {
     acknowledged,
