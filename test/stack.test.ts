@@ -111,7 +111,7 @@ beforeAll(async () => {
   fs.writeFileSync(join(root, "command.js"), COMMAND);
   installWorker(WORKER);
   fs.mkdirSync(home, { mode: 0o755 });
-  const env = { ANTHROPIC_API_KEY: "secret", NODE_OPTIONS: "--no-warnings", PGPORT: "1", CC: "my-cc" };
+  const env = { ANTHROPIC_API_KEY: "secret", NODE_OPTIONS: "--no-warnings", PGPORT: "1", NO_PROXY: "example.com" };
   racers = await Promise.all([1, 2, 3].map(() => command("ensureStack", env, "--interrupt")));
   [stack] = racers;
   if (!stack.databaseUrl) throw new Error(JSON.stringify(stack));
@@ -165,7 +165,7 @@ test("no background process keeps the caller's keys, Node options or directory",
   }
   expect(environment(processes().worker).split("\0")).toEqual(
     expect.arrayContaining([
-      "CC=my-cc",
+      "NO_PROXY=example.com",
       `DROVER_DATABASE_URL=${stack.databaseUrl}`,
       `TEMPORAL_ADDRESS=${stack.temporal.address}`,
     ]),

@@ -3,7 +3,7 @@ import { bucketUrl } from "../../store/objects/bucket.ts";
 import type { Settings, TemporalTarget } from "../../store/settings.ts";
 
 const PASSED_ON =
-  /^(DROVER_(CONCURRENCY|LOG_LEVEL|(METRICS|HEALTH)_ADDRESS)|PATH|HOME|CC|NODE_EXTRA_CA_CERTS|(REQUESTS|CURL)_CA_BUNDLE|SSL_CERT_(FILE|DIR)|(HTTPS?|ALL|NO)_PROXY|(https?|all|no)_proxy)$/;
+  /^(DROVER_(CONCURRENCY|LOG_LEVEL|(METRICS|HEALTH)_ADDRESS)|PATH|HOME|NODE_EXTRA_CA_CERTS|(REQUESTS|CURL)_CA_BUNDLE|SSL_CERT_(FILE|DIR)|(HTTPS?|ALL|NO)_PROXY|(https?|all|no)_proxy)$/;
 
 /**
  * The whole environment of a background process, from which `readSettings` gives `settings` back. It outlives the
