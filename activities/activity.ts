@@ -5,7 +5,8 @@ import { oneLine } from "../core/text.ts";
 import { HANDED_OVER } from "../core/workflow-names.ts";
 import type { Runtime } from "./runtime.ts";
 
-const HEARTBEAT_MS = 1000;
+/** Each costs Temporal a write, and on a busy worker every step lasts a second. More would delay a cancellation. */
+const HEARTBEAT_MS = 2000;
 
 /** Its activities heartbeat, which is how a dead worker is noticed and a cancellation arrives, and keep failures small. */
 export function activityMaker({ member }: Runtime) {

@@ -37,6 +37,7 @@ export class Draft {
   /** What the commit charges to the run's budgets. */
   spent = NOTHING_SPENT;
   readonly #parent: StepRecord | undefined;
+  readonly #read = new Map<Hash, Promise<unknown>>();
   readonly #links: Link<Hash>[] = [];
   readonly #alongside: ((queries: Queries) => Promise<unknown>)[] = [];
 
@@ -56,7 +57,11 @@ export class Draft {
   }
 
   task(): Promise<Task> {
-    return this.store.blobs.readJson(this.state.task, Task);
+    return this.#readOnce(this.state.task, Task);
+  }
+
+  turn(hash: Hash): Promise<AssistantMessage> {
+    return this.#readOnce(hash, AssistantMessage);
   }
 
   /** The task's, and then those that the agent has started. */
@@ -117,7 +122,7 @@ export class Draft {
     // What was held or approved was one of these calls.
     this.state.decision = null;
     if (hold?.reason !== "diff") this.state.hold = null;
-    const turn = await this.store.blobs.readJson(next.turn, AssistantMessage);
+    const turn = await this.turn(next.turn);
     for (const { id, name } of toolCalls(turn).slice(next.index)) {
       await this.append({ role: "tool", callId: id, name, text: `Not run: ${reason}`, isError: true });
     }
@@ -165,6 +170,12 @@ export class Draft {
     };
     await (within ? insert(within) : this.store.database.transaction(insert));
     return { step, state: this.state };
+  }
+
+  /** For what one step asks for many times, and never changes. */
+  #readOnce<Value>(hash: Hash, schema: z.ZodType<Value>): Promise<Value> {
+    if (!this.#read.has(hash)) this.#read.set(hash, this.store.blobs.readJson(hash, schema));
+    return this.#read.get(hash) as Promise<Value>;
   }
 
   async #link(previous: Hash | null, content: unknown, standIn?: () => unknown): Promise<Link<Hash>> {

@@ -36,7 +36,8 @@ export function createPollers(
       workflowBundle: { codePath: bundle },
       sinks: { trace: { reached: { fn: () => {} } } },
       maxConcurrentActivityTaskExecutions: MAX_ACTIVITIES,
-      stickyQueueScheduleToStartTimeout: "2 seconds",
+      // How long a dead worker holds up a signal. A busy one that misses it must replay the whole history.
+      stickyQueueScheduleToStartTimeout: "5 seconds",
     }),
     Worker.create({
       ...common,

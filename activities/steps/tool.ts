@@ -1,7 +1,7 @@
 import { type HoldRule, holdRules, isHeldBy } from "../../core/hold.ts";
 import { Json } from "../../core/json.ts";
 import { tokensOf } from "../../core/limits.ts";
-import { AssistantMessage, toolCalls } from "../../core/message.ts";
+import { toolCalls } from "../../core/message.ts";
 import { callFrom, intentAt } from "../../core/progress.ts";
 import { describeIntent, TOOL_ARGUMENTS, toolError, type ToolIntent, type ToolOutcome } from "../../core/tools.ts";
 import { siteOf } from "../fleet/site.ts";
@@ -74,10 +74,10 @@ async function holdForReview({ draft, runtime, position }: Attempt, intent: Tool
   draft.state.hold = await holdOf(draft, position.run, { reason: "diff", intent });
 }
 
-async function callDue({ runtime, position }: Attempt) {
+async function callDue({ draft, position }: Attempt) {
   const { next } = position.state;
   if (!("turn" in next)) return undefined;
-  return { ...next, message: await runtime.store.blobs.readJson(next.turn, AssistantMessage) };
+  return { ...next, message: await draft.turn(next.turn) };
 }
 
 async function intentAsMade(attempt: Attempt): Promise<ToolIntent> {
