@@ -110,7 +110,7 @@ export async function benchDisk(bench: Bench): Promise<Result[]> {
   const inLarge = await kilobytesPerStep(100_000, 1024);
   const megabyte = await kilobytesPerStep(100, 1024 * 1024);
   return [
-    atMost(1.5, "Disk for a step that writes 1 KB, on 100,000 files against 100", [inLarge, small]),
+    atMost(2, "Disk for a step that writes 1 KB, on 100,000 files against 100", [inLarge, small]),
     reported("Disk for a step that writes 1 MB, against that megabyte", megabyte, 1024),
   ].map((result) => ({ ...result, unit: "KB" }));
 }

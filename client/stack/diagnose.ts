@@ -1,6 +1,7 @@
 import { accessSync, constants, existsSync, statSync, statfsSync } from "node:fs";
 import { dirname } from "node:path";
 import { errorMessage } from "../../core/errors.ts";
+import { formatSize } from "../../core/size.ts";
 import { readGrantCeiling } from "../../store/grant-ceiling.ts";
 import type { Settings } from "../../store/settings.ts";
 import type { Wanted } from "./fetch.ts";
@@ -66,7 +67,7 @@ function home(settings: Settings): string {
 
 function disk(settings: Settings): string {
   const { bavail, bsize } = statfsSync(nearestExisting(settings.home));
-  const free = `${((bavail * bsize) / 1e9).toFixed(1)} GB free`;
+  const free = `${formatSize(bavail * bsize)} free`;
   if (bavail * bsize >= MIN_FREE_BYTES) return free;
   throw new Error(`Only ${free} for ${settings.home}. Free some space, or set DROVER_HOME to a larger disk.`);
 }
