@@ -22,7 +22,8 @@ export async function mounterOf(
   request: { backend: BackendName; directory: string },
 ): Promise<() => Promise<Mount>> {
   const settings = readSettings({ ...bench.env, DROVER_WORKSPACE_BACKEND: request.backend });
-  const scratch = new Scratch(join(bench.root, "work"), pino({ level: "warn" }));
+  // The back end outlives the store, and would warn that it cannot trim its cache.
+  const scratch = new Scratch(join(bench.root, "work"), pino({ level: "error" }));
   const backend = await openBackend({ store, settings, scratch });
   const { tree, workspacePath } = await importWorkspace(store, { directory: request.directory, home: settings.home });
   const site = { workspacePath, host: { path: process.env.PATH ?? "", home: process.env.HOME ?? "" } };

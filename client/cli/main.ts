@@ -1,4 +1,5 @@
 #!/usr/bin/env node
+import "./navigator.ts";
 import { createRequire } from "node:module";
 import { Command, CommanderError } from "@commander-js/extra-typings";
 import { z } from "zod";
