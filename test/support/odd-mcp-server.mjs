@@ -4,7 +4,10 @@ import { createInterface } from "node:readline";
 
 const anything = { type: "object" };
 const PAGES = [
-  ["write", "count", "hang", "crash", "flood", "long", "refuse", "post"].map((name) => ({ name, inputSchema: anything })),
+  ["write", "count", "hang", "crash", "flood", "long", "refuse", "post"].map((name) => ({
+    name,
+    inputSchema: anything,
+  })),
   [
     { name: "a.b", description: "With a dot." },
     { name: "a/b", description: "With a slash.", inputSchema: { anyOf: [anything] } },
@@ -30,7 +33,11 @@ const TOOLS = {
 export async function answer({ id, method, params }) {
   const replies = {
     initialize: () => ({
-      result: { protocolVersion: params.protocolVersion, capabilities: { tools: {} }, serverInfo: { name: "odd", version: "1" } },
+      result: {
+        protocolVersion: params.protocolVersion,
+        capabilities: { tools: {} },
+        serverInfo: { name: "odd", version: "1" },
+      },
     }),
     "tools/list": () => ({ result: params?.cursor ? { tools: PAGES[1] } : { tools: PAGES[0], nextCursor: "2" } }),
     "tools/call": () => TOOLS[params.name]?.(params.arguments) ?? text(`Called ${params.name}.`),
@@ -40,5 +47,6 @@ export async function answer({ id, method, params }) {
 
 if (process.argv[2] === "stdio") {
   console.log('Starting up.\n{"level":"info"}');
-  for await (const line of createInterface({ input: process.stdin })) console.log((await answer(JSON.parse(line))) ?? "");
+  for await (const line of createInterface({ input: process.stdin }))
+    console.log((await answer(JSON.parse(line))) ?? "");
 }
