@@ -57,7 +57,12 @@ export class Notifications {
 
   async #connect(): Promise<pg.Client | undefined> {
     const client = new pg.Client({ connectionString: this.databaseUrl });
-    const forget = () => (this.#connection = undefined);
+    // A lost connection is reported more than once, and by the second time it may have a successor.
+    let isLost = false;
+    const forget = () => {
+      if (!isLost) this.#connection = undefined;
+      isLost = true;
+    };
     client
       .on("error", forget)
       .on("notification", ({ payload = "" }) => [payload, ANY_RUN].forEach((id) => this.#news.emit(id)));
@@ -66,7 +71,9 @@ export class Notifications {
       await client.query(`listen ${RUN_CHANNEL}`);
       return client;
     } catch {
-      return forget();
+      forget();
+      void client.end();
+      return undefined;
     }
   }
 }
