@@ -5,7 +5,7 @@ import { execa } from "execa";
 import { ensureStack, stopStack } from "../../client/stack/index.ts";
 import { readSettings } from "../../store/settings.ts";
 import { eventually } from "../support/drover.ts";
-import { startWorker } from "../support/fleet.ts";
+import { spawnWorker } from "../support/fleet.ts";
 import { startS3 } from "../support/s3.ts";
 import { listProcesses } from "../support/sandbox.ts";
 import { scratch, sharedEnv } from "../support/shared-stack.ts";
@@ -22,12 +22,20 @@ export async function startCluster() {
   const { databaseUrl, temporal } = await ensureStack(readSettings(env));
 
   // The local stack restarts its own parts. This stands in for whatever restarts a fleet's workers.
-  const servers = { DROVER_DATABASE_URL: databaseUrl, TEMPORAL_ADDRESS: temporal.address };
+  const secondEnv = {
+    ...env,
+    DROVER_DATABASE_URL: databaseUrl,
+    TEMPORAL_ADDRESS: temporal.address,
+    DROVER_HOME: join(disk, "second"),
+  };
   let isStopping = false;
-  let second = await startWorker({ ...env, ...servers, DROVER_HOME: join(disk, "second") });
+  let second = spawnWorker(secondEnv);
   const restarting = (async () => {
-    while ((await second.child) && !isStopping) {
-      second = await startWorker({ ...env, ...servers, DROVER_HOME: second.home }).catch(() => sleep(500, second));
+    // `second` is replaced at once, ready or not, so that `stop` always has the live one.
+    for (; ; second = spawnWorker(secondEnv)) {
+      await second.child;
+      await sleep(200);
+      if (isStopping) return;
     }
   })();
 
@@ -36,6 +44,11 @@ export async function startCluster() {
     disk,
     s3,
     databaseUrl,
+    /** Resolves when the servers and both workers are up. */
+    async whole() {
+      await eventually(() => second.child.signalCode === null && second.logs().some(({ msg }) => msg === "ready"));
+      await ensureStack(readSettings(env));
+    },
     async stop() {
       isStopping = true;
       second.child.kill("SIGKILL");

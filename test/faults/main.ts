@@ -13,7 +13,10 @@ const PATIENCE_MS = 180_000;
 /** A fault that strikes a cluster which is still down tests nothing. */
 const STEPS_BETWEEN_ROUNDS = 15;
 
+const say = (text) => console.error(`${new Date().toISOString()} ${text}`);
+
 const cluster = await startCluster();
+await cluster.whole();
 const drover = await connect({ env: cluster.env });
 const workload = await startWorkload(drover, seed);
 const { steps } = workload.acknowledged;
@@ -29,7 +32,7 @@ await eventually(workload.isInFullSwing, PATIENCE_MS);
 for (let deck: string[] = []; struck.length < count;) {
   if (deck.length === 0) deck = random.shuffled(Object.keys(FAULTS));
   const round = deck.splice(0, Math.min(random.between(1, 3), count - struck.length));
-  console.error(`${new Date().toISOString()} after ${steps.length} steps: ${round.join(", ")}`);
+  say(`after ${steps.length} steps: ${round.join(", ")}`);
   await Promise.all(
     round.map(async (name) => {
       const own = seeded(seed, `fault ${struck.push(name)}`);
@@ -39,7 +42,10 @@ for (let deck: string[] = []; struck.length < count;) {
   );
   await progress();
 }
+await cluster.whole();
+say("waiting for the runs to end");
 await workload.finish(PATIENCE_MS);
+say("checking");
 await eventually(() => leftovers().length === 0, 60_000).catch(() => {});
 
 /** A checker that finds nothing proves nothing, unless it does find damage that is planted for it. */
@@ -66,6 +72,7 @@ const report = {
   outsideActions: workload.posts.length,
   stateWrites: snapshot.log.length,
 };
+say("stopping");
 await drover.close();
 await cluster.stop();
 console.log(JSON.stringify(report));

@@ -1,5 +1,5 @@
 import { randomInt } from "node:crypto";
-import { inflict } from "../faults/inflict.ts";
+import { inflict, timeLimit } from "../faults/inflict.ts";
 
 const seed = Number(process.env.DROVER_TEST_SEED ?? randomInt(1e6));
 const faults = Number(process.env.DROVER_TEST_FAULTS ?? 200);
@@ -11,5 +11,5 @@ test(
     process.stderr.write(`${JSON.stringify(report)}\n`);
     expect(report).toMatchObject({ faults, problems: [], overlooked: [] });
   },
-  faults * 60_000,
+  timeLimit(faults),
 );

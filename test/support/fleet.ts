@@ -6,7 +6,7 @@ import { CLI, eventually } from "./drover.ts";
 import { scratch, sharedEnv } from "./shared-stack.ts";
 
 /** `drover worker` with a home of its own, on the servers that `env` names. */
-export async function startWorker(env: NodeJS.ProcessEnv) {
+export function spawnWorker(env: NodeJS.ProcessEnv) {
   const home = env.DROVER_HOME ?? join(scratch(), "home");
   const child = execaNode(CLI, ["worker"], {
     env: { ...sharedEnv, DROVER_HOME: home, ...env },
@@ -23,9 +23,15 @@ export async function startWorker(env: NodeJS.ProcessEnv) {
       .slice(0, -1)
       .map((line) => JSON.parse(line));
   const logged = (message: string) => eventually(() => logs().find(({ msg }) => msg === message) ?? child.exitCode);
-  const { worker: id } = await logged("ready");
-  if (id === undefined) throw new Error((await child).stderr);
-  return { child, pid: child.pid!, id, home, logs, logged };
+  return { child, pid: child.pid!, home, logs, logged };
+}
+
+/** The same, once it is ready. */
+export async function startWorker(env: NodeJS.ProcessEnv) {
+  const worker = spawnWorker(env);
+  const { worker: id } = await worker.logged("ready");
+  if (id === undefined) throw new Error((await worker.child).stderr);
+  return { ...worker, id };
 }
 
 /** Apart from the ports of the stacks and their inspectors, which are free while those restart. */
