@@ -1,5 +1,5 @@
 import { ActivityCancellationType, type ActivityOptions, proxyActivities } from "@temporalio/workflow";
-import { proxyLocalActivities } from "@temporalio/workflow";
+import { type LocalActivityOptions, proxyLocalActivities } from "@temporalio/workflow";
 import type { Activities } from "../activities/index.ts";
 import { asSummary } from "../core/story.ts";
 
@@ -23,5 +23,6 @@ export function activities(summary?: string, options: ActivityOptions = DURABLE)
 /** Saves a trip through Temporal's task queue. Only for short work that may be repeated. */
 export function localActivities(summary: string): Activities {
   const { startToCloseTimeout, retry } = DURABLE;
-  return proxyLocalActivities<Activities>({ startToCloseTimeout, retry, localRetryThreshold: "1 second", summary });
+  const options: LocalActivityOptions = { startToCloseTimeout, retry, localRetryThreshold: "1 second" };
+  return proxyLocalActivities<Activities>({ ...options, summary: asSummary(summary) });
 }
