@@ -1,6 +1,6 @@
 import { errorMessage } from "../core/errors.ts";
 import type { Hash } from "../core/json.ts";
-import { sha256 } from "./blobs.ts";
+import { sha256 } from "./blob-names.ts";
 import { stepHash } from "./digest.ts";
 import type { Run } from "./runs.ts";
 import type { Store } from "./store.ts";

@@ -1,7 +1,7 @@
 import canonicalize from "canonicalize";
 import type { Hash } from "../core/json.ts";
 import type { StepRecord } from "../core/step.ts";
-import { sha256 } from "./blobs.ts";
+import { sha256 } from "./blob-names.ts";
 
 /** The hash of a value's canonical JSON (RFC 8785), so key order does not matter. */
 export function digest(value: unknown): Hash {

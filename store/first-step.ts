@@ -9,7 +9,7 @@ import type { RunState } from "../core/state.ts";
 import { MAX_TASK_BYTES, type Task } from "../core/task.ts";
 import { toolDefinitions } from "../core/tools.ts";
 import { displayPath, toBytePath, type TreeEntry } from "../core/tree.ts";
-import type { BlobBatch } from "./blobs.ts";
+import type { BlobBatch } from "./blob-batch.ts";
 import { Draft } from "./draft.ts";
 import { resolveInTree } from "./files/resolve.ts";
 import { EMPTY_TREE } from "./files/trees.ts";

@@ -8,7 +8,7 @@ import type { RunState } from "../core/state.ts";
 import { hasPassed } from "../core/status.ts";
 import type { ContentOf } from "../core/step.ts";
 import type { Task } from "../core/task.ts";
-import type { BlobBatch } from "./blobs.ts";
+import type { BlobBatch } from "./blob-batch.ts";
 import { Draft } from "./draft.ts";
 import { limitsOf } from "./first-step.ts";
 import { guardLanding, withActionUnderWay } from "./landing.ts";

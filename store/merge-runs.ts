@@ -8,7 +8,7 @@ import { joinedSeal } from "../core/shared-state-privacy.ts";
 import type { ContentOf } from "../core/step.ts";
 import { clip, oneLine } from "../core/text.ts";
 import { toBytePath, type TreeEntry } from "../core/tree.ts";
-import type { BlobBatch } from "./blobs.ts";
+import type { BlobBatch } from "./blob-batch.ts";
 import { type Combination, requireReviewed } from "./combine.ts";
 import { comparisonFrom, patchText } from "./comparison.ts";
 import { digest } from "./digest.ts";

@@ -5,7 +5,7 @@ import { BASELINE } from "../core/progress.ts";
 import type { RunState } from "../core/state.ts";
 import type { Task } from "../core/task.ts";
 import { displayPath } from "../core/tree.ts";
-import type { BlobBatch } from "./blobs.ts";
+import type { BlobBatch } from "./blob-batch.ts";
 import type { Draft } from "./draft.ts";
 import { firstStep } from "./first-step.ts";
 import { inheritState } from "./shared-state/runs.ts";

@@ -2,7 +2,7 @@ import type { Json } from "../core/json.ts";
 import type { Labels, ModelChoice, Site } from "../core/run.ts";
 import type { Task } from "../core/task.ts";
 import { displayPath, toBytePath } from "../core/tree.ts";
-import type { BlobBatch } from "./blobs.ts";
+import type { BlobBatch } from "./blob-batch.ts";
 import { type ImportOptions, importWorkspace } from "./files/import.ts";
 import { firstStep } from "./first-step.ts";
 import type { Run } from "./runs.ts";

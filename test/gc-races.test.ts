@@ -2,7 +2,7 @@ import { randomBytes, randomUUID } from "node:crypto";
 import { existsSync, openSync, readdirSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { jest } from "@jest/globals";
-import { sha256 } from "../store/blobs.ts";
+import { sha256 } from "../store/blob-names.ts";
 import { Draft } from "../store/draft.ts";
 import { importWorkspace } from "../store/files/import.ts";
 import { draftFork } from "../store/fork.ts";

@@ -3,7 +3,7 @@ import picomatch from "picomatch";
 import type { Hash } from "../../core/json.ts";
 import type { Task } from "../../core/task.ts";
 import { displayPath, sameContent, type TreeChange, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../../store/blobs.ts";
+import type { BlobBatch } from "../../store/blob-batch.ts";
 import { IgnoreRules } from "../../store/files/ignore-rules.ts";
 import { asDirectory, asLeaf, subtreeOf } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";

@@ -4,7 +4,7 @@ import { Json, JsonObject } from "../../core/json.ts";
 import { MCP_SEPARATOR, type McpTool } from "../../core/mcp.ts";
 import type { ToolDefinition } from "../../core/message.ts";
 import { clip, oneLine } from "../../core/text.ts";
-import { sha256 } from "../../store/blobs.ts";
+import { sha256 } from "../../store/blob-names.ts";
 
 // A provider rejects the whole request over one name or schema that it does not like, so each is made fit here.
 

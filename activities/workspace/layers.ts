@@ -6,7 +6,7 @@ import { execa } from "execa";
 import { z } from "zod";
 import { errorCode } from "../../core/errors.ts";
 import { Hash } from "../../core/json.ts";
-import { sha256 } from "../../store/blobs.ts";
+import { sha256 } from "../../store/blob-names.ts";
 import { isAnotherProcess, type Scratch } from "./scratch.ts";
 
 /** A launch slows down with every layer, and the kernel takes 500 at most. */

@@ -1,6 +1,6 @@
 import type { Hash } from "../../core/json.ts";
 import type { Site } from "../../core/run.ts";
-import type { BlobBatch } from "../../store/blobs.ts";
+import type { BlobBatch } from "../../store/blob-batch.ts";
 import type { LeftOut } from "../../store/files/scan.ts";
 import type { BackendName, Settings } from "../../store/settings.ts";
 import type { Store } from "../../store/store.ts";

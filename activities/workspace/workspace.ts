@@ -3,7 +3,7 @@ import type { Connection } from "../../core/connection.ts";
 import type { Hash } from "../../core/json.ts";
 import type { Service } from "../../core/task.ts";
 import { toBytePath } from "../../core/tree.ts";
-import type { BlobBatch } from "../../store/blobs.ts";
+import type { BlobBatch } from "../../store/blob-batch.ts";
 import type { Egress } from "../network/index.ts";
 import type { CapturedOutput, Command, CommandResult } from "../sandbox/index.ts";
 import { outputText } from "./bash.ts";

@@ -7,7 +7,7 @@ import { errorMessage, RefusedError, UsageError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { Ledger } from "../../core/plan.ts";
 import { masked } from "../../core/shared-state-privacy.ts";
-import { sha256 } from "../../store/blobs.ts";
+import { sha256 } from "../../store/blob-names.ts";
 import type { Run } from "../../store/runs.ts";
 import type { Store } from "../../store/store.ts";
 import { headPosition, type Position } from "../../store/trace.ts";

@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, joinPath } from "../../core/tree.ts";
-import { sha256 } from "../../store/blobs.ts";
+import { sha256 } from "../../store/blob-names.ts";
 import { isGitName } from "../../store/files/git.ts";
 import { loadOuterRepository, saveOuterRepository } from "../../store/files/outer-repository.ts";
 import type { LeafEntry } from "../../store/files/trees.ts";

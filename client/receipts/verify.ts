@@ -1,7 +1,7 @@
 import { createPublicKey } from "node:crypto";
 import { RefusedError } from "../../core/errors.ts";
 import { Statement } from "../../core/receipt.ts";
-import { sha256 } from "../../store/blobs.ts";
+import { sha256 } from "../../store/blob-names.ts";
 import { readSettings } from "../../store/settings.ts";
 import type { ConnectOptions } from "../sdk/context.ts";
 import { unseal } from "./envelope.ts";

@@ -4,7 +4,8 @@ import { pathToFileURL } from "node:url";
 import { type TaskDefinition, withProgram } from "../../core/definition.ts";
 import { DroverError, errorMessage, UsageError } from "../../core/errors.ts";
 import type { Task } from "../../core/task.ts";
-import { type BlobBatch, sha256 } from "../../store/blobs.ts";
+import type { BlobBatch } from "../../store/blob-batch.ts";
+import { sha256 } from "../../store/blob-names.ts";
 import { evaluateInNode, saveProgram } from "../../store/programs.ts";
 import type { Store } from "../../store/store.ts";
 

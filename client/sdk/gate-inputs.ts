@@ -5,7 +5,7 @@ import { HIDDEN_ENTRY } from "../../core/gate-fields.ts";
 import { isWithin } from "../../core/paths.ts";
 import type { Task } from "../../core/task.ts";
 import type { TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../../store/blobs.ts";
+import type { BlobBatch } from "../../store/blob-batch.ts";
 import { attributesOf, storeLeaf } from "../../store/files/entry.ts";
 import { askGit } from "../../store/files/git.ts";
 import { scanDirectory } from "../../store/files/scan.ts";

@@ -5,7 +5,7 @@ import { UsageError } from "../../core/errors.ts";
 import { DEFAULT_MODELS, MODEL_VARIABLES, type ModelOptions, parseModel } from "../../core/model.ts";
 import type { ModelChoice } from "../../core/run.ts";
 import type { Task } from "../../core/task.ts";
-import type { BlobBatch } from "../../store/blobs.ts";
+import type { BlobBatch } from "../../store/blob-batch.ts";
 import type { Variables } from "../../store/credentials.ts";
 import { requirePrice } from "../../store/prices.ts";
 import { readSettings } from "../../store/settings.ts";

@@ -11,7 +11,7 @@ import { STATE_ARGUMENTS } from "../../core/shared-state.ts";
 import { MAX_TASK_BYTES, type Task } from "../../core/task.ts";
 import { closest } from "../../core/text.ts";
 import { TOOL_ARGUMENTS } from "../../core/tools.ts";
-import type { BlobBatch } from "../../store/blobs.ts";
+import type { BlobBatch } from "../../store/blob-batch.ts";
 import { checkProblem } from "../../store/check-problem.ts";
 import { storeProgram } from "./code-file.ts";
 import type { Context } from "./context.ts";

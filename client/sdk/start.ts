@@ -8,7 +8,7 @@ import type { Task } from "../../core/task.ts";
 import { quoted, taskLabel } from "../../core/story.ts";
 import { oneLine } from "../../core/text.ts";
 import { workflowOptions } from "../../core/workflow-names.ts";
-import type { BlobBatch } from "../../store/blobs.ts";
+import type { BlobBatch } from "../../store/blob-batch.ts";
 import { digest as hashOf } from "../../store/digest.ts";
 import { findRun, type Run, wasStartedWith } from "../../store/runs.ts";
 import { createRun, takeIn, type TakenIn } from "../../store/take-in.ts";

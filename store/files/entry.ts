@@ -1,6 +1,7 @@
 import { closeSync, constants, openSync, readFileSync, readlinkSync, type BigIntStats } from "node:fs";
 import type { BytePath, TreeEntry } from "../../core/tree.ts";
-import { type BlobBatch, INLINE_BYTES } from "../blobs.ts";
+import type { BlobBatch } from "../blob-batch.ts";
+import { INLINE_BYTES } from "../blob-names.ts";
 import type { LeafEntry } from "./trees.ts";
 
 /** The last two matter if the file was swapped for a link or a FIFO since its stat. */

@@ -7,7 +7,7 @@ import { errorCode, errorMessage, UsageError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { isWithin } from "../../core/paths.ts";
 import { pathBytes, type SnapshotRoot, toBytePath, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../blobs.ts";
+import type { BlobBatch } from "../blob-batch.ts";
 import type { Store } from "../store.ts";
 import { isDiskFull } from "./disk.ts";
 import { AGENT_IDENTITY, linkedRepository } from "./git.ts";

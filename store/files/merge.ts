@@ -1,6 +1,6 @@
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, displayPath, type FileEntry, sameContent, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../blobs.ts";
+import type { BlobBatch } from "../blob-batch.ts";
 import type { Store } from "../store.ts";
 import { isGitName } from "./git.ts";
 import { mergeText, readText } from "./lines.ts";

@@ -2,7 +2,8 @@ import { chmodSync, lstatSync, lutimesSync, mkdirSync, readdirSync, rmdirSync } 
 import { symlinkSync, unlinkSync, writeFileSync } from "node:fs";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, type FileEntry, pathBytes, toBytePath, type TreeEntry } from "../../core/tree.ts";
-import { type Blobs, INLINE_BYTES } from "../blobs.ts";
+import { INLINE_BYTES } from "../blob-names.ts";
+import type { Blobs } from "../blobs.ts";
 import { pacer } from "./pace.ts";
 import { subtreeOf, type Trees } from "./trees.ts";
 

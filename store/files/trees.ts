@@ -7,7 +7,9 @@ import {
   type TreeEntry,
   TreeNode,
 } from "../../core/tree.ts";
-import { type BlobBatch, type Blobs, sha256 } from "../blobs.ts";
+import type { BlobBatch } from "../blob-batch.ts";
+import { sha256 } from "../blob-names.ts";
+import type { Blobs } from "../blobs.ts";
 
 export const EMPTY_TREE: Hash = sha256("[]");
 

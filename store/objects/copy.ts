@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { z } from "zod";
 import { RefusedError } from "../../core/errors.ts";
-import { objectName, parseObjectName } from "../blobs.ts";
+import { objectName, parseObjectName } from "../blob-names.ts";
 import type { Database } from "../database.ts";
 import { pagesOf } from "../gc/marks.ts";
 import { keyName } from "../shared-state/keys.ts";

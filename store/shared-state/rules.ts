@@ -10,7 +10,7 @@ import {
   valueLine,
 } from "../../core/shared-state.ts";
 import { oneLine } from "../../core/text.ts";
-import { sha256 } from "../blobs.ts";
+import { sha256 } from "../blob-names.ts";
 import { digest } from "../digest.ts";
 import { compileSchema } from "../json-schema.ts";
 import type { Keyring } from "./keys.ts";

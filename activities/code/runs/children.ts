@@ -5,7 +5,7 @@ import { RefusedError } from "../../../core/errors.ts";
 import { type ModelChoice, choiceOf, runIdFor } from "../../../core/run.ts";
 import { masked } from "../../../core/shared-state-privacy.ts";
 import type { StepContent } from "../../../core/step.ts";
-import { sha256 } from "../../../store/blobs.ts";
+import { sha256 } from "../../../store/blob-names.ts";
 import type { Variables } from "../../../store/credentials.ts";
 import { Draft } from "../../../store/draft.ts";
 import type { Run } from "../../../store/runs.ts";

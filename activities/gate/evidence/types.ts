@@ -1,5 +1,5 @@
 import type { CheckSetting, Evidence } from "../../../core/check.ts";
-import type { BlobBatch } from "../../../store/blobs.ts";
+import type { BlobBatch } from "../../../store/blob-batch.ts";
 
 export type Observation = Pick<Evidence, "passed" | "actual" | "output" | "artifacts">;
 

@@ -3,7 +3,7 @@ import { mkdirSync, realpathSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { LRUCache } from "lru-cache";
 import { isWithin } from "../../../core/paths.ts";
-import { sha256 } from "../../../store/blobs.ts";
+import { sha256 } from "../../../store/blob-names.ts";
 import { EMPTY_TREE } from "../../../store/files/trees.ts";
 import { privatePaths } from "../../../store/settings.ts";
 import { bootId } from "../boot.ts";

@@ -6,7 +6,7 @@ import { z } from "zod";
 import { errorCode, RefusedError } from "../../../core/errors.ts";
 import { Hash } from "../../../core/json.ts";
 import { toBytePath } from "../../../core/tree.ts";
-import { sha256 } from "../../../store/blobs.ts";
+import { sha256 } from "../../../store/blob-names.ts";
 import { removeTree } from "../../../store/files/restore.ts";
 import { isAnotherProcess } from "../scratch.ts";
 

@@ -1,7 +1,7 @@
 import { type BigIntStats, chmodSync, lstatSync, readdirSync } from "node:fs";
 import type { Hash } from "../../../core/json.ts";
 import { type BytePath, joinPath, pathBytes, toBytePath, type TreeEntry } from "../../../core/tree.ts";
-import type { BlobBatch } from "../../../store/blobs.ts";
+import type { BlobBatch } from "../../../store/blob-batch.ts";
 import { attributesOf, readRegularFile, storeLeaf } from "../../../store/files/entry.ts";
 import { pacer } from "../../../store/files/pace.ts";
 import { checkSize, type LeftOut } from "../../../store/files/scan.ts";

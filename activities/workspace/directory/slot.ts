@@ -4,7 +4,7 @@ import { execa } from "execa";
 import type { Hash } from "../../../core/json.ts";
 import type { Site } from "../../../core/run.ts";
 import { type BytePath, joinPath, pathBytes, toBytePath } from "../../../core/tree.ts";
-import type { BlobBatch } from "../../../store/blobs.ts";
+import type { BlobBatch } from "../../../store/blob-batch.ts";
 import { removeTree, restoreTree } from "../../../store/files/restore.ts";
 import { EMPTY_TREE } from "../../../store/files/trees.ts";
 import type { Store } from "../../../store/store.ts";
