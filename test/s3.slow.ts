@@ -2,7 +2,7 @@ import { randomBytes, randomUUID } from "node:crypto";
 import { existsSync, openSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { connect } from "../client/index.ts";
-import { objectName, sha256 } from "../store/blobs.ts";
+import { objectName, sha256 } from "../store/blob-names.ts";
 import { readSettings } from "../store/settings.ts";
 import { openStore } from "../store/store.ts";
 import { answersOf, bash, cli, eventually, giveUp, hold, plan, script, stepsOf, wrapUp } from "./support/drover.ts";

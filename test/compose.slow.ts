@@ -1,4 +1,4 @@
-// No image is pulled or built here. fleet.cluster.ts runs the same topology as processes.
+// No image is pulled or built here. fleet.slow.ts runs the same topology as processes.
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import fc from "fast-check";
 import { connect, loadTask, verifyReceipt } from "../client/index.ts";
-import { sha256 } from "../store/blobs.ts";
+import { sha256 } from "../store/blob-names.ts";
 import { archivedHistories } from "../store/histories.ts";
 import { readSettings } from "../store/settings.ts";
 import { openStore } from "../store/store.ts";
