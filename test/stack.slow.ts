@@ -212,10 +212,24 @@ test("the source and its build name the same build, or they would take turns to 
 
 test("a log that grows large is cut back", async () => {
   const log = join(home, "logs/worker.log");
-  fs.appendFileSync(log, `${"x".repeat(11 << 20)}newest`);
+  // One small write passes the limit, so the cut cannot come in the middle of it.
+  fs.truncateSync(log, 10 << 20);
+  fs.appendFileSync(log, "newest");
   await until(() => fs.existsSync(`${log}.1`) && fs.statSync(`${log}.1`).size === 10 << 20);
   expect(fs.statSync(log).size).toBe(0);
   expect(fs.readFileSync(`${log}.1`, "utf8").slice(-6)).toBe("newest");
+});
+
+test("a command from another container can neither start a second stack on the home nor stop this one", async () => {
+  const before = processes();
+  const container = ["--map-current-user", "--keep-caps", "--pid", "--fork", "--mount-proc", process.execPath];
+  for (const name of ["ensureStack", "stopStack"]) {
+    const env = { DROVER_HOME: home };
+    const { stdout } = await execa("unshare", [...container, join(root, "command.js"), name], { env });
+    expect(JSON.parse(stdout).RefusedError).toMatch(/is running in another container/);
+  }
+  expect(processes()).toEqual(before);
+  await expectDataKept();
 });
 
 test("settings that differ from the running stack's are refused", async () => {
@@ -236,7 +250,8 @@ describe("with outside servers", () => {
     expect(await command("ensureStack", env)).toEqual({ databaseUrl: stack.databaseUrl, temporal: stack.temporal });
     expect(census(env.DROVER_HOME)).toEqual(["supervisor", "worker"]);
     expect((await command("diagnose", env)).filter(({ name, ok }) => !ok && name !== "disk")).toEqual([]);
-    fs.rmSync(env.DROVER_HOME, { recursive: true });
+    // The supervisor may write a file again before it sees that its lock is gone.
+    await until(async () => !(await execa("rm", ["-rf", env.DROVER_HOME], { reject: false })).failed);
     await until(() => census(env.DROVER_HOME).length === 0);
     expect(fs.existsSync(env.DROVER_HOME)).toBe(false);
   });
@@ -273,7 +288,7 @@ test("after a reboot, stale pids are not signalled and a taken port is given up"
     rewrite("postgres/postmaster.pid", (text) => text.replace(/^\d+/, `${bystander.pid}`));
     const lock = join(home, "stack/lock");
     const [entry] = fs.readdirSync(lock);
-    fs.renameSync(join(lock, entry), join(lock, entry.replace(/_\d+_/, `_${bystander.pid}_`)));
+    fs.renameSync(join(lock, entry), join(lock, entry.replace(/^\d+/, `${bystander.pid}`)));
     expect(await command("stackStatus")).toMatchObject({ running: false, workers: [] });
 
     const moved = await command("ensureStack");

@@ -1,7 +1,7 @@
-import { existsSync, mkdtempSync, readdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { execFileSync } from "node:child_process";
+import { closeSync, constants, existsSync, mkdtempSync, openSync, readdirSync, renameSync, rmSync } from "node:fs";
+import { join } from "node:path";
 import { errorCode } from "../../core/errors.ts";
-import { directoryId } from "./home.ts";
 import { type ProcessId, isAlive, thisProcess } from "./processes.ts";
 
 export interface Lock {
@@ -13,34 +13,61 @@ export interface Lock {
 /**
  * A lock is a directory with one entry, named after its holder. `rename` replaces an empty directory but not a full
  * one, so one contender wins; and clearing a dead holder's entry by name can never remove a live successor's.
+ *
+ * The entry is a FIFO that the holder keeps open. So the kernel says whether it lives, even to another container.
  */
 export function tryLock(path: string): Lock | undefined {
   for (const entry of entries(path)) {
-    if (liveHolder(path, entry)) return undefined;
+    if (hasReader(join(path, entry))) return undefined;
     rmSync(join(path, entry), { force: true });
   }
   const { pid, birth } = thisProcess();
-  const entry = [directoryId(dirname(path)), pid, birth].join("_");
+  const entry = `${pid}_${birth}`;
   const draft = mkdtempSync(`${path}-`);
+  let reader: number | undefined;
   try {
-    writeFileSync(join(draft, entry), "");
+    execFileSync("mkfifo", [join(draft, entry)], { env: { PATH: `/usr/bin:/bin:${process.env.PATH}` }, stdio: "pipe" });
+    reader = openSync(join(draft, entry), constants.O_RDONLY | constants.O_NONBLOCK);
     renameSync(draft, path);
+    return held(join(path, entry), reader);
   } catch (error) {
+    if (reader !== undefined) closeSync(reader);
     rmSync(draft, { recursive: true, force: true });
     if (errorCode(error) === "ENOTEMPTY" || errorCode(error) === "EEXIST") return undefined;
     throw error;
   }
-  return { isHeld: () => existsSync(join(path, entry)), release: () => rmSync(join(path, entry), { force: true }) };
 }
 
-export function lockHolder(path: string): ProcessId | undefined {
-  return entries(path).flatMap((entry) => liveHolder(path, entry) ?? [])[0];
+function held(fifo: string, reader: number): Lock {
+  return {
+    isHeld: () => existsSync(fifo),
+    release() {
+      rmSync(fifo, { force: true });
+      closeSync(reader);
+    },
+  };
 }
 
-function liveHolder(path: string, entry: string): ProcessId | undefined {
-  const [directory, pid, birth = ""] = entry.split("_");
-  const holder = { pid: Number(pid), birth };
-  return directory === directoryId(dirname(path)) && isAlive(holder) ? holder : undefined;
+/** "unseen" is a live holder that is not in this process table, as across the wall of a container. */
+export function lockHolder(path: string): ProcessId | "unseen" | undefined {
+  for (const entry of entries(path)) {
+    const [pid, birth = ""] = entry.split("_");
+    const holder = { pid: Number(pid), birth };
+    // In this order, one that dies between the two looks is not taken for unseen.
+    const isSeen = isAlive(holder);
+    if (hasReader(join(path, entry))) return isSeen ? holder : "unseen";
+  }
+  return undefined;
+}
+
+function hasReader(fifo: string): boolean {
+  try {
+    closeSync(openSync(fifo, constants.O_WRONLY | constants.O_NONBLOCK));
+    return true;
+  } catch (error) {
+    if (errorCode(error) === "ENXIO" || errorCode(error) === "ENOENT") return false;
+    throw error;
+  }
 }
 
 function entries(path: string): string[] {

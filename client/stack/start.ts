@@ -11,9 +11,9 @@ import { type Build, buildSchema, currentBuild } from "./build.ts";
 import { backgroundEnvironment } from "./environment.ts";
 import { checkSameSettings } from "./fingerprints.ts";
 import { layout, prepareHome, replaceJson } from "./home.ts";
-import { lockHolder } from "./lock.ts";
 import { excerpt, logPath, logSize, readLogSince } from "./logs.ts";
 import { checkBucket, checkOutsidePostgres, checkOutsideTemporal } from "./outside.ts";
+import { ownerOf } from "./owner.ts";
 import { postgresAccount } from "./postgres-account.ts";
 import { POLL_MS, signalProcess } from "./processes.ts";
 import { obtainProgram, wantedPostgres, wantedTemporal } from "./programs.ts";
@@ -34,8 +34,8 @@ export async function start(settings: Settings, onProgress: Progress): Promise<S
   readWorkerSettings(process.env);
   prepareHome(home);
   try {
+    onProgress(ownerOf(home) ? "Waiting for the local stack" : "Starting the local stack");
     replaceJson(layout(home).wantedBuild, build);
-    onProgress(lockHolder(layout(home).lock) ? "Waiting for the local stack" : "Starting the local stack");
     return await waitUntilUp(settings, supervisorStarter(settings, build, onProgress));
   } catch (cause) {
     if (!isDiskFull(cause) && statfsSync(home).bavail > 0) throw cause;
@@ -59,7 +59,7 @@ async function waitUntilUp(settings: Settings, startSupervisor: () => Promise<vo
       const isCurrent = state.workerBuildId === readJson(paths.wantedBuild, buildSchema)?.id;
       if (isCurrent && missingParts(state).length === 0) return stackOf(settings, state);
       if (waitedMs % NUDGE_INTERVAL_MS === 0) signalProcess(state.supervisor, "SIGUSR2");
-    } else if (!lockHolder(paths.lock)) await startSupervisor();
+    } else if (!ownerOf(home)) await startSupervisor();
     await sleep(POLL_MS);
   }
   const state = readState(home);

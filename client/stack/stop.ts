@@ -1,6 +1,5 @@
-import { layout } from "./home.ts";
 import { STOP_SIGNALS } from "./keeper.ts";
-import { lockHolder } from "./lock.ts";
+import { ownerOf } from "./owner.ts";
 import { clearPostgresRemains } from "./postgres.ts";
 import { isAlive, terminate } from "./processes.ts";
 import { type PartName, type State, readState } from "./state.ts";
@@ -9,15 +8,14 @@ import { type PartName, type State, readState } from "./state.ts";
 const SUPERVISOR_GRACE_MS = 30_000;
 
 export async function stop(home: string): Promise<void> {
-  const { lock } = layout(home);
-  const supervisor = lockHolder(lock);
+  const supervisor = ownerOf(home);
   if (supervisor) await terminate(supervisor, "SIGTERM", SUPERVISOR_GRACE_MS);
   // No lock is taken, so that stopping works on a full disk.
   const state = readState(home);
   if (!state || isAlive(state.supervisor)) return;
   await stopParts(state);
   // A supervisor that has started meanwhile uses the same socket and titles, and does this itself.
-  if (state.postgres && !lockHolder(lock)) await clearPostgresRemains(state.postgres);
+  if (state.postgres && !ownerOf(home)) await clearPostgresRemains(state.postgres);
 }
 
 /** Stops what a supervisor left running. Only for the holder of the home's lock. */
