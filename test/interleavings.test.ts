@@ -1,5 +1,6 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { WorkflowClient } from "@temporalio/client";
 import { loadTask } from "../client/index.ts";
 import { answersOf, bash, byTurn, cli, counter, eventually, finish, giveUp, held, hold } from "./support/drover.ts";
 import { KEYS, plan, script, seqOf, shell, stepsOf, useDrover, useModelServers, write } from "./support/drover.ts";
@@ -11,6 +12,21 @@ import { useTemporal } from "./support/temporal.ts";
 const { drover, start, play } = useDrover({ ...KEYS, TICKET_TOKEN: "ticket-token" });
 const serve = useModelServers();
 const temporal = useTemporal();
+
+test.concurrent("a start that is so slow that a worker starts the workflow first still succeeds", async () => {
+  const busy = hold();
+  const prototype = WorkflowClient.prototype;
+  const startWorkflow = Reflect.get(prototype, "start");
+  prototype.start = async function (type, options) {
+    if (options.workflowId.includes("dawdle")) await busy.reached();
+    return startWorkflow.call(this, type, options);
+  };
+  const { run } = await start({ prompt: "Dawdle.", turns: [bash(busy.command), finish()] });
+  prototype.start = startWorkflow;
+  expect(busy.pids()).toHaveLength(1);
+  await busy.release();
+  expect((await run.result()).status).toBe("unchanged");
+});
 
 test.concurrent("exec's command does not outlive a client that is killed", async () => {
   const busy = hold();
@@ -155,7 +171,7 @@ test.concurrent.each([
   const { runId: first } = await workflow.describe();
   // Temporal suggests it from 4 MiB on.
   for (let count = 0; count < 3; count++) await workflow.signal("wake", "x".repeat(1_500_000));
-  await eventually(async () => (await workflow.describe()).runId !== first, 20_000);
+  await eventually(async () => (await workflow.describe()).runId !== first);
   const { runId: second } = await workflow.describe();
   await release(run);
   expect(await workflow.result()).toMatchObject({ status: "unchanged" });
@@ -169,7 +185,7 @@ test.concurrent("the workflow takes the store's head in place of one that the st
   const head = { seq: 999, hash: "0".repeat(64), status: "running", next: { type: "model", summary: "" } };
   const workflow = await temporal.start("run", run.id, [{ head }]);
   try {
-    await eventually(async () => (await workflow.describe()).status.name === "COMPLETED", 20_000);
+    await eventually(async () => (await workflow.describe()).status.name === "COMPLETED");
   } finally {
     await workflow.terminate().catch(() => {});
   }

@@ -1,3 +1,5 @@
+import type { WorkflowStartOptions } from "@temporalio/client";
+import { isNamed } from "../../core/errors.ts";
 import { headOf } from "../../core/progress.ts";
 import type { StepContent } from "../../core/step.ts";
 import { quoted } from "../../core/story.ts";
@@ -14,8 +16,17 @@ export async function launch(
 ): Promise<void> {
   const queue = await queueOf(context.store, run.rootId);
   const head = headOf(await draft.create([run], content));
-  const { workflow } = await context.temporal();
   const { relation = "run", parent } = run.spec;
   const staticSummary = parent && `A ${relation} of ${quoted(parent.run)}`;
-  await workflow.start("run", { ...workflowOptions(queue, run.id), args: [{ head }], staticSummary });
+  await startWorkflow(context, { ...workflowOptions(queue, run.id), args: [{ head }], staticSummary });
+}
+
+/** For a run that is in the store. If its client is slow, a worker finds it there and starts the workflow first. */
+export async function startWorkflow(context: Context, options: WorkflowStartOptions): Promise<void> {
+  const { workflow } = await context.temporal();
+  try {
+    await workflow.start("run", options);
+  } catch (error) {
+    if (!isNamed(error, "WorkflowExecutionAlreadyStartedError")) throw error;
+  }
 }

@@ -4,8 +4,8 @@ import type { TaskDefinition } from "../../core/definition.ts";
 import { errorCode, isNamed, RefusedError } from "../../core/errors.ts";
 import { fields, parseInput } from "../../core/parse.ts";
 import { Labels, RunId, runIdFor } from "../../core/run.ts";
-import type { Task } from "../../core/task.ts";
 import { quoted, taskLabel } from "../../core/story.ts";
+import type { Task } from "../../core/task.ts";
 import { oneLine } from "../../core/text.ts";
 import { workflowOptions } from "../../core/workflow-names.ts";
 import type { BlobBatch } from "../../store/blob-batch.ts";
@@ -15,6 +15,7 @@ import { createRun, takeIn, type TakenIn } from "../../store/take-in.ts";
 import type { Context } from "./context.ts";
 import { hiddenInWorkspace } from "./gate-inputs.ts";
 import { keysFor, saveKeys } from "./keys.ts";
+import { startWorkflow } from "./launch.ts";
 import { chooseModel, defaultModel, requirePriceUnder } from "./models.ts";
 import { checkedInput, prepareTask } from "./prepare-task.ts";
 
@@ -76,18 +77,17 @@ export async function startRun(
 
   const files = await takeInFolder(context, batch, { ...options, directory: options.workspace ?? ".", task });
   // Before the run is written, or a worker would start one whose client had reported a failure.
-  const { workflow } = await temporal;
+  await temporal;
   const onClaimed = () => saveKeys(context, [id], keys);
   try {
     const run = await createRun(store, batch, { ...prepared, id, name, files, labels, digest, onClaimed });
     const staticSummary = `Task ${quoted(taskLabel(id, task.name))}`;
     // With no head, the workflow asks for one, and so has its search attributes and its link before a long first step.
-    await workflow.start("run", { ...workflowOptions(store, id), args: [{}], staticSummary });
+    await startWorkflow(context, { ...workflowOptions(store, id), args: [{}], staticSummary });
     return run;
   } catch (error) {
-    // Another call with this id was quicker, or a worker has started the workflow.
-    const isSecond = errorCode(error) === UNIQUE_VIOLATION || isNamed(error, "WorkflowExecutionAlreadyStartedError");
-    const first = isSecond && digest && (await startedBefore(context, id, digest));
+    // Another call with this id was quicker.
+    const first = errorCode(error) === UNIQUE_VIOLATION && digest && (await startedBefore(context, id, digest));
     if (first) return first;
     throw error;
   }
