@@ -19,7 +19,7 @@ import {
   shell,
   useDrover,
 } from "./support/drover.ts";
-import { counter, useModelServers, WIRE_MODELS, wrapUp } from "./support/drover.ts";
+import { cli, counter, useModelServers, WIRE_MODELS, wrapUp } from "./support/drover.ts";
 import { openSharedStore, scratch, sharedEnv } from "./support/shared-stack.ts";
 
 /** Longer than an activity's heartbeat timeout, a workflow task's timeout and the command's own. */
@@ -28,7 +28,7 @@ const COMMAND_TIMEOUT_SECONDS = 10;
 
 const home = join(scratch(), "home");
 const settings = readSettings({ ...sharedEnv, DROVER_HOME: home });
-const { start, play } = useDrover({ ...KEYS, DROVER_HOME: home });
+const { drover, start, play } = useDrover({ ...KEYS, DROVER_HOME: home });
 const serve = useModelServers();
 beforeEach(() => ensureStack(settings));
 afterAll(() => stopStack(settings));
@@ -146,4 +146,20 @@ test("when Temporal has lost every history, a closed run still replays and forks
   expect((await fork.result()).status).toBe("self_checked");
   expect(await shell(fork, "cat notes")).toBe("one\ntwo\n");
   await expectRecovery(live);
+});
+
+test("a Ctrl-C that comes too late to stop a start detaches from the run", async () => {
+  const held = hold();
+  const { pid } = readState(home).parts.temporal;
+  process.kill(pid, "SIGSTOP");
+  const starting = cli(["run", "Too late.", "--model", script([bash(held.command)])], { env: { DROVER_HOME: home } });
+  let id;
+  try {
+    ({ id } = await eventually(async () => (await (await drover()).list()).find(({ name }) => name === "Too late.")));
+    starting.kill("SIGINT");
+  } finally {
+    process.kill(pid, "SIGCONT");
+  }
+  expect(await starting).toMatchObject({ exitCode: 130, stdout: expect.stringContaining(id) });
+  await (await (await drover()).get(id)).cancel();
 });

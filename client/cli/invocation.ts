@@ -23,12 +23,14 @@ export async function connected(
   }
 }
 
+/** One for the process, so that a Ctrl-C that is too late for one phase of a command ends the next. */
+const interrupted = new AbortController();
+
 /** While it is held, the first Ctrl-C aborts `signal` in place of ending the process. */
 export function interruption(): { signal: AbortSignal } & Disposable {
-  const controller = new AbortController();
-  const abort = () => controller.abort();
+  const abort = () => interrupted.abort();
   process.once("SIGINT", abort);
-  return { signal: controller.signal, [Symbol.dispose]: () => process.off("SIGINT", abort) };
+  return { signal: interrupted.signal, [Symbol.dispose]: () => process.off("SIGINT", abort) };
 }
 
 export const INTERRUPTED = 130;
