@@ -111,7 +111,8 @@ export class Keeper {
         } else await this.#pause(ready ? 1000 : POLL_MS);
       }
       note(`${this.#part.name} (pid ${id.pid}) ended with ${ending()}`);
-      if (!ready) throw new Error(`it ended with ${ending()}.${excerpt(output())}`);
+      // The failure of an outdated launch says nothing about the next.
+      if (!ready && !launch.reasonToRestart?.()) throw new Error(`it ended with ${ending()}.${excerpt(output())}`);
     } finally {
       this.#options.onChange({ ...id, ready: false });
       await Promise.all([terminate(id, STOP_SIGNALS[this.#part.name]), exited]);
