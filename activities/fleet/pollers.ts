@@ -24,7 +24,7 @@ export function createPollers(
     identity: `${pid}@${host}`,
     activities: createActivities(runtime),
     dataConverter: { payloadCodecs: [new StoreCodec(runtime.store)] },
-    // This decides how soon a command is cancelled.
+    // A cancellation arrives with a heartbeat, so none is held back.
     maxHeartbeatThrottleInterval: "1 second",
     shutdownGraceTime: drainMs,
     shutdownForceTime: drainMs + ABORT_TIME_MS,

@@ -30,7 +30,7 @@ const TUNING = [
 ];
 
 /** A frozen worker's open polls each swallow a retry. So they end before a step's heartbeat times out, not after 60 s. */
-const SHORT_POLLS = 'matching.longPollExpirationInterval="8s"';
+const SHORT_POLLS = 'matching.longPollExpirationInterval="6s"';
 
 /** Relative, because Temporal puts the name into a URI without escaping it. */
 const DATABASE = "temporal.db";
