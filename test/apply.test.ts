@@ -2,7 +2,7 @@ import fs from "node:fs";
 import { join } from "node:path";
 import { jest } from "@jest/globals";
 import { mergeBase } from "../client/changes/index.ts";
-import { describeFolder, inChild, killWhen, numbered, read, repository, runOn, sh, write } from "./support/files.ts";
+import { describeFolder, killedAfter, numbered, read, repository, runOn, sh, write } from "./support/files.ts";
 import { openSharedStore, scratch } from "./support/shared-stack.ts";
 
 const store = await openSharedStore();
@@ -225,18 +225,18 @@ describe("an apply that is cut short", () => {
     sh(directory, "chmod 555 locked");
     const original = describeFolder(directory);
     const run = await runOn(store, directory, (copy) => write(copy, files("new")));
-    const killMidway = async (operation, content) => {
-      await killWhen(inChild(store, operation, run.request), () => read(directory, "locked/110") === content);
+    const killMidway = async (operation) => {
+      await killedAfter(100, store, operation, run.request);
       expect(new Set(Object.keys(files("")).map((path) => read(directory, path)))).toEqual(new Set(["old", "new"]));
     };
 
-    await killMidway("apply", "new");
+    await killMidway("apply");
     await run.undo();
     expect(describeFolder(directory)).toEqual(original);
-    await killMidway("apply", "new");
+    await killMidway("apply");
     await run.apply();
     expect(describeFolder(directory)).toEqual(describeFolder(run.copy));
-    await killMidway("undo", "old");
+    await killMidway("undo");
     await run.undo();
     expect(describeFolder(directory)).toEqual(original);
   });

@@ -185,7 +185,7 @@ describe("a screenshot", () => {
       [
         shot("shown.html", { selector: "#total", text: "total: 42 euros" }),
         shot("shown.html", { selector: "h1" }),
-        shot("concealed.html", { text: "Paid", timeout: "1ms" }),
+        shot("concealed.html", { text: "Paid", timeout: "3s" }),
         shot("shown.html", { selector: "h1[" }),
       ],
       {

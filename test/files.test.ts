@@ -6,7 +6,7 @@ import { jest } from "@jest/globals";
 import { importWorkspace } from "../store/files/import.ts";
 import { mergeTrees } from "../store/files/merge.ts";
 import { statCachePath } from "../store/files/stat-cache.ts";
-import { describeFolder, home, inChild, killWhen, numbered, read, repository } from "./support/files.ts";
+import { describeFolder, home, inChild, killedAfter, numbered, read, repository } from "./support/files.ts";
 import { restored, sh, snapshot, write } from "./support/files.ts";
 import { openSharedStore, scratch } from "./support/shared-stack.ts";
 
@@ -178,10 +178,7 @@ describe("an import", () => {
     const cancelled = importing(directory, { signal: controller.signal, onProgress: () => controller.abort() });
     await expect(cancelled).rejects.toMatchObject({ name: "AbortError" });
 
-    const child = inChild(store, "import", { directory, home });
-    let progress = "";
-    child.stderr.on("data", (text) => (progress += text));
-    await killWhen(child, () => progress.includes("1000"));
+    await killedAfter(999, store, "import", { directory, home });
     expect(describeFolder(directory, { times: true })).toEqual(before);
     expect(describeFolder(await copyOf(await importing(directory)), { times: true })).toEqual(before);
   });

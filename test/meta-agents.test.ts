@@ -141,8 +141,12 @@ test.concurrent("by the rules, a call that keeps failing is steered, then revert
   ];
   const { run } = await start({ files: { x: "x" }, approve: ["write_file"], turns });
   const supervisor = await (await drover()).startMetaAgent("supervise", { runs: [run.id] });
-  for await (const { kind, intent, outcome } of supervisor.steps())
-    if (kind === "tool" && intent.tool === "hand_off_run") await (await (await drover()).get(outcome.value)).cancel();
+  for await (const { kind, intent, outcome } of supervisor.steps()) {
+    if (kind !== "tool" || intent.tool !== "hand_off_run") continue;
+    // The supervisor may have handed this one off as well by now.
+    const successor = await (await drover()).get(outcome.value);
+    await successor.cancel().catch((error) => /already ended/.test(error.message) || Promise.reject(error));
+  }
   const { actions } = (await supervisor.result()).output;
   expect(actions.slice(0, 3).map(({ action, reason }) => [action, /\d+/.exec(reason)[0]])).toEqual([
     ["steer", "3"],

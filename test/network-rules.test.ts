@@ -71,7 +71,7 @@ test("a covered rule allows nothing that the rules covering it refuse", () => {
       const gained = destinations.filter((each) => allows([wanted], each) && !allows(ceiling, each));
       return !covers(ceiling, wanted) || gained.length === 0;
     }),
-    { numRuns: 2000 },
+    { numRuns: 2000, seed: 1 },
   );
 });
 

@@ -111,19 +111,24 @@ describe("stopping", () => {
 
 describe("providers", () => {
   test.concurrent("429, 529 and a cut stream are retried, and leave no step", async () => {
-    const { requests, task } = await serve([
+    const setbacks = new Set();
+    const replies = [
       { status: 429, headers: { "retry-after": "1" } },
       { status: 529 },
       { calls: [bash("echo half")], fault: "cut" },
       { calls: [finish()] },
-    ]);
+    ];
+    const { requests, task } = await serve(async () => {
+      // Each setback replaces the one before, so the watcher is given time to see the first.
+      if (replies.length === 3) await eventually(() => /429/.test([...setbacks].join()));
+      return replies.shift();
+    });
     const { run } = await start(task);
-    const setbacks = new Set();
     const steps = [];
     for await (const step of run.steps({ onWaiting: ({ setback }) => setbacks.add(setback) })) steps.push(step);
     expect(kindsOf(steps)).toEqual(["start", "baseline", "model", "verify"]);
     expect(requests.map(({ raw }) => raw)).toEqual(Array(4).fill(requests[0].raw));
-    expect([...setbacks].join()).toMatch(/429|529/);
+    expect([...setbacks].join()).toMatch(/429/);
   });
 
   test.concurrent("a 401 fails the run at once, naming the key and a way on", async () => {

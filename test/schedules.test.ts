@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import {
@@ -106,7 +107,7 @@ test.concurrent.each([
   [{ ...NEVER, git: "https://token@example.test/a.git" }, /credentials/],
   [{ ...NEVER, git: "--upload-pack=x" }, /must not start with -/],
 ])("%j is refused, and leaves nothing", async (options, message) => {
-  const name = `bad-${message.source.length}`;
+  const name = `bad-${randomUUID()}`;
   await expect((await schedules()).create(name, looking(), { workspace: scratch(), ...options })).rejects.toThrow(
     message,
   );

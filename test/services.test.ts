@@ -70,7 +70,7 @@ test.concurrent(
     const model = script([[bash(`${held.command}; ${GET}`), giveUp]]);
     const [early] = await run.fork({ at: await seqOf(run, "start_service"), model, steer: "Look." });
     const [late] = await run.fork({ model, steer: "Look." });
-    await held.reached(2);
+    await Promise.all([held.reached(2), child.reached(2)]);
     expect(child.pids()).toHaveLength(2);
     await held.release(2);
     await Promise.all([early.result(), late.result()]);
@@ -89,7 +89,7 @@ test.concurrent(
 test.concurrent("a cancel ends the run's services", async () => {
   const [service, held] = [hold(), hold()];
   const { run } = await start({ services: [{ name: "idle", command: service.command }], turns: [bash(held.command)] });
-  await held.reached();
+  await Promise.all([held.reached(), service.reached()]);
   expect(service.pids()).toHaveLength(1);
   await run.cancel();
   await service.gone();

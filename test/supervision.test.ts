@@ -255,11 +255,12 @@ test("a denied effect never runs, and an approved one runs once, with the worker
     await Promise.all([busy.reached(), ...[during, answering, after, approved].map((run) => held(run))]);
     await after.pause();
     await after.deny();
+    const [firstTry] = busy.pids();
     const { workers } = await json("status");
     process.kill(workers[0].pid, "SIGSTOP");
     const denial = answering.deny();
     await kill();
-    await busy.gone();
+    await eventually(() => !busy.pids().includes(firstTry));
     await busy.release();
     await denial;
     await after.resume();

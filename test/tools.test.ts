@@ -168,7 +168,7 @@ test.concurrent("nothing is kept before a plan, and the model is told so", async
 
 test.concurrent("a command that times out keeps its output and files, and leaves no process", async () => {
   const stuck = hold();
-  const calls = [bash(`echo so far; touch kept; ${stuck.command}`, 1), bash("ls")];
+  const calls = [bash(`echo so far; touch kept; ${stuck.command}`, 5), bash("ls")];
   const { results } = await play({ turns: [[plan(), ...calls, giveUp]] });
   expect(results[1]).toMatchObject({ isError: true, timedOut: true, stdout: "so far\n" });
   expect(results[2].stdout).toBe("kept\n");

@@ -7,8 +7,6 @@ import { seeded } from "./random.ts";
 
 export const STATE = { tenant: "faults", scope: "tally" };
 const LIVE_RUNS = 5;
-/** By this step a run has its plan and a line in its journal, so it can pass whatever is done to it later. */
-const SETTLED_IN = 4;
 
 /** All that Drover has told the test is done. */
 export interface Acknowledged {
@@ -26,6 +24,8 @@ export async function startWorkload(drover: Drover, seed: number) {
   await state.define({ fields: { byAgents: { write: ["agent"] }, byOwner: {} } });
   const acknowledged: Acknowledged = { runs: [], steps: [], steers: [], increments: 0 };
   const cancelled = new Set<string>();
+  /** From this step a run has its plan and a line in its journal, so it can pass whatever is done to it later. */
+  const settledAt = new Map<string, number>();
   const [scripts, meddling] = [seeded(seed, "scripts"), seeded(seed, "meddling")];
   let isFinishing = false;
   let [serial, meddled] = [0, 0];
@@ -62,17 +62,20 @@ export async function startWorkload(drover: Drover, seed: number) {
 
   async function meddle() {
     const runs = await live();
-    const info = meddling.pick(runs.filter(({ head }) => head >= SETTLED_IN));
+    const info = meddling.pick(runs.filter(({ id, head }) => head >= (settledAt.get(id) ?? Infinity)));
     if (info === undefined) return;
     const run = await drover.get(info.id);
-    const earlier = meddling.between(Math.max(SETTLED_IN, info.head - 6), info.head);
+    const earlier = meddling.between(Math.max(settledAt.get(run.id), info.head - 6), info.head);
     const steer = async () => {
       const text = `Message ${serial++}.`;
       await run.steer(text);
       acknowledged.steers.push({ run: run.id, text });
     };
     const fork = async () => {
-      if (runs.length <= LIVE_RUNS + 1) acknowledged.runs.push((await run.fork({ at: earlier }))[0].id);
+      if (runs.length > LIVE_RUNS + 1) return;
+      const [{ id }] = await run.fork({ at: earlier });
+      acknowledged.runs.push(id);
+      settledAt.set(id, settledAt.get(run.id));
     };
     const cancel = () => cancelled.add(run.id) && run.cancel();
     const moves = [fork, steer, () => run.revert(earlier), () => run.pause(), steer, fork, cancel];
@@ -99,6 +102,7 @@ export async function startWorkload(drover: Drover, seed: number) {
   async function watch() {
     for await (const { run, step, cursor } of drover.events({ after, signal: feed.signal })) {
       acknowledged.steps.push({ run, seq: step.seq, hash: step.hash });
+      if (step.outcome.exitCode === 0 && !settledAt.has(run)) settledAt.set(run, step.seq);
       after = cursor;
     }
   }

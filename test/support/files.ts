@@ -2,7 +2,6 @@ import fs from "node:fs";
 import { randomUUID } from "node:crypto";
 import { dirname, join } from "node:path";
 import { buffer } from "node:stream/consumers";
-import { setImmediate } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { execa, execaSync } from "execa";
 import { applyChanges, renderPatch, undoApply } from "../../client/changes/index.ts";
@@ -103,7 +102,7 @@ export async function runOn(store: Store, directory: string, work: string | ((co
   };
 }
 
-/** Runs one operation in a process of its own, which can be killed or given limits. */
+/** Runs one operation in a process of its own, which can be given limits. */
 export function inChild(store: Store, operation: "import" | "apply" | "undo", request: object, limits = "") {
   const script = fileURLToPath(new URL("files-child.mjs", import.meta.url));
   const location = { databaseUrl: store.database.url, blobDirectory: store.blobs.directory };
@@ -111,8 +110,6 @@ export function inChild(store: Store, operation: "import" | "apply" | "undo", re
   return execa("sh", ["-c", `${limits}\nexec "$@"`, "sh", process.execPath, script], { input, reject: false });
 }
 
-export async function killWhen(child: ReturnType<typeof inChild>, condition: () => boolean) {
-  while (child.exitCode === null && !condition()) await setImmediate();
-  child.kill("SIGKILL");
-  expect(await child).toMatchObject({ signal: "SIGKILL" });
+export async function killedAfter(files: number, ...[store, operation, request]: Parameters<typeof inChild>) {
+  expect(await inChild(store, operation, { ...request, killAfter: files })).toMatchObject({ signal: "SIGKILL" });
 }

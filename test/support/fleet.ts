@@ -35,4 +35,7 @@ export async function startWorker(env: NodeJS.ProcessEnv) {
 }
 
 /** Apart from the ports of the stacks and their inspectors, which are free while those restart. */
-export const freePort = () => freeFrom(randomInt(10_000, 15_000));
+let nextPort = randomInt(10_000, 14_900);
+
+/** Never the same one twice, since the first may not be taken yet. */
+export const freePort = () => freeFrom(nextPort++);

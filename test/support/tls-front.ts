@@ -17,10 +17,13 @@ export async function startTlsFront(address: string) {
   const server = createSecureServer({ key, cert, ca, requestCert: true, rejectUnauthorized: true, noDelay: true });
   const sessions = new Set();
   server.on("session", (near) => {
-    const far = connect(`http://${address}`).on("error", () => near.destroy());
+    const dial = () => connect(`http://${address}`).on("error", () => near.destroy());
+    let far = dial();
     sessions.add(near.on("error", () => {}).on("close", () => far.destroy()));
     near.on("stream", (call, headers) => {
       call.on("error", () => {});
+      // Temporal sends a connection away after five minutes.
+      if (far.closed || far.destroyed) far = dial();
       if (headers.authorization === `Bearer ${apiKey}`)
         return relay(call, far.request({ ...headers, ":scheme": "http" }));
       const refusal = {

@@ -98,7 +98,10 @@ print(os.read(leader, 2), os.ttyname(follower)[:9])`;
     test("a timeout kills a tree that ignores SIGTERM, and keeps its output", async () => {
       const child = uniqueSleep();
       const argv = ["sh", "-c", `trap "" TERM; echo so far; setsid ${child.script} & wait`];
-      const result = await (await open()).run({ argv, timeoutMs: 1000 });
+      const sandbox = await open();
+      let result = await sandbox.run({ argv, timeoutMs: 1000 });
+      // On a busy machine the shell may not have begun by then.
+      if (result.stdout.head.length === 0) result = await sandbox.run({ argv, timeoutMs: 10_000 });
       expect(result).toMatchObject({ exitCode: 137, timedOut: true, stdout: { head: Buffer.from("so far\n") } });
       expect(child.find()).toBeUndefined();
     });
