@@ -1,8 +1,13 @@
 import { mkdirSync, mkdtempSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
 import { connect, type Drover, type RunHandle, type Step, type TaskDefinition } from "../client/index.ts";
+import { stopStack } from "../client/stack/index.ts";
+import { toBytePath } from "../core/tree.ts";
+import { removeTree } from "../store/files/restore.ts";
+import { readSettings } from "../store/settings.ts";
 
 export const CHECKOUT = fileURLToPath(new URL("../..", import.meta.url));
 
@@ -26,11 +31,18 @@ export class Bench {
     readonly drover: Drover,
   ) {}
 
-  static async open(root: string): Promise<Bench> {
+  static async open(): Promise<Bench> {
+    const root = mkdtempSync(join(tmpdir(), "drover-bench-"));
     const outside = /^(DROVER_|TEMPORAL_)/;
     const kept = Object.entries(process.env).filter(([name]) => !outside.test(name));
     const env = { ...Object.fromEntries(kept), DROVER_HOME: join(root, "home") };
     return new Bench(root, env, await connect({ env }));
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.drover.close();
+    await stopStack(readSettings(this.env));
+    await removeTree(toBytePath(this.root));
   }
 
   folder(): string {

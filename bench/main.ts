@@ -1,10 +1,4 @@
-import { mkdtempSync } from "node:fs";
-import { availableParallelism, cpus, release, tmpdir } from "node:os";
-import { join } from "node:path";
-import { stopStack } from "../client/stack/index.ts";
-import { toBytePath } from "../core/tree.ts";
-import { removeTree } from "../store/files/restore.ts";
-import { readSettings } from "../store/settings.ts";
+import { availableParallelism, cpus, release } from "node:os";
 import { Bench } from "./bench.ts";
 import { benchForks, benchForkScale } from "./forks.ts";
 import { benchGate } from "./gate.ts";
@@ -47,21 +41,23 @@ const unknown = wanted.find((name) => !(name in GROUPS));
 if (unknown !== undefined)
   throw new Error(`There is no group "${unknown}". The groups are ${Object.keys(GROUPS).join(", ")}.`);
 
-const bench = await Bench.open(mkdtempSync(join(tmpdir(), "drover-bench-")));
+/** Each gets a new stack. On a used one, the worker would free other groups' layers while these weigh the home. */
+const WEIGH_THE_HOME = ["disk", "long-run"];
+
+const chosen = Object.entries(GROUPS).filter(([name]) => wanted.length === 0 || wanted.includes(name));
+const sharing = chosen.filter(([name]) => !WEIGH_THE_HOME.includes(name));
+const alone = chosen.filter(([name]) => WEIGH_THE_HOME.includes(name)).map((group) => [group]);
+
 console.log(`${availableParallelism()} cores (${cpus()[0]?.model}), kernel ${release()}, Node ${process.version}\n`);
 console.log("| Measure | Drover | Baseline | Ratio | Target | |\n|---|---|---|---|---|---|");
-try {
-  for (const [name, measure] of Object.entries(GROUPS)) {
-    if (wanted.length > 0 && !wanted.includes(name)) continue;
+for (const groups of [sharing, ...alone].filter(({ length }) => length > 0)) {
+  await using bench = await Bench.open();
+  for (const [, measure] of groups) {
     for (const result of await measure(bench)) {
       console.log(row(result));
       if (result.met === false) process.exitCode = 1;
     }
   }
-} finally {
-  await bench.drover.close();
-  await stopStack(readSettings(bench.env));
-  await removeTree(toBytePath(bench.root));
 }
 // The launchers of the mounts that were made here would keep this process alive.
 process.exit();
