@@ -2,13 +2,13 @@ import { createHash, randomUUID } from "node:crypto";
 import { createReadStream } from "node:fs";
 import { open, readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
-import type { LRUCache } from "lru-cache";
 import { z } from "zod";
 import type { Hash } from "../core/json.ts";
 import { INLINE_BYTES, objectName, sha256 } from "./blob-names.ts";
 import type { Blobs } from "./blobs.ts";
 import type { Queries } from "./database.ts";
 import { CHUNK_BYTES } from "./objects/directory.ts";
+import type { Pin, RecordCache } from "./record-cache.ts";
 
 const FLUSH_BYTES = 8 * 1024 * 1024;
 const FLUSH_COUNT = 5000;
@@ -26,13 +26,15 @@ export class BlobBatch {
   keyId: () => string | undefined = () => undefined;
   #pending = new Map<Hash, { size: number; content?: Buffer; generation?: number }>();
   #pendingBytes = 0;
+  /** A step may read a record that it has put, before the flush. */
+  readonly #pins: Pin[] = [];
   /** By the wall clock, which unlike the others goes on while the machine sleeps. */
   readonly #beganAtMs = Date.now();
 
   constructor(
     private readonly blobs: Blobs,
     private readonly database: Queries,
-    private readonly records: LRUCache<Hash, string>,
+    private readonly records: RecordCache,
   ) {}
 
   async put(content: Buffer): Promise<Hash> {
@@ -83,6 +85,7 @@ export class BlobBatch {
     if (rows.length === 0 && named.length === 0) return;
     this.#pending = new Map();
     this.#pendingBytes = 0;
+    const pinCount = this.#pins.length;
     let nextOffset = 1;
     const offsets = rows.map(([, { size, content }]) => (content ? (nextOffset += size) - size : null));
     // One bytea travels in binary. An array of them would travel as hex.
@@ -103,6 +106,14 @@ export class BlobBatch {
         named,
       ],
     );
+    this.#pins.splice(0, pinCount);
+  }
+
+  /** Ends a batch that is never to be flushed. Its records can be read until then. */
+  discard(): void {
+    this.#pending = new Map();
+    this.#pendingBytes = 0;
+    this.#pins.length = 0;
   }
 
   /** Returns the store's generation. */
@@ -122,7 +133,7 @@ export class BlobBatch {
 
   async #putRecord(text: string): Promise<Hash> {
     const hash = await this.put(Buffer.from(text));
-    this.records.set(hash, text);
+    this.#pins.push(this.records.pin(hash, text));
     return hash;
   }
 

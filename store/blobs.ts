@@ -2,7 +2,6 @@ import { createHash } from "node:crypto";
 import type { PathLike } from "node:fs";
 import { open, rm, writeFile } from "node:fs/promises";
 import { buffer } from "node:stream/consumers";
-import { LRUCache } from "lru-cache";
 import { z } from "zod";
 import { ErasedError } from "../core/erasure.ts";
 import type { Hash } from "../core/json.ts";
@@ -10,6 +9,7 @@ import { BlobBatch, Generation } from "./blob-batch.ts";
 import { INLINE_BYTES, objectName } from "./blob-names.ts";
 import type { Queries } from "./database.ts";
 import { BlobStoreError, type Objects } from "./objects/types.ts";
+import { RecordCache } from "./record-cache.ts";
 import { isSealed, keyIdOf, Keys } from "./shared-state/keys.ts";
 
 const BlobRow = z.object({ hash: z.string(), content: z.custom<Buffer | null>(), generation: z.number().nullable() });
@@ -22,12 +22,7 @@ interface JsonReader {
 
 /** Content-addressed storage for everything that a step names: records, output, files and directory listings. */
 export class Blobs {
-  /** As they are stored, so a sealed record is still sealed here. */
-  readonly #records = new LRUCache<Hash, string>({
-    maxSize: 32 * 1024 * 1024,
-    sizeCalculation: (text) => text.length + 200,
-  });
-
+  readonly #records = new RecordCache();
   readonly keys: Keys;
 
   constructor(

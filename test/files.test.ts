@@ -1,8 +1,9 @@
-import fs from "node:fs";
 import { randomBytes } from "node:crypto";
+import fs from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { jest } from "@jest/globals";
+import { z } from "zod";
 import { importWorkspace } from "../store/files/import.ts";
 import { mergeTrees } from "../store/files/merge.ts";
 import { statCachePath } from "../store/files/stat-cache.ts";
@@ -221,4 +222,15 @@ describe("merging trees", () => {
     expect(conflicts.map(({ path }) => path)).toEqual(["binary", "both", "gone", "kind", "line"]);
     expect([read(directory, "line"), read(directory, ".git/index")]).toEqual(["a\n1\n", "\x002\n"]);
   });
+});
+
+test("a record can be read before its batch is flushed, however much else has been through the cache", async () => {
+  const [mine, other] = [store.blobs.batch(), store.blobs.batch()];
+  const text = randomBytes(16).toString("hex");
+  const hash = await mine.putJson(text);
+  for (let index = 0; index < 400; index++) await other.putJson(`${index}`.repeat(40_000));
+  expect(await store.blobs.readJson(hash, z.string())).toBe(text);
+  expect(await store.blobs.has(hash)).toBe(false);
+  await mine.flush();
+  expect(await store.blobs.has(hash)).toBe(true);
 });

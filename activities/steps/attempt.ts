@@ -175,9 +175,11 @@ export class Attempt {
     const keep = await this.mayAct();
     const workspace = await this.workspace([]);
     try {
-      const { tree, leftOut } = await workspace.snapshot(keep ? this.draft.batch : store.blobs.batch(), this.signal);
+      const batch = keep ? this.draft.batch : store.blobs.batch();
+      const { tree, leftOut } = await workspace.snapshot(batch, this.signal);
       if (keep) this.draft.tree = tree;
       else if (await filesDiffer(store, this.draft.tree, tree)) this.notes.push(NOT_KEPT);
+      if (!keep) batch.discard();
       if (keep && leftOut.length > 0 && !workspace.services.any) {
         const paths = leftOut.slice(0, 5).map(({ path }) => displayPath(path).replace(/^workspace\//, ""));
         this.notes.push(

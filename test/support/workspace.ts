@@ -12,6 +12,7 @@ import { Blobs } from "../../store/blobs.ts";
 import { removeTree } from "../../store/files/restore.ts";
 import { scanDirectory } from "../../store/files/scan.ts";
 import { Trees } from "../../store/files/trees.ts";
+import { RecordCache } from "../../store/record-cache.ts";
 import { readSettings } from "../../store/settings.ts";
 import { sh, writeFiles } from "./sandbox.ts";
 
@@ -24,7 +25,7 @@ function storeInMemory(directory) {
   blobs.readMany = async () => (hash) => contents.get(hash);
   blobs.copyTo = async ({ hash }, path) => writeFileSync(path, contents.get(hash), { flag: "wx", mode: 0o600 });
   blobs.batch = () => {
-    const batch = new BlobBatch(blobs, undefined, new Map());
+    const batch = new BlobBatch(blobs, undefined, new RecordCache());
     batch.put = async (content) => {
       contents.set(sha256(content), content);
       return sha256(content);
