@@ -42,7 +42,7 @@ if (unknown !== undefined)
   throw new Error(`There is no group "${unknown}". The groups are ${Object.keys(GROUPS).join(", ")}.`);
 
 /** Each gets a new stack. On a used one, the worker would free other groups' layers while these weigh the home. */
-const WEIGH_THE_HOME = ["disk", "long-run"];
+const WEIGH_THE_HOME = ["forks", "disk", "long-run"];
 
 const chosen = Object.entries(GROUPS).filter(([name]) => wanted.length === 0 || wanted.includes(name));
 const sharing = chosen.filter(([name]) => !WEIGH_THE_HOME.includes(name));
