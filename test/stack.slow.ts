@@ -45,6 +45,13 @@ async function command(name, env = {}, ...args) {
   return JSON.parse(stdout);
 }
 
+async function expectRefusedInContainer(name) {
+  const container = ["--map-current-user", "--keep-caps", "--pid", "--fork", "--mount-proc", process.execPath];
+  const env = { DROVER_HOME: home };
+  const { stdout } = await execa("unshare", [...container, join(root, "command.js"), name], { env });
+  expect(JSON.parse(stdout).RefusedError).toMatch(/is running in another container/);
+}
+
 function processes(of = home) {
   const { supervisor, parts } = readState(of);
   return { supervisor, ...parts };
@@ -222,12 +229,7 @@ test("a log that grows large is cut back", async () => {
 
 test("a command from another container can neither start a second stack on the home nor stop this one", async () => {
   const before = processes();
-  const container = ["--map-current-user", "--keep-caps", "--pid", "--fork", "--mount-proc", process.execPath];
-  for (const name of ["ensureStack", "stopStack"]) {
-    const env = { DROVER_HOME: home };
-    const { stdout } = await execa("unshare", [...container, join(root, "command.js"), name], { env });
-    expect(JSON.parse(stdout).RefusedError).toMatch(/is running in another container/);
-  }
+  for (const name of ["ensureStack", "stopStack", "stackStatus"]) await expectRefusedInContainer(name);
   expect(processes()).toEqual(before);
   await expectDataKept();
 });
@@ -271,6 +273,7 @@ describe("with outside servers", () => {
 
 test("the parts outlive a killed supervisor, and the next command leaves no duplicate", async () => {
   process.kill(processes().supervisor.pid, "SIGKILL");
+  for (const name of ["ensureStack", "stopStack"]) await expectRefusedInContainer(name);
   await expectDataKept();
   expect(await command("ensureStack")).toEqual(stack);
   expect(census()).toEqual(ONE_OF_EACH);
@@ -308,6 +311,7 @@ test("stopping ends everything cleanly, also when frozen, and may be repeated", 
   await stopStack(settings);
   await stopStack(settings);
   expect(census()).toEqual([]);
+  expect(fs.readdirSync(join(home, "stack/lock"))).toEqual([]);
   expect(fs.readFileSync(join(home, "logs/postgres.log"), "utf8")).toMatch(/database system is shut down\n$/);
   expect(fs.existsSync(new URL(stack.databaseUrl).searchParams.get("host"))).toBe(false);
 });

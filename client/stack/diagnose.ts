@@ -8,6 +8,7 @@ import type { Wanted } from "./fetch.ts";
 import { checkSameSettings } from "./fingerprints.ts";
 import { checkHome } from "./home.ts";
 import { checkBucket, checkOutsidePostgres, checkOutsideTemporal } from "./outside.ts";
+import { ownerOf } from "./owner.ts";
 import { postgresAccount } from "./postgres-account.ts";
 import { findProgram, wantedPostgres, wantedTemporal } from "./programs.ts";
 import { describeSandbox, probeSandbox } from "./sandbox.ts";
@@ -110,7 +111,7 @@ function ceiling(settings: Settings): string {
 function stack(settings: Settings): string {
   if (settings.hasOutsideWorkers) return "none is needed; `drover status` lists the outside workers";
   const state = readState(settings.home);
-  if (!state || !isSupervised(state)) return "stopped; the next command starts it";
+  if (!ownerOf(settings.home) || !state || !isSupervised(state)) return "stopped; the next command starts it";
   checkSameSettings(settings, state);
   const missing = missingParts(state);
   if (missing.length === 0) return "running";

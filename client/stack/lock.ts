@@ -1,5 +1,6 @@
 import { execFileSync } from "node:child_process";
-import { closeSync, constants, existsSync, mkdtempSync, openSync, readdirSync, renameSync, rmSync } from "node:fs";
+import { closeSync, constants, existsSync, lstatSync, mkdtempSync, openSync } from "node:fs";
+import { readdirSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { errorCode } from "../../core/errors.ts";
 import { type ProcessId, isAlive, thisProcess } from "./processes.ts";
@@ -61,6 +62,8 @@ export function lockHolder(path: string): ProcessId | "unseen" | undefined {
 }
 
 function hasReader(fifo: string): boolean {
+  // Some tools copy a FIFO as an empty file, which would always open.
+  if (!lstatSync(fifo, { throwIfNoEntry: false })?.isFIFO()) return false;
   try {
     closeSync(openSync(fifo, constants.O_WRONLY | constants.O_NONBLOCK));
     return true;

@@ -1,8 +1,10 @@
 import { existsSync, lstatSync, mkdirSync, mkdtempSync, readFileSync, readdirSync, renameSync, rmSync } from "node:fs";
+import { connect } from "node:net";
 import { join } from "node:path";
 import { layout } from "./home.ts";
 import type { Part } from "./keeper.ts";
 import { excerpt } from "./logs.ts";
+import { runningUnseen } from "./owner.ts";
 import { type Account, handOver, postgresAccount } from "./postgres-account.ts";
 import { findByTitle, terminate } from "./processes.ts";
 import type { State } from "./state.ts";
@@ -66,9 +68,16 @@ export function postgresPart({ home, token, bin }: { home: string; token: string
 export async function clearPostgresRemains({ backendTitle, socketDirectory }: LocalPostgres): Promise<void> {
   await Promise.all(findByTitle(backendTitle).map((backend) => terminate(backend, "SIGKILL")));
   // In /tmp the name may have passed to another user. Then it stays, and creating it fails.
-  if (lstatSync(socketDirectory, { throwIfNoEntry: false })?.uid === process.geteuid?.()) {
-    rmSync(socketDirectory, { recursive: true, force: true });
-  }
+  if (lstatSync(socketDirectory, { throwIfNoEntry: false })?.uid !== process.geteuid?.()) return;
+  // It has outlived its supervisor where it cannot be stopped from here, and a second server would ruin its files.
+  if (await isListenedOn(join(socketDirectory, SOCKET_NAME))) throw runningUnseen("This home's Postgres");
+  rmSync(socketDirectory, { recursive: true, force: true });
+}
+
+function isListenedOn(path: string): Promise<boolean> {
+  return new Promise((resolve) => {
+    const socket = connect(path, () => (socket.destroy(), resolve(true))).on("error", () => resolve(false));
+  });
 }
 
 /** Built aside and renamed, so that an interrupted `initdb` never passes for a database. */

@@ -1,10 +1,11 @@
 import { inspectorLink } from "../../store/inspector-address.ts";
 import type { Settings } from "../../store/settings.ts";
-import { type DiskUse, diskUse } from "./disk.ts";
 import { openStore } from "../../store/store.ts";
 import { NO_WORKER, presentWorkers } from "../../store/workers.ts";
+import { type DiskUse, diskUse } from "./disk.ts";
 import { layout } from "./home.ts";
 import { checkOutsidePostgres } from "./outside.ts";
+import { ownerOf } from "./owner.ts";
 import { type ProcessId, isAlive } from "./processes.ts";
 import { type SandboxStatus, probeSandbox } from "./sandbox.ts";
 import { isSupervised, missingParts, readState, type State } from "./state.ts";
@@ -40,7 +41,8 @@ export interface StackStatus {
 export async function status(settings: Settings): Promise<StackStatus> {
   const state = readState(settings.home);
   const livePid = (id: ProcessId | undefined) => (id && isAlive(id) ? id.pid : null);
-  const supervised = state !== undefined && isSupervised(state);
+  const isOwned = settings.hasOutsideWorkers || ownerOf(settings.home) !== undefined;
+  const supervised = isOwned && state !== undefined && isSupervised(state);
   // A running worker has the settings that it was started with, whatever this command's are.
   const sandbox = await probeSandbox(supervised ? { ...settings, ...sandboxSettingsOf(state) } : settings);
   const running = supervised && missingParts(state).length === 0;

@@ -165,4 +165,5 @@ for (const stream of [process.stdout, process.stderr]) stream.on("error", () => 
 const settings = readSettings(process.env);
 const lock = tryLock(layout(settings.home).lock);
 if (lock) await new Supervisor(settings, lock).run(settings, programsSchema.parse(JSON.parse(process.argv[2] ?? "")));
+lock?.release();
 process.exit(0);
