@@ -19,12 +19,15 @@ import { newWorker } from "./footprint.ts";
 import { atMost, type Result, sideBySide, timed, under } from "./measure.ts";
 import { withStore } from "./mounts.ts";
 
+/** One sample can be a third off the next, and the target is close. */
+const STEP_ROUNDS = 21;
+
 export async function benchSteps(bench: Bench): Promise<Result[]> {
   const [small, large] = [await bench.files(100), await bench.files(100_000)];
   const steps = (workspace: string) => async () =>
     costPerCommand(await unwatched(await bench.start(workspace, MANY_TRUES)));
   const cost = await withEmptyActivities(bench.env, (empty) =>
-    sideBySide(5, { empty: () => empty.msEach(STEPS_PER_SAMPLE), small: steps(small), large: steps(large) }),
+    sideBySide(STEP_ROUNDS, { empty: () => empty.msEach(STEPS_PER_SAMPLE), small: steps(small), large: steps(large) }),
   );
   return [
     atMost(2, "A sandboxed, snapshotted, committed `true`, against an empty Temporal activity", [
