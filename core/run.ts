@@ -12,6 +12,8 @@ import type { Verdict } from "./verdict.ts";
 /** Where a run's files appear in its sandbox, and whose toolchains it may use. */
 export const Site = z.object({
   workspacePath: z.string(),
+  /** Where commands start, relative to the workspace. Absent for its root. */
+  folder: z.string().optional(),
   gitPath: z.string().optional(),
   host: z.object({ path: z.string(), home: z.string() }),
 });
