@@ -5,6 +5,7 @@ import type { AddressInfo } from "node:net";
 import { getRequestListener } from "@hono/node-server";
 import { createMcpHandler, Server } from "@modelcontextprotocol/server";
 import type { ToolDefinition } from "../../core/message.ts";
+import { withPatternsAsText } from "../../core/portable-schema.ts";
 import { TOOL_SERVER } from "./program.ts";
 
 /** A call that the program waits on. Nothing here runs it: it becomes a turn of the run. */
@@ -53,7 +54,10 @@ function carries(request: Request, token: string): boolean {
 function mcpServer(tools: ToolDefinition[], onCall: (call: IncomingCall) => void, closed: AbortSignal): Server {
   const server = new Server({ name: TOOL_SERVER, version: "1" }, { capabilities: { tools: {} } });
   server.setRequestHandler("tools/list", () => ({
-    tools: tools.map(({ parameters, ...tool }) => ({ ...tool, inputSchema: { ...parameters, type: "object" } })),
+    tools: tools.map(({ parameters, ...tool }) => ({
+      ...tool,
+      inputSchema: { ...withPatternsAsText(parameters), type: "object" },
+    })),
   }));
   server.setRequestHandler("tools/call", async ({ params }, { mcpReq }) => {
     const { progressToken, ...meta } = mcpReq._meta ?? {};

@@ -1,6 +1,7 @@
 import type { LanguageModelV3StreamResult } from "@ai-sdk/provider";
 import type { ModelOptions } from "../../core/model.ts";
 import { parseModel } from "../../core/model.ts";
+import { withPatternsAsText } from "../../core/portable-schema.ts";
 import { cacheBreakpoints } from "./cache-breakpoints.ts";
 import { toPrompt, toTools } from "./prompt.ts";
 import { createFetch } from "./transport.ts";
@@ -63,7 +64,7 @@ async function streamOpenAi(request: ModelRequest): Promise<LanguageModelV3Strea
     .doStream({
       prompt: toPrompt(request),
       // The Responses API is strict unless told otherwise, which makes every optional argument required.
-      tools: toTools(request.messages).map((tool) => ({ ...tool, strict: false })),
+      tools: toTools(request.messages, withPatternsAsText).map((tool) => ({ ...tool, strict: false })),
       providerOptions: {
         openai: {
           store: false,
@@ -86,16 +87,10 @@ async function streamChat(request: ModelRequest): Promise<LanguageModelV3StreamR
     fetch: createFetch(request, bodyFields(request.options, "max_tokens")),
   })(parseModel(request.model).name).doStream({
     prompt: toPrompt(request),
-    tools: withoutPatterns(toTools(request.messages)),
+    tools: toTools(request.messages, withPatternsAsText),
     includeRawChunks: true,
     abortSignal: request.signal,
   });
-}
-
-/** Local servers compile schemas to a grammar, and refuse most patterns. Arguments are checked when they arrive. */
-function withoutPatterns<Tools>(tools: Tools): Tools {
-  const keep = (key: string, value: unknown) => (key === "pattern" && typeof value === "string" ? undefined : value);
-  return tools && (JSON.parse(JSON.stringify(tools, keep)) as Tools);
 }
 
 /** The user's fields bypass the packages, which drop or rewrite those that they think a model will not take. */

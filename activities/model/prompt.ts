@@ -4,7 +4,7 @@ import type {
   LanguageModelV3Prompt,
   SharedV3ProviderOptions,
 } from "@ai-sdk/provider";
-import { parseJson } from "../../core/json.ts";
+import { type JsonObject, parseJson } from "../../core/json.ts";
 import type { AssistantMessage, Message } from "../../core/message.ts";
 import { parseModel } from "../../core/model.ts";
 import { positionalCallId } from "./call-ids.ts";
@@ -13,13 +13,13 @@ import type { ModelRequest } from "./types.ts";
 
 type AssistantContent = Extract<LanguageModelV3Message, { role: "assistant" }>["content"];
 
-export function toTools([first]: Message[]): LanguageModelV3FunctionTool[] {
+export function toTools([first]: Message[], adapt = (schema: JsonObject) => schema): LanguageModelV3FunctionTool[] {
   const tools = first?.role === "system" ? first.tools : [];
   return tools.map(({ name, description, parameters }) => ({
     type: "function",
     name,
     description,
-    inputSchema: parameters,
+    inputSchema: adapt(parameters),
   }));
 }
 

@@ -1,6 +1,7 @@
 import { Server, type ServerContext, type Tool } from "@modelcontextprotocol/server";
 import { DroverError } from "../../core/errors.ts";
 import type { ToolDefinition } from "../../core/message.ts";
+import { withPatternsAsText } from "../../core/portable-schema.ts";
 import { clip } from "../../core/text.ts";
 import type { CallControls, CallResult } from "./driven-run.ts";
 
@@ -57,7 +58,11 @@ export function agentServer(tools: AgentTools, version: string): Server {
 
 function described({ name, description, parameters }: ToolDefinition): Tool {
   const lesson = Object.hasOwn(LESSONS, name) ? `${LESSONS[name]} ` : "";
-  return { name, description: lesson + description, inputSchema: { ...parameters, type: "object" } };
+  return {
+    name,
+    description: lesson + description,
+    inputSchema: { ...withPatternsAsText(parameters), type: "object" },
+  };
 }
 
 /** Progress tells the user of a hold, and keeps most clients from timing the call out. */

@@ -1,6 +1,6 @@
 import { anthropic } from "./anthropic.ts";
 import { openai } from "./openai.ts";
-import { CallLedger } from "./rules.ts";
+import { CallLedger, demandPythonPatterns } from "./rules.ts";
 
 // The two formats as Claude Code and Codex speak them. They send much that Drover's own client does not, so only the
 // pairing of calls and results is checked. A reply's tool is one of Drover's, unless it is written `own:NAME`.
@@ -44,6 +44,7 @@ const codex = {
   ...openai,
 
   read(body) {
+    demandPythonPatterns(body.tools);
     const ledger = new CallLedger();
     const messages = body.input.flatMap((item) => {
       if (item.type.endsWith("_call")) ledger.call({ id: item.call_id, name: item.name, input: {} });

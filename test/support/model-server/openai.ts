@@ -1,4 +1,4 @@
-import { CallLedger, demand, demandKnownFields, digest, halves } from "./rules.ts";
+import { CallLedger, demand, demandKnownFields, demandPythonPatterns, digest, halves } from "./rules.ts";
 
 const FIELDS =
   "model input tools tool_choice stream store include prompt_cache_key max_output_tokens temperature top_p " +
@@ -17,6 +17,7 @@ const summaryText = (item) => item.summary.map(({ text }) => text).join("");
 function read(body) {
   demandKnownFields(body, FIELDS);
   demand((body.prompt_cache_key ?? "").length <= 64, "prompt_cache_key is too long");
+  demandPythonPatterns(body.tools);
   const messages = [];
   const ledger = new CallLedger();
   for (const [index, item] of body.input.entries()) {

@@ -1,3 +1,4 @@
+import { spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
 
 export class Rejection extends Error {
@@ -10,6 +11,24 @@ export function demand(condition, message, status = 400) {
 
 export function demandKnownFields(body, known) {
   for (const field of Object.keys(body)) demand(known.split(" ").includes(field), `${field}: unknown field`);
+}
+
+/** OpenAI compiles each `pattern`, and each name under `patternProperties`, with Python's `re`. */
+export function demandPythonPatterns(tools) {
+  const patterns = patternsIn(tools);
+  if (patterns.length === 0) return;
+  const compile = "import json, re, sys; [re.compile(pattern) for pattern in json.load(sys.stdin)]";
+  const { status, stderr } = spawnSync("python3", ["-c", compile], {
+    input: JSON.stringify(patterns),
+    encoding: "utf8",
+  });
+  demand(status === 0, `Invalid schema for function: a pattern is not a 'regex': ${stderr?.trim().split("\n").at(-1)}`);
+}
+
+export function patternsIn(value) {
+  if (typeof value !== "object" || value === null) return [];
+  const own = typeof value.pattern === "string" ? [value.pattern] : [];
+  return [...own, ...Object.keys(value.patternProperties ?? {}), ...Object.values(value).flatMap(patternsIn)];
 }
 
 export function digest(...values) {
