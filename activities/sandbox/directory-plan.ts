@@ -49,6 +49,7 @@ export function planDirectory({ spec, policy, memoryDirectory, ...layout }: Layo
   const forRoot = process.geteuid?.() === 0 && { TAR_OPTIONS: "--no-same-owner" };
   return {
     identity: [],
+    workspace,
     words: [workspace, ...steps.flat(), ...host.words],
     pathEntries: host.pathEntries.map(({ path, inWorkspace }) => (inWorkspace ? join(workspace, path) : path)),
     variables: { HOME: home, TMPDIR, GIT_CEILING_DIRECTORIES: root, ...forRoot },

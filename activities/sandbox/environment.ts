@@ -1,3 +1,4 @@
+import { HOME, PROXY_PORT, resolveEnvironment, TMPDIR, WORKSPACE } from "../../core/environment.ts";
 import { outletPorts } from "./outlet.ts";
 import type { Plan } from "./plan.ts";
 import { mayRead, type Policy } from "./policy.ts";
@@ -5,8 +6,8 @@ import type { Outlet, SandboxSpec } from "./types.ts";
 
 /** Nobody is there to answer a question or to page through output. */
 export const QUIET_TOOLS = {
-  TERM: "dumb",
-  NO_COLOR: "1",
+  // Suites that test their own colours or cursor fail under "dumb". Every system has an entry for this one.
+  TERM: "xterm-256color",
   PAGER: "cat",
   GIT_EDITOR: "true",
   GIT_TERMINAL_PROMPT: "0",
@@ -35,10 +36,31 @@ interface Sources {
 /** The variables that every command of a sandbox starts with. */
 export function environmentOf(sources: Sources): Record<string, string> {
   const { spec, plan, policy } = sources;
-  const entries = [...plan.pathEntries, "/usr/local/bin", "/usr/bin", "/bin", `${plan.variables.HOME}/.local/bin`];
+  const { HOME: home, TMPDIR: tmp } = plan.variables;
+  const own = projectVariables(spec, { home, tmp, workspace: plan.workspace, proxyPort: outletPorts(spec.outlet)[0] });
+  const entries = [...own.path, ...plan.pathEntries, "/usr/local/bin", "/usr/bin", "/bin", `${home}/.local/bin`];
   const PATH = [...new Set(entries.filter((entry) => entry !== ""))].join(":");
   const network = spec.outlet && networkVariables(spec.outlet, sources);
-  return { ...FIXED, ...plan.variables, ...policy.environment, ...network, PATH };
+  const variables = { ...FIXED, ...plan.variables, ...policy.environment, ...own.variables, ...network, PATH };
+  const nodeOptions = [own.variables.NODE_OPTIONS, network?.NODE_OPTIONS].filter(Boolean).join(" ");
+  return nodeOptions === "" ? variables : { ...variables, NODE_OPTIONS: nodeOptions };
+}
+
+/** What the project's ecosystems ask for, in a sandbox that has its folders at these paths. */
+export function projectVariables(
+  { environment, outlet, files }: SandboxSpec,
+  places: { home: string; workspace: string; tmp: string; proxyPort: number | undefined },
+): ReturnType<typeof resolveEnvironment> {
+  const network = outlet?.hasGrantedHosts ? "online" : "offline";
+  return resolveEnvironment(environment, {
+    conditions: files.type === "directory" ? [network, "relocated"] : [network],
+    places: {
+      [HOME]: places.home,
+      [WORKSPACE]: places.workspace,
+      [TMPDIR]: places.tmp,
+      [PROXY_PORT]: String(places.proxyPort ?? 0),
+    },
+  });
 }
 
 function networkVariables(outlet: Outlet, { plan, policy, ownAddresses }: Sources): Record<string, string> {

@@ -1,4 +1,5 @@
 import { basename, dirname, join } from "node:path";
+import { CANONICAL_HOME as HOME } from "../../core/environment.ts";
 import { FETCH_PRELOAD, type Plan, writableOf } from "./plan.ts";
 import { ancestorsOf } from "./paths.ts";
 import { DEVICES, type Entry, type Policy } from "./policy.ts";
@@ -6,7 +7,6 @@ import type { OverlayFiles, SandboxSpec } from "./types.ts";
 
 const AGENT_ID = 1000;
 const HOST_NAME = "drover";
-const HOME = "/drover/home";
 const SHOWN_PRELOAD = "/drover/proxy-fetch.cjs";
 
 const FIXED_STEPS = [
@@ -41,6 +41,7 @@ export function planOverlay(spec: SandboxSpec, files: OverlayFiles, policy: Poli
   ];
   return {
     identity: [String(AGENT_ID), HOST_NAME],
+    workspace: spec.workspacePath,
     words: [spec.workspacePath, ...steps.flat()],
     // Inside, an entry that is relative or lies in the workspace leads to the branch's files.
     pathEntries: spec.host.path.split(":"),

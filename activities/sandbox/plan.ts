@@ -10,6 +10,8 @@ export const FETCH_PRELOAD = join(sourceDirectory(), "proxy-fetch.cjs");
 export interface Plan {
   /** The user's id and the host name, where namespaces allow a choice. */
   identity: string[];
+  /** Where commands see the workspace. */
+  workspace: string;
   /** The working directory, and then the steps. */
   words: string[];
   /** The host's PATH, as commands should have it. */

@@ -39,13 +39,20 @@ export class PolicyCache {
   }
 
   async get(spec: SandboxSpec): Promise<Policy> {
-    const { files, workspacePath, gitPath, host, hiddenPaths, readable } = spec;
+    const { files, workspacePath, gitPath, host, hiddenPaths, readable, environment } = spec;
     const rootOnlyPaths = await findRootOnlyPaths(files.type === "overlay" ? this.#remappedFolders : []);
     if (performance.now() - this.#clearedAt > POLICY_LIFETIME_MS) {
       this.#policies.clear();
       this.#clearedAt = performance.now();
     }
-    const key = JSON.stringify([files.type, workspacePath, gitPath, host.path, host.home, hiddenPaths, readable]);
+    const paths = [workspacePath, gitPath, host.path, host.home, hiddenPaths, readable];
+    const key = JSON.stringify([
+      files.type,
+      paths,
+      environment?.readable,
+      environment?.hidden,
+      environment?.toolchains,
+    ]);
     const policy =
       this.#policies.get(key) ??
       makePolicy({ ...spec, hiddenPaths: [...hiddenPaths, ...this.#alwaysHidden] }, rootOnlyPaths);
@@ -60,11 +67,12 @@ export function mayRead({ entries }: Policy, path: string): boolean {
 }
 
 function makePolicy(spec: SandboxSpec, rootOnlyPaths: string[]): Policy {
-  const { workspacePath, gitPath, host, hiddenPaths, readable = [] } = spec;
+  const { workspacePath, gitPath, host, environment, readable = [] } = spec;
+  const hiddenPaths = [...spec.hiddenPaths, ...(environment?.hidden ?? [])];
   const branches = [branch("workspace", workspacePath), ...(gitPath === undefined ? [] : [branch("git", gitPath)])];
   const branchPaths = branches.map(({ path }) => path);
   const home = resolveLinks(resolve(host.home)).path;
-  const toolchains = findToolchains({ path: host.path, home, branchPaths, programs: [process.execPath] });
+  const toolchains = findToolchains({ path: host.path, home, branchPaths, programs: [process.execPath], environment });
   const system = realFolders(SYSTEM_FOLDERS);
   const granted = readable.map(resolveReadable);
   const links = [...SYSTEM_FOLDERS.map(resolveLinks), toolchains, ...granted].flatMap((found) => found.links);

@@ -1,10 +1,11 @@
 import { readdirSync } from "node:fs";
 import { basename, dirname, isAbsolute, join } from "node:path";
+import type { ProjectEnvironment } from "../../core/environment.ts";
 import { isWithin } from "../../core/paths.ts";
 import { ancestorsOf, type Link, resolveLinks, statsOf } from "./paths.ts";
 
 /** What the programs in PREFIX/bin need from PREFIX. Not `etc`, where npm keeps tokens. */
-const PREFIX_PARTS = ["lib", "lib64", "libexec", "include", "share", "pyvenv.cfg"];
+const PREFIX_PARTS = ["lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "boot", "conf/logging"];
 /** A prefix with one of these is an installation and nothing else: Go, a JDK, conda, pyenv and its kin. */
 const INSTALLATION_MARKS = ["pkg/tool", "lib/jvm.cfg", "conda-meta", "shims"];
 /** No folder that is or holds one of these is shown, whatever PATH says. */
@@ -40,6 +41,8 @@ interface Search {
   branchPaths: string[];
   /** Programs to show whether or not PATH leads to them. */
   programs?: string[];
+  /** What the project's ecosystems ask for. It is held to the same rules as PATH. */
+  environment?: Pick<ProjectEnvironment, "readable" | "toolchains">;
 }
 
 /** Finds what the programs on a PATH need in order to run, and as little else as it can. */
@@ -47,6 +50,8 @@ export function findToolchains(search: Search): Toolchains {
   const finder = new Finder(search);
   for (const entry of search.path.split(":").filter(isAbsolute)) finder.addPathEntry(entry);
   for (const program of search.programs ?? []) finder.addLinkedProgram(program);
+  for (const folder of search.environment?.toolchains ?? []) finder.addPathEntry(folder);
+  for (const path of search.environment?.readable ?? []) finder.show(path);
   return finder.found;
 }
 
@@ -83,7 +88,7 @@ class Finder {
     return !this.#isInBranch(path) && !RESERVED.some((folder) => isWithin(path, folder));
   }
 
-  #show(wanted: string): boolean {
+  show(wanted: string): boolean {
     const { path, links, stats } = resolveLinks(wanted);
     if (stats === undefined || !this.#mayShow(path)) return false;
     this.found.paths.add(path);
@@ -92,10 +97,10 @@ class Finder {
   }
 
   #addProgramFolder(folder: string): void {
-    if (this.#visited.has(folder) || !this.#show(folder)) return;
+    if (this.#visited.has(folder) || !this.show(folder)) return;
     this.#visited.add(folder);
     const prefix = dirname(folder);
-    if (basename(prefix) === "node_modules") this.#show(prefix);
+    if (basename(prefix) === "node_modules") this.show(prefix);
     if (["bin", "sbin", "shims"].includes(basename(folder))) this.#addPrefix(prefix);
     if (statsOf(join(folder, "rustup")) !== undefined) this.#addRustup(prefix);
     if (basename(folder) === "shims" && basename(prefix).includes("pyenv")) this.#skipPyenvRehash();
@@ -106,8 +111,8 @@ class Finder {
   #addPrefix(prefix: string): void {
     if (prefix === this.#search.home) return;
     const isInstallation = INSTALLATION_MARKS.some((mark) => statsOf(join(prefix, mark)) !== undefined);
-    if (isInstallation && this.#show(prefix)) return;
-    for (const part of PREFIX_PARTS) this.#show(join(prefix, part));
+    if (isInstallation && this.show(prefix)) return;
+    for (const part of PREFIX_PARTS) this.show(join(prefix, part));
   }
 
   /** After `pip install`, pyenv rewrites its shims, and fails since they are read-only. Bash prefers a function. */
@@ -120,16 +125,16 @@ class Finder {
     const beside = join(dirname(cargoHome), basename(cargoHome).replace("cargo", "rustup"));
     const candidates = [beside, join(this.#search.home, ".rustup")];
     const rustupHome = candidates.find((path) => statsOf(join(path, "toolchains")) !== undefined);
-    if (rustupHome !== undefined && this.#show(rustupHome)) this.found.environment.RUSTUP_HOME ??= rustupHome;
+    if (rustupHome !== undefined && this.show(rustupHome)) this.found.environment.RUSTUP_HOME ??= rustupHome;
   }
 
   /** pipx, uv and npm put a link on PATH and the program elsewhere. */
   addLinkedProgram(link: string): void {
     const { path, links, stats } = resolveLinks(link);
-    if (stats?.isFile() !== true || (stats.mode & 0o111) === 0 || !this.#show(path)) return;
+    if (stats?.isFile() !== true || (stats.mode & 0o111) === 0 || !this.show(path)) return;
     this.found.links.push(...links);
     const packages = ancestorsOf(path).find((folder) => basename(folder) === "node_modules");
-    if (packages !== undefined) this.#show(packages);
+    if (packages !== undefined) this.show(packages);
     else if (basename(dirname(path)) === "bin") this.#addProgramFolder(dirname(path));
   }
 

@@ -1,4 +1,5 @@
 import type { Socket } from "node:net";
+import type { ProjectEnvironment } from "../../core/environment.ts";
 
 export interface LauncherOptions {
   /** Where the compiled launcher is kept. */
@@ -54,6 +55,8 @@ export interface SandboxSpec {
   gitPath?: string;
   /** The PATH and the home of the user who started the run. */
   host: { path: string; home: string };
+  /** That user's packages and settings. */
+  environment?: ProjectEnvironment;
   /** Never visible, even under a system folder. */
   hiddenPaths: string[];
   /**

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { RefusedError } from "../../../core/errors.ts";
 import { isWithin } from "../../../core/paths.ts";
-import { QUIET_TOOLS } from "../environment.ts";
+import { projectVariables, QUIET_TOOLS } from "../environment.ts";
 import { resolveLinks } from "../paths.ts";
 import { findToolchains } from "../toolchains.ts";
 import type { Command, CommandResult, Outlet, Sandbox, SandboxSpec } from "../types.ts";
@@ -34,7 +34,8 @@ export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
   const [root, tmp] = [real(spec.files.root), real(spec.tmpDirectory)];
   const [workspace, home] = [join(root, "workspace"), join(root, "home")];
   const originals = [spec.workspacePath, spec.gitPath ?? []].flat();
-  const toolchains = findToolchains({ path: spec.host.path, home: real(spec.host.home), branchPaths: originals });
+  const { host, environment } = spec;
+  const toolchains = findToolchains({ path: host.path, home: real(host.home), branchPaths: originals, environment });
   const granted = spec.writable?.map((path) => join(workspace, path)) ?? [workspace];
   // A port that something else already serves, such as Temporal, is not this run's to reach.
   const ports = await Promise.all((spec.ports ?? []).map(async (port) => ((await isListening(port)) ? [] : [port])));
@@ -42,7 +43,7 @@ export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
   const proxy = spec.outlet && (await listenFor(spec.outlet));
   const profile = compileProfile({
     readable: [...SYSTEM_FOLDERS, ...toolchains.paths, ...(spec.readable ?? []).map(real)],
-    hidden: [...spec.hiddenPaths, ...originals].map(real),
+    hidden: [...spec.hiddenPaths, ...(environment?.hidden ?? []), ...originals].map(real),
     own: [root, tmp],
     writable: [...granted, ...(granted.length > 0 ? [join(root, "git")] : []), home, tmp],
     outboundPorts: proxy ? [proxy.port] : [],
@@ -50,12 +51,16 @@ export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
   });
   const inBranch = (path: string) =>
     isWithin(path, spec.workspacePath) ? workspace + path.slice(spec.workspacePath.length) : path;
-  const PATH = [...spec.host.path.split(":").map(inBranch), "/usr/bin", "/bin", join(home, ".local/bin")].join(":");
+  const own = projectVariables(spec, { home, workspace, tmp, proxyPort: proxy?.port });
+  const PATH = [...own.path, ...host.path.split(":").map(inBranch), "/usr/bin", "/bin", join(home, ".local/bin")].join(
+    ":",
+  );
   const env = {
     ...QUIET_TOOLS,
     ...toolchains.environment,
     ...proxy?.env,
     LANG: "en_US.UTF-8",
+    ...own.variables,
     PATH,
     HOME: home,
     TMPDIR: tmp,

@@ -1,8 +1,6 @@
 import { join } from "node:path";
+import { CANONICAL_HOME } from "../../../core/environment.ts";
 import type { Site } from "../../../core/run.ts";
-
-/** Where an overlay shows the agent's home. */
-const CANONICAL_HOME = "/drover/home";
 
 export type PathPair = [canonical: string, local: string];
 

@@ -1,0 +1,62 @@
+const URL_IN_TEXT = /\b[a-z][a-z\d+.-]*:\/\/[^\s"'<>,|]+/gi;
+/** Some hosted registries take a token as a part of the path. */
+const TOKEN_IN_PATH = /\/(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]*[A-Za-z\d]{16}[\w-]*(?=\/|$)/g;
+const SECRET_SETTING = /(token|passw|passphrase|secret|credential|api[-_]?key|auth)[\w.-]*["']?(\s*[=:]|\s+\S)/i;
+
+/** The same text, with every URL in it rid of its user, its password, its query and any token in its path. */
+export function withCleanUrls(text: string): string {
+  return text.replace(URL_IN_TEXT, (url) => {
+    const bare = url.replace(/\/\/.*@(?=[^@]*$)/, (login) => (isScope(login) ? login : "//")).replace(/\?.*/, "");
+    return bare.startsWith("file:")
+      ? bare
+      : bare.replace(/(?<=\/\/[^/]+)\/.*/, (path) => path.replace(TOKEN_IN_PATH, ""));
+  });
+}
+
+/** The @ of `//host/@scope` ends no login. */
+function isScope(login: string): boolean {
+  return /^\/\/[^@]*\/@$/.test(login);
+}
+
+/** Errs towards yes. */
+export function mayHoldCredential(text: string): boolean {
+  return SECRET_SETTING.test(text) || withCleanUrls(text) !== text;
+}
+
+/**
+ * A copy of a file of `key = value` lines and `[sections]`, with only these keys. What is not known to be harmless is
+ * left out.
+ */
+export function keepLines(text: string, keys: RegExp): string {
+  let isKept = false;
+  const lines = text.split(/\r?\n/).filter((line) => {
+    const isContinued = /^\s+[a-z+]+:\/\/|^\s+[^=:#;]+$/.test(line);
+    if (!isContinued) isKept = /^\[[\w.-]+\]\s*$/.test(line) || keys.test(keyOf(line));
+    return isKept;
+  });
+  return lines.map((line) => `${withCleanUrls(line)}\n`).join("");
+}
+
+function keyOf(line: string): string {
+  return /^\s*"?([^\s=:"]+(?::registry)?)"?(?:\[\])?\s*[=:\s]/.exec(line)?.[1] ?? "";
+}
+
+/** The same for parsed settings. A table is kept if one of its own keys is. `keys` sees a path such as `a.b`. */
+export function keepKeys(value: unknown, keys: RegExp, path = ""): unknown {
+  if (Array.isArray(value)) {
+    const items = value.map((item) => keepKeys(item, keys, path)).filter((item) => item !== undefined);
+    return items.length > 0 ? items : undefined;
+  }
+  if (typeof value === "object" && value !== null) {
+    const kept = Object.entries(value)
+      .map(([key, item]) => [key, keepKeys(item, keys, path === "" ? key : `${path}.${key}`)] as const)
+      .filter(([, item]) => item !== undefined);
+    return kept.length > 0 ? Object.fromEntries(kept) : undefined;
+  }
+  if (!keys.test(path)) return undefined;
+  return typeof value === "string" ? withCleanUrls(value) : value;
+}
+
+export function urlsIn(text: string): string[] {
+  return withCleanUrls(text).match(URL_IN_TEXT) ?? [];
+}

@@ -1,0 +1,70 @@
+import { dirname, join, resolve } from "node:path";
+import { pathToFileURL } from "node:url";
+import { HOME } from "../../core/environment.ts";
+import { mayHoldCredential, urlsIn, withCleanUrls } from "./credentials.ts";
+import { captures, namesIn, textAt } from "./disk.ts";
+import type { Ecosystem } from "./ecosystem.ts";
+import { lineValue } from "./settings.ts";
+import type { User } from "./user.ts";
+
+const MANIFEST = /^go\.(mod|work)$/;
+const SETTINGS = "GOFLAGS GOTOOLCHAIN GOPRIVATE GONOPROXY GONOSUMDB GOSUMDB GOINSECURE GOEXPERIMENT CGO_ENABLED".split(
+  " ",
+);
+
+export const go: Ecosystem = {
+  markers: MANIFEST,
+  reads: new RegExp(`^(${[...SETTINGS, "GOENV", "GOPATH", "GOMODCACHE", "GOPROXY", "GOROOT"].join("|")})$`),
+  inherited: ["go.work"],
+  missing: /module lookup disabled by GOPROXY=off|toolchain not available/,
+  downloads: ["go/pkg"],
+  caches: [".cache/go-build"],
+
+  provide(run, _project, user) {
+    const setting = settingsOf(user);
+    for (const name of SETTINGS) {
+      const value = setting(name);
+      if (value !== undefined && !(name === "GOFLAGS" && mayHoldCredential(value))) run.set(name, value);
+    }
+    run.set("GOCACHE", `${HOME}/.cache/go-build`);
+    const workspace = user.path(setting("GOPATH")?.split(":")[0]) ?? user.home("go");
+    const modules = user.path(setting("GOMODCACHE")) ?? join(workspace, "pkg/mod");
+    const proxies = [setting("GOPROXY") ?? defaultProxy(user) ?? "direct"].map(withCleanUrls);
+    if (run.show(modules)) {
+      // These clones keep the URLs that they were fetched from.
+      run.hide(join(modules, "cache/vcs"));
+      // With nothing to add, the cache serves where it is, at a path that the build cache knows in every fork.
+      run.set("GOMODCACHE", modules, "offline");
+      proxies.unshift(pathToFileURL(join(modules, "cache/download")).href);
+    }
+    run.set("GOPROXY", "off", "offline");
+    run.set("GOPROXY", proxies.join(","), "online");
+  },
+
+  async registries(clients) {
+    const [proxies = "", sums = ""] = (await clients.ask(["go", "env", "GOPROXY", "GOSUMDB"])).split("\n");
+    const [name = "", url = `https://${name.split("+")[0]}`] = sums.split(" ");
+    return [...urlsIn(proxies), ...(["", "off"].includes(name) ? [] : [url])];
+  },
+
+  linked: (project) =>
+    project
+      .find(MANIFEST)
+      .flatMap((file) =>
+        captures(project.read(file), /(?:=>|^\s*(?:use)?)\s*"?((?:\.\.|\/(?!\/))[^\s"]*)/gm).map((path) =>
+          resolve(dirname(file), path),
+        ),
+      ),
+};
+
+/** A variable wins over what `go env -w` wrote. */
+function settingsOf(user: User): (name: string) => string | undefined {
+  const written = textAt(user.named("GOENV") ?? user.native("config", "go/env"));
+  return (name) => user.variables[name] || lineValue(written, name) || undefined;
+}
+
+/** The installation has Go's defaults in a file. */
+function defaultProxy(user: User): string | undefined {
+  const bin = user.searchPath.find((folder) => namesIn(folder).includes("go"));
+  return lineValue(textAt(join(user.named("GOROOT") ?? `${bin}/..`, "go.env")), "GOPROXY");
+}

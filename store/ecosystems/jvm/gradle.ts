@@ -1,0 +1,71 @@
+import { join } from "node:path";
+import { HOME } from "../../../core/environment.ts";
+import { keepLines, mayHoldCredential, urlsIn } from "../credentials.ts";
+import { ANY, glob, textAt } from "../disk.ts";
+import type { Ecosystem } from "../ecosystem.ts";
+import type { User } from "../user.ts";
+import { passOptions } from "./java.ts";
+
+const MANIFEST = /^(build|settings)\.gradle(\.kts)?$/;
+const HARMLESS = /^org\.gradle\.(parallel|caching|workers\.max|java\.(home|installations\.[\w.-]+))$/;
+const OFFLINE = 'if (System.getenv("DROVER_GRADLE_OFFLINE")) gradle.startParameter.offline = true\n';
+/** Gradle has no setting for a registry. It can say where the ones that it knows by name are. */
+const LIST_REPOSITORIES = `rootProject.name = "probe"
+pluginManagement.repositories { mavenCentral(); gradlePluginPortal() }
+gradle.settingsEvaluated { it.pluginManagement.repositories.each { println "repository " + it.url } }
+`;
+
+export const gradle: Ecosystem = {
+  markers: MANIFEST,
+  reads: /^GRADLE_(OPTS|USER_HOME)$/,
+  inherited: ["settings.gradle", "settings.gradle.kts"],
+  missing: /available for offline mode|Plugin \[id: .*\] was not found in any of the following sources/,
+  downloads: [".gradle/caches", ".gradle/native"],
+  caches: [".gradle/caches/build-cache-1"],
+  builds: { manifest: MANIFEST, folders: ["build", ".gradle"], programs: /\bgradlew?\b/ },
+
+  provide(run, _project, user) {
+    const home = homeOf(user);
+    passOptions(run, user, "GRADLE_OPTS");
+    run.set("GRADLE_USER_HOME", `${HOME}/.gradle`);
+    if (run.show(join(home, "caches/modules-2"))) {
+      run.link(".gradle/host/modules-2", join(home, "caches/modules-2"));
+      run.set("GRADLE_RO_DEP_CACHE", `${HOME}/.gradle/host`);
+    }
+    // The wrapper locks a file beside each distribution.
+    run.farm(
+      ".gradle/wrapper/dists",
+      join(home, "wrapper/dists"),
+      glob(join(home, "wrapper/dists"), ANY, ANY, /(?<!\.lck)$/),
+    );
+    run.farm(".gradle/jdks", join(home, "jdks"), glob(join(home, "jdks"), /(?<!\.lock)$/));
+    // A daemon would end with the command that started it.
+    const settings = keepLines(textAt(join(home, "gradle.properties")), HARMLESS);
+    run.write(".gradle/gradle.properties", `${settings}org.gradle.daemon=false\norg.gradle.vfs.watch=false\n`);
+    for (const [path, script] of initScripts(home))
+      if (!mayHoldCredential(script)) run.write(`.gradle/${path}`, script);
+    run.write(".gradle/init.d/drover-offline.gradle", OFFLINE);
+    run.set("DROVER_GRADLE_OFFLINE", "1", "offline");
+  },
+
+  async registries(clients, _project, user) {
+    const home = homeOf(user);
+    const wrapped = glob(home, "wrapper", "dists", ANY, ANY, ANY, "bin", "gradle").map((path) => join(home, path));
+    const program = user.hasProgram("gradle") ? "gradle" : (wrapped.at(-1) ?? "gradle");
+    const listed = await clients.ask([program, "--offline", "--no-daemon", "--quiet", "help"], {
+      "settings.gradle": LIST_REPOSITORIES,
+    });
+    const mirrors = initScripts(home).flatMap(([, script]) => script.match(/^[^/*\n]*\burl\b.*/gim) ?? []);
+    return urlsIn([...(listed.match(/^repository .*/gm) ?? []), ...mirrors].join("\n"));
+  },
+};
+
+function homeOf(user: User): string {
+  return user.named("GRADLE_USER_HOME") ?? user.home(".gradle");
+}
+
+/** Where a user's mirrors are set. */
+function initScripts(home: string): [path: string, script: string][] {
+  const paths = [...glob(home, /^init\.gradle(\.kts)?$/), ...glob(home, "init.d", /\.gradle(\.kts)?$/)];
+  return paths.map((path) => [path, textAt(join(home, path))]);
+}

@@ -1,0 +1,31 @@
+import { join } from "node:path";
+import { HOME, PROXY_PORT, TMPDIR } from "../../../core/environment.ts";
+import type { Ecosystem } from "../ecosystem.ts";
+import type { Provision } from "../provision.ts";
+import type { User } from "../user.ts";
+
+const OPTIONS = "JAVA_TOOL_OPTIONS";
+
+/** For every project, since any may start a JVM. Each then prints a line about the variable, so it is set sparingly. */
+export const java: Ecosystem = {
+  reads: /^JAVA_(HOME|TOOL_OPTIONS)$/,
+
+  provide(run, _project, user) {
+    const home = user.named("JAVA_HOME");
+    if (home !== undefined) {
+      run.toolchain(join(home, "bin"));
+      run.set("JAVA_HOME", home);
+    }
+    passOptions(run, user, OPTIONS);
+    // Java reads neither HOME nor TMPDIR, nor the proxy variables.
+    run.set(OPTIONS, `-Duser.home=${HOME} -Djava.io.tmpdir=${TMPDIR}`, "relocated");
+    for (const scheme of ["http", "https"])
+      run.set(OPTIONS, `-D${scheme}.proxyHost=127.0.0.1 -D${scheme}.proxyPort=${PROXY_PORT}`, "online");
+  },
+};
+
+/** The user's options for a JVM, but for their proxy and their agents, which the sandbox cannot reach. */
+export function passOptions(run: Provision, user: User, name: string): void {
+  const options = (user.variables[name] ?? "").split(/\s+/).filter((option) => /^-(?!.*(proxy|agent))/i.test(option));
+  if (options.length > 0) run.set(name, options.join(" "));
+}

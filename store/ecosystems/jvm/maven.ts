@@ -1,0 +1,114 @@
+import { join } from "node:path";
+import { pathToFileURL } from "node:url";
+import { HOME } from "../../../core/environment.ts";
+import { keepKeys, urlsIn } from "../credentials.ts";
+import { ANY, attempt, captures, glob, namesIn, textAt } from "../disk.ts";
+import type { Ecosystem } from "../ecosystem.ts";
+import type { Project } from "../project.ts";
+import { valueAt } from "../settings.ts";
+import type { User } from "../user.ts";
+import { passOptions } from "./java.ts";
+
+const MANIFEST = /^pom\.xml$/;
+/** Not `servers`, `proxies` or a profile's `properties`, where passwords are kept. */
+const HARMLESS =
+  /^(mirrors\.mirror\.(id|url|mirrorOf|blocked)|pluginGroups\.pluginGroup|activeProfiles\.activeProfile|profiles\.profile\.(id|activation\..+|(repositories\.repository|pluginRepositories\.pluginRepository)\.(id|url|(releases|snapshots)\..+)))$/;
+const LISTS = ["mirror", "profile", "repository", "pluginRepository", "activeProfile"];
+/** The user's local repository, as a remote one. */
+const TIER = "drover-host";
+const EMPTY_PROJECT =
+  "<project><modelVersion>4.0.0</modelVersion><groupId>a</groupId><artifactId>a</artifactId><version>1</version></project>";
+
+export const maven: Ecosystem = {
+  markers: MANIFEST,
+  reads: /^MAVEN_(OPTS|USER_HOME)$/,
+  inherited: [".mvn"],
+  missing: /in offline mode and the artifact|requires online mode for execution/,
+  downloads: [".m2/fetched"],
+  builds: { manifest: MANIFEST, folders: ["target"], programs: /\bmvn[wd]?\b/ },
+
+  async provide(run, project, user) {
+    const settings = await settingsOf(user);
+    const repository = user.path(valueAt(settings, "localRepository")) ?? user.home(".m2/repository");
+    passOptions(run, user, "MAVEN_OPTS");
+    run.write(".m2/settings.xml", await cleanSettings(settings, repository));
+    const wrappers = join(user.named("MAVEN_USER_HOME") ?? user.home(".m2"), "wrapper/dists");
+    run.farm(".m2/wrapper/dists", wrappers, glob(wrappers, ANY, ANY));
+    const homes = captures(textAt(user.home(".m2/toolchains.xml")), /<jdkHome>\s*([^<]+?)\s*</g);
+    for (const home of homes) run.toolchain(join(home, "bin"));
+    if (homes.length > 0) run.write(".m2/toolchains.xml", textAt(user.home(".m2/toolchains.xml")));
+
+    // Offline, Maven writes only what the project itself installs.
+    run.farm(".m2/repository", repository, around(repository, ownPaths(project)));
+    run.set("DROVER_MAVEN_ARGS", "--offline", "offline");
+    // Online it may write anywhere. Maven 3.9 reads a tail in place, and an older one copies from the tier.
+    const online = `-Dmaven.repo.local=${HOME}/.m2/fetched -Dmaven.repo.local.tail=${repository}`;
+    run.set("MAVEN_OPTS", `${online} -Daether.connector.http.useSystemProperties=true`, "online");
+    run.set("DROVER_MAVEN_TIER", "1", "online");
+    // MAVEN_ARGS is as new as Maven 3.9, but every version's script reads this file.
+    run.write(".mavenrc", 'set -- $DROVER_MAVEN_ARGS "$@"\n');
+  },
+
+  async registries(clients) {
+    const log = await clients.ask(["mvn", "--batch-mode", "--offline", "-X", "validate"], { "pom.xml": EMPTY_PROJECT });
+    return urlsIn(captures(log, /Repositories \(\w+\)\s*: (.*)/g).join("\n")).filter(
+      (url) => !url.includes("//0.0.0.0"),
+    );
+  },
+};
+
+async function settingsOf(user: User): Promise<unknown> {
+  const text = textAt(user.home(".m2/settings.xml"));
+  if (text === "") return {};
+  const { XMLParser } = await import("fast-xml-parser");
+  const parser = new XMLParser({ parseTagValue: false, isArray: (name) => LISTS.includes(name) });
+  return valueAt(
+    attempt((): unknown => parser.parse(text)),
+    "settings",
+  );
+}
+
+/** Maven remembers which repository each artifact came from, so the user's mirrors must keep their names. */
+async function cleanSettings(settings: unknown, repository: string): Promise<string> {
+  const kept = keepKeys(settings, HARMLESS) ?? {};
+  const list = (...path: string[]) => [valueAt(kept, ...path) ?? []].flat().map((item) => Object(item) as object);
+  const policy = { enabled: true, checksumPolicy: "ignore" };
+  const tier = { id: TIER, url: pathToFileURL(repository).href, releases: policy, snapshots: policy };
+  const profile = {
+    id: TIER,
+    activation: { property: { name: "env.DROVER_MAVEN_TIER" } },
+    repositories: { repository: tier },
+    pluginRepositories: { pluginRepository: tier },
+  };
+  const mirror = list("mirrors", "mirror").map((each) => ({
+    ...each,
+    mirrorOf: `!${TIER},${String(valueAt(each, "mirrorOf"))}`,
+  }));
+  const { XMLBuilder } = await import("fast-xml-parser");
+  // The repositories of a later profile are asked first.
+  const all = { ...kept, mirrors: { mirror }, profiles: { profile: [...list("profiles", "profile"), profile] } };
+  return new XMLBuilder({ format: true }).build({ settings: all });
+}
+
+/** Where `mvn install` puts the project's modules. */
+function ownPaths(project: Project): string[] {
+  return project.find(MANIFEST).flatMap((file) => {
+    const [head = ""] = project
+      .read(file)
+      .replace(/<!--[^]*?-->/g, "")
+      .split(/<(?:dependenc|build|profiles)/);
+    const [parent = "", own] = [/<parent>[^]*?<\/parent>/.exec(head)?.[0], head.replace(/<parent>[^]*?<\/parent>/, "")];
+    const field = (name: string) => new RegExp(String.raw`<${name}>\s*([\w.-]+)`).exec(own + parent)?.[1] ?? "";
+    return [join(...field("groupId").split("."), field("artifactId"), field("version"))];
+  });
+}
+
+/** The fewest paths that cover a folder but for these, and for the metadata files on the way to them. */
+function around(root: string, holes: string[], folder = ""): string[] {
+  return namesIn(join(root, folder)).flatMap((name) => {
+    const path = join(folder, name);
+    if (holes.includes(path) || /^(\.locks|maven-metadata-local\.xml|resolver-status\.properties)$/.test(name))
+      return [];
+    return holes.some((hole) => hole.startsWith(`${path}/`)) ? around(root, holes, path) : [path];
+  });
+}

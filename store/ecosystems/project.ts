@@ -1,0 +1,84 @@
+import { dirname, join } from "node:path";
+import { isWithin } from "../../core/paths.ts";
+import { entriesOf, realPathOf, textAt } from "./disk.ts";
+
+/** Deep enough for `packages/group/name`. */
+const MAX_DEPTH = 3;
+const MAX_FOLDERS = 3000;
+/** What these hold is installed or built, and says nothing of the project. */
+const NOT_SOURCE = /^(\..*|node_modules|vendor|target|dist|venv|__pycache__|testdata|fixtures)$/;
+
+/** The folders of the user's project in which manifests are likely, nearest to where commands start first. */
+export class Project {
+  /** Where commands start. */
+  readonly start: string;
+  /** That folder, and each one above it up to the root. */
+  readonly lineage: string[] = [];
+  /** The symbolic links in its folders. */
+  readonly links: string[] = [];
+  readonly #names = new Map<string, string[]>();
+
+  /** `root` is free of links. */
+  constructor(
+    readonly root: string,
+    folder = "",
+  ) {
+    this.start = join(root, folder);
+    for (let at = this.start; at !== root; at = dirname(at)) this.lineage.push(at);
+    this.lineage.push(root);
+    const queue = this.lineage.map((path) => ({ path, depth: 0 }));
+    for (const { path, depth } of queue) {
+      if (this.#names.has(path) || this.#names.size >= MAX_FOLDERS) continue;
+      const entries = entriesOf(path);
+      this.#names.set(
+        path,
+        entries.map(({ name }) => name),
+      );
+      for (const entry of entries) {
+        if (entry.isSymbolicLink()) this.links.push(join(path, entry.name));
+        else if (entry.isDirectory() && depth < MAX_DEPTH && !NOT_SOURCE.test(entry.name))
+          queue.push({ path: join(path, entry.name), depth: depth + 1 });
+      }
+    }
+  }
+
+  /** The absolute paths of the entries with such a name. */
+  find(name: RegExp): string[] {
+    return [...this.#names].flatMap(([folder, names]) =>
+      names.filter((each) => name.test(each)).map((each) => join(folder, each)),
+    );
+  }
+
+  /** Empty if the file is missing, or is a link to one of the user's other files. */
+  read(path: string): string {
+    return this.holds(path) ? textAt(path) : "";
+  }
+
+  /** The text of every file with such a name. */
+  readAll(name: RegExp): string {
+    return this.find(name)
+      .map((path) => this.read(path))
+      .join("\n");
+  }
+
+  /** The text of the file of this name that a command would find first, going up from where it starts. */
+  readNearest(name: string): string {
+    return this.lineage.map((folder) => this.read(join(folder, name))).find(Boolean) ?? "";
+  }
+
+  /** The text of the nearest file of this name above the project. */
+  readInherited(name: string): string {
+    return this.ancestors.map((folder) => textAt(join(folder, name))).find(Boolean) ?? "";
+  }
+
+  holds(path: string): boolean {
+    return isWithin(realPathOf(path) ?? "/", this.root);
+  }
+
+  /** The folders above the project, innermost first. What they hold is the user's own. */
+  get ancestors(): string[] {
+    const folders: string[] = [];
+    for (let at = this.root; at !== "/";) folders.push((at = dirname(at)));
+    return folders;
+  }
+}

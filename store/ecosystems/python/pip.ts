@@ -1,0 +1,89 @@
+import { dirname, join } from "node:path";
+import type { Clients } from "../clients.ts";
+import { keepLines, urlsIn } from "../credentials.ts";
+import { ANY, captures, glob, textAt } from "../disk.ts";
+import type { Ecosystem } from "../ecosystem.ts";
+import type { Project } from "../project.ts";
+import type { Provision } from "../provision.ts";
+import { lineValue } from "../settings.ts";
+import type { User } from "../user.ts";
+import {
+  copyVenv,
+  editableSources,
+  farmSite,
+  pointersIn,
+  PYTHON_MARKERS,
+  sitesIn,
+  userSiteFor,
+  venvsIn,
+} from "./installed.ts";
+
+const HARMLESS =
+  /^((extra[-_])?index[-_]url|trusted[-_]host|find[-_]links|no[-_]index|timeout|cert|break[-_]system[-_]packages)$/;
+
+export const pip: Ecosystem = {
+  markers: PYTHON_MARKERS,
+  passes:
+    /^(PYTHON(PATH|UTF8|HASHSEED|WARNINGS|DONTWRITEBYTECODE)|VIRTUAL_ENV|CONDA_(PREFIX|DEFAULT_ENV)|PIP_((EXTRA_)?INDEX_URL|TRUSTED_HOST|FIND_LINKS|NO_INDEX|CERT))$/,
+  reads: /^(PIP_CONFIG_FILE|PYENV_ROOT)$/,
+  inherited: ["pyproject.toml", "setup.cfg", "tox.ini", "pytest.ini", "conftest.py"],
+
+  provide(run, project, user) {
+    const settings = settingsOf(user);
+    run.write(".config/pip/pip.conf", settings);
+    run.set("PIP_DISABLE_PIP_VERSION_CHECK", "1");
+    const wheels = `${user.variables.PIP_FIND_LINKS ?? ""} ${lineValue(settings, "find[-_]links") ?? ""}`.split(/\s+/);
+    for (const folder of wheels.flatMap((path) => user.path(path) ?? [])) run.show(folder);
+
+    // Its interpreter may be on no PATH.
+    for (const venv of venvsIn(project)) run.toolchain(join(venv, "bin"));
+    const active = user.named("VIRTUAL_ENV");
+    if (active && !project.holds(active) && sitesIn(active).length > 0) run.putOnPath(copyVenv(run, active));
+    for (const site of sitesIn(user.home(".local"))) farmSite(run, join(".local", site), user.home(".local", site));
+    followEditableInstalls(run, project, user);
+  },
+
+  async registries(clients, _project, user) {
+    const help = await clients.ask(["python3", "-m", "pip", "download", "--help"]);
+    const main = captures(help.replace(/-\n\s+/g, "-"), /Package Index\s+\(default\s+(\S+?)\)/g);
+    const extra = keepLines(settingsOf(user), /index[-_]url$/);
+    return withFileHosts(clients, urlsIn([...main, extra, user.variables.PIP_EXTRA_INDEX_URL].join("\n")));
+  },
+
+  linked: (project) => venvsIn(project).flatMap(editableSources),
+};
+
+/** An index may keep its files on another host, which only its pages name. */
+export async function withFileHosts(clients: Clients, indexes: string[]): Promise<string[]> {
+  const pages = await Promise.all(indexes.map((url) => clients.get(`${url.replace(/\/$/, "")}/pip/`)));
+  return [...indexes, ...pages.flatMap((page) => captures(page, /href="(https?:\/\/[^/"]+)[^"]*\.whl/g).slice(-1))];
+}
+
+/** The last file that pip reads wins, and it refuses a file that repeats a section. */
+function settingsOf(user: User): string {
+  const files = [
+    user.named("PIP_CONFIG_FILE") ?? [],
+    user.native("config", "pip/pip.conf"),
+    user.xdg("config", "pip/pip.conf"),
+    user.home(".pip/pip.conf"),
+  ];
+  return keepLines(
+    files
+      .flat()
+      .map((file) => textAt(file))
+      .find(Boolean) ?? "",
+    HARMLESS,
+  );
+}
+
+/** `pip install -e .` with no virtual environment names the user's folder. The user site is searched first. */
+function followEditableInstalls(run: Provision, project: Project, user: User): void {
+  const versions = join(user.named("PYENV_ROOT") ?? user.home(".pyenv"), "versions");
+  const prefixes = [...user.searchPath.map(dirname), ...glob(versions, ANY).map((name) => join(versions, name))];
+  for (const site of [...new Set(prefixes)].flatMap((prefix) => sitesIn(prefix).map((path) => join(prefix, path)))) {
+    if (project.holds(site)) continue;
+    for (const { name, text } of pointersIn(site)) {
+      if (text.includes(project.root)) run.write(join(userSiteFor(site), name), text);
+    }
+  }
+}
