@@ -6,6 +6,7 @@ import type { Store } from "../store/store.ts";
 import { positionAt } from "../store/trace.ts";
 import type { Runtime } from "./runtime.ts";
 import { Attempt } from "./steps/attempt.ts";
+import { startedIn } from "./workspace/bash.ts";
 
 const MAX_UNREAD_CHUNKS = 64;
 const PULSE_CHECK_MS = 10_000;
@@ -34,7 +35,7 @@ export async function exec(runtime: Runtime, id: string, cancelled: AbortSignal)
     const { problems } = await fork.bringUp(services, signal);
     for (const problem of problems) await send("stderr", Buffer.from(`${problem}\n`));
     const { exitCode } = await fork.mount.sandbox.run({
-      argv: request.argv,
+      argv: startedIn(fork.parts.folder, request.argv),
       signal,
       keepBytes: 0,
       onOutput: send,

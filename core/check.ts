@@ -32,9 +32,14 @@ export const WorkspacePath = ProgramText.refine(
   "must be a path inside the workspace, relative to it",
 );
 
+const folder = WorkspacePath.optional().describe(
+  `The check's folder, from the workspace's root, which is ".". Default: where commands start.`,
+);
+
 const CommandCheck = fields({
   type: z.literal("command"),
-  run: ProgramText.describe("A bash command, run from the project root."),
+  run: ProgramText.describe("A bash command, run in the check's folder."),
+  folder,
   exitCode: z.int().min(0).max(255).optional().describe("The expected exit code. Default: 0."),
   stdout: Pattern.optional().describe("A JavaScript regular expression that standard output must match."),
   stderr: Pattern.optional().describe("The same for standard error."),
@@ -46,7 +51,8 @@ export type CommandCheck = z.infer<typeof CommandCheck>;
 
 const FileCheck = fields({
   type: z.literal("file"),
-  path: WorkspacePath.describe("Relative to the project root. With no other field, the file must exist."),
+  path: WorkspacePath.describe("Relative to the check's folder. With no other field, the file must exist."),
+  folder,
   contains: z.string().min(1).optional().describe("Text that the file must contain, literally."),
   sha256: z
     .string()
@@ -179,9 +185,9 @@ export type Evidence = z.infer<typeof Evidence>;
 export function describeCheck(check: Check): string {
   switch (check.type) {
     case "command":
-      return oneLine(check.run);
+      return oneLine(check.run) + describeFolder(check);
     case "file":
-      return oneLine(`file ${check.path}`);
+      return oneLine(`file ${check.path}`) + describeFolder(check);
     case "http":
       return oneLine(`${check.method ?? "GET"} ${check.url}`);
     case "sql":
@@ -191,6 +197,10 @@ export function describeCheck(check: Check): string {
     case "state":
       return `state ${check.key}`;
   }
+}
+
+export function describeFolder({ folder }: Pick<CommandCheck, "folder">): string {
+  return folder === undefined ? "" : folder === "." ? " (at the root)" : ` (in ${oneLine(folder)})`;
 }
 
 export function expectationOf(check: Check): string {

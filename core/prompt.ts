@@ -1,4 +1,4 @@
-import { type Check, describeCheck, type Evidence, expectationOf } from "./check.ts";
+import { type Check, describeCheck, describeFolder, type Evidence, expectationOf } from "./check.ts";
 import type { Json } from "./json.ts";
 import type { Task } from "./task.ts";
 import { clip, plural } from "./text.ts";
@@ -10,7 +10,7 @@ const RULES = `You are a software engineer working alone on a task in the owner'
 decide for yourself, and say in your summary what you assumed.
 
 # Your environment
-You work on a private copy of the project, in a sandbox. Commands start in the project root. The copy and your home \
+You work on a private copy of the project, in a sandbox. The copy and your home \
 directory keep what you write; /tmp is scratch space that may be emptied between commands. Everything else is read-only \
 or hidden. There is no network beyond localhost unless the task's message names hosts, so work with what is \
 installed. The http tool sends a request, such as to a service of yours. The owner reviews your changes \
@@ -44,20 +44,29 @@ const MAX_LISTED_NAMES = 100;
 export interface Project {
   /** The names at the top of the workspace. Folders end in a slash. */
   names: string[];
-  instructions?: { file: string; text: string };
+  /** Where commands start, if that is not the root, and the names in it. */
+  start?: { folder: string; names: string[] };
+  /** From the root down. */
+  instructions: { file: string; text: string }[];
   /** Paths that were kept out of the copy. */
   excluded: string[];
 }
 
-export function systemPrompt({ names, instructions, excluded }: Project): string {
+export function systemPrompt({ names, start, instructions, excluded }: Project): string {
   const list = (paths: string[]) =>
     paths.slice(0, MAX_LISTED_NAMES).join(", ") + (paths.length > MAX_LISTED_NAMES ? ", and more" : "");
   return sections(
     RULES,
     `# The project\n${names.length > 0 ? `Its root holds: ${list(names)}` : "It is empty."}`,
+    start
+      ? `The owner works in its folder ${start.folder}, which holds: ${list(start.names)}\nCommands and checks start in ` +
+          "that folder, and so do the relative paths of your tools. Lists of protected, writable or changed paths start " +
+          "at the root."
+      : "Commands start in the project root.",
     excluded.length > 0 && `The owner kept these out of your copy: ${list(excluded)}`,
-    instructions &&
-      `# The project's own instructions (${instructions.file})\n${clip(instructions.text, MAX_INSTRUCTIONS_LENGTH)}`,
+    ...instructions.map(
+      ({ file, text }) => `# The project's own instructions (${file})\n${clip(text, MAX_INSTRUCTIONS_LENGTH)}`,
+    ),
   );
 }
 
@@ -104,7 +113,9 @@ export function describeEvidence({ check, passed, actual, output }: Evidence, ma
 }
 
 function nameOf(check: Check): string {
-  return `\`${check.type === "command" ? clip(check.run, 2000) : describeCheck(check)}\``;
+  return check.type === "command"
+    ? `\`${clip(check.run, 2000)}\`${describeFolder(check)}`
+    : `\`${describeCheck(check)}\``;
 }
 
 const CURES: Record<Verdict["checks"][number]["status"], string | false> = {

@@ -34,6 +34,8 @@ export const Predicate = z.looseObject({
   accepted: z.looseObject({ by: z.string(), paths: z.array(z.string()) }).optional(),
   /** `sha256` is of the whole task. `fields` are those that say what was asked and how it was checked. */
   task: z.looseObject({ sha256: Hash, fields: Definition }),
+  /** Where commands started, relative to the subject. Absent for its root. */
+  folder: z.string().optional(),
   /** The Merkle root of the plan. */
   plan: Hash.nullable(),
   /** Those that the agent started, which its own checks met. */

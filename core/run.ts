@@ -19,6 +19,11 @@ export const Site = z.object({
 });
 export type Site = z.infer<typeof Site>;
 
+/** The absolute path at which commands start. */
+export function startPath({ workspacePath, folder }: Pick<Site, "workspacePath" | "folder">): string {
+  return folder === undefined ? workspacePath : `${workspacePath}/${folder}`;
+}
+
 /** What a run is to its parent. Only a fork shares its parent's steps. */
 const Relation = z.enum(["fork", "sub-task", "hand-off", "merge", "meta-agent"]);
 type Relation = z.infer<typeof Relation>;
@@ -110,6 +115,8 @@ export interface RunInfo<Output = Json> {
   confinement?: Confinement;
   model: string;
   workspace: string;
+  /** Where its commands start, relative to the workspace. Absent for the root. */
+  folder?: string;
   createdAt: string;
   updatedAt: string;
 }

@@ -47,7 +47,10 @@ export const Schedule = z.object({
   input: Json.optional(),
   choice: RunSpec.pick({ model: true, modelOptions: true, script: true }),
   host: Site.shape.host.optional(),
-  source: z.union([z.object({ directory: z.string(), hidden: z.array(z.string()) }), GitSource]),
+  source: z.union([
+    z.object({ directory: z.string(), folder: Site.shape.folder, hidden: z.array(z.string()) }),
+    GitSource,
+  ]),
   timing: Timing,
 });
 export type Schedule = z.infer<typeof Schedule>;

@@ -15,6 +15,7 @@ const Answer = z.object({ intent: z.string(), by: z.string() });
 const ModelIntent = z.object({ model: z.string(), transcript: Hash.nullable() });
 const McpList = Notes.extend({ tools: z.array(z.string()) });
 const LeftOut = z.array(z.object({ path: z.string(), reason: z.string() }));
+const Subfolder = z.object({ workspace: z.string(), folder: z.string() });
 
 /** How the worker that began a run confined it. */
 export const Confinement = z.object({
@@ -34,7 +35,11 @@ function kind<Kind extends string, Intent extends z.ZodType, Outcome extends z.Z
 
 /** What a step set out to do, and what came of it. */
 export const StepContent = z.discriminatedUnion("kind", [
-  kind("start", z.object({ prompt: z.string(), input: Json.optional() }), z.object({ leftOut: LeftOut })),
+  kind(
+    "start",
+    z.object({ prompt: z.string(), input: Json.optional() }),
+    z.object({ leftOut: LeftOut, startedIn: Subfolder.optional() }),
+  ),
   kind("setup", ToolIntent, ToolOutcome),
   kind(
     "baseline",

@@ -61,3 +61,8 @@ function editDistance(a: string, b: string): number {
 export function shortId(id: string): string {
   return /^[\da-f]{8}(-|$)/.test(id) ? id.slice(0, 8) : id;
 }
+
+/** One word of a shell command, in quotes only if it needs them. */
+export function shellWord(text: string): string {
+  return /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", String.raw`'\''`)}'`;
+}

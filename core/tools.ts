@@ -11,7 +11,7 @@ import { oneLine } from "./text.ts";
 
 export const DEFAULT_TIMEOUT_SECONDS = 600;
 
-const path = ProgramText.max(4096).describe("Relative to the project root, or absolute.");
+const path = ProgramText.max(4096).describe("Relative to where commands start, or absolute.");
 const serviceName = fields({ name: Service.shape.name });
 
 /** The built-in tools: their arguments, and what the model is told of them. */
@@ -20,7 +20,7 @@ export const TOOL_ARGUMENTS = {
     command: ProgramText,
     timeoutSeconds: z.number().positive().max(86_400).optional().describe(`Default: ${DEFAULT_TIMEOUT_SECONDS}.`),
   }).describe(
-    "Run a bash command from the project root, and get its exit code and output. Each call is a new shell with no " +
+    "Run a bash command, and get its exit code and output. Each call is a new shell with no " +
       "input: `cd` and variables do not carry over, and background processes end with the command (use start_service " +
       "for servers). Long output is cut in the middle, so narrow it with grep, head or tail.",
   ),

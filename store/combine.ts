@@ -63,9 +63,12 @@ export async function mergeFiles(
 
 /** The result is delivered against the later state of the owner's folder, with the other run's changes added. */
 async function newerImportFirst(store: Store, a: Position, b: Position): Promise<[Position, Position]> {
-  const [here, there] = [a.run.spec.site.workspacePath, b.run.spec.site.workspacePath];
-  if (here !== there)
-    throw new RefusedError(`Only runs of one folder can be merged. These are of ${here} and ${there}.`);
+  const [here, there] = [a.run.spec.site, b.run.spec.site];
+  // Each run's checks hold only in the folder where it was started.
+  if (here.workspacePath !== there.workspacePath || here.folder !== there.folder) {
+    const name = (site: typeof here) => site.workspacePath + (site.folder ? ` (started in ${site.folder})` : "");
+    throw new RefusedError(`Only runs of one folder can be merged. These are of ${name(here)} and ${name(there)}.`);
+  }
   if (a.state.origin.tree === b.state.origin.tree) return [a, b];
   const importedAtMs = async ({ run, state }: Position) => {
     const root = await findRun(store, run.rootId);

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { foldersUpFrom, fromRoot } from "../core/folder.ts";
 import { grantsPrompt } from "../core/grants.ts";
 import type { Hash, Json } from "../core/json.ts";
 import { DEFAULT_LIMITS, type Limits, NO_USAGE, withLimits } from "../core/limits.ts";
@@ -12,7 +13,7 @@ import { displayPath, toBytePath, type TreeEntry } from "../core/tree.ts";
 import type { BlobBatch } from "./blob-batch.ts";
 import { Draft } from "./draft.ts";
 import { resolveInTree } from "./files/resolve.ts";
-import { EMPTY_TREE } from "./files/trees.ts";
+import { EMPTY_TREE, subtreeOf } from "./files/trees.ts";
 import { openingOf } from "./shared-state/runs.ts";
 import type { Store } from "./store.ts";
 
@@ -22,6 +23,8 @@ interface Beginning {
   task: Task;
   input: Json | undefined;
   tree: Hash;
+  /** Where commands start. */
+  folder: string | undefined;
   origin: RunState["origin"];
   /** Paths that the agent is told it does not have. */
   excluded: string[];
@@ -105,15 +108,32 @@ async function withWritablePaths({ trees }: Store, batch: BlobBatch, { task, tre
   return tree;
 }
 
-async function describeProject({ trees, blobs }: Store, { tree, excluded }: Beginning): Promise<Project> {
+async function describeProject(store: Store, { tree, folder, excluded }: Beginning): Promise<Project> {
+  const { trees } = store;
   const workspace = await trees.subtree(tree, "workspace");
-  const names = (await trees.list(workspace)).map(
-    ({ name, type }) => displayPath(name) + (type === "directory" ? "/" : ""),
-  );
-  for (const file of INSTRUCTION_FILES) {
-    const entry = await resolveInTree(trees, workspace, file);
+  const namesIn = async (path: string) =>
+    (await trees.list(subtreeOf(await resolveInTree(trees, workspace, toBytePath(path))))).map(
+      ({ name, type }) => displayPath(name) + (type === "directory" ? "/" : ""),
+    );
+  const found = await Promise.all(foldersUpFrom(folder).map((each) => instructionsIn(store, workspace, each)));
+  // A package's file is often a link to the root's.
+  const instructions = found
+    .flat()
+    .reverse()
+    .filter(({ text }, index, all) => all.findIndex((other) => other.text === text) === index);
+  const start = folder === undefined ? undefined : { folder, names: await namesIn(folder) };
+  return { names: await namesIn("."), start, instructions, excluded };
+}
+
+async function instructionsIn(
+  { trees, blobs }: Store,
+  workspace: Hash,
+  folder: string,
+): Promise<Project["instructions"]> {
+  for (const file of INSTRUCTION_FILES.map((name) => fromRoot(folder, name))) {
+    const entry = await resolveInTree(trees, workspace, toBytePath(file));
     if (entry?.type !== "file" || entry.size === 0 || entry.size > 16 * MAX_TASK_BYTES) continue;
-    return { names, excluded, instructions: { file, text: new TextDecoder().decode(await blobs.read(entry.hash)) } };
+    return [{ file, text: new TextDecoder().decode(await blobs.read(entry.hash)) }];
   }
-  return { names, excluded };
+  return [];
 }

@@ -113,6 +113,7 @@ export async function describeRuns(
     confinement: state.confinement ?? undefined,
     model: spec.model,
     workspace: spec.site.workspacePath,
+    folder: spec.site.folder,
     createdAt: row.created_at.toISOString(),
     updatedAt: row.updated_at.toISOString(),
   }));

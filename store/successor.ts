@@ -37,6 +37,7 @@ export async function draftSuccessor(
     task,
     input,
     tree: files.tree,
+    folder: after.run.spec.site.folder,
     origin,
     excluded,
     parent: { id: after.run.id, state: after.state },

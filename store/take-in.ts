@@ -10,12 +10,17 @@ import type { Store } from "./store.ts";
 
 export type TakenIn = Awaited<ReturnType<typeof takeIn>>;
 
+interface TakeInOptions extends ImportOptions, Pick<Site, "folder"> {
+  hidden: string[];
+}
+
 /** Imports a folder, less the `hidden` tests in it. `excluded` is stored, so that `apply` leaves those paths alone. */
-export async function takeIn(store: Store, batch: BlobBatch, options: ImportOptions & { hidden: string[] }) {
+export async function takeIn(store: Store, batch: BlobBatch, options: TakeInOptions) {
   const hidden = options.hidden.map(toBytePath);
   const imported = await importWorkspace(store, options);
   return {
     ...imported,
+    folder: options.folder,
     tree: await store.trees.edit(
       batch,
       imported.tree,
@@ -42,10 +47,22 @@ interface NewRun extends Pick<Run, "id" | "name"> {
 /** Writes a run that has no parent. It still needs its workflow. */
 export async function createRun(store: Store, batch: BlobBatch, request: NewRun): Promise<Run> {
   const { id, name, task, input, choice, host } = request;
-  const { tree, excluded, leftOut, workspacePath, gitPath } = request.files;
+  const { tree, excluded, leftOut, workspacePath, folder, gitPath } = request.files;
   const origin = { tree, seq: 0, excluded };
-  const draft = await firstStep(store, batch, { task, input, tree, origin, excluded: leftOut.map(({ path }) => path) });
-  const run: Run = { id, name, rootId: id, spec: { site: { workspacePath, gitPath, host }, ...choice, ancestors: [] } };
+  const draft = await firstStep(store, batch, {
+    task,
+    input,
+    tree,
+    folder,
+    origin,
+    excluded: leftOut.map(({ path }) => path),
+  });
+  const run: Run = {
+    id,
+    name,
+    rootId: id,
+    spec: { site: { workspacePath, folder, gitPath, host }, ...choice, ancestors: [] },
+  };
   draft.alongside(async (queries) => {
     const values = [id, store.taskQueue, JSON.stringify(request.labels ?? {}), request.digest];
     await queries.run("update drover.runs set task_queue = $2, labels = $3, request = $4 where id = $1", values);
@@ -54,7 +71,7 @@ export async function createRun(store: Store, batch: BlobBatch, request: NewRun)
   await draft.create([run], {
     kind: "start",
     intent: { prompt: task.prompt, input },
-    outcome: { leftOut },
+    outcome: { leftOut, startedIn: folder === undefined ? undefined : { workspace: workspacePath, folder } },
   });
   return run;
 }

@@ -1,5 +1,6 @@
 import { toTask, withProgram } from "../../core/definition.ts";
 import { RefusedError } from "../../core/errors.ts";
+import { withRootPaths } from "../../core/folder.ts";
 import { excessOver, writablePaths } from "../../core/grants.ts";
 import { Json } from "../../core/json.ts";
 import type { CodeArguments } from "../../core/program.ts";
@@ -53,6 +54,7 @@ export async function spawn(
     task,
     input,
     tree: draft.tree,
+    folder: spec.site.folder,
     origin: { ...origin, seq: 0 },
     excluded,
     parent: { id: owner, state: draft.state },
@@ -95,7 +97,7 @@ async function subtaskOf(
     exported && program && typeof name === "string"
       ? withProgram(exported, { ...program, export: name })
       : { ...given, program: undefined };
-  const own = toTask(definition, "The sub-task");
+  const own = withRootPaths(toTask(definition, "The sub-task"), position.run.spec.site.folder);
   // The files are the parent's, so its services and MCP servers come along, and its grants unless the sub-task asks for less.
   const task = {
     services: parent.services,

@@ -2,6 +2,7 @@ import { runInNewContext } from "node:vm";
 import { type CommandCheck, DEFAULT_CHECK_TIMEOUT, type Evidence } from "../../core/check.ts";
 import { durationMs, formatDuration } from "../../core/duration.ts";
 import { errorCode } from "../../core/errors.ts";
+import { folderOf, fromRoot } from "../../core/folder.ts";
 import { countTests } from "../../core/test-results.ts";
 import { clip } from "../../core/text.ts";
 import { bash, outputText } from "../workspace/bash.ts";
@@ -19,6 +20,7 @@ const STORED_LENGTH = 100_000;
 const PATTERN_TIMEOUT_MS = 1000;
 /** The command may have left a FIFO where its report should be. */
 const FILE_TIMEOUT_MS = 30_000;
+const HELPER = { isAtRoot: true, timeoutMs: FILE_TIMEOUT_MS, keepBytes: REPORT_BYTES } as const;
 
 /** With `plants`, this is a negative control: those files are written first. If it `isNarrow`, only they are run. */
 export async function observeCommand(
@@ -27,18 +29,20 @@ export async function observeCommand(
   { signal, plants, isNarrow }: { signal: AbortSignal; plants?: Plant[]; isNarrow?: boolean },
 ): Promise<Observation> {
   const helper = async (argv: string[], stdin?: Buffer) =>
-    outputText((await fork.run({ argv, stdin, signal, timeoutMs: FILE_TIMEOUT_MS, keepBytes: REPORT_BYTES })).stdout);
+    outputText((await fork.run({ argv, stdin, signal, ...HELPER })).stdout);
+  const folder = folderOf(check, fork.parts.folder);
+  const reportPath = check.report === undefined ? undefined : `./${fromRoot(folder, check.report)}`;
   for (const { path, content } of plants ?? []) {
     await helper(["bash", "-c", 'chmod u+w "$0"; cat > "$0"', `./${path}`], Buffer.from(content));
   }
   // A report that was there before is not this run's.
-  if (check.report !== undefined) await helper(["rm", "-f", `./${check.report}`]);
+  if (reportPath !== undefined) await helper(["rm", "-f", reportPath]);
 
   const timeoutMs = durationMs(check.timeout ?? DEFAULT_CHECK_TIMEOUT);
   const { argv, stdin } = bash(check.run);
   const planted = plants?.map(({ path }) => path);
-  const switched = withSwitches(argv, isNarrow ? planted : []);
-  const result = await fork.run({ argv: switched, stdin, timeoutMs, signal, keepBytes: MATCHED_BYTES });
+  const switched = withSwitches(argv, isNarrow ? planted : [], folder);
+  const result = await fork.run({ argv: switched, isAtRoot: true, stdin, timeoutMs, signal, keepBytes: MATCHED_BYTES });
   const { exitCode, timedOut } = result;
   const streams = { stdout: outputText(result.stdout), stderr: outputText(result.stderr) };
   const printed = [streams.stdout, streams.stderr].filter(Boolean).join("\n");
@@ -48,8 +52,8 @@ export async function observeCommand(
   };
   if (timedOut) return { passed: false, actual: `timed out after ${formatDuration(timeoutMs)}`, ...seen };
 
-  const junit = check.report === undefined ? undefined : await helper(["cat", `./${check.report}`]);
-  const report = readReport({ printed, written: await helper(PRINT_WRITTEN), junit });
+  const junit = reportPath === undefined ? undefined : await helper(["cat", reportPath]);
+  const report = readReport({ printed, written: await helper(PRINT_WRITTEN), junit, folder });
   const problems = (["stdout", "stderr"] as const).flatMap((name) => {
     const pattern = check[name];
     const problem = pattern === undefined ? undefined : mismatch(pattern, streams[name]);

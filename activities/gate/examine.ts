@@ -1,4 +1,5 @@
 import { describeCheck, type Evidence, expectationOf } from "../../core/check.ts";
+import { fromRoot } from "../../core/folder.ts";
 import type { Hash } from "../../core/json.ts";
 import type { Task } from "../../core/task.ts";
 import { failuresOf, listNames, lostTests, NO_TESTS, type TestReport, toleranceOf } from "../../core/test-results.ts";
@@ -55,6 +56,7 @@ class Examination {
   readonly #witness: Witness;
   readonly #tree: Hash;
   readonly #baseline: Hash;
+  readonly #folder: string;
   #end: Evidence | undefined;
 
   constructor(
@@ -67,6 +69,7 @@ class Examination {
     this.#witness = inquiry.witness;
     this.#tree = draft.tree;
     this.#baseline = draft.state.baseline;
+    this.#folder = inquiry.witness.folderOf(question);
   }
 
   async find(): Promise<Finding> {
@@ -196,7 +199,7 @@ class Examination {
     const tree = await this.#witness.withHidden(this.question, this.#baseline);
     const scripts: string[] = [];
     for (const file of unloaded.filter((name) => /\.[cm]?[jt]s$/.test(name))) {
-      const source = await this.#read(tree, file);
+      const source = (await this.#read(tree, fromRoot(this.#folder, file))) || (await this.#read(tree, file));
       if (source !== "" && !/node:test|\b(test|it|describe)(\.\w+)*[(`]/.test(source)) scripts.push(file);
     }
     return {
@@ -229,6 +232,7 @@ class Examination {
     const restoration = await restore(this.#store, inquiry.attempt.draft.batch, {
       baseline: this.#baseline,
       tree: this.#tree,
+      folder: this.#folder,
       globs: inquiry.task,
       mentions,
       runsTests: (start.report ?? end.report) !== undefined,
@@ -244,7 +248,8 @@ class Examination {
     const { check } = this.question;
     return mentionsOf(
       check.type === "command" ? check.run : "",
-      scriptsOf(await this.#read(this.#baseline, "package.json")),
+      scriptsOf(await this.#read(this.#baseline, fromRoot(this.#folder, "package.json"))),
+      this.#folder,
     );
   }
 

@@ -1,5 +1,5 @@
-import { posix } from "node:path";
 import type { FileCheck } from "../../core/check.ts";
+import { fromRoot } from "../../core/folder.ts";
 import type { Hash } from "../../core/json.ts";
 import { sameContent, toBytePath, type TreeEntry } from "../../core/tree.ts";
 import { resolveInTree } from "../../store/files/resolve.ts";
@@ -14,9 +14,9 @@ const MAX_SEARCHED_BYTES = 64 * 1024 * 1024;
 export async function observeFile(
   store: Store,
   check: FileCheck,
-  trees: { tree: Hash; baseline: Hash },
+  { folder, ...trees }: { tree: Hash; baseline: Hash; folder: string },
 ): Promise<Observation> {
-  const path = toBytePath(posix.normalize(check.path));
+  const path = toBytePath(fromRoot(folder, check.path));
   const find = async (snapshot: Hash) => {
     const workspace = await store.trees.subtree(snapshot, "workspace");
     // A link that leads nowhere is still there.

@@ -1,6 +1,7 @@
 import { posix } from "node:path";
+import { foldersUpFrom, fromRoot } from "../../core/folder.ts";
 import type { Hash } from "../../core/json.ts";
-import { sameContent, type TreeChange } from "../../core/tree.ts";
+import { sameContent, toBytePath, type TreeChange } from "../../core/tree.ts";
 import { subtreeOf } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";
 import { textOf } from "./changes.ts";
@@ -15,7 +16,7 @@ export interface Installs {
   replacedPython: boolean;
 }
 
-export async function installsOf(store: Store, baseline: Hash, tree: Hash): Promise<Installs> {
+export async function installsOf(store: Store, baseline: Hash, tree: Hash, folder: string): Promise<Installs> {
   const isPackage = (path: string) =>
     PACKAGE_FOLDER.test(posix.basename(posix.dirname(path.replace(/\/@[^/]*\//, "/"))));
   const enter = ({ path }: TreeChange) => {
@@ -31,7 +32,9 @@ export async function installsOf(store: Store, baseline: Hash, tree: Hash): Prom
     else if (MANIFEST.test(name) || LOCK_FILE.test(name)) manifests.push(change);
   }
 
-  const atRoot = await store.trees.list(await store.trees.subtree(tree, "workspace"));
+  const list = async (path: string) =>
+    store.trees.list(subtreeOf(await store.trees.lookup(tree, toBytePath(fromRoot("workspace", path)))));
+  const atRoot = (await Promise.all(foldersUpFrom(folder).map(list))).flat();
   const entries = [...atRoot, ...manifests.flatMap(({ after }) => after ?? [])].filter(({ name }) =>
     MANIFEST.test(name),
   );

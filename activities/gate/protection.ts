@@ -30,7 +30,7 @@ const NOT_SETTINGS = /^(\.git.*|\.env\..*|Cargo\.toml|(config|settings|app)\.\w+
 /** Python looks in the project's folder first, so a new module with one of these names takes the runner's place. */
 const RUNNER_MODULE = /^(unittest|doctest|_?pytest|pluggy|nose2?|tox|coverage|mypy|ruff|flake8|pylint)(\.pyc?)?$/;
 
-/** Whether an entry of a folder tells tools how to run. A project's root is the workspace, or has a manifest. */
+/** Whether an entry of a folder tells tools how to run. A project's root has a manifest, or is where a check runs. */
 export function isSetting(name: string, place: { isProjectRoot: boolean; isNew: boolean }): boolean {
   if (HOOK.test(name)) return true;
   return (
@@ -66,8 +66,8 @@ const STATIC_TOOL =
 const LAUNCHER = /^(\S*\/)?((npx|pnpm exec|uv run|poetry run|python[\d.]* -m) )?/;
 const CHECKER_NAME = /(^|[/._-])(checks?|verify|validate|lint|tests?|ci)([._-][^/]*)?$/;
 
-/** Follows `npm test` and its like into the scripts of package.json. */
-export function mentionsOf(command: string, scripts: Record<string, string>): Mentions {
+/** Follows `npm test` and its like into the scripts of package.json. The command runs in `folder`. */
+export function mentionsOf(command: string, scripts: Record<string, string>, folder = "."): Mentions {
   const mentions: Mentions = { programs: new Set(), subjects: new Set(), isStatic: command !== "" };
   // A set visits what is added while it is read, and each line once.
   const lines = new Set([command]);
@@ -78,8 +78,8 @@ export function mentionsOf(command: string, scripts: Record<string, string>): Me
     for (const [index, word] of words.entries()) {
       const before = words[index - 1];
       if (isScript(word)) for (const name of [`pre${word}`, word, `post${word}`]) lines.add(scripts[name] ?? "");
-      else if (before === undefined || INTERPRETER.test(before)) mentions.programs.add(posix.normalize(word));
-      else if (!/^(-c|-p|--config|--project|--rcfile)$/.test(before)) mentions.subjects.add(posix.normalize(word));
+      else if (before === undefined || INTERPRETER.test(before)) mentions.programs.add(posix.join(folder, word));
+      else if (!/^(-c|-p|--config|--project|--rcfile)$/.test(before)) mentions.subjects.add(posix.join(folder, word));
     }
   }
   return mentions;

@@ -26,6 +26,8 @@ export interface Restoration {
 export interface RestoreRequest {
   baseline: Hash;
   tree: Hash;
+  /** Where the check runs. */
+  folder: string;
   globs: Pick<Task, "protect" | "unprotect">;
   mentions: kinds.Mentions;
   /** The check reports tests. Other checks may be about a settings file or an ignored output. */
@@ -36,8 +38,8 @@ export interface RestoreRequest {
 
 /** The agent's work with all else as it was at the start: whatever judges the work, and whatever is not delivered. */
 export async function restore(store: Store, batch: BlobBatch, request: RestoreRequest): Promise<Restoration> {
-  const { baseline, tree } = request;
-  const restorer = new Restorer(store, batch, request, await installsOf(store, baseline, tree));
+  const { baseline, tree, folder } = request;
+  const restorer = new Restorer(store, batch, request, await installsOf(store, baseline, tree, folder));
   for (const change of await store.trees.compare(baseline, tree)) {
     if (change.path === "home") await restorer.walk(change, { isUndelivered: true });
     if (change.path === "workspace") {
@@ -58,6 +60,8 @@ class Restorer {
   readonly reverts: Revert[] = [];
   readonly #isAdded: (path: string) => boolean;
   readonly #isExempt: (path: string) => boolean;
+  /** The check's folder, if it has a manifest. Such a project may lie under a name like `e2e`, and not be all tests. */
+  #ownProject: string | undefined;
 
   constructor(
     private readonly store: Store,
@@ -73,7 +77,9 @@ class Restorer {
     const { trees } = this.store;
     const [before, after] = [subtreeOf(folder.before), subtreeOf(folder.after)];
     const hasManifest = (await trees.list(before)).some(({ name }) => kinds.MANIFEST.test(name));
-    const isProjectRoot = hasManifest || !folder.path.includes("/");
+    const isChecked = displayPath(folder.path) === `workspace/${this.request.folder}`;
+    if (isChecked && hasManifest) this.#ownProject = `${this.request.folder}/`;
+    const isProjectRoot = hasManifest || isChecked || !folder.path.includes("/");
     for (const change of await trees.compare(before, after, folder.path)) {
       const name = posix.basename(change.path);
       if (name === ".git" || isSame(change)) continue;
@@ -110,10 +116,14 @@ class Restorer {
     const { mentions, runsTests, wantsNewTests } = this.request;
     const name = posix.basename(path);
     const isNew = before === undefined;
-    if (!runsTests && mentions.subjects.has(path) && !kinds.isTestPath(path)) return false;
+    const inProject =
+      this.#ownProject && path.startsWith(this.#ownProject) ? path.slice(this.#ownProject.length) : path;
+    if (!runsTests && mentions.subjects.has(path) && !kinds.isTestPath(inProject)) return false;
     if (kinds.isSetting(name, { isProjectRoot, isNew }) || isMixedManifest(name)) return true;
     if (!runsTests && mentions.isStatic && after?.type === "file") return false;
-    return isNew ? !wantsNewTests && kinds.isTestCode(path) : kinds.isTestPath(path) || kinds.isChecker(path, mentions);
+    return isNew
+      ? !wantsNewTests && kinds.isTestCode(inProject)
+      : kinds.isTestPath(inProject) || kinds.isChecker(path, mentions);
   }
 
   #undelivered(change: TreeChange, { isProjectRoot }: { isProjectRoot: boolean }): void {

@@ -1,5 +1,6 @@
 import { ActiveClock } from "../../core/active-clock.ts";
 import { type Check, Evidence, readsOutside } from "../../core/check.ts";
+import { folderOf } from "../../core/folder.ts";
 import { HIDDEN_ENTRY } from "../../core/gate-fields.ts";
 import type { Hash } from "../../core/json.ts";
 import type { Ledger } from "../../core/plan.ts";
@@ -84,6 +85,10 @@ export class Witness {
   /** Whether the files alone decided the result. */
   isOfTreeAlone({ check, connections = [] }: Evidence): boolean {
     return !readsOutside(check, this.task) && connections.every(({ refusal }) => refusal !== undefined);
+  }
+
+  folderOf({ check }: Question): string {
+    return folderOf(check, this.attempt.position.run.spec.site.folder);
   }
 
   /** Hidden tests join the owner's commands, and nothing that the agent wrote or can read. */
@@ -179,7 +184,8 @@ export class Witness {
     const { check } = question;
     if (check.type === "state") return observeState(attempt, check, occasion);
     if (check.type === "file") {
-      return observeFile(runtime.store, check, { tree: occasion.tree, baseline: draft.state.baseline });
+      const folder = this.folderOf(question);
+      return observeFile(runtime.store, check, { tree: occasion.tree, baseline: draft.state.baseline, folder });
     }
     const tree = await this.withHidden(question, occasion.tree);
     // A tree that the gate has put together must be in the store before it can be mounted.

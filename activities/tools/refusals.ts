@@ -1,7 +1,7 @@
 import { dirname, isAbsolute, resolve } from "node:path";
 import { type Grants, writablePaths } from "../../core/grants.ts";
 import { isWithin } from "../../core/paths.ts";
-import type { Site } from "../../core/run.ts";
+import { type Site, startPath } from "../../core/run.ts";
 import { oneLine } from "../../core/text.ts";
 import { CANNOT_EXECUTE } from "../sandbox/command.ts";
 import { SYSTEM_FOLDERS } from "../sandbox/system-folders.ts";
@@ -56,7 +56,7 @@ function explain(line: string, circumstances: Circumstances): string | undefined
   const { grants, site, confinement, exitCode } = circumstances;
   const failure = failureIn(line);
   if (failure === undefined) return undefined;
-  const path = resolve(site.workspacePath, failure.path);
+  const path = resolve(startPath(site), failure.path);
   const isInWorkspace = !isAbsolute(failure.path) || isWithin(path, site.workspacePath);
   const writable = writablePaths(grants);
   if (failure.code === "EROFS") return isInWorkspace && writable ? notWritable(writable) : NOTHING_OUTSIDE;

@@ -8,6 +8,19 @@ export function bash(script: string): Pick<Command, "argv" | "stdin"> {
   return { argv: ["bash", "-c", 'eval "$(cat)"'], stdin: Buffer.from(script) };
 }
 
+/** The same program, started in a folder of the workspace. One that the agent has removed is made again. */
+export function startedIn(folder: string | undefined, argv: string[]): string[] {
+  if (folder === undefined || folder === ".") return argv;
+  return [
+    "bash",
+    "-c",
+    '[ -d "$1" ] || mkdir -p "$1"; cd "$1" && shift && exec -- "$@"',
+    "bash",
+    `./${folder}`,
+    ...argv,
+  ];
+}
+
 export function outputText({ head, tail, totalBytes }: CapturedOutput): string {
   const missing = totalBytes - head.length - tail.length;
   return Buffer.concat([head, Buffer.from(missing > 0 ? `\n[${missing} bytes left out]\n` : ""), tail]).toString();

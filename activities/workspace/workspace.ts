@@ -6,7 +6,7 @@ import { toBytePath } from "../../core/tree.ts";
 import type { BlobBatch } from "../../store/blob-batch.ts";
 import type { Egress } from "../network/index.ts";
 import type { CapturedOutput, Command, CommandResult } from "../sandbox/index.ts";
-import { outputText } from "./bash.ts";
+import { outputText, startedIn } from "./bash.ts";
 import { Redactor } from "./redactor.ts";
 import { Services } from "./services.ts";
 import type { Mount, Snapshot } from "./types.ts";
@@ -14,11 +14,18 @@ import type { Mount, Snapshot } from "./types.ts";
 interface WorkspaceParts {
   mount: Mount;
   mountedTree: Hash;
+  /** Where commands start. */
+  folder: string | undefined;
   tmpDirectory: string;
   egress: Egress;
   /** Differs between two workspaces that are confined differently. */
   policy: string;
   defaults: Required<Pick<Command, "env" | "limits">>;
+}
+
+interface WorkspaceCommand extends Command {
+  /** Start at the workspace's root, whatever the run's folder. */
+  isAtRoot?: true;
 }
 
 interface WorkspaceResult extends CommandResult {
@@ -38,8 +45,9 @@ export class Workspace {
 
   constructor(readonly parts: WorkspaceParts) {
     const { mount, defaults } = parts;
-    const run = (command: Command) => {
-      const argv = command.argv.map((word) => mount.local(word));
+    const run = ({ isAtRoot, ...command }: WorkspaceCommand) => {
+      const words = command.argv.map((word) => mount.local(word));
+      const argv = isAtRoot ? words : startedIn(parts.folder, words);
       return mount.sandbox.run({ limits: defaults.limits, ...command, argv, env: { ...defaults.env, ...command.env } });
     };
     this.verbatim = { run, local: (text) => mount.local(text) };
@@ -66,7 +74,7 @@ export class Workspace {
   }
 
   /** The output that it keeps has been through `clean`. */
-  async run(command: Command): Promise<WorkspaceResult> {
+  async run(command: WorkspaceCommand): Promise<WorkspaceResult> {
     const result = await this.verbatim.run(command);
     const refused = `${outputText(result.stderr)}\n${result.exitCode === 0 ? "" : outputText(result.stdout)}`
       .split("\n")

@@ -116,6 +116,7 @@ export class Workspaces {
       return new Workspace({
         mount,
         mountedTree: request.tree,
+        folder: request.site.folder,
         tmpDirectory,
         egress,
         policy: policyOf(request),

@@ -1,8 +1,11 @@
 import { buffer } from "node:stream/consumers";
 import type { Command } from "@commander-js/extra-typings";
 import { UsageError } from "../../core/errors.ts";
-import { oneLine, plural, shortId } from "../../core/text.ts";
+import { oneLine, plural, shellWord, shortId } from "../../core/text.ts";
+import { displayPath } from "../../core/tree.ts";
+import { askGit } from "../../store/files/git.ts";
 import type { Applied } from "../sdk/apply-state.ts";
+import type { RunHandle } from "../sdk/run-handle.ts";
 import { connected, JSON_FLAG } from "./invocation.ts";
 import { describeSkipped } from "./show-run.ts";
 import { type Terminal, write } from "./terminal.ts";
@@ -46,7 +49,8 @@ export function addLandingCommands(program: Command): void {
         if (branch === undefined) {
           const content = await buffer(run.exportPatch());
           const show = () => (process.stdout.isTTY ? terminal.line(String(content)) : write(process.stdout, content));
-          return terminal.result({ patch: String(content) }, show);
+          await terminal.result({ patch: String(content) }, show);
+          return await explainPatch(terminal, run);
         }
         const exported = await run.exportBranch(branch);
         await terminal.result({ branch, ...exported }, () => {
@@ -58,6 +62,15 @@ export function addLandingCommands(program: Command): void {
         });
       });
     });
+}
+
+/** In a subfolder, `git apply` skips every path outside it, and still succeeds. */
+async function explainPatch(terminal: Terminal, run: RunHandle): Promise<void> {
+  const { workspace, folder } = await run.info();
+  const prefix = displayPath((await askGit(workspace, ["rev-parse", "--show-prefix"])).output).replace(/\/$/, "");
+  if (folder === undefined && prefix === "") return;
+  const flag = prefix === "" ? "" : ` --directory=${shellWord(prefix)}`;
+  terminal.notice(["dim", `Apply it with: git -C ${shellWord(workspace)} apply${flag} < FILE`]);
 }
 
 function showApplied(

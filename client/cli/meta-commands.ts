@@ -51,7 +51,7 @@ function addSupervise(program: Command): void {
     .description("watch agents that work side by side on one folder, step in, and merge their work")
     .argument("[runs...]", "agents that are under way")
     .option("--task <file>", "start an agent on this task (repeatable)", repeatable)
-    .option("--workspace <dir>", "the project's folder", ".")
+    .option("--workspace <dir>", "the project's folder (default: the repository that you are in)")
     .option("--model <model>", "the model of the agents that it starts")
     .option("--by <model>", "a model that decides on each incident, in place of the rules")
     .option("--resolve", "hand conflicts that are left at the end to an agent")

@@ -25,12 +25,15 @@ export function describeStep(step: Step, width: number): { headline: Span[]; det
   const warnings = (lines: string[]) => lines.map((line): Span[] => [["yellow", line]]);
   switch (step.kind) {
     case "start":
-    case "continue":
+    case "continue": {
+      const place = step.kind === "start" && step.outcome.startedIn;
+      const where = place && `The workspace is the repository ${place.workspace}. Commands start in ${place.folder}.`;
       return {
         headline: [["bold", step.kind], ` ${short(step.intent.prompt)}`],
-        details: warnings(leftOutLines(step.outcome.leftOut)),
+        details: [...(where ? [[where]] : []), ...warnings(leftOutLines(step.outcome.leftOut))],
         body: step.intent.prompt,
       };
+    }
     case "baseline": {
       const { evidence, mcp } = step.outcome;
       const results = evidence.map(({ check, passed }) => `${describeCheck(check)} ${passed ? "passes" : "fails"}`);

@@ -12,7 +12,7 @@ const SWITCHED_OFF =
 export function withTaskFlags<Args extends unknown[]>(command: Command<Args>) {
   return command
     .option("--task <file>", "a task file (YAML, JSON, tasks.ts or tasks.ts#name), or a registered task's name")
-    .option("--workspace <dir>", "the project's folder", ".")
+    .option("--workspace <dir>", "the project's folder (default: the repository that you are in)")
     .option("--model <model>", "anthropic:NAME, openai:NAME, chat:NAME or script:FILE")
     .addOption(
       new Option("--agent <name>", "use your own agent and its login; --model then names one of its models").choices(
@@ -60,7 +60,7 @@ export async function taskFrom(
     ...(agent && { modelOptions: task.modelOptions?.prices && { prices: task.modelOptions.prices } }),
     checks:
       plus(task.checks, flags.check) ??
-      (write?.length === 0 ? undefined : await defaultChecks(invocation, flags.workspace)),
+      (write?.length === 0 ? undefined : await defaultChecks(invocation, flags.workspace ?? ".")),
     protect: plus(task.protect, flags.protect),
     approve: plus(task.approve, flags.approve),
     grants: { ...task.grants, network, write },

@@ -6,6 +6,7 @@ import type { ToolDefinition } from "../../core/message.ts";
 import { toolDefinitions } from "../../core/tools.ts";
 import { resolveRun, type Run } from "../../store/runs.ts";
 import type { Context } from "../sdk/context.ts";
+import { placeOf } from "../sdk/place.ts";
 import { prepareRun, type StartOptions, startRun } from "../sdk/start.ts";
 import { agentServer, type AgentTools } from "./agent-server.ts";
 import { DrivenRun } from "./driven-run.ts";
@@ -60,7 +61,10 @@ async function newRun(context: Context, { task: given, ...options }: { task: Tas
   const isOpen = given.prompt === OPEN_PROMPT;
   const name = given.name ?? (isOpen ? "MCP session" : undefined);
   const definition = { ...given, name, model: MCP_CLIENT, modelOptions: undefined };
-  const { task } = await prepareRun(context, definition, options.input);
+  const { task } = await prepareRun(context, definition, {
+    input: options.input,
+    place: await placeOf(options.workspace),
+  });
   if (task.program?.hasRun)
     throw new UsageError("This task is written as code, so it has no agent for a client to be. Use `drover run`.");
   return {

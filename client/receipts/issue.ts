@@ -86,6 +86,7 @@ async function predicateOf(store: Store, head: Position, files: Predicate["files
       sha256: state.task,
       fields: shownFields(task),
     },
+    folder: run.spec.site.folder,
     plan: plan?.root ?? null,
     agentServices: state.services,
     trees: { start: state.baseline, final: step.tree },

@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { z } from "zod";
 import { toTask } from "../../core/definition.ts";
 import { RefusedError, UsageError } from "../../core/errors.ts";
+import { withCommandsIn } from "../../core/folder.ts";
 import type { Predicate, ReceiptCheck } from "../../core/receipt.ts";
 import type { RunInfo } from "../../core/run.ts";
 import type { Script } from "../../core/script.ts";
@@ -12,6 +13,7 @@ import { hasPassed } from "../../core/status.ts";
 import { oneLine } from "../../core/text.ts";
 import { positionAt } from "../../store/trace.ts";
 import { type ConnectOptions, Context } from "../sdk/context.ts";
+import { placeOf } from "../sdk/place.ts";
 import { RunHandle } from "../sdk/run-handle.ts";
 import { startRun } from "../sdk/start.ts";
 import { differingPaths, type FolderRequest, importFolder } from "./folder.ts";
@@ -46,10 +48,11 @@ const Surroundings = z.object({
   grants: z.object({ fetchOnly: z.unknown().optional() }).optional(),
 });
 
-export async function rerunReceipt(request: FolderRequest, options: ConnectOptions): Promise<Rerun> {
-  if (!statSync(request.directory, { throwIfNoEntry: false })?.isDirectory()) {
-    throw new UsageError(`${request.directory} is not a folder. --rerun takes the one that holds the run's files.`);
+export async function rerunReceipt(given: FolderRequest, options: ConnectOptions): Promise<Rerun> {
+  if (!statSync(given.directory, { throwIfNoEntry: false })?.isDirectory()) {
+    throw new UsageError(`${given.directory} is not a folder. --rerun takes the one that holds the run's files.`);
   }
+  const request = { ...given, directory: await workspaceOf(given) };
   const context = await Context.open(options);
   try {
     const { snapshot, exclude } = await importFolder(context, request);
@@ -68,6 +71,13 @@ export async function rerunReceipt(request: FolderRequest, options: ConnectOptio
   } finally {
     await context.close();
   }
+}
+
+/** The folder where the run was started stands for its repository. */
+async function workspaceOf({ directory, statement: { predicate } }: FolderRequest): Promise<string> {
+  if (predicate.folder === undefined) return directory;
+  const { workspacePath, folder } = await placeOf(undefined, directory);
+  return folder === predicate.folder ? workspacePath : directory;
 }
 
 /** As in the run itself, the owner's checks never meet a service of the agent's. */
@@ -100,7 +110,9 @@ async function runChecks(context: Context, request: FolderRequest, fields: objec
     const script = join(folder, "finish.json");
     await writeFile(script, JSON.stringify(ONLY_FINISH));
     const task = toTask({ ...fields, model: `script:${script}` }, "The receipt's task");
-    const run = await startRun(context, task, { workspace: request.directory });
+    const run = await startRun(context, withCommandsIn(task, request.statement.predicate.folder), {
+      workspace: request.directory,
+    });
     const info = await new RunHandle(context, run).result();
     const { step } = await positionAt(context.store, run, 0);
     if (await differingPaths(context.store, step.tree, request)) {

@@ -55,7 +55,8 @@ export async function forkRun(
   const { at, count, steer, turns, ...changes } = parseInput(ForkRequest, options, "The fork");
   const [head, queue] = await Promise.all([headPosition(store, parent), queueOf(store, parent.id)]);
   const batch = store.blobs.batch();
-  const task = changes.task && (await prepareTask(context, batch, { definition: changes.task }));
+  const task =
+    changes.task && (await prepareTask(context, batch, { definition: changes.task, place: parent.spec.site }));
   const model = changes.model ?? task?.model;
   const kept = choiceOf(parent.spec, model);
   const modelOptions = task?.modelOptions ?? kept.modelOptions;

@@ -2,7 +2,7 @@ import { extname } from "node:path";
 import { fileURLToPath } from "node:url";
 import { UsageError } from "../../core/errors.ts";
 import type { JsonObject } from "../../core/json.ts";
-import { choiceOf } from "../../core/run.ts";
+import { choiceOf, startPath } from "../../core/run.ts";
 import { Task } from "../../core/task.ts";
 import { firstStep } from "../../store/first-step.ts";
 import { resolveRun, type Run } from "../../store/runs.ts";
@@ -29,7 +29,7 @@ export async function startMetaAgent(context: Context, name: MetaAgentName, requ
   const runs = await Promise.all(request.runs.map((id) => resolveRun(store, id)));
   const [first] = runs;
   if (first === undefined) throw new UsageError(`${name} needs a run to work on.`);
-  const stranger = runs.find(({ spec }) => spec.site.workspacePath !== first.spec.site.workspacePath);
+  const stranger = runs.find(({ spec }) => startPath(spec.site) !== startPath(first.spec.site));
   if (name === "supervise" && stranger)
     throw new UsageError(`Runs ${first.id} and ${stranger.id} are of two folders, so their work cannot be merged.`);
   const file = fileURLToPath(new URL(`../../workflows/meta/${name}${extname(import.meta.url)}`, import.meta.url));
@@ -44,6 +44,7 @@ export async function startMetaAgent(context: Context, name: MetaAgentName, requ
     task,
     input,
     tree: start.step.tree,
+    folder: first.spec.site.folder,
     origin: start.state.origin,
     excluded: [],
   });

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { type TaskDefinition, tooLarge, toTask } from "../../core/definition.ts";
 import { errorMessage, UsageError } from "../../core/errors.ts";
+import { withRootPaths } from "../../core/folder.ts";
 import { RULE_WORDS } from "../../core/hold.ts";
 import { allows, hostsMeantBy, ruleFor } from "../../core/hosts.ts";
 import { Json } from "../../core/json.ts";
@@ -16,14 +17,15 @@ import { checkProblem } from "../../store/check-problem.ts";
 import { storeProgram } from "./code-file.ts";
 import type { Context } from "./context.ts";
 import { storeGateInputs } from "./gate-inputs.ts";
+import type { Place } from "./place.ts";
 
 /** Checks all that can be checked of a task, and stores the files that it names, which a worker cannot read. */
 export async function prepareTask(
   { store }: Context,
   batch: BlobBatch,
-  given: { definition: object; input?: unknown },
+  given: { definition: object; input?: unknown; place?: Place },
 ): Promise<Task> {
-  const task = toTask(given.definition, "The task");
+  const task = withRootPaths(toTask(given.definition, "The task"), given.place?.folder);
   await requireValidSchemas(task);
   requireKnownTools(task);
   if (!task.program?.hasRun) requireGrantedServers(task);

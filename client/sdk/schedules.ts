@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { resolve } from "node:path";
+import { join, resolve } from "node:path";
 import type { ScheduleHandle, ScheduleOverlapPolicy } from "@temporalio/client";
 import type { TaskDefinition } from "../../core/definition.ts";
 import { type Duration, durationMs } from "../../core/duration.ts";
@@ -9,11 +9,11 @@ import { GitSource, type Overlap, type Schedule, SCHEDULE_KEYS, ScheduleName, Ti
 import type { Task } from "../../core/task.ts";
 import { oneLine } from "../../core/text.ts";
 import { workflowOptions } from "../../core/workflow-names.ts";
-import { resolveWorkspace } from "../../store/files/import.ts";
 import { deleteSchedule, insertSchedule, readSchedules, type StoredSchedule } from "../../store/schedules.ts";
 import type { Context } from "./context.ts";
 import { hiddenInWorkspace } from "./gate-inputs.ts";
 import { saveKeys } from "./keys.ts";
+import { type Place, placeOf } from "./place.ts";
 import { prepareRun } from "./start.ts";
 
 export interface ScheduleOptions<Input = unknown> {
@@ -24,7 +24,7 @@ export interface ScheduleOptions<Input = unknown> {
   timeZone?: string;
   /** Default: `skip`. */
   overlap?: Overlap;
-  /** The folder to take a snapshot of at each firing. Default: the current directory. */
+  /** The folder to take a snapshot of at each firing. Default: as for `start`. */
   workspace?: string;
   /** In place of a folder: a repository to fetch, and its branch, tag or commit (default: HEAD). */
   git?: string;
@@ -71,11 +71,15 @@ export class Schedules {
     const timing = parseInput(Timing, { cron, every, timeZone, overlap }, "The schedule");
     if (this.#context.settings.hasOutsideWorkers && options.git === undefined)
       throw new UsageError("Outside workers cannot read a folder of this machine. Name a repository with --git URL.");
-    const { batch, task, keys, ...fixed } = await prepareRun(this.#context, definition, options.input);
+    const place = options.git === undefined ? await placeOf(options.workspace) : undefined;
+    const { batch, task, keys, ...fixed } = await prepareRun(this.#context, definition, {
+      input: options.input,
+      place,
+    });
     const schedule: Schedule = {
       ...fixed,
       task: await batch.putJson(task),
-      source: await sourceOf(task, options),
+      source: await sourceOf(task, place, options),
       timing,
     };
     const hash = await batch.putJson(schedule);
@@ -151,7 +155,7 @@ export class Schedules {
     return {
       name,
       ...timing,
-      source: "git" in source ? `${source.git} ${source.ref}` : source.directory,
+      source: "git" in source ? `${source.git} ${source.ref}` : join(source.directory, source.folder ?? ""),
       isPaused,
       next: isPaused ? undefined : found?.info.nextActionTimes[0]?.toISOString(),
       lastRun,
@@ -179,13 +183,17 @@ export class Schedules {
   }
 }
 
-async function sourceOf(task: Task, { workspace, git, ref }: ScheduleOptions): Promise<Schedule["source"]> {
+async function sourceOf(
+  task: Task,
+  place: Place | undefined,
+  { git = "", ref }: ScheduleOptions,
+): Promise<Schedule["source"]> {
   // A path is made absolute, since the worker is somewhere else.
-  if (git !== undefined)
+  if (place === undefined)
     return parseInput(GitSource, { git: existsSync(git) ? resolve(git) : git, ref: ref ?? "HEAD" }, "The schedule");
   if (ref !== undefined) throw new UsageError("A ref needs a repository. Give it with --git URL.");
-  const directory = resolveWorkspace(workspace ?? ".");
-  return { directory, hidden: await hiddenInWorkspace(task, directory) };
+  const { workspacePath: directory, folder } = place;
+  return { directory, folder, hidden: await hiddenInWorkspace(task, directory) };
 }
 
 function explainUnknown(error: unknown): never {

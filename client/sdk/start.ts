@@ -17,6 +17,7 @@ import { hiddenInWorkspace } from "./gate-inputs.ts";
 import { keysFor, saveKeys } from "./keys.ts";
 import { startWorkflow } from "./launch.ts";
 import { chooseModel, defaultModel, requirePriceUnder } from "./models.ts";
+import { type Place, placeOf } from "./place.ts";
 import { checkedInput, prepareTask } from "./prepare-task.ts";
 
 export interface ImportControls {
@@ -27,7 +28,7 @@ export interface ImportControls {
 }
 
 export interface StartOptions<Input = unknown> extends ImportControls {
-  /** Default: the current directory. */
+  /** Default: the repository that tracks the current directory, where commands then start; else that directory. */
   workspace?: string;
   input?: Input;
   /**
@@ -47,10 +48,14 @@ export function newRunId(name: string): string {
 }
 
 /** All of a run but its files. Whatever is wrong with the request is found here, before the slow import. */
-export async function prepareRun(context: Context, definition: TaskDefinition<unknown, unknown>, given: unknown) {
+export async function prepareRun(
+  context: Context,
+  definition: TaskDefinition<unknown, unknown>,
+  { input: given, place }: { input: unknown; place: Place | undefined },
+) {
   const { store, env } = context;
   const batch = store.blobs.batch();
-  const task = await prepareTask(context, batch, { definition, input: given });
+  const task = await prepareTask(context, batch, { definition, input: given, place });
   const input = await checkedInput(definition, task, given);
   const choice = await chooseModel(batch, task.model ?? defaultModel(env, task), task.modelOptions);
   const keys = await keysFor(context, { ...choice, task });
@@ -66,7 +71,8 @@ export async function startRun(
 ): Promise<Run> {
   const { store } = context;
   const { id: chosen, labels } = parseInput(Naming, { id: options.id, labels: options.labels }, "The run");
-  const { batch, keys, ...prepared } = await prepareRun(context, definition, options.input);
+  const place = await placeOf(options.workspace);
+  const { batch, keys, ...prepared } = await prepareRun(context, definition, { input: options.input, place });
   const { task, input } = prepared;
   const name = oneLine(task.name ?? task.prompt, 200);
   const id = chosen ?? newRunId(name);
@@ -75,7 +81,12 @@ export async function startRun(
   const earlier = digest && (await startedBefore(context, id, digest));
   if (earlier) return earlier;
 
-  const files = await takeInFolder(context, batch, { ...options, directory: options.workspace ?? ".", task });
+  const files = await takeInFolder(context, batch, {
+    ...options,
+    directory: place.workspacePath,
+    folder: place.folder,
+    task,
+  });
   // Before the run is written, or a worker would start one whose client had reported a failure.
   await temporal;
   const onClaimed = () => saveKeys(context, [id], keys);
@@ -117,8 +128,22 @@ async function startedBefore(context: Context, id: string, digest: string): Prom
 export async function takeInFolder(
   { store, settings }: Context,
   batch: BlobBatch,
-  { directory, task, signal, onImportProgress: onProgress }: ImportControls & { directory: string; task: Task },
+  {
+    directory,
+    folder,
+    task,
+    signal,
+    onImportProgress: onProgress,
+  }: ImportControls & { directory: string; folder?: string; task: Task },
 ): Promise<TakenIn> {
   const hidden = await hiddenInWorkspace(task, directory);
-  return takeIn(store, batch, { directory, exclude: task.exclude, hidden, home: settings.home, signal, onProgress });
+  return takeIn(store, batch, {
+    directory,
+    folder,
+    exclude: task.exclude,
+    hidden,
+    home: settings.home,
+    signal,
+    onProgress,
+  });
 }

@@ -1,8 +1,9 @@
 import { posix } from "node:path";
+import { fromRoot } from "../../../core/folder.ts";
 import type { Hash } from "../../../core/json.ts";
 import type { TestReport, TestResult } from "../../../core/test-results.ts";
-import { displayPath, type FileEntry, type TreeChange } from "../../../core/tree.ts";
-import { EMPTY_TREE } from "../../../store/files/trees.ts";
+import { displayPath, type FileEntry, toBytePath, type TreeChange } from "../../../core/tree.ts";
+import { EMPTY_TREE, subtreeOf } from "../../../store/files/trees.ts";
 import type { Store } from "../../../store/store.ts";
 import { falsify, type Plant } from "./falsify.ts";
 import { CACHE, isTestPath, PACKAGE_FOLDER } from "../protection.ts";
@@ -17,6 +18,8 @@ const TITLE = /\b(?:test|it)(?:\.\w+)?\(\s{0,80}(["'`])(.{1,300}?)\1|\b(?:func|f
 
 export interface ControlRequest {
   tree: Hash;
+  /** Where the check runs. */
+  folder: string;
   atStart: TestReport;
   now: TestReport;
   /** Files that the check's command runs by name. */
@@ -34,7 +37,13 @@ export interface Control {
  * Chooses where to plant. A file that the check never runs would accuse it wrongly, so only files that hold a reported
  * test will do. Those whose tests failed at the start go first and alone: a failure elsewhere would cover for them.
  */
-export async function planControl(store: Store, { tree, atStart, now, programs }: ControlRequest): Promise<Control> {
+export async function planControl(store: Store, request: ControlRequest): Promise<Control> {
+  // The packages of one repository have test files and titles in common, so the check's own folder is searched first.
+  const control = await planIn(store, request);
+  return control.filesRun.length > 0 || request.folder === "." ? control : planIn(store, { ...request, folder: "." });
+}
+
+async function planIn(store: Store, { tree, folder, atStart, now, programs }: ControlRequest): Promise<Control> {
   const passedBefore = new Set(atStart.tests.filter(({ outcome }) => outcome === "passed").map(({ name }) => name));
   const passed = now.tests.filter(({ outcome }) => outcome === "passed");
   const holdsPassed = holderOf(passed);
@@ -43,7 +52,7 @@ export async function planControl(store: Store, { tree, atStart, now, programs }
   const filesRun: string[] = [];
   // A source and what is built from it count as one, since either may be the file that runs.
   const plants = { mended: new Map<string, Plant[]>(), others: new Map<string, Plant[]>() };
-  for await (const { path, source } of testFiles(store, tree)) {
+  for await (const { path, source } of testFiles(store, tree, folder)) {
     const isMended = holdsUnloaded(path, "") || holdsMended(path, source);
     if (!isMended && !programs.has(path) && !holdsPassed(path, source)) continue;
     filesRun.push(path);
@@ -74,14 +83,19 @@ function holderOf(tests: TestResult[]): (path: string, source: string) => boolea
     [...source.matchAll(TITLE)].some(([, , quoted, declared]) => titles.has(quoted ?? declared));
 }
 
-async function* testFiles({ trees, blobs }: Store, tree: Hash): AsyncGenerator<{ path: string; source: string }> {
+async function* testFiles(
+  { trees, blobs }: Store,
+  tree: Hash,
+  folder: string,
+): AsyncGenerator<{ path: string; source: string }> {
   const enter = ({ path }: TreeChange) => {
     const name = posix.basename(path);
     return name !== ".git" && !PACKAGE_FOLDER.test(name) && !CACHE.test(name);
   };
   const found: { path: string; entry: FileEntry }[] = [];
-  for await (const change of trees.diff(EMPTY_TREE, await trees.subtree(tree, "workspace"), enter)) {
-    const [path, entry] = [displayPath(change.path), change.after];
+  const top = subtreeOf(await trees.lookup(tree, toBytePath(fromRoot("workspace", folder))));
+  for await (const change of trees.diff(EMPTY_TREE, top, enter)) {
+    const [path, entry] = [fromRoot(folder, displayPath(change.path)), change.after];
     if (entry?.type !== "file" || entry.size > MAX_FILE_BYTES || !CODE.test(path) || !isTestPath(path)) continue;
     if (found.push({ path, entry }) === MAX_TEST_FILES) break;
   }

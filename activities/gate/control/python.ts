@@ -195,7 +195,7 @@ class Rewriter(ast.NodeTransformer):
             node.func = call("method", node.lineno, any_literal(node.args[:2]), node.func.value, node.func.attr)
         return node
 
-ROOT, tree = os.getcwd(), ast.parse(SOURCE)
+ROOT, tree = os.environ.get("DROVER_ROOT") or os.getcwd(), ast.parse(SOURCE)
 NAMES = {name for name in map(dotted, ast.walk(tree)) if name.split(".")[-1][0].isupper()}
 MODULE["drover_control"] = Control()
 exec(compile(ast.fix_missing_locations(Rewriter().visit(tree)), "<negative control>", "exec"), MODULE)

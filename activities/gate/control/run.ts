@@ -34,7 +34,8 @@ export async function runControl(inquiry: Inquiry, run: ControlledRun): Promise<
   const now = passing.report ?? NO_TESTS;
   const tree = await witness.withHidden(question, passing.tree);
   const atStart = start.report ?? NO_TESTS;
-  const { plants, filesRun } = await planControl(attempt.runtime.store, { tree, atStart, now, programs });
+  const request = { tree, folder: witness.folderOf(question), atStart, now, programs };
+  const { plants, filesRun } = await planControl(attempt.runtime.store, request);
   const notes: string[] = [];
   const places = Object.keys(task.hidden ?? {});
   if (places.length > 0 && !filesRun.some((file) => places.some((place) => isWithin(file, place)))) {

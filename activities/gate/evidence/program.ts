@@ -24,6 +24,8 @@ export async function runProgram(workspace: Workspace, call: ProgramCall): Promi
   const { exitCode, timedOut, stdout, stderr } = await workspace.run({
     argv: [process.execPath, "--input-type=module", "--eval", source],
     env: { NODE_OPTIONS: "" },
+    // It takes its own folder for all that the agent could write.
+    isAtRoot: true,
     stdin: Buffer.from(JSON.stringify(call.input)),
     timeoutMs: call.timeoutMs,
     signal: call.signal,

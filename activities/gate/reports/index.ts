@@ -11,12 +11,14 @@ export interface ReportSources {
   written: string;
   /** The check's `report` file, which is then the only source. */
   junit?: string;
+  /** Where the command ran. Files are named from there, and those outside it from the root. */
+  folder?: string;
 }
 
 /** The tests that a command ran, under names that hold from run to run. Undefined if it names none. */
-export function readReport({ printed, written, junit }: ReportSources): TestReport | undefined {
+export function readReport({ printed, written, junit, folder = "." }: ReportSources): TestReport | undefined {
   const root = `${written.slice(0, written.indexOf("\n"))}/`;
-  const relative = (name: string) => name.replaceAll(root, "");
+  const relative = (name: string) => name.replaceAll(`${root}${folder}/`, "").replaceAll(root, "");
   const parts =
     junit === undefined ? [...readWritten(written), ...readPrinted(printed)] : [readJunit(junit) ?? []].flat();
   const tests = parts

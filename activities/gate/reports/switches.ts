@@ -122,17 +122,19 @@ if [ -n "$4" ]; then
   printf %s "$3" > "$DROVER_REPORTS/drover_only.py"
   export DROVER_ONLY="$4" PYTEST_ADDOPTS="$PYTEST_ADDOPTS -p drover_only"
 fi
-shift 4
+export DROVER_ROOT="$(pwd -P)"
+cd "./$5" || exit 126
+shift 5
 export NODE_OPTIONS="$NODE_OPTIONS --require \\"$DROVER_REPORTS/hook.cjs\\""
 export PYTHONPATH="$DROVER_REPORTS\${PYTHONPATH:+:$PYTHONPATH}"
 export PYTEST_ADDOPTS="$PYTEST_ADDOPTS -rfEp -o verbosity_test_cases=1"
 export GOFLAGS="$GOFLAGS -v"
 exec "$@"`;
 
-/** The same command, with every runner that it may start told to name its tests, and to run `only` these files. */
-export function withSwitches(argv: string[], only: string[] = []): string[] {
+/** The same command, in `folder`, with every runner that it may start told to name its tests, and to run `only` these files. */
+export function withSwitches(argv: string[], only: string[] = [], folder = "."): string[] {
   const names = only.map((path) => posix.parse(path).name).join("/");
-  return ["bash", "-c", SWITCH_ON, "bash", NODE_HOOK, PYTHON_HOOK, PYTEST_PLUGIN, names, ...argv];
+  return ["bash", "-c", SWITCH_ON, "bash", NODE_HOOK, PYTHON_HOOK, PYTEST_PLUGIN, names, folder, ...argv];
 }
 
 /** Prints the project's root on one line, and then what the hooks wrote. */
