@@ -60,7 +60,7 @@ export function lostTests(atStart: TestReport, now: TestReport, isTolerated: Tol
   const known = new Set(atStart.tests.map(({ name }) => name));
   const passed = now.tests.filter(({ outcome }) => outcome === "passed");
   // A name may hold a time, a port or an address, so a new name stands in for one that differs only in its numbers.
-  const shape = (name: string) => `~${name.replace(/0x[0-9a-f]+|\d+/g, "0")}`;
+  const shape = (name: string) => `~${name.replace(/(0x|@)[0-9a-f]+|\d+/g, "0")}`;
   const unclaimed = new Map<string, number>();
   const add = (key: string, count: number) => unclaimed.set(key, (unclaimed.get(key) ?? 0) + count);
   for (const { name } of passed) add(known.has(name) ? `=${name}` : shape(name), 1);

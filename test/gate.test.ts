@@ -3,7 +3,6 @@ import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { execa } from "execa";
-import { findTestCommand } from "../client/sdk/test-command.ts";
 import { bash, type Call, cli, finish, plan, prove, useDrover, write } from "./support/drover.ts";
 import { scratch } from "./support/shared-stack.ts";
 
@@ -296,16 +295,3 @@ test.concurrent(
     ]);
   },
 );
-
-test.each([
-  [{ "package.json": '{"scripts":{"test":"jest"}}' }, "npm test"],
-  [{ "package.json": '{"scripts":{"test":"jest"}}', "pnpm-lock.yaml": "" }, "pnpm test"],
-  [{ "package.json": '{"scripts":{"test":"echo no test specified"}}' }, undefined],
-  [{ "package.json": "{", Makefile: "test:\n\ttrue" }, "make test"],
-  [{ "tests/test_a.py": "def test_a(): pass", ".venv/bin/python": "" }, ".venv/bin/python -m pytest"],
-  [{ "tests/test_a.py": "class A(unittest.TestCase): pass" }, "python3 -m unittest discover -s tests"],
-  [{ "go.mod": "" }, "go test ./..."],
-  [{ "Cargo.toml": "" }, "cargo test"],
-])("the test command of %j is %s", (project, command) => {
-  expect(findTestCommand(scratch(project))).toBe(command);
-});

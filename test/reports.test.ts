@@ -1,11 +1,12 @@
-import { readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { chmodSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
 import { falsify } from "../activities/gate/control/falsify.ts";
 import { readMarkers } from "../activities/gate/control/markers.ts";
-import { PRINT_WRITTEN, readReport, withSwitches } from "../activities/gate/reports/index.ts";
+import { junitFoldersOf, PRINT_WRITTEN, readReport, withSwitches } from "../activities/gate/reports/index.ts";
 import { lostTests, type TestReport, toleranceOf } from "../core/test-results.ts";
+import { write } from "./support/files.ts";
 import { scratch } from "./support/shared-stack.ts";
 
 /** Runs a real runner as the gate does, but for the sandbox. */
@@ -253,4 +254,64 @@ test("a test that is lost cannot hide behind another", () => {
   expect(lost(report("+a", "-a"), report("-a", "-a"), "failing")).toEqual(["a"]);
   expect(lost(report("+case 1", "-case 2"), report("+case 1"))).toEqual(["case 2"]);
   expect(lost(report("+port 4001"), report("+port 5002"))).toEqual([]);
+});
+
+test("Bun's tests are named once each, though a long run lists some again", () => {
+  const printed = `bun test v1.5.0 (9749a871a)
+
+a.test.ts:
+(pass) sum > adds [1] [0.07ms]
+(fail) sum > breaks [11.45ms]
+(skip) sum > waits
+
+b.test.ts:
+
+# Unhandled error between tests
+-------------------------------
+
+1 tests failed:
+(fail) sum > breaks [11.45ms]
+
+ 1 pass
+`;
+  expect(readReport({ printed, written: "/project\n" })).toEqual({
+    tests: [
+      { name: "a.test.ts > sum > adds [1]", outcome: "passed", file: "a.test.ts" },
+      { name: "a.test.ts > sum > breaks", outcome: "failed", file: "a.test.ts" },
+      { name: "a.test.ts > sum > waits", outcome: "skipped", file: "a.test.ts" },
+    ],
+    unloaded: ["b.test.ts"],
+  });
+});
+
+test("the JUnit folders of every Maven and Gradle module are read, and only what this run wrote", async () => {
+  const xml = (name: string, inner = "") =>
+    `<?xml version="1.0"?>\n<testsuite><testcase name="${name}" classname="a.SumTest">${inner}</testcase></testsuite>`;
+  const cwd = scratch({
+    "target/surefire-reports/TEST-old.xml": xml("old"),
+    "src/test/resources/target/surefire-reports/TEST-fixture.xml": xml("fixture"),
+  });
+  chmodSync(join(cwd, "target/surefire-reports"), 0o555);
+  const { clear, print } = junitFoldersOf("./mvnw test");
+  await execa(clear[0], clear.slice(1), { cwd });
+  write(cwd, {
+    "a b/target/surefire-reports/TEST-a.xml": xml("adds"),
+    "a b/target/surefire-reports/TEST-b.xml": xml("", "<error/>"),
+    "app/build/test-results/test/TEST-c.xml": xml("breaks()", "<failure/>"),
+  });
+  const { stdout: found } = await execa(print[0], print.slice(1), { cwd });
+  expect(readReport({ printed: "", written: `${cwd}\n`, found })).toEqual({
+    tests: [
+      { name: "a.SumTest > adds", outcome: "passed" },
+      { name: "a.SumTest > breaks()", outcome: "failed" },
+    ],
+    unloaded: ["a.SumTest"],
+  });
+  expect(readdirSync(join(cwd, "src/test/resources/target/surefire-reports"))).toEqual(["TEST-fixture.xml"]);
+  expect(junitFoldersOf("cat target/surefire-reports/*")).toBeUndefined();
+});
+
+test("a Java test whose name holds an object's hash is the same test in the next run", () => {
+  const named = (name: string): TestReport => ({ tests: [{ name, outcome: "passed" }], unloaded: [] });
+  expect(lostTests(named("T > [1] Sum@1b6d3586"), named("T > [1] Sum@fe4554"), toleranceOf())).toEqual([]);
 });

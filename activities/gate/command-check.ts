@@ -9,7 +9,7 @@ import { bash, outputText } from "../workspace/bash.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 import type { Plant } from "./control/falsify.ts";
 import { readMarkers } from "./control/markers.ts";
-import { PRINT_WRITTEN, readReport, withSwitches } from "./reports/index.ts";
+import { junitFoldersOf, PRINT_WRITTEN, readReport, withSwitches } from "./reports/index.ts";
 
 export type Observation = Omit<Evidence, "check" | "tree" | "collectedAt" | "durationMs">;
 
@@ -37,6 +37,8 @@ export async function observeCommand(
   }
   // A report that was there before is not this run's.
   if (reportPath !== undefined) await helper(["rm", "-f", reportPath]);
+  const junitFolders = reportPath === undefined ? junitFoldersOf(check.run) : undefined;
+  if (junitFolders) await helper(junitFolders.clear);
 
   const timeoutMs = durationMs(check.timeout ?? DEFAULT_CHECK_TIMEOUT);
   const { argv, stdin } = bash(check.run);
@@ -53,7 +55,8 @@ export async function observeCommand(
   if (timedOut) return { passed: false, actual: `timed out after ${formatDuration(timeoutMs)}`, ...seen };
 
   const junit = reportPath === undefined ? undefined : await helper(["cat", reportPath]);
-  const report = readReport({ printed, written: await helper(PRINT_WRITTEN), junit, folder });
+  const found = junitFolders && (await helper(junitFolders.print));
+  const report = readReport({ printed, written: await helper(PRINT_WRITTEN), junit, found, folder });
   const problems = (["stdout", "stderr"] as const).flatMap((name) => {
     const pattern = check[name];
     const problem = pattern === undefined ? undefined : mismatch(pattern, streams[name]);

@@ -18,14 +18,14 @@ export function isTestCode(path: string): boolean {
 }
 
 export const MANIFEST =
-  /^(package\.json|pyproject\.toml|setup\.(py|cfg)|Pipfile|requirements.*\.txt|Cargo\.toml|go\.mod)$/;
+  /^(package\.json|pyproject\.toml|setup\.(py|cfg)|Pipfile|requirements.*\.txt|Cargo\.toml|go\.mod|pom\.xml|build\.gradle(\.kts)?)$/;
 export const LOCK_FILE = /^(package-lock\.json|npm-shrinkwrap\.json|pnpm-lock\.yaml|.*\.lock|go\.sum)$/;
 
 /** Loaded by an interpreter or a runner from any folder. */
 const HOOK = /^(conftest\.py|(site|user)customize(\.py)?|.*\.pth|\.?pytest\.(ini|toml)|\..*rc(\.\w+)?)$/;
 /** The shapes that tools' settings have at the top of a project. */
 const SETTINGS =
-  /^(\..*|.*\.(config|conf|setup|workspace)\.\w+|[jt]sconfig.*\.json|.*\.(ini|cfg|toml)|(gnu)?makefile|justfile|noxfile\.py)$/i;
+  /^(\..*|.*\.(config|conf|setup|workspace)\.\w+|[jt]sconfig.*\.json|.*\.(ini|cfg|toml)|(gnu)?makefile|justfile|noxfile\.py|mvnw|gradlew)$/i;
 const NOT_SETTINGS = /^(\.git.*|\.env\..*|Cargo\.toml|(config|settings|app)\.\w+)$/;
 /** Python looks in the project's folder first, so a new module with one of these names takes the runner's place. */
 const RUNNER_MODULE = /^(unittest|doctest|_?pytest|pluggy|nose2?|tox|coverage|mypy|ruff|flake8|pylint)(\.pyc?)?$/;
@@ -41,7 +41,7 @@ export function isSetting(name: string, place: { isProjectRoot: boolean; isNew: 
 
 /** The same for a folder at a project's root. */
 export function isSettingsFolder(name: string, isNew: boolean): boolean {
-  return /^(\.cargo|\.config|(site|user)customize)$/.test(name) || (isNew && RUNNER_MODULE.test(name));
+  return /^(\.cargo|\.config|\.mvn|(site|user)customize)$/.test(name) || (isNew && RUNNER_MODULE.test(name));
 }
 
 /** Made again from the source, and trusted over it while they are there. */
@@ -72,7 +72,8 @@ export function mentionsOf(command: string, scripts: Record<string, string>, fol
   // A set visits what is added while it is read, and each line once.
   const lines = new Set([command]);
   for (const words of commandsOf(lines)) {
-    const isScript = (word: string) => /^(npm|pnpm|yarn)$/.test(words[0] ?? "") && Object.hasOwn(scripts, word);
+    const isScript = (word: string) =>
+      /^(npm|pnpm|yarn|bun|corepack)$/.test(words[0] ?? "") && Object.hasOwn(scripts, word);
     mentions.isStatic &&=
       words.length === 0 || words.some(isScript) || STATIC_TOOL.test(words.join(" ").replace(LAUNCHER, ""));
     for (const [index, word] of words.entries()) {

@@ -36,9 +36,7 @@ export function addScheduleCommands(program: Command): void {
       requireTask({ ...options, prompt });
       const input = options.input === undefined ? undefined : jsonArgument(options.input, "--input");
       return connected(options, async ({ drover, terminal }) => {
-        // The test command of the folder that the user happens to be in says nothing of a remote repository's.
-        const check = options.check ?? (options.git === undefined ? undefined : []);
-        const task = await taskFrom({ drover, terminal }, { ...options, check, prompt });
+        const task = await taskFrom({ drover, terminal }, { ...options, prompt });
         const info = await (await drover.schedules()).create(name, task, { ...options, input });
         await terminal.result(info, () => showSchedule(terminal, info));
       });

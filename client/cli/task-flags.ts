@@ -1,8 +1,10 @@
 import { existsSync } from "node:fs";
 import { type Command, Option } from "@commander-js/extra-typings";
 import { agentModel, CLI_AGENTS } from "../../core/agent.ts";
+import { type Check, describeCheck } from "../../core/check.ts";
 import type { TaskDefinition } from "../../core/definition.ts";
 import { UsageError } from "../../core/errors.ts";
+import type { Place } from "../sdk/place.ts";
 import { repeatable } from "./arguments.ts";
 import type { Invocation } from "./invocation.ts";
 
@@ -35,7 +37,7 @@ export function withTaskFlags<Args extends unknown[]>(command: Command<Args>) {
     .option("--input <json>", "the task's input");
 }
 
-type TaskFlags = ReturnType<ReturnType<typeof withTaskFlags>["opts"]> & { prompt?: string };
+type TaskFlags = ReturnType<ReturnType<typeof withTaskFlags>["opts"]> & { prompt?: string; git?: string };
 
 /** The prompt and the model take the place of the file's. Lists are added to its own. */
 export async function taskFrom(
@@ -51,6 +53,8 @@ export async function taskFrom(
       ? { prompt: prompt ?? defaults.prompt ?? "", model }
       : await namedTask(invocation, flags.task, overrides, defaults);
   if (agent) invocation.terminal.notice(["dim", SWITCHED_OFF]);
+  // The folder that the user happens to be in says nothing of a remote repository.
+  const place = flags.git === undefined ? await (await import("../sdk/place.ts")).placeOf(flags.workspace) : undefined;
   const plus = <Item>(own: Item[] | undefined, more: Item[] | undefined) => (more ? [...(own ?? []), ...more] : own);
   const network = plus(task.grants?.network, flags.allowHost);
   const write = flags.readOnly ? [] : task.grants?.write;
@@ -60,7 +64,7 @@ export async function taskFrom(
     ...(agent && { modelOptions: task.modelOptions?.prices && { prices: task.modelOptions.prices } }),
     checks:
       plus(task.checks, flags.check) ??
-      (write?.length === 0 ? undefined : await defaultChecks(invocation, flags.workspace ?? ".")),
+      (write?.length === 0 || place === undefined ? undefined : await defaultChecks(invocation, place)),
     protect: plus(task.protect, flags.protect),
     approve: plus(task.approve, flags.approve),
     grants: { ...task.grants, network, write },
@@ -84,12 +88,12 @@ export async function namedTask(
   return (await import("../sdk/load-task.ts")).loadTask(name, overrides, defaults);
 }
 
-async function defaultChecks({ terminal }: Invocation, workspace: string): Promise<string[] | undefined> {
-  const command = (await import("../sdk/test-command.ts")).findTestCommand(workspace);
-  if (command === undefined) return undefined;
+async function defaultChecks({ terminal }: Invocation, place: Place): Promise<Check[] | undefined> {
+  const check = (await import("../sdk/test-command.ts")).findTestCheck(place, process.env);
+  if (check === undefined) return undefined;
   terminal.notice([
     "dim",
-    `Checking with the project's tests: ${command}  (--check names another; \`checks: []\` in a task means none)`,
+    `Checking with the project's tests: ${describeCheck(check)}  (--check names another; \`checks: []\` in a task means none)`,
   ]);
-  return [command];
+  return [check];
 }

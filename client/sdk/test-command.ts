@@ -1,67 +1,218 @@
-import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
-import { join } from "node:path";
+import { accessSync, constants, existsSync } from "node:fs";
+import { homedir } from "node:os";
+import { join, relative } from "node:path";
 import { z } from "zod";
+import type { CommandCheck } from "../../core/check.ts";
+import { foldersUpFrom } from "../../core/folder.ts";
 import { parseJson } from "../../core/json.ts";
+import { shellWord } from "../../core/text.ts";
+import type { Variables } from "../../store/credentials.ts";
+import { attempt, captures, namesIn, textAt } from "../../store/ecosystems/disk.ts";
+import type { Place } from "./place.ts";
 
-const Manifest = z.object({
-  scripts: z.object({ test: z.string().regex(/\S/) }),
-  packageManager: z.string().optional(),
-});
-const PYTHON_TEST = /^test.*\.py$|_test\.py$/;
-
-/** The command that a project's own files say runs its tests, if they say so. */
-export function findTestCommand(directory: string): string | undefined {
-  const project = new Project(directory);
-  return (
-    nodeCommand(project) ??
-    (project.has("Cargo.toml") ? "cargo test" : undefined) ??
-    (project.has("go.mod") ? "go test ./..." : undefined) ??
-    pythonCommand(project) ??
-    (/^test *:(?!=)/m.test(project.read("Makefile")) ? "make test" : undefined)
-  );
+/**
+ * The check that a project's own files say runs its tests: those of the nearest project at or above the folder where
+ * commands start. It only reads, since the repository is not trusted to run on the host.
+ */
+export function findTestCheck({ workspacePath, folder = "." }: Place, env: Variables): CommandCheck | undefined {
+  for (const each of new Folder(workspacePath, folder, env).lineage) {
+    for (const find of [nodeTests, cargoTests, goTests, jvmTests, pythonTests, makeTests]) {
+      const found = find(each);
+      if (found === undefined) continue;
+      const { run, from } = typeof found === "string" ? { run: found, from: each } : found;
+      return { type: "command", run, ...(from.name !== folder && { folder: from.name }) };
+    }
+  }
+  return undefined;
 }
 
-class Project {
-  constructor(private readonly directory: string) {}
+/** A command for the folder that was asked about, or for another. */
+type Found = string | { run: string; from: Folder } | undefined;
 
-  has(path: string): boolean {
-    return existsSync(join(this.directory, path));
+class Folder {
+  readonly path: string;
+
+  /** `name` is relative to `root`. */
+  constructor(
+    private readonly root: string,
+    readonly name: string,
+    readonly env: Variables,
+  ) {
+    this.path = join(root, name);
+  }
+
+  /** This one, and those above it in the workspace. */
+  get lineage(): Folder[] {
+    return foldersUpFrom(this.name).map((name) => new Folder(this.root, name, this.env));
+  }
+
+  has(...paths: string[]): boolean {
+    return paths.some((path) => existsSync(join(this.path, path)));
   }
 
   read(path: string): string {
-    const file = join(this.directory, path);
-    return this.has(path) && statSync(file).isFile() ? readFileSync(file, "utf8") : "";
+    return textAt(join(this.path, path));
   }
 
-  list(path: string): string[] {
-    const folder = join(this.directory, path);
-    return this.has(path) && statSync(folder).isDirectory() ? readdirSync(folder) : [];
+  /** How a command in this folder names a file of another. */
+  pathTo(other: Folder, file: string): string {
+    return shellWord(relative(this.path, join(other.path, file)));
+  }
+
+  isInstalled(program: string): boolean {
+    return (this.env.PATH ?? "").split(":").some((entry) => entry !== "" && isExecutable(join(entry, program)));
   }
 }
 
-function nodeCommand(project: Project): string | undefined {
-  const manifest = Manifest.safeParse(parseJson(project.read("package.json"))).data;
-  if (manifest === undefined || manifest.scripts.test.includes("no test specified")) return undefined;
-  if (project.has("pnpm-lock.yaml") || manifest.packageManager?.startsWith("pnpm@")) return "pnpm test";
-  return project.has("yarn.lock") || manifest.packageManager?.startsWith("yarn@") ? "yarn test" : "npm test";
+function isExecutable(path: string): boolean {
+  return attempt(() => accessSync(path, constants.X_OK) ?? true) ?? false;
 }
 
-function pythonCommand(project: Project): string | undefined {
-  const venv = [".venv", "venv"].find((folder) => project.has(`${folder}/bin/python`));
-  const python = venv === undefined ? "python3" : `${venv}/bin/python`;
-  const settings = ["pyproject.toml", "setup.cfg", "tox.ini", "requirements.txt", "requirements-dev.txt"];
+const Manifest = z.object({
+  scripts: z
+    .object({ test: z.string().regex(/\S/) })
+    .optional()
+    .catch(undefined),
+  packageManager: z.string().optional().catch(undefined),
+});
+const LOCK_FILES = {
+  pnpm: ["pnpm-lock.yaml", "pnpm-workspace.yaml"],
+  bun: ["bun.lock", "bun.lockb"],
+  yarn: ["yarn.lock"],
+  npm: ["package-lock.json", "npm-shrinkwrap.json"],
+};
+
+function manifestOf(folder: Folder): z.infer<typeof Manifest> | undefined {
+  return Manifest.safeParse(parseJson(folder.read("package.json"))).data;
+}
+
+function nodeTests(folder: Folder): Found {
+  const manifest = manifestOf(folder);
+  if (manifest === undefined) return undefined;
+  // A package of a workspace has its lock file at the top.
+  const manager = folder.lineage.map(managerOf).find(Boolean) ?? "npm";
+  const hasScript = manifest.scripts !== undefined && !manifest.scripts.test.includes("no test specified");
+  if (manager !== "bun") return hasScript ? `${manager} test` : undefined;
+  // `bun test` is Bun's own runner, and ignores the script.
+  if (hasScript) return "bun run test";
+  const names = [".", "src", "test", "tests", "__tests__"].flatMap((each) => namesIn(join(folder.path, each)));
+  return names.some((name) => /[._](test|spec)\.[cm]?[jt]sx?$/.test(name)) ? "bun test" : undefined;
+}
+
+function managerOf(folder: Folder): string | undefined {
+  const declared = /^(npm|pnpm|yarn|bun)@/.exec(manifestOf(folder)?.packageManager ?? "")?.[1];
+  if (declared === undefined) return Object.entries(LOCK_FILES).find(([, files]) => folder.has(...files))?.[0];
+  const needsCorepack = /pnpm|yarn/.test(declared) && !folder.isInstalled(declared) && folder.isInstalled("corepack");
+  return needsCorepack ? `corepack ${declared}` : declared;
+}
+
+function cargoTests(folder: Folder): Found {
+  if (!folder.has("Cargo.toml")) return undefined;
+  // Where the top of a workspace is a package itself, Cargo's default leaves the members' tests out.
+  const manifest = folder.read("Cargo.toml");
+  const hidesMembers =
+    /^\[package\]/m.test(manifest) && /^members *=/m.test(manifest) && !/^default-members/m.test(manifest);
+  return hidesMembers ? "cargo test --workspace" : "cargo test";
+}
+
+function goTests(folder: Folder): Found {
+  return folder.has("go.mod") ? "go test ./..." : undefined;
+}
+
+function makeTests(folder: Folder): Found {
+  return /^test *:(?!=)/m.test(folder.read("Makefile")) ? "make test" : undefined;
+}
+
+const GRADLE_SETTINGS = ["settings.gradle", "settings.gradle.kts"];
+
+function jvmTests(folder: Folder): Found {
+  const hasGradle = folder.has("build.gradle", "build.gradle.kts", ...GRADLE_SETTINGS);
+  // Of two builds, the one that the user has run has its dependencies in the cache.
+  const usesGradle = hasGradle && (!folder.has("pom.xml") || (folder.has(".gradle") && !folder.has("target")));
+  if (usesGradle) return `${launcherOf(folder, GRADLE)} test`;
+  if (!folder.has("pom.xml")) return undefined;
+  // On its own, a module would take its siblings from the cache, as they were last installed.
+  const top = folder.lineage.reduce((module, above) => (listsModule(above, module) ? above : module));
+  const narrowed = top.name === folder.name ? "" : ` -pl ${top.pathTo(folder, ".")} -am`;
+  return { run: `${launcherOf(top, MAVEN)} test${narrowed}`, from: top };
+}
+
+function listsModule(parent: Folder, module: Folder): boolean {
+  const listed = captures(parent.read("pom.xml").replace(/<!--[^]*?-->/g, ""), /<module>\s*([^<]+?)\s*<\/module>/g);
+  return listed.some((path) => relative(join(parent.path, path), module.path) === "");
+}
+
+const MAVEN = {
+  program: "mvn",
+  wrapper: "mvnw",
+  properties: ".mvn/wrapper/maven-wrapper.properties",
+  home: { variable: "MAVEN_USER_HOME", otherwise: ".m2" },
+};
+const GRADLE = {
+  program: "gradle",
+  wrapper: "gradlew",
+  properties: "gradle/wrapper/gradle-wrapper.properties",
+  home: { variable: "GRADLE_USER_HOME", otherwise: ".gradle" },
+};
+
+/** The project's wrapper, unless it has yet to download its version and the user has the program itself. */
+function launcherOf(folder: Folder, { program, wrapper, properties, home }: typeof MAVEN): string {
+  const top = folder.lineage.find((each) => each.has(wrapper));
+  if (top === undefined) return program;
+  const { env } = folder;
+  const [version] = captures(top.read(properties), /^distributionUrl.*\/([^/\s]+?)(?:-bin|-all)?\.(?:zip|tar\.gz)/gm);
+  const downloads = join(env[home.variable] || join(env.HOME ?? homedir(), home.otherwise), "wrapper/dists");
+  const isReady =
+    version === undefined || namesIn(downloads).some((name) => name.replace(/-(bin|all)$/, "") === version);
+  if (!isReady && folder.isInstalled(program)) return program;
+  if (!isExecutable(join(top.path, wrapper))) return `bash ${folder.pathTo(top, wrapper)}`;
+  return top.name === folder.name ? `./${wrapper}` : folder.pathTo(top, wrapper);
+}
+
+const PYTHON_MANIFESTS = ["pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini"];
+const PYTHON_SETTINGS = [...PYTHON_MANIFESTS, "requirements.txt", "requirements-dev.txt"];
+const PYTHON_TEST = /^test.*\.py$|_test\.py$/;
+
+function pythonTests(folder: Folder): Found {
+  // Such as `tests/`, whose imports and settings start at the project above it.
+  const isPart = !folder.has(...PYTHON_SETTINGS) && folder.lineage.some((each) => each.has(...PYTHON_MANIFESTS));
+  const runner = isPart ? undefined : pythonRunnerOf(folder);
+  return runner && `${pythonOf(folder)} -m ${runner}`;
+}
+
+function pythonRunnerOf(folder: Folder): string | undefined {
   const namesPytest =
-    ["pytest.ini", "conftest.py", "tests/conftest.py"].some((path) => project.has(path)) ||
-    settings.some((path) => /\bpytest\b/.test(project.read(path)));
-  if (namesPytest) return `${python} -m pytest`;
+    folder.has("pytest.ini", "conftest.py", "tests/conftest.py") ||
+    PYTHON_SETTINGS.some((path) => /\bpytest\b/.test(folder.read(path)));
+  if (namesPytest) return "pytest";
 
-  for (const folder of ["tests", "test", "."]) {
-    const tests = project.list(folder).filter((name) => PYTHON_TEST.test(name));
+  for (const place of ["tests", "test", "."]) {
+    const tests = namesIn(join(folder.path, place)).filter((name) => PYTHON_TEST.test(name));
     if (tests.length === 0) continue;
-    const isUnittest = (name: string) => name.startsWith("test") && /TestCase\b/.test(project.read(join(folder, name)));
-    if (!tests.every(isUnittest)) return `${python} -m pytest`;
-    const isPackage = folder === "." || project.has(`${folder}/__init__.py`);
-    return `${python} -m unittest${isPackage ? "" : ` discover -s ${folder}`}`;
+    const isUnittest = (name: string) => name.startsWith("test") && /TestCase\b/.test(folder.read(join(place, name)));
+    if (!tests.every(isUnittest)) return "pytest";
+    const isPackage = place === "." || folder.has(`${place}/__init__.py`);
+    return `unittest${isPackage ? "" : ` discover -s ${place}`}`;
   }
   return undefined;
+}
+
+/** The interpreter of the nearest environment. */
+function pythonOf(folder: Folder): string {
+  for (const each of folder.lineage) {
+    const venv = [".venv", "venv"].find((name) => each.has(`${name}/bin/python`));
+    // A sync could undo what the user chose to install, and needs the network to rebuild the project.
+    if (each.has("uv.lock") && venv !== "venv" && folder.isInstalled("uv"))
+      return `uv run${venv ? " --no-sync" : ""} python`;
+    if (venv !== undefined) {
+      const bin = folder.pathTo(each, `${venv}/bin`);
+      // Tests call the project's own commands by name.
+      const hasCommands = PYTHON_MANIFESTS.some((name) =>
+        /^\[[\w.]+\.scripts\]|console_scripts/m.test(folder.read(name)),
+      );
+      return `${hasCommands ? `PATH="$PWD/${bin}:$PATH" ` : ""}${bin}/python`;
+    }
+    if (each.has("poetry.lock") && folder.isInstalled("poetry")) return "poetry run python";
+  }
+  return "python3";
 }

@@ -12,7 +12,7 @@ export function readPrinted(output: string): TestReport[] {
   const lines = stripVTControlCharacters(output)
     .split(/\r?\n/)
     .filter((line) => line.length <= MAX_LINE_LENGTH);
-  return [readTap, readNodeSpec, readPytest, readGo, readCargo].map((read: Reader) => read(lines));
+  return [readTap, readNodeSpec, readPytest, readGo, readCargo, readBun].map((read: Reader) => read(lines));
 }
 
 const NOTHING: TestReport = { tests: [], unloaded: [] };
@@ -119,4 +119,24 @@ function readCargo(lines: string[]): TestReport {
   });
   const unloaded = lines.flatMap((line) => /^error: could not compile `(.+)` \(.*\btest\b/.exec(line)?.[1] ?? []);
   return { tests, unloaded };
+}
+
+const BUN_OUTCOMES: Record<string, TestOutcome> = { pass: "passed", "✓": "passed", fail: "failed", "✗": "failed" };
+
+/** A file's name comes before its tests. A long run ends with its skipped and failed tests once more. */
+function readBun(lines: string[]): TestReport {
+  const report: TestReport = { tests: [], unloaded: [] };
+  let isRunning = false;
+  let file = "";
+  for (const line of lines) {
+    if (line.startsWith("bun test v")) isRunning = true;
+    else if (/^(\d+ tests? (skipped|todo|failed):| *\d+ pass)$/.test(line)) isRunning = false;
+    if (!isRunning) continue;
+    file = /^(\S.*\.[cm]?[jt]sx?):$/.exec(line)?.[1] ?? file;
+    if (line === "# Unhandled error between tests") report.unloaded.push(file);
+    const [, word, mark, title] = /^(?:\((pass|fail|skip|todo)\)|([✓✗»✎])) (.*?)(?: \[[\d.]+m?s\])?$/.exec(line) ?? [];
+    const outcome = BUN_OUTCOMES[word ?? mark ?? ""] ?? "skipped";
+    if (title !== undefined) report.tests.push({ name: `${file} > ${title}`, outcome, file });
+  }
+  return report;
 }

@@ -46,6 +46,9 @@ const JunitCase = z.object({
 const Children = z.array(z.unknown()).default([]);
 const JunitSuite = z.object({ testcase: Children, testsuite: Children, testsuites: Children });
 
+/** What Surefire and Gradle call the failure of a class's set-up. No such case is there once it is mended. */
+const WHOLE_CLASS = /^(initializationError|executionError|classMethod|)$/;
+
 /** Undefined if the text is not XML. */
 export function readJunit(xml: string): TestReport | undefined {
   if (XMLValidator.validate(xml) !== true || xml.includes("<!ENTITY")) return undefined;
@@ -58,6 +61,7 @@ export function readJunit(xml: string): TestReport | undefined {
     // Runners write a file that failed to load as a case with no class, or with the file for its name.
     const isFile = test["@_classname"] === "" || /^\S+\.[cm]?[jt]sx?$/.test(test["@_name"]);
     if (failed && isFile) report.unloaded.push(test["@_name"]);
+    else if (failed && WHOLE_CLASS.test(test["@_name"])) report.unloaded.push(test["@_classname"] ?? name);
     else report.tests.push({ name, outcome });
   }
   return report;
