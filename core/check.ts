@@ -6,6 +6,7 @@ import { relayedPorts } from "./hosts.ts";
 import { HTTP_TIMEOUT, HttpUrl, LOOPBACK_URL, REQUEST_FIELDS } from "./http.ts";
 import { Hash } from "./json.ts";
 import { type McpServers, mcpVariables } from "./mcp.ts";
+import { Obstacle } from "./obstacles.ts";
 import { fields, ProgramText } from "./parse.ts";
 import { StateCheck } from "./shared-state.ts";
 import { TEST_EVIDENCE_FIELDS } from "./test-results.ts";
@@ -178,6 +179,8 @@ export const Evidence = z.object({
   output: z.string().optional(),
   ...TEST_EVIDENCE_FIELDS,
   connections: z.array(Connection).optional(),
+  /** At the start, what the sandbox kept from it. Its failure then says nothing about the files. */
+  obstacles: z.array(Obstacle).optional(),
   artifacts: z.array(Artifact).optional(),
 });
 export type Evidence = z.infer<typeof Evidence>;

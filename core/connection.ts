@@ -11,6 +11,8 @@ export const Connection = z.object({
   isHarmless: z.boolean(),
   /** Why it was not made, and the grant that would allow it. */
   refusal: z.string().optional(),
+  /** The rule of that grant, if there is one. */
+  missingRule: z.string().optional(),
   /** Why it could not be made, although it was allowed. */
   failure: z.string().optional(),
   method: z.string().optional(),

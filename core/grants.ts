@@ -41,6 +41,34 @@ export const Grants = fields({
 });
 export type Grants = z.infer<typeof Grants>;
 
+/** What can be added to a run that exists. */
+export const MoreGrants = fields(Grants.omit({ write: true }).shape);
+export type MoreGrants = z.infer<typeof MoreGrants>;
+
+export function widened(grants: Grants = {}, more: MoreGrants): Grants {
+  const added = MoreGrants.keyof().options.flatMap((field) =>
+    more[field]?.length ? [[field, [...new Set([...(grants[field] ?? []), ...more[field]])]] as const] : [],
+  );
+  return { ...grants, ...Object.fromEntries(added) };
+}
+
+export function addsNothing(more: MoreGrants): boolean {
+  return describeGrants(more).length === 0;
+}
+
+/** Each as it would be written in a task. `write` is left out. */
+export function describeGrants(grants: MoreGrants): string[] {
+  return MoreGrants.keyof().options.flatMap((field) => (grants[field] ?? []).map((item) => `${field}: ${item}`));
+}
+
+export function grantedHosts({ network = [], fetchOnly = [] }: Grants = {}): string[] {
+  return [...network, ...fetchOnly];
+}
+
+export function readablePaths({ read = [] }: Grants, home: string): string[] {
+  return read.map((path) => `/${withoutDots(path.startsWith("~") ? home + path.slice(1) : path)}`);
+}
+
 function isGranted(path: string, folders: string[]): boolean {
   return folders.some((folder) => isWithin(`/${withoutDots(path)}`, `/${withoutDots(folder)}`));
 }
@@ -80,11 +108,14 @@ export function grantsPrompt({ grants = {}, databases = {} }: { grants?: Grants;
       ? ["The project is read-only for you."]
       : told("In the project you can write only", writable ?? [])),
     ...told("You can also read", read),
-    ...told("Once your plan is committed, you can reach these hosts (proxy variables are set)", [
-      ...network,
-      ...fetchOnly,
-    ]),
-    ...told("These variables are set for your commands, and their values are hidden in the output", env),
+    ...told("You can fetch from these hosts (proxy variables are set)", fetchOnly),
+    ...told("Once your plan is committed, you can reach these hosts (proxy variables are set)", network),
+    ...told("These variables are set for your commands, and secret values are hidden in the output", env),
     ...told("Your plan's sql checks can query these databases", Object.keys(databases)),
   ];
+}
+
+export function moreGrantsPrompt(grants: MoreGrants): string {
+  const intro = "The owner has granted you more. What failed for lack of it is worth another try.";
+  return [intro, ...grantsPrompt({ grants })].join("\n");
 }

@@ -21,7 +21,7 @@ const NAME = /^(?=.{1,253}$)[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*$/;
 const FORMS = "write HOST or HOST:PORT, such as example.com, *.example.com or localhost:5432";
 
 /** What a task may reach: HOST (ports 80 and 443) or HOST:PORT. Parsing gives each rule its one spelling. */
-export const HostRule: z.ZodType<string> = z.string().transform((text, context) => {
+export const HostRule: z.ZodType<string, string> = z.string().transform((text, context) => {
   const rule = parseRule(text.trim());
   if (rule.ok) return spell(rule.value);
   context.addIssue({ code: "custom", message: `"${oneLine(text.replace(/[^/]*@/, ""), 80)}" ${rule.problem}` });

@@ -1,6 +1,7 @@
 import type { Hash } from "./json.ts";
 import { limitReached } from "./limits.ts";
 import { type AssistantMessage, assistantText, toolCalls } from "./message.ts";
+import type { Needs } from "./obstacles.ts";
 import { WAITING_TOOLS } from "./program.ts";
 import type { Head } from "./protocol.ts";
 import { publicSummary } from "./shared-state-privacy.ts";
@@ -19,6 +20,21 @@ export const BASELINE: NextEffect = { type: "baseline", summary: "run the owner'
 export function setupFrom(task: Task, index: number): NextEffect {
   const command = task.setup?.[index];
   return command === undefined ? BASELINE : { type: "setup", index, summary: oneLine(`setup: ${command}`) };
+}
+
+/** Undefined unless the sandbox has stopped this effect. Empty if no grant would help. */
+export function needsOf(next: NextEffect): Needs | undefined {
+  return "needs" in next ? next.needs : undefined;
+}
+
+/** The same effect, once the owner has answered its pause with no grant. */
+export function waived(next: NextEffect): NextEffect {
+  return "needs" in next && next.needs ? { ...next, needs: undefined, isWaived: true } : next;
+}
+
+/** The same effect under other grants. */
+export function withoutObstacles(next: NextEffect): NextEffect {
+  return next.type === "setup" || next.type === "baseline" ? { ...next, needs: undefined, isWaived: undefined } : next;
 }
 
 /** What follows the baseline. */

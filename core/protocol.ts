@@ -72,6 +72,8 @@ export const Intervention = z.discriminatedUnion("type", [
   z.object({ type: z.literal("steer"), text: Message, interrupt: z.boolean().optional(), by }),
   z.object({ type: z.literal("approve"), ...answer, args: Json.optional() }),
   z.object({ type: z.literal("deny"), ...answer, reason: Message.optional() }),
+  /** `request` names what the owner has put in the store. */
+  z.object({ type: z.literal("grant"), request: z.uuid(), by }),
   z.object({ type: z.literal("rules"), by: Name, rules: z.array(HoldRule).max(100) }),
   z.object({ type: z.literal("ignored"), signal: Name, reason: z.string().max(1000) }),
 ]);

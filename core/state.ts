@@ -3,6 +3,7 @@ import { Budget } from "./budget.ts";
 import { Decision, Hold, HoldRule } from "./hold.ts";
 import { Hash } from "./json.ts";
 import { Limits, Usage } from "./limits.ts";
+import { Needs } from "./obstacles.ts";
 import { Seal, Shared } from "./shared-state.ts";
 import { Confinement } from "./step.ts";
 import { Service } from "./task.ts";
@@ -14,10 +15,17 @@ export type EndStatus = z.infer<typeof EndStatus>;
 export const RunStatus = z.enum(["running", "paused", "waiting", ...EndStatus.options]);
 export type RunStatus = z.infer<typeof RunStatus>;
 
+/** Of a step that the sandbox has stopped, and that is due again. */
+const STOPPED = {
+  needs: Needs.optional(),
+  /** The owner has resumed the run with no grant. */
+  isWaived: z.literal(true).optional(),
+};
+
 /** The effect that a run takes next. `summary` is all of it that Temporal's history sees. */
 export const NextEffect = z.discriminatedUnion("type", [
-  z.object({ type: z.literal("setup"), summary: z.string(), index: z.number() }),
-  z.object({ type: z.literal("baseline"), summary: z.string(), isCounterfactual: z.boolean().optional() }),
+  z.object({ type: z.literal("setup"), summary: z.string(), index: z.number(), ...STOPPED }),
+  z.object({ type: z.literal("baseline"), summary: z.string(), isCounterfactual: z.boolean().optional(), ...STOPPED }),
   z.object({ type: z.literal("model"), summary: z.string() }),
   /** Call number `index` of the stored message `turn`. A turn with no call has one all the same: a `finish`. */
   z.object({

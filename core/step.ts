@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { Evidence } from "./check.ts";
+import { MoreGrants } from "./grants.ts";
 import { Hold, HoldRule } from "./hold.ts";
 import { Hash, Json } from "./json.ts";
 import { LimitChanges, PricedUsage } from "./limits.ts";
@@ -44,7 +45,12 @@ export const StepContent = z.discriminatedUnion("kind", [
   kind(
     "baseline",
     Nothing,
-    z.object({ evidence: z.array(Evidence), confinement: Confinement, mcp: McpList.optional() }),
+    z.object({
+      evidence: z.array(Evidence),
+      confinement: Confinement,
+      mcp: McpList.optional(),
+      notes: Notes.shape.notes.optional(),
+    }),
   ),
   kind(
     "model",
@@ -60,6 +66,7 @@ export const StepContent = z.discriminatedUnion("kind", [
   kind("deny", Answer.extend({ reason: z.string().optional() }), Nothing),
   kind("rules", z.object({ by: z.string(), rules: z.array(HoldRule) }), Nothing),
   kind("steer", z.object({ text: z.string(), by: z.string().optional() }), Nothing),
+  kind("grant", By.extend({ grants: MoreGrants }), z.object({ resumed: z.boolean() })),
   kind("ignored", z.object({ signal: z.string() }), Reason),
   kind("accept", z.object({ by: z.string(), paths: z.array(z.string()) }), z.object({ verdict: Verdict })),
   kind("diverge", z.object({ to: z.number() }), Notes.extend({ savedSteps: z.number(), savedTokens: z.number() })),
@@ -69,9 +76,23 @@ export const StepContent = z.discriminatedUnion("kind", [
   kind("fail", Reason, Nothing),
   /** Never stored: it is how a step of the kind `was` reads once its key has been destroyed. */
   kind("erased", z.object({ was: z.string() }), Nothing),
-  kind("fork", z.object({ run: z.string(), seq: z.number(), steer: z.string().optional(), model: z.string() }), Notes),
+  kind(
+    "fork",
+    z.object({
+      run: z.string(),
+      seq: z.number(),
+      steer: z.string().optional(),
+      model: z.string(),
+      grants: MoreGrants.optional(),
+    }),
+    Notes,
+  ),
   kind("revert", By.extend({ to: z.number() }), Notes),
-  kind("continue", z.object({ prompt: z.string(), sync: z.boolean() }), z.object({ leftOut: LeftOut })),
+  kind(
+    "continue",
+    z.object({ prompt: z.string(), sync: z.boolean(), grants: MoreGrants.optional() }),
+    z.object({ leftOut: LeftOut }),
+  ),
 ]);
 export type StepContent = z.infer<typeof StepContent>;
 export type StepKind = StepContent["kind"];

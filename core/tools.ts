@@ -4,6 +4,7 @@ import { errorMessage } from "./errors.ts";
 import { HttpArguments } from "./http.ts";
 import { Json, JsonObject } from "./json.ts";
 import type { ToolCall, ToolDefinition } from "./message.ts";
+import { Needs } from "./obstacles.ts";
 import { fields, ProgramText } from "./parse.ts";
 import { PlanSteps } from "./plan.ts";
 import { Service } from "./task.ts";
@@ -140,6 +141,8 @@ export const ToolOutcome = z.object({
   connections: z.array(Connection).optional(),
   /** What the sandbox refused, each with the grant or the limit that would allow it. */
   refusals: z.array(z.string()).optional(),
+  /** Those grants. */
+  needs: Needs.optional(),
   /** `denied`: it never ran. `unknown`: it reached outside and was cut short, so it may or may not have taken effect. */
   fate: z.enum(["denied", "unknown"]).optional(),
 });

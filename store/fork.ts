@@ -1,7 +1,8 @@
 import { MCP_CLIENT, NO_CLIENT } from "../core/agent.ts";
 import { UsageError } from "../core/errors.ts";
+import { describeGrants, type MoreGrants, moreGrantsPrompt } from "../core/grants.ts";
 import { NO_USAGE } from "../core/limits.ts";
-import { BASELINE } from "../core/progress.ts";
+import { BASELINE, withoutObstacles } from "../core/progress.ts";
 import { changedTaskPrompt } from "../core/prompt.ts";
 import type { ModelChoice, RunSpec } from "../core/run.ts";
 import type { RunState } from "../core/state.ts";
@@ -11,6 +12,7 @@ import type { Task } from "../core/task.ts";
 import type { BlobBatch } from "./blob-batch.ts";
 import { Draft } from "./draft.ts";
 import { limitsOf } from "./first-step.ts";
+import { addGrants } from "./grants.ts";
 import { guardLanding, withActionUnderWay } from "./landing.ts";
 import type { Run } from "./runs.ts";
 import type { Store } from "./store.ts";
@@ -24,6 +26,8 @@ interface ForkPlan {
   choice: ModelChoice;
   steer?: string;
   task?: Task;
+  /** Added to those of the task. */
+  grants?: MoreGrants;
   turns?: number;
   /** Supervisors' rules that the branches keep. Default: none. */
   rules?: RunState["rules"];
@@ -33,7 +37,7 @@ interface ForkPlan {
 export async function draftFork(
   store: Store,
   batch: BlobBatch,
-  { head, at, choice, steer, task, turns, rules = {} }: ForkPlan,
+  { head, at, choice, steer, task, grants, turns, rules = {} }: ForkPlan,
 ): Promise<{ draft: Draft; spec: RunSpec; content: ContentOf<"fork"> }> {
   const parent = head.run;
   const point = at === undefined ? head : await positionAt(store, parent, at);
@@ -52,6 +56,7 @@ export async function draftFork(
   }
   await guardLanding(draft, point.state);
   if (task) await replaceTask(draft, task);
+  if (grants) await addGrants(draft, grants);
   if (steer !== undefined) await draft.tell(steer);
   if (choice.model === MCP_CLIENT && state.ending === null) state.pause = NO_CLIENT;
 
@@ -62,7 +67,7 @@ export async function draftFork(
     relation: "fork",
     ancestors: ancestorsUpTo(parent, seq),
   };
-  const intent = { run: parent.id, seq, steer, model: spec.model };
+  const intent = { run: parent.id, seq, steer, model: spec.model, grants };
   return { draft, spec, content: { kind: "fork", intent, outcome: { notes } } };
 }
 
@@ -95,11 +100,15 @@ async function replaceTask(draft: Draft, task: Task): Promise<void> {
   const program = task.program && { ...task.program, scripts: { ...old.program?.scripts, ...task.program.scripts } };
   state.task = await draft.batch.putJson({ ...task, program });
   state.limits = limitsOf(task);
+  state.next = withoutObstacles(state.next);
   if (isCode) {
     if (state.next.type !== "setup")
       state.next = { type: "baseline", summary: BASELINE.summary, isCounterfactual: true };
     return;
   }
+  const had = describeGrants(old.grants ?? {});
+  if (task.grants && describeGrants(task.grants).some((grant) => !had.includes(grant)))
+    draft.notify(moreGrantsPrompt(task.grants));
   const gist = ({ prompt, output, checks, services }: Task) => JSON.stringify([prompt, output, checks, services]);
   if (gist(old) === gist(task)) return;
   await draft.tell(changedTaskPrompt(task));

@@ -27,20 +27,21 @@ export async function commitPlan(attempt: Attempt, { steps }: ToolArguments<"com
   for (const { id, check } of steps) {
     const evidence = await witness.atStart({ check, source: "plan" });
     canShowChange ||= hasFailures(evidence);
-    lines.push(`${id}: ${evidence.passed ? "passes already" : `fails (${evidence.actual})`}`);
+    const cause = evidence.obstacles ? " because of the sandbox, so it cannot show your work" : "";
+    lines.push(`${id}: ${evidence.passed ? "passes already" : `fails (${evidence.actual})${cause}`}`);
   }
   if (canShowChange) witness.ledger = amend(witness.ledger, { root: merkleRoot(steps, digest), steps });
   await witness.save();
   if (canShowChange) return toolAnswer(`The plan is committed. On the starting files:\n${lines.join("\n")}`);
   return toolError(
-    "The plan was refused: every check, the owner's included, passes on the starting files, so none could show your " +
-      "work. Add one that fails now and will pass when you are done, such as a new test or a file check.",
+    "The plan was refused: every check, the owner's included, passes on the starting files or is stopped by the " +
+      "sandbox, so none could show your work. Add one that fails now and will pass when you are done, such as a new test or a file check.",
   );
 }
 
-/** A tolerated test that comes to pass shows a change too. */
-function hasFailures({ passed, report }: Evidence): boolean {
-  return !passed || failuresOf(report ?? NO_TESTS).length > 0;
+/** A tolerated test that comes to pass shows a change too. A failure that the sandbox caused shows nothing. */
+function hasFailures({ passed, report, obstacles }: Evidence): boolean {
+  return !obstacles && (!passed || failuresOf(report ?? NO_TESTS).length > 0);
 }
 
 export async function prove(attempt: Attempt, args: ToolArguments<"prove">): Promise<ToolOutcome> {

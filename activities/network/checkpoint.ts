@@ -66,16 +66,15 @@ export class Checkpoint {
   private async admit(request: Request): Promise<Admission> {
     const { attendant } = this;
     const refusal = this.policy.refusalOf(request);
-    if ("closedReason" in attendant) throw new Refusal(refusal ?? attendant.closedReason);
+    if ("closedReason" in attendant) throw refusal ?? new Refusal(attendant.closedReason);
     const connection: Connection = {
       ...request,
       ...(request.path !== undefined && { path: shorten(request.path) }),
       at: new Date().toISOString(),
       isHarmless: this.policy.isHarmless(request),
     };
-    const crowding = this.openCount > MAX_CONNECTIONS ? `${MAX_CONNECTIONS} connections are open already.` : undefined;
-    if (refusal ?? crowding) {
-      const error = neverMade(connection, new Refusal(refusal ?? crowding));
+    if (refusal || this.openCount > MAX_CONNECTIONS) {
+      const error = neverMade(connection, refusal ?? new Refusal(`${MAX_CONNECTIONS} connections are open already.`));
       attendant.refused(connection);
       throw error;
     }
@@ -158,6 +157,7 @@ function neverMade(connection: Connection, error: unknown): Error {
   connection.isHarmless = true;
   if (error instanceof Refusal) {
     connection.refusal = error.message;
+    if (error.missingRule !== undefined) connection.missingRule = error.missingRule;
     return error;
   }
   const { host, port } = connection;

@@ -10,6 +10,7 @@ import {
   isPublicAddress,
   ruleFor,
 } from "../../core/hosts.ts";
+import { grantFlags } from "../../core/obstacles.ts";
 import { type EgressOptions, Refusal, type Request, type Wires } from "./types.ts";
 
 /** Queries that happen to be sent as a POST: npm's audit, which is part of every install, and git's fetch. */
@@ -27,11 +28,11 @@ export class Policy {
   }
 
   /** What can be told without resolving: a lookup alone would carry a name of the agent's choice outside. */
-  refusalOf(destination: Destination): string | undefined {
+  refusalOf(destination: Destination): Refusal | undefined {
     const { host, port } = destination;
     if (this.ownHostsOn(port).some((own) => isSameMachine(own, host))) return ownServer(destination);
     if (hostsMeantBy(host).some((each) => allows(this.rules, { host: each, port }))) return undefined;
-    return `${host}:${port} is not among the task's network grants. ${cure(destination)}`;
+    return notGranted(destination, `${host}:${port} is not among the task's network grants.`);
   }
 
   /** The closer rule decides, so `api.example.com` in `network` is an exception to a fetch-only `*.example.com`. */
@@ -55,14 +56,14 @@ export class Policy {
     const { host, port } = destination;
     const own = (await Promise.all(this.ownHostsOn(port).map((each) => this.resolve(each)))).flat();
     if (addresses.some((address) => own.some((each) => isSameMachine(each, address)))) {
-      throw new Refusal(ownServer(destination));
+      throw ownServer(destination);
     }
     const open = addresses.filter((address) => isPublicAddress(address) || allows(this.rules, { host: address, port }));
     const [first] = addresses;
     if (open.length > 0 || first === undefined) return open;
-    throw new Refusal(
-      `${host} leads to ${first}, which is not a public address and so needs a grant of its own. ` +
-        cure({ host: first, port }),
+    throw notGranted(
+      { host: first, port },
+      `${host} leads to ${first}, which is not a public address and so needs a grant of its own.`,
     );
   }
 
@@ -80,12 +81,12 @@ function isThisMachine(host: string): boolean {
   return Object.values(networkInterfaces()).some((all) => all?.some(({ address }) => canonicalHost(address) === host));
 }
 
-function ownServer({ host, port }: Destination): string {
-  return `${host}:${port} is one of Drover's own servers, which no grant can open.`;
+function ownServer({ host, port }: Destination): Refusal {
+  return new Refusal(`${host}:${port} is one of Drover's own servers, which no grant can open.`);
 }
 
-function cure(destination: Destination): string {
-  const rule = ruleFor(destination);
-  const argument = rule.startsWith("[") ? `'${rule}'` : rule;
-  return `The task's owner can allow it with --allow-host ${argument}, or under grants.network.`;
+function notGranted(destination: Destination, cause: string): Refusal {
+  const missingRule = ruleFor(destination);
+  const flag = grantFlags({ network: [missingRule] });
+  return new Refusal(`${cause} The task's owner can allow it with ${flag}, or under grants.network.`, { missingRule });
 }

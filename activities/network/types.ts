@@ -39,4 +39,11 @@ export type Request = Pick<Connection, "host" | "port" | "protocol" | "method" |
 /** Drover will not make a connection. Any other error means that it could not. */
 export class Refusal extends Error {
   override name = "Refusal";
+  /** The rule that would allow it. */
+  readonly missingRule: string | undefined;
+
+  constructor(message: string, options: ErrorOptions & { missingRule?: string } = {}) {
+    super(message, options);
+    this.missingRule = options.missingRule;
+  }
 }

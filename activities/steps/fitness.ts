@@ -1,8 +1,10 @@
 import { existsSync, statfsSync } from "node:fs";
 import { homedir } from "node:os";
 import { budgetsOf, outOfTime, type Spending } from "../../core/budget.ts";
-import { excessOver } from "../../core/grants.ts";
+import { excessOver, type Grants } from "../../core/grants.ts";
+import type { Run } from "../../store/runs.ts";
 import { siteOf } from "../fleet/site.ts";
+import type { Runtime } from "../runtime.ts";
 import { withRealPaths } from "../workspace/policy.ts";
 import type { Attempt } from "./attempt.ts";
 import { Setback } from "./effect.ts";
@@ -31,22 +33,26 @@ export async function requireFitToRun(
   if (stop !== undefined && draft.state.undo.length === 0) throw new Setback("pause", stop);
   const { bavail, bsize } = statfsSync(runtime.store.blobs.directory);
   if (bavail * bsize < MIN_FREE_BYTES) throw new Setback("pause", DISK_FULL);
-  const grants = withRealPaths((await draft.task()).grants ?? {}, siteOf(position.run.spec).host.home);
-  const excess = runtime.ceiling ? excessOver(withRealPaths(runtime.ceiling, homedir()), grants) : [];
-  if (excess.length > 0) {
-    throw new Setback(
-      "fail",
-      `The task asks for more than this worker's ceiling allows (${excess.join("; ")}). Grant less, or raise DROVER_GRANT_CEILING.`,
-    );
-  }
-  const secret = runtime.settings.bucket && grants.env?.find((name) => BUCKET_SECRETS.test(name));
-  if (secret) {
-    throw new Setback(
-      "fail",
-      `grants.env names ${secret}, which opens Drover's own blob store. Give the task a key of its own, under another name.`,
-    );
-  }
+  const { grants = {} } = await draft.task();
+  const problem = grantsProblem(runtime, position.run, grants, { areNew: position.step.seq === 0 });
+  if (problem !== undefined) throw new Setback("fail", problem);
   if (draft.state.undo.length === 0) await attempt.requireVariables();
-  const missing = position.step.seq === 0 ? grants.read?.find((path) => !existsSync(path)) : undefined;
-  if (missing) throw new Setback("fail", `grants.read names ${missing}, which does not exist. Mend it in the task.`);
+}
+
+/** Why this worker will not give a run these grants. A path that goes missing once it is granted is let be. */
+export function grantsProblem(
+  { ceiling, settings }: Runtime,
+  { spec }: Run,
+  given: Grants,
+  { areNew }: { areNew: boolean },
+): string | undefined {
+  const grants = withRealPaths(given, siteOf(spec).host.home);
+  const excess = ceiling ? excessOver(withRealPaths(ceiling, homedir()), grants) : [];
+  if (excess.length > 0)
+    return `The task asks for more than this worker's ceiling allows (${excess.join("; ")}). Grant less, or raise DROVER_GRANT_CEILING.`;
+  const secret = settings.bucket && grants.env?.find((name) => BUCKET_SECRETS.test(name));
+  if (secret)
+    return `grants.env names ${secret}, which opens Drover's own blob store. Give the task a key of its own, under another name.`;
+  const missing = areNew ? grants.read?.find((path) => !existsSync(path)) : undefined;
+  return missing && `grants.read names ${missing}, which does not exist.`;
 }

@@ -2,19 +2,20 @@ import { budgetsOf, outOfFunds, outOfTime, raised } from "../../core/budget.ts";
 import { DroverError, RefusedError } from "../../core/errors.ts";
 import type { Hold } from "../../core/hold.ts";
 import { withLimits } from "../../core/limits.ts";
-import { blockedBy, headOf } from "../../core/progress.ts";
+import { blockedBy, headOf, needsOf, waived } from "../../core/progress.ts";
 import { Intervention, type InterventionResult } from "../../core/protocol.ts";
 import type { StepContent } from "../../core/step.ts";
 import { Draft, Overtaken } from "../../store/draft.ts";
+import { addGrants, takeGrantRequest } from "../../store/grants.ts";
 import { actionsUnderWay, fenceIntent } from "../../store/intents.ts";
 import { guardLanding } from "../../store/landing.ts";
 import { idsOf, readSpending } from "../../store/spending.ts";
-import type { Store } from "../../store/store.ts";
 import { handledAt, type Position, positionAt } from "../../store/trace.ts";
 import { moveTo } from "../../store/travel.ts";
 import type { Runtime } from "../runtime.ts";
 import { Attempt } from "./attempt.ts";
 import { effectOf } from "./effects.ts";
+import { grantsProblem } from "./fitness.ts";
 import { arrive, commit, positionOf } from "./heads.ts";
 import { closeAsUnknown } from "./perform.ts";
 
@@ -37,7 +38,7 @@ export async function intervene(runtime: Runtime, request: InterventionRequest):
     const draft = new Draft(store, position);
     let content: StepContent;
     try {
-      content = await change({ store, position, draft }, intervention);
+      content = await change({ runtime, position, draft }, intervention);
     } catch (error) {
       if (!(error instanceof DroverError)) throw error;
       return { head: headOf(position), refusal: error.message };
@@ -64,7 +65,7 @@ async function closeInterrupted(runtime: Runtime, position: Position): Promise<b
 }
 
 interface Target {
-  store: Store;
+  runtime: Runtime;
   position: Position;
   draft: Draft;
 }
@@ -82,6 +83,7 @@ async function change(target: Target, intervention: Intervention): Promise<StepC
     case "resume": {
       if (state.pause === null && intervention.limits === undefined) throw new RefusedError("The run is not paused.");
       Object.assign(state, { pause: null, pauseAtTurn: null, limits: withLimits(state.limits, intervention.limits) });
+      state.next = waived(state.next);
       state.outerBudgets = state.outerBudgets.map((budget) => raised(budget, intervention.limits));
       const blocked = blockedBy(state) ?? (await overBudget(target));
       if (blocked !== undefined) throw new RefusedError(blocked);
@@ -99,6 +101,8 @@ async function change(target: Target, intervention: Intervention): Promise<StepC
     case "steer":
       await draft.tell(intervention.text);
       return { kind: "steer", intent: { text: intervention.text, by: intervention.by }, outcome: {} };
+    case "grant":
+      return grant(target, intervention);
     case "approve":
     case "deny":
       return decide(target, intervention);
@@ -114,7 +118,24 @@ async function change(target: Target, intervention: Intervention): Promise<StepC
   }
 }
 
-async function overBudget({ store, position, draft: { state } }: Target): Promise<string | undefined> {
+/** A grant that the worker would not honour is refused here, and the run goes on as it was. */
+async function grant(
+  { runtime, position, draft }: Target,
+  { request, by }: { request: string; by?: string },
+): Promise<StepContent> {
+  const grants = await takeGrantRequest(runtime.store, draft, { runId: position.run.id, request });
+  if (grants === undefined) throw new RefusedError("Only the run's owner can grant, with `drover grant`.");
+  const resumed = draft.state.pause !== null && needsOf(draft.state.next) !== undefined;
+  await addGrants(draft, grants);
+  const problem =
+    grantsProblem(runtime, position.run, { ...grants, write: [] }, { areNew: true }) ??
+    grantsProblem(runtime, position.run, (await draft.task()).grants ?? {}, { areNew: false });
+  if (problem !== undefined) throw new RefusedError(problem);
+  if (resumed) draft.state.pause = null;
+  return { kind: "grant", intent: { grants, by }, outcome: { resumed } };
+}
+
+async function overBudget({ runtime: { store }, position, draft: { state } }: Target): Promise<string | undefined> {
   const budgets = budgetsOf(state);
   const spending = await readSpending(store.database, idsOf(budgets));
   const needsFunds = state.next.type === "model" && position.run.spec.script === undefined;
@@ -144,7 +165,11 @@ async function decide(target: Target, answer: Extract<Intervention, { intent: st
   return { kind: type, intent, outcome: {} };
 }
 
-async function dropChanges({ store, position, draft }: Target, hold: Hold, reason: string | undefined): Promise<void> {
+async function dropChanges(
+  { runtime: { store }, position, draft }: Target,
+  hold: Hold,
+  reason: string | undefined,
+): Promise<void> {
   draft.tree = (await positionAt(store, position.run, hold.seq - 1)).step.tree;
   await draft.tell(
     `A supervisor dropped the changes that \`${hold.summary}\` made to files${reason ? `: ${reason}` : "."}`,
@@ -152,7 +177,7 @@ async function dropChanges({ store, position, draft }: Target, hold: Hold, reaso
 }
 
 async function revert(
-  { store, position, draft }: Target,
+  { runtime: { store }, position, draft }: Target,
   { to, by }: { to: number; by?: string },
 ): Promise<StepContent> {
   const target = await positionAt(store, position.run, to);

@@ -3,13 +3,25 @@ import { toBytePath } from "../../core/tree.ts";
 /** Shorter values, such as the 1 of CI=1, are no secrets, and hiding them would garble every output. */
 const SHORTEST_SECRET = 6;
 
-/** Hides the values of granted variables, as they are and as JSON or a URL would spell them. */
+const SECRET_NAME = /KEY|TOKEN|SECRET|PASS|PWD|CRED|AUTH|COOKIE|SESSION|SALT|SIGN|PRIVATE|(^|_)(PIN|PW|PAT)(_|$)/i;
+const SETTING_NAME = /(^|_)(ENV|ENVIRONMENT|STAGE|MODE|LEVEL|REGION|LANG|LANGUAGE|LOCALE|TZ|TIMEZONE|TERM)$|^LC_/i;
+const SETTING_VALUE =
+  /^(production|development|staging|testing|integration|sandbox|preview|release|default|enabled|disabled|verbose|silent|warning|always|strict|latest|stable|nightly|localhost|127\.0\.0\.1|0\.0\.0\.0)$/i;
+
+/** Errs towards yes. But an everyday word is in many files, which the model could neither read nor edit if it were hidden. */
+function mayBeSecret([name, value]: [string, string]): boolean {
+  if (value.length < SHORTEST_SECRET) return false;
+  if (SECRET_NAME.test(name)) return true;
+  return !SETTING_VALUE.test(value) && !(SETTING_NAME.test(name) && /^[\w./-]{1,24}$/.test(value));
+}
+
+/** Hides the secret values of granted variables, as they are and as JSON or a URL would spell them. */
 export class Redactor {
   readonly #replacements: [string, string][];
 
   constructor(variables: Record<string, string>) {
     this.#replacements = Object.entries(variables)
-      .filter(([, value]) => value.length >= SHORTEST_SECRET)
+      .filter(mayBeSecret)
       .flatMap(([name, value]) =>
         [value, JSON.stringify(value).slice(1, -1), encodeURIComponent(value)].map((form): [string, string] => [
           form,

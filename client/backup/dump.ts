@@ -12,7 +12,16 @@ import { obtainProgram, wantedPostgres } from "../stack/programs.ts";
 import { condaSources } from "../stack/sources.ts";
 
 /** The first two are made anew, and the rest is of use only to the processes that wrote it. */
-const LEFT_OUT = ["migrations", "migrations_id_seq", "store", "writes", "workers", "execs", "exec_output"];
+const LEFT_OUT = [
+  "migrations",
+  "migrations_id_seq",
+  "store",
+  "writes",
+  "workers",
+  "execs",
+  "exec_output",
+  "grant_requests",
+];
 
 export interface DumpFile {
   database: Database;

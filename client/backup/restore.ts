@@ -56,9 +56,10 @@ function readManifest(directory: string): Manifest {
   const manifest = readJson(backupLayout(directory).manifest, Manifest);
   if (manifest === undefined)
     throw new UsageError(`${directory} holds no finished backup. \`drover backup\` makes one.`);
-  if (manifest.format === SCHEMA_VERSION) return manifest;
+  // A backup holds only rows, and no migration since the first release has changed a table that it fills.
+  if (manifest.format <= SCHEMA_VERSION) return manifest;
   throw new RefusedError(
-    `This backup has format ${manifest.format}, and this Drover restores ${SCHEMA_VERSION}. Use the version that made it.`,
+    `This backup has format ${manifest.format}, and this Drover restores up to ${SCHEMA_VERSION}. Upgrade Drover.`,
   );
 }
 

@@ -1,4 +1,5 @@
-import { describeCheck } from "../../core/check.ts";
+import { describeCheck, type Evidence } from "../../core/check.ts";
+import { describeGrants, type MoreGrants } from "../../core/grants.ts";
 import { assistantText, toolCalls } from "../../core/message.ts";
 import type { Step } from "../../core/step.ts";
 import { oneLine, plural } from "../../core/text.ts";
@@ -8,11 +9,13 @@ import { verdictDetails } from "./show-verdict.ts";
 import type { Span, Terminal } from "./terminal.ts";
 
 const INDENT = "      ";
+const TAIL_LINES = 10;
+const MAX_REFUSALS = 5;
 
 /** One line for the step, and a few more where the user must know something. `full` adds what the model saw and said. */
 export function showStep(terminal: Terminal, step: Step, options: { full?: boolean; prefix?: string } = {}): void {
   const { full = false, prefix = "" } = options;
-  const { headline, details = [], body } = describeStep(step, Math.max(terminal.width - 30 - prefix.length, 40));
+  const { headline, details = [], body } = describeStep(step, Math.max(terminal.width - 30 - prefix.length, 40), full);
   const by = "by" in step.intent && !["approve", "deny", "rules", "accept"].includes(step.kind) && step.intent.by;
   if (by) headline.push(["dim", `  by ${oneLine(by, 40)}`]);
   terminal.line(["dim", `${prefix}${String(step.seq).padStart(4)}  `], ...headline);
@@ -20,9 +23,16 @@ export function showStep(terminal: Terminal, step: Step, options: { full?: boole
   if (full && body) terminal.line(["dim", body.trimEnd().replace(/\r?$/gm, "").replace(/^/gm, `${prefix}${INDENT}│ `)]);
 }
 
-export function describeStep(step: Step, width: number): { headline: Span[]; details?: Span[][]; body?: string } {
+export function describeStep(
+  step: Step,
+  width: number,
+  hasBody = false,
+): { headline: Span[]; details?: Span[][]; body?: string } {
   const short = (text: string) => oneLine(text, width);
+  const tail = (output = "") =>
+    hasBody ? [] : lastLines(output).map((line): Span[] => [["dim", `│ ${oneLine(line, width + 20)}`]]);
   const warnings = (lines: string[]) => lines.map((line): Span[] => [["yellow", line]]);
+  const granted = (grants: MoreGrants = {}) => describeGrants(grants).map((line): Span[] => [["dim", short(line)]]);
   switch (step.kind) {
     case "start":
     case "continue": {
@@ -30,20 +40,31 @@ export function describeStep(step: Step, width: number): { headline: Span[]; det
       const where = place && `The workspace is the repository ${place.workspace}. Commands start in ${place.folder}.`;
       return {
         headline: [["bold", step.kind], ` ${short(step.intent.prompt)}`],
-        details: [...(where ? [[where]] : []), ...warnings(leftOutLines(step.outcome.leftOut))],
+        details: [
+          ...(where ? [[where]] : []),
+          ...warnings(leftOutLines(step.outcome.leftOut)),
+          ...(step.kind === "continue" ? granted(step.intent.grants) : []),
+        ],
         body: step.intent.prompt,
       };
     }
     case "baseline": {
-      const { evidence, mcp } = step.outcome;
-      const results = evidence.map(({ check, passed }) => `${describeCheck(check)} ${passed ? "passes" : "fails"}`);
-      const summary = results.length > 0 ? `at the start, ${results.join(", ")}` : "the task has no checks";
+      const { evidence, mcp, notes } = step.outcome;
+      const results = evidence.map(
+        ({ check, passed, obstacles }) =>
+          `${describeCheck(check)} ${passed ? "passes" : obstacles ? "cannot run" : "fails"}`,
+      );
+      const none = notes ? "a service cannot run" : "the task has no checks";
+      const summary = results.length > 0 ? `at the start, ${results.join(", ")}` : none;
       return {
         headline: [
           ["bold", "baseline"],
           ` ${short(mcp ? `${plural(mcp.tools.length, "MCP tool")}; ${summary}` : summary)}`,
         ],
-        details: warnings(mcp?.notes ?? []),
+        details: [
+          ...warnings([...(mcp?.notes ?? []), ...(notes ?? [])]),
+          ...evidence.flatMap((each) => [...(each.passed ? [] : tail(each.output)), ...warnings(refusalsIn(each))]),
+        ],
         body: [...(mcp?.tools ?? []), ...evidence.map(({ output }) => output)].join("\n"),
       };
     }
@@ -65,7 +86,7 @@ export function describeStep(step: Step, width: number): { headline: Span[]; det
       const { refusals = [], text } = step.outcome;
       return {
         headline: [what, ...failureOf(step.outcome, width - what.length + 18)],
-        details: warnings(refusals),
+        details: [...(step.kind === "setup" && step.outcome.isError ? tail(text) : []), ...warnings(refusals)],
         body: text,
       };
     }
@@ -93,6 +114,11 @@ export function describeStep(step: Step, width: number): { headline: Span[]; det
       return { headline: [["dim", `${step.intent.was}: erased`]] };
     case "steer":
       return { headline: [["bold", "steer"], ` ${short(step.intent.text)}`], body: step.intent.text };
+    case "grant":
+      return {
+        headline: [["bold", "grant"], step.outcome.resumed ? ", and resume" : ""],
+        details: granted(step.intent.grants),
+      };
     case "ignored":
       return {
         headline: [["yellow", "ignored"], ` ${short(`the signal ${step.intent.signal}: ${step.outcome.reason}`)}`],
@@ -122,12 +148,23 @@ export function describeStep(step: Step, width: number): { headline: Span[]; det
       const { run, seq, steer } = step.intent;
       return {
         headline: [["bold", "fork"], ` of ${short(`${run}@${seq}${steer ? `: ${steer}` : ""}`)}`],
-        details: warnings(step.outcome.notes),
+        details: [...warnings(step.outcome.notes), ...granted(step.intent.grants)],
       };
     }
     case "revert":
       return { headline: [["bold", "revert"], ` to step ${step.intent.to}`], details: warnings(step.outcome.notes) };
   }
+}
+
+function lastLines(output: string): string[] {
+  return output
+    .split("\n")
+    .filter((line) => line.trim() !== "")
+    .slice(-TAIL_LINES);
+}
+
+function refusalsIn({ connections = [] }: Evidence): string[] {
+  return [...new Set(connections.flatMap(({ refusal }) => refusal ?? []))].slice(0, MAX_REFUSALS);
 }
 
 function failureOf({ isError, timedOut, exitCode, text }: ToolOutcome, width: number): Span[] {

@@ -5,14 +5,16 @@ import { type Check, describeCheck } from "../../core/check.ts";
 import type { TaskDefinition } from "../../core/definition.ts";
 import { UsageError } from "../../core/errors.ts";
 import type { Place } from "../sdk/place.ts";
+import { widened } from "../../core/grants.ts";
 import { repeatable } from "./arguments.ts";
+import { grantsFrom, withGrantFlags } from "./grant-flags.ts";
 import type { Invocation } from "./invocation.ts";
 
 const SWITCHED_OFF =
   "Your agent keeps its login and its model. Its own tools, hooks, MCP servers, plugins and other settings are switched off.";
 
 export function withTaskFlags<Args extends unknown[]>(command: Command<Args>) {
-  return command
+  return withGrantFlags(command)
     .option("--task <file>", "a task file (YAML, JSON, tasks.ts or tasks.ts#name), or a registered task's name")
     .option("--workspace <dir>", "the project's folder (default: the repository that you are in)")
     .option("--model <model>", "anthropic:NAME, openai:NAME, chat:NAME or script:FILE")
@@ -31,7 +33,12 @@ export function withTaskFlags<Args extends unknown[]>(command: Command<Args>) {
       "paths that the checks see as at the start, besides tests and settings (repeatable)",
       repeatable,
     )
-    .option("--allow-host <host>", "a HOST or HOST:PORT that commands may reach (repeatable)", repeatable)
+    .option(
+      "--tolerate <test>",
+      "a test that need not pass (repeatable), or `failing` for all that fail now",
+      repeatable,
+    )
+    .option("--setup <command>", "a command to run once, before the agent starts (repeatable)", repeatable)
     .option("--read-only", "let nothing in the workspace be written")
     .option("--approve <rule>", "hold for approval: a tool's name, plan, irreversible or diff (repeatable)", repeatable)
     .option("--input <json>", "the task's input");
@@ -56,7 +63,7 @@ export async function taskFrom(
   // The folder that the user happens to be in says nothing of a remote repository.
   const place = flags.git === undefined ? await (await import("../sdk/place.ts")).placeOf(flags.workspace) : undefined;
   const plus = <Item>(own: Item[] | undefined, more: Item[] | undefined) => (more ? [...(own ?? []), ...more] : own);
-  const network = plus(task.grants?.network, flags.allowHost);
+  const grants = widened(task.grants, await grantsFrom(invocation.terminal, flags, flags.workspace ?? "."));
   const write = flags.readOnly ? [] : task.grants?.write;
   return {
     ...task,
@@ -67,8 +74,18 @@ export async function taskFrom(
       (write?.length === 0 || place === undefined ? undefined : await defaultChecks(invocation, place)),
     protect: plus(task.protect, flags.protect),
     approve: plus(task.approve, flags.approve),
-    grants: { ...task.grants, network, write },
+    setup: plus(task.setup, flags.setup),
+    tolerate: tolerated(task.tolerate, flags.tolerate),
+    grants: { ...grants, write },
   };
+}
+
+/** A task has either names or `failing`, so flags of the other kind take the place of the file's. */
+function tolerated(own: TaskDefinition["tolerate"], names: string[] | undefined): TaskDefinition["tolerate"] {
+  if (names === undefined) return own;
+  if (!names.includes("failing")) return [...(Array.isArray(own) ? own : []), ...names];
+  if (names.every((name) => name === "failing")) return "failing";
+  throw new UsageError("--tolerate takes either `failing` or the names of tests, and not both.");
 }
 
 export function requireTask({ prompt, task }: Pick<TaskFlags, "prompt" | "task">): void {

@@ -3,16 +3,19 @@ import { UsageError } from "../../core/errors.ts";
 import { plural, shortId } from "../../core/text.ts";
 import { resolveRef, wholeNumber } from "./arguments.ts";
 import { follow, reportWaiting } from "./follow.ts";
+import { grantsFrom, withGrantFlags } from "./grant-flags.ts";
 import { connected, JSON_FLAG } from "./invocation.ts";
 import { showStep } from "./show-step.ts";
 import { namedTask } from "./task-flags.ts";
 
 /** Fork, revert and replay. */
 export function addTravelCommands(program: Command): void {
-  program
-    .command("fork")
-    .description("branch a run at any step")
-    .argument("<ref>", "RUN, or RUN@N to branch after step N")
+  withGrantFlags(
+    program
+      .command("fork")
+      .description("branch a run at any step")
+      .argument("<ref>", "RUN, or RUN@N to branch after step N"),
+  )
     .option("--steer <text>", "a message for the model")
     .option("--model <model>", "another model")
     .option("--task <file>", "another task")
@@ -25,7 +28,8 @@ export function addTravelCommands(program: Command): void {
       await connected(options, async ({ drover, terminal }) => {
         const task = options.task === undefined ? undefined : await namedTask({ drover, terminal }, options.task);
         const { run, at = (await run.info()).head } = await resolveRef(drover, ref);
-        const branches = await run.fork({ at, count, steer, model, task, turns });
+        const grants = await grantsFrom(terminal, options, (await run.info()).workspace);
+        const branches = await run.fork({ at, count, steer, model, task, grants, turns });
         return follow(terminal, branches, { from: at + 1, detach, asList: true });
       });
     });

@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import { z } from "zod";
 import { budgetsOf } from "../../core/budget.ts";
 import type { TaskDefinition } from "../../core/definition.ts";
+import type { MoreGrants } from "../../core/grants.ts";
 import { fields, parseInput } from "../../core/parse.ts";
 import { headOf } from "../../core/progress.ts";
 import type { Branches } from "../../core/protocol.ts";
@@ -16,6 +17,7 @@ import type { Run } from "../../store/runs.ts";
 import { queueOf } from "../../store/task-queues.ts";
 import { headPosition } from "../../store/trace.ts";
 import type { Context } from "./context.ts";
+import { checkedGrants } from "./grant.ts";
 import { keysFor, saveKeys } from "./keys.ts";
 import { chooseModel, requirePriceUnder } from "./models.ts";
 import { prepareTask } from "./prepare-task.ts";
@@ -31,6 +33,8 @@ export interface ForkOptions {
   model?: string;
   /** Takes the place of the run's task. */
   task?: TaskDefinition<unknown, unknown>;
+  /** Added to the grants of the task. */
+  grants?: MoreGrants;
   /** Each branch pauses after this many model turns and their tool calls. */
   turns?: number;
 }
@@ -41,6 +45,7 @@ const ForkRequest = fields({
   steer: z.string().regex(/\S/, "must not be empty").max(MAX_TASK_BYTES).optional(),
   model: z.string().optional(),
   task: z.custom<object>().optional(),
+  grants: z.unknown().optional(),
   turns: z.int().nonnegative().optional(),
 });
 
@@ -53,6 +58,7 @@ export async function forkRun(
 ): Promise<Run[]> {
   const { store } = context;
   const { at, count, steer, turns, ...changes } = parseInput(ForkRequest, options, "The fork");
+  const grants = checkedGrants(context, changes.grants);
   const [head, queue] = await Promise.all([headPosition(store, parent), queueOf(store, parent.id)]);
   const batch = store.blobs.batch();
   const task =
@@ -61,7 +67,16 @@ export async function forkRun(
   const kept = choiceOf(parent.spec, model);
   const modelOptions = task?.modelOptions ?? kept.modelOptions;
   const choice = model === undefined ? { ...kept, modelOptions } : await chooseModel(batch, model, modelOptions);
-  const { draft, spec, content } = await draftFork(store, batch, { head, at, choice, steer, task, turns, rules });
+  const { draft, spec, content } = await draftFork(store, batch, {
+    head,
+    at,
+    choice,
+    steer,
+    task,
+    grants,
+    turns,
+    rules,
+  });
   const keys = draft.state.ending
     ? undefined
     : await keysFor(context, { ...choice, task: await draft.task() }, parent.id);

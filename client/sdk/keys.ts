@@ -76,7 +76,8 @@ async function namedKeys(
   } catch (error) {
     const kept = from === undefined ? undefined : await context.credentials.load(from);
     if (kept === undefined) throw error;
-    return usable(kept);
+    // A variable that is being granted now can only be the caller's.
+    return usable({ ...Object.fromEntries(granted.map((name) => [name, context.env[name]])), ...kept });
   }
 }
 

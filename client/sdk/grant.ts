@@ -1,0 +1,50 @@
+import { existsSync } from "node:fs";
+import { homedir } from "node:os";
+import { RefusedError, UsageError } from "../../core/errors.ts";
+import { addsNothing, MoreGrants, readablePaths, widened } from "../../core/grants.ts";
+import { parseInput } from "../../core/parse.ts";
+import { shortId } from "../../core/text.ts";
+import { Draft } from "../../store/draft.ts";
+import { withGrantRequest } from "../../store/grants.ts";
+import type { Run } from "../../store/runs.ts";
+import { headPosition } from "../../store/trace.ts";
+import type { Context } from "./context.ts";
+import { intervene } from "./intervene.ts";
+import { keysFor, saveKeys } from "./keys.ts";
+
+/** Resolves once the grant is a step of the run. */
+export async function grantRun(context: Context, run: Run, given: { grants: MoreGrants; by: string }): Promise<void> {
+  const { store, credentials } = context;
+  const grants = checkedGrants(context, given.grants);
+  if (grants === undefined) throw new UsageError("There is nothing to grant. Name a host, a path or a variable.");
+  const head = await headPosition(store, run);
+  if (head.state.ending) {
+    throw new RefusedError(
+      `Run ${run.id} has ended: it is ${head.state.ending.status}. \`drover continue ${shortId(run.id)}\` and ` +
+        "`drover fork` take the same grants.",
+    );
+  }
+  if (grants.env?.length) {
+    const task = await new Draft(store, head).task();
+    const keys = await keysFor(
+      context,
+      { ...run.spec, task: { ...task, grants: widened(task.grants, grants) } },
+      run.id,
+    );
+    // The run keeps the keys that it is working with.
+    const added = Object.fromEntries(grants.env.map((name) => [name, keys?.[name]]));
+    await saveKeys(context, [run.id], keys && { ...((await credentials.load(run.id)) ?? keys), ...added });
+  }
+  await withGrantRequest(store, { runId: run.id, grants }, (request) =>
+    intervene(context, run.id, { type: "grant", request, by: given.by }),
+  );
+}
+
+/** Undefined if they add nothing. Throws `UsageError` for what can be seen from here to be wrong. */
+export function checkedGrants({ settings, env }: Context, given: unknown = {}): MoreGrants | undefined {
+  const grants = parseInput(MoreGrants, given, "The grant");
+  const paths = settings.hasOutsideWorkers ? [] : readablePaths(grants, env.HOME ?? homedir());
+  const missing = paths.find((path) => !existsSync(path));
+  if (missing !== undefined) throw new UsageError(`${missing} cannot be granted for reading: it does not exist.`);
+  return addsNothing(grants) ? undefined : grants;
+}

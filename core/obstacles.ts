@@ -1,0 +1,47 @@
+import { z } from "zod";
+import { oneLine } from "./text.ts";
+
+/** Something that the sandbox keeps from a command, and that the command failed for lack of. */
+export const Obstacle = z.discriminatedUnion("type", [
+  z.object({ type: z.literal("host"), host: z.string(), port: z.number() }),
+  z.object({ type: z.literal("path"), path: z.string() }),
+  /** A file of the project that the task's `exclude` leaves out. */
+  z.object({ type: z.literal("excluded"), path: z.string() }),
+  /** `line` is where the package client says so. */
+  z.object({ type: z.literal("package"), line: z.string().optional() }),
+]);
+export type Obstacle = z.infer<typeof Obstacle>;
+
+/** The grants that would allow what was refused. `registries` stands for those of the user's package clients. */
+export const Needs = z.object({
+  network: z.array(z.string()).optional(),
+  read: z.array(z.string()).optional(),
+  registries: z.literal(true).optional(),
+});
+export type Needs = z.infer<typeof Needs>;
+
+export function describeObstacle(obstacle: Obstacle): string {
+  switch (obstacle.type) {
+    case "host":
+      return `It was refused ${obstacle.host}:${obstacle.port}.`;
+    case "path":
+      return `It cannot read ${oneLine(obstacle.path, 400)}, which is outside the sandbox.`;
+    case "excluded":
+      return `It lacks ${oneLine(obstacle.path, 400)}, which is kept out of the sandbox.`;
+    case "package":
+      return `It lacks a package, and cannot fetch it${obstacle.line === undefined ? "." : `: ${obstacle.line}`}`;
+  }
+}
+
+/** As they are typed in a shell. Empty if no grant would help. */
+export function grantFlags({ network = [], read = [], registries }: Needs): string {
+  return [
+    ...(registries ? ["--registries"] : []),
+    ...network.map((rule) => `--allow-host ${shellWord(rule)}`),
+    ...read.map((path) => `--read ${shellWord(path)}`),
+  ].join(" ");
+}
+
+function shellWord(text: string): string {
+  return /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", String.raw`'\''`)}'`;
+}
