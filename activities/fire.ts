@@ -40,7 +40,8 @@ export async function fire(
     if ((await findRun(store, id)) === undefined) {
       const batch = store.blobs.batch();
       const task = await store.blobs.readJson(schedule.task, Task);
-      const files = await snapshotOf(runtime, batch, { source: schedule.source, exclude: task.exclude, signal });
+      const { source, host } = schedule;
+      const files = await snapshotOf(runtime, batch, { source, host, exclude: task.exclude, signal });
       const keys = await credentials.load(SCHEDULE_KEYS + name);
       if (keys) await credentials.save(id, keys);
       await createRun(store, batch, { ...schedule, id, name: task.name ?? name, task, input: schedule.input, files });
@@ -57,7 +58,7 @@ export async function fire(
 async function snapshotOf(
   { store, settings: { home } }: Runtime,
   batch: BlobBatch,
-  { source, ...options }: { source: Schedule["source"]; exclude?: string[]; signal: AbortSignal },
+  { source, ...options }: Pick<Schedule, "source" | "host"> & { exclude?: string[]; signal: AbortSignal },
 ): Promise<TakenIn> {
   if ("directory" in source) return takeIn(store, batch, { ...options, ...source, home });
   const scratch = await mkdtemp(join(tmpdir(), "drover-clone-"));

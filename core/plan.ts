@@ -32,6 +32,8 @@ export const Ledger = z.object({
   flaky: z.array(Hash),
   /** The last evidence of each check that acted on the outside world, under the check's hash. */
   actions: z.record(Hash, Hash),
+  /** When the caches in the starting files were last written. */
+  builtAtMs: z.number().optional(),
   /** The output of the last claim, which becomes the run's if the owner accepts that claim. */
   output: Hash.optional(),
 });

@@ -50,9 +50,11 @@ export interface Project {
   instructions: { file: string; text: string }[];
   /** Paths that were kept out of the copy. */
   excluded: string[];
+  /** How tools work differently than they do for the owner. */
+  notes?: string[];
 }
 
-export function systemPrompt({ names, start, instructions, excluded }: Project): string {
+export function systemPrompt({ names, start, instructions, excluded, notes = [] }: Project): string {
   const list = (paths: string[]) =>
     paths.slice(0, MAX_LISTED_NAMES).join(", ") + (paths.length > MAX_LISTED_NAMES ? ", and more" : "");
   return sections(
@@ -64,6 +66,7 @@ export function systemPrompt({ names, start, instructions, excluded }: Project):
           "at the root."
       : "Commands start in the project root.",
     excluded.length > 0 && `The owner kept these out of your copy: ${list(excluded)}`,
+    ...notes,
     ...instructions.map(
       ({ file, text }) => `# The project's own instructions (${file})\n${clip(text, MAX_INSTRUCTIONS_LENGTH)}`,
     ),

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import type { Spent } from "./budget.ts";
+import { Host, ProjectEnvironment } from "./environment.ts";
 import type { Hold } from "./hold.ts";
 import { Hash, type Json } from "./json.ts";
 import type { Usage } from "./limits.ts";
@@ -15,7 +16,10 @@ export const Site = z.object({
   /** Where commands start, relative to the workspace. Absent for its root. */
   folder: z.string().optional(),
   gitPath: z.string().optional(),
-  host: z.object({ path: z.string(), home: z.string() }),
+  host: Host,
+  environment: ProjectEnvironment.optional(),
+  /** What the project takes packages from outside the workspace. Each needs a grant. */
+  linked: z.array(z.string()).optional(),
 });
 export type Site = z.infer<typeof Site>;
 

@@ -18,6 +18,12 @@ export function oneLine(text: string, maxLength = 100): string {
   return characters.length <= maxLength ? characters.join("") : `${characters.slice(0, maxLength - 1).join("")}…`;
 }
 
+/** Some programs colour their output even for a pipe, and more do so when CI is set. */
+export function withoutColours(text: string): string {
+  // oxlint-disable-next-line no-control-regex
+  return text.replace(/\u001b(\[[\d;]*m|\(B)/g, "");
+}
+
 const CONTROL = /[^\P{Cc}\n\t]|\p{Bidi_Control}/gu;
 
 /** Agents' text and file names must not drive a terminal or reorder a line, so control characters are shown instead. */

@@ -24,6 +24,10 @@ export const TreeNode = z.array(TreeEntry);
 /** The top of every snapshot. `git` is there only when the repository lies outside the workspace (a linked worktree). */
 export type SnapshotRoot = "workspace" | "home" | "git";
 
+export function isSnapshotRoot(name: string): name is SnapshotRoot {
+  return ["workspace", "home", "git"].includes(name);
+}
+
 /** A path whose entry differs between two trees. A side that lacks it is undefined. */
 export interface TreeChange {
   path: BytePath;

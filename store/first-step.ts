@@ -6,6 +6,7 @@ import { DEFAULT_LIMITS, type Limits, NO_USAGE, withLimits } from "../core/limit
 import { EMPTY_LEDGER } from "../core/plan.ts";
 import { setupFrom } from "../core/progress.ts";
 import { type Project, systemPrompt, taskPrompt } from "../core/prompt.ts";
+import type { Site } from "../core/run.ts";
 import type { RunState } from "../core/state.ts";
 import { MAX_TASK_BYTES, type Task } from "../core/task.ts";
 import { toolDefinitions } from "../core/tools.ts";
@@ -23,8 +24,7 @@ interface Beginning {
   task: Task;
   input: Json | undefined;
   tree: Hash;
-  /** Where commands start. */
-  folder: string | undefined;
+  site: Pick<Site, "folder" | "environment">;
   origin: RunState["origin"];
   /** Paths that the agent is told it does not have. */
   excluded: string[];
@@ -108,7 +108,8 @@ async function withWritablePaths({ trees }: Store, batch: BlobBatch, { task, tre
   return tree;
 }
 
-async function describeProject(store: Store, { tree, folder, excluded }: Beginning): Promise<Project> {
+async function describeProject(store: Store, { tree, site, excluded }: Beginning): Promise<Project> {
+  const { folder, environment } = site;
   const { trees } = store;
   const workspace = await trees.subtree(tree, "workspace");
   const namesIn = async (path: string) =>
@@ -122,7 +123,7 @@ async function describeProject(store: Store, { tree, folder, excluded }: Beginni
     .reverse()
     .filter(({ text }, index, all) => all.findIndex((other) => other.text === text) === index);
   const start = folder === undefined ? undefined : { folder, names: await namesIn(folder) };
-  return { names: await namesIn("."), start, instructions, excluded };
+  return { names: await namesIn("."), start, instructions, excluded, notes: environment?.notes };
 }
 
 async function instructionsIn(

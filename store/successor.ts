@@ -37,7 +37,7 @@ export async function draftSuccessor(
     task,
     input,
     tree: files.tree,
-    folder: after.run.spec.site.folder,
+    site: after.run.spec.site,
     origin,
     excluded,
     parent: { id: after.run.id, state: after.state },

@@ -10,20 +10,23 @@ import type { Store } from "./store.ts";
 
 export type TakenIn = Awaited<ReturnType<typeof takeIn>>;
 
-interface TakeInOptions extends ImportOptions, Pick<Site, "folder"> {
+interface TakeInOptions extends ImportOptions, Partial<Pick<Site, "folder" | "host">> {
   hidden: string[];
 }
 
 /** Imports a folder, less the `hidden` tests in it. `excluded` is stored, so that `apply` leaves those paths alone. */
 export async function takeIn(store: Store, batch: BlobBatch, options: TakeInOptions) {
   const hidden = options.hidden.map(toBytePath);
-  const imported = await importWorkspace(store, options);
+  const imported = { ...(await importWorkspace(store, options)), folder: options.folder };
+  const { provideEnvironment } = await import("./ecosystems/index.ts");
+  const provided = options.host && (await provideEnvironment({ trees: store.trees, batch }, imported, options.host));
   return {
     ...imported,
-    folder: options.folder,
+    environment: provided?.environment,
+    linked: provided?.linked,
     tree: await store.trees.edit(
       batch,
-      imported.tree,
+      (provided ?? imported).tree,
       hidden.map((path) => [`workspace/${path}`, undefined]),
     ),
     excluded: await batch.putPlainJson([...imported.leftOut.map(({ path }) => path), ...hidden]),
@@ -47,13 +50,14 @@ interface NewRun extends Pick<Run, "id" | "name"> {
 /** Writes a run that has no parent. It still needs its workflow. */
 export async function createRun(store: Store, batch: BlobBatch, request: NewRun): Promise<Run> {
   const { id, name, task, input, choice, host } = request;
-  const { tree, excluded, leftOut, workspacePath, folder, gitPath } = request.files;
+  const { tree, excluded, leftOut, workspacePath, folder, gitPath, environment, linked } = request.files;
+  const site = { workspacePath, folder, gitPath, host, environment, linked };
   const origin = { tree, seq: 0, excluded };
   const draft = await firstStep(store, batch, {
     task,
     input,
     tree,
-    folder,
+    site,
     origin,
     excluded: leftOut.map(({ path }) => path),
   });
@@ -61,7 +65,7 @@ export async function createRun(store: Store, batch: BlobBatch, request: NewRun)
     id,
     name,
     rootId: id,
-    spec: { site: { workspacePath, folder, gitPath, host }, ...choice, ancestors: [] },
+    spec: { site, ...choice, ancestors: [] },
   };
   draft.alongside(async (queries) => {
     const values = [id, store.taskQueue, JSON.stringify(request.labels ?? {}), request.digest];

@@ -9,7 +9,8 @@ import { useBackends } from "./support/workspace.ts";
 const { project, store, folder, scan } = useBackends();
 const files = { "src/kept": "kept", "src/edited": "before", "lib/gone": "gone" };
 const inodeOf = ({ root }, path) => statSync(join(root, "workspace", path)).ino;
-const slotsBeside = ({ root }) => readdirSync(dirname(dirname(root))).filter((name) => name !== "leases");
+const slotOf = ({ root }) => root.slice(0, root.lastIndexOf("/files/"));
+const slotsBeside = (mount) => readdirSync(dirname(slotOf(mount))).filter((name) => name !== "leases");
 
 test("a run keeps its path from step to step, and through a check and a revert", async () => {
   const { mount, tree: start } = await project("directory", { files });
@@ -62,7 +63,7 @@ test("a directory that a dead worker held is removed, not used", async () => {
   await first.close();
   const dead = execa("true");
   await dead;
-  const lease = join(dirname(dirname(first.root)), "leases", basename(dirname(first.root)));
+  const lease = join(dirname(slotOf(first)), "leases", basename(slotOf(first)));
   renameSync(`${lease}.idle`, `${lease}.${dead.pid}-0`);
   expect((await startWorker().mount(tree)).root).not.toBe(first.root);
   await until(() => !existsSync(first.root));

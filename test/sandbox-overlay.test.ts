@@ -26,7 +26,6 @@ describe("what a command is", () => {
       "HOME=/drover/home",
       "LANG=C.UTF-8",
       "LOGNAME=agent",
-      "NO_COLOR=1",
       "PAGER=cat",
       "PATH=/usr/bin:/bin:/usr/local/bin:/drover/home/.local/bin",
       "TERM=xterm",

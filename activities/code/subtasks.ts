@@ -54,7 +54,7 @@ export async function spawn(
     task,
     input,
     tree: draft.tree,
-    folder: spec.site.folder,
+    site: spec.site,
     origin: { ...origin, seq: 0 },
     excluded,
     parent: { id: owner, state: draft.state },

@@ -4,7 +4,7 @@ import { durationMs, formatDuration } from "../../core/duration.ts";
 import { errorCode } from "../../core/errors.ts";
 import { folderOf, fromRoot } from "../../core/folder.ts";
 import { countTests } from "../../core/test-results.ts";
-import { clip } from "../../core/text.ts";
+import { clip, withoutColours } from "../../core/text.ts";
 import { bash, outputText } from "../workspace/bash.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 import type { Plant } from "./control/falsify.ts";
@@ -46,7 +46,10 @@ export async function observeCommand(
   const switched = withSwitches(argv, isNarrow ? planted : [], folder);
   const result = await fork.run({ argv: switched, isAtRoot: true, stdin, timeoutMs, signal, keepBytes: MATCHED_BYTES });
   const { exitCode, timedOut } = result;
-  const streams = { stdout: outputText(result.stdout), stderr: outputText(result.stderr) };
+  const streams = {
+    stdout: withoutColours(outputText(result.stdout)),
+    stderr: withoutColours(outputText(result.stderr)),
+  };
   const printed = [streams.stdout, streams.stderr].filter(Boolean).join("\n");
   const seen = {
     output: clip(printed, STORED_LENGTH),

@@ -231,7 +231,7 @@ class Examination {
     const { start, inquiry } = this;
     const restoration = await restore(this.#store, inquiry.attempt.draft.batch, {
       baseline: this.#baseline,
-      tree: this.#tree,
+      tree: await this.#witness.withStartCaches(this.question, this.#tree),
       folder: this.#folder,
       globs: inquiry.task,
       mentions,
@@ -240,7 +240,7 @@ class Examination {
     });
     await inquiry.attempt.draft.batch.flush();
     // A request or a query is worth repeating only if something that could answer for the work has changed.
-    const matters = start.check.type === "command" || restoration.reverts.some(({ reason }) => reason === "protected");
+    const matters = restoration.reverts.some(({ reason }) => reason === "protected" || start.check.type === "command");
     return matters ? restoration : { tree: this.#tree, reverts: [] };
   }
 

@@ -2,10 +2,11 @@ import { posix } from "node:path";
 import { foldersUpFrom, fromRoot } from "../../core/folder.ts";
 import type { Hash } from "../../core/json.ts";
 import { sameContent, toBytePath, type TreeChange } from "../../core/tree.ts";
+import { CACHE } from "../../store/ecosystems/caches.ts";
 import { subtreeOf } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";
 import { textOf } from "./changes.ts";
-import { CACHE, LOCK_FILE, MANIFEST, PACKAGE_FOLDER } from "./protection.ts";
+import { LOCK_FILE, MANIFEST, PACKAGE_FOLDER } from "./protection.ts";
 
 /** What the agent installed. It is not delivered, so it counts only if the owner's own install would bring it too. */
 export interface Installs {

@@ -44,9 +44,6 @@ export function isSettingsFolder(name: string, isNew: boolean): boolean {
   return /^(\.cargo|\.config|\.mvn|(site|user)customize)$/.test(name) || (isNew && RUNNER_MODULE.test(name));
 }
 
-/** Made again from the source, and trusted over it while they are there. */
-export const CACHE =
-  /^(__pycache__|\.(pytest|mypy|ruff)_cache|\.cache|\.npm|\.vite(-temp)?|\.eslintcache|.*\.(pyc|tsbuildinfo))$/;
 export const PACKAGE_FOLDER = /^(node_modules|site-packages|dist-packages)$/;
 
 /** What a check's command line says of files. */

@@ -4,6 +4,7 @@ import type { Hash } from "../../core/json.ts";
 import type { Task } from "../../core/task.ts";
 import { displayPath, sameContent, type TreeChange, type TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../../store/blob-batch.ts";
+import { CACHE } from "../../store/ecosystems/caches.ts";
 import { IgnoreRules } from "../../store/files/ignore-rules.ts";
 import { asDirectory, asLeaf, subtreeOf } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";
@@ -83,7 +84,7 @@ class Restorer {
     for (const change of await trees.compare(before, after, folder.path)) {
       const name = posix.basename(change.path);
       if (name === ".git" || isSame(change)) continue;
-      if (kinds.CACHE.test(name)) this.#revert(change, "cache");
+      if (CACHE.test(name)) this.#revert(change, "cache");
       else if (kinds.PACKAGE_FOLDER.test(name)) await this.#packages(change);
       else await this.#entry(change, { ...place, isProjectRoot });
     }

@@ -8,8 +8,10 @@ import type { Service, Task } from "../../core/task.ts";
 import { failuresOf, listNames, type TestReport, toleranceOf } from "../../core/test-results.ts";
 import { toBytePath, type TreeEntry } from "../../core/tree.ts";
 import { digest } from "../../store/digest.ts";
+import { runsBuildTool, transplantCaches } from "../../store/ecosystems/caches.ts";
 import { observeState } from "../shared-state/gate.ts";
 import type { Attempt } from "../steps/attempt.ts";
+import { isUnstorable, type Workspace } from "../workspace/workspace.ts";
 import { type Observation, observeCommand } from "./command-check.ts";
 import type { Plant } from "./control/falsify.ts";
 import { observeFile } from "./file-check.ts";
@@ -41,6 +43,8 @@ export function isIrreversible({ connections = [] }: Evidence): boolean {
 export class Witness {
   /** What this witness saw itself, which the store does not have yet. */
   readonly #fresh = new Map<Hash, Evidence>();
+  /** The starting files with what the check that has just run on them has built and fetched. */
+  #warmed: Hash | undefined;
 
   private constructor(
     private readonly attempt: Attempt,
@@ -108,6 +112,18 @@ export class Witness {
     return trees.edit(this.attempt.draft.batch, tree, edits);
   }
 
+  /** Evidence must not rest on a cache that the agent could write, so a command gets those of the start. */
+  async withStartCaches(question: Question, tree: Hash): Promise<Hash> {
+    const { check } = question;
+    if (check.type !== "command") return tree;
+    const { runtime, draft } = this.attempt;
+    // Any other check may be about what the agent has built.
+    const withBuilds =
+      runsBuildTool(check.run) || (await this.#recall(this.#key(question, this.#start)))?.report !== undefined;
+    const sides = { tree, source: draft.state.baseline, origin: draft.state.origin.tree };
+    return transplantCaches(runtime.store, draft.batch, { ...sides, withBuilds, builtAtMs: this.ledger.builtAtMs });
+  }
+
   async save(): Promise<void> {
     const { draft } = this.attempt;
     draft.state.ledger = await draft.batch.putJson(this.ledger);
@@ -145,15 +161,53 @@ export class Witness {
       evidence = await this.#observe(question, occasion);
     }
     const key = this.#key(question, occasion);
-    const stored = await this.attempt.draft.batch.putJson(evidence);
-    this.#fresh.set(key, evidence);
-    this.ledger.evidence[key] = stored;
+    const stored = await this.#enter(key, evidence);
     if (results.add(evidence.passed).size > 1) this.ledger.flaky.push(key);
     if (question.source === "plan" && !occasion.isStart) {
       if (isIrreversible(evidence)) this.ledger.actions[digest(check)] = stored;
       else delete this.ledger.actions[digest(check)];
     }
+    await this.#keepWarmed();
     return evidence;
+  }
+
+  async #enter(key: Hash, evidence: Evidence): Promise<Hash> {
+    this.#fresh.set(key, evidence);
+    return (this.ledger.evidence[key] = await this.attempt.draft.batch.putJson(evidence));
+  }
+
+  /** The owner's first runs fill the caches. Not with hidden tests, which a build would hold. */
+  async #takeCaches(question: Question, fork: Workspace): Promise<void> {
+    const { runtime, draft, signal } = this.attempt;
+    if (draft.state.next.type !== "baseline" || question.check.type !== "command" || this.conceals(question)) return;
+    const built = await fork.snapshot(draft.batch, signal).catch((error: unknown) => {
+      if (!isUnstorable(error)) throw error;
+    });
+    if (built === undefined) return;
+    const sides = { tree: draft.state.baseline, source: built.tree, origin: draft.state.origin.tree };
+    this.#warmed = await transplantCaches(runtime.store, draft.batch, {
+      ...sides,
+      withBuilds: true,
+      withDownloads: true,
+    });
+  }
+
+  /** The files have not changed but for their caches, so what is known of the start still holds. */
+  async #keepWarmed(): Promise<void> {
+    const { draft } = this.attempt;
+    const [cold, tree] = [this.#start, this.#warmed];
+    this.#warmed = undefined;
+    if (tree === undefined || tree === cold.tree) return;
+    if (draft.tree === cold.tree) draft.tree = tree;
+    draft.state.baseline = tree;
+    for (const check of this.task.checks ?? []) {
+      const [old = "", key = ""] = [cold, this.#start].map((start) => this.#key({ check, source: "owner" }, start));
+      const evidence = await this.#recall(old);
+      if (evidence === undefined) continue;
+      delete this.ledger.evidence[old];
+      await this.#enter(key, { ...evidence, tree });
+      if (this.ledger.flaky.includes(old)) this.ledger.flaky.push(key);
+    }
   }
 
   async #observe(question: Question, occasion: Occasion): Promise<Evidence> {
@@ -187,7 +241,7 @@ export class Witness {
       const folder = this.folderOf(question);
       return observeFile(runtime.store, check, { tree: occasion.tree, baseline: draft.state.baseline, folder });
     }
-    const tree = await this.withHidden(question, occasion.tree);
+    const tree = await this.withHidden(question, await this.withStartCaches(question, occasion.tree));
     // A tree that the gate has put together must be in the store before it can be mounted.
     await draft.batch.flush();
     const network = this.#hasNetwork(question, occasion);
@@ -199,6 +253,7 @@ export class Witness {
           : check.type === "command"
             ? await observeCommand(fork, check, { ...occasion, signal })
             : await observeInFork(fork, check, { task, batch: draft.batch, signal, secrets: await attempt.secrets() });
+      await this.#takeCaches(question, fork);
       return fork.connections.length > 0 ? { ...observation, connections: fork.connections } : observation;
     });
   }

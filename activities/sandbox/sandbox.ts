@@ -8,6 +8,7 @@ import type { LauncherProcess } from "./launcher-process.ts";
 import { outletPorts } from "./outlet.ts";
 import { planOverlay } from "./overlay-plan.ts";
 import type { Policy } from "./policy.ts";
+import { linkTmp } from "./tmp-links.ts";
 import type { Command, CommandResult, Sandbox, SandboxFiles, SandboxSpec } from "./types.ts";
 import { type Channel, encodeWords, SandboxError } from "./wire.ts";
 
@@ -34,6 +35,7 @@ export async function openSandbox(launcher: LauncherProcess, spec: SandboxSpec, 
           planDirectory({ spec, root: spec.files.root, policy, memoryDirectory: ownPath }),
           holdDirectory(spec.files, ownPath),
         ];
+  linkTmp(spec, plan.variables.HOME);
   const ports = outletPorts(spec.outlet).map(String);
   const request = encodeWords([...plan.identity, name, String(ports.length), ...ports, ...plan.words]);
   const holder = launcher.takeHolder(spec.files.type);

@@ -1,6 +1,6 @@
 import { addSpent, NOTHING_SPENT } from "../../core/budget.ts";
 import { secretVariables } from "../../core/check.ts";
-import { errorCode, RefusedError } from "../../core/errors.ts";
+import { RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { addUsage, tokensOf, type Usage, NO_USAGE } from "../../core/limits.ts";
 import { type ModelAccess, modelAccess, type ModelOptions } from "../../core/model.ts";
@@ -18,7 +18,7 @@ import { filesDiffer } from "../gate/changes.ts";
 import type { Attendant } from "../network/index.ts";
 import type { Runtime } from "../runtime.ts";
 import { Redactor } from "../workspace/redactor.ts";
-import type { Workspace } from "../workspace/workspace.ts";
+import { isUnstorable, type Workspace } from "../workspace/workspace.ts";
 import type { WorkspaceRequest } from "../workspace/workspaces.ts";
 import { Outside } from "./outside.ts";
 
@@ -188,7 +188,7 @@ export class Attempt {
         this.#isDirty = tree === this.position.step.tree;
       }
     } catch (error) {
-      if (!(error instanceof RefusedError) && errorCode(error) !== "ENAMETOOLONG") throw error;
+      if (!isUnstorable(error)) throw error;
       this.dropChanges(error instanceof RefusedError ? error.message : "A path is too long to be stored.");
     }
   }

@@ -63,6 +63,7 @@ export const baselineEffect: Effect<"baseline"> = {
     const witness = await Witness.of(attempt);
     const evidence: Evidence[] = [];
     for (const check of checks) evidence.push(requireStarted(await witness.atStart({ check, source: "owner" })));
+    witness.ledger.builtAtMs = Date.now();
     await witness.save();
     if (evidence.length > 0 && !task.program?.hasRun) await draft.tell(baselinePrompt(evidence));
     const { next } = draft.state;

@@ -1,4 +1,4 @@
-import { clip } from "../../core/text.ts";
+import { clip, withoutColours } from "../../core/text.ts";
 import { DEFAULT_TIMEOUT_SECONDS, type ToolArguments, type ToolOutcome } from "../../core/tools.ts";
 import { bash, outputText } from "../workspace/bash.ts";
 import type { Workspace } from "../workspace/workspace.ts";
@@ -20,7 +20,7 @@ export async function runBash(
   const [stdout, stderr] = [outputText(result.stdout), outputText(result.stderr)];
   // A short stream leaves its share to the other.
   const shown = (text: string, other: string) =>
-    clip(text, MAX_RESULT_LENGTH - Math.min(other.length, MAX_RESULT_LENGTH / 2));
+    clip(withoutColours(text), MAX_RESULT_LENGTH - Math.min(other.length, MAX_RESULT_LENGTH / 2));
   const text = [
     timedOut
       ? `Timed out after ${timeoutSeconds} s, and was killed.`

@@ -87,7 +87,14 @@ function isVisible(path: string, { grants, site }: Circumstances): boolean {
     .split(":")
     .filter((entry) => isAbsolute(entry))
     .map((entry) => (isWithin(home, dirname(entry)) ? entry : dirname(entry)));
-  const readable = [...SYSTEM_FOLDERS, "/dev", "/proc", ...toolchains, ...readablePaths(grants, home)];
+  const readable = [
+    ...SYSTEM_FOLDERS,
+    "/dev",
+    "/proc",
+    ...toolchains,
+    ...(site.environment?.readable ?? []),
+    ...readablePaths(grants, home),
+  ];
   return readable.some((folder) => isWithin(path, resolve(folder))) || isScratch(path, site);
 }
 

@@ -1,5 +1,6 @@
 import { isUtf8 } from "node:buffer";
 import type { Connection } from "../../core/connection.ts";
+import { errorCode, RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import type { Service } from "../../core/task.ts";
 import { toBytePath } from "../../core/tree.ts";
@@ -31,6 +32,11 @@ interface WorkspaceCommand extends Command {
 interface WorkspaceResult extends CommandResult {
   /** It was refused a path that this mount has elsewhere. Once cleaned, its output no longer shows that. */
   metUntranslatedPath?: boolean;
+}
+
+/** Whether a snapshot failed because of the files: too many, too large or too deep. */
+export function isUnstorable(error: unknown): boolean {
+  return error instanceof RefusedError || errorCode(error) === "ENAMETOOLONG";
 }
 
 /** A mount, with a run's variables and limits, and the services in it. Only one attempt holds it at a time. */

@@ -44,7 +44,7 @@ export async function startMetaAgent(context: Context, name: MetaAgentName, requ
     task,
     input,
     tree: start.step.tree,
-    folder: first.spec.site.folder,
+    site: first.spec.site,
     origin: start.state.origin,
     excluded: [],
   });

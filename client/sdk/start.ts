@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
-import { homedir } from "node:os";
 import type { TaskDefinition } from "../../core/definition.ts";
+import type { Host } from "../../core/environment.ts";
 import { errorCode, isNamed, RefusedError } from "../../core/errors.ts";
 import { fields, parseInput } from "../../core/parse.ts";
 import { Labels, RunId, runIdFor } from "../../core/run.ts";
@@ -60,8 +60,12 @@ export async function prepareRun(
   const choice = await chooseModel(batch, task.model ?? defaultModel(env, task), task.modelOptions);
   const keys = await keysFor(context, { ...choice, task });
   await requirePriceUnder([task.limits ?? {}], { ...choice, task, keys });
-  const host = context.settings.hasOutsideWorkers ? undefined : { path: env.PATH ?? "", home: env.HOME ?? homedir() };
-  return { batch, task, input, choice, keys, host };
+  return { batch, task, input, choice, keys, host: await hostFor(context) };
+}
+
+/** A worker on another machine has none of this user's programs or packages. */
+async function hostFor({ settings, env }: Context): Promise<Host | undefined> {
+  return settings.hasOutsideWorkers ? undefined : (await import("../../store/ecosystems/index.ts")).hostOf(env);
 }
 
 export async function startRun(
@@ -126,7 +130,7 @@ async function startedBefore(context: Context, id: string, digest: string): Prom
 }
 
 export async function takeInFolder(
-  { store, settings }: Context,
+  context: Context,
   batch: BlobBatch,
   {
     directory,
@@ -137,12 +141,13 @@ export async function takeInFolder(
   }: ImportControls & { directory: string; folder?: string; task: Task },
 ): Promise<TakenIn> {
   const hidden = await hiddenInWorkspace(task, directory);
-  return takeIn(store, batch, {
+  return takeIn(context.store, batch, {
     directory,
     folder,
     exclude: task.exclude,
     hidden,
-    home: settings.home,
+    home: context.settings.home,
+    host: await hostFor(context),
     signal,
     onProgress,
   });

@@ -18,10 +18,9 @@ import { system } from "./system.ts";
 import { asdf, mise, nvm, pyenv, rustup } from "./version-managers.ts";
 
 export const ECOSYSTEMS: Ecosystem[] = [
-  system,
-  ...[nvm, mise, asdf, pyenv, rustup],
-  ...[node, npm, corepack, pnpm, yarn, bun, playwright],
-  ...[pip, uv, poetry],
-  ...[go, cargo],
-  ...[java, maven, gradle],
-];
+  [system, nvm, mise, asdf, pyenv, rustup],
+  [node, npm, corepack, pnpm, yarn, bun, playwright],
+  [pip, uv, poetry],
+  [go, cargo],
+  [java, maven, gradle],
+].flat();

@@ -1,5 +1,5 @@
-import { chmodSync, chownSync, mkdirSync, mkdtempSync, readFileSync, rmdirSync, rmSync, statSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { chmodSync, chownSync, mkdirSync, mkdtempSync, readFileSync, rmSync, statSync } from "node:fs";
+import { homedir, tmpdir } from "node:os";
 import { dirname, join, relative } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
@@ -19,7 +19,7 @@ function isOpenToAll(path) {
  * the root of a user namespace. The child has its own HOME and TMPDIR, and no other variables than `env`.
  * Paths in `args` must be relative to the checkout. Never rejects for an exit code.
  */
-async function runNodeAsOtherUser(args, env = {}) {
+async function runNodeAsOtherUser(args, { env = {}, shown = [] }) {
   const scratch = mkdtempSync(join(tmpdir(), "drover-user-"));
   const home = join(scratch, "home");
   chmodSync(scratch, 0o755);
@@ -35,7 +35,14 @@ async function runNodeAsOtherUser(args, env = {}) {
     binds.push([path, target]);
     return target;
   });
-  const script = `while [ "$1" != -- ]; do mount --bind "$1" "$2" || exit; shift 2; done; cd "$2" && shift 2 && exec "$@"`;
+  // Programs that cannot be moved stay at their paths, under an empty folder in place of root's home.
+  const pinned = isRoot ? shown.filter((path) => !isOpenToAll(path)) : [];
+  const stand = join(scratch, "root");
+  if (pinned.length > 0) {
+    for (const path of pinned) mkdirSync(join(stand, relative(homedir(), path)), { recursive: true });
+    binds.push(...pinned.map((path) => [path, join(stand, relative(homedir(), path))]), [stand, homedir()]);
+  }
+  const script = `while [ "$1" != -- ]; do mount --rbind "$1" "$2" || exit; shift 2; done; cd "$2" && shift 2 && exec "$@"`;
   const wrapper = isRoot
     ? ["--mount", "sh", "-c", script, "sh", ...binds.flat(), "--", checkout, ...AS_NOBODY]
     : ["-r"];
@@ -49,24 +56,33 @@ async function runNodeAsOtherUser(args, env = {}) {
     });
   } finally {
     rmSync(home, { recursive: true, force: true });
-    for (const [, target] of binds) rmdirSync(target);
-    rmdirSync(scratch);
+    // The mounts went with the child, so only empty folders are left.
+    await execa("find", [scratch, "-depth", "-type", "d", "-empty", "-delete"]);
   }
 }
 
 /**
  * Call last in a test file, with `import.meta.url`. Runs the whole file again as the other kind of user, beside this
- * run and without Jest's global set-up, and adds a test that all of it passed there.
+ * run and without Jest's global set-up, and adds a test that all of it passed there. `shown` are folders of
+ * programs that it needs.
  */
-export function repeatAsOtherUser(fileUrl) {
+export function repeatAsOtherUser(fileUrl, { env = {}, shown = [] } = {}) {
   if (process.env.DROVER_TEST_IS_REPEAT) return;
   const { jest: settings } = JSON.parse(readFileSync(join(CHECKOUT, "package.json"), "utf8"));
-  const config = JSON.stringify({ ...settings, globalSetup: undefined, globalTeardown: undefined });
+  const config = JSON.stringify({
+    ...settings,
+    testMatch: ["**/*.ts"],
+    globalSetup: undefined,
+    globalTeardown: undefined,
+  });
   const file = relative(CHECKOUT, fileURLToPath(fileUrl));
   const jestArgs = ["node_modules/jest/bin/jest.js", "--config", config, "--runTestsByPath", file];
   let repeat;
   beforeAll(() => {
-    repeat = runNodeAsOtherUser(["--experimental-vm-modules", ...jestArgs], { DROVER_TEST_IS_REPEAT: "1" });
+    repeat = runNodeAsOtherUser(["--experimental-vm-modules", ...jestArgs], {
+      env: { ...env, DROVER_TEST_IS_REPEAT: "1" },
+      shown,
+    });
   });
   afterAll(() => repeat);
   test("every case of this file also passes as the other kind of user, root or ordinary", async () => {

@@ -12,7 +12,7 @@ export function writeFiles(directory, files) {
   for (const [name, text] of Object.entries(files)) {
     const path = join(directory, name);
     mkdirSync(name.endsWith("/") ? path : dirname(path), { recursive: true });
-    if (!name.endsWith("/")) writeFileSync(path, text, { mode: text.startsWith("#!") ? 0o755 : 0o644 });
+    if (!name.endsWith("/")) writeFileSync(path, text, { mode: String(text).startsWith("#!") ? 0o755 : 0o644 });
   }
   return directory;
 }

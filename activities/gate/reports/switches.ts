@@ -4,6 +4,8 @@ import { posix } from "node:path";
  * Default reporters name no passing test. pytest and go take a switch from the environment. Jest, Vitest and unittest
  * have none, so a hook that Node or Python loads at its start has them write their results to a folder.
  *
+ * CI keeps a runner from watching for changes, and -count keeps Go from repeating a result that it has cached.
+ *
  * The same hooks narrow a negative control. DROVER_ONLY then holds the names of the planted files, without folder or
  * extension so that they outlast a build. A runner takes it out of the environment: one that a test starts runs whole.
  */
@@ -128,7 +130,8 @@ shift 5
 export NODE_OPTIONS="$NODE_OPTIONS --require \\"$DROVER_REPORTS/hook.cjs\\""
 export PYTHONPATH="$DROVER_REPORTS\${PYTHONPATH:+:$PYTHONPATH}"
 export PYTEST_ADDOPTS="$PYTEST_ADDOPTS -rfEp -o verbosity_test_cases=1"
-export GOFLAGS="$GOFLAGS -v"
+export GOFLAGS="$GOFLAGS -v -count=1"
+export CI="\${CI:-true}"
 exec "$@"`;
 
 /** The same command, in `folder`, with every runner that it may start told to name its tests, and to run `only` these files. */

@@ -6,6 +6,7 @@ import { RefusedError } from "../../../core/errors.ts";
 import { isWithin } from "../../../core/paths.ts";
 import { projectVariables, QUIET_TOOLS } from "../environment.ts";
 import { resolveLinks } from "../paths.ts";
+import { linkTmp } from "../tmp-links.ts";
 import { findToolchains } from "../toolchains.ts";
 import type { Command, CommandResult, Outlet, Sandbox, SandboxSpec } from "../types.ts";
 import { SandboxError } from "../wire.ts";
@@ -51,6 +52,7 @@ export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
   });
   const inBranch = (path: string) =>
     isWithin(path, spec.workspacePath) ? workspace + path.slice(spec.workspacePath.length) : path;
+  linkTmp(spec, home);
   const own = projectVariables(spec, { home, workspace, tmp, proxyPort: proxy?.port });
   const PATH = [...own.path, ...host.path.split(":").map(inBranch), "/usr/bin", "/bin", join(home, ".local/bin")].join(
     ":",

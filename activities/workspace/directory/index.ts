@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { mkdirSync, realpathSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import { LRUCache } from "lru-cache";
 import { isWithin } from "../../../core/paths.ts";
 import { sha256 } from "../../../store/blob-names.ts";
@@ -15,6 +15,9 @@ import { makeRoom } from "./space.ts";
 
 /** While the pool has room, a run's directory waits this long for its next step. Some builds start over if it moves. */
 const RESERVED_MS = 120_000;
+
+/** A pool outlasts an upgrade, and a directory that is laid out otherwise must not be taken for one of these. */
+const LAYOUT = 2;
 
 interface Held {
   name: string;
@@ -51,6 +54,7 @@ export class DirectoryBackend implements WorkspaceBackend {
     const { slot } = held;
     await this.#orDestroy(held, async () => {
       await makeRoom(this.#pool, store.trees, { from: slot.tree, to: tree });
+      slot.surroundings.link(readableIn(request));
       await slot.begin(tree, { tmpDirectory, signal });
     });
     const hiddenPaths = [...privatePaths(settings), dirname(this.#pool.directory)];
@@ -186,17 +190,25 @@ export class DirectoryBackend implements WorkspaceBackend {
   }
 
   #projectOf({ site }: MountRequest): string {
-    return JSON.stringify([this.parts.store.id, site.workspacePath, site.gitPath]);
+    return JSON.stringify([LAYOUT, this.parts.store.id, site.workspacePath, site.gitPath]);
   }
 }
 
+function readableIn({ site, confinement }: MountRequest): string[] {
+  return [...(confinement?.readable ?? []), ...(site.environment?.readable ?? [])].map((path) => resolve(path));
+}
+
 function textMaps(request: MountRequest, slot: Slot, tmpDirectory: string): Pick<Mount, "canonical" | "local"> {
-  const { site, confinement } = request;
+  const { site } = request;
   const pairs: PathPair[] = [...snapshotRoots(site, slot.root), ["/tmp", slot.tmpLink]];
   // What the sandbox shows of the host's own /tmp stays where it is.
-  const shown = [...(confinement?.readable ?? []), ...site.host.path.split(":")].filter(
+  const shown = [...readableIn(request), ...site.host.path.split(":")].filter(
     (path) => path.startsWith("/tmp/") && !isWithin(path, site.workspacePath),
   );
   const unchanged = [...shown, slot.folder, tmpDirectory].map((path): PathPair => [path, path]);
-  return { canonical: toCanonical([...pairs, ["/tmp", tmpDirectory]]), local: toLocal([...unchanged, ...pairs]) };
+  const above = slot.surroundings.levels.map(([original, local]): PathPair => [join(original, "/"), `${local}/`]);
+  return {
+    canonical: toCanonical([...pairs, ...above, ["/tmp", tmpDirectory]]),
+    local: toLocal([...unchanged, ...pairs]),
+  };
 }

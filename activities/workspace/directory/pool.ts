@@ -1,13 +1,15 @@
 import { randomBytes } from "node:crypto";
 import { lstatSync, mkdirSync, readdirSync, readFileSync, realpathSync, renameSync, rmSync } from "node:fs";
-import { constants, copyFileSync, writeFileSync } from "node:fs";
+import { constants, copyFileSync, existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
 import { errorCode, RefusedError } from "../../../core/errors.ts";
 import { Hash } from "../../../core/json.ts";
 import { toBytePath } from "../../../core/tree.ts";
 import { sha256 } from "../../../store/blob-names.ts";
+import { ECOSYSTEMS } from "../../../store/ecosystems/table.ts";
 import { removeTree } from "../../../store/files/restore.ts";
+import { ancestorsOf } from "../../sandbox/paths.ts";
 import { isAnotherProcess } from "../scratch.ts";
 
 /** Directories in use are not counted: there is one for each open mount. */
@@ -137,13 +139,18 @@ export class Pool {
   }
 }
 
-/** These paths go unquoted into commands and `#!` lines, so a home such as "Application Support" cannot hold them. */
+/**
+ * In the home if that will do. These paths go unquoted into commands and `#!` lines, so "Application Support" will not.
+ * Nor will a folder below a tool's settings: the tool would find them, and stop because it may not read them.
+ */
 export function poolsDirectory(home: string): string {
   const real = realpathSync(home);
-  const isPlain = /^[\w./-]+$/.test(real);
-  const directory = isPlain
-    ? join(real, "pool")
-    : join(realpathSync("/var/tmp"), `drover-${sha256(real).slice(0, 12)}`);
+  const settings = ECOSYSTEMS.flatMap(({ inherited }) => inherited ?? []);
+  const isClear = ancestorsOf(real).every((folder) => settings.every((name) => !existsSync(join(folder, name))));
+  const directory =
+    isClear && /^[\w./-]+$/.test(real)
+      ? join(real, "pool")
+      : join(realpathSync("/var/tmp"), `drover-${sha256(real).slice(0, 12)}`);
   mkdirSync(directory, { recursive: true, mode: 0o700 });
   const stats = lstatSync(directory);
   if (stats.isDirectory() && stats.uid === process.geteuid?.() && (stats.mode & 0o077) === 0) return directory;

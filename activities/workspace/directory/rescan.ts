@@ -1,6 +1,6 @@
 import { type BigIntStats, chmodSync, lstatSync, readdirSync } from "node:fs";
 import type { Hash } from "../../../core/json.ts";
-import { type BytePath, joinPath, pathBytes, toBytePath, type TreeEntry } from "../../../core/tree.ts";
+import { type BytePath, isSnapshotRoot, joinPath, pathBytes, toBytePath, type TreeEntry } from "../../../core/tree.ts";
 import type { BlobBatch } from "../../../store/blob-batch.ts";
 import { attributesOf, readRegularFile, storeLeaf } from "../../../store/files/entry.ts";
 import { pacer } from "../../../store/files/pace.ts";
@@ -65,6 +65,7 @@ export abstract class Rescan {
     const known = new Map((await trees.list(before)).map((entry) => [entry.name, entry]));
     const entries: TreeEntry[] = [];
     for (const name of readdirSync(this.absolute(parent), "latin1")) {
+      if (parent === "" && !isSnapshotRoot(name)) continue;
       const path = joinPath(parent, name);
       let entry = known.get(name);
       if (entry === undefined || changes?.has(path)) {

@@ -1,5 +1,5 @@
 import { lstatSync, mkdirSync, rmSync, symlinkSync } from "node:fs";
-import { join } from "node:path";
+import { join, relative } from "node:path";
 import { execa } from "execa";
 import type { Hash } from "../../../core/json.ts";
 import type { Site } from "../../../core/run.ts";
@@ -14,6 +14,7 @@ import { Moment } from "./moment.ts";
 import type { PathPair } from "./path-map.ts";
 import { Relocation } from "./relocation.ts";
 import { Capture } from "./rescan.ts";
+import { Surroundings } from "./surroundings.ts";
 
 /** The copies share their blocks with the originals, on APFS, Btrfs and XFS. */
 const CLONE = process.platform === "darwin" ? ["/bin/cp", "-cpR"] : ["/bin/cp", "-a", "--reflink=auto"];
@@ -31,6 +32,7 @@ interface Use {
 /** One directory of the pool. After any method has failed, its files are unknown and it must be destroyed. */
 export class Slot {
   readonly root: string;
+  readonly surroundings: Surroundings;
   /** A link to the mount's temporary folder, under a path that needs no quoting. */
   readonly tmpLink: string;
   /** What the files are, except while in use. */
@@ -42,7 +44,8 @@ export class Slot {
     readonly folder: string,
     private readonly parts: { store: Store; site: Site; marksDirectory: string },
   ) {
-    this.root = join(folder, "files");
+    this.surroundings = new Surroundings(join(folder, "files"), parts.site.workspacePath);
+    this.root = this.surroundings.root;
     this.tmpLink = join(folder, "tmp");
     mkdirSync(this.root, { recursive: true, mode: 0o700 });
   }
@@ -60,7 +63,7 @@ export class Slot {
 
   /** Fills an empty slot from an idle one. It stays empty if a file's mode forbids reading it. */
   async cloneFrom(source: { folder: string; tree: Hash }, signal: AbortSignal): Promise<void> {
-    const contents = `${join(source.folder, "files")}/.`;
+    const contents = `${join(source.folder, relative(this.folder, this.root))}/.`;
     const { failed } = await execa({ reject: false, cancelSignal: signal })`${CLONE} ${contents} ${this.root}`;
     if (failed) {
       await removeTree(toBytePath(this.root));
