@@ -1,5 +1,6 @@
 import { type Check, describeCheck, describeFolder, type Evidence, expectationOf } from "./check.ts";
 import type { Json } from "./json.ts";
+import { describeObstacle } from "./obstacles.ts";
 import type { Task } from "./task.ts";
 import { clip, plural } from "./text.ts";
 import { describeVerdict, type Verdict } from "./verdict.ts";
@@ -109,10 +110,16 @@ export function baselinePrompt(evidence: Evidence[]): string {
   );
 }
 
-export function describeEvidence({ check, passed, actual, output }: Evidence, maxOutputLength: number): string {
+export function describeEvidence(
+  { check, passed, actual, output, obstacles }: Evidence,
+  maxOutputLength: number,
+): string {
   if (passed) return `${nameOf(check)}: passes`;
+  const excuse = obstacles
+    ? `\nThe sandbox caused this failure, so a pass will not count as showing your work. ${obstacles.map(describeObstacle).join(" ")}`
+    : "";
   const printed = output ? `\n${clip(output.trimEnd(), maxOutputLength)}` : "";
-  return `${nameOf(check)}: FAILS (expected ${expectationOf(check)}; got ${actual})${printed}`;
+  return `${nameOf(check)}: FAILS (expected ${expectationOf(check)}; got ${actual})${printed}${excuse}`;
 }
 
 function nameOf(check: Check): string {

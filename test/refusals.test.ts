@@ -7,7 +7,7 @@ const CONFINEMENTS = {
   macOS: { backend: "directory", mechanisms: ["seatbelt"] },
 };
 const explain = (where, output, { grants = { write: ["src"], read: ["~/data"] }, exitCode = 1 } = {}) =>
-  explainRefusals(output, { grants, site, confinement: CONFINEMENTS[where], exitCode });
+  explainRefusals(output, { grants, site, confinement: CONFINEMENTS[where], exitCode }).map(({ text }) => text);
 
 describe.each([
   ["overlay", "EROFS", "Read-only file system"],

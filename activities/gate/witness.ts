@@ -2,6 +2,7 @@ import { ActiveClock } from "../../core/active-clock.ts";
 import { type Check, Evidence, readsOutside } from "../../core/check.ts";
 import { folderOf } from "../../core/folder.ts";
 import { HIDDEN_ENTRY } from "../../core/gate-fields.ts";
+import { describeGrants, grantedHosts } from "../../core/grants.ts";
 import type { Hash } from "../../core/json.ts";
 import type { Ledger } from "../../core/plan.ts";
 import type { Service, Task } from "../../core/task.ts";
@@ -9,6 +10,7 @@ import { failuresOf, listNames, type TestReport, toleranceOf } from "../../core/
 import { toBytePath, type TreeEntry } from "../../core/tree.ts";
 import { digest } from "../../store/digest.ts";
 import { runsBuildTool, transplantCaches } from "../../store/ecosystems/caches.ts";
+import { findObstacles, networkObstacles } from "../obstacles/find.ts";
 import { observeState } from "../shared-state/gate.ts";
 import type { Attempt } from "../steps/attempt.ts";
 import { isUnstorable, type Workspace } from "../workspace/workspace.ts";
@@ -31,6 +33,8 @@ export interface Occasion {
   isNarrow?: true;
   /** For a check that must not act on the outside world again. */
   isOffline?: true;
+  /** Only to learn which hosts it asks for. */
+  isProbe?: true;
 }
 
 const WITHHELD = "The output is withheld, since it could show the hidden tests. Run the check to see the rest.";
@@ -167,6 +171,8 @@ export class Witness {
       if (isIrreversible(evidence)) this.ledger.actions[digest(check)] = stored;
       else delete this.ledger.actions[digest(check)];
     }
+    // A client may remember that a download has failed, and not try again once it is allowed.
+    if (evidence.obstacles) this.#warmed = undefined;
     await this.#keepWarmed();
     return evidence;
   }
@@ -217,7 +223,24 @@ export class Witness {
     const durationMs = Math.round(clock.elapsedMs);
     const evidence = { check: question.check, tree: occasion.tree, ...observation, collectedAt, durationMs };
     const judged = evidence.report ? await this.#byItsTests(question, occasion, evidence, evidence.report) : evidence;
-    return this.conceals(question) ? { ...judged, output: WITHHELD } : judged;
+    const explained = occasion.isStart && !judged.passed ? await this.#withObstacles(question, judged) : judged;
+    return this.conceals(question) ? { ...explained, output: WITHHELD } : explained;
+  }
+
+  async #withObstacles(question: Question, evidence: Evidence): Promise<Evidence> {
+    const { check, actual, output = actual, exitCode, report, connections = [] } = evidence;
+    if (check.type !== "command" && check.type !== "http") return evidence;
+    // A server that answers has not been kept from it, whatever the answer says.
+    const seen = check.type === "http" ? { command: check.url, output: "" } : { command: check.run, output };
+    const obstacles = await (question.source === "owner" ? findObstacles : networkObstacles)(this.attempt, {
+      ...seen,
+      exitCode,
+      hasTests: report !== undefined,
+      connections,
+      isConcealed: this.conceals(question),
+      repeat: async () => (await this.#run(question, { ...this.#start, isProbe: true })).connections ?? [],
+    });
+    return obstacles.length > 0 ? { ...evidence, obstacles } : evidence;
   }
 
   /** A failed test fails the check whatever the exit code, and tolerated ones excuse that code. */
@@ -245,7 +268,7 @@ export class Witness {
     // A tree that the gate has put together must be in the store before it can be mounted.
     await draft.batch.flush();
     const network = this.#hasNetwork(question, occasion);
-    return attempt.withFork({ tree, network }, async (fork) => {
+    return attempt.withFork({ tree, network, isProbe: occasion.isProbe }, async (fork) => {
       const { problems } = await fork.bringUp(this.#servicesFor(question), signal);
       const observation =
         problems.length > 0
@@ -253,7 +276,7 @@ export class Witness {
           : check.type === "command"
             ? await observeCommand(fork, check, { ...occasion, signal })
             : await observeInFork(fork, check, { task, batch: draft.batch, signal, secrets: await attempt.secrets() });
-      await this.#takeCaches(question, fork);
+      if (!occasion.isProbe) await this.#takeCaches(question, fork);
       return fork.connections.length > 0 ? { ...observation, connections: fork.connections } : observation;
     });
   }
@@ -261,8 +284,7 @@ export class Witness {
   /** At the start only the owner's checks have it, and not to send a change. Hidden tests could leave through it. */
   #hasNetwork(question: Question, { isStart, isOffline }: Occasion): boolean {
     const { check } = question;
-    const { network = [], fetchOnly = [] } = this.task.grants ?? {};
-    if (isOffline || this.conceals(question) || network.length + fetchOnly.length === 0) return false;
+    if (isOffline || this.conceals(question) || grantedHosts(this.task.grants).length === 0) return false;
     const sendsChange = check.type === "http" && !["GET", "HEAD", "OPTIONS"].includes(check.method ?? "GET");
     return !isStart || (!sendsChange && (this.task.checks ?? []).some((owners) => digest(owners) === digest(check)));
   }
@@ -275,7 +297,10 @@ export class Witness {
   #key(question: Question, occasion: Occasion): Hash {
     const hidden = this.conceals(question) ? this.task.hidden : undefined;
     const { tolerate } = this.task;
-    return digest({ check: question.check, ...occasion, services: this.#servicesFor(question), hidden, tolerate });
+    const granted = describeGrants(this.task.grants ?? {}).sort();
+    const grants = granted.length > 0 ? granted : undefined;
+    const services = this.#servicesFor(question);
+    return digest({ check: question.check, ...occasion, services, hidden, tolerate, grants });
   }
 }
 

@@ -1,5 +1,6 @@
 import { addSpent, NOTHING_SPENT } from "../../core/budget.ts";
 import { secretVariables } from "../../core/check.ts";
+import type { Connection } from "../../core/connection.ts";
 import { RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { addUsage, tokensOf, type Usage, NO_USAGE } from "../../core/limits.ts";
@@ -23,8 +24,10 @@ import type { WorkspaceRequest } from "../workspace/workspaces.ts";
 import { Outside } from "./outside.ts";
 
 const NOT_KEPT = "The changes that this made to files were thrown away: commit a plan first.";
-const NO_PLAN = "There is no network until a plan is committed.";
+const NO_PLAN = "Until a plan is committed, the network is only for fetching from fetch-only hosts.";
 const NO_NETWORK = "This runs with no network.";
+/** With any host granted, programs are set to use the proxy. No name lies under `invalid`. */
+const PROXY_ONLY = { fetchOnly: ["nowhere.invalid"] };
 const BETWEEN_STEPS = "The network is open only while a step runs.";
 
 export interface AttemptOptions {
@@ -140,14 +143,18 @@ export class Attempt {
     return new Redactor(await this.grantedVariables());
   }
 
-  /** Runs `use` on a clean copy of a tree, and throws the copy away. So all of that copy may be written. */
+  /**
+   * Runs `use` on a clean copy of a tree, and throws the copy away. So all of that copy may be written. `isProbe`: its
+   * programs act as if they had a network, so that what they ask for is on record.
+   */
   async withFork<Result>(
-    options: { tree: Hash; network: boolean },
+    options: { tree: Hash; network: boolean; isProbe?: boolean },
     use: (fork: Workspace) => Promise<Result>,
   ): Promise<Result> {
-    const request = await this.#requestFor(options.tree, { write: undefined });
+    const request = await this.#requestFor(options.tree, { write: undefined, ...(options.isProbe && PROXY_ONLY) });
     return this.runtime.workspaces.withFork(request, (fork) => {
-      fork.attend(options.network ? this.outside.attendant(fork.connections) : this.#closed(NO_NETWORK));
+      const open = this.outside.attendant(fork.connections);
+      fork.attend(options.network && !options.isProbe ? open : refusing(open, () => NO_NETWORK));
       return use(fork);
     });
   }
@@ -159,7 +166,9 @@ export class Attempt {
       // Setup is the owner's, and what it installs lies outside what the agent may write.
       const request = await this.#requestFor(step.tree, state.next.type === "setup" ? { write: undefined } : {});
       this.#workspace = await this.runtime.workspaces.take(run.id, request);
-      this.#workspace.attend((await this.mayAct()) ? this.outside.attendant([]) : this.#closed(NO_PLAN));
+      const open = this.outside.attendant([]);
+      const beforePlan = refusing(open, ({ isHarmless }) => (isHarmless ? undefined : NO_PLAN));
+      this.#workspace.attend((await this.mayAct()) ? open : beforePlan);
     }
     const { started, problems } = await this.#workspace.bringUp(services, this.signal);
     const restarted = started.filter((name) => state.services.some((service) => service.name === name));
@@ -228,16 +237,6 @@ export class Attempt {
     };
   }
 
-  /** Refuses every connection, and still has the step say so. */
-  #closed(reason: string): Attendant {
-    const open = this.outside.attendant([]);
-    const admit: Attendant["admit"] = (connection) => {
-      open.refused(Object.assign(connection, { isHarmless: true, refusal: reason }));
-      return Promise.resolve(reason);
-    };
-    return { ...open, admit };
-  }
-
   #broughtVariables(): Promise<Variables | undefined> {
     return (this.#brought ??= this.runtime.credentials.load(this.position.run.id));
   }
@@ -251,4 +250,15 @@ export class Attempt {
       names.flatMap((name) => (variables[name] === undefined ? [] : [[name, variables[name]]])),
     );
   }
+}
+
+/** Refuses each connection for which there is a reason, and still has the step say so. */
+function refusing(open: Attendant, reasonFor: (connection: Connection) => string | undefined): Attendant {
+  const admit: Attendant["admit"] = (connection) => {
+    const refusal = reasonFor(connection);
+    if (refusal === undefined) return open.admit(connection);
+    open.refused(Object.assign(connection, { isHarmless: true, refusal }));
+    return Promise.resolve(refusal);
+  };
+  return { ...open, admit };
 }

@@ -1,10 +1,15 @@
 import { describeCheck, type Evidence } from "../../core/check.ts";
+import { describeObstacle } from "../../core/obstacles.ts";
 import { setupFrom, workOf } from "../../core/progress.ts";
 import { baselinePrompt } from "../../core/prompt.ts";
-import { clip } from "../../core/text.ts";
+import { clip, oneLine } from "../../core/text.ts";
 import { describeIntent, TOOL_ARGUMENTS } from "../../core/tools.ts";
 import { Witness } from "../gate/witness.ts";
+import { findObstacles } from "../obstacles/find.ts";
+import { type Blocked, pauseFor } from "../obstacles/pause.ts";
 import { runBash } from "../tools/bash.ts";
+import type { Workspace } from "../workspace/workspace.ts";
+import type { Attempt } from "./attempt.ts";
 import { type Effect, Setback } from "./effect.ts";
 import { completed } from "./tool.ts";
 
@@ -25,6 +30,18 @@ export const setupEffect: Effect<"setup"> = {
     const args = TOOL_ARGUMENTS.bash.parse(intent.args);
     const outcome = await completed(attempt, await runBash(await attempt.workspace([]), args, attempt.signal));
     if (outcome.isError) {
+      const obstacles = await findObstacles(attempt, {
+        command: args.command,
+        output: [outcome.stdout, outcome.stderr].join("\n"),
+        exitCode: outcome.exitCode,
+        hasTests: false,
+        connections: attempt.outside.connections,
+        repeat: () => probe(attempt, (fork) => runBash(fork, args, attempt.signal)),
+      });
+      if (await pauseFor(attempt, [{ subject: `The setup command \`${oneLine(args.command)}\``, obstacles }])) {
+        attempt.dropChanges("The command failed.");
+        return outcome;
+      }
       throw new Setback(
         "fail",
         `The setup command \`${clip(args.command, 200)}\` failed. Mend it in the task.\n${clip(outcome.text, 4000)}`,
@@ -49,29 +66,61 @@ export const baselineEffect: Effect<"baseline"> = {
   intent: () => Promise.resolve({}),
 
   async act(attempt) {
-    const { draft, runtime, signal } = attempt;
+    const { draft, runtime } = attempt;
     const task = await draft.task();
-    const { checks = [], services = [] } = task;
+    const { checks = [] } = task;
     // Also with no service: a machine with no sandbox should stop the run here.
-    const { problems } = await attempt.withFork({ tree: draft.state.baseline, network: true }, (fork) =>
-      fork.bringUp(services, signal),
-    );
-    if (problems.length > 0)
-      throw new Setback("fail", `The task's services do not start. ${clip(problems.join("\n"), 4000)}`);
+    const blockedServices = await tryServices(attempt);
+    const confinement = (draft.state.confinement = await runtime.workspaces.confinement());
+    if (blockedServices) return { evidence: [], confinement, notes: blockedServices.obstacles.map(describeObstacle) };
     const needsTools = Object.keys(task.mcp ?? {}).length > 0 && !task.program?.hasRun && !draft.state.mcpTools;
     const mcp = needsTools ? await (await import("../mcp/listing.ts")).recordTools(attempt) : undefined;
     const witness = await Witness.of(attempt);
     const evidence: Evidence[] = [];
-    for (const check of checks) evidence.push(requireStarted(await witness.atStart({ check, source: "owner" })));
+    for (const check of checks) {
+      const result = await witness.atStart({ check, source: "owner" });
+      evidence.push(result.obstacles ? result : requireStarted(result));
+    }
     witness.ledger.builtAtMs = Date.now();
     await witness.save();
+    const blocked = evidence.map(({ check, obstacles = [] }) => ({
+      subject: `The check \`${describeCheck(check)}\``,
+      obstacles,
+      isConcealed: witness.conceals({ check, source: "owner" }),
+    }));
+    if (await pauseFor(attempt, blocked)) return { evidence, confinement, mcp };
     if (evidence.length > 0 && !task.program?.hasRun) await draft.tell(baselinePrompt(evidence));
     const { next } = draft.state;
     draft.state.next = workOf(task, next.type === "baseline" ? next : {});
-    const confinement = (draft.state.confinement = await runtime.workspaces.confinement());
     return { evidence, confinement, mcp };
   },
 };
+
+/** Throws if the task's services do not start, unless the sandbox is the cause and the run has paused for it. */
+async function tryServices(attempt: Attempt): Promise<Blocked | undefined> {
+  const { services = [] } = await attempt.draft.task();
+  const bringUp = (fork: Workspace) => fork.bringUp(services, attempt.signal);
+  const { problems } = await attempt.withFork({ tree: attempt.draft.state.baseline, network: true }, bringUp);
+  if (problems.length === 0) return undefined;
+  const output = problems.join("\n");
+  const obstacles = await findObstacles(attempt, {
+    command: "",
+    output,
+    hasTests: false,
+    connections: attempt.outside.connections,
+    repeat: () => probe(attempt, bringUp),
+  });
+  const blocked = { subject: "One of the task's services", obstacles };
+  if (await pauseFor(attempt, [blocked])) return blocked;
+  throw new Setback("fail", `The task's services do not start. ${clip(output, 4000)}`);
+}
+
+function probe(attempt: Attempt, use: (fork: Workspace) => Promise<unknown>) {
+  return attempt.withFork({ tree: attempt.draft.state.baseline, network: false, isProbe: true }, async (fork) => {
+    await use(fork);
+    return fork.connections;
+  });
+}
 
 /** A shell exits with 127 for a program that it cannot find, and 126 for one that it cannot run. */
 function requireStarted(evidence: Evidence): Evidence {

@@ -4,12 +4,11 @@ import { tokensOf } from "../../core/limits.ts";
 import { toolCalls } from "../../core/message.ts";
 import { callFrom, intentAt } from "../../core/progress.ts";
 import { describeIntent, TOOL_ARGUMENTS, toolError, type ToolIntent, type ToolOutcome } from "../../core/tools.ts";
-import { siteOf } from "../fleet/site.ts";
 import { filesDiffer } from "../gate/changes.ts";
 import { verify } from "../gate/verify.ts";
+import { refusalsOf } from "../obstacles/refusals.ts";
 import { withArguments } from "../tools/handler.ts";
 import { runTool, tierOf } from "../tools/index.ts";
-import { explainRefusals } from "../tools/refusals.ts";
 import type { Attempt } from "./attempt.ts";
 import { type Effect, Held } from "./effect.ts";
 import { decisionFor, holdOf } from "./holds.ts";
@@ -116,23 +115,10 @@ async function answer<Outcome extends ToolOutcome>(attempt: Attempt, result: Out
 
 /** Adds what the runtime saw of the effect to what the effect itself says. */
 export async function completed<Outcome extends ToolOutcome>(attempt: Attempt, result: Outcome): Promise<Outcome> {
-  const { grants = {} } = await attempt.draft.task();
   const { connections } = attempt.outside;
   const text = await attempt.clean(result.text);
-  const refusals = new Set([
-    ...(result.refusals ?? []),
-    ...connections.flatMap(({ refusal }) => refusal ?? []).slice(0, 50),
-    ...(result.fate === undefined && result.refusals === undefined && (result.isError || result.stderr)
-      ? explainRefusals(text, {
-          grants,
-          site: siteOf(attempt.position.run.spec),
-          confinement: attempt.draft.state.confinement,
-          exitCode: result.exitCode,
-        })
-      : []),
-  ]);
   const observed = {
-    refusals: refusals.size > 0 ? [...refusals].slice(0, 5) : undefined,
+    ...(await refusalsOf(attempt, { ...result, text })),
     connections: connections.length > 0 ? connections : undefined,
   };
   const notes = [...(observed.refusals ?? []), ...attempt.notes].map((note) => `[${note}]`);

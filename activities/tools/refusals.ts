@@ -1,11 +1,10 @@
 import { dirname, isAbsolute, resolve } from "node:path";
-import { type Grants, writablePaths } from "../../core/grants.ts";
+import { type Grants, readablePaths, writablePaths } from "../../core/grants.ts";
 import { isWithin } from "../../core/paths.ts";
 import { type Site, startPath } from "../../core/run.ts";
 import { oneLine } from "../../core/text.ts";
 import { CANNOT_EXECUTE } from "../sandbox/command.ts";
 import { SYSTEM_FOLDERS } from "../sandbox/system-folders.ts";
-import { readablePaths } from "../workspace/policy.ts";
 
 interface Circumstances {
   grants: Grants;
@@ -13,6 +12,12 @@ interface Circumstances {
   /** Each back end refuses with other error numbers. Unknown until the baseline. */
   confinement: { backend: string; mechanisms: string[] } | null;
   exitCode?: number;
+}
+
+export interface Explanation {
+  text: string;
+  /** The path that a grant would let it read. */
+  read?: string;
 }
 
 const ERRORS = {
@@ -40,19 +45,19 @@ const ONLY_READS = /^(cat|head|tail|grep|find|ls|du): |for reading/;
 const MAX_LINES = 200;
 const MAX_LINE_LENGTH = 500;
 
-const NOTHING_OUTSIDE = "No grant allows writing outside the workspace, the home directory and TMPDIR.";
+const NOTHING_OUTSIDE = { text: "No grant allows writing outside the workspace, the home directory and TMPDIR." };
 
 /**
  * The kernel refuses with a bare error number. This reads a failure's messages, and names the grant that would have
  * allowed it. It never looks at the host's files, so it tells the agent nothing about them.
  */
-export function explainRefusals(output: string, circumstances: Circumstances): string[] {
+export function explainRefusals(output: string, circumstances: Circumstances): Explanation[] {
   const lines = output.split("\n").slice(-MAX_LINES);
   const explanations = lines.flatMap((line) => explain(line.slice(-MAX_LINE_LENGTH).trim(), circumstances) ?? []);
-  return [...new Set(explanations)].slice(0, 3);
+  return [...new Map(explanations.map((each) => [each.text, each])).values()].slice(0, 3);
 }
 
-function explain(line: string, circumstances: Circumstances): string | undefined {
+function explain(line: string, circumstances: Circumstances): Explanation | undefined {
   const { grants, site, confinement, exitCode } = circumstances;
   const failure = failureIn(line);
   if (failure === undefined) return undefined;
@@ -104,12 +109,17 @@ function isScratch(path: string, { workspacePath }: Site): boolean {
   return ["/drover", "/var/tmp", "/tmp"].some((folder) => isWithin(path, folder)) && !isNeighbour;
 }
 
-function notVisible(path: string): string {
+function notVisible(path: string): Explanation {
   const where = `${oneLine(path, 200)} is outside the sandbox.`;
-  return `${where} If the host has it, the task's grants.read would let it be read, but never written.`;
+  return {
+    text: `${where} If the host has it, --read or grants.read would let it be read, but never written.`,
+    read: path,
+  };
 }
 
-function notWritable(writable: string[]): string {
+function notWritable(writable: string[]): Explanation {
   const allowed = writable.length === 0 ? "This run is read-only" : `Only these may be written: ${writable.join(", ")}`;
-  return `The sandbox refused a write. ${allowed}. The task's grants.write would allow more of the workspace.`;
+  return {
+    text: `The sandbox refused a write. ${allowed}. The task's grants.write would allow more of the workspace.`,
+  };
 }

@@ -1,6 +1,5 @@
 import { availableParallelism, totalmem } from "node:os";
-import { join } from "node:path";
-import { type Grants, writablePaths } from "../../core/grants.ts";
+import { type Grants, readablePaths, writablePaths } from "../../core/grants.ts";
 import type { Limits } from "../../core/limits.ts";
 import type { Site } from "../../core/run.ts";
 import { sizeBytes } from "../../core/size.ts";
@@ -15,10 +14,6 @@ export function fileRules(grants: Grants, { host }: Site): Pick<SandboxSpec, "wr
 /** For comparing two sets of grants: the sandbox follows a granted link, which may lead out of a granted folder. */
 export function withRealPaths(grants: Grants, home: string): Grants {
   return { ...grants, read: readablePaths(grants, home).map((path) => resolveLinks(path).path) };
-}
-
-export function readablePaths({ read = [] }: Grants, home: string): string[] {
-  return read.map((path) => (path.startsWith("~") ? join(home, path.slice(1)) : path));
 }
 
 /** The defaults are far above any ordinary build, and below what would take the worker down. */

@@ -1,10 +1,12 @@
 import { mkdirSync, mkdtempSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { ensureStack } from "../../client/stack/index.ts";
 import { readSettings } from "../../store/settings.ts";
 import { openStore } from "../../store/store.ts";
 
-const root = process.env.DROVER_TEST_ROOT!;
+/** A repeat as another user has no global set-up, and a TMPDIR of its own. */
+const root = process.env.DROVER_TEST_ROOT ?? tmpdir();
 
 /** The environment of a user of the stack that all test files share. The first one to need it starts it. */
 export const sharedEnv = { ...process.env, DROVER_HOME: join(root, "home") };

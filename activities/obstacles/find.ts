@@ -1,0 +1,123 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { basename, join } from "node:path";
+import type { Connection } from "../../core/connection.ts";
+import { grantedHosts } from "../../core/grants.ts";
+import { allows, type Destination } from "../../core/hosts.ts";
+import type { Obstacle } from "../../core/obstacles.ts";
+import { isWithin } from "../../core/paths.ts";
+import { startPath } from "../../core/run.ts";
+import { oneLine } from "../../core/text.ts";
+import { displayPath } from "../../core/tree.ts";
+import { excludedPaths } from "../../store/trace.ts";
+import { siteOf } from "../fleet/site.ts";
+import { resolveLinks, statsOf } from "../sandbox/paths.ts";
+import { SYSTEM_FOLDERS } from "../sandbox/system-folders.ts";
+import type { Attempt } from "../steps/attempt.ts";
+import { outputText } from "../workspace/bash.ts";
+import { blamesFetch, type Failure, fileSigns, hostsBlamed, pathsBlamed, portsBlamed } from "./signs.ts";
+
+export interface FailedCommand extends Failure {
+  connections: Connection[];
+  /** Runs it again where every program is sent to the proxy, which refuses it all, and gives what it asked for. */
+  repeat(): Promise<Connection[]>;
+  /** It runs with hidden tests: it has no network whatever the grants, and its output must not be quoted. */
+  isConcealed?: boolean;
+}
+
+const MAX_OF_A_KIND = 10;
+const MAX_PROBES = 100;
+const PROBE_TIMEOUT_MS = 30_000;
+/** No grant shows more of these. */
+const NEVER_GRANTED = [...SYSTEM_FOLDERS, "/proc", "/dev", "/sys", "/drover"];
+/** Prints the number of each path on standard input that cannot be opened. Landlock lets `test -r` succeed. */
+const PROBE = `n=0; while IFS= read -r -d '' path; do { : < "$path"; } 2> /dev/null || echo $n; n=$((n + 1)); done`;
+
+/** What the sandbox kept from one of the owner's commands, if that is why it failed. */
+export async function findObstacles(attempt: Attempt, failed: FailedCommand): Promise<Obstacle[]> {
+  const paths = await hiddenPaths(attempt, failed);
+  return [
+    ...(await networkObstacles(attempt, failed)),
+    ...(await localServers(attempt, failed)).map((server) => ({ type: "host" as const, ...server })),
+    ...paths.slice(0, MAX_OF_A_KIND).map((path) => ({ type: "path" as const, path })),
+    ...(await excludedFiles(attempt, failed)).map((path) => ({ type: "excluded" as const, path })),
+  ];
+}
+
+/** These take no look at the host, so an agent's command can be asked about without telling it what is there. */
+export async function networkObstacles({ draft }: Attempt, failed: FailedCommand): Promise<Obstacle[]> {
+  const { isConcealed = false } = failed;
+  const isOffline = grantedHosts((await draft.task()).grants).length === 0;
+  const connections = isOffline && blamesFetch(failed) ? await failed.repeat() : [];
+  const all = [...failed.connections, ...connections].filter((each) => (isConcealed ? each.refusal : each.missingRule));
+  const refused = [...new Map(all.map(({ host, port }) => [`${host}:${port}`, { host, port }])).values()];
+  const line = (await import("../../store/ecosystems/index.ts")).missingPackageIn(failed.output);
+  // A client that lacks a package was refused its registry, whatever else it says.
+  const hosts = (line === undefined ? hostsBlamed(failed, refused) : refused).slice(0, MAX_OF_A_KIND);
+  const lacksPackage = line !== undefined && (isOffline || isConcealed);
+  return [
+    ...(lacksPackage ? [{ type: "package" as const, line: isConcealed ? undefined : oneLine(line, 300) }] : []),
+    ...hosts.map((host) => ({ type: "host" as const, ...host })),
+  ];
+}
+
+/** Servers on the host's loopback, such as the user's database. The sandbox's own has nothing at their ports. */
+async function localServers({ draft, runtime }: Attempt, failed: FailedCommand): Promise<Destination[]> {
+  const { grants, services = [] } = await draft.task();
+  const taken = [...services, ...runtime.workspaces.forbidden(), ...failed.connections].map(({ port }) => port);
+  return portsBlamed(failed)
+    .filter((port) => !taken.includes(port) && isListening(port))
+    .map((port) => ({ host: "localhost", port }))
+    .filter((server) => !allows(grantedHosts(grants), server))
+    .slice(0, MAX_OF_A_KIND);
+}
+
+/** From the kernel's table, since a connection would be an action that nobody has granted. */
+function isListening(port: number): boolean {
+  const row = new RegExp(`:${port.toString(16).padStart(4, "0")} 0+:0000 0A `, "i");
+  return ["/proc/net/tcp", "/proc/net/tcp6"].some((table) => statsOf(table) && row.test(readFileSync(table, "latin1")));
+}
+
+/** The project's linked folders and the paths that the failure names, if the host has them and the sandbox does not. */
+async function hiddenPaths(attempt: Attempt, failed: FailedCommand): Promise<string[]> {
+  const { position, runtime, draft, signal } = attempt;
+  const site = siteOf(position.run.spec);
+  const closed = [...NEVER_GRANTED, site.workspacePath, runtime.settings.home];
+  const isGrantable = (path: string) =>
+    !closed.some((folder) => isWithin(path, folder)) &&
+    ![site.workspacePath, site.host.home, "/tmp", "/var/tmp"].some((inner) => isWithin(inner, path));
+  const candidates = [...new Set([...(site.linked ?? []), ...pathsBlamed(failed, startPath(site)).filter(isGrantable)])]
+    .flatMap((path) => {
+      const sample = sampleOf(path);
+      return sample === undefined ? [] : [{ path, sample }];
+    })
+    .slice(0, MAX_PROBES);
+  if (candidates.length === 0) return [];
+
+  const stdin = Buffer.from(candidates.map(({ sample }) => `${sample}\0`).join(""));
+  const { stdout } = await attempt.withFork({ tree: draft.state.baseline, network: false }, (fork) =>
+    fork.run({ argv: ["bash", "-c", PROBE], stdin, signal, timeoutMs: PROBE_TIMEOUT_MS }),
+  );
+  const numbers = outputText(stdout).split("\n");
+  const hidden = candidates.filter((_, index) => numbers.includes(String(index))).map(({ path }) => path);
+  return hidden.filter((path) => !hidden.some((outer) => outer !== path && isWithin(path, outer)));
+}
+
+/** What to open to see whether a path is shown. A folder can be there, and empty, on the way to something else. */
+function sampleOf(path: string): string | undefined {
+  const { stats } = resolveLinks(path);
+  if (!stats?.isDirectory()) return stats?.isFile() ? path : undefined;
+  try {
+    const file = readdirSync(path, { withFileTypes: true }).find((entry) => entry.isFile());
+    return file ? join(path, file.name) : path;
+  } catch {
+    // It is closed to the user too.
+    return undefined;
+  }
+}
+
+async function excludedFiles({ runtime, draft }: Attempt, failed: FailedCommand): Promise<string[]> {
+  const words = new Set(fileSigns(failed).flatMap((line) => line.split(/[\s/:,()'‘’"`]+/)));
+  if (words.size === 0) return [];
+  const excluded = (await excludedPaths(runtime.store, draft.state.origin)).map(displayPath);
+  return excluded.filter((path) => words.has(basename(path))).slice(0, MAX_OF_A_KIND);
+}

@@ -1,0 +1,98 @@
+import { grantedHosts } from "../../core/grants.ts";
+import { allows, covers, type Destination, isAddress, ruleFor } from "../../core/hosts.ts";
+import { describeObstacle, grantFlags, type Needs, type Obstacle } from "../../core/obstacles.ts";
+import { shortId } from "../../core/text.ts";
+import { privateAddressRules, registryHosts } from "../../store/host-rules.ts";
+import type { Attempt } from "../steps/attempt.ts";
+
+export interface Blocked {
+  /** Such as "The check `npm test`". */
+  subject: string;
+  obstacles: Obstacle[];
+  /** No grant gives it a network. */
+  isConcealed?: boolean;
+}
+
+const SEARCH_TIMEOUT_MS = 20_000;
+const SEARCH = `env | grep -qiF -e "$0" || grep -rqsiIF -e "$0" . "$HOME"`;
+
+/**
+ * Has the run pause after this step with the cause and the cure, and take the step again when it goes on. Returns
+ * false if there is nothing to pause for, or the owner has seen it and resumed.
+ */
+export async function pauseFor(attempt: Attempt, all: Blocked[]): Promise<boolean> {
+  const { draft, position } = attempt;
+  const { next } = draft.state;
+  const blocked = all.filter(({ obstacles }) => obstacles.length > 0);
+  if (blocked.length === 0 || (next.type !== "setup" && next.type !== "baseline") || next.isWaived) return false;
+
+  const curable = blocked.flatMap(({ obstacles, isConcealed }) =>
+    obstacles.filter(({ type }) => type === "path" || !isConcealed),
+  );
+  const { needs, notes } = await cureFor(attempt, curable);
+  const [run, flags] = [shortId(position.run.id), grantFlags(needs)];
+  const lines = [
+    ...blocked.flatMap(({ subject, obstacles }) => [
+      `${subject} cannot run in the sandbox.`,
+      ...obstacles.map((obstacle) => `  ${describeObstacle(obstacle)}`),
+    ]),
+    ...notes,
+    blocked.some(({ obstacles }) => obstacles.some((obstacle) => !curable.includes(obstacle))) &&
+      "A check has no network while there are hidden tests. Start again, and fetch what it needs with --setup.",
+    blocked.some(({ obstacles }) => obstacles.some(({ type }) => type === "excluded")) &&
+      "To let such a file in, start again with a task whose `exclude` does not match it, such as `exclude: []`.",
+    flags && `To allow that and go on: drover grant ${run} ${flags}`,
+    `${next.type === "setup" ? "To try again as it is" : "To go on without it"}: drover resume ${run}`,
+  ];
+  draft.state.pause = await attempt.clean(lines.filter(Boolean).join("\n"));
+  draft.state.next = { ...next, needs: (await attempt.redactor()).json(needs) };
+  return true;
+}
+
+/** All that the obstacles call for, so that one command is enough. */
+async function cureFor(attempt: Attempt, obstacles: Obstacle[]): Promise<{ needs: Needs; notes: string[] }> {
+  const granted = grantedHosts((await attempt.draft.task()).grants);
+  const hosts = obstacles.filter((obstacle) => obstacle.type === "host");
+  const registries = hosts.length > 0 ? await registriesOf(attempt) : [];
+  const [network, notes] = [new Set<string>(), new Set<string>()];
+  for (const destination of hosts) {
+    const isKnown = allows([...granted, ...registries], destination) || (await isWrittenDown(attempt, destination));
+    const addresses = (isKnown ? await privateAddressRules(destination) : []).filter((rule) => !covers(granted, rule));
+    if (addresses.length > 0)
+      notes.add(`${destination.host} leads to ${addresses.join(", ")}, which is not public and needs a grant too.`);
+    if (allows(registries, destination)) continue;
+    for (const rule of [ruleFor(destination), ...addresses]) if (!covers(granted, rule)) network.add(rule);
+  }
+  const read = new Set(obstacles.flatMap((obstacle) => (obstacle.type === "path" ? obstacle.path : [])));
+  const needsRegistries =
+    obstacles.some(({ type }) => type === "package") || hosts.some((host) => allows(registries, host));
+  return {
+    needs: {
+      ...(needsRegistries && { registries: true }),
+      ...(network.size > 0 && { network: [...network] }),
+      ...(read.size > 0 && { read: [...read] }),
+    },
+    notes: [...notes],
+  };
+}
+
+/** What `--registries` would allow. A worker on another machine cannot tell. */
+async function registriesOf({ position }: Attempt): Promise<string[]> {
+  const { workspacePath, host } = position.run.spec.site;
+  return host ? registryHosts(workspacePath, { ...host.variables, PATH: host.path, HOME: host.home }) : [];
+}
+
+/**
+ * Whether the name is in the task, or in the user's files or settings. One that a command has made up is not looked up,
+ * since the lookup would carry whatever it had put in the name outside.
+ */
+async function isWrittenDown(attempt: Attempt, { host }: Destination): Promise<boolean> {
+  const { draft, signal } = attempt;
+  if (host === "localhost" || isAddress(host)) return false;
+  const { checks, setup, services } = await draft.task();
+  if (JSON.stringify([checks, setup, services]).toLowerCase().includes(host)) return true;
+  const { exitCode } = await attempt.withFork({ tree: draft.state.origin.tree, network: false }, (fork) =>
+    fork.run({ argv: ["bash", "-c", SEARCH, host], isAtRoot: true, signal, timeoutMs: SEARCH_TIMEOUT_MS }),
+  );
+  return exitCode === 0;
+}

@@ -1,0 +1,43 @@
+import { grantedHosts } from "../../core/grants.ts";
+import { grantFlags, type Needs } from "../../core/obstacles.ts";
+import type { ToolOutcome } from "../../core/tools.ts";
+import { siteOf } from "../fleet/site.ts";
+import type { Attempt } from "../steps/attempt.ts";
+import { explainRefusals } from "../tools/refusals.ts";
+
+const MAX_REFUSALS = 5;
+const NO_REGISTRY = "Packages cannot be fetched. The task's owner can allow that with --registries.";
+
+/** What the sandbox refused a step, in words for the model and as grants for the owner. */
+export async function refusalsOf(
+  { draft, position, outside }: Attempt,
+  result: ToolOutcome,
+): Promise<Pick<ToolOutcome, "refusals" | "needs">> {
+  const { grants = {} } = await draft.task();
+  const { text, exitCode, isError } = result;
+  const isUnexplained =
+    result.fate === undefined && result.refusals === undefined && (isError || Boolean(result.stderr));
+  const circumstances = { grants, site: siteOf(position.run.spec), confinement: draft.state.confinement, exitCode };
+  const files = isUnexplained ? explainRefusals(text, circumstances) : [];
+  const lacksPackage =
+    isError &&
+    grantedHosts(grants).length === 0 &&
+    (await import("../../store/ecosystems/index.ts")).missingPackageIn(text) !== undefined;
+  const refusals = firstFew([
+    ...(result.refusals ?? []),
+    ...(lacksPackage ? [NO_REGISTRY] : []),
+    ...outside.connections.map(({ refusal }) => refusal),
+    ...files.map((file) => file.text),
+  ]);
+  const needs: Needs = {
+    registries: lacksPackage || undefined,
+    network: firstFew(outside.connections.map(({ missingRule }) => missingRule)),
+    read: firstFew(files.map(({ read }) => read)),
+  };
+  return { refusals, needs: grantFlags(needs) === "" ? undefined : needs };
+}
+
+function firstFew(items: (string | undefined)[]): string[] | undefined {
+  const distinct = [...new Set(items)].filter((item) => item !== undefined);
+  return distinct.length > 0 ? distinct.slice(0, MAX_REFUSALS) : undefined;
+}
