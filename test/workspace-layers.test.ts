@@ -20,7 +20,7 @@ test("trimming takes the least recently used layers, but none that is held, new 
     layers.add(folder, tree, stackOf(names));
     utimesSync(join(top, "layers", tree, "stack.json"), ageRank, ageRank);
   }
-  const letGo = layers.hold(stackOf("ad"));
+  const letGo = await layers.hold(stackOf("ad"));
   const present = () => "abcdef".replace(/./g, (name) => (layers.stackOf(sha256(name)) ? name : ""));
 
   await layers.trim(scratch, { layers: 100, bytes: 400_000, graceMs: 60_000 });

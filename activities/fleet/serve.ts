@@ -53,7 +53,7 @@ export async function serve(settings: Settings, { bundle, needsSandbox }: ServeO
   process.send?.("ready");
 
   const overdue = once(member.draining, "abort").then(() => setTimeout(workerSettings.drainMs + LAST_RESORT_MS));
-  await Promise.race([Promise.all(polling), overdue]);
+  await Promise.race([Promise.all(polling).then(() => runtime.workspaces.close()), overdue]);
   log.info("drained");
 }
 

@@ -1,16 +1,22 @@
 import { randomUUID } from "node:crypto";
-import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync } from "node:fs";
 import { utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout } from "node:timers/promises";
 import { execa } from "execa";
 import { z } from "zod";
 import { errorCode } from "../../core/errors.ts";
 import { Hash } from "../../core/json.ts";
 import { sha256 } from "../../store/blob-names.ts";
+import { findAndUnlock, LockedFolders, lockFolders, unlockFolders } from "./locked-folders.ts";
 import { isAnotherProcess, type Scratch } from "./scratch.ts";
 
 /** A launch slows down with every layer, and the kernel takes 500 at most. */
 export const MAX_DEPTH = 24;
+
+const LOCKED_FILE = "locked.json";
+/** Among the holds, in place of a tree. */
+const UNLOCKING = "unlocking";
 
 interface CacheLimits {
   layers: number;
@@ -48,11 +54,40 @@ export class Layers {
     });
   }
 
-  /** Keeps a stack from being trimmed, by any worker, until the returned function is called. */
-  hold(stack: Stack): () => void {
-    const path = join(this.#holds, `${process.pid}.${stack.at(-1)?.tree}.${randomUUID()}`);
+  /** Until the returned function is called, no worker trims the stack, and its folders have their true modes. */
+  async hold(stack: Stack): Promise<() => void> {
+    const letGo = this.#announce(stack.at(-1)?.tree ?? "");
+    const locked = stack.flatMap(({ tree }) => {
+      const folders = this.#lockedIn(tree);
+      return folders ? { tree, folders, root: join(this.directory, tree, "files") } : [];
+    });
+    if (locked.length === 0) return letGo;
+    // A worker that began to unlock before this hold was written has not seen it.
+    while (this.#heldTrees().has(UNLOCKING)) await setTimeout(1);
+    for (const { root, folders } of locked) lockFolders(root, folders);
+    return () => {
+      letGo();
+      const done = this.#announce(UNLOCKING);
+      try {
+        const inUse = [...this.#heldTrees()].flatMap((top) => ifPresent(() => this.#read(top)) ?? []);
+        const idle = locked.filter(({ tree }) => !inUse.some((layer) => layer.tree === tree));
+        for (const { root, folders } of idle) unlockFolders(root, folders);
+      } finally {
+        done();
+      }
+    };
+  }
+
+  /** Tells the other workers, for as long as this one lives or until the returned function is called. */
+  #announce(subject: string): () => void {
+    const path = join(this.#holds, `${process.pid}.${subject}.${randomUUID()}`);
     writeFileSync(path, "");
     return () => rmSync(path, { force: true });
+  }
+
+  #lockedIn(tree: Hash): LockedFolders | undefined {
+    const path = join(this.directory, tree, LOCKED_FILE);
+    return existsSync(path) ? LockedFolders.parse(JSON.parse(readFileSync(path, "utf8"))) : undefined;
   }
 
   /** Removes the least recently used layers that nothing lies on, until the rest is within the limits. */
@@ -89,6 +124,8 @@ export class Layers {
 
   /** Takes over a folder whose `files/` is the top of `stack`. Leaves it where it is if the tree has a layer already. */
   add(folder: string, tree: Hash, stack: Stack): void {
+    const locked = findAndUnlock(join(folder, "files"));
+    if (locked.length > 0) writeFileSync(join(folder, LOCKED_FILE), JSON.stringify(locked));
     writeFileSync(join(folder, "stack.json"), JSON.stringify(stack));
     try {
       renameSync(folder, join(this.directory, tree));

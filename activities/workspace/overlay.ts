@@ -122,7 +122,7 @@ export class OverlayBackend implements WorkspaceBackend {
   async #open(stack: Stack, { site, tmpDirectory, confinement }: MountRequest): Promise<Overlay> {
     const { launcher, scratch, settings } = this.parts;
     const folder = scratch.make("files", "work");
-    const letGo = this.#layers.hold(stack);
+    const letGo = await this.#layers.hold(stack);
     try {
       const sandbox = await launcher.open({
         ...site,

@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { mkdirSync, readdirSync } from "node:fs";
 import { join } from "node:path";
+import { setImmediate } from "node:timers/promises";
 import type { Logger } from "pino";
 import { errorCode } from "../../core/errors.ts";
 import { toBytePath } from "../../core/tree.ts";
@@ -9,6 +10,7 @@ import { removeTree } from "../../store/files/restore.ts";
 /** One worker's temporary folders, under a name that tells the next worker whether their owner is still alive. */
 export class Scratch {
   readonly directory: string;
+  readonly #tidying = new Set<Promise<void>>();
 
   constructor(
     parent: string,
@@ -28,16 +30,20 @@ export class Scratch {
 
   /** Removes a folder in the background: no step should wait for that, or fail by it. */
   discard(path: string): void {
-    setImmediate(() => {
-      removeTree(toBytePath(path)).catch((error: unknown) =>
-        this.log.warn({ err: error, path }, "could not remove a folder"),
-      );
-    });
+    this.inBackground(setImmediate().then(() => removeTree(toBytePath(path))));
   }
 
   /** For other tidying of that kind. */
   inBackground(tidying: Promise<void>): void {
-    tidying.catch((error: unknown) => this.log.warn({ err: error }, "could not tidy up"));
+    const done = tidying
+      .catch((error: unknown) => this.log.warn({ err: error }, "could not tidy up"))
+      .finally(() => this.#tidying.delete(done));
+    this.#tidying.add(done);
+  }
+
+  /** Waits for the tidying that is under way. */
+  async close(): Promise<void> {
+    await Promise.all(this.#tidying);
   }
 
   discardAllIn(parent: string, isStale: (name: string) => boolean): void {

@@ -34,6 +34,7 @@ interface Kept {
 /** Hands out workspaces. All that it keeps is a cache: any of it can be made again from the store. */
 export class Workspaces {
   readonly #kept = new Map<string, Kept>();
+  readonly #closing = new Set<Promise<void>>();
 
   constructor(private readonly parts: WorkspacesParts) {}
 
@@ -83,6 +84,13 @@ export class Workspaces {
         () => {},
       ),
     );
+  }
+
+  /** For a worker that is about to exit. An open mount would leave folders that `rm -rf` cannot remove. */
+  async close(): Promise<void> {
+    for (const runId of this.runIds()) this.#drop(runId);
+    await Promise.all(this.#closing);
+    await this.parts.scratch.close();
   }
 
   async confinement(): Promise<Confinement> {
@@ -136,7 +144,10 @@ export class Workspaces {
   }
 
   #inBackground(closing: Promise<void>): void {
-    closing.catch((error: unknown) => this.parts.log.warn({ err: error }, "could not close a workspace"));
+    const closed = closing
+      .catch((error: unknown) => this.parts.log.warn({ err: error }, "could not close a workspace"))
+      .finally(() => this.#closing.delete(closed));
+    this.#closing.add(closed);
   }
 }
 

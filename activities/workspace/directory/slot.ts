@@ -8,6 +8,7 @@ import type { BlobBatch } from "../../../store/blob-batch.ts";
 import { removeTree, restoreTree } from "../../../store/files/restore.ts";
 import { EMPTY_TREE } from "../../../store/files/trees.ts";
 import type { Store } from "../../../store/store.ts";
+import { lockedIn, lockFolders, unlockFolders } from "../locked-folders.ts";
 import type { Snapshot } from "../types.ts";
 import { Damage, draftCopy, Drafts } from "./drafts.ts";
 import { Moment } from "./moment.ts";
@@ -77,6 +78,7 @@ export class Slot {
   }
 
   async begin(tree: Hash, { tmpDirectory, signal }: { tmpDirectory: string; signal: AbortSignal }): Promise<void> {
+    lockFolders(this.root, await lockedIn(this.parts.store.trees, this.tree));
     await this.#restore({ from: this.tree, to: tree, signal });
     rmSync(this.tmpLink, { force: true });
     symlinkSync(tmpDirectory, this.tmpLink);
@@ -104,6 +106,11 @@ export class Slot {
 
   /** Once no process is left. Keeps the files of `committed` as they are, or else undoes what was done to them. */
   async end(committed: Hash | undefined): Promise<void> {
+    await this.#settle(committed);
+    unlockFolders(this.root, await lockedIn(this.parts.store.trees, this.tree));
+  }
+
+  async #settle(committed: Hash | undefined): Promise<void> {
     const { began, latest, newInodes, isExact } = this.#inUse();
     this.#use = undefined;
     if (committed === latest.tree && isExact) {
