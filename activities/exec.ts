@@ -21,7 +21,7 @@ export async function exec(runtime: Runtime, id: string, cancelled: AbortSignal)
   if (!request || !run) throw ApplicationFailure.nonRetryable("The store has no such command.", "UnknownExec");
   const attempt = new Attempt(runtime, await positionAt(store, run, request.seq), { signal });
   const { draft } = attempt;
-  const services = draft.state.next.type === "setup" ? [] : await draft.services();
+  const services = request.tree || draft.state.next.type === "setup" ? [] : await draft.services();
 
   let position = 0;
   let sent = Promise.resolve();
@@ -31,11 +31,11 @@ export async function exec(runtime: Runtime, id: string, cancelled: AbortSignal)
       if (position % MAX_UNREAD_CHUNKS === 0) await waitForReader(store, id, signal);
     }));
 
-  return await attempt.withFork({ tree: draft.tree, network: false }, async (fork) => {
+  return await attempt.withFork({ tree: request.tree ?? draft.tree, network: false }, async (fork) => {
     const { problems } = await fork.bringUp(services, signal);
     for (const problem of problems) await send("stderr", Buffer.from(`${problem}\n`));
     const { exitCode } = await fork.mount.sandbox.run({
-      argv: startedIn(fork.parts.folder, request.argv),
+      argv: request.tree ? request.argv : startedIn(fork.parts.folder, request.argv),
       signal,
       keepBytes: 0,
       onOutput: send,

@@ -67,7 +67,7 @@ async function snapshotOf(
     await clone(source, directory, options.signal);
     // The stat cache goes with the clone.
     const files = await takeIn(store, batch, { ...options, directory, hidden: [], home: join(scratch, "cache") });
-    return { ...files, workspacePath: CLONE_PATH };
+    return { ...files, workspacePath: CLONE_PATH, workspaceId: undefined };
   } finally {
     await rm(scratch, { recursive: true, force: true });
   }

@@ -13,6 +13,11 @@ export class RefusedError extends DroverError {
   override name = "RefusedError";
 }
 
+/** An abort that has left something to finish. It is named as other aborts are, and the CLI exits with 130. */
+export class InterruptedError extends DroverError {
+  override name = "AbortError";
+}
+
 /** The `code` of a system or Postgres error. Not `instanceof`: errors from another realm fail that test. */
 export function errorCode(error: unknown): string | undefined {
   return typeof error === "object" && error !== null && "code" in error && typeof error.code === "string"

@@ -13,6 +13,8 @@ import type { Verdict } from "./verdict.ts";
 /** Where a run's files appear in its sandbox, and whose toolchains it may use. */
 export const Site = z.object({
   workspacePath: z.string(),
+  /** Tells the user's folder from any other, after it has been renamed too. */
+  workspaceId: z.string().optional(),
   /** Where commands start, relative to the workspace. Absent for its root. */
   folder: z.string().optional(),
   gitPath: z.string().optional(),

@@ -1,3 +1,5 @@
+import { addAbortListener } from "node:events";
+import { existsSync, realpathSync } from "node:fs";
 import pg from "pg";
 import { z } from "zod";
 import { Hash } from "../core/json.ts";
@@ -57,19 +59,39 @@ export async function lastAppliedTree(
   return row?.applied;
 }
 
+/** Moves the runs' applications to where their folder is now, from its first place and from any that is gone. */
+export async function followMove(
+  queries: Queries,
+  move: { runIds: string[]; from: string; to: string },
+): Promise<void> {
+  if (!existsSync(move.to)) return;
+  const to = realpathSync.native(move.to);
+  const sql = "select distinct directory from drover.applications where run_id = any($1) and directory <> $2";
+  const rows = await queries.rows(z.object({ directory: z.string() }), sql, [move.runIds, to]);
+  for (const { directory } of rows.filter((row) => row.directory === move.from || !existsSync(row.directory))) {
+    const update = "update drover.applications set directory = $3 where run_id = any($1) and directory = $2";
+    await queries.run(update, [move.runIds, directory, to]);
+  }
+}
+
 /**
  * Waits until no other apply works on the folder. The lock dies with its process. It has a connection of its own,
  * because waiters that filled the pool would starve the holder.
  */
 export async function withDirectoryLock<Result>(
   database: Database,
-  directory: string,
+  { directory, signal }: { directory: string; signal?: AbortSignal },
   work: () => Promise<Result>,
 ): Promise<Result> {
   const client = new pg.Client({ connectionString: database.url }).on("error", () => {});
   await client.connect();
   try {
-    await client.query("select pg_advisory_lock(hashtextextended($1, 0))", [`drover apply ${directory}`]);
+    {
+      using _ = signal && addAbortListener(signal, () => void client.end());
+      await client
+        .query("select pg_advisory_lock(hashtextextended($1, 0))", [`drover apply ${directory}`])
+        .finally(() => signal?.throwIfAborted());
+    }
     return await work();
   } finally {
     await client.end();

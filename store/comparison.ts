@@ -12,6 +12,7 @@ export async function comparisonFrom(store: Store, { step, state }: Position, be
     before: await workspace(before),
     after: await workspace(step.tree),
     rules: await workspace(state.origin.tree),
+    imported: state.origin.tree,
   };
 }
 

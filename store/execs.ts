@@ -1,27 +1,24 @@
 import { z } from "zod";
+import { Hash } from "../core/json.ts";
 import { RUN_CHANNEL } from "./notifications.ts";
 import type { Store } from "./store.ts";
 
 // A command of the owner's and its output travel through the store, so that Temporal's port gives access to neither.
 
-const Exec = z.object({ runId: z.string(), seq: z.number(), argv: z.array(z.string()) });
+const Exec = z.object({ runId: z.string(), seq: z.number(), argv: z.array(z.string()), tree: Hash.nullish() });
 type Exec = z.infer<typeof Exec>;
 
 const Chunk = z.object({ position: z.number(), stream: z.enum(["stdout", "stderr"]), content: z.custom<Buffer>() });
 type Chunk = z.infer<typeof Chunk>;
 
-export async function createExec(store: Store, id: string, { runId, seq, argv }: Exec): Promise<void> {
-  await store.database.run("insert into drover.execs (id, run_id, seq, argv) values ($1, $2, $3, $4)", [
-    id,
-    runId,
-    seq,
-    argv,
-  ]);
+export async function createExec(store: Store, id: string, { runId, seq, argv, tree }: Exec): Promise<void> {
+  const sql = "insert into drover.execs (id, run_id, seq, argv, tree) values ($1, $2, $3, $4, $5)";
+  await store.database.run(sql, [id, runId, seq, argv, tree]);
 }
 
 /** Gives the command to the first caller only. */
 export async function claimExec(store: Store, id: string): Promise<Exec | undefined> {
-  const sql = `update drover.execs set claimed = true where id = $1 and not claimed returning run_id as "runId", seq, argv`;
+  const sql = `update drover.execs set claimed = true where id = $1 and not claimed returning run_id as "runId", seq, argv, tree`;
   return (await store.database.rows(Exec, sql, [id]))[0];
 }
 

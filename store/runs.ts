@@ -19,6 +19,8 @@ export interface Run {
   /** The first run of its tree of forks. */
   rootId: string;
   spec: RunSpec;
+  /** It was asked for as `last` outside any project that has runs. */
+  isElsewhere?: boolean;
 }
 
 const Id = z.object({ id: z.string() });
@@ -32,15 +34,19 @@ export async function findRun(store: Store, id: string): Promise<Run | undefined
   return row && { id, name: row.name, rootId: row.root_id, spec: await store.blobs.readJson(row.spec, RunSpec) };
 }
 
-/** Takes an id, a unique prefix or `last`. */
+/** Takes an id, a unique prefix, or `last` for the newest run of the project that holds the current directory. */
 export async function resolveRun(store: Store, name: string): Promise<Run> {
+  if (name === "last") {
+    const last = await (await import("./last-run.ts")).lastRun(store);
+    const run = last && (await findRun(store, last.id));
+    if (run) return { ...run, isElsewhere: last.isElsewhere };
+    throw new UsageError("There are no runs yet. Start one with `drover run`.");
+  }
   const matches = await store.database.rows(
     Id,
-    name === "last"
-      ? "select id from drover.runs where $1 = 'last' and not is_subtask order by created_at desc limit 1"
-      : // A chosen id has no short form, or `order-1` would find `order-12` once the first is gone.
-        `select id from drover.runs where $1 <> '' and starts_with(id, $1) and (id = $1 or id ~ '^[0-9a-f]{8}(-|$)')
-         order by id limit 5`,
+    // A chosen id has no short form, or `order-1` would find `order-12` once the first is gone.
+    `select id from drover.runs where $1 <> '' and starts_with(id, $1) and (id = $1 or id ~ '^[0-9a-f]{8}(-|$)')
+     order by id limit 5`,
     [oneLine(name)],
   );
   const [first] = matches;
@@ -51,7 +57,6 @@ export async function resolveRun(store: Store, name: string): Promise<Run> {
   if (run) return run;
   if (name.includes("@"))
     throw new UsageError(`This takes a whole run, not a step. Leave out the @ in "${oneLine(name)}".`);
-  if (name === "last") throw new UsageError("There are no runs yet. Start one with `drover run`.");
   throw new UsageError(`There is no run "${oneLine(name)}" in this store. \`drover list\` shows those that it holds.`);
 }
 

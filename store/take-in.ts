@@ -1,10 +1,12 @@
-import type { Json } from "../core/json.ts";
+import type { Hash, Json } from "../core/json.ts";
 import type { Labels, ModelChoice, Site } from "../core/run.ts";
 import type { Task } from "../core/task.ts";
 import { displayPath, toBytePath } from "../core/tree.ts";
 import type { BlobBatch } from "./blob-batch.ts";
 import { type ImportOptions, importWorkspace } from "./files/import.ts";
+import { inheritOuterRepository } from "./files/outer-repository.ts";
 import { firstStep } from "./first-step.ts";
+import { folderId } from "./folder.ts";
 import type { Run } from "./runs.ts";
 import type { Store } from "./store.ts";
 
@@ -20,15 +22,16 @@ export async function takeIn(store: Store, batch: BlobBatch, options: TakeInOpti
   const imported = { ...(await importWorkspace(store, options)), folder: options.folder };
   const { provideEnvironment } = await import("./ecosystems/index.ts");
   const provided = options.host && (await provideEnvironment({ trees: store.trees, batch }, imported, options.host));
+  const removals = hidden.map((path): [string, undefined] => [`workspace/${path}`, undefined]);
+  const tree = await store.trees.edit(batch, (provided ?? imported).tree, removals);
+  const workspace = (snapshot: Hash) => store.trees.subtree(snapshot, "workspace");
+  await inheritOuterRepository(store, { from: await workspace(imported.tree), to: await workspace(tree) });
   return {
     ...imported,
+    workspaceId: folderId(imported.workspacePath),
     environment: provided?.environment,
     linked: provided?.linked,
-    tree: await store.trees.edit(
-      batch,
-      (provided ?? imported).tree,
-      hidden.map((path) => [`workspace/${path}`, undefined]),
-    ),
+    tree,
     excluded: await batch.putPlainJson([...imported.leftOut.map(({ path }) => path), ...hidden]),
     leftOut: imported.leftOut.map(({ path, reason }) => ({ path: displayPath(path), reason })),
   };
@@ -50,8 +53,8 @@ interface NewRun extends Pick<Run, "id" | "name"> {
 /** Writes a run that has no parent. It still needs its workflow. */
 export async function createRun(store: Store, batch: BlobBatch, request: NewRun): Promise<Run> {
   const { id, name, task, input, choice, host } = request;
-  const { tree, excluded, leftOut, workspacePath, folder, gitPath, environment, linked } = request.files;
-  const site = { workspacePath, folder, gitPath, host, environment, linked };
+  const { tree, excluded, leftOut, workspacePath, workspaceId, folder, gitPath, environment, linked } = request.files;
+  const site = { workspacePath, workspaceId, folder, gitPath, host, environment, linked };
   const origin = { tree, seq: 0, excluded };
   const draft = await firstStep(store, batch, {
     task,

@@ -223,7 +223,8 @@ describe("a checkout", () => {
   test("writes everything, into a new or empty folder only", async () => {
     const run = await runOn(store, repository({ ".gitignore": "*.log\n" }), "touch a.log");
     const directory = join(scratch(), "new/folder");
-    const into = (path) => checkoutTree(store, { tree: run.comparison.after, directory: path });
+    const into = (path) =>
+      checkoutTree(store, { tree: run.comparison.after, original: run.comparison.rules, directory: path });
     await into(directory);
     expect(describeFolder(directory, { times: true })).toEqual(describeFolder(run.copy, { times: true }));
     await expect(into(directory)).rejects.toThrow(/not empty/);
@@ -235,7 +236,8 @@ describe("a checkout", () => {
     sh(original, `git -c protocol.file.allow=always submodule -q add ${repository({})} lib; git worktree add -q inner`);
     const checkedOut = async (workspace) => {
       const directory = scratch();
-      await checkoutTree(store, { tree: (await runOn(store, workspace, "true")).comparison.after, directory });
+      const { after: tree, rules: original } = (await runOn(store, workspace, "true")).comparison;
+      await checkoutTree(store, { tree, original, directory });
       return directory;
     };
     const whole = await checkedOut(original);

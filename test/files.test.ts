@@ -45,8 +45,9 @@ describe("a snapshot", () => {
     expect((await importing(directory)).leftOut).toEqual([{ path: "pipe", reason: "special" }]);
   });
 
-  test("has the same home every time, in which git can commit", async () => {
-    const [first, second] = [await importing(repository({ a: "a" })), await importing(scratch())];
+  test("has the same home every time, in which git can commit though the user has no name", async () => {
+    const env = { GIT_CONFIG_GLOBAL: "/dev/null", GIT_CONFIG_NOSYSTEM: "1" };
+    const [first, second] = [await importing(repository({ a: "a" }), { env }), await importing(scratch(), { env })];
     expect(await store.trees.lookup(first.tree, "home")).toEqual(await store.trees.lookup(second.tree, "home"));
     const script = `env -i PATH="$PATH" HOME=${await copyOf(first, "home")} git commit -qm x --allow-empty`;
     expect(sh(await copyOf(first), `${script}; git log -1 --format=%an`)).toBe("Drover agent");

@@ -21,6 +21,7 @@ describe("what a command is", () => {
     const { stdout } = await sandbox.run({ argv: ["env"], env: { TERM: "xterm", EXTRA: "a=b" } });
     expect(stdout.head.toString().trim().split("\n").sort()).toEqual([
       "EXTRA=a=b",
+      "GIT_CONFIG_SYSTEM=/drover/home/.config/git/system",
       "GIT_EDITOR=true",
       "GIT_TERMINAL_PROMPT=0",
       "HOME=/drover/home",

@@ -230,6 +230,7 @@ class Examination {
   async #restore(mentions: Mentions, end: Evidence): Promise<Restoration> {
     const { start, inquiry } = this;
     const restoration = await restore(this.#store, inquiry.attempt.draft.batch, {
+      imported: inquiry.attempt.draft.state.origin.tree,
       baseline: this.#baseline,
       tree: await this.#witness.withStartCaches(this.question, this.#tree),
       folder: this.#folder,

@@ -25,6 +25,8 @@ export interface Restoration {
 }
 
 export interface RestoreRequest {
+  /** The snapshot of the owner's files, which has the global ignore rules. */
+  imported: Hash;
   baseline: Hash;
   tree: Hash;
   /** Where the check runs. */
@@ -44,7 +46,7 @@ export async function restore(store: Store, batch: BlobBatch, request: RestoreRe
   for (const change of await store.trees.compare(baseline, tree)) {
     if (change.path === "home") await restorer.walk(change, { isUndelivered: true });
     if (change.path === "workspace") {
-      await restorer.walk(change, { rules: await IgnoreRules.load(store, subtreeOf(change.before)) });
+      await restorer.walk(change, { rules: await IgnoreRules.load(store, subtreeOf(change.before), request.imported) });
     }
   }
   const { reverts } = restorer;

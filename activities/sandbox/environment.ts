@@ -1,4 +1,5 @@
 import { HOME, PROXY_PORT, resolveEnvironment, TMPDIR, WORKSPACE } from "../../core/environment.ts";
+import { gitVariables } from "./git.ts";
 import { outletPorts } from "./outlet.ts";
 import type { Plan } from "./plan.ts";
 import { mayRead, type Policy } from "./policy.ts";
@@ -41,7 +42,15 @@ export function environmentOf(sources: Sources): Record<string, string> {
   const entries = [...own.path, ...plan.pathEntries, "/usr/local/bin", "/usr/bin", "/bin", `${home}/.local/bin`];
   const PATH = [...new Set(entries.filter((entry) => entry !== ""))].join(":");
   const network = spec.outlet && networkVariables(spec.outlet, sources);
-  const variables = { ...FIXED, ...plan.variables, ...policy.environment, ...own.variables, ...network, PATH };
+  const variables = {
+    ...FIXED,
+    ...gitVariables(home),
+    ...plan.variables,
+    ...policy.environment,
+    ...own.variables,
+    ...network,
+    PATH,
+  };
   const nodeOptions = [own.variables.NODE_OPTIONS, network?.NODE_OPTIONS].filter(Boolean).join(" ");
   return nodeOptions === "" ? variables : { ...variables, NODE_OPTIONS: nodeOptions };
 }

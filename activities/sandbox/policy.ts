@@ -1,6 +1,7 @@
 import { isAbsolute, resolve } from "node:path";
 import { UsageError } from "../../core/errors.ts";
 import { isWithin } from "../../core/paths.ts";
+import { privateGitConfigs } from "./git.ts";
 import { ancestorsOf, type Resolved, resolveLinks, statsOf } from "./paths.ts";
 import { findRootOnlyPaths, realFolders, SYSTEM_FOLDERS } from "./system-folders.ts";
 import { findToolchains } from "./toolchains.ts";
@@ -55,7 +56,10 @@ export class PolicyCache {
     ]);
     const policy =
       this.#policies.get(key) ??
-      makePolicy({ ...spec, hiddenPaths: [...hiddenPaths, ...this.#alwaysHidden] }, rootOnlyPaths);
+      makePolicy(
+        { ...spec, hiddenPaths: [...hiddenPaths, ...this.#alwaysHidden, ...(await privateGitConfigs(host))] },
+        rootOnlyPaths,
+      );
     this.#policies.set(key, policy);
     return policy;
   }

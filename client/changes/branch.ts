@@ -9,6 +9,7 @@ import { asText, MAX_TEXT_BYTES, mergeText } from "../../store/files/lines.ts";
 import { loadOuterRepository } from "../../store/files/outer-repository.ts";
 import type { Store } from "../../store/store.ts";
 import { existingDirectory } from "./apply.ts";
+import { type Files, type FilterRequest, Filters } from "./filters.ts";
 import { type Comparison, type LeafChange, selectChanges } from "../../store/files/select.ts";
 import { StoredRepository } from "../../store/files/stored-repository.ts";
 
@@ -17,59 +18,63 @@ type Git = (args: string[], input?: string) => Promise<string>;
 type Listing = Map<BytePath, { mode: string; id: string }>;
 
 const SUBMODULE_MODE = "160000";
+const WHOLE_TREE = ["-c", "core.sparseCheckout=false", "-c", "index.sparse=false"];
 
 export interface Exported {
   commit: string;
+  /** The folder whose repository has the branch. */
+  directory: string;
   /** Files in which the user's uncommitted work could not be told from the run's, so that the commit holds both. */
   withUncommitted: string[];
 }
 
+type BranchRequest = Comparison & FilterRequest & { branch: string; message: string };
+
 /** Makes one commit on a new branch. It leaves HEAD, the index and the work tree alone, and runs no hook. */
-export async function exportBranch(
-  store: Store,
-  request: Comparison & { directory: string; branch: string; message: string },
-): Promise<Exported> {
-  const directory = existingDirectory(request.directory);
-  const git = gitIn(directory);
-  const place = await askGit(directory, ["rev-parse", "--show-prefix"]);
+export async function exportBranch(store: Store, given: BranchRequest): Promise<Exported> {
+  const directory = existingDirectory(given.directory);
+  const request = { ...given, directory };
+  const place = await askGit(directory, ["rev-parse", "--show-prefix"], request);
   if (!place.ok) {
     throw new UsageError(`Cannot make a branch in ${directory}: ${place.complaint}. Export with --patch instead.`);
   }
-  const ref = await newBranchRef(directory, request.branch);
+  const ref = await newBranchRef(request);
   const { files } = await selectChanges(store, request);
   if (files.length === 0) throw new RefusedError("There is nothing to export: no file changed.");
 
-  const parent = await parentCommit(store, directory, request.rules);
-  const changes = files.map((change) => ({ ...change, path: place.output + change.path }));
-  const { tree, withUncommitted } = await writeTree(store, { directory, parent, changes });
-  const hasIdentity = (await askGit(directory, ["var", "GIT_COMMITTER_IDENT"])).ok;
-  const commit = await gitIn(directory, { ...agentAs("AUTHOR"), ...(!hasIdentity && agentAs("COMMITTER")) })(
+  const parent = await parentCommit(store, request);
+  const { tree, withUncommitted } = await writeTree(store, request, { parent, files, prefix: place.output });
+  const hasIdentity = (await askGit(directory, ["var", "GIT_COMMITTER_IDENT"], request)).ok;
+  const commit = await gitIn(request, { ...agentAs("AUTHOR"), ...(!hasIdentity && agentAs("COMMITTER")) })(
     ["-c", "i18n.commitEncoding=UTF-8", "commit-tree", "--no-gpg-sign", ...(parent ? ["-p", parent] : []), tree],
     toBytePath(`${request.message.replaceAll("\0", "").trimEnd()}\n`),
   );
-  // The empty old value refuses a branch that has appeared since the check.
-  await git(["update-ref", "-m", "drover export", ref, commit, ""]);
-  return { commit, withUncommitted: withUncommitted.map((path) => displayPath(path.slice(place.output.length))) };
+  // The empty old value refuses a branch that has appeared since the check. It is too late to stop.
+  await gitIn({ ...request, signal: undefined })(["update-ref", "-m", "drover export", ref, commit, ""]);
+  const inWorkspace = (path: BytePath) => displayPath(path.slice(place.output.length));
+  return { commit, directory, withUncommitted: withUncommitted.map(inWorkspace) };
 }
 
-async function newBranchRef(directory: string, branch: string): Promise<string> {
+async function newBranchRef(request: BranchRequest): Promise<string> {
+  const { directory, branch } = request;
   const ref = `refs/heads/${branch}`;
-  if (/^(-|HEAD$|@$)|\0/.test(branch) || !(await askGit(directory, ["check-ref-format", ref])).ok) {
+  if (/^(-|HEAD$|@$)|\0/.test(branch) || !(await askGit(directory, ["check-ref-format", ref], request)).ok) {
     throw new UsageError(`${JSON.stringify(branch)} is not a valid branch name. Try one like drover/fix-parser.`);
   }
   // The branch that is checked out has no ref until its first commit.
-  const isCurrent = (await askGit(directory, ["symbolic-ref", "--quiet", "HEAD"])).output === toBytePath(ref);
-  if (isCurrent || (await askGit(directory, ["show-ref", "--verify", "--quiet", ref])).ok) {
+  const isCurrent = (await askGit(directory, ["symbolic-ref", "--quiet", "HEAD"], request)).output === toBytePath(ref);
+  if (isCurrent || (await askGit(directory, ["show-ref", "--verify", "--quiet", ref], request)).ok) {
     throw new RefusedError(`The branch ${branch} already exists. Choose another name.`);
   }
   return ref;
 }
 
-async function parentCommit(store: Store, directory: string, start: Hash): Promise<string | undefined> {
+async function parentCommit(store: Store, request: BranchRequest): Promise<string | undefined> {
+  const { directory, rules: start } = request;
   const stored = await StoredRepository.at(store, start, "");
-  const atStart = stored ? await stored.head() : (await loadOuterRepository(store, start))?.head;
+  const atStart = (await stored?.head()) ?? (await loadOuterRepository(store, start))?.head;
   for (const candidate of atStart ? [atStart, "HEAD"] : ["HEAD"]) {
-    const answer = await askGit(directory, ["rev-parse", "--quiet", "--verify", `${candidate}^{commit}`]);
+    const answer = await askGit(directory, ["rev-parse", "--quiet", "--verify", `${candidate}^{commit}`], request);
     if (answer.ok) return answer.output;
   }
   return undefined;
@@ -78,22 +83,27 @@ async function parentCommit(store: Store, directory: string, start: Hash): Promi
 /** Files pass through a scratch work tree, so that git converts line endings and applies filters as `git add` would. */
 async function writeTree(
   store: Store,
-  { directory, parent, changes }: { directory: string; parent: string | undefined; changes: LeafChange[] },
+  request: BranchRequest,
+  { parent, files, prefix }: { parent: string | undefined; files: LeafChange[]; prefix: BytePath },
 ): Promise<{ tree: string; withUncommitted: BytePath[] }> {
-  const GIT_DIR = displayPath(await gitIn(directory)(["rev-parse", "--absolute-git-dir"]));
+  const changes = files.map((change) => ({ ...change, path: prefix + change.path }));
+  const filters = await Filters.load(store, request);
+  const GIT_DIR = displayPath(await gitIn(request)(["rev-parse", "--absolute-git-dir"]));
   const scratch = mkdtempSync(join(tmpdir(), "drover-export-"));
   const stage = async (side: "before" | "after") => {
-    const workTree = join(scratch, side);
-    mkdirSync(workTree);
-    const git = gitIn(workTree, { GIT_DIR, GIT_WORK_TREE: workTree, GIT_INDEX_FILE: `${workTree}.index` });
-    await git(["read-tree", "--no-sparse-checkout", parent ?? "--empty"]);
+    const directory = join(scratch, side);
+    mkdirSync(directory);
+    const env = { GIT_DIR, GIT_WORK_TREE: directory, GIT_INDEX_FILE: `${directory}.index` };
+    const inScratch = gitIn({ ...request, directory }, env);
+    const git: Git = (args, input) => inScratch([...WHOLE_TREE, ...filters.gitOptions, ...args], input);
+    await git(["read-tree", parent ?? "--empty"]);
     const committed = await listIndex(git);
     refuseSubmoduleChanges(committed, changes);
-    await writeFiles(
-      store,
-      workTree,
-      changes.map((change) => [change.path, change[side]]),
-    );
+    const own: Files = changes.map((change) => [change.path, change[side]]);
+    const write = (entries: Files) => writeFiles(store, { ...request, directory }, entries);
+    await write(await attributeFiles(store, { tree: request[side], files, prefix }));
+    const { cleaned } = await filters.clean(own, git, prefix);
+    await write([...new Map([...own, ...cleaned])]);
     const paths = (present: boolean) =>
       changes.flatMap((change) => (Boolean(change[side]) === present ? `${change.path}\0` : [])).join("");
     await git(["update-index", "--force-remove", "-z", "--stdin"], paths(false));
@@ -107,10 +117,27 @@ async function writeTree(
     for (const { path } of changes) {
       if (!(await dropUncommitted(git, path, { committed, start, end }))) withUncommitted.push(path);
     }
-    return { tree: await git(["write-tree"]), withUncommitted };
+    // A partial clone lacks the content of files that were never checked out.
+    return { tree: await git(["write-tree", "--missing-ok"]), withUncommitted };
   } finally {
     rmSync(scratch, { recursive: true, force: true });
   }
+}
+
+/** Those that bear on the changed files. Git would otherwise go by the parent commit's. */
+async function attributeFiles(
+  { trees }: Store,
+  { tree, files, prefix }: { tree: Hash; files: LeafChange[]; prefix: BytePath },
+): Promise<Files> {
+  const folders = files.flatMap(({ path }) =>
+    [...path.matchAll(/^|(?<=\/)/g)].map(({ index }) => path.slice(0, index)),
+  );
+  const found: Files = [];
+  for (const path of new Set(folders.map((folder) => `${folder}.gitattributes`))) {
+    const entry = await trees.lookup(tree, path);
+    if (entry?.type === "file") found.push([prefix + path, entry]);
+  }
+  return found;
 }
 
 /** Takes edits that were uncommitted at the start back out of a staged file. Returns whether it is free of them. */
@@ -142,11 +169,13 @@ async function readBlobText(git: Git, id: string): Promise<string | undefined> {
   return asText(pathBytes(answer.replace(/^.*\n?/, "")));
 }
 
-async function writeFiles(store: Store, workTree: string, files: [BytePath, LeafChange["after"]][]): Promise<void> {
+async function writeFiles(store: Store, { directory, signal }: FilterRequest, files: Files): Promise<void> {
   for (const [path, entry] of files) {
+    signal?.throwIfAborted();
     if (entry === undefined) continue;
-    const absolute = `${toBytePath(workTree)}/${path}`;
+    const absolute = `${toBytePath(directory)}/${path}`;
     mkdirSync(pathBytes(dirname(absolute)), { recursive: true });
+    rmSync(pathBytes(absolute), { force: true });
     if (entry.type === "link") {
       symlinkSync(pathBytes(entry.target), pathBytes(absolute));
     } else {
@@ -176,9 +205,9 @@ function agentAs(role: "AUTHOR" | "COMMITTER"): Record<string, string> {
 }
 
 /** Input and output are in bytes. */
-function gitIn(directory: string, env: Record<string, string> = {}): Git {
+function gitIn({ directory, env, signal }: FilterRequest, variables: Record<string, string> = {}): Git {
   return async (args, input = "") => {
-    const answer = await askGit(directory, args, { env, input: pathBytes(input) });
+    const answer = await askGit(directory, args, { env: { ...env, ...variables }, signal, input: pathBytes(input) });
     if (!answer.ok) throw new RefusedError(`No branch was made, because git failed: ${answer.complaint}`);
     return answer.output;
   };

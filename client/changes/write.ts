@@ -5,6 +5,7 @@ import { errorCode, RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, displayPath, pathBytes, sameContent, toBytePath, type TreeChange } from "../../core/tree.ts";
 import { stampOf } from "../../store/files/entry.ts";
+import { pacer } from "../../store/files/pace.ts";
 import { asDirectory, asLeaf, type LeafEntry, subtreeOf } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";
 import type { Plan } from "./plan.ts";
@@ -16,8 +17,12 @@ const OWNER = 0o700;
 const partialName = (applicationId: string) => `.drover-apply-${applicationId}`;
 
 /** Carries out a plan. Each file is whole at every moment, and on disk when this returns. */
-export async function writePlan(store: Store, plan: Plan, applicationId: string): Promise<void> {
-  await new Writer(store, plan, partialName(applicationId)).writeDirectory("", plan);
+export async function writePlan(
+  store: Store,
+  plan: Plan,
+  { id, signal }: { id: string; signal?: AbortSignal },
+): Promise<void> {
+  await new Writer(store, plan, partialName(id), pacer(signal)).writeDirectory("", plan);
 }
 
 class Writer {
@@ -27,6 +32,7 @@ class Writer {
     private readonly store: Store,
     private readonly plan: Plan,
     private readonly partialName: string,
+    private readonly pace: ReturnType<typeof pacer>,
   ) {
     this.#root = toBytePath(plan.directory);
   }
@@ -35,6 +41,7 @@ class Writer {
     const changes = await this.store.trees.compare(trees.before, trees.after, parent);
     // Deletions first: where case is ignored, `readme` must go before `README` comes.
     for (const change of [...changes.filter(({ after }) => !after), ...changes.filter(({ after }) => after)]) {
+      await this.pace();
       const [before, after] = [asLeaf(change.before), asLeaf(change.after)];
       if (before && !after) unlinkSync(this.#unchanged(change.path));
       if (asDirectory(change.before) ?? asDirectory(change.after)) await this.#writeFolder(change);

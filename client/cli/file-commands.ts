@@ -63,7 +63,8 @@ export function addFileCommands(program: Command): void {
     .action((ref, directory, options) =>
       connected(options, async ({ drover, terminal }) => {
         const { run, at = (await run.info()).head } = await resolveRef(drover, ref);
-        await run.checkout(directory, { at });
+        using interrupt = interruption();
+        await run.checkout(directory, { at, signal: interrupt.signal });
         await terminal.result({ run: run.id, seq: at, directory }, () =>
           terminal.line(`Wrote ${shortId(run.id)}@${at} to ${directory}.`),
         );

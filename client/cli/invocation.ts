@@ -28,8 +28,9 @@ const interrupted = new AbortController();
 
 /** While it is held, the first Ctrl-C aborts `signal` in place of ending the process. */
 export function interruption(): { signal: AbortSignal } & Disposable {
-  const abort = () => interrupted.abort();
-  process.once("SIGINT", abort);
+  // Not `once`: while a child process runs, execa ends this one if it finds no other listener.
+  const abort = () => (interrupted.signal.aborted ? process.exit(INTERRUPTED) : interrupted.abort());
+  process.on("SIGINT", abort);
   return { signal: interrupted.signal, [Symbol.dispose]: () => process.off("SIGINT", abort) };
 }
 

@@ -6,7 +6,7 @@ import { displayPath } from "../../core/tree.ts";
 import { askGit } from "../../store/files/git.ts";
 import type { Applied } from "../sdk/apply-state.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
-import { connected, JSON_FLAG } from "./invocation.ts";
+import { connected, interruption, JSON_FLAG } from "./invocation.ts";
 import { describeSkipped } from "./show-run.ts";
 import { type Terminal, write } from "./terminal.ts";
 
@@ -25,11 +25,9 @@ export function addLandingCommands(program: Command): void {
       connected(options, async ({ drover, terminal }) => {
         const run = await drover.get(id);
         const { dryRun, undo, force, all } = options;
-        const result = await run.apply({ dryRun, undo, force, all });
-        const { workspace } = await run.info();
-        await terminal.result(result, () =>
-          showApplied(terminal, result, { ...options, id: shortId(run.id), workspace }),
-        );
+        using interrupt = interruption();
+        const result = await run.apply({ dryRun, undo, force, all, signal: interrupt.signal });
+        await terminal.result(result, () => showApplied(terminal, result, { ...options, id: shortId(run.id) }));
         return result.conflicts.length > 0 ? 1 : 0;
       }),
     );
@@ -46,16 +44,19 @@ export function addLandingCommands(program: Command): void {
       if (patch === (branch !== undefined)) throw new UsageError("Give either --patch or --branch NAME.");
       return connected(options, async ({ drover, terminal }) => {
         const run = await drover.get(id);
+        using interrupt = interruption();
         if (branch === undefined) {
-          const content = await buffer(run.exportPatch());
+          const content = await buffer(run.exportPatch(interrupt));
+          // From here on there is nothing to tidy, and a reader may keep the output waiting.
+          interrupt[Symbol.dispose]();
           const show = () => (process.stdout.isTTY ? terminal.line(String(content)) : write(process.stdout, content));
           await terminal.result({ patch: String(content) }, show);
           return await explainPatch(terminal, run);
         }
-        const exported = await run.exportBranch(branch);
+        const exported = await run.exportBranch(branch, interrupt);
         await terminal.result({ branch, ...exported }, () => {
           terminal.line(
-            `Made branch ${branch} at ${exported.commit.slice(0, 12)}. Your files and HEAD are as they were.`,
+            `Made branch ${branch} at ${exported.commit.slice(0, 12)} in ${exported.directory}. Your files and HEAD are as they were.`,
           );
           const mixed = exported.withUncommitted.join(", ");
           if (mixed) terminal.line(["yellow", `The commit also holds your own uncommitted edits to: ${mixed}`]);
@@ -66,7 +67,7 @@ export function addLandingCommands(program: Command): void {
 
 /** In a subfolder, `git apply` skips every path outside it, and still succeeds. */
 async function explainPatch(terminal: Terminal, run: RunHandle): Promise<void> {
-  const { workspace, folder } = await run.info();
+  const [{ folder }, workspace] = await Promise.all([run.info(), run.directory()]);
   const prefix = displayPath((await askGit(workspace, ["rev-parse", "--show-prefix"])).output).replace(/\/$/, "");
   if (folder === undefined && prefix === "") return;
   const flag = prefix === "" ? "" : ` --directory=${shellWord(prefix)}`;
@@ -75,8 +76,8 @@ async function explainPatch(terminal: Terminal, run: RunHandle): Promise<void> {
 
 function showApplied(
   terminal: Terminal,
-  { written, conflicts, skipped, state }: Applied,
-  { dryRun, undo, id, workspace }: { dryRun?: true; undo?: true; id: string; workspace: string },
+  { written, conflicts, skipped, state, directory: workspace }: Applied,
+  { dryRun, undo, id }: { dryRun?: true; undo?: true; id: string },
 ): void {
   if (conflicts.length > 0) {
     for (const { path, reason } of conflicts) terminal.line(["red", "  conflict "], `${oneLine(path, 400)}: ${reason}`);

@@ -56,7 +56,7 @@ program
 function report(error: unknown): number {
   if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
   const isInterrupt = error instanceof Error && error.name === "AbortError";
-  const message = isInterrupt ? "Interrupted." : explain(error);
+  const message = isInterrupt && !(error instanceof DroverError) ? "Interrupted." : explain(error);
   process.stderr.write(`drover: ${printable(message)}\n`);
   const flags = process.argv.slice(0, process.argv.includes("--") ? process.argv.indexOf("--") : undefined);
   if (flags.includes("--json")) process.stdout.write(`${printable(JSON.stringify({ error: message }))}\n`);

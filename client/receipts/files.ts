@@ -3,7 +3,7 @@ import type { Hash } from "../../core/json.ts";
 import { type BytePath, joinPath } from "../../core/tree.ts";
 import { sha256 } from "../../store/blob-names.ts";
 import { isGitName } from "../../store/files/git.ts";
-import { loadOuterRepository, saveOuterRepository } from "../../store/files/outer-repository.ts";
+import { inheritOuterRepository } from "../../store/files/outer-repository.ts";
 import type { LeafEntry } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";
 import { IgnoreRules } from "../../store/files/ignore-rules.ts";
@@ -26,15 +26,14 @@ interface Leaf {
  */
 export async function deliveredFiles(
   store: Store,
-  { origin, result, excluded }: ApplyRequest,
+  { origin, result, excluded }: Omit<ApplyRequest, "directory">,
 ): Promise<{ tree: Hash; alwaysCovered: BytePath[] }> {
-  const comparison = { before: origin.tree, after: result, rules: origin.tree };
+  const comparison = { before: origin.tree, after: result, rules: origin.tree, imported: origin.snapshot };
   const { edits, files } = await selectChanges(store, comparison, excluded);
   const batch = store.blobs.batch();
   const tree = await store.trees.edit(batch, origin.tree, edits);
   await batch.flush();
-  const outer = await loadOuterRepository(store, origin.tree);
-  if (outer) await saveOuterRepository(store, tree, outer);
+  await inheritOuterRepository(store, { from: origin.tree, to: tree });
 
   const covered = new Set(files.filter(({ after }) => after).map(({ path }) => path));
   for await (const { path, ignoredBy } of leavesOf(store, tree)) if (await ignoredBy?.tracks(path)) covered.add(path);
@@ -59,6 +58,7 @@ export function digestOf(listing: Listing): Hash {
   return hash.digest("hex");
 }
 
+/** The user's global rules do not count, since whoever checks a receipt has others. */
 async function* leavesOf(store: Store, root: Hash): AsyncGenerator<Leaf> {
   async function* walk(parent: BytePath, tree: Hash, rules: IgnoreRules, inIgnored: boolean): AsyncGenerator<Leaf> {
     for (const entry of await store.trees.list(tree)) {

@@ -6,12 +6,15 @@ import type { Position } from "../../store/trace.ts";
 import type { ApplyResult } from "../changes/index.ts";
 
 export interface Applied extends ApplyResult {
+  /** The owner's folder. */
+  directory: string;
   /** For a fork with shared state: the fields that were written to the live state, or those that conflict. */
   state?: { written: string[]; conflicts: string[] };
 }
 
 interface Request {
   by: string;
+  directory: string;
   undo?: boolean;
   dryRun?: boolean;
   /** Applies the files. */
@@ -22,11 +25,11 @@ interface Request {
 export async function withState(
   store: Store,
   head: Position,
-  { write, dryRun, ...options }: Request,
-): Promise<Applied> {
+  { write, dryRun, directory, ...options }: Request,
+): Promise<Omit<Applied, "directory">> {
   const plan = await planApply(store, head, options);
   if (plan === undefined || plan.transfer.entries.length + plan.transfer.conflicts.length === 0) return write(dryRun);
-  const target = { runId: head.run.id, directory: head.run.spec.site.workspacePath };
+  const target = { runId: head.run.id, directory };
   // A fork that changed only state left nothing in the journal of files.
   const hasFiles = !options.undo || (await lastApplication(store.database, target)) !== undefined;
   const files = hasFiles ? await write(true) : { written: [], conflicts: [], skipped: [] };
@@ -37,7 +40,7 @@ export async function withState(
   return { ...(dryRun || !hasFiles ? files : await write()), state: { written, conflicts: [] } };
 }
 
-function blocked(files: ApplyResult, { conflicts }: Transfer): Applied {
+function blocked(files: ApplyResult, { conflicts }: Transfer): Omit<Applied, "directory"> {
   const reason = "someone else has changed or leased this field since";
   return {
     ...files,

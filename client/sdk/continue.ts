@@ -24,7 +24,7 @@ import { queueOf } from "../../store/task-queues.ts";
 import { headPosition, type Position } from "../../store/trace.ts";
 import { mergeBase } from "../changes/index.ts";
 import type { Context } from "./context.ts";
-import { lineageOf } from "./files.ts";
+import { folderOf, lineageOf } from "./files.ts";
 import { keysFor, saveKeys } from "./keys.ts";
 import { type ImportControls, takeInFolder } from "./start.ts";
 
@@ -102,14 +102,14 @@ async function sync(
   const { store } = context;
   const { trees } = store;
   const { batch } = draft;
-  const lineage = await lineageOf(store, head);
+  const lineage = { ...(await lineageOf(store, head)), directory: await folderOf(store, head) };
   const imported = await takeInFolder(context, batch, { ...controls, directory: lineage.directory, task });
   await batch.flush();
   const theirs = await trees.subtree(imported.tree, "workspace");
   const base = await mergeBase(store, lineage);
   const merge = await mergeTrees(store, { base, ours: lineage.result, theirs });
 
-  const { files } = await selectChanges(store, { before: base, after: theirs, rules: theirs });
+  const { files } = await selectChanges(store, { before: base, after: theirs, rules: theirs, imported: imported.tree });
   const edited = files.map(({ path }) => displayPath(path));
   // Where both sides rebuilt an ignored file, the run's own will do.
   const conflicts = merge.conflicts.filter(({ path }) => edited.some((file) => isWithin(file, path)));

@@ -44,7 +44,7 @@ export class Drover implements AsyncDisposable {
     return new RunHandle(this.#context, run, task.output instanceof z.ZodType ? task.output : undefined);
   }
 
-  /** Takes an id, a unique prefix or `last`. */
+  /** Takes an id, a unique prefix, or `last` for the newest run of the project that holds the current directory. */
   async get(id: string): Promise<RunHandle> {
     return new RunHandle(this.#context, await outlasting(() => resolveRun(this.#context.store, id)));
   }

@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import { errorMessage, RefusedError } from "../../core/errors.ts";
+import type { Hash } from "../../core/json.ts";
 import { parseInput } from "../../core/parse.ts";
 import { workflowOptions } from "../../core/workflow-names.ts";
 import { createExec, deleteExec, pulse, takeChunks } from "../../store/execs.ts";
@@ -24,18 +25,24 @@ export interface ExecResult {
 
 const Argv = z.array(z.string().regex(/^[^\0]*$/, "must not hold a NUL character")).min(1, "must not be empty");
 
+/** With `tree`, the command has those files in place of the step's, starts at their top, and has no services. */
 export async function execAt(
   context: Context,
   { run, step }: Position,
   argv: string[],
-  options: ExecOptions,
+  options: ExecOptions & { tree?: Hash },
 ): Promise<ExecResult> {
   const { store } = context;
   const queue = await queueOf(store, run.id);
   const id = `exec-${randomUUID()}`;
   const kept: Record<"stdout" | "stderr", Buffer[]> = { stdout: [], stderr: [] };
   const onOutput = options.onOutput ?? ((stream, chunk) => void kept[stream].push(chunk));
-  await createExec(store, id, { runId: run.id, seq: step.seq, argv: parseInput(Argv, argv, "The command") });
+  await createExec(store, id, {
+    runId: run.id,
+    seq: step.seq,
+    tree: options.tree,
+    argv: parseInput(Argv, argv, "The command"),
+  });
   using news = await context.notifications.subscribe(id);
   const handle = await (await context.temporal()).workflow.start("exec", workflowOptions(queue, id));
   const pulsing = setInterval(() => void pulse(store, id).catch(() => {}), 1000);

@@ -1,10 +1,9 @@
 import { RefusedError } from "../../core/errors.ts";
-import { masked } from "../../core/shared-state-privacy.ts";
 import { statusOf } from "../../core/state.ts";
 import { hasPassed } from "../../core/status.ts";
-import { Task } from "../../core/task.ts";
-import { clip, oneLine } from "../../core/text.ts";
-import { describeVerdict, Verdict } from "../../core/verdict.ts";
+import { shortId } from "../../core/text.ts";
+import { followMove } from "../../store/applications.ts";
+import { locateFolder } from "../../store/folder.ts";
 import type { Store } from "../../store/store.ts";
 import { excludedPaths, type Position } from "../../store/trace.ts";
 import { applyChanges, type ApplyRequest, type ApplyResult, type Comparison, undoApply } from "../changes/index.ts";
@@ -18,17 +17,34 @@ export interface ApplyOptions {
   force?: boolean;
   /** Also write what the project ignores, such as `node_modules`. */
   all?: boolean;
+  /** Stops between two files. A later `apply` finishes the work, or takes it back with `undo`. */
+  signal?: AbortSignal;
 }
 
-/** How a position's files relate to the owner's folder. */
-export async function lineageOf(store: Store, { run, step, state }: Position): Promise<ApplyRequest> {
+/** The owner's folder, wherever it is now. The journal of `apply` follows it. */
+export async function folderOf(store: Store, { run, state }: Position): Promise<string> {
+  const { site, ancestors } = run.spec;
+  const directory = await locateFolder(store, site, await store.trees.subtree(state.origin.tree, "workspace"));
+  const runIds = [run.id, ...ancestors.map(({ runId }) => runId)];
+  await followMove(store.database, { runIds, from: site.workspacePath, to: directory });
+  return directory;
+}
+
+/** How a position's files relate to the owner's. */
+export async function lineageOf(
+  store: Store,
+  { run, step, state }: Position,
+): Promise<Omit<ApplyRequest, "directory">> {
   return {
-    directory: run.spec.site.workspacePath,
     runId: run.id,
     seq: step.seq,
     ancestors: run.spec.ancestors,
     result: await store.trees.subtree(step.tree, "workspace"),
-    origin: { tree: await store.trees.subtree(state.origin.tree, "workspace"), seq: state.origin.seq },
+    origin: {
+      tree: await store.trees.subtree(state.origin.tree, "workspace"),
+      snapshot: state.origin.tree,
+      seq: state.origin.seq,
+    },
     excluded: await excludedPaths(store, state.origin),
   };
 }
@@ -41,7 +57,7 @@ export async function comparisonOf(
 ): Promise<Comparison> {
   const { origin, result } = await lineageOf(store, to);
   const before = options.from ? await store.trees.subtree(options.from.step.tree, "workspace") : origin.tree;
-  return { before, after: result, rules: origin.tree, all: options.all };
+  return { before, after: result, rules: origin.tree, imported: origin.snapshot, all: options.all };
 }
 
 export async function applyRun(
@@ -49,9 +65,18 @@ export async function applyRun(
   head: Position,
   { undo, force, by, ...options }: ApplyOptions & { by: string },
 ): Promise<Applied> {
-  const request = { ...(await lineageOf(store, head)), ...options };
-  const applyState = (write: (dryRun?: boolean) => Promise<ApplyResult>) =>
-    withState(store, head, { by, undo, dryRun: options.dryRun, write });
+  const directory = await folderOf(store, head);
+  if (head.run.isElsewhere) {
+    throw new RefusedError(
+      `No run was made in this project, and the last run of all is in ${directory}. ` +
+        `If you mean that one, name it: \`drover apply ${shortId(head.run.id)}\`.`,
+    );
+  }
+  const request = { ...(await lineageOf(store, head)), ...options, directory };
+  const applyState = async (write: (dryRun?: boolean) => Promise<ApplyResult>) => ({
+    ...(await withState(store, head, { by, undo, directory, dryRun: options.dryRun, write })),
+    directory,
+  });
   if (undo) return applyState((dryRun) => undoApply(store, { ...request, dryRun }));
   const status = statusOf(head.state);
   if (!hasPassed(status) && !force && !options.dryRun) {
@@ -60,27 +85,4 @@ export async function applyRun(
     );
   }
   return applyState((dryRun) => applyChanges(store, { ...request, dryRun }));
-}
-
-/** A commit message: the task, the agent's summary, and the verdict. */
-export async function descriptionOf(store: Store, { run, step, state }: Position): Promise<string> {
-  const task = await store.blobs.readJson(state.task, Task);
-  const status = statusOf(state);
-  const isJudged = state.verdict !== null && (hasPassed(status) || status === "rejected");
-  const verdict = isJudged && state.verdict ? await store.blobs.readJson(state.verdict, Verdict) : undefined;
-  const account = [
-    oneLine(task.name ?? task.prompt, 72),
-    state.ending?.summary && `The agent's summary: ${clip(state.ending.summary, 4000)}`,
-    verdict
-      ? describeVerdict({ ...verdict, checks: verdict.checks.map((check) => ({ ...check, output: undefined })) })
-      : `Not verified: the run is ${status}.`,
-  ];
-  return (
-    [...masked(account, state.seal), `Drover-Run: ${run.id}@${step.seq}\nDrover-Tree: ${step.tree}`]
-      .filter(Boolean)
-      .join("\n\n")
-      .replace(/[^\P{Cc}\n]/gu, " ")
-      // `git apply` looks for a patch anywhere in a file, and this text is partly the agent's.
-      .replace(/^(?=diff -|--- |---$|\+\+\+ |@@ |Index: )/gm, "> ")
-  );
 }

@@ -13,12 +13,13 @@ import { inspectorOrigin } from "../../store/inspector-address.ts";
 import { describeRuns, type Run } from "../../store/runs.ts";
 import { type Position, positionAt } from "../../store/trace.ts";
 import type { Verdict } from "../../core/verdict.ts";
-import type { Changes } from "../changes/index.ts";
+import type { Changes, Exported } from "../changes/index.ts";
 import type { EvidenceOptions, EvidenceRecord } from "../receipts/index.ts";
 import type { Applied } from "./apply-state.ts";
 import { type Context, outlasting, userName } from "./context.ts";
 import type { ContinueOptions } from "./continue.ts";
 import type { ExecOptions, ExecResult } from "./exec.ts";
+import type { ExportOptions } from "./export.ts";
 import type { ApplyOptions } from "./files.ts";
 import type { ForkOptions } from "./fork.ts";
 import type { ReplayReport } from "./replay.ts";
@@ -194,9 +195,15 @@ export class RunHandle<Output = Json> {
   }
 
   /** Writes all of a step's workspace into a new or empty folder. */
-  async checkout(directory: string, options: { at?: number } = {}): Promise<void> {
-    const { after: tree } = await this.#comparison(options);
-    await (await import("../changes/index.ts")).checkoutTree(this.#context.store, { tree, directory });
+  async checkout(directory: string, { at, signal }: { at?: number; signal?: AbortSignal } = {}): Promise<void> {
+    const { after: tree, rules: original } = await this.#comparison({ at });
+    const { checkoutTree } = await import("../changes/index.ts");
+    await checkoutTree(this.#context.store, { tree, original, directory, signal });
+  }
+
+  /** The owner's folder, where it is now: it is found again after a rename or a move. */
+  async directory(): Promise<string> {
+    return (await import("./files.ts")).folderOf(this.#context.store, await this.#at());
   }
 
   /** Merges the run's changes into the owner's folder. If there are `conflicts`, nothing was written. */
@@ -208,22 +215,13 @@ export class RunHandle<Output = Json> {
   }
 
   /** The verdict, then the diff: a file for `git apply`. */
-  async *exportPatch(): AsyncGenerator<Buffer> {
-    const head = await this.#at();
-    yield Buffer.from(`${await (await import("./files.ts")).descriptionOf(this.#context.store, head)}\n\n`);
-    yield* this.diff({ at: head.step.seq });
+  async *exportPatch(options: ExportOptions = {}): AsyncGenerator<Buffer> {
+    yield* (await import("./export.ts")).patchOf(this.#context, await this.#at(), options);
   }
 
   /** One commit on a new branch of the owner's repository, with the verdict as its message. */
-  async exportBranch(branch: string): Promise<{ commit: string; withUncommitted: string[] }> {
-    const { store } = this.#context;
-    const head = await this.#at();
-    const message = await (await import("./files.ts")).descriptionOf(store, head);
-    const request = {
-      ...(await this.#comparison({ at: head.step.seq })),
-      directory: this.#run.spec.site.workspacePath,
-    };
-    return (await import("../changes/index.ts")).exportBranch(store, { ...request, branch, message });
+  async exportBranch(branch: string, options: ExportOptions = {}): Promise<Exported> {
+    return (await import("./export.ts")).branchOf(this.#context, await this.#at(), { ...options, branch });
   }
 
   #typed(info: RunInfo): RunInfo<Output> {

@@ -147,6 +147,7 @@ export async function takeInFolder(
     exclude: task.exclude,
     hidden,
     home: context.settings.home,
+    env: context.env,
     host: await hostFor(context),
     signal,
     onProgress,

@@ -1,6 +1,7 @@
 import ignore, { type Ignore } from "ignore";
 import type { Hash } from "../../core/json.ts";
 import type { BytePath } from "../../core/tree.ts";
+import { GIT_FILES } from "../git/home.ts";
 import { loadOuterRepository } from "./outer-repository.ts";
 import { EMPTY_TREE, subtreeOf } from "./trees.ts";
 import type { Store } from "../store.ts";
@@ -14,18 +15,25 @@ interface Scope {
   tracked: () => Promise<Set<BytePath>>;
 }
 
-/** What git would ignore in one folder of a stored workspace. The user's global rules are not the project's. */
+/** What git would ignore in one folder of a stored workspace. */
 export class IgnoreRules {
   private constructor(
     private readonly store: Store,
-    private readonly root: Hash,
+    private readonly source: { root: Hash; globalPatterns: string[] },
     private readonly scope: Scope,
     private readonly subtrees: Map<BytePath, Hash>,
   ) {}
 
-  static async load(store: Store, root: Hash): Promise<IgnoreRules> {
-    const outer = await loadOuterRepository(store, root);
-    const matcher = newMatcher().add(outer?.ignoreFiles.flatMap(({ prefix, text }) => anchored(prefix, text)) ?? []);
+  /** With the snapshot that `root` was `imported` in or comes from, the user's global rules count too. */
+  static async load(store: Store, root: Hash, imported: Hash = EMPTY_TREE): Promise<IgnoreRules> {
+    const original = imported === EMPTY_TREE ? root : await store.trees.subtree(imported, "workspace");
+    const [outer, globalText] = await Promise.all([
+      loadOuterRepository(store, original),
+      readStoredFile(store, imported, `home/${GIT_FILES.ignore}`),
+    ]);
+    const globalPatterns = anchored("", globalText);
+    const own = outer?.ignoreFiles.flatMap(({ prefix, text }) => anchored(prefix, text));
+    const matcher = newMatcher().add(own ? [...globalPatterns, ...own] : []);
     const prefix = outer?.prefix ?? "";
     // A workspace that is ignored as a whole is no part of the repository around it.
     const isStranger = prefix !== "" && matcher.ignores(prefix);
@@ -35,20 +43,20 @@ export class IgnoreRules {
       locate: (path) => prefix + path,
       tracked: () => Promise.resolve(tracked),
     };
-    return new IgnoreRules(store, root, scope, new Map([["", root]])).enter("");
+    return new IgnoreRules(store, { root, globalPatterns }, scope, new Map([["", root]])).enter("");
   }
 
   /** The rules inside one of this folder's own folders, which is not ignored. */
   async enter(path: BytePath): Promise<IgnoreRules> {
-    const { store, root } = this;
+    const { store, source } = this;
     const prefix = path === "" ? "" : `${path}/`;
     const tree = this.subtrees.get(path) ?? EMPTY_TREE;
     const subtrees = new Map((await store.trees.list(tree)).map((entry) => [prefix + entry.name, subtreeOf(entry)]));
-    const repository = subtrees.has(`${prefix}.git`) && (await StoredRepository.at(store, root, prefix));
-    const scope = repository ? await repositoryScope(repository, prefix) : this.scope;
+    const repository = subtrees.has(`${prefix}.git`) && (await StoredRepository.at(store, source.root, prefix));
+    const scope = repository ? await repositoryScope(repository, prefix, source.globalPatterns) : this.scope;
     const own = anchored(scope.locate(prefix), await readStoredFile(store, tree, ".gitignore"));
     const matcher = own.length === 0 ? scope.matcher : newMatcher().add(scope.matcher).add(own);
-    return new IgnoreRules(store, root, { ...scope, matcher }, subtrees);
+    return new IgnoreRules(store, source, { ...scope, matcher }, subtrees);
   }
 
   matches(path: BytePath, isDirectory: boolean): boolean {
@@ -60,10 +68,14 @@ export class IgnoreRules {
   }
 }
 
-async function repositoryScope(repository: StoredRepository, prefix: BytePath): Promise<Scope> {
+async function repositoryScope(
+  repository: StoredRepository,
+  prefix: BytePath,
+  globalPatterns: string[],
+): Promise<Scope> {
   let tracked: Promise<Set<BytePath>> | undefined;
   return {
-    matcher: newMatcher().add(anchored("", await repository.read("info/exclude"))),
+    matcher: newMatcher().add([...globalPatterns, ...anchored("", await repository.read("info/exclude"))]),
     locate: (path) => path.slice(prefix.length),
     tracked: () => (tracked ??= repository.trackedPaths().then((paths) => new Set(paths.map((path) => prefix + path)))),
   };

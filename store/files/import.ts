@@ -1,16 +1,28 @@
 import { isUtf8 } from "node:buffer";
 import { accessSync, constants, existsSync, realpathSync, statSync } from "node:fs";
 import { homedir } from "node:os";
-import { relative, resolve } from "node:path";
+import { join, relative, resolve } from "node:path";
 import ignore from "ignore";
 import { errorCode, errorMessage, UsageError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { isWithin } from "../../core/paths.ts";
-import { pathBytes, type SnapshotRoot, toBytePath, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../blob-batch.ts";
+import {
+  type BytePath,
+  type DirectoryEntry,
+  joinPath,
+  pathBytes,
+  type SnapshotRoot,
+  toBytePath,
+} from "../../core/tree.ts";
+import type { Variables } from "../credentials.ts";
+import { borrowedParts, lfsObjects } from "../git/borrowed.ts";
+import { readSettingsIn } from "../git/config.ts";
+import { GitDirectories } from "../git/directories.ts";
+import { agentHome, type UserGit } from "../git/home.ts";
+import { filesWithCredentials } from "../git/redact.ts";
 import type { Store } from "../store.ts";
 import { isDiskFull } from "./disk.ts";
-import { AGENT_IDENTITY, linkedRepository } from "./git.ts";
+import { linkedRepository, withoutRepository } from "./git.ts";
 import { describeOuterRepository, saveOuterRepository } from "./outer-repository.ts";
 import { type LeftOut, type Scan, scanDirectory, type ScanOptions } from "./scan.ts";
 import { untrackedSecrets } from "./secrets.ts";
@@ -22,6 +34,8 @@ export interface ImportOptions {
   exclude?: string[];
   /** `DROVER_HOME`, where the stat cache is kept. */
   home: string;
+  /** The user's variables, by which git finds its settings. Default: this process's. */
+  env?: Variables;
   signal?: AbortSignal;
   onProgress?: (files: number) => void;
 }
@@ -37,35 +51,25 @@ interface Imported {
 
 type Exclude = NonNullable<ScanOptions["exclude"]>;
 
-/** A copied tree has new inode numbers and change times, which would make git read every file again. */
-const AGENT_GITCONFIG = `[user]
-\tname = ${AGENT_IDENTITY.name}
-\temail = ${AGENT_IDENTITY.email}
-[safe]
-\tdirectory = *
-[core]
-\tcheckStat = minimal
-\ttrustctime = false
-`;
-const FIXED_TIME_MICROS = Date.UTC(2000, 0) * 1000;
-
 /** Stores the user's directory as the first snapshot of a run. It only reads there. */
 export async function importWorkspace(store: Store, options: ImportOptions): Promise<Imported> {
   const workspacePath = resolveWorkspace(options.directory);
   try {
     const batch = store.blobs.batch();
-    const exclude = workspaceExclusions(store, workspacePath, options);
-    const workspace = await importRoot(store, "workspace", { ...options, directory: workspacePath, exclude });
-    const outer = await describeOuterRepository(workspacePath);
-    if (outer) await saveOuterRepository(store, workspace.tree, outer);
-    const roots = [workspace.entry, await agentHome(store, batch)];
+    const user = await userGit(workspacePath, options.env);
+    const exclude = workspaceExclusions(store, user, options);
+    const workspace = await importRoot(store, user, { ...options, directory: workspacePath, exclude });
+    const outer = await describeOuterRepository(workspacePath, user.env);
+    if (outer) await saveOuterRepository(store, workspace.entry.hash, outer);
+    const named = (name: SnapshotRoot, { entry }: Folder) => ({ ...entry, name });
+    const roots = [named("workspace", workspace), await agentHome(store, batch, user)];
 
     const linked = workspace.leftOut.some(({ path }) => path === ".git") ? undefined : linkedRepository(workspacePath);
     const gitPath = linked !== undefined && !isWithin(linked, workspacePath) ? linked : undefined;
     if (gitPath !== undefined) {
       const onProgress = (files: number) => options.onProgress?.(workspace.files + files);
       const git = { ...options, directory: gitPath, exclude: worktreesIn(gitPath), onProgress };
-      roots.push((await importRoot(store, "git", git)).entry);
+      roots.push(named("git", await importRoot(store, user, git)));
     }
 
     const tree = await store.trees.write(batch, roots);
@@ -110,7 +114,12 @@ export function resolveWorkspace(directory: string): string {
   return path;
 }
 
-function workspaceExclusions(store: Store, workspace: string, options: ImportOptions): Exclude {
+async function userGit(workspace: string, given: Variables = process.env): Promise<UserGit> {
+  const env = withoutRepository(given);
+  return { workspace, env, home: env.HOME ?? homedir(), settings: await readSettingsIn(workspace, env) };
+}
+
+function workspaceExclusions(store: Store, { workspace, settings }: UserGit, options: ImportOptions): Exclude {
   const ownPlaces = [options.home, store.blobs.directory].map(realPath);
   if (ownPlaces.includes(workspace)) {
     throw new UsageError(
@@ -118,7 +127,7 @@ function workspaceExclusions(store: Store, workspace: string, options: ImportOpt
     );
   }
   const own = ownPlaces.map((place) => toBytePath(relative(workspace, place)));
-  const isSecret = untrackedSecrets(workspace);
+  const isSecret = untrackedSecrets(workspace, filesWithCredentials(settings).map(realPath));
   const patterns =
     options.exclude && ignore({ ignorecase: false, allowRelativePaths: true }).add(options.exclude.map(toBytePath));
   return (path, _name, isDirectory) => {
@@ -135,11 +144,29 @@ function worktreesIn(repository: string): Exclude {
   return (path, _name, isDirectory) => isDirectory && existsSync(pathBytes(`${root}/${path}/.git`));
 }
 
-async function importRoot(
-  store: Store,
-  name: SnapshotRoot,
-  options: Omit<ImportOptions, "exclude"> & { exclude: Exclude },
-): Promise<Scan & { entry: TreeEntry }> {
+type FolderOptions = Omit<ImportOptions, "exclude"> & Pick<ScanOptions, "exclude" | "substitute">;
+type Folder = Scan & { entry: DirectoryEntry };
+
+/** A folder whose repositories work in a sandbox, and hold no credential. */
+async function importRoot(store: Store, user: UserGit, options: FolderOptions): Promise<Folder> {
+  const { directory: root, home, signal } = options;
+  const directories = new GitDirectories(root, user);
+  const scan = await importFolder(store, { ...options, substitute: directories.substitute.bind(directories) });
+  const batch = store.blobs.batch();
+  const folder = async (directory: string, isWanted: (path: BytePath) => boolean) =>
+    (await importFolder(store, { directory, home, signal, exclude: (path) => !isWanted(path) })).entry;
+  const edits = await borrowedParts(root, directories, { batch, folder });
+  const gitDirectory = linkedRepository(user.workspace) ?? join(user.workspace, ".git");
+  const path = toBytePath(relative(root, gitDirectory));
+  const objects = directories.found.includes(path) && (await lfsObjects(user, gitDirectory, { batch, folder }));
+  if (objects) edits.push([joinPath(path, "lfs/objects"), objects]);
+  if (edits.length === 0) return scan;
+  const hash = await store.trees.edit(batch, scan.tree, edits);
+  await batch.flush();
+  return { ...scan, entry: { ...scan.entry, hash } };
+}
+
+async function importFolder(store: Store, options: FolderOptions): Promise<Folder> {
   const { directory, home } = options;
   const cachePath = statCachePath({ home, storeId: store.id, directory });
   const cached = await readStatCache(cachePath);
@@ -155,14 +182,7 @@ async function importRoot(
     await writeStatCache(cachePath, scan.memo);
   }
   const mtimeMicros = Math.floor(mtimeMs * 1000);
-  return { ...scan, entry: { type: "directory", name, mode: mode & 0o7777, mtimeMicros, hash: scan.tree } };
-}
-
-async function agentHome(store: Store, batch: BlobBatch): Promise<TreeEntry> {
-  const content = Buffer.from(AGENT_GITCONFIG);
-  const file = { name: ".gitconfig", hash: await batch.put(content), size: content.length };
-  const hash = await store.trees.write(batch, [{ type: "file", ...file, mode: 0o644, mtimeMicros: FIXED_TIME_MICROS }]);
-  return { type: "directory", name: "home", mode: 0o700, mtimeMicros: FIXED_TIME_MICROS, hash };
+  return { ...scan, entry: { type: "directory", name: "", mode: mode & 0o7777, mtimeMicros, hash: scan.tree } };
 }
 
 function realPath(path: string): string {

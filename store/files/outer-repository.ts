@@ -1,8 +1,9 @@
-import { lstatSync, readFileSync } from "node:fs";
+import { existsSync, lstatSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { z } from "zod";
 import { Hash } from "../../core/json.ts";
 import { displayPath } from "../../core/tree.ts";
+import type { Variables } from "../credentials.ts";
 import type { Store } from "../store.ts";
 import { askGit } from "./git.ts";
 
@@ -18,10 +19,15 @@ const OuterRepository = z.object({
 });
 type OuterRepository = z.infer<typeof OuterRepository>;
 
-export async function describeOuterRepository(workspace: string): Promise<OuterRepository | undefined> {
-  if (lstatSync(join(workspace, ".git"), { throwIfNoEntry: false })?.isDirectory()) return undefined;
-  const ask = async (...args: string[]) => (await askGit(workspace, args)).output;
-  const place = await askGit(workspace, ["rev-parse", "--show-prefix"]);
+export async function describeOuterRepository(
+  workspace: string,
+  env?: Variables,
+): Promise<OuterRepository | undefined> {
+  const isOwn = lstatSync(join(workspace, ".git"), { throwIfNoEntry: false })?.isDirectory();
+  // The snapshot tells all about its own repository, unless only git can read the refs.
+  if (isOwn && !existsSync(join(workspace, ".git/reftable"))) return undefined;
+  const ask = async (...args: string[]) => (await askGit(workspace, args, { env })).output;
+  const place = await askGit(workspace, ["rev-parse", "--show-prefix"], { env });
   if (!place.ok) return undefined;
   const [head, excludePath, tracked] = await Promise.all([
     ask("rev-parse", "--quiet", "--verify", "HEAD"),
@@ -59,4 +65,10 @@ export async function loadOuterRepository(store: Store, workspace: Hash): Promis
   const sql = "select facts from drover.outer_repositories where workspace = $1";
   const [row] = await store.database.rows(z.object({ facts: Hash }), sql, [workspace]);
   return row && store.blobs.readJson(row.facts, OuterRepository);
+}
+
+/** For a tree that is made by editing an imported workspace. */
+export async function inheritOuterRepository(store: Store, workspace: { from: Hash; to: Hash }): Promise<void> {
+  const outer = workspace.from === workspace.to ? undefined : await loadOuterRepository(store, workspace.from);
+  if (outer) await saveOuterRepository(store, workspace.to, outer);
 }

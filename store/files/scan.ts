@@ -25,6 +25,8 @@ export interface ScanOptions {
   /** From the last scan of this directory: files whose stamp is the same are not read again. */
   memo?: ScanMemo;
   exclude?: (path: BytePath, name: BytePath, isDirectory: boolean) => boolean | Promise<boolean>;
+  /** Sees all that is not excluded, a directory before its contents. An entry that it gives is stored for the file. */
+  substitute?: (batch: BlobBatch, path: BytePath, stats: BigIntStats) => Promise<TreeEntry | undefined> | undefined;
   /** The files are Drover's own, so an unreadable one is unlocked for a moment instead of being left out. */
   owned?: boolean;
   /** `directory` is an overlay's upper layer. What it does not hold is in `lower`, if the merged view still lists it. */
@@ -67,6 +69,7 @@ interface Found {
   stats: BigIntStats;
   stamp: string;
   subtree?: Hash;
+  substitute?: TreeEntry;
 }
 
 class Scanner {
@@ -116,6 +119,13 @@ class Scanner {
         const excluded = this.options.exclude?.(path, name, isDirectory);
         if (excluded && (await excluded)) {
           this.result.leftOut.push({ path, reason: "excluded" });
+          continue;
+        }
+        const substituting = this.options.substitute?.(this.options.batch, path, stats);
+        const substitute = substituting && (await substituting);
+        if (substitute) {
+          found.push({ name, stats, substitute, stamp: JSON.stringify(substitute) });
+          this.#count(Number(stats.size));
         } else if (isDirectory) {
           const lowerTree = async () => subtreeOf((await lower()).find((entry) => entry.name === name));
           const subtree = await this.scan(path, stats, lowerTree);
@@ -151,7 +161,8 @@ class Scanner {
     return entries;
   }
 
-  async #entry(path: BytePath, { name, stats, subtree }: Found): Promise<TreeEntry> {
+  async #entry(path: BytePath, { name, stats, subtree, substitute }: Found): Promise<TreeEntry> {
+    if (substitute) return substitute;
     if (subtree !== undefined) return { type: "directory", ...attributesOf(name, stats), hash: subtree };
     const { batch, signal } = this.options;
     using _ = stats.isFile() ? this.#unlock(path, stats, 0o400) : undefined;

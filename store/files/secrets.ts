@@ -1,5 +1,5 @@
 import { existsSync, lstatSync, readFileSync } from "node:fs";
-import { dirname } from "node:path";
+import { dirname, relative } from "node:path";
 import { type BytePath, displayPath, pathBytes, toBytePath } from "../../core/tree.ts";
 import { askGit } from "./git.ts";
 
@@ -25,21 +25,28 @@ const TEMPLATE = /[./_-](example|sample|template|tmpl|dist|defaults?|schema)([._
 /** Keys in installed packages are published test fixtures, and the packages break without them. */
 const INSTALLED = /(^|\/)(node_modules|site-packages|dist-packages)\//;
 
-/** Tells the secret files of a workspace that git does not track. When git cannot say, a file counts as untracked. */
-export function untrackedSecrets(workspace: string): (path: BytePath) => boolean | Promise<boolean> {
+/**
+ * Tells the secret files of a workspace that git does not track. When git cannot say, a file counts as untracked.
+ * `known` are the real paths of files that are secret whatever their names.
+ */
+export function untrackedSecrets(
+  workspace: string,
+  known: string[] = [],
+): (path: BytePath) => boolean | Promise<boolean> {
   const root = toBytePath(workspace);
+  const knownPaths = new Set(known.map((path) => toBytePath(relative(workspace, path))));
   const trackedByRepository = new Map<BytePath, Promise<Set<BytePath>>>();
 
   async function isUntracked(file: BytePath): Promise<boolean> {
     let repository = dirname(file);
     while (repository !== root && !existsSync(pathBytes(`${repository}/.git`))) repository = dirname(repository);
-    const tracked = trackedByRepository.get(repository) ?? trackedCandidates(repository);
+    const tracked = trackedByRepository.get(repository) ?? trackedPaths(repository);
     trackedByRepository.set(repository, tracked);
     return !(await tracked).has(file.slice(repository.length + 1));
   }
 
   return (path) => {
-    const byName = SECRET_BY_NAME.test(path);
+    const byName = SECRET_BY_NAME.test(path) || knownPaths.has(path);
     if (!byName && !SECRET_BY_CONTENT.test(path)) return false;
     if (TEMPLATE.test(`/${path.slice(path.lastIndexOf("/") + 1)}`) || INSTALLED.test(path)) return false;
     const file = pathBytes(`${root}/${path}`);
@@ -51,7 +58,7 @@ export function untrackedSecrets(workspace: string): (path: BytePath) => boolean
   };
 }
 
-async function trackedCandidates(repository: BytePath): Promise<Set<BytePath>> {
+async function trackedPaths(repository: BytePath): Promise<Set<BytePath>> {
   const { output } = await askGit(displayPath(repository), ["ls-files", "-z"]);
-  return new Set(output.split("\0").filter((path) => SECRET_BY_NAME.test(path) || SECRET_BY_CONTENT.test(path)));
+  return new Set(output.split("\0"));
 }

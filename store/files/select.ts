@@ -1,5 +1,6 @@
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, displayPath, sameContent, type TreeChange, type TreeEntry } from "../../core/tree.ts";
+import { pointedHash } from "../git/lfs.ts";
 import { isGitName } from "./git.ts";
 import { asDirectory, asLeaf, type LeafEntry, subtreeOf } from "./trees.ts";
 import type { Store } from "../store.ts";
@@ -11,6 +12,8 @@ export interface Comparison {
   after: Hash;
   /** The workspace as it was imported, whose ignore files count. */
   rules: Hash;
+  /** The snapshot that holds that workspace, and with it the user's global ignore rules. */
+  imported?: Hash;
   /** Also take what those rules ignore. */
   all?: boolean;
 }
@@ -44,7 +47,7 @@ export async function selectChanges(
 ): Promise<Selection> {
   const repository = await StoredRepository.at(store, comparison.rules, "");
   const selector = new Selector(store, new Set(excluded), repository?.path);
-  const rules = comparison.all ? undefined : await IgnoreRules.load(store, comparison.rules);
+  const rules = comparison.all ? undefined : await IgnoreRules.load(store, comparison.rules, comparison.imported);
   await selector.walk("", comparison, { rules });
   const { files, edits, blocked } = selector;
   return { files, edits, blocked, skipped: [...selector.skipped.values()] };
@@ -103,6 +106,8 @@ class Selector {
     const { path } = change;
     const [before, after] = [asLeaf(change.before), asLeaf(change.after)];
     if (sameContent(before, after)) return false;
+    // Git has written the pointer to the very same content, as it does when it is set not to smudge.
+    if (before?.type === "file" && (await pointedHash(this.store.blobs, after)) === before.hash) return false;
     const skip = await this.#skip(path, false, context);
     if (skip) {
       const files = (this.skipped.get(skip.path)?.files ?? 0) + 1;

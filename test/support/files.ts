@@ -77,14 +77,14 @@ export async function restored(store: Store, tree: string) {
 export const patchOf = (...args: Parameters<typeof renderPatch>) => buffer(renderPatch(...args));
 
 /** Imports a folder and does a run's work, as a script or a function, on a copy. */
-export async function runOn(store: Store, directory: string, work: string | ((copy: string) => void)) {
-  const imported = await importWorkspace(store, { directory, home });
+export async function runOn(store: Store, directory: string, work: string | ((copy: string) => void), env?: object) {
+  const imported = await importWorkspace(store, { directory, home, env });
   const start = await store.trees.subtree(imported.tree, "workspace");
   const copy = await restored(store, start);
   const excluded = imported.leftOut.map(({ path }) => path);
-  const origin = { tree: start, seq: 0 };
+  const origin = { tree: start, snapshot: imported.tree, seq: 0 };
   const request = { directory, runId: randomUUID(), origin, ancestors: [], excluded, result: start, seq: 0 };
-  const comparison = { before: start, after: start, rules: start };
+  const comparison = { before: start, after: start, rules: start, imported: imported.tree };
   const step = async (more: typeof work) => {
     if (typeof more === "string") sh(copy, more);
     else more(copy);

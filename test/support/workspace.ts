@@ -35,9 +35,17 @@ function storeInMemory(directory) {
       closeSync(fd);
       return { hash: await batch.put(content), size: content.length };
     };
+    batch.relyOn = (hash) => blobs.has(hash);
+    batch.flush = async () => {};
     return batch;
   };
-  return { id: "test", blobs, trees: new Trees(blobs), collect: (hash) => contents.delete(hash) };
+  // The one table that an import writes.
+  const facts = new Map();
+  const database = {
+    run: async (_, [workspace, hash]) => facts.set(workspace, hash),
+    rows: async (_schema, _sql, [workspace]) => (facts.has(workspace) ? [{ facts: facts.get(workspace) }] : []),
+  };
+  return { id: "test", database, blobs, trees: new Trees(blobs), collect: (hash) => contents.delete(hash) };
 }
 
 /** Real back ends on one launcher. Every mount is closed after its test. */

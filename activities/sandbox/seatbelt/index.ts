@@ -5,6 +5,7 @@ import { execa } from "execa";
 import { RefusedError } from "../../../core/errors.ts";
 import { isWithin } from "../../../core/paths.ts";
 import { projectVariables, QUIET_TOOLS } from "../environment.ts";
+import { gitVariables, privateGitConfigs } from "../git.ts";
 import { resolveLinks } from "../paths.ts";
 import { linkTmp } from "../tmp-links.ts";
 import { findToolchains } from "../toolchains.ts";
@@ -44,7 +45,9 @@ export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
   const proxy = spec.outlet && (await listenFor(spec.outlet));
   const profile = compileProfile({
     readable: [...SYSTEM_FOLDERS, ...toolchains.paths, ...(spec.readable ?? []).map(real)],
-    hidden: [...spec.hiddenPaths, ...(environment?.hidden ?? []), ...originals].map(real),
+    hidden: [...spec.hiddenPaths, ...(environment?.hidden ?? []), ...(await privateGitConfigs(host)), ...originals].map(
+      real,
+    ),
     own: [root, tmp],
     writable: [...granted, ...(granted.length > 0 ? [join(root, "git")] : []), home, tmp],
     outboundPorts: proxy ? [proxy.port] : [],
@@ -59,6 +62,7 @@ export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
   );
   const env = {
     ...QUIET_TOOLS,
+    ...gitVariables(home),
     ...toolchains.environment,
     ...proxy?.env,
     LANG: "en_US.UTF-8",

@@ -1,0 +1,93 @@
+import { existsSync, lstatSync, readdirSync, realpathSync, statSync } from "node:fs";
+import { dirname, join } from "node:path";
+import type { Hash } from "../core/json.ts";
+import type { Site } from "../core/run.ts";
+import { joinPath, pathBytes, toBytePath } from "../core/tree.ts";
+import type { Store } from "./store.ts";
+
+// The user may rename or move a run's folder at any time.
+
+export type Place = Pick<Site, "workspacePath" | "workspaceId">;
+
+const SAMPLE_FILES = 30;
+/** Another project may well have the same files in these, with the same times. */
+const SHARED_FOLDER = /^(\..*|node_modules|venv|vendor)$/;
+
+/** Stays the same when a folder is renamed. A new folder may get an old inode, but not its time of birth as well. */
+export function folderId(path: string): string | undefined {
+  try {
+    const stats = statSync(path, { bigint: true });
+    return stats.isDirectory() && stats.birthtimeNs > 0n ? `${stats.ino}@${stats.birthtimeNs}` : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** The current directory and those above it, innermost first. Empty if it has been deleted. */
+export function enclosingFolders(): string[] {
+  try {
+    const folders = [realpathSync.native(process.cwd())];
+    for (const folder of folders) if (dirname(folder) !== folder) folders.push(dirname(folder));
+    return folders;
+  } catch {
+    return [];
+  }
+}
+
+/** The very folder that was imported, if it is where it was, among `candidates`, or beside its old place. */
+export function sameFolder({ workspacePath, workspaceId }: Place, candidates: string[]): string | undefined {
+  if (workspaceId === undefined) return undefined;
+  const isSame = (path: string) => folderId(path) === workspaceId;
+  return [workspacePath, ...candidates].find(isSame) ?? neighboursOf(workspacePath).find(isSame);
+}
+
+function neighboursOf(path: string): string[] {
+  try {
+    return readdirSync(dirname(path)).map((name) => join(dirname(path), name));
+  } catch {
+    return [];
+  }
+}
+
+/** Where a run's folder is now, or else where it was. `files` is the workspace as it was imported. */
+export async function locateFolder(store: Store, place: Place, files: Hash): Promise<string> {
+  const { workspacePath } = place;
+  const around = enclosingFolders();
+  const same = sameFolder(place, around);
+  // Whoever stands in a new folder at the old path, such as a fresh clone, means that one.
+  const isInNewOne = around.includes(workspacePath) && !around.some((folder) => folder === same);
+  if (same !== undefined && !isInNewOne) return realpathSync.native(same);
+  if (existsSync(workspacePath)) return workspacePath;
+  const sample = await sampleOf(store, files);
+  return around.find((folder) => holdsMostOf(folder, sample)) ?? workspacePath;
+}
+
+interface Sampled {
+  path: string;
+  size: number;
+  mtimeMicros: number;
+}
+
+/** The files nearest the top. */
+async function sampleOf({ trees }: Store, files: Hash): Promise<Sampled[]> {
+  const sample: Sampled[] = [];
+  const folders = [{ path: "", hash: files }];
+  for (const folder of folders) {
+    for (const entry of await trees.list(folder.hash)) {
+      const path = joinPath(folder.path, entry.name);
+      if (entry.type === "directory" && !SHARED_FOLDER.test(entry.name)) folders.push({ path, hash: entry.hash });
+      if (entry.type === "file" && sample.push({ ...entry, path }) === SAMPLE_FILES) return sample;
+    }
+  }
+  return sample;
+}
+
+/** A move to another disk makes a new folder, but unlike a clone it keeps the files' times. */
+function holdsMostOf(folder: string, sample: Sampled[]): boolean {
+  const isThere = ({ path, size, mtimeMicros }: Sampled) => {
+    const absolute = pathBytes(`${toBytePath(folder)}/${path}`);
+    const stats = existsSync(absolute) ? lstatSync(absolute) : undefined;
+    return stats?.size === size && Math.floor(stats.mtimeMs / 1000) === Math.floor(mtimeMicros / 1e6);
+  };
+  return sample.filter(isThere).length > sample.length / 2;
+}

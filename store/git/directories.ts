@@ -1,0 +1,122 @@
+import { type BigIntStats, existsSync, readFileSync, realpathSync, statSync } from "node:fs";
+import { basename, dirname, join, relative, resolve } from "node:path";
+import { isWithin } from "../../core/paths.ts";
+import { type BytePath, displayPath, pathBytes, toBytePath, type TreeEntry } from "../../core/tree.ts";
+import type { BlobBatch } from "../blob-batch.ts";
+import { attributesOf, readRegularFile } from "../files/entry.ts";
+import { askGit, isGitDirectory, namedGitDirectory } from "../files/git.ts";
+import { sandboxSettings } from "./allow-list.ts";
+import { formatConfig, readConfigFile, type Setting } from "./config.ts";
+import type { UserGit } from "./home.ts";
+import { redactUrls } from "./redact.ts";
+import { redactReftable } from "./reftable.ts";
+
+/** Where git, and the tools around it, write down URLs. The indexes are large, and hold none. */
+const MAY_NAME_URLS = /^(?!index$|sharedindex\.|packed-refs$)[^/]+$|^(logs|remotes|branches|hooks|lfs\/logs)\//;
+/** A backup or an included file. Names in capitals are messages, which may well begin with a bracket. */
+const LOOKS_LIKE_CONFIG = /^(?![A-Z_]+\0)[^/\0]+\0(\xEF\xBB\xBF)?(\s|[#;].*\n)*\[[\w.-]+( ".*")?\]/;
+/** What `git-new-workdir` and `repo` share between repositories by links. */
+const SHARED_BY_LINK = /^(objects|refs|packed-refs|shallow|info|lfs|logs)$/;
+const MAX_TEXT_BYTES = 256n * 1024n ** 2n;
+
+/**
+ * Watches the scan of one folder for git directories, and gives their files as a sandbox should have them: with no
+ * credential, and with pointers that hold wherever the copy is.
+ */
+export class GitDirectories {
+  /** Paths in the folder. */
+  readonly found: BytePath[] = [];
+  /** Links to folders of another repository, by their paths, with where they lead. */
+  readonly shared = new Map<BytePath, string>();
+  /** For each folder in a git directory, the nearest one. */
+  readonly #around = new Map<BytePath, BytePath>();
+
+  constructor(
+    private readonly root: string,
+    private readonly user: UserGit,
+  ) {
+    this.#enter("", undefined);
+  }
+
+  /** For `ScanOptions`. */
+  substitute(batch: BlobBatch, path: BytePath, stats: BigIntStats): Promise<TreeEntry | undefined> | undefined {
+    const slash = path.lastIndexOf("/");
+    const [name, gitDirectory] = [path.slice(slash + 1), this.#around.get(path.slice(0, Math.max(slash, 0)))];
+    if (stats.isDirectory()) {
+      this.#enter(path, gitDirectory);
+      return undefined;
+    }
+    const content =
+      name === ".git" ? this.#pointer(path) : gitDirectory !== undefined && this.#file(gitDirectory, path, stats);
+    if (!content) return undefined;
+    return Promise.resolve(content).then(async (bytes) => {
+      if (bytes === undefined) return undefined;
+      const attributes = { ...attributesOf(name, stats), ...(stats.isSymbolicLink() && { mode: 0o644 }) };
+      return { type: "file", ...attributes, hash: await batch.put(bytes), size: bytes.length };
+    });
+  }
+
+  #enter(path: BytePath, around: BytePath | undefined): void {
+    const isNew = path === ".git" || path.endsWith("/.git") || isGitDirectory(`${toBytePath(this.root)}/${path}`);
+    if (isNew) this.found.push(path);
+    const gitDirectory = isNew ? path : around;
+    if (gitDirectory !== undefined) this.#around.set(path, gitDirectory);
+  }
+
+  #host(path: BytePath): string {
+    return join(this.root, displayPath(path));
+  }
+
+  /** A `.git` file in place of one, or of a link, that leads through links or climbs out of the folder. */
+  #pointer(path: BytePath): Buffer | undefined {
+    const target = namedGitDirectory(dirname(this.#host(path)));
+    const isInside = target !== undefined && isWithin(target, this.root);
+    if (target === undefined || (isInside && path !== ".git")) return undefined;
+    return Buffer.from(`gitdir: ${isInside ? relative(this.root, target) || "." : target}\n`);
+  }
+
+  #file(gitDirectory: BytePath, path: BytePath, stats: BigIntStats): Promise<Buffer | undefined> | Buffer | undefined {
+    const inner = gitDirectory === "" ? path : path.slice(gitDirectory.length + 1);
+    const isConfig = /^config(\.worktree)?$/.test(inner);
+    if (stats.isSymbolicLink()) return isConfig ? this.#config(gitDirectory, path) : this.#follow(path, inner);
+    const isTable = /^reftable\/.*\.(ref|log)$/.test(inner);
+    if (!stats.isFile() || stats.size > MAX_TEXT_BYTES || !(isTable || MAY_NAME_URLS.test(inner))) return undefined;
+    const content = readRegularFile(pathBytes(`${toBytePath(this.root)}/${path}`));
+    const text = content.toString("latin1");
+    const unlessTracked = async (cleaning: Promise<Buffer> | Buffer) => {
+      const clean = await cleaning;
+      return clean.equals(content) || (await this.#isTracked(gitDirectory)) ? undefined : clean;
+    };
+    if (isConfig || LOOKS_LIKE_CONFIG.test(`${inner}\0${text}`)) return unlessTracked(this.#config(gitDirectory, path));
+    if (isTable) return unlessTracked(redactReftable(content));
+    return text.includes("://") && !text.includes("\0") ? unlessTracked(pathBytes(redactUrls(text))) : undefined;
+  }
+
+  async #config(gitDirectory: BytePath, path: BytePath): Promise<Buffer> {
+    const directory = this.#host(gitDirectory);
+    const settings = await readConfigFile(directory, this.#host(path), this.user.env);
+    const anchored = ({ key, value }: Setting): Setting => {
+      const workTree = key === "core.worktree" ? resolve(directory, displayPath(value)) : directory;
+      return { key, value: isWithin(workTree, this.root) ? value : toBytePath(workTree) };
+    };
+    return formatConfig(sandboxSettings(settings, this.user.home).map(anchored));
+  }
+
+  /** Only to the same part of another repository, since a link could lead to any file of the user's. */
+  #follow(path: BytePath, inner: BytePath): Buffer | undefined {
+    if (!SHARED_BY_LINK.test(inner) || !existsSync(this.#host(path))) return undefined;
+    const target = realpathSync.native(this.#host(path));
+    const isPart = basename(target) === inner && isGitDirectory(toBytePath(dirname(target)));
+    if (!isPart || isWithin(target, this.root)) return undefined;
+    if (statSync(target).isFile()) return readFileSync(target);
+    return void this.shared.set(path, target);
+  }
+
+  /** A repository that the project tracks is a test's fixture, and in the history whatever is done here. */
+  async #isTracked(gitDirectory: BytePath): Promise<boolean> {
+    if (gitDirectory === "" || /(^|\/)\.git(\/|$)/.test(gitDirectory)) return false;
+    const directory = this.#host(gitDirectory);
+    const args = ["ls-files", "--error-unmatch", "--", `:(literal)${basename(directory)}/HEAD`];
+    return (await askGit(dirname(directory), args, this.user)).ok;
+  }
+}
