@@ -107,7 +107,7 @@ describe.each(["overlay", "directory"])("on the %s back end", (backend) => {
       "--task",
       task({ limits: { attempts: 1 } }),
     );
-    expect(info.verdict.checks[0].actual).toContain("made false in packages/a/test/add.test.js");
+    expect(info.verdict.checks[0].actual).toContain('made false in "packages/a/test/add.test.js"');
   });
 
   test("a task's commands and paths start in the folder, in forks and follow-ups too", async () => {
@@ -132,7 +132,7 @@ describe.each(["overlay", "directory"])("on the %s back end", (backend) => {
       actual: expect.stringContaining("2 tests passed"),
     });
     expect(info.verdict.checks[0].notes).toContain(
-      "It also passes without the agent's changes to packages/a/fixtures/n.",
+      `It also passes without the agent's changes to "packages/a/fixtures/n".`,
     );
     expect((await answersOf(handle))[1]).toMatch(new RegExp(`^${cwd}\\n[^]*data.*No such[^]*(Read-only|denied)`, "m"));
 

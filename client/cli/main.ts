@@ -15,6 +15,7 @@ import { BlobStoreError } from "../../store/objects/types.ts";
 import { addControlCommands } from "./control-commands.ts";
 import { addFileCommands } from "./file-commands.ts";
 import { addGateCommands } from "./gate-commands.ts";
+import { addInitCommand } from "./init-command.ts";
 import { connected, INTERRUPTED, JSON_FLAG } from "./invocation.ts";
 import { addMetaCommands } from "./meta-commands.ts";
 import { addReceiptCommands } from "./receipt-commands.ts";
@@ -32,6 +33,7 @@ const program = new Command("drover")
   .version(version)
   .exitOverride();
 addRunCommands(program);
+addInitCommand(program);
 addReadingCommands(program);
 addControlCommands(program);
 addFileCommands(program);

@@ -9,6 +9,7 @@ import { widened } from "../../core/grants.ts";
 import { repeatable } from "./arguments.ts";
 import { grantsFrom, withGrantFlags } from "./grant-flags.ts";
 import type { Invocation } from "./invocation.ts";
+import { projectDefaults } from "./project-file.ts";
 
 const SWITCHED_OFF =
   "Your agent keeps its login and its model. Its own tools, hooks, MCP servers, plugins and other settings are switched off.";
@@ -55,13 +56,18 @@ export async function taskFrom(
   const { prompt, agent } = flags;
   const model = agent ? agentModel(agent, flags.model) : flags.model;
   const overrides = { ...(prompt !== undefined && { prompt }), ...(model !== undefined && { model }) };
-  const task =
+  const own =
     flags.task === undefined
       ? { prompt: prompt ?? defaults.prompt ?? "", model }
       : await namedTask(invocation, flags.task, overrides, defaults);
   if (agent) invocation.terminal.notice(["dim", SWITCHED_OFF]);
   // The folder that the user happens to be in says nothing of a remote repository.
   const place = flags.git === undefined ? await (await import("../sdk/place.ts")).placeOf(flags.workspace) : undefined;
+  const project =
+    place && (await projectDefaults(invocation, { place, workspace: flags.workspace, prompt: own.prompt }));
+  // The SDK fills in the project's defaults. Flags add to these, so they are needed now.
+  const { setup, tolerate, grants: { write: _, ...granted } = {} } = project ?? {};
+  const task = { setup, tolerate, ...own, grants: { ...granted, ...own.grants } };
   const plus = <Item>(own: Item[] | undefined, more: Item[] | undefined) => (more ? [...(own ?? []), ...more] : own);
   const grants = widened(task.grants, await grantsFrom(invocation.terminal, flags, flags.workspace ?? "."));
   const write = flags.readOnly ? [] : task.grants?.write;
@@ -71,7 +77,9 @@ export async function taskFrom(
     ...(agent && { modelOptions: task.modelOptions?.prices && { prices: task.modelOptions.prices } }),
     checks:
       plus(task.checks, flags.check) ??
-      (write?.length === 0 || place === undefined ? undefined : await defaultChecks(invocation, place)),
+      (write?.length === 0 || place === undefined || project?.checks
+        ? undefined
+        : await defaultChecks(invocation, place)),
     protect: plus(task.protect, flags.protect),
     approve: plus(task.approve, flags.approve),
     setup: plus(task.setup, flags.setup),

@@ -1,21 +1,17 @@
 import { statSync } from "node:fs";
-import { mkdtemp, rm, writeFile } from "node:fs/promises";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
 import { z } from "zod";
 import { toTask } from "../../core/definition.ts";
 import { RefusedError, UsageError } from "../../core/errors.ts";
 import { withCommandsIn } from "../../core/folder.ts";
 import type { Predicate, ReceiptCheck } from "../../core/receipt.ts";
 import type { RunInfo } from "../../core/run.ts";
-import type { Script } from "../../core/script.ts";
 import { hasPassed } from "../../core/status.ts";
 import { oneLine } from "../../core/text.ts";
 import { positionAt } from "../../store/trace.ts";
 import { type ConnectOptions, Context } from "../sdk/context.ts";
+import { startIdleRun } from "../sdk/idle-run.ts";
 import { placeOf } from "../sdk/place.ts";
 import { RunHandle } from "../sdk/run-handle.ts";
-import { startRun } from "../sdk/start.ts";
 import { differingPaths, type FolderRequest, importFolder } from "./folder.ts";
 
 export interface RepeatedCheck {
@@ -36,8 +32,6 @@ export interface Rerun {
   /** Empty if the files do not match: nothing is run then. */
   checks: RepeatedCheck[];
 }
-
-const ONLY_FINISH: Script = { turns: [{ calls: [{ tool: "finish", args: { summary: "Repeated the checks." } }] }] };
 
 const Surroundings = z.object({
   setup: z.unknown().optional(),
@@ -99,29 +93,18 @@ function taskFor({ run, task }: Predicate, members: ReceiptCheck[], agentService
     prompt: "Repeat the checks of a receipt.",
     services: [...services, ...agentServices],
     checks: members.map(({ check }) => check),
-    limits: { attempts: 1 },
   };
 }
 
-/** A run whose agent does nothing has the gate judge the folder as it is. */
 async function runChecks(context: Context, request: FolderRequest, fields: object): Promise<RunInfo> {
-  const folder = await mkdtemp(join(tmpdir(), "drover-"));
-  try {
-    const script = join(folder, "finish.json");
-    await writeFile(script, JSON.stringify(ONLY_FINISH));
-    const task = toTask({ ...fields, model: `script:${script}` }, "The receipt's task");
-    const run = await startRun(context, withCommandsIn(task, request.statement.predicate.folder), {
-      workspace: request.directory,
-    });
-    const info = await new RunHandle(context, run).result();
-    const { step } = await positionAt(context.store, run, 0);
-    if (await differingPaths(context.store, step.tree, request)) {
-      throw new RefusedError(`${request.directory} changed while it was being verified. Try again.`);
-    }
-    return info;
-  } finally {
-    await rm(folder, { recursive: true });
+  const task = withCommandsIn(toTask(fields, "The receipt's task"), request.statement.predicate.folder);
+  const run = await startIdleRun(context, task, { workspace: request.directory });
+  const info = await new RunHandle(context, run).result();
+  const { step } = await positionAt(context.store, run, 0);
+  if (await differingPaths(context.store, step.tree, request)) {
+    throw new RefusedError(`${request.directory} changed while it was being verified. Try again.`);
   }
+  return info;
 }
 
 function outcomeOf({ id, source }: ReceiptCheck, info: RunInfo, idInRun: string): RepeatedCheck {

@@ -15,8 +15,10 @@ import { type ConnectOptions, Context, outlasting } from "./context.ts";
 import type { EventsOptions } from "./events.ts";
 import type { Inspection } from "./inspection/index.ts";
 import type { GcOptions } from "./gc.ts";
+import type { InitOptions, InitResult } from "./init.ts";
 import type { MergeOptions } from "./merge.ts";
 import type { MetaAgentName, MetaAgentRequest } from "./meta-agents.ts";
+import type { ProjectFile } from "./project-file.ts";
 import { RunHandle } from "./run-handle.ts";
 import type { Schedules } from "./schedules.ts";
 import type { ScopeOptions, StateHandle } from "./shared-state.ts";
@@ -42,6 +44,22 @@ export class Drover implements AsyncDisposable {
   ): Promise<RunHandle<Output>> {
     const run = await (await import("./start.ts")).startRun(this.#context, task, options);
     return new RunHandle(this.#context, run, task.output instanceof z.ZodType ? task.output : undefined);
+  }
+
+  /** Tries the project's checks in the sandbox and, if they can run there, writes them to its `drover.yaml`. */
+  async init(options: InitOptions = {}): Promise<InitResult> {
+    return (await import("./init.ts")).initProject(this.#context, options);
+  }
+
+  /** The `drover.yaml` that `start` would use, with what in it needs approval. `prompt` is that of the task to start. */
+  async projectFile(options: { workspace?: string; prompt?: string } = {}): Promise<ProjectFile | undefined> {
+    const { workspacePath } = await (await import("./place.ts")).placeOf(options.workspace);
+    return (await import("./project-file.ts")).readProjectFile(this.#context, workspacePath, options.prompt);
+  }
+
+  /** Approves what `projectFile` read. If the file has changed since, it needs approval again. */
+  async trust(file: ProjectFile): Promise<void> {
+    await (await import("./project-file.ts")).trust(this.#context, file);
   }
 
   /** Takes an id, a unique prefix, or `last` for the newest run of the project that holds the current directory. */

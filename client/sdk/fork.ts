@@ -62,7 +62,12 @@ export async function forkRun(
   const [head, queue] = await Promise.all([headPosition(store, parent), queueOf(store, parent.id)]);
   const batch = store.blobs.batch();
   const task =
-    changes.task && (await prepareTask(context, batch, { definition: changes.task, place: parent.spec.site }));
+    changes.task &&
+    (await prepareTask(context, batch, {
+      definition: changes.task,
+      place: parent.spec.site,
+      defaults: "all but the model",
+    }));
   const model = changes.model ?? task?.model;
   const kept = choiceOf(parent.spec, model);
   const modelOptions = task?.modelOptions ?? kept.modelOptions;

@@ -12,7 +12,7 @@ import { scanDirectory } from "../../store/files/scan.ts";
 import type { Store } from "../../store/store.ts";
 
 /** Makes the paths of a task's hidden tests absolute. */
-export function resolveHidden(task: Task, baseDirectory: string): Task {
+export function resolveHidden<Fields extends Partial<Task>>(task: Fields, baseDirectory: string): Fields {
   if (task.hidden === undefined) return task;
   const entries = Object.entries(task.hidden).map(
     ([place, source]) => [place, typeof source === "string" ? resolve(baseDirectory, source) : source] as const,

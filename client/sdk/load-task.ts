@@ -25,7 +25,11 @@ export async function loadTask<Input = unknown, Output = Json>(
 }
 
 /** A `script:` model among the overrides is not the file's, and stays as it is. */
-function withPathsFrom(file: string, task: Task, overrides: { model?: string }): Task {
+export function withPathsFrom<Fields extends Partial<Task>>(
+  file: string,
+  task: Fields,
+  overrides: { model?: string } = {},
+): Fields {
   const script = overrides.model === undefined ? /^script:(.*)/.exec(task.model ?? "")?.[1] : undefined;
   const model = script !== undefined && { model: `script:${resolve(dirname(file), script)}` };
   return { ...resolveHidden(task, dirname(file)), ...model };

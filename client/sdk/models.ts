@@ -11,8 +11,13 @@ import { requirePrice } from "../../store/prices.ts";
 import { readSettings } from "../../store/settings.ts";
 import { loadScript } from "./task-file.ts";
 
+/** The model that the user's variables choose, if they choose one. */
+export function usualModel(env: Variables): string | undefined {
+  return env.DROVER_MODEL || Object.entries(DEFAULT_MODELS).find(([key]) => env[key]?.trim())?.[1];
+}
+
 export function defaultModel(env: Variables, task?: Task): string {
-  const model = env.DROVER_MODEL || Object.entries(DEFAULT_MODELS).find(([key]) => env[key]?.trim())?.[1];
+  const model = usualModel(env);
   if (model) return model;
   // Code that calls no model needs no key. Code that does is paused until it has one.
   if (task?.program?.hasRun) return DEFAULT_MODELS.ANTHROPIC_API_KEY;

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { withDefaults } from "../../core/defaults.ts";
 import { type TaskDefinition, tooLarge, toTask } from "../../core/definition.ts";
 import { errorMessage, UsageError } from "../../core/errors.ts";
 import { withRootPaths } from "../../core/folder.ts";
@@ -17,15 +18,23 @@ import { checkProblem } from "../../store/check-problem.ts";
 import { storeProgram } from "./code-file.ts";
 import type { Context } from "./context.ts";
 import { storeGateInputs } from "./gate-inputs.ts";
+import { usualModel } from "./models.ts";
 import type { Place } from "./place.ts";
+import { defaultsAt } from "./project-file.ts";
+
+export interface TaskRequest {
+  definition: object;
+  input?: unknown;
+  /** Where its run starts. */
+  place?: Place;
+  /** What it takes from the `drover.yaml` there. Default: all. */
+  defaults?: "none" | "all but the model";
+}
 
 /** Checks all that can be checked of a task, and stores the files that it names, which a worker cannot read. */
-export async function prepareTask(
-  { store }: Context,
-  batch: BlobBatch,
-  given: { definition: object; input?: unknown; place?: Place },
-): Promise<Task> {
-  const task = withRootPaths(toTask(given.definition, "The task"), given.place?.folder);
+export async function prepareTask(context: Context, batch: BlobBatch, given: TaskRequest): Promise<Task> {
+  const { store } = context;
+  const task = await wholeTask(context, given);
   await requireValidSchemas(task);
   requireKnownTools(task);
   if (!task.program?.hasRun) requireGrantedServers(task);
@@ -34,6 +43,14 @@ export async function prepareTask(
     if (problem !== undefined) throw new UsageError(`The task: checks[${index}]: ${problem}`);
   }
   return storeProgram(store, batch, await storeGateInputs(store, batch, task, "."), given.input);
+}
+
+async function wholeTask(context: Context, { definition, place, defaults: wanted }: TaskRequest): Promise<Task> {
+  const own = withRootPaths(toTask(definition, "The task"), place?.folder);
+  const defaults = place && wanted !== "none" ? await defaultsAt(context, place, own.prompt) : undefined;
+  if (defaults === undefined) return own;
+  const { model: _, modelOptions: __, ...rest } = defaults;
+  return withDefaults(own, wanted === "all but the model" ? rest : defaults, { model: usualModel(context.env) });
 }
 
 /** A misspelled name in `approve` would hold nothing, and nobody would notice. */

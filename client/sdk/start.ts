@@ -17,8 +17,8 @@ import { hiddenInWorkspace } from "./gate-inputs.ts";
 import { keysFor, saveKeys } from "./keys.ts";
 import { startWorkflow } from "./launch.ts";
 import { chooseModel, defaultModel, requirePriceUnder } from "./models.ts";
-import { type Place, placeOf } from "./place.ts";
-import { checkedInput, prepareTask } from "./prepare-task.ts";
+import { placeOf } from "./place.ts";
+import { checkedInput, prepareTask, type TaskRequest } from "./prepare-task.ts";
 
 export interface ImportControls {
   /** Cancels the import. Nothing is left of the run. */
@@ -51,12 +51,12 @@ export function newRunId(name: string): string {
 export async function prepareRun(
   context: Context,
   definition: TaskDefinition<unknown, unknown>,
-  { input: given, place }: { input: unknown; place: Place | undefined },
+  request: Omit<TaskRequest, "definition">,
 ) {
   const { store, env } = context;
   const batch = store.blobs.batch();
-  const task = await prepareTask(context, batch, { definition, input: given, place });
-  const input = await checkedInput(definition, task, given);
+  const task = await prepareTask(context, batch, { ...request, definition });
+  const input = await checkedInput(definition, task, request.input);
   const choice = await chooseModel(batch, task.model ?? defaultModel(env, task), task.modelOptions);
   const keys = await keysFor(context, { ...choice, task });
   await requirePriceUnder([task.limits ?? {}], { ...choice, task, keys });
@@ -72,11 +72,12 @@ export async function startRun(
   context: Context,
   definition: TaskDefinition<unknown, unknown>,
   options: StartOptions,
+  defaults?: "none",
 ): Promise<Run> {
   const { store } = context;
   const { id: chosen, labels } = parseInput(Naming, { id: options.id, labels: options.labels }, "The run");
   const place = await placeOf(options.workspace);
-  const { batch, keys, ...prepared } = await prepareRun(context, definition, { input: options.input, place });
+  const { batch, keys, ...prepared } = await prepareRun(context, definition, { input: options.input, place, defaults });
   const { task, input } = prepared;
   const name = oneLine(task.name ?? task.prompt, 200);
   const id = chosen ?? newRunId(name);

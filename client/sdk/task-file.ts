@@ -14,13 +14,23 @@ export async function loadDataFile(
   overrides: Partial<Task> = {},
   defaults: Partial<Task> = {},
 ): Promise<Task> {
-  const content = await readData(path, MAX_TASK_BYTES, () => tooLarge(path));
-  if (typeof content !== "object" || content === null || Array.isArray(content)) {
+  const fields = await fieldsIn(await readTaskText(path), path);
+  if (fields === undefined || Object.keys({ ...fields, ...overrides, ...defaults }).length === 0) {
     throw new UsageError(`${path} is not a task. It needs at least a line such as "prompt: Fix the parser."`);
   }
-  // In YAML, a field with nothing after it is null.
-  const fields = Object.fromEntries(Object.entries(content).filter(([, value]) => value !== null));
   return toTask({ ...defaults, ...fields, ...overrides }, path);
+}
+
+export function readTaskText(path: string): Promise<string> {
+  return readText(path, MAX_TASK_BYTES, () => tooLarge(path));
+}
+
+/** Undefined if the text holds something else, such as a list. */
+export async function fieldsIn(text: string, path: string): Promise<Record<string, unknown> | undefined> {
+  const content = (await import("./yaml.ts")).parseYaml(text, path) ?? {};
+  if (typeof content !== "object" || Array.isArray(content)) return undefined;
+  // In YAML, a field with nothing after it is null.
+  return Object.fromEntries(Object.entries(content).filter(([, value]) => value !== null));
 }
 
 export async function loadScript(path: string): Promise<Script> {
@@ -30,9 +40,13 @@ export async function loadScript(path: string): Promise<Script> {
 }
 
 export async function readData(path: string, maxBytes: number, tooLarge: () => Error): Promise<unknown> {
+  return (await import("./yaml.ts")).parseYaml(await readText(path, maxBytes, tooLarge), path);
+}
+
+async function readText(path: string, maxBytes: number, tooLarge: () => Error): Promise<string> {
   const bytes = await readAtMost(path, maxBytes + 1);
   if (bytes.length > maxBytes) throw tooLarge();
-  return (await import("./yaml.ts")).parseYaml(decode(bytes, path), path);
+  return decode(bytes, path);
 }
 
 async function readAtMost(path: string, bytes: number): Promise<Buffer> {

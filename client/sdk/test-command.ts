@@ -1,13 +1,15 @@
 import { accessSync, constants, existsSync } from "node:fs";
 import { homedir } from "node:os";
-import { join, relative } from "node:path";
+import { dirname, join, relative } from "node:path";
 import { z } from "zod";
 import type { CommandCheck } from "../../core/check.ts";
 import { foldersUpFrom } from "../../core/folder.ts";
 import { parseJson } from "../../core/json.ts";
+import { union } from "../../core/merged-task.ts";
 import { shellWord } from "../../core/text.ts";
 import type { Variables } from "../../store/credentials.ts";
 import { attempt, captures, namesIn, textAt } from "../../store/ecosystems/disk.ts";
+import { Project } from "../../store/ecosystems/project.ts";
 import type { Place } from "./place.ts";
 
 /**
@@ -24,6 +26,31 @@ export function findTestCheck({ workspacePath, folder = "." }: Place, env: Varia
     }
   }
   return undefined;
+}
+
+/** Projects in these show or test the repository's own. */
+const SAMPLES = /(^|\/)(examples?|samples?|demos?|templates?|docs?|tests?|bench\w*|third_party)(\/|$)/;
+const MANIFESTS =
+  /^(package\.json|Cargo\.toml|go\.mod|pom\.xml|(build|settings)\.gradle(\.kts)?|pyproject\.toml|setup\.py)$/;
+
+/**
+ * The checks of the whole workspace, for a run at its root: the root's own or else those of the topmost projects in
+ * it, and the one for the folder where the user is.
+ */
+export function findAllTestChecks({ workspacePath, folder }: Place, env: Variables): CommandCheck[] {
+  const checkOf = (start = ".") => {
+    const check = findTestCheck({ workspacePath, folder: start }, env);
+    return check ? [{ folder: start, ...check }] : [];
+  };
+  const projects = () =>
+    new Project(workspacePath)
+      .find(MANIFESTS)
+      .map((manifest) => relative(workspacePath, dirname(manifest)))
+      .filter((name) => name !== "" && !SAMPLES.test(name))
+      .flatMap(checkOf)
+      .filter((check, _, all) => !all.some((above) => check.folder.startsWith(`${above.folder}/`)));
+  const root = checkOf();
+  return union(root.length > 0 ? root : projects(), checkOf(folder)) ?? [];
 }
 
 /** A command for the folder that was asked about, or for another. */

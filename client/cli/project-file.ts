@@ -1,0 +1,42 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { type Defaults, DEFAULTS_FILE } from "../../core/defaults.ts";
+import { withCommandsIn } from "../../core/folder.ts";
+import type { Place } from "../sdk/place.ts";
+import type { ProjectFile } from "../sdk/project-file.ts";
+import type { Invocation } from "./invocation.ts";
+
+/** What a run at this place will take from `drover.yaml`. The user is told. */
+export async function projectDefaults(
+  invocation: Invocation,
+  { place, ...request }: { place: Place; workspace?: string; prompt: string },
+): Promise<Defaults | undefined> {
+  const file = await trustedFile(invocation, request);
+  const { terminal } = invocation;
+  if (file === undefined) {
+    const misnamed = join(place.workspacePath, "drover.yml");
+    if (existsSync(misnamed))
+      terminal.notice(["dim", `Defaults are read from ${DEFAULTS_FILE}, and not from ${misnamed}.`]);
+    return undefined;
+  }
+  terminal.notice(["dim", `Defaults from ${file.path}: ${Object.keys(file.defaults).join(", ") || "none"}`]);
+  return withCommandsIn(file.defaults, ".", place.folder);
+}
+
+/** The project's `drover.yaml`. An attached terminal is asked to approve it, if it needs that. */
+export async function trustedFile(
+  { drover, terminal }: Invocation,
+  request: { workspace?: string; prompt?: string },
+): Promise<ProjectFile | undefined> {
+  const file = await drover.projectFile(request);
+  if (file === undefined || Object.keys(file.unapproved).length === 0) return file;
+  terminal.notice(["yellow", `${file.path} asks for what only you can allow:`]);
+  for (const line of showUnapproved(file)) terminal.notice(line);
+  (await import("../sdk/project-file.ts")).requireTrusted(file);
+  return file;
+}
+
+/** Whole, since a cut could hide what matters. */
+export function showUnapproved({ unapproved }: ProjectFile): string[] {
+  return Object.entries(unapproved).map(([name, value]) => `  ${name}: ${JSON.stringify(value)}`);
+}
