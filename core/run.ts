@@ -5,6 +5,7 @@ import type { Hold } from "./hold.ts";
 import { Hash, type Json } from "./json.ts";
 import type { Usage } from "./limits.ts";
 import { ModelOptions, parseModel } from "./model.ts";
+import type { Needs } from "./obstacles.ts";
 import type { RunStatus } from "./state.ts";
 import type { Confinement } from "./step.ts";
 import type { ToolIntent } from "./tools.ts";
@@ -109,6 +110,8 @@ export interface RunInfo<Output = Json> {
   pending: Pending | null;
   /** The agent's last words, or why the run is paused or failed. */
   summary?: string;
+  /** It is paused because the sandbox stops a check or its setup, and these grants would let it go on. */
+  needs?: Needs;
   output?: Output;
   /** The output repeats a sensitive value, so it may not have its type here. `result()` gives it whole. */
   isOutputMasked?: true;

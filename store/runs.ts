@@ -4,6 +4,7 @@ import { NOTHING_SPENT } from "../core/budget.ts";
 import { UsageError } from "../core/errors.ts";
 import { Json } from "../core/json.ts";
 import { Labels, type RunInfo, RunSpec } from "../core/run.ts";
+import { needsOf } from "../core/progress.ts";
 import { masked, maskedData } from "../core/shared-state-privacy.ts";
 import { RunState, statusOf } from "../core/state.ts";
 import { oneLine } from "../core/text.ts";
@@ -109,6 +110,7 @@ export async function describeRuns(
     parent: spec.parent,
     relation: spec.relation,
     pending: state.hold && masked({ ...state.hold, intent: readResult(state.hold.intent, ToolIntent) }, state.seal),
+    needs: statusOf(state) === "paused" ? masked(needsOf(state.next), state.seal) : undefined,
     summary: masked(state.ending?.summary ?? state.pause ?? undefined, state.seal),
     ...(state.ending?.output !== undefined && shownOutput(readResult(state.ending.output, Json), state)),
     isErased: state.isErased,

@@ -85,6 +85,7 @@ class Examination {
 
   resultAtStart(): CheckResult["atStart"] {
     const { start, question } = this;
+    if (start.obstacles) return undefined;
     if (this.#witness.wasFlakyAtStart(question)) return "flaky";
     // The agent's checks had no network at the start, so one that needs it failed there for that alone.
     const isOffline = question.source === "plan" && this.#witness.isOfTreeAlone(start);

@@ -74,7 +74,7 @@ export class Asker implements Disposable {
 /** Keys that were pressed before the question was shown are no answer to it. */
 const TYPE_AHEAD_MS = 150;
 
-async function question(prompt: string, signal: AbortSignal): Promise<{ isYes: boolean; reason?: string }> {
+export async function question(prompt: string, signal: AbortSignal): Promise<{ isYes: boolean; reason?: string }> {
   const lines = createInterface({ input: process.stdin, output: process.stderr });
   lines.on("SIGINT", () => process.kill(process.pid, "SIGINT"));
   try {

@@ -1,8 +1,10 @@
 import type { Command } from "@commander-js/extra-typings";
+import { UsageError } from "../../core/errors.ts";
 import { Json } from "../../core/json.ts";
 import { shortId } from "../../core/text.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
 import { jsonArgument, parseLimits, repeatable } from "./arguments.ts";
+import { grantsFrom, withGrantFlags } from "./grant-flags.ts";
 import { connected, JSON_FLAG } from "./invocation.ts";
 
 const INTENT_FLAG = ["--intent <id>", "the held intent to answer (default: the one that is held now)"] as const;
@@ -25,6 +27,23 @@ export function addControlCommands(program: Command): void {
     .action((id, options) => {
       const limits = parseLimits(options.limit);
       return act(id, options, (run) => run.resume({ limits }), "Resumed. Watch it with `drover wait RUN`.");
+    });
+  withGrantFlags(program.command("grant").description("add to the grants of a live or paused run").argument("<run>"))
+    .option(...BY_FLAG)
+    .option(...JSON_FLAG)
+    .action((id, { by, json, ...flags }) => {
+      if (Object.keys(flags).length === 0)
+        throw new UsageError("Say what to grant, with --allow-host, --registries, --read or --env.");
+      return connected({ json }, async ({ drover, terminal }) => {
+        const run = await drover.get(id);
+        const grants = await grantsFrom(terminal, flags, (await run.info()).workspace);
+        terminal.status("waiting for the current step");
+        await run.grant(grants, { by });
+        const info = await run.info();
+        const isStillPaused = info.status === "paused" && info.needs === undefined;
+        const onward = isStillPaused ? "`drover resume RUN` goes on." : "Watch it with `drover wait RUN`.";
+        await terminal.result(info, () => terminal.line(`Granted. ${onward.replace("RUN", shortId(run.id))}`));
+      });
     });
   control("cancel", "stop a run now, keeping its steps and files").action((id, options) =>
     act(id, options, (run) => run.cancel(), "Cancelled. `drover diff RUN` shows how far it got."),

@@ -4,6 +4,7 @@ import type { RunHandle } from "../sdk/run-handle.ts";
 import type { ImportControls } from "../sdk/start.ts";
 import type { StepsOptions } from "../sdk/watch.ts";
 import { Asker } from "./ask.ts";
+import { GrantOffers } from "./grant-offers.ts";
 import { INTERRUPTED, interruption } from "./invocation.ts";
 import { showRun } from "./show-run.ts";
 import { showStep } from "./show-step.ts";
@@ -24,18 +25,25 @@ export async function follow(terminal: Terminal, runs: RunHandle[], options: Fol
     runs.map(async (run) => {
       const { head } = await run.info();
       const prefix = runs.length > 1 ? shortId(run.id) : "";
-      const from = options.from ?? head;
-      const watch: StepsOptions = { from, until: options.detach ? "now" : "stopped", signal: interrupt.signal };
+      let from = options.from ?? head;
+      const { signal } = interrupt;
+      const offers = new GrantOffers(terminal, run, { signal, isAlone: runs.length === 1 });
       const report = reportWaiting(terminal);
       const onWaiting: StepsOptions["onWaiting"] = (activity) => {
         asker.update(run, activity.holdId);
         if (activity.holdId === undefined) report(activity);
         else terminal.status(undefined);
       };
-      for await (const step of run.steps({ ...watch, onWaiting })) {
-        showStep(terminal, step, { prefix });
-        if (options.detach) break;
-      }
+      do {
+        for await (const step of run.steps({ from, until: options.detach ? "now" : "stopped", signal, onWaiting })) {
+          showStep(terminal, step, { prefix });
+          if (options.detach) return;
+          from = step.seq + 1;
+          if (step.kind !== "tool" || step.outcome.needs === undefined) continue;
+          asker.update(run, undefined);
+          await offers.afterRefusal(step.outcome.needs);
+        }
+      } while (!options.detach && (await offers.afterPause()));
     }),
   );
   const infos = await Promise.all(runs.map((run) => run.info()));

@@ -2,6 +2,7 @@ import type { Command } from "@commander-js/extra-typings";
 import { UsageError } from "../../core/errors.ts";
 import { jsonArgument, label, repeatable } from "./arguments.ts";
 import { follow, importing } from "./follow.ts";
+import { grantsFrom, withGrantFlags } from "./grant-flags.ts";
 import { connected, JSON_FLAG } from "./invocation.ts";
 import { requireTask, taskFrom, withTaskFlags } from "./task-flags.ts";
 
@@ -35,11 +36,13 @@ export function addRunCommands(program: Command): void {
       });
     });
 
-  program
-    .command("continue")
-    .description("give a run that has ended more to do")
-    .argument("<run>")
-    .argument("<text>", "the follow-up")
+  withGrantFlags(
+    program
+      .command("continue")
+      .description("give a run that has ended more to do")
+      .argument("<run>")
+      .argument("<text>", "the follow-up"),
+  )
     .option("--check <command>", "one more command that must pass (repeatable)", repeatable)
     .option("--sync", "first take in your own edits since the run began")
     .option("--detach", "return once the follow-up has started")
@@ -47,8 +50,9 @@ export function addRunCommands(program: Command): void {
     .action((id, text, options) =>
       connected(options, async ({ drover, terminal }) => {
         const run = await drover.get(id);
+        const grants = await grantsFrom(terminal, options, (await run.info()).workspace);
         const from = await importing(terminal, (controls) =>
-          run.continue(text, { ...controls, checks: options.check, sync: options.sync }),
+          run.continue(text, { ...controls, checks: options.check, grants, sync: options.sync }),
         );
         return follow(terminal, [run], { from, detach: options.detach });
       }),

@@ -2,6 +2,7 @@ import { NO_CLIENT } from "../../core/agent.ts";
 import { formatCost, type Spent } from "../../core/budget.ts";
 import { formatDuration } from "../../core/duration.ts";
 import { tokensOf, type Usage } from "../../core/limits.ts";
+import { grantFlags } from "../../core/obstacles.ts";
 import type { RunInfo } from "../../core/run.ts";
 import type { RunStatus } from "../../core/state.ts";
 import { hasEnded, hasPassed } from "../../core/status.ts";
@@ -83,6 +84,8 @@ function nextCommands(info: RunInfo, { files }: Changes): string[] {
   if (status === "waiting") return ["approve", "deny"].map((verb) => `drover ${verb} ${run} --intent ${pending?.id}`);
   if (status === "running") return [`drover wait ${run}`, `drover cancel ${run}`];
   if (status === "paused" && summary === NO_CLIENT) return [...diff, `drover mcp --run ${run}`];
+  const flags = grantFlags(info.needs ?? {});
+  if (flags !== "") return [`drover grant ${run} ${flags}`, `drover resume ${run}`];
   if (status === "paused")
     return [...diff, `drover resume ${run}${/ --limit \S+(?=\.$)/.exec(summary ?? "")?.[0] ?? ""}`];
   if (hasPassed(status)) return files.length > 0 ? [...diff, `drover apply ${run}`] : [`drover continue ${run} "..."`];

@@ -5,8 +5,9 @@ import { RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { union } from "../../core/merged-task.ts";
 import { isWithin } from "../../core/paths.ts";
+import { type MoreGrants, moreGrantsPrompt, widened } from "../../core/grants.ts";
 import { EMPTY_LEDGER } from "../../core/plan.ts";
-import { BASELINE } from "../../core/progress.ts";
+import { BASELINE, withoutObstacles } from "../../core/progress.ts";
 import { followUpPrompt } from "../../core/prompt.ts";
 import type { RunState } from "../../core/state.ts";
 import { hasPassed } from "../../core/status.ts";
@@ -25,12 +26,15 @@ import { headPosition, type Position } from "../../store/trace.ts";
 import { mergeBase } from "../changes/index.ts";
 import type { Context } from "./context.ts";
 import { folderOf, lineageOf } from "./files.ts";
+import { checkedGrants } from "./grant.ts";
 import { keysFor, saveKeys } from "./keys.ts";
 import { type ImportControls, takeInFolder } from "./start.ts";
 
 export interface ContinueOptions extends ImportControls {
   /** Added to the run's checks, which must go on passing. */
   checks?: TaskDefinition["checks"];
+  /** Added to the run's grants. */
+  grants?: MoreGrants;
   /** First merge in the edits that the owner has made in the workspace since. */
   sync?: boolean;
 }
@@ -56,8 +60,14 @@ export async function continueRun(
       `Run ${run.id} is a task written as code, with no conversation to continue. Fork it with --task.`,
     );
   }
+  const grants = checkedGrants(context, request.grants);
   const task = toTask(
-    { ...old, prompt: request.prompt, checks: [...(old.checks ?? []), ...(request.checks ?? [])] },
+    {
+      ...old,
+      prompt: request.prompt,
+      checks: [...(old.checks ?? []), ...(request.checks ?? [])],
+      grants: grants ? widened(old.grants, grants) : old.grants,
+    },
     "The follow-up",
   );
   task.checks = union(task.checks, []);
@@ -68,6 +78,7 @@ export async function continueRun(
 
   if (hasPassed(head.state.ending.status)) await restartState(store, draft, run.id);
   await draft.tell(followUpPrompt(task, edited));
+  if (grants) draft.notify(moreGrantsPrompt(grants));
   Object.assign(state, { ending: null, verdict: null, rejections: 0, pauseAtTurn: null });
   Object.assign(state, { stepsBefore: state.usage.steps, budgetId: randomUUID(), outerBudgets: [] });
   state.task = await batch.putJson(task);
@@ -75,10 +86,10 @@ export async function continueRun(
   // Work that did not pass is no starting point: a test that it weakened would count as the owner's from then on.
   if (hasPassed(head.state.ending.status)) state.baseline = draft.tree;
   else if (request.sync) state.baseline = await syncedBaseline(store, head.state, state.origin.tree);
-  if (state.next.type !== "setup") state.next = BASELINE;
+  state.next = state.next.type === "setup" ? withoutObstacles(state.next) : BASELINE;
 
   await saveKeys(context, [run.id], keys);
-  const intent = { prompt: task.prompt, sync: request.sync ?? false };
+  const intent = { prompt: task.prompt, sync: request.sync ?? false, grants };
   const committed = await draft.commit(run, { kind: "continue", intent, outcome: { leftOut } });
   if (committed === undefined) throw notEnded(run);
   // The last workflow may not have closed yet. The signal then has it go on.

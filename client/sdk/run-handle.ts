@@ -1,5 +1,6 @@
 import type { z } from "zod";
 import { RefusedError, UsageError } from "../../core/errors.ts";
+import type { MoreGrants } from "../../core/grants.ts";
 import type { HoldRule } from "../../core/hold.ts";
 import { Json } from "../../core/json.ts";
 import type { LimitChanges } from "../../core/limits.ts";
@@ -115,6 +116,14 @@ export class RunHandle<Output = Json> {
     await requirePriceUnder([options.limits ?? {}], { ...this.#run.spec, task, keys });
     await saveKeys(this.#context, [this.id], keys);
     await this.#intervene({ type: "resume", limits: options.limits });
+  }
+
+  /**
+   * Adds to the run's grants, once the running effect is done. The values of `env` are the caller's. A run that is
+   * paused for lack of a grant goes on.
+   */
+  async grant(grants: MoreGrants, { by = userName(this.#context.env) }: { by?: string } = {}): Promise<void> {
+    await (await import("./grant.ts")).grantRun(this.#context, this.#run, { grants, by });
   }
 
   /** Stops the running effect and ends the run. Its steps and files stay. */
