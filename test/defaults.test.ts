@@ -90,6 +90,8 @@ describe("a project's file", () => {
 
   test.each([
     ["prompt: Do it.", /cannot have a prompt/],
+    ["```yaml\nchecks: [a]\nname: b\n```\n", /Remove the ``` lines/],
+    ["name: a\nchecks:\u00a0[a]\nsetup: [b]\n", /Line 2 has a no-break space/],
     ["- npm test", /must hold a task's fields/],
     ["check: [npm test]", /did you mean "checks"/],
     ["program: { code: x }", /unknown field "program"/],
@@ -105,6 +107,11 @@ describe("a project's file", () => {
     const workspace = scratch();
     make(join(workspace, "drover.yaml"));
     await expect(readProjectFile(newUser(), workspace)).rejects.toThrow("is not a file of the project");
+  });
+
+  test.each(["\n", "\r\n", "\r"])("is read whole when its lines end in %j", async (end) => {
+    const { defaults } = await readProjectFile(newUser(), project(`\uFEFF# Ours.${end}exclude:${end}  - data${end}`));
+    expect(defaults).toEqual({ exclude: ["data"] });
   });
 
   test("that is the very task being run gives no defaults", async () => {

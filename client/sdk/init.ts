@@ -94,7 +94,7 @@ function additionsOf(context: Context, request: InitOptions & { place: Place; ol
 
 /** The file's comments and its other fields stay. */
 function withAdditions(old: ProjectFile | undefined, { checks, setup, grants = {} }: Defaults): string {
-  const document = parseDocument(old?.text ?? "", { merge: true });
+  const document = parseDocument(old?.text.replace(/\r\n?/g, "\n") ?? "", { merge: true });
   let isChanged = false;
   const add = (path: string[], items: unknown[] = [], present: unknown[] = []) => {
     for (const item of items.filter((each) => !present.some((other) => isDeepStrictEqual(each, other)))) {
@@ -113,7 +113,7 @@ function withAdditions(old: ProjectFile | undefined, { checks, setup, grants = {
   for (const field of Grants.keyof().options) add(["grants", field], grants[field], defaults.grants?.[field]);
   if (old && !isChanged) return old.text;
   const text = (old ? "" : HEADING) + document.toString({ lineWidth: 0 });
-  return old?.text.includes("\r\n") ? text.replace(/\r?\n/g, "\r\n") : text;
+  return old?.text.includes("\r\n") ? text.replaceAll("\n", "\r\n") : text;
 }
 
 function shortForm(check: Check): Check | string {

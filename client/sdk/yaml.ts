@@ -8,15 +8,16 @@ const CURES: Partial<Record<ErrorCode, string>> = {
 };
 
 /** JSON is YAML, so one parser gives both the same messages. `source` names the file in them. */
-export function parseYaml(text: string, source: string): unknown {
+export function parseYaml(saved: string, source: string): unknown {
+  // YAML ends a line at a lone CR and this parser does not, so a first comment would swallow the file.
+  const text = saved.replace(/\r(?!\n)/g, "\n");
   const lineCounter = new LineCounter();
   const document = parseDocument(text, { merge: true, lineCounter });
   const [problem] = [...document.errors, ...document.warnings];
   if (problem) {
     const cause = problem.message.replace("; please use YAML.parseAllDocuments()", "");
-    throw new UsageError(
-      `${source} is not valid YAML or JSON. ${cause.trimEnd()}\n${CURES[problem.code] ?? ""}`.trim(),
-    );
+    const cure = pastedIn(text) ?? CURES[problem.code] ?? "";
+    throw new UsageError(`${source} is not valid YAML or JSON. ${cause.trimEnd()}\n${cure}`.trim());
   }
   const [slip] = slipsIn(document, text);
   if (slip) throw new UsageError(`${source}, line ${lineCounter.linePos(slip.offset).line}: ${slip.message}`);
@@ -25,6 +26,13 @@ export function parseYaml(text: string, source: string): unknown {
   } catch (cause) {
     throw new UsageError(`${source} cannot be read: ${errorMessage(cause)}.`, { cause });
   }
+}
+
+/** What comes along when a file is copied from a page, and gives errors that point elsewhere. */
+function pastedIn(text: string): string | undefined {
+  if (/^```/m.test(text)) return "Remove the ``` lines around it.";
+  const line = text.split("\n").findIndex((each) => /^[ -]*([\w"]+:)?\u00a0/.test(each));
+  return line < 0 ? undefined : `Line ${line + 1} has a no-break space. Type a plain space in its place.`;
 }
 
 /** Text that YAML would silently take for its own syntax, though it reads as part of a prompt, a command or a glob. */
