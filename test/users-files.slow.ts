@@ -9,6 +9,18 @@ import { gitUser, LFS } from "./support/git-user.ts";
 import { scratch } from "./support/shared-stack.ts";
 
 const TOKEN = "s3cr3t-t0ken";
+/** Git's protocol for a long-running filter, in which lists of packets end with 0000. */
+const UPPER_FILTER = `import sys
+def take():
+    size = int(sys.stdin.buffer.read(4) or sys.exit(), 16)
+    return sys.stdin.buffer.read(size - 4) + take() if size else b""
+def give(*packets):
+    sys.stdout.buffer.write(b"".join(b"%04x%s" % (len(each) + 4, each) for each in packets) + b"0000")
+    sys.stdout.flush()
+take(); give(b"git-filter-server", b"version=2"); take(); give(b"capability=clean")
+while take():
+    content = take(); give(b"status=success"); give(content.upper()); give()
+`;
 
 describe.each(["overlay", "directory"])("on %s", (backend) => {
   const user = gitUser(scratch, { global: LFS, files: { ".config/git/ignore": "*.private\n" } });
@@ -72,6 +84,23 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
     expect(fs.existsSync(marker)).toBe(false);
     expect(user.sh(directory, `git show "agent:it's.txt" agent:new.txt`)).toBe("bar\ngjb\narj");
     expect(user.sh(directory, "git apply -; cat *.txt", Buffer.from(patch))).toBe("one\ntwo\nnew");
+  });
+
+  test("an export speaks to a filter that is a process, and refuses one that fails or keeps the content", async () => {
+    const setUp = "git config filter.own.process 'python3 upper.py'";
+    const directory = user.repository({ "upper.py": UPPER_FILTER, ".gitattributes": "*.txt filter=own\n" }, setUp);
+    await run(directory, "echo new >new.txt");
+    await ok(directory, "export", "last", "--branch", "agent");
+    expect(user.sh(directory, "git show agent:new.txt")).toBe("NEW");
+    for (const [command, reason] of [
+      ["echo no key >&2; false", "no key"],
+      ["tee .git/kept | cksum", "outside the commit"],
+    ]) {
+      user.sh(directory, `git config --remove-section filter.own; git config filter.own.clean '${command}'`);
+      expect((await drover(directory, "export", "last", "--branch", "other")).stderr).toMatch(
+        new RegExp(`"own".*${reason}.*drover apply`),
+      );
+    }
   });
 
   test("a folder that is renamed during the run, and then moved, is found in its new places", async () => {

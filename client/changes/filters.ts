@@ -6,7 +6,7 @@ import { type BytePath, displayPath, type FileEntry, pathBytes, type TreeEntry }
 import { askGit } from "../../store/files/git.ts";
 import { type Comparison, selectChanges } from "../../store/files/select.ts";
 import type { LeafEntry } from "../../store/files/trees.ts";
-import { knownFilter, sandboxSettings } from "../../store/git/allow-list.ts";
+import { sandboxSettings } from "../../store/git/allow-list.ts";
 import { lastOf, readSettingsIn, type Setting, splitKey } from "../../store/git/config.ts";
 import { pointedHash, pointerTo } from "../../store/git/lfs.ts";
 import type { Store } from "../../store/store.ts";
@@ -34,11 +34,17 @@ interface Filtered {
 }
 
 const FILES_AT_ONCE = 500;
-/** Gives the Nth command the Nth file, and prints each result after a line with its size. */
-const CLEAN_EACH = `n=0; for command; do
+/**
+ * Gives the Nth command the Nth file, and prints each result after a line with its size. A filter such as git-annex
+ * moves the content into the git directory, which here is a copy that is thrown away.
+ */
+const CLEAN_EACH = `stored() { find "$(git rev-parse --git-common-dir)" -type f | wc -l; } 2>/dev/null
+before=$(stored); n=0
+for command; do
   sh -c "$command" <"$HOME/.unfiltered/$n" >"$TMPDIR/clean" && wc -c <"$TMPDIR/clean" && cat "$TMPDIR/clean" || exit
   n=$((n + 1))
-done`;
+done
+[ "$(stored)" = "$before" ] || { echo "it keeps the content outside the commit" >&2; exit 1; }`;
 
 /**
  * The user's clean filters. One may be a script of the project's, or load code from the folder that it runs in, so all
@@ -59,12 +65,15 @@ export class Filters {
   /** For git on the host: it runs LFS, which has to store the content in the user's repository, and nothing else. */
   get gitOptions(): string[] {
     const filters = this.settings.flatMap(({ key }) => (key.startsWith("filter.") && splitKey(key).subsection) || []);
-    return [...new Set(filters)].flatMap((filter) => {
+    const extensions = this.settings.filter(({ key }) => /^lfs\.extension\..+\.clean$/.test(key));
+    const options = [...new Set(filters)].flatMap((filter) => {
       const settings = this.#isLfs(filter)
         ? ["process=git-lfs filter-process"]
         : ["process=", "clean=", "required=false"];
       return settings.flatMap((setting) => ["-c", `filter.${displayPath(filter)}.${setting}`]);
     });
+    // LFS would run these itself. It fails without them, and stores nothing wrong.
+    return [...options, ...extensions.flatMap(({ key }) => ["-c", `${displayPath(key)}=false`])];
   }
 
   /**
@@ -92,7 +101,7 @@ export class Filters {
 
   #isLfs(filter: string): boolean {
     const command = this.#command(filter, "process") ?? this.#command(filter, "clean");
-    return knownFilter(command ?? "")?.startsWith("git-lfs ") ?? false;
+    return command !== undefined && (filter === "lfs" || /\bgit[- ]lfs\b/.test(command));
   }
 
   async #run(files: Filtered[], prefix: BytePath): Promise<[BytePath, FileEntry][]> {
@@ -102,19 +111,27 @@ export class Filters {
     const tree = await trees.edit(batch, this.request.imported, inputs);
     await batch.flush();
     const commands = files.map(({ path, filter }) => displayPath(this.#script(filter, path.slice(prefix.length))));
-    let { exitCode, stdout, stderr } = await this.request.sandboxed(tree, ["sh", "-c", CLEAN_EACH, "sh", ...commands]);
+    const { exitCode, stdout, stderr } = await this.request.sandboxed(tree, [
+      "sh",
+      "-c",
+      CLEAN_EACH,
+      "sh",
+      ...commands,
+    ]);
+    if (exitCode !== 0) {
+      const names = [...new Set(files.map(({ filter }) => `"${displayPath(filter)}"`))].join(" or ");
+      throw new RefusedError(
+        `Git's filter ${names} does not work in the run's sandbox: ${oneLine(stderr, 400) || `exit code ${exitCode}`}. ` +
+          "Use `drover apply`, and commit the files yourself.",
+      );
+    }
     const cleaned: [BytePath, FileEntry][] = [];
-    for (const { path, entry, filter } of files) {
-      const start = stdout.indexOf("\n") + 1;
-      const size = Number(stdout.toString("latin1", 0, start));
-      if (start === 0 || !(start + size <= stdout.length)) {
-        throw new RefusedError(
-          `Git's filter "${displayPath(filter)}" failed on ${displayPath(path)} in the run's sandbox: ` +
-            `${oneLine(stderr, 400) || `exit code ${exitCode}`}. Use \`drover apply\`, and commit the files yourself.`,
-        );
-      }
-      cleaned.push([path, { ...entry, size, hash: await batch.put(stdout.subarray(start, start + size)) }]);
-      stdout = stdout.subarray(start + size);
+    let end = 0;
+    for (const { path, entry } of files) {
+      const start = stdout.indexOf("\n", end) + 1;
+      const size = Number(stdout.toString("latin1", end, start));
+      end = start + size;
+      cleaned.push([path, { ...entry, size, hash: await batch.put(stdout.subarray(start, end)) }]);
     }
     await batch.flush();
     return cleaned;

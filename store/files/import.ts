@@ -158,7 +158,7 @@ async function importRoot(store: Store, user: UserGit, options: FolderOptions): 
   const edits = await borrowedParts(root, directories, { batch, folder });
   const gitDirectory = linkedRepository(user.workspace) ?? join(user.workspace, ".git");
   const path = toBytePath(relative(root, gitDirectory));
-  const objects = directories.found.includes(path) && (await lfsObjects(user, gitDirectory, { batch, folder }));
+  const objects = directories.own.has(path) && (await lfsObjects(user, gitDirectory, { batch, folder }));
   if (objects) edits.push([joinPath(path, "lfs/objects"), objects]);
   if (edits.length === 0) return scan;
   const hash = await store.trees.edit(batch, scan.tree, edits);

@@ -14,11 +14,11 @@ const SECRET_BY_NAME = anyOf(
 );
 /** Names that certificates and harmless settings have too. */
 const SECRET_BY_CONTENT = anyOf(
-  /\.(pem|key|p8)$|(^|\/)(\.ssh\/[^/]+|\.npmrc|\.yarnrc\.yml)$/,
+  /\.(pem|key|p8)$|(^|\/)(\.ssh\/[^/]+|\.npmrc|\.yarnrc\.yml|\.gitconfig|\.gitmodules|\.lfsconfig)$/,
   /(credentials|service[-_]?account|client_secret)[^/]*\.json$/,
 );
 const SECRET_CONTENT =
-  /PRIVATE KEY-----|(_auth(Token)?|_password) *= *[^\s$]|npmAuth(Token|Ident): *["']?[^\s$"']|"(client_secret|refresh_token)"/;
+  /PRIVATE KEY-----|(_auth(Token)?|_password) *= *[^\s$]|npmAuth(Token|Ident): *["']?[^\s$"']|"(client_secret|refresh_token)"|https?:\/\/[^/\s$]+@/;
 const SECRET_CONTENT_MAX_BYTES = 1024 * 1024;
 
 const TEMPLATE = /[./_-](example|sample|template|tmpl|dist|defaults?|schema)([._-][^/]*)?$/i;

@@ -125,6 +125,6 @@ export function hostSettings(settings: Setting[]): Setting[] {
 }
 
 /** The command as it is safe to run on the host, with its program from PATH, if it is LFS's or git-crypt's. */
-export function knownFilter(command: string): string | undefined {
+function knownFilter(command: string): string | undefined {
   return KNOWN_FILTER.test(command) ? command.replace(KNOWN_FILTER, "$1 $2") : undefined;
 }

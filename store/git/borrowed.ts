@@ -27,7 +27,7 @@ export async function borrowedParts(root: string, directories: GitDirectories, i
     // Logs name URLs, and are not worth cleaning a second repository for.
     edits.push([path, await into.folder(target, (inner) => !path.endsWith("logs") && inner !== "logs")]);
   }
-  for (const objects of directories.found.map((path) => joinPath(path, "objects"))) {
+  for (const objects of [...directories.own].map((path) => joinPath(path, "objects"))) {
     const lenders = alternatesOf(join(root, displayPath(objects)));
     if (lenders.every((lender) => isWithin(lender, root))) continue;
     for (const [index, lender] of lenders.entries()) {

@@ -4,7 +4,7 @@ import { isWithin } from "../../core/paths.ts";
 import { type BytePath, displayPath, pathBytes, toBytePath, type TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../blob-batch.ts";
 import { attributesOf, readRegularFile } from "../files/entry.ts";
-import { askGit, isGitDirectory, namedGitDirectory } from "../files/git.ts";
+import { askGit, isGitDirectory, linkedRepository, namedGitDirectory } from "../files/git.ts";
 import { sandboxSettings } from "./allow-list.ts";
 import { formatConfig, readConfigFile, type Setting } from "./config.ts";
 import type { UserGit } from "./home.ts";
@@ -24,17 +24,22 @@ const MAX_TEXT_BYTES = 256n * 1024n ** 2n;
  * credential, and with pointers that hold wherever the copy is.
  */
 export class GitDirectories {
-  /** Paths in the folder. */
-  readonly found: BytePath[] = [];
+  /**
+   * Those that git made for the user, by their paths in the folder. Any other may have come with a clone, as ordinary
+   * files, and is not trusted to name more of the user's.
+   */
+  readonly own = new Set<BytePath>();
   /** Links to folders of another repository, by their paths, with where they lead. */
   readonly shared = new Map<BytePath, string>();
   /** For each folder in a git directory, the nearest one. */
   readonly #around = new Map<BytePath, BytePath>();
+  readonly #linked: string | undefined;
 
   constructor(
     private readonly root: string,
     private readonly user: UserGit,
   ) {
+    this.#linked = linkedRepository(user.workspace);
     this.#enter("", undefined);
   }
 
@@ -57,8 +62,9 @@ export class GitDirectories {
   }
 
   #enter(path: BytePath, around: BytePath | undefined): void {
-    const isNew = path === ".git" || path.endsWith("/.git") || isGitDirectory(`${toBytePath(this.root)}/${path}`);
-    if (isNew) this.found.push(path);
+    const isNew = basename(path) === ".git" || isGitDirectory(`${toBytePath(this.root)}/${path}`);
+    const isOwn = () => path.split("/").includes(".git") || (this.#linked && isWithin(this.#host(path), this.#linked));
+    if (isNew && isOwn()) this.own.add(path);
     const gitDirectory = isNew ? path : around;
     if (gitDirectory !== undefined) this.#around.set(path, gitDirectory);
   }
@@ -78,7 +84,8 @@ export class GitDirectories {
   #file(gitDirectory: BytePath, path: BytePath, stats: BigIntStats): Promise<Buffer | undefined> | Buffer | undefined {
     const inner = gitDirectory === "" ? path : path.slice(gitDirectory.length + 1);
     const isConfig = /^config(\.worktree)?$/.test(inner);
-    if (stats.isSymbolicLink()) return isConfig ? this.#config(gitDirectory, path) : this.#follow(path, inner);
+    if (stats.isSymbolicLink() && this.own.has(gitDirectory))
+      return isConfig ? this.#config(gitDirectory, path) : this.#follow(path, inner);
     const isTable = /^reftable\/.*\.(ref|log)$/.test(inner);
     if (!stats.isFile() || stats.size > MAX_TEXT_BYTES || !(isTable || MAY_NAME_URLS.test(inner))) return undefined;
     const content = readRegularFile(pathBytes(`${toBytePath(this.root)}/${path}`));
@@ -88,6 +95,7 @@ export class GitDirectories {
       return clean.equals(content) || (await this.#isTracked(gitDirectory)) ? undefined : clean;
     };
     if (isConfig || LOOKS_LIKE_CONFIG.test(`${inner}\0${text}`)) return unlessTracked(this.#config(gitDirectory, path));
+    if (text.includes("PRIVATE KEY-----") && !inner.includes("/")) return unlessTracked(Buffer.alloc(0));
     if (isTable) return unlessTracked(redactReftable(content));
     return text.includes("://") && !text.includes("\0") ? unlessTracked(pathBytes(redactUrls(text))) : undefined;
   }
@@ -114,9 +122,9 @@ export class GitDirectories {
 
   /** A repository that the project tracks is a test's fixture, and in the history whatever is done here. */
   async #isTracked(gitDirectory: BytePath): Promise<boolean> {
-    if (gitDirectory === "" || /(^|\/)\.git(\/|$)/.test(gitDirectory)) return false;
-    const directory = this.#host(gitDirectory);
-    const args = ["ls-files", "--error-unmatch", "--", `:(literal)${basename(directory)}/HEAD`];
-    return (await askGit(dirname(directory), args, this.user)).ok;
+    if (this.own.has(gitDirectory)) return false;
+    const head = join(this.#host(gitDirectory), "HEAD");
+    const around = gitDirectory === "" ? this.root : dirname(dirname(head));
+    return (await askGit(around, ["ls-files", "--error-unmatch", "--", `:(literal)${head}`], this.user)).ok;
   }
 }

@@ -26,6 +26,6 @@ export function filesWithCredentials(settings: SourcedSetting[]): string[] {
 function holdsCredential({ key, value }: Setting): boolean {
   if (/^credential\.(.+\.)?helper$/.test(key)) return value.startsWith("!");
   if (/\.(proxy|gitproxy)$/.test(key)) return value.includes("@");
-  const isNamedSo = SECRET_NAME.test(key) && key !== "user.signingkey";
+  const isNamedSo = SECRET_NAME.test(key) && key !== "user.signingkey" && !/^(true|false|)$/.test(value);
   return isNamedSo || hasSecretArgument(value) || [key, value].some((text) => redactUrls(text) !== text);
 }

@@ -57,7 +57,8 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
        git config --add include.path more; git config --add include.path ../local.gitconfig; cp .git/config .git/config.bak
        git commit -q --allow-empty -m next; git update-ref -m 'pull ${REMOTE}: Fast-forward' HEAD HEAD~
        echo "$(git rev-parse HEAD)		branch 'main' of ${REMOTE}" | tee .git/FETCH_HEAD >.git/modules/lib/FETCH_HEAD
-       echo ${REMOTE} >.git/credentials`,
+       echo ${REMOTE} >.git/credentials; git config -f .lfsconfig lfs.url ${REMOTE}
+       echo "-----BEGIN PRIVATE KEY----- ${TOKEN}" >.git/deploy`,
     );
     for (const directory of [main, linked]) {
       const git = await open(user, directory);
@@ -93,6 +94,18 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
        echo ~/notes >.git/objects/info/alternates; ln -s ~/.aws/credentials .git/shallow; ln -s ~/notes .git/lfs`,
     );
     expect(await filesHolding(TOKEN, (await open(user, directory)).tree)).toEqual([]);
+  });
+
+  test("files that a clone brings cannot borrow from another repository of the user's", async () => {
+    const user = gitUser(folder);
+    const other = user.repository({}, `git remote add origin /${TOKEN}`);
+    const directory = user.repository(
+      { HEAD: "", "objects/info/alternates": `${other}/.git/objects\n`, "in/HEAD": "" },
+      `for part in config objects; do ln -s ${other}/.git/$part in; done; ln -s ${other}/.git/config`,
+    );
+    const git = await open(user, directory);
+    expect(await git.output("git status -s; find objects in -type f | sort")).toBe("in/HEAD\nobjects/info/alternates");
+    expect(await filesHolding(TOKEN, git.tree)).toEqual([]);
   });
 
   test("a commit is the user's, by system, XDG and conditional settings, and needs no key and no hook", async () => {
