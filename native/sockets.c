@@ -6,6 +6,7 @@
 #include "launcher.h"
 
 #include <inttypes.h>
+#include <linux/filter.h>
 #include <linux/netlink.h>
 #include <pthread.h>
 #include <stddef.h>
@@ -20,6 +21,7 @@ struct copy {
   int fd, family;
   /* The port that the command asked for, or 0. */
   uint16_t port;
+  bool is_mute;
 };
 
 struct address {
@@ -61,24 +63,59 @@ static void set_option(int fd, int level, int name, int value) { setsockopt(fd, 
 static bool is_ip(int family) { return family == AF_INET || family == AF_INET6; }
 
 static long refusal_of(int family, int type, int protocol) {
+  if (is_ip(family) && type == SOCK_DGRAM) return protocol == 0 || protocol == IPPROTO_UDP ? 0 : -EPROTONOSUPPORT;
   if (is_ip(family)) return type == SOCK_STREAM && (protocol == 0 || protocol == IPPROTO_TCP) ? 0 : -EPROTONOSUPPORT;
   if (family == AF_UNIX) return type == SOCK_STREAM || type == SOCK_SEQPACKET ? 0 : -EPROTONOSUPPORT;
   /* For listing the network interfaces, without which many servers do not start. */
   return family == AF_NETLINK && protocol == NETLINK_ROUTE ? 0 : -EAFNOSUPPORT;
 }
 
+/*
+ * Java lists network interfaces through a UDP socket, and Gradle does not start without binding one. A datagram names
+ * its own destination, so such a socket can neither send nor receive. Nothing undoes a shutdown or a locked filter.
+ */
+static bool mute(int fd) {
+  struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+  shutdown(fd, SHUT_WR);
+  return setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &(struct sock_fprog){1, &drop}, sizeof(struct sock_fprog)) == 0 &&
+         setsockopt(fd, SOL_SOCKET, SO_LOCK_FILTER, &(int){1}, sizeof(int)) == 0;
+}
+
+static long bind_anywhere(int fd, int family) {
+  if (family == AF_INET6) set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  return outcome_of(bind_to(fd, family, (struct endpoint){mapped_address(own_address(family)), 0}));
+}
+
+/* Linux reports ENOTCONN for that shutdown, and carries it out all the same. A datagram to oneself proves it. */
+static bool can_mute(int family) {
+  int fd = socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+  if (fd < 0) return false;
+  union socket_address self;
+  bool is_mute = mute(fd) && bind_anywhere(fd, family) == 0 &&
+                 sendto(fd, "", 0, MSG_NOSIGNAL, &self.any, address_of(local_endpoint(fd), family, &self)) < 0 &&
+                 errno == EPIPE;
+  close(fd);
+  return is_mute;
+}
+
 static long create_socket(const call_t *call) {
   int family = call->data.args[0], type = call->data.args[1], protocol = call->data.args[2];
-  long result = refusal_of(family, type & ~(SOCK_CLOEXEC | SOCK_NONBLOCK), protocol);
+  int kind = type & ~(SOCK_CLOEXEC | SOCK_NONBLOCK);
+  long result = refusal_of(family, kind, protocol);
   if (result < 0) return result;
   struct copy *copy = &copies[created_count++ % MAX_COPIES];
   release(copy);
   int fd = socket(family, type | SOCK_CLOEXEC, protocol);
   if (fd < 0) return -errno;
   if (is_ip(family)) MUST(setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, "lo", 2), "tie a socket to the loopback");
+  bool is_mute = is_ip(family) && kind == SOCK_DGRAM;
+  if (is_mute && !(can_mute(family) && mute(fd))) {
+    close(fd);
+    return -EPROTONOSUPPORT;
+  }
   struct stat status;
   MUST(fstat(fd, &status), "look at a socket");
-  *copy = (struct copy){status.st_ino, fd, family, 0};
+  *copy = (struct copy){status.st_ino, fd, family, 0, is_mute};
   return answer_with_descriptor(call, fd, type & SOCK_CLOEXEC);
 }
 
@@ -221,6 +258,7 @@ static long use_socket(const call_t *call) {
   if (stat(path, &status) < 0) return errno == ENOENT ? -EBADF : -errno;
   if (!S_ISSOCK(status.st_mode)) return -ENOTSOCK;
   struct copy *copy = copy_with(status.st_ino);
+  if (copy && copy->is_mute) return call->data.nr == SYS_bind ? bind_anywhere(copy->fd, copy->family) : -ENETUNREACH;
   if (call->data.nr == SYS_listen) return copy ? prepare_to_listen(copy) : LEAVE_TO_KERNEL;
   if (!copy) return call->data.nr == SYS_bind ? -EINVAL : -EISCONN;
   struct address address;

@@ -54,6 +54,10 @@ export function describeNetwork({ folder, open }) {
         `socket(AF_UNIX).bind("${path}.new")`,
         `(s := socket(AF_INET, SOCK_DGRAM), s.connect(("127.0.0.1", ${udp.address().port})), s.send(b'x'), s.send(b'x'))`,
       ];
+      // Where a datagram is sent, it goes to the sandbox's own loopback.
+      const send = (family, host) =>
+        `socket(${family}, SOCK_DGRAM).sendto(b'x', ("${host}", ${udp.address().port})) and os.read(-1, 1)`;
+      attempts.push(send("AF_INET", "127.0.0.1"), send("AF_INET6", "::ffff:127.0.0.1"));
       const code = `import os\nfrom socket import *\nto = ("127.0.0.1", ${port})${printWhatWorks(attempts)}`;
       expect([await python(await open(), code), connections, datagrams]).toEqual([printed(""), 0, []]);
     });
