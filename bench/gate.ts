@@ -1,12 +1,11 @@
-import { renameSync, writeFileSync } from "node:fs";
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
-import { bash, type Bench, type Call, costPerCommand, GIVE_UP, PLAN, stepWhere, unwatched } from "./bench.ts";
+import { bash, type Bench, type Call, stepWhere, unwatched } from "./bench.ts";
 import { atMost, type Result, sideBySide, timed } from "./measure.ts";
+import { install, MINIMIST } from "./suites.ts";
 
-/** minimist's own tests, each file in a process of its own. */
-const SUITE = "node --test test/*.js";
-const CHECK = `${SUITE} answer.test.js`;
+const CHECK = `${MINIMIST.run} answer.test.js`;
 const ANSWER_TEST = `const assert = require("node:assert");
 const { test } = require("node:test");
 test("answers", () => assert.equal(require("./answer.js"), 2));
@@ -14,27 +13,18 @@ test("answers", () => assert.equal(require("./answer.js"), 2));
 
 export async function benchGate(bench: Bench): Promise<Result[]> {
   const workspace = await minimist(bench);
-  const onHost = (command: string) => execa("bash", ["-c", command], { cwd: workspace, reject: command === SUITE });
   const cost = await sideBySide(5, {
-    suite: () => timed(() => onHost(SUITE)),
-    sandboxed: async () =>
-      costPerCommand(await unwatched(await bench.start(workspace, [PLAN, [bash(SUITE), bash(SUITE)], GIVE_UP])), SUITE),
-    check: () => timed(() => onHost(CHECK)),
+    check: () => timed(() => execa("bash", ["-c", CHECK], { cwd: workspace, reject: false })),
     verifying: () => timeVerifying(bench, workspace),
   });
   return [
-    atMost(1.15, "minimist's tests as a step in the sandbox, against the bare host", [cost.sandboxed, cost.suite]),
     atMost(3.5, "Proving and verifying, against one run of the checks on the host", [cost.verifying, cost.check]),
   ];
 }
 
 /** The package, with one more test that fails until `answer.js` is mended. */
 async function minimist(bench: Bench): Promise<string> {
-  const [cwd, workspace] = [bench.folder(), join(bench.folder(), "minimist")];
-  const packages = ["subject@npm:minimist@1.2.8", "tape@5.9.0"];
-  await execa("npm", ["install", "--prefix", cwd, "--ignore-scripts", "--prefer-offline", ...packages], { cwd });
-  renameSync(join(cwd, "node_modules/subject"), workspace);
-  renameSync(join(cwd, "node_modules"), join(workspace, "node_modules"));
+  const workspace = await install(bench, MINIMIST);
   writeFileSync(join(workspace, "answer.js"), "module.exports = 1;\n");
   writeFileSync(join(workspace, "answer.test.js"), ANSWER_TEST);
   return workspace;

@@ -8,6 +8,7 @@ import { benchDirectory, benchSandbox } from "./sandbox.ts";
 import { benchDisk, benchLongRun, benchManyRuns } from "./scale.ts";
 import { benchState } from "./state.ts";
 import { benchImport, benchList, benchMemory, benchSteps } from "./steps.ts";
+import { benchSuites } from "./suites.ts";
 import { benchSupervision } from "./supervision.ts";
 
 /** `npm run bench -- forks steps` runs only those. */
@@ -18,6 +19,7 @@ const GROUPS: Record<string, (bench: Bench) => Promise<Result[]>> = {
   "fork-scale": benchForkScale,
   list: benchList,
   sandbox: benchSandbox,
+  suites: benchSuites,
   gate: benchGate,
   supervision: benchSupervision,
   state: benchState,
