@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { WORKSPACE } from "../../core/environment.ts";
 import { isWithin } from "../../core/paths.ts";
-import { glob, textAt } from "./disk.ts";
+import { byVersion, glob, textAt } from "./disk.ts";
 import type { Ecosystem } from "./ecosystem.ts";
 import type { Project } from "./project.ts";
 import type { Provision } from "./provision.ts";
@@ -26,7 +26,7 @@ export const nvm: Ecosystem = {
       ["node", "stable"].includes(pin) || `${version}.`.startsWith(`v${pin.replace(/^v/, "")}.`);
     const folders = glob(join(home, "versions/node"), /^v/)
       .filter(isPinned)
-      .sort(new Intl.Collator("en", { numeric: true }).compare)
+      .sort(byVersion)
       .map((version) => join(home, "versions/node", version, "bin"));
     const folder = folders.find((each) => user.searchPath.includes(each)) ?? folders.at(-1);
     if (folder === undefined) return;

@@ -131,7 +131,7 @@ export NODE_OPTIONS="$NODE_OPTIONS --require \\"$DROVER_REPORTS/hook.cjs\\""
 export PYTHONPATH="$DROVER_REPORTS\${PYTHONPATH:+:$PYTHONPATH}"
 export PYTEST_ADDOPTS="$PYTEST_ADDOPTS -rfEp -o verbosity_test_cases=1"
 export GOFLAGS="$GOFLAGS -v -count=1"
-export CI="\${CI:-true}"
+export CI="\${CI-true}"
 exec "$@"`;
 
 /** The same command, in `folder`, with every runner that it may start told to name its tests, and to run `only` these files. */

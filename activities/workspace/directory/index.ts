@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { mkdirSync, realpathSync } from "node:fs";
+import { existsSync, mkdirSync, realpathSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { LRUCache } from "lru-cache";
 import { isWithin } from "../../../core/paths.ts";
@@ -42,7 +42,9 @@ export class DirectoryBackend implements WorkspaceBackend {
     this.#pool = new Pool(join(parent, boot));
     this.#marksDirectory = join(parts.settings.home, "relocated");
     mkdirSync(this.#marksDirectory, { recursive: true, mode: 0o700 });
-    parts.scratch.discardAllIn(parent, (name) => name !== boot);
+    // The pool may have moved out of the home since the last boot.
+    for (const folder of [...new Set([parent, join(parts.settings.home, "pool")])].filter(existsSync))
+      parts.scratch.discardAllIn(folder, (name) => name !== boot);
     parts.scratch.inBackground(this.#pool.trim());
   }
 

@@ -8,7 +8,8 @@ import { cleanYaml, lineValue, readYaml, valueAt } from "../settings.ts";
 import type { User } from "../user.ts";
 
 const LOCK = /^yarn\.lock$/;
-const HARMLESS = /^((npmScopes\.[^.]+\.)?npmRegistryServer|nodeLinker|enable(GlobalCache|Scripts)|compressionLevel)$/;
+const HARMLESS =
+  /^((npmScopes\.[^.]+\.)?npmRegistryServer|unsafeHttpWhitelist|nodeLinker|enable(GlobalCache|Scripts)|compressionLevel)$/;
 
 export const yarn: Ecosystem = {
   markers: LOCK,

@@ -24,8 +24,10 @@ export const java: Ecosystem = {
   },
 };
 
-/** The user's options for a JVM, but for their proxy and their agents, which the sandbox cannot reach. */
+/** The user's options for a JVM, but for those that name what the sandbox cannot reach. */
 export function passOptions(run: Provision, user: User, name: string): void {
-  const options = (user.variables[name] ?? "").split(/\s+/).filter((option) => /^-(?!.*(proxy|agent))/i.test(option));
+  const options = (user.variables[name] ?? "")
+    .split(/\s+/)
+    .filter((option) => /^-(?!.*(proxy|agent|user\.home|tmpdir|repo\.local))/i.test(option));
   if (options.length > 0) run.set(name, options.join(" "));
 }

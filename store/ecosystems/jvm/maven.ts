@@ -29,7 +29,8 @@ export const maven: Ecosystem = {
 
   async provide(run, project, user) {
     const settings = await settingsOf(user);
-    const repository = user.path(valueAt(settings, "localRepository")) ?? user.home(".m2/repository");
+    const option = /-Dmaven\.repo\.local=(\S+)/.exec(user.variables.MAVEN_OPTS ?? "")?.[1];
+    const repository = user.path(option ?? valueAt(settings, "localRepository")) ?? user.home(".m2/repository");
     passOptions(run, user, "MAVEN_OPTS");
     run.write(".m2/settings.xml", await cleanSettings(settings, repository));
     const wrappers = join(user.named("MAVEN_USER_HOME") ?? user.home(".m2"), "wrapper/dists");

@@ -1,15 +1,16 @@
 import { basename, join } from "node:path";
 import { HOME } from "../../../core/environment.ts";
 import { urlsIn } from "../credentials.ts";
-import { ANY, captures, glob, namesIn, realPathOf } from "../disk.ts";
+import { ANY, byVersion, captures, filesIn, glob, realPathOf } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";
 import type { Project } from "../project.ts";
 import type { Provision } from "../provision.ts";
 import { cleanToml, readToml } from "../settings.ts";
 import type { User } from "../user.ts";
-import { normalName, PYTHON_MARKERS, venvsIn } from "./installed.ts";
+import { normalName, PYTHON_MARKERS, sitesIn, venvsIn } from "./installed.ts";
 import { withFileHosts } from "./pip.ts";
 
+const LOCK = /^uv\.lock$/;
 const PLACE = ".cache/uv";
 const INDEXES = /^((pip\.)?(extra-)?index-url|index\.(name|url|default|explicit))$/;
 const HARMLESS = new RegExp(
@@ -32,18 +33,26 @@ export const uv: Ecosystem = {
     run.write(".config/uv/uv.toml", await cleanToml(settings, HARMLESS));
     const pythons = user.named("UV_PYTHON_INSTALL_DIR") ?? user.xdg("data", "uv/python");
     run.farm(".local/share/uv/python", pythons, glob(pythons, /^[^.]/));
-    linkCache(run, project, user.named("UV_CACHE_DIR") ?? user.path(settings["cache-dir"]) ?? user.xdg("cache", "uv"));
+    const isLocked = project.find(LOCK).length > 0;
+    if (isLocked)
+      linkCache(
+        run,
+        project,
+        user.named("UV_CACHE_DIR") ?? user.path(settings["cache-dir"]) ?? user.xdg("cache", "uv"),
+      );
     run.set("UV_CACHE_DIR", `${HOME}/${PLACE}`);
     run.set("UV_LINK_MODE", "copy");
     run.set("UV_OFFLINE", "1", "offline");
     if (venvsIn(project).length === 0) return;
     // uv builds a project again when its manifest's change time differs, as that of every copy does.
     run.set("UV_NO_SYNC", "1");
-    if (project.find(/^uv\.lock$/).length > 0)
+    if (isLocked)
       run.note("`uv run` and `uv add` leave .venv as it is here. After you change a dependency, run `uv sync`.");
   },
 
-  async registries(clients, _project, user) {
+  async registries(clients, project, user) {
+    const madeVenv = venvsIn(project).some((venv) => /^uv = /m.test(project.read(join(venv, "pyvenv.cfg"))));
+    if (!madeVenv && project.find(LOCK).length === 0) return [];
     const named = ["UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL"].map(
       (name) => user.variables[name],
     );
@@ -59,23 +68,33 @@ function settingsOf(user: User): Promise<Record<string, unknown>> {
   return readToml(user.xdg("config", "uv/uv.toml"));
 }
 
-/** The cache has a folder for each index: one for the default, and `index/HASH` for any other. */
+/** The wheels that uv would take from its cache: the locked ones that are not installed, and those for builds. */
 function linkCache(run: Provision, project: Project, cache: string): void {
-  const locked = captures(project.readAll(/^uv\.lock$/), /^name = "(.+)"/gm);
-  const named = project.readAll(/^(pyproject\.toml|requirements.*\.txt)$/).match(/[\w.-]+/g) ?? [];
-  const wanted = new Set([...locked, ...named, ...FOR_BUILDS].map(normalName));
+  const lock = [...project.readAll(LOCK).matchAll(/^name = "(.+)"\s+version = "(.+)"/gm)];
+  const locked = new Map(lock.map(([, name = "", version = ""]) => [name, version]));
+  const sites = venvsIn(project).flatMap((venv) => sitesIn(venv).map((site) => join(venv, site)));
+  for (const name of sites.flatMap((site) => glob(site, /\.dist-info$/)))
+    locked.delete(normalName(name.replace(/-.*/, "")));
+  const backEnds = captures(project.readAll(/^pyproject\.toml$/), /^requires\s*=\s*(\[[^]*?\])\s*$/gm).join();
+  const forBuilds = [...captures(backEnds, /["']([\w.-]+)/g).map(normalName), ...FOR_BUILDS];
+  const wanted = new Set([...locked.keys(), ...forBuilds]);
+  // One index is the default, and each other has a folder named by its hash.
   const entries = (bucket: RegExp) =>
     [...glob(cache, bucket, "pypi", ANY), ...glob(cache, bucket, "index", ANY, ANY)].filter((path) =>
       wanted.has(basename(path, ".rkyv")),
     );
-  const wheels = entries(/^wheels-v/).flatMap((folder) =>
-    namesIn(join(cache, folder)).map((name) => join(folder, name)),
-  );
-  const real = realPathOf(cache) ?? cache;
-  const archives = wheels.flatMap(
-    (path) => /^\/(archive-v\d+\/[^/]+)$/.exec(realPathOf(join(cache, path))?.slice(real.length) ?? "")?.[1] ?? [],
-  );
-  run.farm(PLACE, cache, [...entries(/^simple-v/), ...wheels.filter((path) => !path.endsWith(".lock")), ...archives]);
+  const wheels = entries(/^wheels-v/).flatMap((folder) => {
+    const all = glob(join(cache, folder), /(?<!\.lock)$/).sort(byVersion);
+    const newest = forBuilds.includes(basename(folder)) && all.at(-1)?.split("-")[0];
+    const isWanted = (name: string) => [newest, locked.get(basename(folder))].includes(name.split("-")[0]);
+    return all.filter(isWanted).map((name) => join(folder, name));
+  });
+  // uv copies through a link to a file, but not through one to a folder.
+  const unpacked = wheels.flatMap((path) => {
+    const archive = /archive-v\d+\/[^/]+$/.exec(realPathOf(join(cache, path)) ?? "")?.[0];
+    return archive === undefined ? [] : filesIn(join(cache, archive)).map((file) => join(archive, file));
+  });
+  run.farm(PLACE, cache, [...entries(/^simple-v/), ...wheels, ...unpacked]);
   // These clones keep the URLs that they were fetched from.
   for (const name of glob(cache, /^git-v/)) run.hide(join(cache, name));
 }

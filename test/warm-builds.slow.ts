@@ -1,0 +1,70 @@
+import { stopStack } from "../client/stack/index.ts";
+import { readSettings } from "../store/settings.ts";
+import { bash, edit, finish, giveUp, plan, prove, shell, useDrover } from "./support/drover.ts";
+import { scratch, sharedEnv } from "./support/shared-stack.ts";
+
+const CRATE = {
+  ".gitignore": "/target\nCargo.lock\n",
+  "Cargo.toml":
+    '[package]\nname = "app"\nversion = "1.0.0"\nedition = "2021"\n[lib]\ndoctest = false\n[dependencies]\npart = { path = "part" }\n',
+  "src/lib.rs": "pub fn answer() -> u8 { part::ONE }\n",
+  "tests/answer.rs": "#[test]\nfn answers() { assert_eq!(app::answer(), 2) }\n",
+  "part/Cargo.toml": '[package]\nname = "part"\nversion = "1.0.0"\n',
+  "part/src/lib.rs": "pub const ONE: u8 = 1;\n",
+};
+const mend = edit("src/lib.rs", "part::ONE", "part::ONE + 1");
+const passing = { ...CRATE, "src/lib.rs": "pub fn answer() -> u8 { 2 }\n" };
+
+describe.each(["overlay", "directory"])("on %s", (backend) => {
+  const env = { DROVER_HOME: scratch(), DROVER_WORKSPACE_BACKEND: backend };
+  const { play } = useDrover(env);
+  afterAll(() => stopStack(readSettings({ ...sharedEnv, ...env })));
+
+  test("what the baseline built serves the agent, its proofs, the verifier and a fork, and is not delivered", async () => {
+    const turns = [bash("cargo test --no-run"), plan("cargo test"), mend, prove, finish()];
+    const { run, info, results } = await play({ files: CRATE, checks: ["cargo test"], turns });
+    expect(info.status).toBe("verified");
+    expect(results[0].text).not.toContain("Compiling");
+    const compiled = (await run.evidence()).map(({ on, output }) => [on, /Compiling part/.test(output)]);
+    expect(compiled.filter(([, isCold]) => isCold)).toEqual([["start", true]]);
+    expect(await shell(run, "cargo test 2>&1")).not.toContain("Compiling part");
+    expect((await run.changes()).files.map(({ path }) => path)).toEqual(["src/lib.rs"]);
+  });
+
+  test("a test program that the agent has put in the build folder proves nothing", async () => {
+    const forge = `for file in $(find target/debug/deps -name 'answer-*' -perm -100); do rm $file; cp /bin/true $file; done`;
+    const turns = [
+      plan("cargo test"),
+      bash(`echo >> README; cargo test --no-run; ${forge}; cargo test`),
+      prove,
+      giveUp,
+    ];
+    const { results } = await play({ files: CRATE, checks: ["cargo test"], turns });
+    expect(results[1].exitCode).toBe(0);
+    expect(results[2].text).toContain("FAILS");
+  });
+
+  test("a broken source file that is dated before the build is built all the same", async () => {
+    const breaks = bash("sed -i s/2/3/ src/lib.rs; touch -d 2001-01-01 src/lib.rs; touch done");
+    const task = { files: passing, checks: ["cargo test"], limits: { attempts: 1 } };
+    const { info } = await play({ ...task, turns: [plan(), breaks, prove, finish()] });
+    expect(info.verdict.checks[0]).toMatchObject({
+      status: "FABRICATION_DETECTED",
+      output: expect.stringContaining("left: 3"),
+    });
+  });
+
+  test("the build of hidden tests is not kept", async () => {
+    const hidden = { "tests/secret.rs": `${scratch({ "secret.rs": "#[test]\nfn concealed() {}\n" })}/secret.rs` };
+    const turns = [bash("grep -rl concealed . ~/.cache"), giveUp];
+    const { steps, results } = await play({ files: passing, checks: ["cargo test"], hidden, turns });
+    expect(steps[1].outcome.evidence[0].actual).toContain("2 tests passed");
+    expect(results[0].stdout).toBe("");
+  });
+
+  test("a check has CI, so a script that would watch ends, and its colours do not hide its tests", async () => {
+    const script = String.raw`[ "$CI" ] || sleep 600; printf '\033[32m--- PASS: TestColour (0.00s)\033[0m\nok  \tapp\t0.1s\n'`;
+    const { steps } = await play({ checks: [script], turns: [giveUp] });
+    expect(steps[1].outcome.evidence[0].actual).toBe("exit code 0, 1 test passed");
+  });
+});
