@@ -75,6 +75,11 @@ export function allows(rules: string[], destination: Destination): boolean {
   return closeness(rules, destination) > 0;
 }
 
+/** The same, where `localhost` needs only one of its addresses. */
+export function reaches(rules: string[], { host, port }: Destination): boolean {
+  return hostsMeantBy(host).some((each) => allows(rules, { host: each, port }));
+}
+
 /** Whether `rules` allow all that `rule` allows. All have been through `HostRule`. */
 export function covers(rules: string[], rule: string): boolean {
   const wanted = split(rule);

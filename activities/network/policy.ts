@@ -8,6 +8,7 @@ import {
   isAddress,
   isLoopback,
   isPublicAddress,
+  reaches,
   ruleFor,
 } from "../../core/hosts.ts";
 import { grantFlags } from "../../core/obstacles.ts";
@@ -31,7 +32,7 @@ export class Policy {
   refusalOf(destination: Destination): Refusal | undefined {
     const { host, port } = destination;
     if (this.ownHostsOn(port).some((own) => isSameMachine(own, host))) return ownServer(destination);
-    if (hostsMeantBy(host).some((each) => allows(this.rules, { host: each, port }))) return undefined;
+    if (reaches(this.rules, destination)) return undefined;
     return notGranted(destination, `${host}:${port} is not among the task's network grants.`);
   }
 

@@ -2,7 +2,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import type { Connection } from "../../core/connection.ts";
 import { grantedHosts } from "../../core/grants.ts";
-import { allows, type Destination } from "../../core/hosts.ts";
+import { type Destination, reaches } from "../../core/hosts.ts";
 import type { Obstacle } from "../../core/obstacles.ts";
 import { isWithin } from "../../core/paths.ts";
 import { startPath } from "../../core/run.ts";
@@ -67,7 +67,7 @@ async function localServers({ draft, runtime }: Attempt, failed: FailedCommand):
   return portsBlamed(failed)
     .filter((port) => !taken.includes(port) && isListening(port))
     .map((port) => ({ host: "localhost", port }))
-    .filter((server) => !allows(grantedHosts(grants), server))
+    .filter((server) => !reaches(grantedHosts(grants), server))
     .slice(0, MAX_OF_A_KIND);
 }
 

@@ -1,5 +1,5 @@
 import { grantedHosts } from "../../core/grants.ts";
-import { allows, covers, type Destination, isAddress, ruleFor } from "../../core/hosts.ts";
+import { covers, type Destination, isAddress, reaches, ruleFor } from "../../core/hosts.ts";
 import { describeObstacle, grantFlags, type Needs, type Obstacle } from "../../core/obstacles.ts";
 import { shortId } from "../../core/text.ts";
 import { privateAddressRules, registryHosts } from "../../store/host-rules.ts";
@@ -56,16 +56,16 @@ async function cureFor(attempt: Attempt, obstacles: Obstacle[]): Promise<{ needs
   const registries = hosts.length > 0 ? await registriesOf(attempt) : [];
   const [network, notes] = [new Set<string>(), new Set<string>()];
   for (const destination of hosts) {
-    const isKnown = allows([...granted, ...registries], destination) || (await isWrittenDown(attempt, destination));
+    const isKnown = reaches([...granted, ...registries], destination) || (await isWrittenDown(attempt, destination));
     const addresses = (isKnown ? await privateAddressRules(destination) : []).filter((rule) => !covers(granted, rule));
     if (addresses.length > 0)
       notes.add(`${destination.host} leads to ${addresses.join(", ")}, which is not public and needs a grant too.`);
-    if (allows(registries, destination)) continue;
+    if (reaches(registries, destination)) continue;
     for (const rule of [ruleFor(destination), ...addresses]) if (!covers(granted, rule)) network.add(rule);
   }
   const read = new Set(obstacles.flatMap((obstacle) => (obstacle.type === "path" ? obstacle.path : [])));
   const needsRegistries =
-    obstacles.some(({ type }) => type === "package") || hosts.some((host) => allows(registries, host));
+    obstacles.some(({ type }) => type === "package") || hosts.some((host) => reaches(registries, host));
   return {
     needs: {
       ...(needsRegistries && { registries: true }),

@@ -4,7 +4,7 @@ import { type TaskDefinition, tooLarge, toTask } from "../../core/definition.ts"
 import { errorMessage, UsageError } from "../../core/errors.ts";
 import { withRootPaths } from "../../core/folder.ts";
 import { RULE_WORDS } from "../../core/hold.ts";
-import { allows, hostsMeantBy, ruleFor } from "../../core/hosts.ts";
+import { reaches, ruleFor } from "../../core/hosts.ts";
 import { Json } from "../../core/json.ts";
 import { destinationOf, MCP_SEPARATOR } from "../../core/mcp.ts";
 import { parseInput } from "../../core/parse.ts";
@@ -74,7 +74,7 @@ function requireGrantedServers({ mcp = {}, grants }: Task): void {
   for (const [name, { url }] of Object.entries(mcp)) {
     if (url === undefined) continue;
     const { host, port } = destinationOf(url);
-    if (hostsMeantBy(host).some((each) => allows(grants?.network ?? [], { host: each, port }))) continue;
+    if (reaches(grants?.network ?? [], { host, port })) continue;
     throw new UsageError(
       `The task: mcp.${name}: its host is not granted. Add ${ruleFor({ host, port })} to grants.network.`,
     );
