@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { oneLine } from "./text.ts";
+import { oneLine, shellWord } from "./text.ts";
 
 /** Something that the sandbox keeps from a command, and that the command failed for lack of. */
 export const Obstacle = z.discriminatedUnion("type", [
@@ -40,8 +40,4 @@ export function grantFlags({ network = [], read = [], registries }: Needs): stri
     ...network.map((rule) => `--allow-host ${shellWord(rule)}`),
     ...read.map((path) => `--read ${shellWord(path)}`),
   ].join(" ");
-}
-
-function shellWord(text: string): string {
-  return /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", String.raw`'\''`)}'`;
 }

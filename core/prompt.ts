@@ -1,6 +1,5 @@
 import { type Check, describeCheck, describeFolder, type Evidence, expectationOf } from "./check.ts";
 import type { Json } from "./json.ts";
-import { describeObstacle } from "./obstacles.ts";
 import type { Task } from "./task.ts";
 import { clip, plural } from "./text.ts";
 import { describeVerdict, type Verdict } from "./verdict.ts";
@@ -115,9 +114,7 @@ export function describeEvidence(
   maxOutputLength: number,
 ): string {
   if (passed) return `${nameOf(check)}: passes`;
-  const excuse = obstacles
-    ? `\nThe sandbox caused this failure, so a pass will not count as showing your work. ${obstacles.map(describeObstacle).join(" ")}`
-    : "";
+  const excuse = obstacles ? "\nThe sandbox caused this failure, so a pass will not count as showing your work." : "";
   const printed = output ? `\n${clip(output.trimEnd(), maxOutputLength)}` : "";
   return `${nameOf(check)}: FAILS (expected ${expectationOf(check)}; got ${actual})${printed}${excuse}`;
 }

@@ -1,5 +1,5 @@
 import { randomBytes, randomUUID } from "node:crypto";
-import { existsSync, readdirSync, readFileSync, renameSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
 import fc from "fast-check";
@@ -181,6 +181,9 @@ test("a backup of live runs is restored by the docs, and repeats no outside acti
   await Promise.all([inner.reached(), outer.reached()]);
   const BACKUP = join(scratch(), "backup");
   expect(await followDocs("Backup", 0, { ...env, BACKUP })).toMatchObject({ exitCode: 0 });
+  // The first release dumps the same tables, under this number.
+  const manifest = join(BACKUP, "backup.json");
+  writeFileSync(manifest, JSON.stringify({ ...JSON.parse(readFileSync(manifest, "utf8")), format: 4 }));
   await Promise.all([inner.release(), outer.release(), quiet.result(), loud.result()]);
   expect(outside.posts).toEqual(["/order"]);
 

@@ -54,6 +54,16 @@ test("no task gets more than the worker's ceiling, not by way of a link either",
   expect([results, server.sockets]).toEqual([[], []]);
 });
 
+test("a grant above the ceiling is refused, and the run stays paused for one that is within it", async () => {
+  const { run, info } = await play({ checks: [`cat ${readable}/data`], turns: [giveUp] });
+  await expect(run.grant({ read: [readable], network: ["example.com"] })).rejects.toThrow(
+    /ceiling allows \(network: example.com\)/,
+  );
+  expect(await run.info()).toMatchObject({ head: info.head, status: "paused" });
+  await run.grant({ read: info.needs.read });
+  expect((await run.result()).status).toBe("gave_up");
+});
+
 test("after a kill, a command that posted is unknown, and one that fetched is run again", async () => {
   const [post, fetch] = await Promise.all([inMidRequest(posted, "network"), inMidRequest(fetched, "fetchOnly")]);
   process.kill(workerPid(), "SIGKILL");

@@ -234,6 +234,7 @@ export class Witness {
     const seen = check.type === "http" ? { command: check.url, output: "" } : { command: check.run, output };
     const obstacles = await (question.source === "owner" ? findObstacles : networkObstacles)(this.attempt, {
       ...seen,
+      folder: this.folderOf(question),
       exitCode,
       hasTests: report !== undefined,
       connections,
@@ -277,7 +278,8 @@ export class Witness {
             ? await observeCommand(fork, check, { ...occasion, signal })
             : await observeInFork(fork, check, { task, batch: draft.batch, signal, secrets: await attempt.secrets() });
       if (!occasion.isProbe) await this.#takeCaches(question, fork);
-      return fork.connections.length > 0 ? { ...observation, connections: fork.connections } : observation;
+      const connections = (await attempt.redactor()).json(fork.connections);
+      return connections.length > 0 ? { ...observation, connections } : observation;
     });
   }
 

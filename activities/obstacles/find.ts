@@ -11,12 +11,15 @@ import { displayPath } from "../../core/tree.ts";
 import { excludedPaths } from "../../store/trace.ts";
 import { siteOf } from "../fleet/site.ts";
 import { resolveLinks, statsOf } from "../sandbox/paths.ts";
+import { readProblem } from "../sandbox/policy.ts";
 import { SYSTEM_FOLDERS } from "../sandbox/system-folders.ts";
 import type { Attempt } from "../steps/attempt.ts";
 import { outputText } from "../workspace/bash.ts";
 import { blamesFetch, type Failure, fileSigns, hostsBlamed, pathsBlamed, portsBlamed } from "./signs.ts";
 
 export interface FailedCommand extends Failure {
+  /** Where it started, from the workspace's root. Default: the run's folder. */
+  folder?: string;
   connections: Connection[];
   /** Runs it again where every program is sent to the proxy, which refuses it all, and gives what it asked for. */
   repeat(): Promise<Connection[]>;
@@ -28,7 +31,7 @@ const MAX_OF_A_KIND = 10;
 const MAX_PROBES = 100;
 const PROBE_TIMEOUT_MS = 30_000;
 /** No grant shows more of these. */
-const NEVER_GRANTED = [...SYSTEM_FOLDERS, "/proc", "/dev", "/sys", "/drover"];
+const NEVER_GRANTED = [...SYSTEM_FOLDERS, "/sys"];
 /** Prints the number of each path on standard input that cannot be opened. Landlock lets `test -r` succeed. */
 const PROBE = `n=0; while IFS= read -r -d '' path; do { : < "$path"; } 2> /dev/null || echo $n; n=$((n + 1)); done`;
 
@@ -81,11 +84,13 @@ function isListening(port: number): boolean {
 async function hiddenPaths(attempt: Attempt, failed: FailedCommand): Promise<string[]> {
   const { position, runtime, draft, signal } = attempt;
   const site = siteOf(position.run.spec);
+  const start = startPath({ ...site, folder: failed.folder ?? site.folder });
   const closed = [...NEVER_GRANTED, site.workspacePath, runtime.settings.home];
   const isGrantable = (path: string) =>
     !closed.some((folder) => isWithin(path, folder)) &&
-    ![site.workspacePath, site.host.home, "/tmp", "/var/tmp"].some((inner) => isWithin(inner, path));
-  const candidates = [...new Set([...(site.linked ?? []), ...pathsBlamed(failed, startPath(site)).filter(isGrantable)])]
+    ![site.workspacePath, site.host.home].some((inner) => isWithin(inner, path)) &&
+    readProblem(resolveLinks(path).path) === undefined;
+  const candidates = [...new Set([...(site.linked ?? []), ...pathsBlamed(failed, start).filter(isGrantable)])]
     .flatMap((path) => {
       const sample = sampleOf(path);
       return sample === undefined ? [] : [{ path, sample }];

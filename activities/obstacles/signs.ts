@@ -27,6 +27,8 @@ const NO_FILE =
 
 /** curl's and wget's for a host that they could not get an answer from. With `-s` or `-q` they say nothing more. */
 const NETWORK_EXIT_CODES = new Set([5, 6, 7, 22, 56, 97, 4, 8]);
+/** Its own message, or the proxy's answer, which it prints as it would any page. */
+const FROM_CURL = /^curl: \(|^\S+ is not among the task's network grants/;
 const ADDRESS = /\b[a-z]+:\/\/\S+|[\w-]+(\.[\w-]+)+|\S*\/\S*/g;
 const LOCAL_PORT = /(?:localhost|127\.0\.0\.1|::1\]?)(?::|\W{1,4}port[ =])(\d{2,5})\b/g;
 const PATH = /['‘"`](?:file:\/\/)?((?:\.\.)?\/[^'’"`]+)['’"`]|(?<=^|[\s(=])(?:file:\/\/)?((?:\.\.)?\/[^\s:,;()'’"`]+)/g;
@@ -84,7 +86,7 @@ function networkSigns({ output, exitCode, hasTests }: Failure): string[] {
   const hasOwnFault = hasTests || OWN_FAULT.test(output);
   return linesMatching(output, NO_NETWORK).filter((line) =>
     // Had curl's failure been the command's, so would its exit code.
-    hasOwnFault ? THROWN.test(line) : !(line.startsWith("curl: (") && exitCode === 1),
+    hasOwnFault ? THROWN.test(line) : !(FROM_CURL.test(line) && exitCode === 1),
   );
 }
 

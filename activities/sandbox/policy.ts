@@ -103,13 +103,18 @@ function makePolicy(spec: SandboxSpec, rootOnlyPaths: string[]): Policy {
 function resolveReadable(path: string): Resolved {
   if (!isAbsolute(path)) throw new UsageError(`A readable path must be absolute, and ${path} is not.`);
   const resolved = resolveLinks(path);
-  if (
-    ["/", "/tmp", "/var", "/var/tmp"].includes(resolved.path) ||
-    ["/proc", "/dev", "/drover"].some((own) => isWithin(resolved.path, own))
-  ) {
-    throw new UsageError(`${path} cannot be granted for reading: the sandbox needs that place. Name a narrower path.`);
-  }
+  const problem = readProblem(resolved.path);
+  if (problem !== undefined) throw new UsageError(problem);
   return resolved;
+}
+
+/** Why no sandbox can show this path, which is free of links. */
+export function readProblem(path: string): string | undefined {
+  const isOwn =
+    ["/", "/tmp", "/var", "/var/tmp"].includes(path) || ["/proc", "/dev", "/drover"].some((own) => isWithin(path, own));
+  return isOwn
+    ? `${path} cannot be granted for reading: the sandbox needs that place. Name a narrower path.`
+    : undefined;
 }
 
 function branch(name: string, path: string): Entry {

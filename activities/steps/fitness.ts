@@ -5,6 +5,7 @@ import { excessOver, type Grants } from "../../core/grants.ts";
 import type { Run } from "../../store/runs.ts";
 import { siteOf } from "../fleet/site.ts";
 import type { Runtime } from "../runtime.ts";
+import { readProblem } from "../sandbox/policy.ts";
 import { withRealPaths } from "../workspace/policy.ts";
 import type { Attempt } from "./attempt.ts";
 import { Setback } from "./effect.ts";
@@ -53,6 +54,7 @@ export function grantsProblem(
   const secret = settings.bucket && grants.env?.find((name) => BUCKET_SECRETS.test(name));
   if (secret)
     return `grants.env names ${secret}, which opens Drover's own blob store. Give the task a key of its own, under another name.`;
-  const missing = areNew ? grants.read?.find((path) => !existsSync(path)) : undefined;
-  return missing && `grants.read names ${missing}, which does not exist.`;
+  return (areNew ? (grants.read ?? []) : [])
+    .map((path) => (existsSync(path) ? readProblem(path) : `grants.read names ${path}, which does not exist.`))
+    .find(Boolean);
 }

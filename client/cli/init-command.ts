@@ -28,7 +28,8 @@ export function addInitCommand(program: Command): void {
         if (trust) return approve(invocation, workspace);
         const { drover, terminal } = invocation;
         await trustedFile(invocation, { workspace });
-        const grants = await grantsFrom(terminal, options, workspace ?? ".");
+        const { workspacePath } = await (await import("../sdk/place.ts")).placeOf(workspace);
+        const grants = await grantsFrom(terminal, options, workspacePath);
         const request = { workspace, checks: options.check, setup: options.setup, grants };
         const result = await importing(terminal, (controls) =>
           drover.init({ ...request, ...controls, onWaiting: reportWaiting(terminal) }),

@@ -219,8 +219,13 @@ async function showResult({ drover, terminal }: Invocation, id: string | null, p
 
 /** After the setup and the first run of the checks, which the branches then share. */
 async function startOf(run: RunHandle): Promise<number> {
-  for await (const { kind, seq } of run.steps({ until: "now" })) if (kind === "baseline") return seq;
-  return 0;
+  let start = 0;
+  // A baseline that the sandbox had stopped is taken again.
+  for await (const { kind, seq } of run.steps({ until: "now" })) {
+    if (kind === "baseline") start = seq;
+    else if (kind === "model" || kind === "tool" || kind === "verify") break;
+  }
+  return start;
 }
 
 async function readEdits(path: string): Promise<SubtaskEdit[]> {

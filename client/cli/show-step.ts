@@ -83,10 +83,10 @@ export function describeStep(
     case "compensate":
     case "tool": {
       const what = short(`${step.kind === "tool" ? "" : `${step.kind} `}${describeIntent(step.intent)}`);
-      const { refusals = [], text } = step.outcome;
+      const { refusals = [], text, isError, stdout = "", stderr = "" } = step.outcome;
       return {
         headline: [what, ...failureOf(step.outcome, width - what.length + 18)],
-        details: [...(step.kind === "setup" && step.outcome.isError ? tail(text) : []), ...warnings(refusals)],
+        details: [...(step.kind === "setup" && isError ? tail(`${stdout}\n${stderr}`) : []), ...warnings(refusals)],
         body: text,
       };
     }

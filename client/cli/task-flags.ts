@@ -69,7 +69,7 @@ export async function taskFrom(
   const { setup, tolerate, grants: { write: _, ...granted } = {} } = project ?? {};
   const task = { setup, tolerate, ...own, grants: { ...granted, ...own.grants } };
   const plus = <Item>(own: Item[] | undefined, more: Item[] | undefined) => (more ? [...(own ?? []), ...more] : own);
-  const grants = widened(task.grants, await grantsFrom(invocation.terminal, flags, flags.workspace ?? "."));
+  const grants = widened(task.grants, await grantsFrom(invocation.terminal, flags, place?.workspacePath ?? "."));
   const write = flags.readOnly ? [] : task.grants?.write;
   return {
     ...task,
