@@ -5,6 +5,7 @@ import { execa } from "execa";
 import { answersOf, bash, CLI, cli, counter, edit, finish, giveUp, plan, prove, script } from "./support/drover.ts";
 import { useDrover } from "./support/drover.ts";
 import { read, repository, sh, write } from "./support/files.ts";
+import { AT_A_TERMINAL, repeatWithStacks, stackEnv } from "./support/own-stacks.ts";
 import { scratch } from "./support/shared-stack.ts";
 
 const FILES = {
@@ -18,8 +19,9 @@ test("adds", () => assert.equal(require("../lib/add.js")(2, 3), 5));
 const model = (...calls) => ["--model", script([calls])];
 
 describe.each(["overlay", "directory"])("on the %s back end", (backend) => {
-  const env = { DROVER_HOME: join(scratch(), "home"), DROVER_WORKSPACE_BACKEND: backend, SHOP_MODE: "production" };
+  const env = { ...stackEnv(backend), SHOP_MODE: "production" };
   const { drover } = useDrover(env);
+  beforeAll(() => drover(), 300_000);
   const inside = (cwd: string, ...args: string[]) => cli(args, { cwd, env });
   const json = async (cwd: string, ...args: string[]) => JSON.parse((await inside(cwd, ...args, "--json")).stdout);
   let server;
@@ -109,4 +111,17 @@ describe.each(["overlay", "directory"])("on the %s back end", (backend) => {
     write(root, { "drover.yaml": `${text}name: changed\n` });
     expect(await inside(root, ...run)).toMatchObject(refusal);
   });
+
+  test.each([
+    ["y", 0],
+    ["n", 1],
+  ])("a terminal is asked, and answers %s", async (answer, exitCode) => {
+    const root = repository({ "drover.yaml": "grants: { env: [SHOP_MODE] }\n" });
+    const args = [answer, process.execPath, CLI, "run", "Look.", ...model(finish())];
+    const terminal = execa("python3", ["-c", AT_A_TERMINAL, ...args], { cwd: root, env, reject: false });
+    expect(await terminal).toMatchObject({ exitCode, stdout: expect.stringContaining('grants.env: ["SHOP_MODE"]') });
+    expect((await inside(root, "run", "Look.", ...model(finish()))).exitCode).toBe(exitCode);
+  });
 });
+
+repeatWithStacks(import.meta.url);

@@ -1,24 +1,17 @@
 // What a user does when the sandbox is in the way, through the CLI, on a stack for each back end.
 import { lookup } from "node:dns/promises";
 import { once } from "node:events";
-import { mkdirSync, realpathSync, symlinkSync } from "node:fs";
+import { mkdirSync, symlinkSync } from "node:fs";
 import { createServer } from "node:http";
 import { hostname } from "node:os";
 import { dirname, join } from "node:path";
 import { execa } from "execa";
-import { obtainProgram, wantedTemporal } from "../client/stack/programs.ts";
-import { readSettings } from "../store/settings.ts";
 import { bash, CLI, cli, edit, eventually, finish, giveUp, hold, plan, prove, read } from "./support/drover.ts";
 import { script, stepsOf, useDrover, wrapUp } from "./support/drover.ts";
 import { site } from "./support/network.ts";
-import { repeatAsOtherUser } from "./support/ordinary-user.ts";
+import { AT_A_TERMINAL, repeatWithStacks, stackEnv } from "./support/own-stacks.ts";
 import { registry } from "./support/registries.ts";
 import { scratch, sharedEnv } from "./support/shared-stack.ts";
-
-const settings = readSettings(sharedEnv);
-const temporalFolder =
-  process.env.DROVER_TEST_TEMPORAL ??
-  dirname(realpathSync((await obtainProgram(wantedTemporal(settings), { ...settings, onProgress() {} })).cli));
 
 /** A server behind a name that leads to an address which is not public, as a company's mirror is. */
 const { address } = await lookup(hostname(), { family: 4 });
@@ -33,26 +26,10 @@ const curl = (url: string) => `curl -fsS --noproxy '' ${url}`;
 const kindsOf = (steps) => steps.map(({ kind }) => kind);
 const baselinesOf = (steps) => steps.flatMap((step) => (step.kind === "baseline" ? step.outcome.evidence : []));
 
-/** Types an answer at the first question, as a user at a terminal does. */
-const AT_A_TERMINAL = `
-import os, pty, sys
-pid, terminal = pty.fork()
-if pid == 0: os.execv(sys.argv[2], sys.argv[2:])
-seen, answer = b"", sys.argv[1].encode() + b"\\n"
-while True:
-    try: seen += os.read(terminal, 65536)
-    except OSError: break
-    if answer and b"Type y or n" in seen: answer = os.write(terminal, answer) and b""
-sys.stdout.buffer.write(seen)
-sys.exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))`;
-
 describe.each(["overlay", "directory"])("on %s", (backend) => {
   const env = {
-    DROVER_HOME: join(scratch(), "home"),
-    DROVER_WORKSPACE_BACKEND: backend,
-    PATH: `${process.env.PATH}:${temporalFolder}`,
+    ...stackEnv(backend),
     npm_config_registry: `${packages.url}/npm/`,
-    CI: "",
   };
   const { drover, start, play } = useDrover(env);
   beforeAll(() => drover(), 300_000);
@@ -284,4 +261,4 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
   }
 });
 
-repeatAsOtherUser(import.meta.url, { env: { DROVER_TEST_TEMPORAL: temporalFolder }, shown: [temporalFolder] });
+repeatWithStacks(import.meta.url);

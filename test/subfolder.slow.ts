@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { answersOf, bash, cli, edit, eventually, finish, giveUp, plan } from "./support/drover.ts";
 import { prove, read as readFile, script, useDrover, write } from "./support/drover.ts";
 import { read, repository, sh, write as writeFiles } from "./support/files.ts";
+import { repeatWithStacks, stackEnv } from "./support/own-stacks.ts";
 import { scratch } from "./support/shared-stack.ts";
 
 const testOf = (name: string) => `const assert = require("node:assert");
@@ -32,8 +33,9 @@ const task = (fields: object) =>
   join(scratch({ "t.json": JSON.stringify({ prompt: "Fix it.", ...fields }) }), "t.json");
 
 describe.each(["overlay", "directory"])("on the %s back end", (backend) => {
-  const env = { DROVER_HOME: join(scratch(), "home"), DROVER_WORKSPACE_BACKEND: backend };
+  const env = stackEnv(backend);
   const { drover } = useDrover(env);
+  beforeAll(() => drover(), 300_000);
   afterAll(() => cli(["down"], { env }));
 
   async function run(cwd: string, turns, ...flags: string[]) {
@@ -186,3 +188,5 @@ describe.each(["overlay", "directory"])("on the %s back end", (backend) => {
     });
   });
 });
+
+repeatWithStacks(import.meta.url);

@@ -1,3 +1,4 @@
+import { existsSync, readFileSync } from "node:fs";
 import { createInterface } from "node:readline/promises";
 import { DroverError } from "../../core/errors.ts";
 import type { Pending } from "../../core/run.ts";
@@ -89,4 +90,17 @@ export async function question(prompt: string, signal: AbortSignal): Promise<{ i
   } finally {
     lines.close();
   }
+}
+
+export function isAttended(): boolean {
+  return process.stdin.isTTY && process.stderr.isTTY && !process.env.CI && isInForeground();
+}
+
+/** A job in the background that reads its terminal is stopped, with no word. */
+function isInForeground(): boolean {
+  if (!existsSync("/proc/self/stat")) return true;
+  const [, , group, , , foreground] = readFileSync("/proc/self/stat", "utf8")
+    .replace(/^.*\) /s, "")
+    .split(" ");
+  return group === foreground;
 }

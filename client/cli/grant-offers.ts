@@ -1,10 +1,10 @@
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { DroverError } from "../../core/errors.ts";
 import { grantFlags, type Needs } from "../../core/obstacles.ts";
 import { hasEnded } from "../../core/status.ts";
 import { printable, shortId } from "../../core/text.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
-import { question } from "./ask.ts";
+import { isAttended, question } from "./ask.ts";
 import { grantsFrom } from "./grant-flags.ts";
 import type { Terminal } from "./terminal.ts";
 
@@ -84,17 +84,4 @@ export class GrantOffers {
       end();
     }
   }
-}
-
-function isAttended(): boolean {
-  return process.stdin.isTTY && process.stderr.isTTY && !process.env.CI && isInForeground();
-}
-
-/** A job in the background that reads its terminal is stopped, with no word. */
-function isInForeground(): boolean {
-  if (!existsSync("/proc/self/stat")) return true;
-  const [, , group, , , foreground] = readFileSync("/proc/self/stat", "utf8")
-    .replace(/^.*\) /s, "")
-    .split(" ");
-  return group === foreground;
 }

@@ -1,9 +1,11 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { type Defaults, DEFAULTS_FILE } from "../../core/defaults.ts";
+import { RefusedError } from "../../core/errors.ts";
 import { withCommandsIn } from "../../core/folder.ts";
 import type { Place } from "../sdk/place.ts";
 import type { ProjectFile } from "../sdk/project-file.ts";
+import { isAttended, question } from "./ask.ts";
 import type { Invocation } from "./invocation.ts";
 
 /** What a run at this place will take from `drover.yaml`. The user is told. */
@@ -32,8 +34,11 @@ export async function trustedFile(
   if (file === undefined || Object.keys(file.unapproved).length === 0) return file;
   terminal.notice(["yellow", `${file.path} asks for what only you can allow:`]);
   for (const line of showUnapproved(file)) terminal.notice(line);
-  (await import("../sdk/project-file.ts")).requireTrusted(file);
-  return file;
+  if (!isAttended()) (await import("../sdk/project-file.ts")).requireTrusted(file);
+  const { isYes } = await question("Approve this file, until it changes? Type y or n: ", new AbortController().signal);
+  if (!isYes) throw new RefusedError(`Nothing was run. To go on without those fields, take them out of ${file.path}.`);
+  await drover.trust(file);
+  return { ...file, unapproved: {} };
 }
 
 /** Whole, since a cut could hide what matters. */
