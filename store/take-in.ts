@@ -53,8 +53,10 @@ interface NewRun extends Pick<Run, "id" | "name"> {
 /** Writes a run that has no parent. It still needs its workflow. */
 export async function createRun(store: Store, batch: BlobBatch, request: NewRun): Promise<Run> {
   const { id, name, task, input, choice, host } = request;
-  const { tree, excluded, leftOut, workspacePath, workspaceId, folder, gitPath, environment, linked } = request.files;
+  const { excluded, leftOut, workspacePath, workspaceId, folder, gitPath, environment, linked } = request.files;
   const site = { workspacePath, workspaceId, folder, gitPath, host, environment, linked };
+  const { withEarlierCaches } = await import("./ecosystems/earlier-caches.ts");
+  const tree = await withEarlierCaches(store, batch, { ...request.files, task });
   const origin = { tree, seq: 0, excluded };
   const draft = await firstStep(store, batch, {
     task,

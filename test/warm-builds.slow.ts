@@ -62,6 +62,26 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
     expect(results[0].stdout).toBe("");
   });
 
+  test("a follow-up does not start from the agent's builds", async () => {
+    const turns = [plan("cargo test"), mend, bash("touch target/planted"), prove, finish(), giveUp];
+    const { run } = await play({ files: CRATE, checks: ["cargo test"], turns });
+    await run.continue("Go on.");
+    await run.result();
+    expect(await shell(run, "ls target")).not.toContain("planted");
+  });
+
+  test("a project's next run starts with the Go cache of the last one's checks, unless it may see less", async () => {
+    const workspace = scratch({ "go.mod": "module app\n" });
+    const checks = ['mkdir -p "$GOCACHE" && mktemp -p "$GOCACHE" check.XXXXXX'];
+    const turns = [plan(), bash('ls "$GOCACHE" | cut -d. -f1; touch "$GOCACHE/agent"'), giveUp];
+    const seen = async (more = {}) => (await play({ workspace, checks, turns, ...more })).results[1].stdout;
+    expect([await seen(), await seen(), await seen({ exclude: ["secret"] })]).toEqual([
+      "check\n",
+      "check\ncheck\n",
+      "check\n",
+    ]);
+  });
+
   test("a check has CI, so a script that would watch ends, and its colours do not hide its tests", async () => {
     const script = String.raw`[ "$CI" ] || sleep 600; printf '\033[32m--- PASS: TestColour (0.00s)\033[0m\nok  \tapp\t0.1s\n'`;
     const { steps } = await play({ checks: [script], turns: [giveUp] });

@@ -16,6 +16,7 @@ import type { Task } from "../../core/task.ts";
 import { displayPath } from "../../core/tree.ts";
 import { WAKE_SIGNAL, workflowOptions } from "../../core/workflow-names.ts";
 import { Draft } from "../../store/draft.ts";
+import { transplantCaches } from "../../store/ecosystems/caches.ts";
 import { mergeTrees } from "../../store/files/merge.ts";
 import { selectChanges } from "../../store/files/select.ts";
 import type { Run } from "../../store/runs.ts";
@@ -82,10 +83,16 @@ export async function continueRun(
   Object.assign(state, { ending: null, verdict: null, rejections: 0, pauseAtTurn: null });
   Object.assign(state, { stepsBefore: state.usage.steps, budgetId: randomUUID(), outerBudgets: [] });
   state.task = await batch.putJson(task);
+  const { builtAtMs } = await draft.ledger();
   state.ledger = await batch.putJson(EMPTY_LEDGER);
   // Work that did not pass is no starting point: a test that it weakened would count as the owner's from then on.
   if (hasPassed(head.state.ending.status)) state.baseline = draft.tree;
   else if (request.sync) state.baseline = await syncedBaseline(store, head.state, state.origin.tree);
+  // Nor are the builds of work that did.
+  const caches = { source: head.state.baseline, origin: state.origin.tree, withBuilds: true, builtAtMs };
+  const baseline = await transplantCaches(store, batch, { tree: state.baseline, ...caches });
+  if (draft.tree === state.baseline) draft.tree = baseline;
+  state.baseline = baseline;
   state.next = state.next.type === "setup" ? withoutObstacles(state.next) : BASELINE;
 
   await saveKeys(context, [run.id], keys);

@@ -28,6 +28,8 @@ export interface Ecosystem {
   downloads?: string[];
   /** Those in which it keeps what it has built, and trusts over the source. */
   caches?: string[];
+  /** They go by content, so the project's next run can start with them. */
+  areCachesLasting?: true;
   /** The same in the project: `folders` beside a `manifest`, which `programs` make again if they are stale. */
   builds?: { manifest: RegExp; folders: string[]; programs: RegExp };
 }

@@ -18,7 +18,9 @@ export const go: Ecosystem = {
   inherited: ["go.work"],
   missing: /module lookup disabled by GOPROXY=off|toolchain not available/,
   downloads: ["go/pkg"],
+  // The user's own holds what all their other projects compile to.
   caches: [".cache/go-build"],
+  areCachesLasting: true,
 
   provide(run, _project, user) {
     const setting = settingsOf(user);
