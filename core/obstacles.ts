@@ -4,6 +4,8 @@ import { oneLine, shellWord } from "./text.ts";
 /** Something that the sandbox keeps from a command, and that the command failed for lack of. */
 export const Obstacle = z.discriminatedUnion("type", [
   z.object({ type: z.literal("host"), host: z.string(), port: z.number() }),
+  /** A connection or a lookup that does not go through the proxy. */
+  z.object({ type: z.literal("direct") }),
   z.object({ type: z.literal("path"), path: z.string() }),
   /** A file of the project that the task's `exclude` leaves out. */
   z.object({ type: z.literal("excluded"), path: z.string() }),
@@ -24,6 +26,8 @@ export function describeObstacle(obstacle: Obstacle): string {
   switch (obstacle.type) {
     case "host":
       return `It was refused ${obstacle.host}:${obstacle.port}.`;
+    case "direct":
+      return "It uses the network without the proxy in HTTPS_PROXY, which no grant allows.";
     case "path":
       return `It cannot read ${oneLine(obstacle.path, 400)}, which is outside the sandbox.`;
     case "excluded":

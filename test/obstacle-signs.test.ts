@@ -40,7 +40,10 @@ test.each([
   ["", {}],
   ["", { command: "curl -s https://api.example.com || true; test -f done" }],
   [CURL, { command: "curl -fsS https://api.example.com; test -f done" }],
-  ["api.example.com:80 is not among the task's network grants.", { command: "curl -s api.example.com; test -f done" }],
+  [
+    "Drover: api.example.com:80 is not among the task's network grants.",
+    { command: "curl -s api.example.com; test -f done" },
+  ],
   [`not ok 1 - adds\n${CURL}`, TESTS],
   ["not ok 1 - adds", { ...TESTS, exitCode: 4, command: "pytest --base-url https://api.example.com" }],
   ["Warning: could not connect to api.example.com\n1 failing", {}],

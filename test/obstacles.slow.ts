@@ -131,6 +131,11 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
     expect([info.needs, info.summary]).toEqual([{}, expect.stringMatching(/lacks \.env.*\n.*`exclude`/)]);
   });
 
+  test("a program that ignores the proxy is named, though no grant can help it", async () => {
+    const { info } = await typed(["--check", `python3 -c 'import socket; socket.getaddrinfo("db.example", 5432)'`]);
+    expect([info.needs, info.summary]).toEqual([{}, expect.stringContaining("without the proxy")]);
+  });
+
   test("an incidental refusal is shown, and pauses nothing", async () => {
     const ping = `${curl("http://stats.example/ping")} || true`;
     const cwd = scratch({ "a.test.js": 'require("node:test")("is done", () => require("fs").statSync("done"));' });

@@ -15,7 +15,15 @@ import { readProblem } from "../sandbox/policy.ts";
 import { SYSTEM_FOLDERS } from "../sandbox/system-folders.ts";
 import type { Attempt } from "../steps/attempt.ts";
 import { outputText } from "../workspace/bash.ts";
-import { blamesFetch, type Failure, fileSigns, hostsBlamed, pathsBlamed, portsBlamed } from "./signs.ts";
+import {
+  blamesDirectConnection,
+  blamesFetch,
+  type Failure,
+  fileSigns,
+  hostsBlamed,
+  pathsBlamed,
+  portsBlamed,
+} from "./signs.ts";
 
 export interface FailedCommand extends Failure {
   /** Where it started, from the workspace's root. Default: the run's folder. */
@@ -60,6 +68,7 @@ export async function networkObstacles({ draft }: Attempt, failed: FailedCommand
   return [
     ...(lacksPackage ? [{ type: "package" as const, line: isConcealed ? undefined : oneLine(line, 300) }] : []),
     ...hosts.map((host) => ({ type: "host" as const, ...host })),
+    ...(hosts.length === 0 && blamesDirectConnection(failed) ? [{ type: "direct" as const }] : []),
   ];
 }
 

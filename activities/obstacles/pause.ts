@@ -26,8 +26,9 @@ export async function pauseFor(attempt: Attempt, all: Blocked[]): Promise<boolea
   const blocked = all.filter(({ obstacles }) => obstacles.length > 0);
   if (blocked.length === 0 || (next.type !== "setup" && next.type !== "baseline") || next.isWaived) return false;
 
+  const found = blocked.flatMap(({ obstacles }) => obstacles);
   const curable = blocked.flatMap(({ obstacles, isConcealed }) =>
-    obstacles.filter(({ type }) => type === "path" || !isConcealed),
+    obstacles.filter(({ type }) => !isConcealed || (type !== "host" && type !== "package")),
   );
   const { needs, notes } = await cureFor(attempt, curable);
   const [run, flags] = [shortId(position.run.id), grantFlags(needs)];
@@ -37,10 +38,11 @@ export async function pauseFor(attempt: Attempt, all: Blocked[]): Promise<boolea
       ...obstacles.map((obstacle) => `  ${describeObstacle(obstacle)}`),
     ]),
     ...notes,
-    blocked.some(({ obstacles }) => obstacles.some((obstacle) => !curable.includes(obstacle))) &&
+    found.some((obstacle) => !curable.includes(obstacle)) &&
       "A check has no network while there are hidden tests. Start again, and fetch what it needs with --setup.",
-    blocked.some(({ obstacles }) => obstacles.some(({ type }) => type === "excluded")) &&
+    found.some(({ type }) => type === "excluded") &&
       "To let such a file in, start again with a task whose `exclude` does not match it, such as `exclude: []`.",
+    found.some(({ type }) => type === "direct") && "To let such tests fail, start again with --tolerate failing.",
     flags && `To allow that and go on: drover grant ${run} ${flags}`,
     `${next.type === "setup" ? "To try again as it is" : "To go on without it"}: drover resume ${run}`,
   ];

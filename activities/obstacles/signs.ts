@@ -28,7 +28,7 @@ const NO_FILE =
 /** curl's and wget's for a host that they could not get an answer from. With `-s` or `-q` they say nothing more. */
 const NETWORK_EXIT_CODES = new Set([5, 6, 7, 22, 56, 97, 4, 8]);
 /** Its own message, or the proxy's answer, which it prints as it would any page. */
-const FROM_CURL = /^curl: \(|^\S+ is not among the task's network grants/;
+const FROM_CURL = /^curl: \(|^Drover: /;
 const ADDRESS = /\b[a-z]+:\/\/\S+|[\w-]+(\.[\w-]+)+|\S*\/\S*/g;
 const LOCAL_PORT = /(?:localhost|127\.0\.0\.1|::1\]?)(?::|\W{1,4}port[ =])(\d{2,5})\b/g;
 const PATH = /['‘"`](?:file:\/\/)?((?:\.\.)?\/[^'’"`]+)['’"`]|(?<=^|[\s(=])(?:file:\/\/)?((?:\.\.)?\/[^\s:,;()'’"`]+)/g;
@@ -57,6 +57,13 @@ export function portsBlamed(failure: Failure): number[] {
 /** Node's `fetch` goes to the proxy only where some host is granted. Elsewhere it fails with no host on record. */
 export function blamesFetch(failure: Failure): boolean {
   return networkSigns(failure).some((line) => /fetch failed|getaddrinfo|ENETUNREACH/.test(line));
+}
+
+/** Whether it failed in a lookup or a connection of its own, as a program does that ignores the proxy. */
+export function blamesDirectConnection(failure: Failure): boolean {
+  return networkSigns(failure).some((line) =>
+    /EAI_AGAIN|ENETUNREACH|name resolution|network is unreachable/i.test(line),
+  );
 }
 
 /** The lines in which it says that a file is missing or closed to it. */
