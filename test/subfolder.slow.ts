@@ -1,7 +1,9 @@
 // Runs that are started in a package of a monorepo, through the CLI.
 import { symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { answersOf, bash, cli, edit, eventually, finish, giveUp, plan } from "./support/drover.ts";
+import { Client } from "@modelcontextprotocol/client";
+import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
+import { answersOf, bash, CLI, cli, edit, eventually, finish, giveUp, plan } from "./support/drover.ts";
 import { prove, read as readFile, script, useDrover, write } from "./support/drover.ts";
 import { read, repository, sh, write as writeFiles } from "./support/files.ts";
 import { repeatWithStacks, stackEnv } from "./support/own-stacks.ts";
@@ -172,6 +174,34 @@ describe.each(["overlay", "directory"])("on the %s back end", (backend) => {
     const exported = await cli(["export", info.id, "--patch"], { cwd, env });
     sh(cwd, /git -C .*(?= < FILE)/.exec(exported.stderr)[0], Buffer.from(`${exported.stdout}\n`));
     expect(read(cwd, "done")).toBe("x\n");
+  });
+
+  test("a sub-task's commands and grants start in the folder too", async () => {
+    const sub = { prompt: "Fix it.", model: script([[plan("true"), mend, prove, finish()]]), checks: ["npm test"] };
+    const code = `import { defineTask } from "drover/workflow";
+export default defineTask({
+  grants: { write: ["add.js", "test"] },
+  run: async (task) => void (await task.subtask({ ...${JSON.stringify(sub)}, grants: { write: ["add.js"] } })),
+});`;
+    const { info } = await run(monorepo().cwd, [giveUp], "--task", join(scratch({ "tasks.ts": code }), "tasks.ts"));
+    expect(info).toMatchObject({ status: "verified" });
+  });
+
+  test("an MCP client is told where its commands start", async () => {
+    const { cwd } = monorepo();
+    const server = {
+      command: process.execPath,
+      args: [CLI, "mcp"],
+      cwd,
+      env: { ...process.env, ...env },
+      stderr: "pipe",
+    };
+    const client = new Client({ name: "test", version: "1" });
+    await client.connect(new StdioClientTransport(server));
+    const { content } = await client.callTool({ name: "bash", arguments: { command: "pwd" } });
+    expect(client.getInstructions()).toContain("start in its folder packages/a");
+    await client.close();
+    expect(content).toContainEqual({ type: "text", text: expect.stringContaining(`Exit code 0.\n${cwd}`) });
   });
 
   test("a schedule's runs start in its folder", async () => {

@@ -8,6 +8,8 @@ import type { CallControls, CallResult } from "./driven-run.ts";
 export interface AgentTools {
   /** The owner's own words, if the task has any. */
   prompt: string | undefined;
+  /** Where commands start, if that is not the root. */
+  folder?: string;
   list(): Promise<ToolDefinition[]>;
   call(name: string, args: unknown, controls: CallControls): Promise<CallResult>;
 }
@@ -41,7 +43,10 @@ const PROGRESS_INTERVAL_MS = 5000;
 
 /** Offers a run's tools. None of them answers a hold, so an agent cannot approve its own intents. */
 export function agentServer(tools: AgentTools, version: string): Server {
-  const instructions = INSTRUCTIONS + (tools.prompt === undefined ? "" : `\n\nThe task: ${clip(tools.prompt, 8000)}`);
+  const { folder, prompt } = tools;
+  const where =
+    folder && `The copy is of the whole repository. Commands and relative paths start in its folder ${folder}.`;
+  const instructions = [INSTRUCTIONS, where, prompt && `The task: ${clip(prompt, 8000)}`].filter(Boolean).join("\n\n");
   const server = new Server({ name: "drover", version }, { capabilities: { tools: {} }, instructions });
   server.setRequestHandler("tools/list", async () => ({ tools: (await tools.list()).map(described) }));
   server.setRequestHandler("tools/call", async ({ params }, context) => {

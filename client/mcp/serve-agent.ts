@@ -32,6 +32,7 @@ export async function serveAgent(context: Context, { subject, version, onRun }: 
     ));
   const tools: AgentTools = {
     prompt: source.prompt,
+    folder: source.folder,
     list: async () => source.tools ?? (await open()).tools(),
     call: async (...call) => (await open()).call(...call),
   };
@@ -49,6 +50,7 @@ export async function serveAgent(context: Context, { subject, version, onRun }: 
 interface Source {
   open(): Promise<Run>;
   prompt?: string;
+  folder?: string;
   /** Where they are known without a run. */
   tools?: ToolDefinition[];
 }
@@ -61,22 +63,21 @@ async function newRun(context: Context, { task: given, ...options }: { task: Tas
   const isOpen = given.prompt === OPEN_PROMPT;
   const name = given.name ?? (isOpen ? "MCP session" : undefined);
   const definition = { ...given, name, model: MCP_CLIENT, modelOptions: undefined };
-  const { task } = await prepareRun(context, definition, {
-    input: options.input,
-    place: await placeOf(options.workspace),
-  });
+  const place = await placeOf(options.workspace);
+  const { task } = await prepareRun(context, definition, { input: options.input, place });
   if (task.program?.hasRun)
     throw new UsageError("This task is written as code, so it has no agent for a client to be. Use `drover run`.");
   return {
     open: () => startRun(context, definition, options),
     prompt: isOpen ? undefined : task.prompt,
+    folder: place.folder,
     tools: (task.state ?? task.program ?? task.mcp) ? undefined : toolDefinitions(task.output),
   } satisfies Source;
 }
 
 async function oldRun({ store }: Context, name: string): Promise<Source> {
   const run = await resolveRun(store, name);
-  if (run.spec.model === MCP_CLIENT) return { open: () => Promise.resolve(run) };
+  if (run.spec.model === MCP_CLIENT) return { open: () => Promise.resolve(run), folder: run.spec.site.folder };
   throw new UsageError(
     `Run ${run.id} takes its turns from ${run.spec.model}. To take it over, make a branch for a client: ` +
       `drover fork ${run.id} --model ${MCP_CLIENT}`,
