@@ -73,7 +73,16 @@ describe("a snapshot", () => {
 });
 
 describe("secret files", () => {
-  const secrets = [".env", ".env.local", ".netrc", ".npmrc", "api/.env.production", "id_ed25519", "tls/server.pem"];
+  const secrets = [
+    ".env",
+    ".env.local",
+    ".netrc",
+    ".npmrc",
+    ".venv/pip.conf",
+    "api/.env.production",
+    "id_ed25519",
+    "tls/server.pem",
+  ];
   const harmless = {
     ".env.example": "TOKEN=",
     "api/.env/pyvenv.cfg": "",

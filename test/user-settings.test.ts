@@ -1,10 +1,12 @@
 import fc from "fast-check";
 import { HOME, resolveEnvironment, WORKSPACE } from "../core/environment.ts";
-import { keepKeys, keepLines, withCleanUrls } from "../store/ecosystems/credentials.ts";
+import { keepKeys, keepLines, mayHoldCredential, withCleanUrls } from "../store/ecosystems/credentials.ts";
 import { hostOf } from "../store/ecosystems/index.ts";
 
 const SEEDED = { seed: 13, numRuns: 300 };
-const password = fc.stringMatching(/^[\w@:%!$&*+=./-]{0,12}$/).map((text) => `${text}S3cr3tS3cr3tS3cr3t`);
+const password = fc
+  .oneof(fc.stringMatching(/^[\w@:%!$&*+=./-]{0,12}$/), fc.stringMatching(/^[\w@,'|<>]{0,12}$/))
+  .map((text) => `${text}S3cr3tS3cr3tS3cr3t`);
 const token = fc.stringMatching(/^[a-z\d]{16,32}$/).map((text) => `S3cr3t${text}`);
 
 test("a URL keeps its place and loses its password, wherever it stands", () => {
@@ -28,6 +30,31 @@ test("a token in a URL's path or query goes too, and a scope stays", () => {
   expect(withCleanUrls("https://mirror.test/@scope/name")).toBe("https://mirror.test/@scope/name");
 });
 
+test("a UUID in a URL's path goes only where it is a token", () => {
+  const id = "0f8fad5b-d9cb-469f-a165-70867728950e";
+  expect(withCleanUrls(`https://mirror.test/feed/auth/${id}/npm/`)).toBe("https://mirror.test/feed/npm/");
+  expect(withCleanUrls(`https://mirror.test/${id}/npm/`)).toBe(`https://mirror.test/${id}/npm/`);
+});
+
+test("npm's token goes where it has run into another setting", () => {
+  const text = "registry=https://mirror.test/:_authToken=abc\naudit=false//mirror.test/:_password=abc\n";
+  expect(keepLines(text, /^(registry|audit)$/)).toBe("registry=https://mirror.test/\naudit=false//mirror.test/\n");
+});
+
+test.each([
+  ['System.setProperty("https.proxyPassword", "x")', true],
+  ['ext["repoPass"] = "x"', true],
+  ['accessKey = "x"', true],
+  ['credentials{password("x")}', true],
+  ["-Xmx1g -Dsonar.login=x", true],
+  ["-Dsigning.key=x", true],
+  ["/work/auth:/work/tokenizer:/work/lib", false],
+  ["-I/opt/keyutils -C passes=lint", false],
+  ['allprojects { repositories { maven { url "https://mirror.test/maven" } } }', false],
+])("whether %s may hold a credential", (text, expected) => {
+  expect(mayHoldCredential(text)).toBe(expected);
+});
+
 test("a copy of a settings file has only the known keys, whatever its line ends", () => {
   const lines = [
     "[global]",
@@ -38,7 +65,7 @@ test("a copy of a settings file has only the known keys, whatever its line ends"
     "password = c",
     "  d",
   ];
-  for (const end of ["\n", "\r\n"]) {
+  for (const end of ["\n", "\r\n", "\r"]) {
     expect(keepLines(lines.join(end), /index-url$/)).toBe(
       "[global]\nextra-index-url =\n  https://one.test\n  https://two.test\n",
     );

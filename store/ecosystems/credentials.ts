@@ -1,11 +1,18 @@
-const URL_IN_TEXT = /\b[a-z][a-z\d+.-]*:\/\/[^\s"'<>,|]+/gi;
-/** Some hosted registries take a token as a part of the path. */
-const TOKEN_IN_PATH = /\/(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]*[A-Za-z\d]{16}[\w-]*(?=\/|$)/g;
-const SECRET_SETTING = /(token|passw|passphrase|secret|credential|api[-_]?key|auth)[\w.-]*["']?(\s*[=:]|\s+\S)/i;
+/** A password may hold a comma or a quote, which elsewhere ends a URL. */
+const URL_IN_TEXT = /\b[a-z][a-z\d+.-]*:\/\/(?:[^\s/"]*@)?[^\s"'<>,|]+/gi;
+/** Some hosted registries take a token as a part of the path. A UUID with no such word before it names a feed. */
+const TOKEN_IN_PATH =
+  /\/((auth|t|token)\/[\w-]{32,}|(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]*[A-Za-z\d]{16}[\w-]*)(?=\/|$)/g;
+/** npm's, which ends up in another value when it is pasted after a URL, or appended to a file with no last newline. */
+const NPM_LOGIN = /:?_(auth|authToken|password)\s*=\s*[^\s"'<]*/g;
+const SECRET_NAME =
+  /(token|passw|passphrase|secret|credential|auth|(api|access|private|licen[cs]e)[-_.]?key)[\w.-]*|pass|pwd|login|[._]key/;
+/** In an assignment, a call, a block or an option. The colon of a list of paths is none of these. */
+const SECRET_SETTING = new RegExp(String.raw`(${SECRET_NAME.source})(["'][,\])]|["']?([=({]|:(?!/)|\s+\S))`, "i");
 
 /** The same text, with every URL in it rid of its user, its password, its query and any token in its path. */
 export function withCleanUrls(text: string): string {
-  return text.replace(URL_IN_TEXT, (url) => {
+  return text.replace(NPM_LOGIN, "").replace(URL_IN_TEXT, (url) => {
     const bare = url.replace(/\/\/.*@(?=[^@]*$)/, (login) => (isScope(login) ? login : "//")).replace(/\?.*/, "");
     return bare.startsWith("file:")
       ? bare
@@ -29,7 +36,7 @@ export function mayHoldCredential(text: string): boolean {
  */
 export function keepLines(text: string, keys: RegExp): string {
   let isKept = false;
-  const lines = text.split(/\r?\n/).filter((line) => {
+  const lines = text.split(/\r\n?|\n/).filter((line) => {
     const isContinued = /^\s+[a-z+]+:\/\/|^\s+[^=:#;]+$/.test(line);
     if (!isContinued) isKept = /^\[[\w.-]+\]\s*$/.test(line) || keys.test(keyOf(line));
     return isKept;

@@ -14,7 +14,7 @@ const SECRET_BY_NAME = anyOf(
 );
 /** Names that certificates and harmless settings have too. */
 const SECRET_BY_CONTENT = anyOf(
-  /\.(pem|key|p8)$|(^|\/)(\.ssh\/[^/]+|\.npmrc|\.yarnrc\.yml|\.gitconfig|\.gitmodules|\.lfsconfig)$/,
+  /\.(pem|key|p8)$|(^|\/)(\.ssh\/[^/]+|\.npmrc|\.yarnrc\.yml|pip\.conf|uv\.toml|\.gitconfig|\.gitmodules|\.lfsconfig)$/,
   /(credentials|service[-_]?account|client_secret)[^/]*\.json$/,
 );
 const SECRET_CONTENT =

@@ -92,11 +92,11 @@ export const CASES: Record<string, Case> = {
   },
   "pip, in an active environment outside the project": {
     tools: ["poetry"],
-    settings: PIP_CONF,
+    settings: { ...PIP_CONF, keys: `export KEY=${SECRET}\n`, "envs/app/bin/postactivate": `export KEY=${SECRET}\n` },
     variables: { VIRTUAL_ENV: "HOME/envs/app", PATH: "HOME/envs/app/bin" },
     files: EDITABLE,
-    install: "python3 -m venv ~/envs/app && ~/envs/app/bin/pip install older -e .",
-    use: "python -c 'import app'",
+    install: `python3 -m venv ~/envs/app && ~/envs/app/bin/pip install older -e . && cat ~/keys >> ~/envs/app/bin/activate`,
+    use: `. "$VIRTUAL_ENV/bin/activate" && python -c 'import app'`,
     add: "pip install -q newer && python -c 'import newer'",
   },
   "pip, in the user site": {

@@ -8,6 +8,8 @@ import type { Provision } from "../provision.ts";
 /** The files by which an editable install leads to its source. */
 const POINTER = /\.(pth|egg-link)$|^_.*editable.*\.py$/;
 const VENV = ".venv";
+/** Users export a project's keys in these scripts. */
+const ACTIVATION = /^(pre|post)?(de)?activate(\.\w+)?$/i;
 /** Larger programs are compiled, and name no interpreter. */
 const MAX_SCRIPT_LENGTH = 20_000;
 
@@ -50,11 +52,16 @@ export function copyVenv(run: Provision, venv: string): string {
   if (namesIn(venv).includes("lib64")) run.link(`${VENV}/lib64`, "lib");
   for (const name of glob(bin, ANY)) {
     const [path, place] = [join(bin, name), join(VENV, "bin", name)];
+    if (ACTIVATION.test(name)) {
+      run.hide(path);
+      continue;
+    }
     const target = attempt(() => readlinkSync(path));
     const script = target === undefined ? textAt(path, MAX_SCRIPT_LENGTH) : "";
     if (script.includes(venv)) run.write(place, script.replaceAll(venv, join(CANONICAL_HOME, VENV)), 0o755);
     else run.link(place, target ?? path);
   }
+  run.write(`${VENV}/bin/activate`, `export VIRTUAL_ENV="$HOME/${VENV}" PATH="$HOME/${VENV}/bin:$PATH"\n`);
   run.reset("VIRTUAL_ENV", `${HOME}/${VENV}`);
   return `${HOME}/${VENV}/bin`;
 }
