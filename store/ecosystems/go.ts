@@ -2,7 +2,7 @@ import { dirname, join, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 import { HOME } from "../../core/environment.ts";
 import { mayHoldCredential, urlsIn, withCleanUrls } from "./credentials.ts";
-import { captures, namesIn, textAt } from "./disk.ts";
+import { captures, namesIn, realPathOf, textAt } from "./disk.ts";
 import type { Ecosystem } from "./ecosystem.ts";
 import { lineValue } from "./settings.ts";
 import type { User } from "./user.ts";
@@ -26,12 +26,12 @@ export const go: Ecosystem = {
     const setting = settingsOf(user);
     for (const name of SETTINGS) {
       const value = setting(name);
-      if (value !== undefined && !(name === "GOFLAGS" && mayHoldCredential(value))) run.set(name, value);
+      if (value !== undefined && !(name === "GOFLAGS" && mayHoldCredential(value))) run.set(name, withCleanUrls(value));
     }
     run.set("GOCACHE", `${HOME}/.cache/go-build`);
     const workspace = user.path(setting("GOPATH")?.split(":")[0]) ?? user.home("go");
     const modules = user.path(setting("GOMODCACHE")) ?? join(workspace, "pkg/mod");
-    const proxies = [setting("GOPROXY") ?? defaultProxy(user) ?? "direct"].map(withCleanUrls);
+    const proxies = [withCleanUrls(setting("GOPROXY") ?? defaultProxy(user) ?? "")];
     if (run.show(modules)) {
       // These clones keep the URLs that they were fetched from.
       run.hide(join(modules, "cache/vcs"));
@@ -40,7 +40,8 @@ export const go: Ecosystem = {
       proxies.unshift(pathToFileURL(join(modules, "cache/download")).href);
     }
     run.set("GOPROXY", "off", "offline");
-    run.set("GOPROXY", proxies.join(","), "online");
+    // Go's own default cannot be added to, so where it is not known it stands alone.
+    if (proxies.at(-1) !== "") run.set("GOPROXY", proxies.join(","), "online");
   },
 
   async registries(clients) {
@@ -65,8 +66,9 @@ function settingsOf(user: User): (name: string) => string | undefined {
   return (name) => user.variables[name] || lineValue(written, name) || undefined;
 }
 
-/** The installation has Go's defaults in a file. */
+/** The installation has Go's defaults in a file. Package managers put a link to its program on PATH. */
 function defaultProxy(user: User): string | undefined {
   const bin = user.searchPath.find((folder) => namesIn(folder).includes("go"));
-  return lineValue(textAt(join(user.named("GOROOT") ?? `${bin}/..`, "go.env")), "GOPROXY");
+  const root = user.named("GOROOT") ?? join(realPathOf(`${bin}/go`) ?? "/", "../..");
+  return lineValue(textAt(join(root, "go.env")), "GOPROXY");
 }

@@ -19,7 +19,7 @@ export class User {
   /** A setting's value as an absolute path, if it is one. */
   path(value: unknown): string | undefined {
     if (typeof value !== "string") return undefined;
-    const path = value.replace(/^(~|\$\{(HOME|user\.home)\})(?=\/|$)/, () => this.host.home);
+    const path = value.replace(/^(~|\$\{((env\.)?HOME|user\.home)\})(?=\/|$)/, () => this.host.home);
     return isAbsolute(path) ? join(path, ".") : undefined;
   }
 

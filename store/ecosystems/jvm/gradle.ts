@@ -3,11 +3,15 @@ import { HOME } from "../../../core/environment.ts";
 import { keepLines, mayHoldCredential, urlsIn } from "../credentials.ts";
 import { ANY, glob, textAt } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";
+import type { Provision } from "../provision.ts";
+import { lineValue } from "../settings.ts";
 import type { User } from "../user.ts";
 import { passOptions } from "./java.ts";
 
 const MANIFEST = /^(build|settings)\.gradle(\.kts)?$/;
 const HARMLESS = /^org\.gradle\.(parallel|caching|workers\.max|java\.(home|installations\.[\w.-]+))$/;
+/** Where SDKMAN, IntelliJ and asdf install JDKs, in the user's home. */
+const JDK_FOLDERS = [".sdkman/candidates/java", ".jdks", ".asdf/installs/java"];
 const OFFLINE = 'if (System.getenv("DROVER_GRADLE_OFFLINE")) gradle.startParameter.offline = true\n';
 /** Gradle has no setting for a registry. It can say where the ones that it knows by name are. */
 const LIST_REPOSITORIES = `rootProject.name = "probe"
@@ -39,9 +43,10 @@ export const gradle: Ecosystem = {
       glob(join(home, "wrapper/dists"), ANY, ANY, /(?<!\.lck)$/),
     );
     run.farm(".gradle/jdks", join(home, "jdks"), glob(join(home, "jdks"), /(?<!\.lock)$/));
-    // A daemon would end with the command that started it.
     const settings = keepLines(textAt(join(home, "gradle.properties")), HARMLESS);
-    run.write(".gradle/gradle.properties", `${settings}org.gradle.daemon=false\norg.gradle.vfs.watch=false\n`);
+    // A daemon would end with the command that started it.
+    const own = `${provideJdks(run, user, settings)}org.gradle.daemon=false\norg.gradle.vfs.watch=false\n`;
+    run.write(".gradle/gradle.properties", settings + own);
     for (const [path, script] of initScripts(home))
       if (!mayHoldCredential(script)) run.write(`.gradle/${path}`, script);
     run.write(".gradle/init.d/drover-offline.gradle", OFFLINE);
@@ -62,6 +67,19 @@ export const gradle: Ecosystem = {
 
 function homeOf(user: User): string {
   return user.named("GRADLE_USER_HOME") ?? user.home(".gradle");
+}
+
+/** Shows the JDKs that Gradle would find for the user, and returns the setting that leads it to them. */
+function provideJdks(run: Provision, user: User, settings: string): string {
+  const named = (key: string) =>
+    (lineValue(settings, `org.gradle.java.${key}`) ?? "").split(",").flatMap((path) => user.path(path.trim()) ?? []);
+  const isDetecting = lineValue(settings, "org.gradle.java.installations.auto-detect") !== "false";
+  const detected = (isDetecting ? JDK_FOLDERS : []).flatMap((folder) =>
+    glob(user.home(folder), ANY, "bin", "java").map((program) => user.home(folder, program, "../..")),
+  );
+  const jdks = [...named("installations.paths"), ...detected];
+  for (const jdk of [...named("home"), ...jdks]) run.toolchain(join(jdk, "bin"));
+  return detected.length > 0 ? `org.gradle.java.installations.paths=${jdks.join(",")}\n` : "";
 }
 
 /** Where a user's mirrors are set. */

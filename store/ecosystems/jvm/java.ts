@@ -1,10 +1,13 @@
 import { join } from "node:path";
 import { HOME, PROXY_PORT, TMPDIR } from "../../../core/environment.ts";
+import { captures } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";
 import type { Provision } from "../provision.ts";
 import type { User } from "../user.ts";
 
 const OPTIONS = "JAVA_TOOL_OPTIONS";
+/** With its quoted parts, and with a value that follows a space, as that of `--add-opens` may. */
+const OPTION = /(?<!\S)(-(?:"[^"]*"|'[^']*'|\S|\s+(?=[^\s-]))+)/g;
 
 /** For every project, since any may start a JVM. Each then prints a line about the variable, so it is set sparingly. */
 export const java: Ecosystem = {
@@ -26,8 +29,8 @@ export const java: Ecosystem = {
 
 /** The user's options for a JVM, but for those that name what the sandbox cannot reach. */
 export function passOptions(run: Provision, user: User, name: string): void {
-  const options = (user.variables[name] ?? "")
-    .split(/\s+/)
-    .filter((option) => /^-(?!.*(proxy|agent|user\.home|tmpdir|repo\.local))/i.test(option));
+  const options = captures(user.variables[name] ?? "", OPTION).filter(
+    (option) => !/proxy|agent|user\.home|tmpdir|repo\.local/i.test(option),
+  );
   if (options.length > 0) run.set(name, options.join(" "));
 }

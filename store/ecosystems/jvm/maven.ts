@@ -5,6 +5,7 @@ import { keepKeys, urlsIn } from "../credentials.ts";
 import { ANY, attempt, captures, glob, namesIn, textAt } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";
 import type { Project } from "../project.ts";
+import type { Provision } from "../provision.ts";
 import { valueAt } from "../settings.ts";
 import type { User } from "../user.ts";
 import { passOptions } from "./java.ts";
@@ -28,16 +29,14 @@ export const maven: Ecosystem = {
   builds: { manifest: MANIFEST, folders: ["target"], programs: /\bmvn[wd]?\b/ },
 
   async provide(run, project, user) {
-    const settings = await settingsOf(user);
+    const settings = await readXml(user, "settings");
     const option = /-Dmaven\.repo\.local=(\S+)/.exec(user.variables.MAVEN_OPTS ?? "")?.[1];
     const repository = user.path(option ?? valueAt(settings, "localRepository")) ?? user.home(".m2/repository");
     passOptions(run, user, "MAVEN_OPTS");
     run.write(".m2/settings.xml", await cleanSettings(settings, repository));
     const wrappers = join(user.named("MAVEN_USER_HOME") ?? user.home(".m2"), "wrapper/dists");
     run.farm(".m2/wrapper/dists", wrappers, glob(wrappers, ANY, ANY));
-    const homes = captures(textAt(user.home(".m2/toolchains.xml")), /<jdkHome>\s*([^<]+?)\s*</g);
-    for (const home of homes) run.toolchain(join(home, "bin"));
-    if (homes.length > 0) run.write(".m2/toolchains.xml", textAt(user.home(".m2/toolchains.xml")));
+    await provideToolchains(run, user);
 
     // Offline, Maven writes only what the project itself installs.
     run.farm(".m2/repository", repository, around(repository, ownPaths(project)));
@@ -58,15 +57,34 @@ export const maven: Ecosystem = {
   },
 };
 
-async function settingsOf(user: User): Promise<unknown> {
-  const text = textAt(user.home(".m2/settings.xml"));
+/** Each of Maven's files is named after its outermost element. */
+async function readXml(user: User, element: string): Promise<unknown> {
+  const text = textAt(user.home(`.m2/${element}.xml`));
   if (text === "") return {};
   const { XMLParser } = await import("fast-xml-parser");
   const parser = new XMLParser({ parseTagValue: false, isArray: (name) => LISTS.includes(name) });
   return valueAt(
     attempt((): unknown => parser.parse(text)),
-    "settings",
+    element,
   );
+}
+
+async function formatXml(document: object): Promise<string> {
+  const { XMLBuilder } = await import("fast-xml-parser");
+  return new XMLBuilder({ format: true }).build(document);
+}
+
+/** Only the JDKs: another kind of toolchain may be configured with anything. */
+async function provideToolchains(run: Provision, user: User): Promise<void> {
+  const kept = keepKeys(await readXml(user, "toolchains"), /^toolchain\.(type|provides\..+|configuration\.jdkHome)$/);
+  const toolchain = [valueAt(kept, "toolchain")].flat().flatMap((each) => {
+    const written = valueAt(each, "configuration", "jdkHome");
+    // The run has another home. It has JAVA_HOME, which a path may name too.
+    const jdkHome = user.path(written);
+    if (jdkHome !== undefined) run.toolchain(join(jdkHome, "bin"));
+    return written ? { ...(Object(each) as object), configuration: { jdkHome: jdkHome ?? written } } : [];
+  });
+  if (toolchain.length > 0) run.write(".m2/toolchains.xml", await formatXml({ toolchains: { toolchain } }));
 }
 
 /** Maven remembers which repository each artifact came from, so the user's mirrors must keep their names. */
@@ -85,10 +103,9 @@ async function cleanSettings(settings: unknown, repository: string): Promise<str
     ...each,
     mirrorOf: `!${TIER},${String(valueAt(each, "mirrorOf"))}`,
   }));
-  const { XMLBuilder } = await import("fast-xml-parser");
   // The repositories of a later profile are asked first.
   const all = { ...kept, mirrors: { mirror }, profiles: { profile: [...list("profiles", "profile"), profile] } };
-  return new XMLBuilder({ format: true }).build({ settings: all });
+  return formatXml({ settings: all });
 }
 
 /** Where `mvn install` puts the project's modules. */

@@ -5,7 +5,6 @@ import { ANY, captures, glob, textAt } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";
 import type { Project } from "../project.ts";
 import type { Provision } from "../provision.ts";
-import { lineValue } from "../settings.ts";
 import type { User } from "../user.ts";
 import {
   copyVenv,
@@ -20,6 +19,8 @@ import {
 
 const HARMLESS =
   /^((extra[-_])?index[-_]url|trusted[-_]host|find[-_]links|no[-_]index|timeout|cert|break[-_]system[-_]packages)$/;
+/** A list goes on over indented lines. */
+const FIND_LINKS = /^[ \t]*find[-_]links\s*[=:](.*(?:\n[ \t]+[^\s=]+$)*)/gm;
 
 export const pip: Ecosystem = {
   markers: PYTHON_MARKERS,
@@ -32,8 +33,8 @@ export const pip: Ecosystem = {
     const settings = settingsOf(user);
     run.write(".config/pip/pip.conf", settings);
     run.set("PIP_DISABLE_PIP_VERSION_CHECK", "1");
-    const wheels = `${user.variables.PIP_FIND_LINKS ?? ""} ${lineValue(settings, "find[-_]links") ?? ""}`.split(/\s+/);
-    for (const folder of wheels.flatMap((path) => user.path(path) ?? [])) run.show(folder);
+    const wheels = [user.variables.PIP_FIND_LINKS, ...captures(settings, FIND_LINKS)].join(" ").split(/\s+/);
+    for (const folder of wheels.flatMap((path) => user.path(path.replace(/^file:\/\//, "")) ?? [])) run.show(folder);
 
     // Its interpreter may be on no PATH.
     for (const venv of venvsIn(project)) run.toolchain(join(venv, "bin"));
