@@ -54,6 +54,17 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
     });
   });
 
+  test("the start's copy of a resource does not stand in for one that the agent has removed", async () => {
+    // As Maven does, this copies resources and removes none.
+    const mvnw = "mkdir -p target/classes && cp -r src/main/resources/. target/classes && cat target/classes/words";
+    const files = { ".gitignore": "target\n", "pom.xml": "<project/>", mvnw, "src/main/resources/words": "a" };
+    const renames = bash("mv src/main/resources/words src/main/resources/terms");
+    const task = { files, checks: ["sh mvnw"], limits: { attempts: 1 } };
+    const { info } = await play({ ...task, turns: [plan(), renames, prove, finish()] });
+    expect(info.status).toBe("rejected");
+    expect(info.verdict.checks[0].output).toContain("target/classes/words: No such file");
+  });
+
   test("the build of hidden tests is not kept", async () => {
     const hidden = { "tests/secret.rs": `${scratch({ "secret.rs": "#[test]\nfn concealed() {}\n" })}/secret.rs` };
     const turns = [bash("grep -rl concealed . ~/.cache"), giveUp];

@@ -10,6 +10,7 @@ import { failuresOf, listNames, type TestReport, toleranceOf } from "../../core/
 import { toBytePath, type TreeEntry } from "../../core/tree.ts";
 import { digest } from "../../store/digest.ts";
 import { runsBuildTool, transplantCaches } from "../../store/ecosystems/caches.ts";
+import { withoutLeftovers } from "../../store/ecosystems/leftovers.ts";
 import { findObstacles, networkObstacles } from "../obstacles/find.ts";
 import { observeState } from "../shared-state/gate.ts";
 import type { Attempt } from "../steps/attempt.ts";
@@ -118,14 +119,27 @@ export class Witness {
 
   /** Evidence must not rest on a cache that the agent could write, so a command gets those of the start. */
   async withStartCaches(question: Question, tree: Hash): Promise<Hash> {
-    const { check } = question;
-    if (check.type !== "command") return tree;
+    if (question.check.type !== "command") return tree;
     const { runtime, draft } = this.attempt;
-    // Any other check may be about what the agent has built.
-    const withBuilds =
-      runsBuildTool(check.run) || (await this.#recall(this.#key(question, this.#start)))?.report !== undefined;
+    const withBuilds = await this.#getsStartBuilds(question);
     const sides = { tree, source: draft.state.baseline, origin: draft.state.origin.tree };
     return transplantCaches(runtime.store, draft.batch, { ...sides, withBuilds, builtAtMs: this.ledger.builtAtMs });
+  }
+
+  /** Any other check may be about what the agent has built. */
+  async #getsStartBuilds(question: Question): Promise<boolean> {
+    const { check } = question;
+    if (check.type !== "command") return false;
+    return runsBuildTool(check.run) || (await this.#recall(this.#key(question, this.#start)))?.report !== undefined;
+  }
+
+  /** The files that a check runs on, for these of a run. */
+  async #filesFor(question: Question, tree: Hash): Promise<Hash> {
+    const { runtime, draft } = this.attempt;
+    tree = await this.withStartCaches(question, tree);
+    if (await this.#getsStartBuilds(question))
+      tree = await withoutLeftovers(runtime.store.trees, draft.batch, { tree, builtFrom: draft.state.baseline });
+    return this.withHidden(question, tree);
   }
 
   async save(): Promise<void> {
@@ -265,7 +279,7 @@ export class Witness {
       const folder = this.folderOf(question);
       return observeFile(runtime.store, check, { tree: occasion.tree, baseline: draft.state.baseline, folder });
     }
-    const tree = await this.withHidden(question, await this.withStartCaches(question, occasion.tree));
+    const tree = await this.#filesFor(question, occasion.tree);
     // A tree that the gate has put together must be in the store before it can be mounted.
     await draft.batch.flush();
     const network = this.#hasNetwork(question, occasion);

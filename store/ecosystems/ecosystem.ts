@@ -32,4 +32,6 @@ export interface Ecosystem {
   areCachesLasting?: true;
   /** The same in the project: `folders` beside a `manifest`, which `programs` make again if they are stale. */
   builds?: { manifest: RegExp; folders: string[]; programs: RegExp };
+  /** Those of its `folders` in which a build leaves what it made of a file that is gone from `sources`. */
+  leftovers?: { manifest: string; sources: string; folders: string[] };
 }

@@ -27,6 +27,7 @@ export const maven: Ecosystem = {
   missing: /in offline mode and the artifact|requires online mode for execution/,
   downloads: [".m2/fetched"],
   builds: { manifest: MANIFEST, folders: ["target"], programs: /\bmvn[wd]?\b/ },
+  leftovers: { manifest: "pom.xml", sources: "src", folders: ["target/classes", "target/test-classes"] },
 
   async provide(run, project, user) {
     const settings = await readXml(user, "settings");
