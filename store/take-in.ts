@@ -12,7 +12,7 @@ import type { Store } from "./store.ts";
 
 export type TakenIn = Awaited<ReturnType<typeof takeIn>>;
 
-interface TakeInOptions extends ImportOptions, Partial<Pick<Site, "folder" | "host">> {
+interface TakeInOptions extends ImportOptions, Partial<Pick<Site, "host">> {
   hidden: string[];
 }
 

@@ -55,6 +55,11 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
     expect(await user.fingerprint()).toBe(before);
   });
 
+  test("uv fills an isolated environment from its cache, though the project has one of its own", async () => {
+    const { mount } = await userOf(CASES.uv).open(backend, { files: CASES.uv.files, prepare: "uv sync" });
+    expect(await (await mount(offline)).output("uv run -q --isolated python -c 'import app'")).toBe("older");
+  });
+
   test("mise's shims give the version that the project pins, and none of the user's variables", async () => {
     const node = (version) => ({
       [`.local/share/mise/installs/node/${version}/bin/node`]: `#!/bin/sh\necho ${version} $KEY`,

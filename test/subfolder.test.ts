@@ -5,9 +5,10 @@ import ignore from "ignore";
 import picomatch from "picomatch";
 import { placeOf } from "../client/sdk/place.ts";
 import { withCommandsIn, withRootPaths } from "../core/folder.ts";
+import { importWorkspace } from "../store/files/import.ts";
 import { cli } from "./support/drover.ts";
 import { repository, sh, write } from "./support/files.ts";
-import { scratch } from "./support/shared-stack.ts";
+import { openSharedStore, scratch } from "./support/shared-stack.ts";
 
 describe("the workspace", () => {
   const root = repository({ "packages/a/src/a.js": "", "packages/[x] */b.js": "", ".gitignore": "build\n" });
@@ -92,4 +93,18 @@ test("commands that were written for one folder run there from any other", () =>
     const { setup } = withCommandsIn({ setup: ["true & pwd"] }, folder, start);
     expect(sh(join(root, start), setup[0])).toBe(join(root, folder));
   }
+});
+
+test("an `exclude` that is given in a subfolder lets in no secret file from outside it, unless it names one", async () => {
+  const directory = repository({ "a/a.js": "" });
+  write(directory, { ".env": "", ".env.test": "", "a/.env": "" });
+  const store = await openSharedStore();
+  const { leftOut } = await importWorkspace(store, {
+    directory,
+    folder: "a",
+    exclude: ["!.env.test"],
+    home: scratch(),
+  });
+  await store.database.close();
+  expect(leftOut.map(({ path }) => path)).toEqual([".env"]);
 });

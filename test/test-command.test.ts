@@ -7,6 +7,8 @@ import { scratch } from "./support/shared-stack.ts";
 const tested = '{"scripts":{"test":"jest"}}';
 const pytest = { "pyproject.toml": "[tool.pytest.ini_options]" };
 const modules = (...names: string[]) => names.map((name) => `<module>${name}</module>`).join("\n");
+const needing = (group) =>
+  `<parent><groupId>app</groupId></parent><dependencies><dependency><groupId>${group}</groupId></dependency></dependencies>`;
 const mvnw = {
   "pom.xml": "",
   mvnw: "",
@@ -67,10 +69,16 @@ const CASES: [Record<string, string>, string | undefined, { folder?: string; pro
     [mvnw, "mvn test", { programs: ["mvn"], home: ".m2/wrapper/dists/apache-maven-3.6.3/x" }],
     [mvnw, "./mvnw test", { programs: ["mvn"], home: ".m2/wrapper/dists/apache-maven-3.9.6/x" }],
     [
-      { "pom.xml": modules("a/"), "a/pom.xml": modules("b c"), "a/b c/pom.xml": "" },
+      { "pom.xml": modules("a/"), "a/pom.xml": modules("b c"), "a/b c/pom.xml": needing("app") },
       "mvn test -pl 'a/b c' -am (at the root)",
       { folder: "a/b c" },
     ],
+    [
+      { "pom.xml": modules("a"), "a/pom.xml": needing("${project.groupId}") },
+      "mvn test -pl a -am (at the root)",
+      { folder: "a" },
+    ],
+    [{ "pom.xml": modules("a"), "a/pom.xml": needing("junit") }, "mvn test", { folder: "a" }],
     [{ "pom.xml": `<!-- ${modules("a")} -->`, "a/pom.xml": "" }, "mvn test", { folder: "a" }],
     [{ "build.gradle": "" }, "gradle test"],
     [{ "build.gradle": "", "pom.xml": "", ".gradle/x": "" }, "gradle test"],

@@ -121,7 +121,12 @@ async function sync(
   const { trees } = store;
   const { batch } = draft;
   const lineage = { ...(await lineageOf(store, head)), directory: await folderOf(store, head) };
-  const imported = await takeInFolder(context, batch, { ...controls, directory: lineage.directory, task });
+  const imported = await takeInFolder(context, batch, {
+    ...controls,
+    directory: lineage.directory,
+    folder: head.run.spec.site.folder,
+    task,
+  });
   await batch.flush();
   const theirs = await trees.subtree(imported.tree, "workspace");
   const base = await mergeBase(store, lineage);

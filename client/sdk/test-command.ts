@@ -159,9 +159,23 @@ function jvmTests(folder: Folder): Found {
   if (usesGradle) return `${launcherOf(folder, GRADLE)} test`;
   if (!folder.has("pom.xml")) return undefined;
   // On its own, a module would take its siblings from the cache, as they were last installed.
-  const top = folder.lineage.reduce((module, above) => (listsModule(above, module) ? above : module));
+  const reactor = folder.lineage.reduce((module, above) => (listsModule(above, module) ? above : module));
+  // From the top, Maven reads every module, and so needs what the user may never have fetched.
+  const top = needsSibling(folder) ? reactor : folder;
   const narrowed = top.name === folder.name ? "" : ` -pl ${top.pathTo(folder, ".")} -am`;
   return { run: `${launcherOf(top, MAVEN)} test${narrowed}`, from: top };
+}
+
+/** Whether it, or a parent that it inherits from, names an artifact of their own group. */
+function needsSibling(module: Folder): boolean {
+  const poms = module.lineage.map((each) => each.read("pom.xml").replace(/<!--[^]*?-->/g, ""));
+  const used = poms.map((pom) => pom.replace(/<(dependency|plugin)Management>[^]*?<\/\1Management>/g, ""));
+  const groupsIn = (text: string) => captures(text, /<groupId>\s*([^<\s]+)/g);
+  const own = poms.flatMap((pom) => groupsIn(pom.split(/<dependenc|<build/)[0] ?? ""));
+  return used
+    .flatMap((pom) => captures(pom, /<(?:dependency|plugin|path)>([^]*?)<\/(?:dependency|plugin|path)>/g))
+    .flatMap(groupsIn)
+    .some((group) => group.startsWith("${") || own.includes(group));
 }
 
 function listsModule(parent: Folder, module: Folder): boolean {

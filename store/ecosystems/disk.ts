@@ -42,13 +42,6 @@ export function glob(folder: string, ...levels: (string | RegExp)[]): string[] {
     .flatMap((name) => glob(join(folder, name), ...rest).map((below) => join(name, below)));
 }
 
-/** The files at any depth below a folder, relative to it. */
-export function filesIn(folder: string): string[] {
-  return entriesOf(folder).flatMap((entry) =>
-    entry.isDirectory() ? filesIn(join(folder, entry.name)).map((below) => join(entry.name, below)) : entry.name,
-  );
-}
-
 export function byVersion(a: string, b: string): number {
   return a.localeCompare(b, "en", { numeric: true });
 }

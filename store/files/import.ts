@@ -32,6 +32,8 @@ export interface ImportOptions {
   directory: string;
   /** Patterns as in `.gitignore`. They replace the default, which leaves out untracked secret files. */
   exclude?: string[];
+  /** Where the user is. Outside it the default stays too, since they did not write the patterns for those files. */
+  folder?: string;
   /** `DROVER_HOME`, where the stat cache is kept. */
   home: string;
   /** The user's variables, by which git finds its settings. Default: this process's. */
@@ -130,11 +132,14 @@ function workspaceExclusions(store: Store, { workspace, settings }: UserGit, opt
   const isSecret = untrackedSecrets(workspace, filesWithCredentials(settings).map(realPath));
   const patterns =
     options.exclude && ignore({ ignorecase: false, allowRelativePaths: true }).add(options.exclude.map(toBytePath));
+  const ownFolder = options.folder === undefined ? "" : `${toBytePath(options.folder)}/`;
   return (path, _name, isDirectory) => {
     if (isDirectory && own.includes(path)) return true;
     // A pattern such as `logs` is not meant to break the repository.
     if (path.startsWith(".git/") || path.includes("/.git/")) return false;
-    return patterns ? patterns.ignores(isDirectory ? `${path}/` : path) : !isDirectory && isSecret(path);
+    const { ignored = false, unignored = false } = patterns?.test(isDirectory ? `${path}/` : path) ?? {};
+    const isDecided = patterns !== undefined && (unignored || path.startsWith(ownFolder));
+    return ignored || (!isDecided && !isDirectory && isSecret(path));
   };
 }
 

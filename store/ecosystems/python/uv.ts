@@ -1,13 +1,14 @@
+import { existsSync } from "node:fs";
 import { basename, join } from "node:path";
 import { HOME } from "../../../core/environment.ts";
 import { urlsIn } from "../credentials.ts";
-import { ANY, byVersion, captures, filesIn, glob, realPathOf } from "../disk.ts";
+import { ANY, byVersion, captures, glob, realPathOf } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";
 import type { Project } from "../project.ts";
 import type { Provision } from "../provision.ts";
 import { cleanToml, readToml } from "../settings.ts";
 import type { User } from "../user.ts";
-import { normalName, PYTHON_MARKERS, sitesIn, venvsIn } from "./installed.ts";
+import { normalName, PYTHON_MARKERS, venvsIn } from "./installed.ts";
 import { withFileHosts } from "./pip.ts";
 
 const LOCK = /^uv\.lock$/;
@@ -20,6 +21,20 @@ const HARMLESS = new RegExp(
 const FOR_BUILDS =
   "editables packaging pathspec pluggy setuptools setuptools-scm tomlkit trove-classifiers wheel".split(" ");
 
+const WRAPPERS = ".local/libexec/drover";
+/**
+ * An isolated environment has nothing until it is synced. And uv copies from its cache through a link to a file, but not
+ * through one to a folder, so the folders are opened when it first installs: most runs never need those many links.
+ */
+const WRAPPER = String.raw`#!/bin/sh
+case " $* " in *" --isolated "*) unset UV_NO_SYNC ;; esac
+case "$UV_NO_SYNC $*" in *" --with"*) ;; "1 run "*) exec "$DROVER_UV" "$@" ;; esac
+for link in "$UV_CACHE_DIR"/archive-v*/*; do
+  [ -L "$link" ] && folder=$(readlink "$link") && rm "$link" && cp -Rs "$folder" "$link"
+done
+exec "$DROVER_UV" "$@"
+`;
+
 export const uv: Ecosystem = {
   markers: PYTHON_MARKERS,
   passes: /^UV_(DEFAULT_INDEX|INDEX|(EXTRA_)?INDEX_URL|NATIVE_TLS|SYSTEM_CERTS|PYTHON|FROZEN|LOCKED|EXCLUDE_NEWER)$/,
@@ -28,18 +43,18 @@ export const uv: Ecosystem = {
   missing: /network (connectivity is|was) disabled/i,
 
   async provide(run, project, user) {
-    if (!user.hasProgram("uv")) return;
+    const folder = user.searchPath.find((each) => existsSync(join(each, "uv")));
+    if (folder === undefined) return;
     const settings = await settingsOf(user);
     run.write(".config/uv/uv.toml", await cleanToml(settings, HARMLESS));
     const pythons = user.named("UV_PYTHON_INSTALL_DIR") ?? user.xdg("data", "uv/python");
     run.farm(".local/share/uv/python", pythons, glob(pythons, /^[^.]/));
     const isLocked = project.find(LOCK).length > 0;
-    if (isLocked)
-      linkCache(
-        run,
-        project,
-        user.named("UV_CACHE_DIR") ?? user.path(settings["cache-dir"]) ?? user.xdg("cache", "uv"),
-      );
+    const cache = user.named("UV_CACHE_DIR") ?? user.path(settings["cache-dir"]) ?? user.xdg("cache", "uv");
+    if (isLocked) linkCache(run, project, cache);
+    run.write(`${WRAPPERS}/uv`, WRAPPER, 0o755);
+    run.putOnPath(`${HOME}/${WRAPPERS}`);
+    run.set("DROVER_UV", join(folder, "uv"));
     run.set("UV_CACHE_DIR", `${HOME}/${PLACE}`);
     run.set("UV_LINK_MODE", "copy");
     run.set("UV_OFFLINE", "1", "offline");
@@ -68,13 +83,10 @@ function settingsOf(user: User): Promise<Record<string, unknown>> {
   return readToml(user.xdg("config", "uv/uv.toml"));
 }
 
-/** The wheels that uv would take from its cache: the locked ones that are not installed, and those for builds. */
+/** The wheels that uv would take from its cache: the locked ones, and those for builds. */
 function linkCache(run: Provision, project: Project, cache: string): void {
   const lock = [...project.readAll(LOCK).matchAll(/^name = "(.+)"\s+version = "(.+)"/gm)];
   const locked = new Map(lock.map(([, name = "", version = ""]) => [name, version]));
-  const sites = venvsIn(project).flatMap((venv) => sitesIn(venv).map((site) => join(venv, site)));
-  for (const name of sites.flatMap((site) => glob(site, /\.dist-info$/)))
-    locked.delete(normalName(name.replace(/-.*/, "")));
   const backEnds = captures(project.readAll(/^pyproject\.toml$/), /^requires\s*=\s*(\[[^]*?\])\s*$/gm).join();
   const forBuilds = [...captures(backEnds, /["']([\w.-]+)/g).map(normalName), ...FOR_BUILDS];
   const wanted = new Set([...locked.keys(), ...forBuilds]);
@@ -89,11 +101,9 @@ function linkCache(run: Provision, project: Project, cache: string): void {
     const isWanted = (name: string) => [newest, locked.get(basename(folder))].includes(name.split("-")[0]);
     return all.filter(isWanted).map((name) => join(folder, name));
   });
-  // uv copies through a link to a file, but not through one to a folder.
-  const unpacked = wheels.flatMap((path) => {
-    const archive = /archive-v\d+\/[^/]+$/.exec(realPathOf(join(cache, path)) ?? "")?.[0];
-    return archive === undefined ? [] : filesIn(join(cache, archive)).map((file) => join(archive, file));
-  });
+  const unpacked = wheels.flatMap(
+    (path) => /archive-v\d+\/[^/]+$/.exec(realPathOf(join(cache, path)) ?? "")?.[0] ?? [],
+  );
   run.farm(PLACE, cache, [...entries(/^simple-v/), ...wheels, ...unpacked]);
   // These clones keep the URLs that they were fetched from.
   for (const name of glob(cache, /^git-v/)) run.hide(join(cache, name));
