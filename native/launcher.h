@@ -204,6 +204,7 @@ union socket_address {
 };
 
 struct in6_addr mapped_address(uint32_t v4);
+bool is_wildcard(const struct in6_addr *address);
 struct endpoint endpoint_of(const union socket_address *address);
 /* Returns the size of the address, or 0 if that family cannot name the endpoint. */
 socklen_t address_of(struct endpoint endpoint, int family, union socket_address *address);

@@ -22,6 +22,10 @@ struct in6_addr mapped_address(uint32_t v4) {
   return (struct in6_addr){.s6_addr32 = {0, 0, htonl(0xffff), htonl(v4)}};
 }
 
+bool is_wildcard(const struct in6_addr *address) {
+  return IN6_IS_ADDR_V4MAPPED(address) ? address->s6_addr32[3] == 0 : IN6_IS_ADDR_UNSPECIFIED(address);
+}
+
 struct endpoint endpoint_of(const union socket_address *address) {
   if (address->any.sa_family == AF_INET6) return (struct endpoint){address->v6.sin6_addr, ntohs(address->v6.sin6_port)};
   return (struct endpoint){mapped_address(ntohl(address->v4.sin_addr.s_addr)), ntohs(address->v4.sin_port)};
@@ -100,7 +104,9 @@ uint32_t own_address(int family) { return 0x7f800000 | (family == AF_INET6) << 2
 void publish_port(int family, uint16_t port, int fd) {
   struct stat status;
   MUST(fstat(fd, &status), "look at a socket");
-  table[port][family == AF_INET6] = (struct entry){local_endpoint(fd), status.st_ino};
+  struct endpoint endpoint = local_endpoint(fd);
+  if (is_wildcard(&endpoint.address)) endpoint.address = mapped_address(INADDR_LOOPBACK);
+  table[port][family == AF_INET6] = (struct entry){endpoint, status.st_ino};
 }
 
 bool find_port(int family, uint16_t port, struct endpoint *endpoint) {

@@ -128,8 +128,8 @@ static bool read_address(const call_t *call, struct address *address) {
 }
 
 static bool is_local(const struct in6_addr *address) {
-  if (IN6_IS_ADDR_V4MAPPED(address)) return address->s6_addr[12] == IN_LOOPBACKNET || address->s6_addr32[3] == 0;
-  return IN6_IS_ADDR_LOOPBACK(address) || IN6_IS_ADDR_UNSPECIFIED(address);
+  return is_wildcard(address) || IN6_IS_ADDR_LOOPBACK(address) ||
+         (IN6_IS_ADDR_V4MAPPED(address) && address->s6_addr[12] == IN_LOOPBACKNET);
 }
 
 /* Abstract names are the whole host's, so each sandbox gets a prefix. A hash keeps the name short enough. */
@@ -150,8 +150,9 @@ static long bind_ip(struct copy *copy, struct endpoint wanted) {
   copy->port = wanted.port;
   if (copy->family == AF_INET6) set_option(copy->fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   if (wanted.port == 0) {
-    real =
-        (struct endpoint){IN6_IS_ADDR_LOOPBACK(&wanted.address) ? wanted.address : mapped_address(INADDR_LOOPBACK), 0};
+    /* Programs look at the address that they got. Even the wildcard is only the loopback device's. */
+    bool is_kept = IN6_IS_ADDR_LOOPBACK(&wanted.address) || is_wildcard(&wanted.address);
+    real = (struct endpoint){is_kept ? wanted.address : mapped_address(INADDR_LOOPBACK), 0};
     return outcome_of(bind_to(copy->fd, copy->family, real));
   }
   /* Our copy of an earlier socket may still be bound there. */
@@ -186,7 +187,7 @@ static long bind_socket(const call_t *call, struct copy *copy, struct address *a
 
 static long prepare_to_listen(struct copy *copy) {
   if (is_ip(copy->family)) {
-    long bound = local_endpoint(copy->fd).port ? 0 : bind_ip(copy, (struct endpoint){0});
+    long bound = local_endpoint(copy->fd).port ? 0 : bind_ip(copy, local_endpoint(copy->fd));
     if (bound < 0) return bound;
     publish_port(copy->family, local_endpoint(copy->fd).port, copy->fd);
     if (copy->port) publish_port(copy->family, copy->port, copy->fd);

@@ -1,23 +1,26 @@
 import { symlinkSync } from "node:fs";
 import { join } from "node:path";
+import { cargo } from "../store/ecosystems/cargo.ts";
 import { go } from "../store/ecosystems/go.ts";
 import { hostOf } from "../store/ecosystems/index.ts";
 import { gradle } from "../store/ecosystems/jvm/gradle.ts";
 import { maven } from "../store/ecosystems/jvm/maven.ts";
 import { Project } from "../store/ecosystems/project.ts";
 import { Provision } from "../store/ecosystems/provision.ts";
+import { conda } from "../store/ecosystems/python/conda.ts";
 import { pip } from "../store/ecosystems/python/pip.ts";
 import { User } from "../store/ecosystems/user.ts";
 import { write } from "./support/files.ts";
 import { scratch } from "./support/shared-stack.ts";
 
 /** What an ecosystem gives a run of the user with this home. */
-async function provided(ecosystem, home, variables = {}) {
-  const root = scratch();
+async function provided(ecosystem, home, variables = {}, files = {}) {
+  const root = scratch(files);
   const run = new Provision(root);
   await ecosystem.provide(run, new Project(root), new User(hostOf({ HOME: home, ...variables })));
   return {
     ...run.environment,
+    places: [...run.home.keys()],
     text: (place) => run.home.get(place)?.text,
     value: (name, when?) => run.environment.variables.find((each) => each.name === name && each.when === when)?.value,
   };
@@ -70,4 +73,44 @@ test("pip gets every folder that find-links lists", async () => {
   const home = scratch({ "a/x.whl": "", "b/x.whl": "" });
   write(home, { ".pip/pip.conf": `[install]\nfind-links =\n    ${home}/a\n    file://${home}/b\nno-index = true\n` });
   expect((await provided(pip, home)).readable).toEqual([join(home, "a"), join(home, "b")]);
+});
+
+test("pip gets each of the files that it merges", async () => {
+  const home = scratch({
+    ".pip/pip.conf": "[global]\ntimeout = 1\n",
+    ".config/pip/pip.conf": "[global]\nno-index = 1\n",
+  });
+  const { text } = await provided(pip, home);
+  expect(text(".pip/pip.conf") + text(".config/pip/pip.conf")).toMatch(/timeout[^]*no-index/);
+});
+
+test("`mvn install` can write the project's own modules, whatever else their poms name", async () => {
+  const versions = ["1/a.pom", "2-SNAPSHOT/a.pom"].map((path) => [`.m2/repository/org/app/a/${path}`, ""]);
+  const pom = `<project><parent><groupId>org.app</groupId><version>\${revision}</version></parent><artifactId>a</artifactId>
+    <distributionManagement><relocation><groupId>org.other</groupId></relocation></distributionManagement></project>`;
+  const { places } = await provided(maven, scratch(Object.fromEntries(versions)), {}, { "pom.xml": pom });
+  expect(places.filter((place) => place.includes("repository"))).toEqual([".m2/repository/org/app/a/1"]);
+});
+
+test("a registry's token is hidden where a client has noted it in its cache, and so are conda's variables", async () => {
+  const url = "https://mirror.test/S3cr3tS3cr3tS3cr3t/packages";
+  const secret = {
+    ".m2/repository/a/1/a-1.jar.lastUpdated": `${url.replace(":", "\\:")}/.error=`,
+    ".gradle/caches/modules-2/metadata-2.1/resource-at-url.bin": `\0\0${url}/a.pom\0`,
+    ".cargo/registry/index/mirror/config.json": `{"dl":"${url}"}`,
+    ".cargo/git/db/a/FETCH_HEAD": `abc\t\t${url}`,
+    "conda/envs/a/conda-meta/state": "{}",
+  };
+  const home = scratch({
+    ...secret,
+    ".m2/repository/b/1/b-1.jar.lastUpdated": "https\\://mirror.test/.error=",
+    ".m2/settings.xml": `<settings><mirrors><mirror><url>${url}</url></mirror></mirrors></settings>`,
+    ".gradle/gradle.properties": `repository=${url}`,
+    "conda/conda-meta/history": "",
+  });
+  const runs = await Promise.all(
+    [maven, gradle, cargo, conda].map((each) => provided(each, home, { PATH: `${home}/conda/bin` })),
+  );
+  expect(runs.flatMap(({ hidden }) => hidden)).toEqual(Object.keys(secret).map((path) => join(home, path)));
+  expect(runs[2].text(".cargo/registry/index/mirror/config.json")).toBe('{"dl":"https://mirror.test/packages"}');
 });

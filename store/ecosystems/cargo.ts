@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { HOME } from "../../core/environment.ts";
-import { keepKeys, mayHoldCredential, urlsIn } from "./credentials.ts";
+import { hasSecretUrl, keepKeys, mayHoldCredential, urlsIn, withCleanUrls } from "./credentials.ts";
 import { ANY, captures, glob, namesIn, textAt } from "./disk.ts";
 import type { Ecosystem } from "./ecosystem.ts";
 import type { Project } from "./project.ts";
@@ -31,9 +31,12 @@ export const cargo: Ecosystem = {
     const clean = await cleanToml(settings, HARMLESS);
     run.write(".cargo/config.toml", clean);
     linkCrates(run, project, home);
+    const hasSecretIndex = cleanIndexes(run, home);
+    for (const path of glob(home, "git", "db", ANY, "FETCH_HEAD"))
+      if (hasSecretUrl(textAt(join(home, path)))) run.hide(join(home, path));
     run.set("CARGO_NET_OFFLINE", "true", "offline");
     // Cargo builds every dependency again when its home moves, so one that will do as it is stays where it is.
-    const willDo = clean === (await cleanToml(settings, ANY)) && !mayHoldCredential(textAt(file));
+    const willDo = !hasSecretIndex && clean === (await cleanToml(settings, ANY)) && !mayHoldCredential(textAt(file));
     if (willDo && existsSync(join(home, "registry"))) {
       for (const path of [file, join(home, "registry"), join(home, "git")]) run.show(path);
       run.set("CARGO_HOME", home, "offline");
@@ -68,6 +71,18 @@ export const cargo: Ecosystem = {
 function placesOf(user: User): { home: string; file: string } {
   const home = user.named("CARGO_HOME") ?? user.home(".cargo");
   return { home, file: join(home, existsSync(join(home, "config")) ? "config" : "config.toml") };
+}
+
+/** An index may put the user's token in the address of its crates. Says whether one has. */
+function cleanIndexes(run: Provision, home: string): boolean {
+  const files = glob(home, "registry", "index", ANY, "config.json").filter((path) =>
+    hasSecretUrl(textAt(join(home, path))),
+  );
+  for (const path of files) {
+    run.hide(join(home, path));
+    run.write(join(".cargo", path), withCleanUrls(textAt(join(home, path))));
+  }
+  return files.length > 0;
 }
 
 function linkCrates(run: Provision, project: Project, home: string): void {

@@ -25,9 +25,13 @@ function isScope(login: string): boolean {
   return /^\/\/[^@]*\/@$/.test(login);
 }
 
+export function hasSecretUrl(text: string): boolean {
+  return withCleanUrls(text) !== text;
+}
+
 /** Errs towards yes. */
 export function mayHoldCredential(text: string): boolean {
-  return SECRET_SETTING.test(text) || withCleanUrls(text) !== text;
+  return SECRET_SETTING.test(text) || hasSecretUrl(text);
 }
 
 /**

@@ -2,7 +2,8 @@ import { existsSync } from "node:fs";
 import { join, relative } from "node:path";
 import { type Condition, type ProjectEnvironment, WORKSPACE } from "../../core/environment.ts";
 import { isWithin } from "../../core/paths.ts";
-import { namesIn } from "./disk.ts";
+import { hasSecretUrl } from "./credentials.ts";
+import { entriesOf, namesIn, textAt } from "./disk.ts";
 
 export type HomeEntry = { target: string } | { text: string; mode: number } | { isFolder: true };
 
@@ -31,6 +32,16 @@ export class Provision {
 
   hide(path: string): void {
     if (existsSync(path)) this.environment.hidden.push(path);
+  }
+
+  /** Hides the files with such a name, at any depth of a cache, in which a client has noted a URL with a credential. */
+  hideSecretUrls(folder: string, name: RegExp): void {
+    for (const entry of entriesOf(folder)) {
+      const path = join(folder, entry.name);
+      if (entry.isDirectory()) this.hideSecretUrls(path, name);
+      // Java's property files escape the colons.
+      else if (name.test(entry.name) && hasSecretUrl(textAt(path).replaceAll("\\:", ":"))) this.hide(path);
+    }
   }
 
   /** Shows a folder of programs with all that they need. */

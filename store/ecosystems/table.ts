@@ -11,6 +11,7 @@ import { yarn } from "./javascript/yarn.ts";
 import { gradle } from "./jvm/gradle.ts";
 import { java } from "./jvm/java.ts";
 import { maven } from "./jvm/maven.ts";
+import { conda } from "./python/conda.ts";
 import { pip } from "./python/pip.ts";
 import { poetry } from "./python/poetry.ts";
 import { uv } from "./python/uv.ts";
@@ -20,7 +21,7 @@ import { asdf, mise, nvm, pyenv, rustup } from "./version-managers.ts";
 export const ECOSYSTEMS: Ecosystem[] = [
   [system, nvm, mise, asdf, pyenv, rustup],
   [node, npm, corepack, pnpm, yarn, bun, playwright],
-  [pip, uv, poetry],
+  [pip, uv, poetry, conda],
   [go, cargo],
   [java, maven, gradle],
 ].flat();

@@ -8,14 +8,24 @@ import { readSettings } from "../../store/settings.ts";
 /** conda-forge's packages, each with a program that it has. */
 const PACKAGES = { gradle: "gradle", maven: "mvn", poetry: "poetry", uv: "uv", bun: "bun", mise: "mise", yarn: "yarn" };
 
+/** From its makers: conda-forge's is too old for a sandbox that hides the parent folders. */
+const BUN = {
+  name: "npm",
+  async install(directory) {
+    const name = `@oven/bun-${process.platform}-${process.arch.replace("arm64", "aarch64")}`;
+    await execa`npm install --ignore-scripts --prefix ${directory} ${name}@1.5.0`;
+    return join(directory, "node_modules", name, "bin");
+  },
+};
+
 /** The `bin` of a package, which is fetched once. */
-export async function condaBin(name: keyof typeof PACKAGES): Promise<string> {
+async function binOf(name: keyof typeof PACKAGES): Promise<string> {
   const wanted = {
     title: name,
-    cacheName: name,
+    cacheName: name === "bun" ? "bun-1-5" : name,
     directories: [],
     inspect: async (directory) => (existsSync(join(directory, PACKAGES[name])) ? realpathSync(directory) : undefined),
-    sources: condaSources(name),
+    sources: name === "bun" ? [BUN] : condaSources(name),
     cure: "Install micromamba.",
   };
   // No sandbox may read Drover's own cache.
@@ -31,6 +41,6 @@ export async function findTools(): Promise<Record<string, string>> {
     go: join((await execa`go env GOROOT`).stdout, "bin"),
     cargo: join((await execa`rustc --print sysroot`).stdout, "bin"),
   };
-  for (const name of Object.keys(PACKAGES)) tools[name] = await condaBin(name);
+  for (const name of Object.keys(PACKAGES)) tools[name] = await binOf(name);
   return tools;
 }

@@ -8,6 +8,9 @@ const CHECKOUT = fileURLToPath(new URL("../..", import.meta.url));
 const NODE_PREFIX = dirname(dirname(process.execPath));
 const AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
 
+/** Jest's own limit is for one case. */
+const WHOLE_FILE_TIMEOUT_MS = 900_000;
+
 export const isRoot = process.geteuid() === 0;
 
 function isOpenToAll(path) {
@@ -84,10 +87,14 @@ export function repeatAsOtherUser(fileUrl, { env = {}, shown = [] } = {}) {
       shown,
     });
   });
-  afterAll(() => repeat);
-  test("every case of this file also passes as the other kind of user, root or ordinary", async () => {
-    const { failed, stderr } = await repeat;
-    if (failed) throw new Error(stderr);
-    expect(stderr).toMatch(/^Tests: +(\d+) passed, \1 total$/m);
-  });
+  afterAll(() => repeat, WHOLE_FILE_TIMEOUT_MS);
+  test(
+    "every case of this file also passes as the other kind of user, root or ordinary",
+    async () => {
+      const { failed, stderr } = await repeat;
+      if (failed) throw new Error(stderr);
+      expect(stderr).toMatch(/^Tests: +(\d+) passed, \1 total$/m);
+    },
+    WHOLE_FILE_TIMEOUT_MS,
+  );
 }

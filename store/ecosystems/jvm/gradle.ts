@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { HOME } from "../../../core/environment.ts";
-import { keepLines, mayHoldCredential, urlsIn } from "../credentials.ts";
+import { hasSecretUrl, keepLines, mayHoldCredential, urlsIn } from "../credentials.ts";
 import { ANY, glob, textAt } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";
 import type { Provision } from "../provision.ts";
@@ -35,6 +35,11 @@ export const gradle: Ecosystem = {
     if (run.show(join(home, "caches/modules-2"))) {
       run.link(".gradle/host/modules-2", join(home, "caches/modules-2"));
       run.set("GRADLE_RO_DEP_CACHE", `${HOME}/.gradle/host`);
+    }
+    const written = [textAt(join(home, "gradle.properties")), ...initScripts(home).map(([, script]) => script)];
+    if (written.some(hasSecretUrl)) {
+      for (const metadata of glob(join(home, "caches/modules-2"), /^metadata-/))
+        run.hideSecretUrls(join(home, "caches/modules-2", metadata), /^resource-at-url\.bin$/);
     }
     // The wrapper locks a file beside each distribution.
     run.farm(

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { HOME } from "../../../core/environment.ts";
-import { keepKeys, urlsIn } from "../credentials.ts";
+import { hasSecretUrl, keepKeys, urlsIn } from "../credentials.ts";
 import { ANY, attempt, captures, glob, namesIn, textAt } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";
 import type { Project } from "../project.ts";
@@ -30,7 +30,8 @@ export const maven: Ecosystem = {
   leftovers: { manifest: "pom.xml", sources: "src", folders: ["target/classes", "target/test-classes"] },
 
   async provide(run, project, user) {
-    const settings = await readXml(user, "settings");
+    const text = textAt(user.home(".m2/settings.xml"));
+    const settings = await parseXml(text, "settings");
     const option = /-Dmaven\.repo\.local=(\S+)/.exec(user.variables.MAVEN_OPTS ?? "")?.[1];
     const repository = user.path(option ?? valueAt(settings, "localRepository")) ?? user.home(".m2/repository");
     passOptions(run, user, "MAVEN_OPTS");
@@ -39,8 +40,11 @@ export const maven: Ecosystem = {
     run.farm(".m2/wrapper/dists", wrappers, glob(wrappers, ANY, ANY));
     await provideToolchains(run, user);
 
+    // Maven notes the address at which it failed to find something.
+    if (hasSecretUrl(text)) run.hideSecretUrls(repository, /\.lastUpdated$|^resolver-status\.properties$/);
+
     // Offline, Maven writes only what the project itself installs.
-    run.farm(".m2/repository", repository, around(repository, ownPaths(project)));
+    run.farm(".m2/repository", repository, around(repository, await ownPaths(project, repository)));
     run.set("DROVER_MAVEN_ARGS", "--offline", "offline");
     // Online it may write anywhere. Maven 3.9 reads a tail in place, and an older one copies from the tier.
     const online = `-Dmaven.repo.local=${HOME}/.m2/fetched -Dmaven.repo.local.tail=${repository}`;
@@ -58,16 +62,13 @@ export const maven: Ecosystem = {
   },
 };
 
-/** Each of Maven's files is named after its outermost element. */
-async function readXml(user: User, element: string): Promise<unknown> {
-  const text = textAt(user.home(`.m2/${element}.xml`));
+/** The contents of a document's outermost element. */
+async function parseXml(text: string, element: string): Promise<unknown> {
   if (text === "") return {};
   const { XMLParser } = await import("fast-xml-parser");
   const parser = new XMLParser({ parseTagValue: false, isArray: (name) => LISTS.includes(name) });
-  return valueAt(
-    attempt((): unknown => parser.parse(text)),
-    element,
-  );
+  const document = attempt((): unknown => parser.parse(text));
+  return valueAt(document, element);
 }
 
 async function formatXml(document: object): Promise<string> {
@@ -77,7 +78,10 @@ async function formatXml(document: object): Promise<string> {
 
 /** Only the JDKs: another kind of toolchain may be configured with anything. */
 async function provideToolchains(run: Provision, user: User): Promise<void> {
-  const kept = keepKeys(await readXml(user, "toolchains"), /^toolchain\.(type|provides\..+|configuration\.jdkHome)$/);
+  const kept = keepKeys(
+    await parseXml(textAt(user.home(".m2/toolchains.xml")), "toolchains"),
+    /^toolchain\.(type|provides\..+|configuration\.jdkHome)$/,
+  );
   const toolchain = [valueAt(kept, "toolchain")].flat().flatMap((each) => {
     const written = valueAt(each, "configuration", "jdkHome");
     // The run has another home. It has JAVA_HOME, which a path may name too.
@@ -109,16 +113,16 @@ async function cleanSettings(settings: unknown, repository: string): Promise<str
   return formatXml({ settings: all });
 }
 
-/** Where `mvn install` puts the project's modules. */
-function ownPaths(project: Project): string[] {
-  return project.find(MANIFEST).flatMap((file) => {
-    const [head = ""] = project
-      .read(file)
-      .replace(/<!--[^]*?-->/g, "")
-      .split(/<(?:dependenc|build|profiles)/);
-    const [parent = "", own] = [/<parent>[^]*?<\/parent>/.exec(head)?.[0], head.replace(/<parent>[^]*?<\/parent>/, "")];
-    const field = (name: string) => new RegExp(String.raw`<${name}>\s*([\w.-]+)`).exec(own + parent)?.[1] ?? "";
-    return [join(...field("groupId").split("."), field("artifactId"), field("version"))];
+/** Where `mvn install` puts the project's modules. A version may be a property, so every snapshot counts too. */
+async function ownPaths(project: Project, repository: string): Promise<string[]> {
+  const poms = await Promise.all(project.find(MANIFEST).map((file) => parseXml(project.read(file), "project")));
+  return poms.flatMap((pom) => {
+    const field = (name: string) =>
+      [valueAt(pom, name), valueAt(pom, "parent", name)].find((value) => typeof value === "string") ?? "";
+    const artifact = join(...field("groupId").split("."), field("artifactId"));
+    return [field("version"), ...glob(join(repository, artifact), /-SNAPSHOT$/)].map((version) =>
+      join(artifact, version),
+    );
   });
 }
 

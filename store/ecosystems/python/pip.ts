@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { dirname, join } from "node:path";
 import type { Clients } from "../clients.ts";
 import { keepLines, urlsIn } from "../credentials.ts";
@@ -25,15 +26,17 @@ const FIND_LINKS = /^[ \t]*find[-_]links\s*[=:](.*(?:\n[ \t]+[^\s=]+$)*)/gm;
 export const pip: Ecosystem = {
   markers: PYTHON_MARKERS,
   passes:
-    /^(PYTHON(PATH|UTF8|HASHSEED|WARNINGS|DONTWRITEBYTECODE)|VIRTUAL_ENV|CONDA_(PREFIX|DEFAULT_ENV)|PIP_((EXTRA_)?INDEX_URL|TRUSTED_HOST|FIND_LINKS|NO_INDEX|CERT))$/,
+    /^(PYTHON(PATH|UTF8|HASHSEED|WARNINGS|DONTWRITEBYTECODE)|VIRTUAL_ENV|PIP_((EXTRA_)?INDEX_URL|TRUSTED_HOST|FIND_LINKS|NO_INDEX|CERT))$/,
   reads: /^(PIP_CONFIG_FILE|PYENV_ROOT)$/,
   inherited: ["pyproject.toml", "setup.cfg", "tox.ini", "pytest.ini", "conftest.py"],
 
   provide(run, project, user) {
     const settings = settingsOf(user);
-    run.write(".config/pip/pip.conf", settings);
+    for (const [place, text] of settings) run.write(place, text);
     run.set("PIP_DISABLE_PIP_VERSION_CHECK", "1");
-    const wheels = [user.variables.PIP_FIND_LINKS, ...captures(settings, FIND_LINKS)].join(" ").split(/\s+/);
+    const wheels = [user.variables.PIP_FIND_LINKS, ...settings.flatMap(([, text]) => captures(text, FIND_LINKS))]
+      .join(" ")
+      .split(/\s+/);
     for (const folder of wheels.flatMap((path) => user.path(path.replace(/^file:\/\//, "")) ?? [])) run.show(folder);
 
     // Its interpreter may be on no PATH.
@@ -47,8 +50,8 @@ export const pip: Ecosystem = {
   async registries(clients, _project, user) {
     const help = await clients.ask(["python3", "-m", "pip", "download", "--help"]);
     const main = captures(help.replace(/-\n\s+/g, "-"), /Package Index\s+\(default\s+(\S+?)\)/g);
-    const extra = keepLines(settingsOf(user), /index[-_]url$/);
-    return withFileHosts(clients, urlsIn([...main, extra, user.variables.PIP_EXTRA_INDEX_URL].join("\n")));
+    const extra = settingsOf(user).map(([, text]) => keepLines(text, /index[-_]url$/));
+    return withFileHosts(clients, urlsIn([...main, ...extra, user.variables.PIP_EXTRA_INDEX_URL].join("\n")));
   },
 
   linked: (project) => venvsIn(project).flatMap(editableSources),
@@ -60,21 +63,19 @@ export async function withFileHosts(clients: Clients, indexes: string[]): Promis
   return [...indexes, ...pages.flatMap((page) => captures(page, /href="(https?:\/\/[^/"]+)[^"]*\.whl/g).slice(-1))];
 }
 
-/** The last file that pip reads wins, and it refuses a file that repeats a section. */
-function settingsOf(user: User): string {
-  const files = [
-    user.named("PIP_CONFIG_FILE") ?? [],
-    user.native("config", "pip/pip.conf"),
-    user.xdg("config", "pip/pip.conf"),
-    user.home(".pip/pip.conf"),
-  ];
-  return keepLines(
-    files
-      .flat()
-      .map((file) => textAt(file))
-      .find(Boolean) ?? "",
-    HARMLESS,
-  );
+/** Clean copies of the files that pip merges, by their places in the private home. */
+function settingsOf(user: User): [place: string, text: string][] {
+  const files = {
+    ".pip/pip.conf": user.home(".pip/pip.conf"),
+    ".config/pip/pip.conf":
+      [user.native("config", "pip/pip.conf")].find(existsSync) ?? user.xdg("config", "pip/pip.conf"),
+  };
+  // A file that is named takes the place of both.
+  const named = user.named("PIP_CONFIG_FILE");
+  return Object.entries(named ? { ".config/pip/pip.conf": named } : files).map(([place, file]) => [
+    place,
+    keepLines(textAt(file), HARMLESS),
+  ]);
 }
 
 /** `pip install -e .` with no virtual environment names the user's folder. The user site is searched first. */

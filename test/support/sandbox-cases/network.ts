@@ -93,9 +93,14 @@ unbound = socket(); unbound.listen()
 client = socket(); client.setsockopt(SOL_SOCKET, SO_KEEPALIVE, 1); client.bind(("127.0.0.1", 0))
 client.connect(("127.0.0.1", unbound.getsockname()[1])); print(client.getsockopt(SOL_SOCKET, SO_KEEPALIVE))
 client.close(); print(unbound.accept()[0].recv(1))
+anywhere = create_server(("::", 0), family=AF_INET6, dualstack_ipv6=True)
+create_connection(("127.0.0.1", anywhere.getsockname()[1]))
+print(unbound.getsockname()[0], anywhere.getsockname()[0], anywhere.accept()[1][0])
 has_namespaces = os.getppid() == 1
-print(has_namespaces or all(s.getsockopt(SOL_SOCKET, SO_BINDTODEVICE, 16) == b"lo\\0" for s in [v6, unbound]))`;
-      expect(await python(await open(), code)).toEqual(printed("8123 8123\nEADDRINUSE\n1\nb''\nTrue\n"));
+print(has_namespaces or all(s.getsockopt(SOL_SOCKET, SO_BINDTODEVICE, 16) == b"lo\\0" for s in [v6, unbound, anywhere]))`;
+      expect(await python(await open(), code)).toEqual(
+        printed("8123 8123\nEADDRINUSE\n1\nb''\n0.0.0.0 :: ::ffff:127.0.0.1\nTrue\n"),
+      );
     });
 
     test("the proxy's port and relayed ports lead to the worker, half-closes included", async () => {
