@@ -17,6 +17,8 @@ interface Rule {
 
 const WEB_PORTS = [80, 443];
 const LOCALHOST_ADDRESSES = ["127.0.0.1", "[::1]"];
+/** AWS's for IPv6, and Alibaba's. Other clouds use a link-local address. */
+const METADATA_ADDRESSES = ["[fd00:ec2::254]", "100.100.100.200"];
 const NAME = /^(?=.{1,253}$)[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*$/;
 const FORMS = "write HOST or HOST:PORT, such as example.com, *.example.com or localhost:5432";
 
@@ -63,6 +65,15 @@ export function isPublicAddress(host: string): boolean {
   if (address.match(ipaddr.parseCIDR("64:ff9b::/96")))
     return isPublicAddress(address.toByteArray().slice(12).join("."));
   return address.range() === "unicast" && address.match(ipaddr.parseCIDR("2000::/3"));
+}
+
+/** Whether a rule names an address at which a cloud gives out its machine's credentials. */
+export function namesMetadataService(rule: string): boolean {
+  const { host } = split(rule);
+  const address = withoutBrackets(host);
+  return (
+    METADATA_ADDRESSES.includes(host) || (ipaddr.isValid(address) && ipaddr.parse(address).range() === "linkLocal")
+  );
 }
 
 /** How exactly the closest rule names the destination: the greater the closer, and 0 if no rule allows it. */

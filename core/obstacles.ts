@@ -22,6 +22,18 @@ export const Needs = z.object({
 });
 export type Needs = z.infer<typeof Needs>;
 
+/** Stands for the hidden value of a granted variable. */
+const MASK = /\[\$([A-Za-z_]\w*)\]/g;
+
+export function unmasked(text: string, variables: Record<string, string | undefined>): string {
+  return text.replace(MASK, (mask, name: string) => variables[name] ?? mask);
+}
+
+export function withName(obstacle: Obstacle, change: (hostOrPath: string) => string): Obstacle {
+  if ("host" in obstacle) return { ...obstacle, host: change(obstacle.host) };
+  return "path" in obstacle ? { ...obstacle, path: change(obstacle.path) } : obstacle;
+}
+
 export function describeObstacle(obstacle: Obstacle): string {
   switch (obstacle.type) {
     case "host":
@@ -41,7 +53,15 @@ export function describeObstacle(obstacle: Obstacle): string {
 export function grantFlags({ network = [], read = [], registries }: Needs): string {
   return [
     ...(registries ? ["--registries"] : []),
-    ...network.map((rule) => `--allow-host ${shellWord(rule)}`),
-    ...read.map((path) => `--read ${shellWord(path)}`),
+    ...network.map((rule) => `--allow-host ${argument(rule)}`),
+    ...read.map((path) => `--read ${argument(path)}`),
   ].join(" ");
+}
+
+/** The owner's shell fills in a hidden value. */
+function argument(text: string): string {
+  return text
+    .split(MASK)
+    .map((part, index) => (index % 2 === 1 ? `"$${part}"` : part && shellWord(part)))
+    .join("");
 }

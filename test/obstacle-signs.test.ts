@@ -1,6 +1,8 @@
 import fc from "fast-check";
 import { execaSync } from "execa";
-import { blamesFetch, hostsBlamed, pathsBlamed, portsBlamed } from "../activities/obstacles/signs.ts";
+import { withoutPrivate } from "../activities/obstacles/private.ts";
+import { blamesDirectConnection, blamesFetch, hostsBlamed, mayLackFile } from "../activities/obstacles/signs.ts";
+import { pathsBlamed, portsBlamed } from "../activities/obstacles/signs.ts";
 import { Redactor } from "../activities/workspace/redactor.ts";
 import { grantFlags } from "../core/obstacles.ts";
 
@@ -50,6 +52,7 @@ test.each([
   ["Error: telemetry was not sent: 403 Forbidden\nnot ok 1 - adds", TESTS],
   ["Could not check for updates: proxy refused\nexpected 2, got 3", {}],
   ["ping to api.example.com: 403\nAssertionError: 2 != 3", {}],
+  ["not ok 1 - answers 403 to a stranger", TESTS],
   ["ok 1 - answers 403 to a stranger\nnot ok 2 - adds", TESTS],
   ["Error: connect ECONNREFUSED 127.0.0.1:3000", TESTS],
 ])("a refused host is not the cause of %j, %j", (output, more) => {
@@ -90,6 +93,43 @@ test.each(["warning: unable to access '/home/me/.gitconfig': Permission denied",
   "no path is blamed for: %s",
   (output) => expect(pathsBlamed({ output }, "/home/me/app")).toEqual([]),
 );
+
+test("a test's name is no sign of the sandbox", () => {
+  const output = "# Subtest: retries an Error with EAI_AGAIN\nnot ok 1 - retries an Error with EAI_AGAIN";
+  expect(blamesDirectConnection(failure(output, TESTS))).toBe(false);
+  expect(blamesDirectConnection(failure(`${output}\n  error: 'getaddrinfo EAI_AGAIN db'`, TESTS))).toBe(true);
+});
+
+test.each([
+  ["", {}, true],
+  ["# Error: Cannot find module 'sibling'", TESTS, true],
+  ["E   ImportError: No module named sibling", TESTS, true],
+  ["ok 1 - says not found\nnot ok 2 - adds", TESTS, false],
+  ["AssertionError: 2 != 3", {}, false],
+])("a linked folder may be the cause of %j, %j: %s", (output, more, expected) => {
+  expect(mayLackFile(failure(output, more))).toBe(expected);
+});
+
+test("no grant is suggested for what may hold credentials", () => {
+  const open = {
+    network: ["example.com", "10.0.0.5:8080"],
+    read: ["/home/me/lib", "/home/me/lib/.data", "/srv/a.csv"],
+  };
+  const network = ["169.254.169.254", "169.254.170.2:8080", "[fd00:ec2::254]"];
+  const inHome = ["", "/.ssh", "/.aws/config", "/.config/gh/hosts.yml", "/shop/.env", "/Downloads/deploy.pem"];
+  const read = ["/home", "/srv/state", "/srv/state/drover/keys", ...inHome.map((path) => `/home/me${path}`)];
+  const asked = { network: [...open.network, ...network], read: [...open.read, ...read] };
+  expect(withoutPrivate(asked, { user: "/home/me", drover: "/srv/state/drover" })).toEqual({
+    needs: open,
+    withheld: [...network, ...read],
+  });
+});
+
+test("a shell fills in a cure's hidden value", () => {
+  const flags = grantFlags({ network: ["[$API]:8443"], read: ["[$DATA]/my file"] });
+  const { stdout } = execaSync("bash", ["-c", `printf '%s,' ${flags}`], { env: { API: "a.example", DATA: "/a b" } });
+  expect(stdout).toBe("--allow-host,a.example:8443,--read,/a b/my file,");
+});
 
 test("a shell reads a cure's path as it is, whatever is in it", () => {
   const paths = fc.sample(fc.string({ minLength: 1 }), { seed: 1, numRuns: 300 });

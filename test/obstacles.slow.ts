@@ -45,7 +45,7 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
   }
 
   /** The run has stopped before any model call, and the one command that it printed takes it to its end. */
-  async function expectCure({ info, run, exitCode }, flags: string) {
+  async function expectCure({ info, run, exitCode }, flags: string, more = {}) {
     expect([info.status, exitCode, kindsOf(await stepsOf(run))]).toEqual([
       "paused",
       1,
@@ -54,7 +54,7 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
     const command = `drover grant ${run.id.slice(0, 8)} ${flags}`;
     expect(info.summary).toContain(`${command}\n`);
     const shell = `drover() { "$0" "${CLI}" "$@"; }; ${command}`;
-    await execa("bash", ["-c", shell, process.execPath], { env: { ...sharedEnv, ...env } });
+    await execa("bash", ["-c", shell, process.execPath], { env: { ...sharedEnv, ...env, ...more } });
     expect((await run.result()).status).toBe("verified");
     const steps = await stepsOf(run);
     expect(baselinesOf(steps).at(-1).passed).toBe(true);
@@ -97,6 +97,32 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
     symlinkSync("../../sibling", join(top, "app/node_modules/sibling"));
     const paused = await typed(["--check", `node -e 'require("sibling")'`], { cwd: join(top, "app") });
     await expectCure(paused, `--read ${top}/sibling`);
+  });
+
+  test("a link out of the project does not pause a test that fails for its own reasons", async () => {
+    const cwd = scratch({ "a.test.js": 'require("node:test")("is done", (t) => t.assert.equal(1, 2));' });
+    symlinkSync(scratch({ notes: "" }), join(cwd, "notes"));
+    const { info } = await typed(["--check", "node --test a.test.js"], { cwd, turns: [giveUp] });
+    expect(info.status).toBe("gave_up");
+  });
+
+  test("a private file is named, and neither a check nor the agent gets it offered", async () => {
+    const command = `cat ${scratch({ id_rsa: "" })}/id_rsa`;
+    const { info } = await typed(["--check", command]);
+    expect([info.needs, info.summary]).toEqual([{}, expect.stringContaining("id_rsa may hold credentials")]);
+    const { shown } = await typed([], { turns: [bash(command), giveUp] });
+    expect(shown).toContain("id_rsa");
+    expect(shown).not.toContain("To allow it");
+  });
+
+  test("a cure names the variables that hold its host and its path", async () => {
+    const more = { API: hostname().toLowerCase(), DATA: scratch({ a: "" }) };
+    const checks = ["--check", curl(`$API:${port}`), "--check", "cat $DATA/a"];
+    const paused = await typed(["--env", "API", "--env", "DATA", ...checks], { more });
+    expect(JSON.stringify([paused.info, await stepsOf(paused.run)])).not.toContain(more.DATA);
+    // A short name is not hidden.
+    const host = more.API.length < 6 ? more.API : '"$API"';
+    await expectCure(paused, `--allow-host ${host}:${port} --allow-host ${mirrorAddress} --read "$DATA"/a`, more);
   });
 
   const needsPackage = () =>

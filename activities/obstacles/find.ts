@@ -3,7 +3,7 @@ import { basename, join } from "node:path";
 import type { Connection } from "../../core/connection.ts";
 import { grantedHosts } from "../../core/grants.ts";
 import { type Destination, reaches } from "../../core/hosts.ts";
-import type { Obstacle } from "../../core/obstacles.ts";
+import { type Obstacle, unmasked, withName } from "../../core/obstacles.ts";
 import { isWithin } from "../../core/paths.ts";
 import { startPath } from "../../core/run.ts";
 import { oneLine } from "../../core/text.ts";
@@ -21,6 +21,7 @@ import {
   type Failure,
   fileSigns,
   hostsBlamed,
+  mayLackFile,
   pathsBlamed,
   portsBlamed,
 } from "./signs.ts";
@@ -45,13 +46,17 @@ const PROBE = `n=0; while IFS= read -r -d '' path; do { : < "$path"; } 2> /dev/n
 
 /** What the sandbox kept from one of the owner's commands, if that is why it failed. */
 export async function findObstacles(attempt: Attempt, failed: FailedCommand): Promise<Obstacle[]> {
-  const paths = await hiddenPaths(attempt, failed);
-  return [
+  // A path or a port may be in the value of a granted variable.
+  const plain = { ...failed, output: unmasked(failed.output, await attempt.grantedVariables()) };
+  const paths = await hiddenPaths(attempt, plain);
+  const obstacles = [
     ...(await networkObstacles(attempt, failed)),
-    ...(await localServers(attempt, failed)).map((server) => ({ type: "host" as const, ...server })),
+    ...(await localServers(attempt, plain)).map((server) => ({ type: "host" as const, ...server })),
     ...paths.slice(0, MAX_OF_A_KIND).map((path) => ({ type: "path" as const, path })),
     ...(await excludedFiles(attempt, failed)).map((path) => ({ type: "excluded" as const, path })),
   ];
+  const redactor = await attempt.redactor();
+  return obstacles.map((obstacle) => withName(obstacle, (name) => redactor.text(name)));
 }
 
 /** These take no look at the host, so an agent's command can be asked about without telling it what is there. */
@@ -99,7 +104,9 @@ async function hiddenPaths(attempt: Attempt, failed: FailedCommand): Promise<str
     !closed.some((folder) => isWithin(path, folder)) &&
     ![site.workspacePath, site.host.home].some((inner) => isWithin(inner, path)) &&
     readProblem(resolveLinks(path).path) === undefined;
-  const candidates = [...new Set([...(site.linked ?? []), ...pathsBlamed(failed, start).filter(isGrantable)])]
+  const linked = mayLackFile(failed) ? (site.linked ?? []) : [];
+  const candidates = [...new Set([...linked, ...pathsBlamed(failed, start)])]
+    .filter(isGrantable)
     .flatMap((path) => {
       const sample = sampleOf(path);
       return sample === undefined ? [] : [{ path, sample }];

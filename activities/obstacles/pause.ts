@@ -1,9 +1,11 @@
 import { grantedHosts } from "../../core/grants.ts";
 import { covers, type Destination, isAddress, reaches, ruleFor } from "../../core/hosts.ts";
-import { describeObstacle, grantFlags, type Needs, type Obstacle } from "../../core/obstacles.ts";
-import { shortId } from "../../core/text.ts";
+import { describeObstacle, grantFlags, type Needs, type Obstacle, unmasked, withName } from "../../core/obstacles.ts";
+import { oneLine, shortId } from "../../core/text.ts";
 import { privateAddressRules, registryHosts } from "../../store/host-rules.ts";
+import { siteOf } from "../fleet/site.ts";
 import type { Attempt } from "../steps/attempt.ts";
+import { withoutPrivate } from "./private.ts";
 
 export interface Blocked {
   /** Such as "The check `npm test`". */
@@ -30,7 +32,9 @@ export async function pauseFor(attempt: Attempt, all: Blocked[]): Promise<boolea
   const curable = blocked.flatMap(({ obstacles, isConcealed }) =>
     obstacles.filter(({ type }) => !isConcealed || (type !== "host" && type !== "package")),
   );
-  const { needs, notes } = await cureFor(attempt, curable);
+  const variables = await attempt.grantedVariables();
+  const plain = curable.map((obstacle) => withName(obstacle, (name) => unmasked(name, variables)));
+  const { needs, notes } = (await attempt.redactor()).json(await cureFor(attempt, plain));
   const [run, flags] = [shortId(position.run.id), grantFlags(needs)];
   const lines = [
     ...blocked.flatMap(({ subject, obstacles }) => [
@@ -47,7 +51,7 @@ export async function pauseFor(attempt: Attempt, all: Blocked[]): Promise<boolea
     `${next.type === "setup" ? "To try again as it is" : "To go on without it"}: drover resume ${run}`,
   ];
   draft.state.pause = await attempt.clean(lines.filter(Boolean).join("\n"));
-  draft.state.next = { ...next, needs: (await attempt.redactor()).json(needs) };
+  draft.state.next = { ...next, needs };
   return true;
 }
 
@@ -68,14 +72,17 @@ async function cureFor(attempt: Attempt, obstacles: Obstacle[]): Promise<{ needs
   const read = new Set(obstacles.flatMap((obstacle) => (obstacle.type === "path" ? obstacle.path : [])));
   const needsRegistries =
     obstacles.some(({ type }) => type === "package") || hosts.some((host) => reaches(registries, host));
-  return {
-    needs: {
-      ...(needsRegistries && { registries: true }),
-      ...(network.size > 0 && { network: [...network] }),
-      ...(read.size > 0 && { read: [...read] }),
-    },
-    notes: [...notes],
-  };
+  const { needs, withheld } = withoutPrivate(
+    { registries: needsRegistries || undefined, network: [...network], read: [...read] },
+    { user: siteOf(attempt.position.run.spec).host.home, drover: attempt.runtime.settings.home },
+  );
+  for (const name of withheld) {
+    const flag = read.has(name) ? "--read" : "--allow-host";
+    notes.add(
+      `${oneLine(name, 400)} may hold credentials. Grant it with ${flag} only if you trust the project with them.`,
+    );
+  }
+  return { needs, notes: [...notes] };
 }
 
 /** What `--registries` would allow. A worker on another machine cannot tell. */

@@ -4,13 +4,14 @@ import type { ToolOutcome } from "../../core/tools.ts";
 import { siteOf } from "../fleet/site.ts";
 import type { Attempt } from "../steps/attempt.ts";
 import { explainRefusals } from "../tools/refusals.ts";
+import { withoutPrivate } from "./private.ts";
 
 const MAX_REFUSALS = 5;
 const NO_REGISTRY = "Packages cannot be fetched. The task's owner can allow that with --registries.";
 
 /** What the sandbox refused a step, in words for the model and as grants for the owner. */
 export async function refusalsOf(
-  { draft, position, outside }: Attempt,
+  { draft, position, outside, runtime }: Attempt,
   result: ToolOutcome,
 ): Promise<Pick<ToolOutcome, "refusals" | "needs">> {
   const { grants = {} } = await draft.task();
@@ -29,11 +30,12 @@ export async function refusalsOf(
     ...outside.connections.map(({ refusal }) => refusal),
     ...files.map((file) => file.text),
   ]);
-  const needs: Needs = {
+  const asked: Needs = {
     registries: lacksPackage || undefined,
     network: firstFew(outside.connections.map(({ missingRule }) => missingRule)),
     read: firstFew(files.map(({ read }) => read)),
   };
+  const { needs } = withoutPrivate(asked, { user: circumstances.site.host.home, drover: runtime.settings.home });
   return { refusals, needs: grantFlags(needs) === "" ? undefined : needs };
 }
 

@@ -18,12 +18,14 @@ const MAX_LINE_LENGTH = 1000;
 const INCIDENTAL =
   /\b(\w*warn(ing)?|notice|telemetry|analytics|metrics|ignor(ed|ing)|skipp(ed|ing)|continuing|new(er)? version|update[ -](check|notifier)|check(ing)? for updates?)\b/i;
 /** A line of an exception, or of a failed test. */
-const THROWN = /(Error|Exception)\b|\bpanic|^(E|FAIL\w*|not ok)\s|_test\.go:\d+:|^\s*(error|code): '/;
+const THROWN = /(Error|Exception)\b|\bpanic|^(E|FAIL\w*)\s|_test\.go:\d+:|^\s*(error|code): '/;
+/** A test's name can hold any words. */
+const TEST_NAME = /^\s*(not ok|ok|# Subtest:|[✓✔√])\s/;
 const OWN_FAULT = /\b(Assertion|Syntax|Reference|Name)\w*Error\b|\berror(\[E\d+\]| TS\d+)|\bassertion\b.* failed/;
 const NO_NETWORK =
   /\b403\b|forbidden|proxy|tunnel|network grants|no matching distribution|fetch failed|ENOTFOUND|EAI_AGAIN|ECONN(REFUSED|RESET)|ENETUNREACH|network is unreachable|connection (refused|reset)|UnknownHost|name resolution|(could ?n[o']t|failed to|unable to) (connect|resolve host|download|fetch|transfer)/i;
 const NO_FILE =
-  /no such file|not ?found|NoSuchFile|ENOENT|EACCES|permission denied|operation not permitted|does ?n[o']t exist|(can ?not|can't|could ?n[o']t|failed to|unable to) (find|open|access|read|stat|load|resolve)/i;
+  /no such file|not ?found|no module named|NoSuchFile|ENOENT|EACCES|permission denied|operation not permitted|does ?n[o']t exist|(can ?not|can't|could ?n[o']t|failed to|unable to) (find|open|access|read|stat|load|resolve)/i;
 
 /** curl's and wget's for a host that they could not get an answer from. With `-s` or `-q` they say nothing more. */
 const NETWORK_EXIT_CODES = new Set([5, 6, 7, 22, 56, 97, 4, 8]);
@@ -85,26 +87,36 @@ export function pathsBlamed({ output }: Pick<Failure, "output">, folder: string)
   return [...new Set([...named, ...required])];
 }
 
+/** Whether a missing file could be why it failed. One that says nothing could have failed for anything. */
+export function mayLackFile(failure: Failure): boolean {
+  return !hasOwnFault(failure) || fileSigns(failure).length > 0;
+}
+
+function hasOwnFault({ output, hasTests }: Failure): boolean {
+  return hasTests || OWN_FAULT.test(output);
+}
+
 function spellingsOf(module: string): string[] {
   return ["", ".js", ".json"].map((extension) => module + extension);
 }
 
-function networkSigns({ output, exitCode, hasTests }: Failure): string[] {
-  const hasOwnFault = hasTests || OWN_FAULT.test(output);
-  return linesMatching(output, NO_NETWORK).filter((line) =>
+function networkSigns(failure: Failure): string[] {
+  const isOwn = hasOwnFault(failure);
+  return linesMatching(failure.output, NO_NETWORK).filter((line) =>
     // Had curl's failure been the command's, so would its exit code.
-    hasOwnFault ? THROWN.test(line) : !(FROM_CURL.test(line) && exitCode === 1),
+    isOwn ? THROWN.test(line) : !(FROM_CURL.test(line) && failure.exitCode === 1),
   );
 }
 
 /** The whole command, unless some part of it may fail and the rest go on, or its tests say why it failed. */
-function essentialPart({ command, output, hasTests }: Failure): string {
-  return hasTests || OWN_FAULT.test(output) || /[;\n]|\|\||[^&>]&(?![&>])/.test(command.trim()) ? "" : command;
+function essentialPart(failure: Failure): string {
+  const { command } = failure;
+  return hasOwnFault(failure) || /[;\n]|\|\||[^&>]&(?![&>])/.test(command.trim()) ? "" : command;
 }
 
 function linesMatching(output: string, sign: RegExp): string[] {
   return output
     .split("\n")
     .map((line) => line.slice(0, MAX_LINE_LENGTH))
-    .filter((line) => sign.test(line) && !INCIDENTAL.test(line.replace(ADDRESS, "")));
+    .filter((line) => sign.test(line) && !TEST_NAME.test(line) && !INCIDENTAL.test(line.replace(ADDRESS, "")));
 }

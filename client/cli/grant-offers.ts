@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { DroverError } from "../../core/errors.ts";
-import { grantFlags, type Needs } from "../../core/obstacles.ts";
+import { grantFlags, type Needs, unmasked } from "../../core/obstacles.ts";
 import { hasEnded } from "../../core/status.ts";
 import { printable, shortId } from "../../core/text.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
@@ -70,7 +70,8 @@ export class GrantOffers {
       terminal.status(undefined);
       const { isYes } = await question(`Grant ${printable(grantFlags(needs))}? Type y or n: `, signal);
       if (!isYes) return false;
-      const flags = { allowHost: needs.network, read: needs.read, registries: needs.registries };
+      const plain = (items?: string[]) => items?.map((item) => unmasked(item, process.env));
+      const flags = { allowHost: plain(needs.network), read: plain(needs.read), registries: needs.registries };
       const grants = await grantsFrom(terminal, flags, (await run.info()).workspace);
       terminal.status("waiting for the current step");
       await run.grant(grants);

@@ -1,11 +1,12 @@
 import { homedir } from "node:os";
-import { dirname, relative } from "node:path";
+import { dirname } from "node:path";
 import type { Host, ProjectEnvironment } from "../../core/environment.ts";
 import type { Hash } from "../../core/json.ts";
 import { isWithin } from "../../core/paths.ts";
 import { toBytePath, type TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../blob-batch.ts";
 import type { Environment } from "../environment.ts";
+import { isPrivatePath } from "../files/secrets.ts";
 import { EMPTY_TREE, type Trees } from "../files/trees.ts";
 import { Clients } from "./clients.ts";
 import { mayHoldCredential, withCleanUrls } from "./credentials.ts";
@@ -87,11 +88,10 @@ function ecosystemsOf(project: Project): Ecosystem[] {
 /** The user is told to grant these, so a repository must not get their home or their dotfiles on the list. */
 function linkedFolders(project: Project, used: Ecosystem[], user: User): string[] {
   const home = realPathOf(user.home()) ?? user.home();
-  const isPrivate = (path: string) => isWithin(home, path) || /^\.(?!\.\/)/.test(relative(home, path));
   const named = [...project.links, ...used.flatMap(({ linked }) => linked?.(project) ?? [])];
   const outside = named
     .flatMap((path) => realPathOf(path) ?? [])
-    .filter((path) => !isWithin(path, project.root) && !isWithin(project.root, path) && !isPrivate(path));
+    .filter((path) => !isWithin(path, project.root) && !isWithin(project.root, path) && !isPrivatePath(path, home));
   const all = new Set(outside);
   return [...all].filter((path) => !outside.some((other) => isWithin(dirname(path), other)));
 }

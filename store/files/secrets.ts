@@ -1,5 +1,6 @@
 import { existsSync, lstatSync, readFileSync } from "node:fs";
 import { dirname, relative } from "node:path";
+import { isWithin } from "../../core/paths.ts";
 import { type BytePath, displayPath, pathBytes, toBytePath } from "../../core/tree.ts";
 import { askGit } from "./git.ts";
 
@@ -24,6 +25,12 @@ const SECRET_CONTENT_MAX_BYTES = 1024 * 1024;
 const TEMPLATE = /[./_-](example|sample|template|tmpl|dist|defaults?|schema)([._-][^/]*)?$/i;
 /** Keys in installed packages are published test fixtures, and the packages break without them. */
 const INSTALLED = /(^|\/)(node_modules|site-packages|dist-packages)\//;
+
+/** Whether a path of the host may hold credentials, by its name or its place. Both paths are free of links. */
+export function isPrivatePath(path: string, home: string): boolean {
+  const isSetting = isWithin(path, home) && /^(\.|Library(\/|$))/.test(relative(home, path));
+  return isWithin(home, path) || isSetting || SECRET_BY_NAME.test(path) || SECRET_BY_CONTENT.test(path);
+}
 
 /**
  * Tells the secret files of a workspace that git does not track. When git cannot say, a file counts as untracked.
