@@ -1,3 +1,4 @@
+import { homedir } from "node:os";
 import { join } from "node:path";
 import type { Client } from "@temporalio/client";
 import { LRUCache } from "lru-cache";
@@ -18,6 +19,7 @@ import type { Metrics } from "./fleet/metrics.ts";
 import { Slots } from "./fleet/slots.ts";
 import { CacheWarming } from "./steps/cache-warming.ts";
 import { openBackend } from "./workspace/backend.ts";
+import { withRealPaths } from "./workspace/policy.ts";
 import { Scratch } from "./workspace/scratch.ts";
 import { Workspaces } from "./workspace/workspaces.ts";
 
@@ -48,7 +50,8 @@ export function createRuntime(
   parts: Pick<Runtime, "store" | "settings" | "workerSettings" | "log" | "metrics" | "temporal">,
 ): Runtime {
   const { store, settings, workerSettings, log } = parts;
-  const member = new Member(store, log, workerSettings);
+  const ceiling = readGrantCeiling(settings);
+  const member = new Member(store, log, workerSettings, ceiling && withRealPaths(ceiling, homedir()));
   const scratch = new Scratch(join(settings.home, "work"), log);
   const backend = retriedUntilItWorks(() => openBackend({ store, settings, scratch }));
   return {
@@ -57,7 +60,7 @@ export function createRuntime(
     slots: new Slots(workerSettings.concurrency, parts.metrics),
     credentials: new Credentials(settings.home),
     notifications: new Notifications(store.database.url),
-    ceiling: readGrantCeiling(settings),
+    ceiling,
     workspaces: new Workspaces({ backend, scratch, log, forbidden: () => ownServers(settings, store, member) }),
     agents: new AgentSessions(scratch),
     cacheWarming: new CacheWarming(),

@@ -69,6 +69,15 @@ export function readablePaths({ read = [] }: Grants, home: string): string[] {
   return read.map((path) => `/${withoutDots(path.startsWith("~") ? home + path.slice(1) : path)}`);
 }
 
+/** Why no sandbox can show this path, which is free of links. */
+export function readProblem(path: string): string | undefined {
+  const isOwn =
+    ["/", "/tmp", "/var", "/var/tmp"].includes(path) || ["/proc", "/dev", "/drover"].some((own) => isWithin(path, own));
+  return isOwn
+    ? `${path} cannot be granted for reading: the sandbox needs that place. Name a narrower path.`
+    : undefined;
+}
+
 function isGranted(path: string, folders: string[]): boolean {
   return folders.some((folder) => isWithin(`/${withoutDots(path)}`, `/${withoutDots(folder)}`));
 }
@@ -96,6 +105,12 @@ export function excessOver(ceiling: Grants, grants: Grants): string[] {
     ...beyond("fetchOnly", (rule) => covers(fetchOnly, rule) && !dropsException(rule)),
     ...beyond("env", (name) => env.includes(name)),
   ];
+}
+
+export function ceilingProblem(ceiling: Grants | undefined, grants: Grants): string | undefined {
+  const excess = ceiling ? excessOver(ceiling, grants) : [];
+  if (excess.length === 0) return undefined;
+  return `The task asks for more than this worker's ceiling allows (${excess.join("; ")}). Grant less, or raise DROVER_GRANT_CEILING.`;
 }
 
 /** What the model is told of its grants, where they differ from the defaults that the system prompt describes. */

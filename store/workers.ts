@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { Grants } from "../core/grants.ts";
 import type { Store } from "./store.ts";
 
 /** How often a worker reports. */
@@ -20,12 +21,13 @@ export type WorkerInfo = z.infer<typeof WorkerInfo>;
 export async function reportPresent(
   { database }: Store,
   { id, host, pid, taskQueue, ports }: WorkerInfo,
+  ceiling: Grants | undefined,
 ): Promise<void> {
   await database.run(
     `with pruned as (delete from drover.workers where seen_at < now() - interval '1 hour' and id <> $1)
-     insert into drover.workers (id, host, pid, task_queue, ports) values ($1, $2, $3, $4, $5)
+     insert into drover.workers (id, host, pid, task_queue, ports, ceiling) values ($1, $2, $3, $4, $5, $6)
      on conflict (id) do update set seen_at = now()`,
-    [id, host, pid, taskQueue, ports],
+    [id, host, pid, taskQueue, ports, ceiling && JSON.stringify(ceiling)],
   );
 }
 
@@ -41,4 +43,11 @@ export function presentWorkers({ database }: Store, taskQueue?: string): Promise
      where ${PRESENT} and task_queue = coalesce($1, task_queue) order by started_at desc, id`,
     [taskQueue],
   );
+}
+
+/** That of each worker that is present. Undefined for one that has none. */
+export async function presentCeilings({ database }: Store, taskQueue: string): Promise<(Grants | undefined)[]> {
+  const sql = `select ceiling from drover.workers where ${PRESENT} and task_queue = $1`;
+  const rows = await database.rows(z.object({ ceiling: Grants.nullable() }), sql, [taskQueue]);
+  return rows.map(({ ceiling }) => ceiling ?? undefined);
 }

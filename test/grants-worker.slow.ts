@@ -64,6 +64,21 @@ test("a grant above the ceiling is refused, and the run stays paused for one tha
   expect((await run.result()).status).toBe("gave_up");
 });
 
+test("fork and continue refuse what no worker would grant, and leave the run as it was", async () => {
+  const { run, info } = await play({ turns: [giveUp, giveUp] });
+  for (const [grants, problem] of [
+    [{ network: ["example.com"] }, /ceiling allows \(network: example.com\)/],
+    [{ read: [scratch()] }, /ceiling allows \(read: /],
+    [{ read: ["/"] }, /the sandbox needs that place/],
+  ] as const) {
+    await expect(run.fork({ grants })).rejects.toThrow(problem);
+    await expect(run.continue("Again.", { grants })).rejects.toThrow(problem);
+  }
+  expect(await run.info()).toMatchObject({ head: info.head, status: "gave_up" });
+  await run.continue("Again.", { grants: { read: [readable] } });
+  expect((await run.result()).status).toBe("gave_up");
+});
+
 test("after a kill, a command that posted is unknown, and one that fetched is run again", async () => {
   const [post, fetch] = await Promise.all([inMidRequest(posted, "network"), inMidRequest(fetched, "fetchOnly")]);
   process.kill(workerPid(), "SIGKILL");

@@ -4,6 +4,7 @@ import { hostname } from "node:os";
 import { setInterval } from "node:timers/promises";
 import { LRUCache } from "lru-cache";
 import type { Logger } from "pino";
+import type { Grants } from "../../core/grants.ts";
 import type { Store } from "../../store/store.ts";
 import type { WorkerSettings } from "../../store/worker-settings.ts";
 import { presentWorkers, reportGone, reportPresent, ROLL_CALL_MS, type WorkerInfo } from "../../store/workers.ts";
@@ -22,6 +23,7 @@ export class Member {
     private readonly store: Store,
     private readonly log: Logger,
     { metrics, health }: WorkerSettings,
+    private readonly ceiling: Grants | undefined,
   ) {
     const ports = [metrics, health].flatMap((address) => address?.port ?? []);
     this.info = {
@@ -49,7 +51,7 @@ export class Member {
   }
 
   async rollCall(): Promise<void> {
-    await reportPresent(this.store, this.info);
+    await reportPresent(this.store, this.info, this.ceiling);
     const all = await presentWorkers(this.store);
     this.localPorts = [this.info, ...all].flatMap(({ host, ports }) => (host === this.info.host ? ports : []));
     const present = all.filter(({ taskQueue }) => taskQueue === this.info.taskQueue);

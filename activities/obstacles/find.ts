@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import type { Connection } from "../../core/connection.ts";
-import { grantedHosts } from "../../core/grants.ts";
+import { grantedHosts, readProblem } from "../../core/grants.ts";
 import { type Destination, reaches } from "../../core/hosts.ts";
 import { type Obstacle, unmasked, withName } from "../../core/obstacles.ts";
 import { isWithin } from "../../core/paths.ts";
@@ -11,7 +11,6 @@ import { displayPath } from "../../core/tree.ts";
 import { excludedPaths } from "../../store/trace.ts";
 import { siteOf } from "../fleet/site.ts";
 import { resolveLinks, statsOf } from "../sandbox/paths.ts";
-import { readProblem } from "../sandbox/policy.ts";
 import { SYSTEM_FOLDERS } from "../sandbox/system-folders.ts";
 import type { Attempt } from "../steps/attempt.ts";
 import { outputText } from "../workspace/bash.ts";

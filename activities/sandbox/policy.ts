@@ -1,5 +1,6 @@
 import { isAbsolute, resolve } from "node:path";
 import { UsageError } from "../../core/errors.ts";
+import { readProblem } from "../../core/grants.ts";
 import { isWithin } from "../../core/paths.ts";
 import { privateGitConfigs } from "./git.ts";
 import { ancestorsOf, type Resolved, resolveLinks, statsOf } from "./paths.ts";
@@ -106,15 +107,6 @@ function resolveReadable(path: string): Resolved {
   const problem = readProblem(resolved.path);
   if (problem !== undefined) throw new UsageError(problem);
   return resolved;
-}
-
-/** Why no sandbox can show this path, which is free of links. */
-export function readProblem(path: string): string | undefined {
-  const isOwn =
-    ["/", "/tmp", "/var", "/var/tmp"].includes(path) || ["/proc", "/dev", "/drover"].some((own) => isWithin(path, own));
-  return isOwn
-    ? `${path} cannot be granted for reading: the sandbox needs that place. Name a narrower path.`
-    : undefined;
 }
 
 function branch(name: string, path: string): Entry {

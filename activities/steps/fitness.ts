@@ -1,11 +1,10 @@
 import { existsSync, statfsSync } from "node:fs";
 import { homedir } from "node:os";
 import { budgetsOf, outOfTime, type Spending } from "../../core/budget.ts";
-import { excessOver, type Grants } from "../../core/grants.ts";
+import { ceilingProblem, type Grants, readProblem } from "../../core/grants.ts";
 import type { Run } from "../../store/runs.ts";
 import { siteOf } from "../fleet/site.ts";
 import type { Runtime } from "../runtime.ts";
-import { readProblem } from "../sandbox/policy.ts";
 import { withRealPaths } from "../workspace/policy.ts";
 import type { Attempt } from "./attempt.ts";
 import { Setback } from "./effect.ts";
@@ -48,9 +47,8 @@ export function grantsProblem(
   { areNew }: { areNew: boolean },
 ): string | undefined {
   const grants = withRealPaths(given, siteOf(spec).host.home);
-  const excess = ceiling ? excessOver(withRealPaths(ceiling, homedir()), grants) : [];
-  if (excess.length > 0)
-    return `The task asks for more than this worker's ceiling allows (${excess.join("; ")}). Grant less, or raise DROVER_GRANT_CEILING.`;
+  const excess = ceilingProblem(ceiling && withRealPaths(ceiling, homedir()), grants);
+  if (excess !== undefined) return excess;
   const secret = settings.bucket && grants.env?.find((name) => BUCKET_SECRETS.test(name));
   if (secret)
     return `grants.env names ${secret}, which opens Drover's own blob store. Give the task a key of its own, under another name.`;

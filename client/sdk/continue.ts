@@ -27,7 +27,7 @@ import { headPosition, type Position } from "../../store/trace.ts";
 import { mergeBase } from "../changes/index.ts";
 import type { Context } from "./context.ts";
 import { folderOf, lineageOf } from "./files.ts";
-import { checkedGrants } from "./grant.ts";
+import { checkedGrants, requireWithinCeiling } from "./grant.ts";
 import { keysFor, saveKeys } from "./keys.ts";
 import { type ImportControls, takeInFolder } from "./start.ts";
 
@@ -72,6 +72,7 @@ export async function continueRun(
     "The follow-up",
   );
   task.checks = union(task.checks, []);
+  await requireWithinCeiling(context, { ...queue, grants: task.grants });
   const keys = await keysFor(context, { ...run.spec, task });
   const { edited, leftOut } = request.sync
     ? await sync(context, { head, draft, task }, request)

@@ -17,7 +17,7 @@ import type { Run } from "../../store/runs.ts";
 import { queueOf } from "../../store/task-queues.ts";
 import { headPosition } from "../../store/trace.ts";
 import type { Context } from "./context.ts";
-import { checkedGrants } from "./grant.ts";
+import { checkedGrants, requireWithinCeiling } from "./grant.ts";
 import { keysFor, saveKeys } from "./keys.ts";
 import { chooseModel, requirePriceUnder } from "./models.ts";
 import { prepareTask } from "./prepare-task.ts";
@@ -82,6 +82,7 @@ export async function forkRun(
     turns,
     rules,
   });
+  if (grants ?? task) await requireWithinCeiling(context, { ...queue, grants: (await draft.task()).grants });
   const keys = draft.state.ending
     ? undefined
     : await keysFor(context, { ...choice, task: await draft.task() }, parent.id);

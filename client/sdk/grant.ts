@@ -1,13 +1,22 @@
-import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { RefusedError, UsageError } from "../../core/errors.ts";
-import { addsNothing, MoreGrants, readablePaths, widened } from "../../core/grants.ts";
+import {
+  addsNothing,
+  ceilingProblem,
+  type Grants,
+  MoreGrants,
+  readablePaths,
+  readProblem,
+  widened,
+} from "../../core/grants.ts";
 import { parseInput } from "../../core/parse.ts";
 import { shortId } from "../../core/text.ts";
 import { Draft } from "../../store/draft.ts";
+import { realPathOf } from "../../store/ecosystems/disk.ts";
 import { withGrantRequest } from "../../store/grants.ts";
 import type { Run } from "../../store/runs.ts";
 import { headPosition } from "../../store/trace.ts";
+import { presentCeilings } from "../../store/workers.ts";
 import type { Context } from "./context.ts";
 import { intervene } from "./intervene.ts";
 import { keysFor, saveKeys } from "./keys.ts";
@@ -41,10 +50,29 @@ export async function grantRun(context: Context, run: Run, given: { grants: More
 }
 
 /** Undefined if they add nothing. Throws `UsageError` for what can be seen from here to be wrong. */
-export function checkedGrants({ settings, env }: Context, given: unknown = {}): MoreGrants | undefined {
+export function checkedGrants(context: Context, given: unknown = {}): MoreGrants | undefined {
   const grants = parseInput(MoreGrants, given, "The grant");
-  const paths = settings.hasOutsideWorkers ? [] : readablePaths(grants, env.HOME ?? homedir());
-  const missing = paths.find((path) => !existsSync(path));
-  if (missing !== undefined) throw new UsageError(`${missing} cannot be granted for reading: it does not exist.`);
+  for (const path of localPaths(context, grants)) {
+    const real = realPathOf(path);
+    const problem =
+      real === undefined ? `${path} cannot be granted for reading: it does not exist.` : readProblem(real);
+    if (problem !== undefined) throw new UsageError(problem);
+  }
   return addsNothing(grants) ? undefined : grants;
+}
+
+/** The worker decides, by failing the run. This spares a run that exists, where no worker would take it further. */
+export async function requireWithinCeiling(
+  context: Context,
+  { taskQueue, grants = {} }: { taskQueue: string; grants?: Grants },
+): Promise<void> {
+  const read = localPaths(context, grants).map((path) => realPathOf(path) ?? path);
+  const ceilings = await presentCeilings(context.store, taskQueue);
+  const problems = ceilings.map((ceiling) => ceilingProblem(ceiling, { ...grants, read }));
+  if (problems[0] !== undefined && !problems.includes(undefined)) throw new RefusedError(problems[0]);
+}
+
+/** The paths to read, unless they are another machine's. */
+function localPaths({ settings, env }: Context, grants: Grants): string[] {
+  return settings.hasOutsideWorkers ? [] : readablePaths(grants, env.HOME ?? homedir());
 }
