@@ -102,8 +102,8 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
   test("a link out of the project does not pause a test that fails for its own reasons", async () => {
     const cwd = scratch({ "a.test.js": 'require("node:test")("is done", (t) => t.assert.equal(1, 2));' });
     symlinkSync(scratch({ notes: "" }), join(cwd, "notes"));
-    const { info } = await typed(["--check", "node --test a.test.js"], { cwd, turns: [giveUp] });
-    expect(info.status).toBe("gave_up");
+    const { info, shown } = await typed(["--check", "node --test a.test.js"], { cwd, turns: [giveUp] });
+    expect([info.status, shown]).toEqual(["gave_up", expect.stringContaining('1 failed: "is done"')]);
   });
 
   test("a private file is named, and neither a check nor the agent gets it offered", async () => {
@@ -116,13 +116,11 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
   });
 
   test("a cure names the variables that hold its host and its path", async () => {
-    const more = { API: hostname().toLowerCase(), DATA: scratch({ a: "" }) };
-    const checks = ["--check", curl(`$API:${port}`), "--check", "cat $DATA/a"];
+    const more = { API: mirror, DATA: scratch({ a: "" }) };
+    const checks = ["--check", curl("$API"), "--check", "cat $DATA/a"];
     const paused = await typed(["--env", "API", "--env", "DATA", ...checks], { more });
     expect(JSON.stringify([paused.info, await stepsOf(paused.run)])).not.toContain(more.DATA);
-    // A short name is not hidden.
-    const host = more.API.length < 6 ? more.API : '"$API"';
-    await expectCure(paused, `--allow-host ${host}:${port} --allow-host ${mirrorAddress} --read "$DATA"/a`, more);
+    await expectCure(paused, `--allow-host "$API" --allow-host ${mirrorAddress} --read "$DATA"/a`, more);
   });
 
   const needsPackage = () =>

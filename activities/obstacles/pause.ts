@@ -45,7 +45,7 @@ export async function pauseFor(attempt: Attempt, all: Blocked[]): Promise<boolea
     found.some((obstacle) => !curable.includes(obstacle)) &&
       "A check has no network while there are hidden tests. Start again, and fetch what it needs with --setup.",
     found.some(({ type }) => type === "excluded") &&
-      "To let such a file in, start again with a task whose `exclude` does not match it, such as `exclude: []`.",
+      "To let such a file in, start again with a task whose `exclude` does not match it. That replaces the default, so list your other secret files in it.",
     found.some(({ type }) => type === "direct") && "To let such tests fail, start again with --tolerate failing.",
     flags && `To allow that and go on: drover grant ${run} ${flags}`,
     `${next.type === "setup" ? "To try again as it is" : "To go on without it"}: drover resume ${run}`,

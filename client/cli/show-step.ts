@@ -54,6 +54,8 @@ export function describeStep(
         ({ check, passed, obstacles }) =>
           `${describeCheck(check)} ${passed ? "passes" : obstacles ? "cannot run" : "fails"}`,
       );
+      // A runner's last lines are often only its counts.
+      const failure = ({ output, report, actual }: Evidence) => [...tail(output), ...(report ? [[short(actual)]] : [])];
       const none = notes ? "a service cannot run" : "the task has no checks";
       const summary = results.length > 0 ? `at the start, ${results.join(", ")}` : none;
       return {
@@ -63,7 +65,7 @@ export function describeStep(
         ],
         details: [
           ...warnings([...(mcp?.notes ?? []), ...(notes ?? [])]),
-          ...evidence.flatMap((each) => [...(each.passed ? [] : tail(each.output)), ...warnings(refusalsIn(each))]),
+          ...evidence.flatMap((each) => [...(each.passed ? [] : failure(each)), ...warnings(refusalsIn(each))]),
         ],
         body: [...(mcp?.tools ?? []), ...evidence.map(({ output }) => output)].join("\n"),
       };
