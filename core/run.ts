@@ -96,6 +96,9 @@ export const Labels = z
   .refine((labels) => Object.keys(labels).length <= 32, "a run has at most 32");
 export type Labels = z.infer<typeof Labels>;
 
+/** Marks the run in which `init` tries the checks. It is nobody's work, so it is never `last`. */
+export const TRIAL_LABELS = { "drover/trial": "init" };
+
 /** A run as the SDK and `--json` give it. */
 export interface RunInfo<Output = Json> {
   id: string;

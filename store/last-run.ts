@@ -3,7 +3,7 @@ import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import { z } from "zod";
 import { isWithin } from "../core/paths.ts";
-import { RunSpec } from "../core/run.ts";
+import { RunSpec, TRIAL_LABELS } from "../core/run.ts";
 import { enclosingFolders, folderId, type Place, sameFolder } from "./folder.ts";
 import type { Store } from "./store.ts";
 
@@ -15,8 +15,10 @@ export async function lastRun(store: Store): Promise<{ id: string; isElsewhere: 
     `select id, spec from (
        select distinct on (root.spec) run.id, root.spec, run.created_at
        from drover.runs run join drover.runs root on root.id = run.root_id
-       where not run.is_subtask order by root.spec, run.created_at desc
+       where not run.is_subtask and not coalesce(root.labels @> $1, false)
+       order by root.spec, run.created_at desc
      ) as newest order by created_at desc`,
+    [JSON.stringify(TRIAL_LABELS)],
   );
   const read = await store.blobs.readManyJson(rows.map(({ spec }) => spec));
   const runs = rows.map(({ id, spec }) => ({ ...read(spec, RunSpec).site, id }));

@@ -63,7 +63,9 @@ describe.each(["overlay", "directory"])("on the %s back end", (backend) => {
     expect(blocked).toMatchObject({ exitCode: 1, stdout: expect.stringContaining(`cannot read ${notes}`) });
     expect(blocked.stdout).not.toMatch(/drover (grant|resume)/);
     expect(existsSync(join(root, "drover.yaml"))).toBe(false);
-    expect((await json(root, "show", "last")).status).toBe("cancelled");
+    const [trial] = await json(root, "list");
+    expect([trial.name, trial.status]).toEqual(["init", "cancelled"]);
+    expect((await json(root, "show", "last")).id).not.toBe(trial.id);
 
     const cure = /every run: drover (.*)/.exec(blocked.stdout)[1];
     await execa("sh", ["-c", `"$0" "$1" ${cure}`, process.execPath, CLI], { cwd: root, env });

@@ -7,7 +7,7 @@ import { hostname } from "node:os";
 import { dirname, join } from "node:path";
 import { execa } from "execa";
 import { bash, CLI, cli, edit, eventually, finish, giveUp, hold, plan, prove, read } from "./support/drover.ts";
-import { script, stepsOf, useDrover, wrapUp } from "./support/drover.ts";
+import { script, stepsOf, useDrover, wrapUp, write } from "./support/drover.ts";
 import { site } from "./support/network.ts";
 import { AT_A_TERMINAL, repeatWithStacks, stackEnv } from "./support/own-stacks.ts";
 import { registry } from "./support/registries.ts";
@@ -189,6 +189,17 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
     expect((await stepsOf(run)).find(({ kind }) => kind === "tool").outcome.text).toMatch(/plan was refused/);
     expect(verdict.checks[0]).not.toHaveProperty("atStart");
     expect(verdict.summary).toMatch(/^Only the agent's own checks show a change/);
+  });
+
+  test("a tolerated test that the sandbox broke pauses nothing, and is no evidence", async () => {
+    const path = join(scratch({ data: "" }), "data");
+    const files = {
+      "lib.js": `module.exports = () => require("node:fs").readFileSync("${path}");`,
+      "a.test.js": 'require("node:test")("reads", () => require("./lib.js")());',
+    };
+    const turns = [plan(), write("lib.js", "module.exports = () => {};"), wrapUp];
+    const { info } = await play({ files, checks: ["node --test"], tolerate: "failing", turns });
+    expect(info.verdict.summary).toMatch(/^Only the agent's own checks show a change/);
   });
 
   test("a grant reaches a live run, and checks run again under it", async () => {

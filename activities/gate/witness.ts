@@ -186,7 +186,7 @@ export class Witness {
       else delete this.ledger.actions[digest(check)];
     }
     // A client may remember that a download has failed, and not try again once it is allowed.
-    if (evidence.obstacles) this.#warmed = undefined;
+    if (evidence.obstacles && !evidence.passed) this.#warmed = undefined;
     await this.#keepWarmed();
     return evidence;
   }
@@ -237,7 +237,9 @@ export class Witness {
     const durationMs = Math.round(clock.elapsedMs);
     const evidence = { check: question.check, tree: occasion.tree, ...observation, collectedAt, durationMs };
     const judged = evidence.report ? await this.#byItsTests(question, occasion, evidence, evidence.report) : evidence;
-    const explained = occasion.isStart && !judged.passed ? await this.#withObstacles(question, judged) : judged;
+    // A test that is tolerated pauses nothing, but if the sandbox made it fail, mending it shows nothing either.
+    const hasFailure = !judged.passed || (judged.report !== undefined && failuresOf(judged.report).length > 0);
+    const explained = occasion.isStart && hasFailure ? await this.#withObstacles(question, judged) : judged;
     return this.conceals(question) ? { ...explained, output: WITHHELD } : explained;
   }
 

@@ -83,11 +83,13 @@ export const baselineEffect: Effect<"baseline"> = {
     }
     witness.ledger.builtAtMs = Date.now();
     await witness.save();
-    const blocked = evidence.map(({ check, obstacles = [] }) => ({
-      subject: `The check \`${describeCheck(check)}\``,
-      obstacles,
-      isConcealed: witness.conceals({ check, source: "owner" }),
-    }));
+    const blocked = evidence
+      .filter(({ passed }) => !passed)
+      .map(({ check, obstacles = [] }) => ({
+        subject: `The check \`${describeCheck(check)}\``,
+        obstacles,
+        isConcealed: witness.conceals({ check, source: "owner" }),
+      }));
     if (await pauseFor(attempt, blocked)) return { evidence, confinement, mcp };
     if (evidence.length > 0 && !task.program?.hasRun) await draft.tell(baselinePrompt(evidence));
     const { next } = draft.state;

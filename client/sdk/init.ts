@@ -12,6 +12,7 @@ import { Grants, type MoreGrants } from "../../core/grants.ts";
 import type { Needs } from "../../core/obstacles.ts";
 import { parseInput } from "../../core/parse.ts";
 import { isWithin } from "../../core/paths.ts";
+import { TRIAL_LABELS } from "../../core/run.ts";
 import { hasEnded } from "../../core/status.ts";
 import type { Step } from "../../core/step.ts";
 import { failuresOf, NO_TESTS } from "../../core/test-results.ts";
@@ -132,7 +133,7 @@ async function tryChecks(
 ): Promise<Omit<InitResult, "path" | "written">> {
   const agentOnly = { modelOptions: undefined, input: undefined, output: undefined, approve: undefined };
   const task = { ...defaults, ...agentOnly, name: "init", prompt: "Try the checks." };
-  const run = await startIdleRun(context, task, { workspace, signal, onImportProgress });
+  const run = await startIdleRun(context, task, { workspace, signal, onImportProgress, labels: TRIAL_LABELS });
   const handle = new RunHandle(context, run);
   let baseline: Extract<Step, { kind: "baseline" }> | undefined;
   for await (const step of handle.steps({ signal, onWaiting })) if (step.kind === "baseline") baseline = step;
