@@ -6,6 +6,8 @@ export const Obstacle = z.discriminatedUnion("type", [
   z.object({ type: z.literal("host"), host: z.string(), port: z.number() }),
   /** A connection or a lookup that does not go through the proxy. */
   z.object({ type: z.literal("direct") }),
+  /** `/tmp` or the workspace, named by a program on a back end that has them elsewhere. */
+  z.object({ type: z.literal("fixed-path") }),
   z.object({ type: z.literal("path"), path: z.string() }),
   /** A file of the project that the task's `exclude` leaves out. */
   z.object({ type: z.literal("excluded"), path: z.string() }),
@@ -40,6 +42,8 @@ export function describeObstacle(obstacle: Obstacle): string {
       return `It was refused ${obstacle.host}:${obstacle.port}.`;
     case "direct":
       return "It uses the network without the proxy in HTTPS_PROXY, which no grant allows.";
+    case "fixed-path":
+      return "It names /tmp or the project by an absolute path, which only the overlay back end can show.";
     case "path":
       return `It cannot read ${oneLine(obstacle.path, 400)}, which is outside the sandbox.`;
     case "excluded":

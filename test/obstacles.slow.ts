@@ -160,6 +160,17 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
     expect([info.needs, info.summary]).toEqual([{}, expect.stringContaining("without the proxy")]);
   });
 
+  test("a program that insists on /tmp works on overlay, and is named on directory; a test of modes is not", async () => {
+    const files = { "fixed.sh": "mkdir /tmp/cache-$$", "modes.sh": 'cd "$TMPDIR"; mkdir -m 0 a; touch "$TMPDIR/a/b"' };
+    const fixed = await play({ files, checks: ["sh fixed.sh"], turns: [giveUp] });
+    expect(fixed.info.summary).toMatch(backend === "overlay" ? /That is all/ : /names \/tmp.*\n.*TMPDIR/);
+    const { info, steps } = await play({ files, checks: ["sh modes.sh"], turns: [giveUp] });
+    expect([info.status, baselinesOf(steps)[0].output]).toEqual([
+      "gave_up",
+      expect.stringMatching(/\/tmp\/a\/b.*denied/),
+    ]);
+  });
+
   test("an incidental refusal is shown, and pauses nothing", async () => {
     const ping = `${curl("http://stats.example/ping")} || true`;
     const cwd = scratch({ "a.test.js": 'require("node:test")("is done", () => require("fs").statSync("done"));' });

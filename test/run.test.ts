@@ -53,6 +53,7 @@ describe("endings", () => {
   });
 
   test.concurrent.each([
+    ["a runner", { checks: ["python3 -S -m pytest"] }, /cannot start[^]*No module named pytest/],
     ["a check", { checks: ["no-such-runner"] }, /no-such-runner.*cannot start/],
     ["a setup command", { setup: ["echo no registry >&2; exit 4"] }, /setup.*no registry/s],
     ["a service", { services: [{ name: "db", command: "echo no data; exit 1", port: 5432 }] }, /db.*no data/s],

@@ -62,6 +62,16 @@ const CASES: [Record<string, string>, string | undefined, { folder?: string; pro
       { folder: "a" },
     ],
     [{ ...pytest, "poetry.lock": "" }, "poetry run python -m pytest", { programs: ["poetry"] }],
+    [
+      {
+        ...pytest,
+        "src/a.py": "",
+        ".tox/py39/bin/pytest": "",
+        ".tox/py312/bin/pytest": "",
+        ".tox/py313/bin/python": "",
+      },
+      'PYTHONPATH="src:$PYTHONPATH" .tox/py312/bin/python -m pytest',
+    ],
     [{ ...pytest, "poetry.lock": "", ".venv/bin/python": "" }, ".venv/bin/python -m pytest", { programs: ["poetry"] }],
 
     [{ "pom.xml": "" }, "mvn test"],

@@ -73,6 +73,7 @@ export async function observeCommand(
     actual: [`exit code ${exitCode}`, ...problems, ...(report ? [countTests(report)] : [])].join(", "),
     exitCode,
     report,
+    obstacles: !hasExitCode && result.metUntranslatedPath ? [{ type: "fixed-path" }] : undefined,
     ...seen,
   };
 }

@@ -257,7 +257,7 @@ export class Witness {
       isConcealed: this.conceals(question),
       repeat: async () => (await this.#run(question, { ...this.#start, isProbe: true })).connections ?? [],
     });
-    return obstacles.length > 0 ? { ...evidence, obstacles } : evidence;
+    return obstacles.length > 0 ? { ...evidence, obstacles: [...obstacles, ...(evidence.obstacles ?? [])] } : evidence;
   }
 
   /** A failed test fails the check whatever the exit code, and tolerated ones excuse that code. */

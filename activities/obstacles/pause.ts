@@ -47,6 +47,8 @@ export async function pauseFor(attempt: Attempt, all: Blocked[]): Promise<boolea
     found.some(({ type }) => type === "excluded") &&
       "To let such a file in, start again with a task whose `exclude` does not match it. That replaces the default, so list your other secret files in it.",
     found.some(({ type }) => type === "direct") && "To let such tests fail, start again with --tolerate failing.",
+    found.some(({ type }) => type === "fixed-path") &&
+      "Have it use $TMPDIR or a relative path. On Linux, `drover doctor` says how to get that back end.",
     flags && `To allow that and go on: drover grant ${run} ${flags}`,
     `${next.type === "setup" ? "To try again as it is" : "To go on without it"}: drover resume ${run}`,
   ];

@@ -56,6 +56,7 @@ export async function openSandbox(launcher: LauncherProcess, spec: SandboxSpec, 
 
 class NativeSandbox implements Sandbox {
   readonly root: string;
+  readonly tmpAlias: string | undefined;
   readonly #parts: Parts;
   readonly #running = new Set<RunningCommand>();
   /** Settles when the last pause that was asked for is over. Pauses take turns. */
@@ -70,6 +71,7 @@ class NativeSandbox implements Sandbox {
   constructor(parts: Parts) {
     this.#parts = parts;
     this.root = parts.files.root;
+    this.tmpAlias = parts.alias;
     parts.launcher.sandboxes.add(this);
     this.#prepareSparesSoon();
   }

@@ -77,6 +77,8 @@ export interface Sandbox {
    * `lstat`; it names the same files if the sandbox dies, and nothing after `close`.
    */
   readonly root: string;
+  /** A short link to its temporary folder, where TMPDIR is not that folder itself. */
+  readonly tmpAlias?: string;
   /**
    * Several commands may run at once; they share files and loopback. Rejects if the sandbox dies or is closed, and
    * with the signal's reason once an aborted command is dead.

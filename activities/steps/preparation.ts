@@ -124,10 +124,13 @@ function probe(attempt: Attempt, use: (fork: Workspace) => Promise<unknown>) {
   });
 }
 
+/** Python exits with 1 when it lacks the runner. */
+const NO_RUNNER = /^\S*python[\d.]*: No module named (pytest|tox|nox)$/m;
+
 /** A shell exits with 127 for a program that it cannot find, and 126 for one that it cannot run. */
 function requireStarted(evidence: Evidence): Evidence {
   const { check, passed, exitCode, output = "" } = evidence;
-  if (passed || (exitCode !== 126 && exitCode !== 127)) return evidence;
+  if (passed || (exitCode !== 126 && exitCode !== 127 && (evidence.report || !NO_RUNNER.test(output)))) return evidence;
   throw new Setback(
     "fail",
     `The check \`${describeCheck(check)}\` cannot start (exit code ${exitCode}). Mend the command, or install what it ` +

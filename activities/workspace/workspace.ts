@@ -83,8 +83,9 @@ export class Workspace {
   async run(command: WorkspaceCommand): Promise<WorkspaceResult> {
     const result = await this.verbatim.run(command);
     const refused = `${outputText(result.stderr)}\n${result.exitCode === 0 ? "" : outputText(result.stdout)}`
+      .replace(/[‘’]/g, " ")
       .split("\n")
-      .filter((line) => /permission denied|operation not permitted/i.test(line));
+      .filter((line) => /permission denied|operation not permitted|EACCES/i.test(line));
     return {
       ...result,
       stdout: this.#redacted(result.stdout),

@@ -8,7 +8,7 @@ import { parseJson } from "../../core/json.ts";
 import { union } from "../../core/merged-task.ts";
 import { shellWord } from "../../core/text.ts";
 import type { Variables } from "../../store/credentials.ts";
-import { attempt, captures, namesIn, textAt } from "../../store/ecosystems/disk.ts";
+import { attempt, byVersion, captures, glob, namesIn, textAt } from "../../store/ecosystems/disk.ts";
 import { Project } from "../../store/ecosystems/project.ts";
 import type { Place } from "./place.ts";
 
@@ -254,6 +254,12 @@ function pythonOf(folder: Folder): string {
       return `${hasCommands ? `PATH="$PWD/${bin}:$PATH" ` : ""}${bin}/python`;
     }
     if (each.has("poetry.lock") && folder.isInstalled("poetry")) return "poetry run python";
+    const [tox] = glob(each.path, ".tox", /^py/, "bin", "pytest").sort(byVersion).reverse();
+    if (tox !== undefined) {
+      // tox has installed a copy of the project, which must not stand in for the source.
+      const source = folder.has("src") ? 'PYTHONPATH="src:$PYTHONPATH" ' : "";
+      return `${source}${folder.pathTo(each, join(dirname(tox), "python"))}`;
+    }
   }
   return "python3";
 }

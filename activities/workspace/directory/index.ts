@@ -70,7 +70,7 @@ export class DirectoryBackend implements WorkspaceBackend {
     const snapshots: Promise<unknown>[] = [];
     return {
       sandbox,
-      ...textMaps(request, slot, tmpDirectory),
+      ...textMaps(request, slot, [tmpDirectory, sandbox.tmpAlias ?? []].flat()),
       snapshot: (batch, stop) => (snapshots[0] = slot.snapshot(batch, stop)),
       close: (committed) =>
         (closing ??= this.#giveBack(held, request, async () => {
@@ -200,17 +200,17 @@ function readableIn({ site, confinement }: MountRequest): string[] {
   return [...(confinement?.readable ?? []), ...(site.environment?.readable ?? [])].map((path) => resolve(path));
 }
 
-function textMaps(request: MountRequest, slot: Slot, tmpDirectory: string): Pick<Mount, "canonical" | "local"> {
+function textMaps(request: MountRequest, slot: Slot, tmpPaths: string[]): Pick<Mount, "canonical" | "local"> {
   const { site } = request;
   const pairs: PathPair[] = [...snapshotRoots(site, slot.root), ["/tmp", slot.tmpLink]];
   // What the sandbox shows of the host's own /tmp stays where it is.
   const shown = [...readableIn(request), ...site.host.path.split(":")].filter(
     (path) => path.startsWith("/tmp/") && !isWithin(path, site.workspacePath),
   );
-  const unchanged = [...shown, slot.folder, tmpDirectory].map((path): PathPair => [path, path]);
+  const unchanged = [...shown, slot.folder, ...tmpPaths].map((path): PathPair => [path, path]);
   const above = slot.surroundings.levels.map(([original, local]): PathPair => [join(original, "/"), `${local}/`]);
   return {
-    canonical: toCanonical([...pairs, ...above, ["/tmp", tmpDirectory]]),
+    canonical: toCanonical([...pairs, ...above, ...tmpPaths.map((path): PathPair => ["/tmp", path])]),
     local: toLocal([...unchanged, ...pairs]),
   };
 }
