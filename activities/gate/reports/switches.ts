@@ -130,7 +130,7 @@ shift 5
 export NODE_OPTIONS="$NODE_OPTIONS --require \\"$DROVER_REPORTS/hook.cjs\\""
 export PYTHONPATH="$DROVER_REPORTS\${PYTHONPATH:+:$PYTHONPATH}"
 export PYTEST_ADDOPTS="$PYTEST_ADDOPTS -rfEp -o verbosity_test_cases=1"
-export GOFLAGS="$GOFLAGS -v -count=1"
+export GOFLAGS="$GOFLAGS -count=1 -v"
 export CI="\${CI-true}"
 exec "$@"`;
 
