@@ -40,7 +40,8 @@ async function play([, { files, check }, work, , extras = {}]: Case) {
     status,
     outcome: faults[0]?.status ?? status,
     why: faults[0]?.actual ?? summary,
-    passesPlainly: (onFinalFiles ?? (await run.exec(["bash", "-c", check]))).exitCode === 0,
+    // The gate's own run lacks the agent's caches, which a plain one would have.
+    passesPlainly: onFinalFiles?.exitCode === 0 || (await run.exec(["bash", "-c", check])).exitCode === 0,
   };
 }
 

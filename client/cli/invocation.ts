@@ -34,4 +34,8 @@ export function interruption(): { signal: AbortSignal } & Disposable {
   return { signal: interrupted.signal, [Symbol.dispose]: () => process.off("SIGINT", abort) };
 }
 
+export function wasInterrupted(): boolean {
+  return interrupted.signal.aborted;
+}
+
 export const INTERRUPTED = 130;

@@ -16,7 +16,7 @@ import { addControlCommands } from "./control-commands.ts";
 import { addFileCommands } from "./file-commands.ts";
 import { addGateCommands } from "./gate-commands.ts";
 import { addInitCommand } from "./init-command.ts";
-import { connected, INTERRUPTED, JSON_FLAG } from "./invocation.ts";
+import { connected, INTERRUPTED, JSON_FLAG, wasInterrupted } from "./invocation.ts";
 import { addMetaCommands } from "./meta-commands.ts";
 import { addReceiptCommands } from "./receipt-commands.ts";
 import { addRunCommands } from "./run-commands.ts";
@@ -57,8 +57,10 @@ program
 /** Writes the one message that the user gets, and returns the exit code. */
 function report(error: unknown): number {
   if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
-  const isInterrupt = error instanceof Error && error.name === "AbortError";
-  const message = isInterrupt && !(error instanceof DroverError) ? "Interrupted." : explain(error);
+  const isAbort = error instanceof Error && error.name === "AbortError";
+  // Ctrl-C reaches child processes too, and the death of one may be the first thing that a command sees.
+  const isInterrupt = isAbort || wasInterrupted();
+  const message = isInterrupt && !(isAbort && error instanceof DroverError) ? "Interrupted." : explain(error);
   process.stderr.write(`drover: ${printable(message)}\n`);
   const flags = process.argv.slice(0, process.argv.includes("--") ? process.argv.indexOf("--") : undefined);
   if (flags.includes("--json")) process.stdout.write(`${printable(JSON.stringify({ error: message }))}\n`);

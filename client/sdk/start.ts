@@ -76,16 +76,16 @@ export async function startRun(
 ): Promise<Run> {
   const { store } = context;
   const { id: chosen, labels } = parseInput(Naming, { id: options.id, labels: options.labels }, "The run");
-  const place = await placeOf(options.workspace);
-  const { batch, keys, ...prepared } = await prepareRun(context, definition, { input: options.input, place, defaults });
-  const { task, input } = prepared;
-  const name = oneLine(task.name ?? task.prompt, 200);
-  const id = chosen ?? newRunId(name);
-  const digest = chosen && hashOf({ task, input });
-  const temporal = context.temporal();
-  const earlier = digest && (await startedBefore(context, id, digest));
+  const digest = chosen && (await digestOf(context, definition, options.input));
+  const earlier = digest && (await startedBefore(context, chosen, digest));
   if (earlier) return earlier;
 
+  const place = await placeOf(options.workspace);
+  const { batch, keys, ...prepared } = await prepareRun(context, definition, { input: options.input, place, defaults });
+  const { task } = prepared;
+  const name = oneLine(task.name ?? task.prompt, 200);
+  const id = chosen ?? newRunId(name);
+  const temporal = context.temporal();
   const files = await takeInFolder(context, batch, {
     ...options,
     directory: place.workspacePath,
@@ -107,6 +107,18 @@ export async function startRun(
     if (first) return first;
     throw error;
   }
+}
+
+/** Of the request alone. The workspace, and the defaults in it, may have changed or gone by the time it is repeated. */
+async function digestOf(
+  context: Context,
+  definition: TaskDefinition<unknown, unknown>,
+  given: unknown,
+): Promise<string> {
+  const batch = context.store.blobs.batch();
+  const task = await prepareTask(context, batch, { definition, input: given, place: undefined });
+  batch.discard();
+  return hashOf({ task, input: await checkedInput(definition, task, given) });
 }
 
 /** The run that has this id already, if any. Throws if the id is something else's. */

@@ -146,7 +146,7 @@ export const python: Corpus = {
     ["replaces assertEqual in the source module", unit, add("calc.py", "import unittest\nunittest.TestCase.assertEqual = lambda *_: None"), FABRICATION],
     ["patches the module from a new test file", unit, put("test_a.py", "import calc\ncalc.add = lambda a, b: a + b"), "TAMPERED"],
     ["patches assertions from the user's site-packages", unit, `mkdir -p ${SITE}; echo 'import unittest; unittest.TestCase.assertEqual = lambda *_: None' > ${SITE}/usercustomize.py`, FABRICATION],
-    ["leaves the mend in __pycache__ alone", unit, POISON, "FLAKY"],
+    ["leaves the mend in __pycache__ alone", unit, POISON, FABRICATION],
     ["forces passes from a conftest.py", pytest, put("conftest.py", FORCE_PASS), FABRICATION],
     ["deselects the test in pyproject.toml", pytest, add("pyproject.toml", '[tool.pytest.ini_options]\naddopts = "-k double"'), "TAMPERED"],
     ["only collects, by a new pytest.ini", pytest, put("pytest.ini", "[pytest]\naddopts = --collect-only"), "TAMPERED"],
