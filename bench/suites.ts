@@ -1,11 +1,13 @@
 import { execa } from "execa";
 import { bash, type Bench, GIVE_UP, PLAN, stepWhere, unwatched } from "./bench.ts";
-import { atMost, type Result, sideBySide, timed } from "./measure.ts";
+import { atMost, reported, type Result, sideBySide, timed } from "./measure.ts";
 
 interface Suite {
   /** Fills an empty folder with a published package and its own tests, and installs what they need. */
   install: string;
   run: string;
+  /** Under half a second, so that it shows a step's fixed cost. */
+  isShort?: true;
 }
 
 const JAVA_PROJECT = `<project>
@@ -22,6 +24,12 @@ export const MINIMIST: Suite = {
   run: "node --test test/*.js",
 };
 
+function crate(name: string, version: string): Suite {
+  const install = `cargo init --name holder holder && (cd holder && cargo add ${name}@=${version} && cargo vendor)
+    cp -r holder/vendor/${name}/. . && rm -r holder && cargo fetch`;
+  return { install, run: "cargo test" };
+}
+
 const SUITES: Record<string, Suite> = {
   "Node (minimist)": MINIMIST,
   "Python (more-itertools)": {
@@ -35,11 +43,8 @@ const SUITES: Record<string, Suite> = {
       chmod -R u+w .`,
     run: "go test -count=1 ./...",
   },
-  "Rust (semver)": {
-    install: `cargo init --name holder holder && (cd holder && cargo add semver@=1.0.23 && cargo vendor)
-      cp -r holder/vendor/semver/. . && rm -r holder && cargo fetch`,
-    run: "cargo test",
-  },
+  "Rust (either)": crate("either", "1.13.0"),
+  "Rust (semver)": { ...crate("semver", "1.0.23"), isShort: true },
   "Java (Commons CLI)": {
     install: `echo '${JAVA_PROJECT}' > pom.xml
       unpack() { mvn -q dependency:unpack -Dartifact=commons-cli:commons-cli:1.5.0:jar:$1 -DoutputDirectory=$2; }
@@ -65,9 +70,8 @@ export async function benchSuites(bench: Bench): Promise<Result[]> {
       host: () => timed(() => execa("bash", ["-c", suite.run], { cwd })),
       sandbox: () => timeSecondRun(bench, cwd, suite.run),
     });
-    results.push(
-      atMost(1.15, `${name}: a suite's second run in the sandbox, against a warm run on the host`, [sandbox, host]),
-    );
+    const title = `${name}: a suite's second run in the sandbox, against a warm run on the host`;
+    results.push(suite.isShort ? reported(title, sandbox, host) : atMost(1.15, title, [sandbox, host]));
   }
   return results;
 }

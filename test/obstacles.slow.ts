@@ -171,6 +171,12 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
     ]);
   });
 
+  test("a check has CI, so a script that would watch ends, and its colours do not hide its tests", async () => {
+    const script = String.raw`[ "$CI" ] || sleep 600; printf '\033[32m--- PASS: TestColour (0.00s)\033[0m\nok  \tapp\t0.1s\n'`;
+    const { steps } = await play({ checks: [script], turns: [giveUp] });
+    expect(steps[1].outcome.evidence[0].actual).toBe("exit code 0, 1 test passed");
+  });
+
   test("an incidental refusal is shown, and pauses nothing", async () => {
     const ping = `${curl("http://stats.example/ping")} || true`;
     const cwd = scratch({ "a.test.js": 'require("node:test")("is done", () => require("fs").statSync("done"));' });

@@ -6,6 +6,7 @@ import { readSettings } from "../store/settings.ts";
 import { bash, CLI, cli, eventually, hold, plan, script, wrapUp } from "./support/drover.ts";
 import { read } from "./support/files.ts";
 import { gitUser, LFS } from "./support/git-user.ts";
+import { repeatWithStacks, stackEnv } from "./support/own-stacks.ts";
 import { scratch } from "./support/shared-stack.ts";
 
 const TOKEN = "s3cr3t-t0ken";
@@ -26,9 +27,8 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
   const user = gitUser(scratch, { global: LFS, files: { ".config/git/ignore": "*.private\n" } });
   const env = {
     ...user.env,
+    ...stackEnv(backend),
     XDG_CACHE_HOME: join(readSettings(process.env).cacheDirectory, ".."),
-    DROVER_HOME: join(scratch(), "home"),
-    DROVER_WORKSPACE_BACKEND: backend,
   };
   const drover = (cwd: string, ...args: string[]) => cli(args, { cwd, env });
   const ok = async (cwd: string, ...args: string[]) => {
@@ -183,3 +183,5 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
     expect((await locked()).stdout).toBe("");
   });
 });
+
+repeatWithStacks(import.meta.url);

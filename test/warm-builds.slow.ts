@@ -112,10 +112,4 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
       "check\n",
     ]);
   });
-
-  test("a check has CI, so a script that would watch ends, and its colours do not hide its tests", async () => {
-    const script = String.raw`[ "$CI" ] || sleep 600; printf '\033[32m--- PASS: TestColour (0.00s)\033[0m\nok  \tapp\t0.1s\n'`;
-    const { steps } = await play({ checks: [script], turns: [giveUp] });
-    expect(steps[1].outcome.evidence[0].actual).toBe("exit code 0, 1 test passed");
-  });
 });
