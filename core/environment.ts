@@ -21,6 +21,9 @@ export const PROXY_PORT = "{proxyPort}";
 /** Where an overlay shows the private home. Stored files name it so on every back end. */
 export const CANONICAL_HOME = "/drover/home";
 
+/** The user that commands run as on an overlay. */
+export const AGENT_ID = 1000;
+
 /** What a project needs of the user's machine, besides the files that the run's private home starts with. */
 export const ProjectEnvironment = z.object({
   /** Package caches and installations, to show read-only. */

@@ -1,11 +1,10 @@
 import { basename, dirname, join } from "node:path";
-import { CANONICAL_HOME as HOME } from "../../core/environment.ts";
+import { AGENT_ID, CANONICAL_HOME as HOME } from "../../core/environment.ts";
 import { FETCH_PRELOAD, type Plan, writableOf } from "./plan.ts";
 import { ancestorsOf } from "./paths.ts";
 import { DEVICES, type Entry, type Policy } from "./policy.ts";
 import type { OverlayFiles, SandboxSpec } from "./types.ts";
 
-const AGENT_ID = 1000;
 const HOST_NAME = "drover";
 const SHOWN_PRELOAD = "/drover/proxy-fetch.cjs";
 

@@ -1,7 +1,5 @@
+import { AGENT_ID } from "../../../core/environment.ts";
 import type { Ecosystem } from "../ecosystem.ts";
-
-/** The user of an overlay's sandbox. */
-const AGENT_ID = 1000;
 
 export const node: Ecosystem = {
   markers: /^package\.json$/,
