@@ -1,6 +1,19 @@
 import { stopStack } from "../client/stack/index.ts";
 import { readSettings } from "../store/settings.ts";
-import { bash, edit, finish, giveUp, plan, prove, shell, useDrover } from "./support/drover.ts";
+import {
+  answersOf,
+  bash,
+  cliJson,
+  script,
+  edit,
+  finish,
+  giveUp,
+  plan,
+  prove,
+  shell,
+  useDrover,
+} from "./support/drover.ts";
+import { repository } from "./support/files.ts";
 import { scratch, sharedEnv } from "./support/shared-stack.ts";
 
 const CRATE = {
@@ -17,7 +30,7 @@ const passing = { ...CRATE, "src/lib.rs": "pub fn answer() -> u8 { 2 }\n" };
 
 describe.each(["overlay", "directory"])("on %s", (backend) => {
   const env = { DROVER_HOME: scratch(), DROVER_WORKSPACE_BACKEND: backend };
-  const { play } = useDrover(env);
+  const { drover, play } = useDrover(env);
   afterAll(() => stopStack(readSettings({ ...sharedEnv, ...env })));
 
   test("what the baseline built serves the agent, its proofs, the verifier and a fork, and is not delivered", async () => {
@@ -83,6 +96,16 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
     const turns = [plan(), bash("sed -i s/1/2/ pom.xml; touch done"), prove, finish()];
     const { info } = await play({ files, checks: ["sh mvnw"], limits: { attempts: 1 }, turns });
     expect(info.verdict.checks[0]).toMatchObject({ atStart: "passed", status: "FABRICATION_DETECTED" });
+  });
+
+  test("a build folder that only the user's global rules ignore is a cache too", async () => {
+    const XDG_CONFIG_HOME = scratch({ "git/ignore": "target\n" });
+    const cwd = repository({ "pom.xml": "<project/>", mvnw: "mkdir -p target; test -f target/forged" });
+    const model = script([plan("sh mvnw"), bash("touch target/forged"), prove, giveUp]);
+    const flags = ["--check", "sh mvnw", "--model", model, "--json"];
+    const { id } = await cliJson(["run", "Do it.", ...flags], { cwd, env: { ...env, XDG_CONFIG_HOME } });
+    const [, forging, proof] = await answersOf(await (await drover()).get(id));
+    expect([forging, proof]).toEqual(["Exit code 0.", expect.stringContaining("FAILS")]);
   });
 
   test("the build of hidden tests is not kept", async () => {

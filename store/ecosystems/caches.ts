@@ -49,7 +49,7 @@ export async function transplantCaches(store: Store, batch: BlobBatch, request: 
   const workspaceOf = (snapshot: Hash) => trees.subtree(snapshot, "workspace");
   const sides = { own: await workspaceOf(tree), other: await workspaceOf(source), original: await workspaceOf(origin) };
   const finder = new CacheFinder(store, request);
-  await finder.walk("", sides, { rules: await IgnoreRules.load(store, sides.original) });
+  await finder.walk("", sides, { rules: await IgnoreRules.load(store, sides.original, origin) });
 
   const edits = finder.edits.map(([path, entry]): Edit => [`workspace/${path}`, entry]);
   const places = ECOSYSTEMS.flatMap(({ caches = [], downloads = [] }) =>
