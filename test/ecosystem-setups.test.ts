@@ -10,7 +10,7 @@ import { Provision } from "../store/ecosystems/provision.ts";
 import { conda } from "../store/ecosystems/python/conda.ts";
 import { pip } from "../store/ecosystems/python/pip.ts";
 import { User } from "../store/ecosystems/user.ts";
-import { write } from "./support/files.ts";
+import { repository, write } from "./support/files.ts";
 import { scratch } from "./support/shared-stack.ts";
 
 /** What an ecosystem gives a run of the user with this home. */
@@ -113,4 +113,12 @@ test("a registry's token is hidden where a client has noted it in its cache, and
   );
   expect(runs.flatMap(({ hidden }) => hidden)).toEqual(Object.keys(secret).map((path) => join(home, path)));
   expect(runs[2].text(".cargo/registry/index/mirror/config.json")).toBe('{"dl":"https://mirror.test/packages"}');
+});
+
+test("a virtual environment that the repository tracks does not choose an interpreter to show", async () => {
+  const root = repository({ ".venv/pyvenv.cfg": "home = /a", ".venv/bin/python": "" });
+  write(root, { "venv/pyvenv.cfg": "home = /a", "venv/bin/python": "" });
+  const run = new Provision(root);
+  await pip.provide(run, new Project(root), new User(hostOf({ HOME: scratch() })));
+  expect(run.environment.toolchains).toEqual([join(root, "venv/bin")]);
 });

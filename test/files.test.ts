@@ -95,6 +95,16 @@ describe("secret files", () => {
   };
   const contents = Object.fromEntries(secrets.map((path) => [path, `${KEY}_authToken=abc`]));
 
+  test("include build settings and activation scripts, if they assign a secret", async () => {
+    const assigning = {
+      ".cargo/config.toml": '[registries.own]\ntoken = "abc"\n',
+      ".venv/bin/activate": "export VIRTUAL_ENV=/a\nexport SHOP_API_KEY='abc'\n",
+      "gradle.properties": "org.gradle.caching=true\r\nsigning.password=abc\r\n",
+    };
+    const plain = { "a/gradle.properties": "repoPassword=\n", "a/venv/bin/activate": 'export TOKEN="$OTHER"\n' };
+    expect(await leftOut(scratch({ ...assigning, ...plain }))).toEqual(Object.keys(assigning));
+  });
+
   test("are left out unless tracked, here or in a nested repository", async () => {
     const directory = repository({ ".env.test": "A=1", "fixtures/key.pem": KEY });
     write(directory, { ...contents, ...harmless, "sub/.env": "A=1" });

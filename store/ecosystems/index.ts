@@ -36,7 +36,7 @@ interface Imported {
   folder?: string;
 }
 
-/** Adds to a project's first snapshot what it needs of the user's machine. It runs no program, and only reads. */
+/** Adds to a project's first snapshot what it needs of the user's machine. It runs none of its code, and only reads. */
 export async function provideEnvironment(
   { trees, batch }: { trees: Trees; batch: BlobBatch },
   { tree, workspacePath, folder }: Imported,

@@ -20,6 +20,9 @@ const SECRET_BY_CONTENT = anyOf(
 );
 const SECRET_CONTENT =
   /PRIVATE KEY-----|(_auth(Token)?|_password) *= *[^\s$]|npmAuth(Token|Ident): *["']?[^\s$"']|"(client_secret|refresh_token)"|https?:\/\/[^/\s$]+@/;
+/** Settings and scripts in which a secret is one assignment among others. */
+const SECRET_BY_ASSIGNMENT = /(^|\/)(gradle\.properties|\.cargo\/(config|credentials)(\.toml)?|bin\/(post)?activate)$/;
+const SECRET_ASSIGNMENT = /^[ \t]*(export +)?[\w.-]*(password|token|secret|_key|apikey) *[=:] *["']?[^\s$"']/im;
 const SECRET_CONTENT_MAX_BYTES = 1024 * 1024;
 
 const TEMPLATE = /[./_-](example|sample|template|tmpl|dist|defaults?|schema)([._-][^/]*)?$/i;
@@ -54,13 +57,14 @@ export function untrackedSecrets(
 
   return (path) => {
     const byName = SECRET_BY_NAME.test(path) || knownPaths.has(path);
-    if (!byName && !SECRET_BY_CONTENT.test(path)) return false;
+    const byAssignment = SECRET_BY_ASSIGNMENT.test(path);
+    if (!byName && !byAssignment && !SECRET_BY_CONTENT.test(path)) return false;
     if (TEMPLATE.test(`/${path.slice(path.lastIndexOf("/") + 1)}`) || INSTALLED.test(path)) return false;
     const file = pathBytes(`${root}/${path}`);
     const stats = lstatSync(file);
     if (!stats.isFile()) return false;
-    const isSecret =
-      byName || (stats.size <= SECRET_CONTENT_MAX_BYTES && SECRET_CONTENT.test(readFileSync(file, "latin1")));
+    const text = byName || stats.size > SECRET_CONTENT_MAX_BYTES ? "" : readFileSync(file, "latin1");
+    const isSecret = byName || SECRET_CONTENT.test(text) || (byAssignment && SECRET_ASSIGNMENT.test(text));
     return isSecret && isUntracked(`${root}/${path}`);
   };
 }

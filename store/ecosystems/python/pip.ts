@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { dirname, join, relative } from "node:path";
+import { askGit } from "../../files/git.ts";
 import type { Clients } from "../clients.ts";
 import { keepLines, urlsIn } from "../credentials.ts";
 import { ANY, captures, glob, textAt } from "../disk.ts";
@@ -30,7 +31,7 @@ export const pip: Ecosystem = {
   reads: /^(PIP_CONFIG_FILE|PYENV_ROOT)$/,
   inherited: ["pyproject.toml", "setup.cfg", "tox.ini", "pytest.ini", "conftest.py"],
 
-  provide(run, project, user) {
+  async provide(run, project, user) {
     const settings = settingsOf(user);
     for (const [place, text] of settings) run.write(place, text);
     run.set("PIP_DISABLE_PIP_VERSION_CHECK", "1");
@@ -39,8 +40,11 @@ export const pip: Ecosystem = {
       .split(/\s+/);
     for (const folder of wheels.flatMap((path) => user.path(path.replace(/^file:\/\//, "")) ?? [])) run.show(folder);
 
-    // Its interpreter may be on no PATH.
-    for (const venv of venvsIn(project)) run.toolchain(join(venv, "bin"));
+    // Its interpreter may be on no PATH. One that came with the repository must not choose what is shown.
+    for (const venv of venvsIn(project)) {
+      const tracked = await askGit(project.root, ["ls-files", "--", `:(literal)${relative(project.root, venv)}`]);
+      if (tracked.output === "") run.toolchain(join(venv, "bin"));
+    }
     const active = user.named("VIRTUAL_ENV");
     if (active && !project.holds(active) && sitesIn(active).length > 0) run.putOnPath(copyVenv(run, active));
     for (const site of sitesIn(user.home(".local"))) farmSite(run, join(".local", site), user.home(".local", site));
