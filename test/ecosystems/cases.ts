@@ -53,6 +53,9 @@ configurations { create("shown") }
 dependencies { shown "example:${name}:1@pom" }
 tasks.register("show") { def files = configurations.shown; doLast { println files.singleFile.name - "-1.pom" } }
 `;
+/** Even a daemon that serves one build outlives its client, and writes to the home as it stops. Its log names it. */
+const UNTIL_DAEMON_EXITS = `pid=$(basename "$GRADLE_USER_HOME"/daemon/*/daemon-*.out.log | tr -dc 0-9); test -n "$pid"
+while grep -qs . "/proc/$pid/cmdline"; do sleep 0.05; done`;
 
 export const CASES: Record<string, Case> = {
   npm: {
@@ -177,7 +180,7 @@ export const CASES: Record<string, Case> = {
     settings: { ".gradle/gradle.properties": `companyPassword=${SECRET}\norg.gradle.daemon=false\n` },
     variables: { GRADLE_USER_HOME: "HOME/.gradle" },
     files: { "settings.gradle": "", "build.gradle": gradleBuild("older"), "newer.txt": gradleBuild("newer") },
-    install: "gradle -q show",
+    install: `gradle -q show; ${UNTIL_DAEMON_EXITS}`,
     use: "gradle -q show",
     add: "cp newer.txt build.gradle && gradle -q show",
   },
