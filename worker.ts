@@ -1,7 +1,7 @@
 import { realpathSync } from "node:fs";
 import { rename, writeFile } from "node:fs/promises";
 import { fileURLToPath } from "node:url";
-import { readSettings, type Settings } from "./store/settings.ts";
+import { readSettings, type Settings } from "./store/settings/settings.ts";
 
 // `--bundle` is a step of the build, and `--probe` says whether this machine can confine a command. With neither, this
 // is a worker, for the Postgres and Temporal that its environment names. Each mode loads only what it needs.
@@ -26,7 +26,7 @@ async function probe(): Promise<void> {
 
 /** Makes this process a worker. It exits once SIGTERM or SIGINT has drained it. */
 export async function serve(settings: Settings, { needsSandbox = false } = {}): Promise<never> {
-  await (await import("./activities/fleet/serve.ts")).serve(settings, { bundle: BUNDLE, needsSandbox });
+  await (await import("./activities/serve.ts")).serve(settings, { bundle: BUNDLE, needsSandbox });
   // Sandboxes end with this process.
   process.exit(0);
 }

@@ -1,11 +1,11 @@
 import { setTimeout } from "node:timers/promises";
 import { ApplicationFailure } from "@temporalio/common";
 import { claimExec, deleteExec, readPulse, sendChunk, unreadChunks } from "../store/execs.ts";
-import { findRun } from "../store/runs.ts";
 import type { Store } from "../store/store.ts";
-import { positionAt } from "../store/trace.ts";
+import { findRun } from "../store/trace/runs.ts";
+import { positionAt } from "../store/trace/steps.ts";
 import type { Runtime } from "./runtime.ts";
-import { Attempt } from "./steps/attempt.ts";
+import { Attempt } from "./step/context.ts";
 import { startedIn } from "./workspace/bash.ts";
 
 const MAX_UNREAD_CHUNKS = 64;

@@ -4,15 +4,15 @@ import { join } from "node:path";
 import { ApplicationFailure } from "@temporalio/common";
 import { execa } from "execa";
 import { DroverError, RefusedError } from "../core/errors.ts";
-import { runIdFor } from "../core/run.ts";
+import { runIdFor } from "../core/run/run.ts";
 import { type Schedule, SCHEDULE_KEYS } from "../core/schedule.ts";
-import { Task } from "../core/task.ts";
+import { Task } from "../core/task/task.ts";
 import { oneLine } from "../core/text.ts";
-import type { BlobBatch } from "../store/blob-batch.ts";
-import { sha256 } from "../store/blob-names.ts";
-import { findRun } from "../store/runs.ts";
+import type { BlobBatch } from "../store/blobs/batch.ts";
+import { sha256 } from "../store/blobs/hash.ts";
+import { createRun, takeIn, type TakenIn } from "../store/moves/start.ts";
 import { readSchedules, recordFiring } from "../store/schedules.ts";
-import { createRun, takeIn, type TakenIn } from "../store/take-in.ts";
+import { findRun } from "../store/trace/runs.ts";
 import type { Runtime } from "./runtime.ts";
 
 /** A clone is gone once it is imported, so its runs have no folder to be applied to. */

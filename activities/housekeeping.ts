@@ -3,12 +3,12 @@ import { WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from "@te
 import { historyToJSON } from "@temporalio/common/proto-utils";
 import { unless } from "../core/errors.ts";
 import { SCHEDULE_KEYS } from "../core/schedule.ts";
-import { workflowOptions } from "../core/workflow-names.ts";
-import { movedPast, quietRuns, unarchived, untouchedRuns, withStatus } from "../store/chores.ts";
-import { archiveHistory, type Execution } from "../store/histories.ts";
-import { idleAmong } from "../store/intents.ts";
+import { workflowOptions } from "../core/temporal/names.ts";
+import { movedPast, quietRuns, unarchived, untouchedRuns, withStatus } from "../store/trace/chores.ts";
+import { archiveHistory, type Execution } from "../store/trace/histories.ts";
+import { idleAmong } from "../store/trace/intents.ts";
+import { intervene } from "./effects/intervene.ts";
 import type { Runtime } from "./runtime.ts";
-import { intervene } from "./steps/intervene.ts";
 
 const INTERVAL_MS = 5000;
 /** Temporal's listing is eventually consistent, so each look overlaps the last. */

@@ -1,25 +1,29 @@
-import { needsCompaction } from "../core/compaction.ts";
-import { RUN_ARGUMENTS } from "../core/other-runs.ts";
-import { WAITING_TOOLS } from "../core/program.ts";
-import { headOf } from "../core/progress.ts";
-import type { Content, EffectRequest, Head, Reference } from "../core/protocol.ts";
-import type { EffectKind } from "../core/step.ts";
-import { ToolIntent } from "../core/tools.ts";
-import type { Position } from "../store/trace.ts";
-import { activityMaker } from "./activity.ts";
+import { Context } from "@temporalio/activity";
+import { ApplicationFailure, TemporalFailure } from "@temporalio/common";
+import { errorMessage } from "../core/errors.ts";
+import { needsCompaction } from "../core/run/compaction.ts";
+import { RUN_ARGUMENTS } from "../core/run/other-runs.ts";
+import type { EffectKind } from "../core/run/step.ts";
+import { ToolIntent } from "../core/run/tool-call.ts";
+import { WAITING_TOOLS } from "../core/task/program.ts";
+import { type Head, headOf } from "../core/temporal/head.ts";
+import { HANDED_OVER } from "../core/temporal/names.ts";
+import type { Content, EffectRequest, Reference } from "../core/temporal/protocol.ts";
+import { oneLine } from "../core/text.ts";
+import type { Position } from "../store/trace/steps.ts";
 import { awaitsClient } from "./agents/client-turn.ts";
+import { Storyteller } from "./details.ts";
+import { diverge } from "./effects/diverge.ts";
+import { effectOf } from "./effects/index.ts";
+import { intervene, type InterventionRequest } from "./effects/intervene.ts";
 import { exec } from "./exec.ts";
 import { fire, type FiringRequest } from "./fire.ts";
 import { admitted, type Load } from "./fleet/admission.ts";
 import { reportStep } from "./fleet/metrics.ts";
 import type { Runtime } from "./runtime.ts";
-import type { AttemptOptions } from "./steps/attempt.ts";
-import { diverge } from "./steps/diverge.ts";
-import { effectOf } from "./steps/effects.ts";
-import { arrive, positionOf } from "./steps/heads.ts";
-import { intervene, type InterventionRequest } from "./steps/intervene.ts";
-import { perform } from "./steps/perform.ts";
-import { Storyteller } from "./storyteller.ts";
+import type { AttemptOptions } from "./step/context.ts";
+import { arrive, positionOf } from "./step/heads.ts";
+import { perform } from "./step/perform.ts";
 
 export type Activities = ReturnType<typeof createActivities>;
 
@@ -117,4 +121,30 @@ function placed(runtime: Runtime, position: Position): Head {
   // A worker that is alone leaves its runs on the shared queue, where Temporal can hand it a step without a poll.
   const worker = member.hasCompany && !member.draining.aborted ? member.info.id : undefined;
   return { ...arrive(runtime, position), worker };
+}
+
+/** Each costs Temporal a write, and on a busy worker every step lasts a second. More would delay a cancellation. */
+const HEARTBEAT_MS = 2000;
+
+/** Its activities heartbeat, which is how a dead worker is noticed and a cancellation arrives, and keep failures small. */
+export function activityMaker({ member }: Runtime) {
+  return <Input, Output>(work: (input: Input, signal: AbortSignal) => Promise<Output>) =>
+    async (input: Input): Promise<Output> => {
+      const context = Context.current();
+      const heartbeat = context.info.isLocal ? undefined : setInterval(() => context.heartbeat(), HEARTBEAT_MS);
+      try {
+        return await work(input, context.cancellationSignal);
+      } catch (error) {
+        if (error instanceof ApplicationFailure) throw error;
+        if (member.draining.aborted) {
+          const message = "The worker is shutting down.";
+          throw ApplicationFailure.create({ message, type: HANDED_OVER, nextRetryDelay: 1, category: "BENIGN" });
+        }
+        throw error instanceof TemporalFailure
+          ? error
+          : ApplicationFailure.retryable(oneLine(errorMessage(error), 1000));
+      } finally {
+        clearInterval(heartbeat);
+      }
+    };
 }

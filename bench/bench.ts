@@ -7,7 +7,7 @@ import { connect, type Drover, type RunHandle, type Step, type TaskDefinition } 
 import { stopStack } from "../client/stack/index.ts";
 import { toBytePath } from "../core/tree.ts";
 import { removeTree } from "../store/files/restore.ts";
-import { readSettings } from "../store/settings.ts";
+import { readSettings } from "../store/settings/settings.ts";
 
 export const CHECKOUT = fileURLToPath(new URL("../..", import.meta.url));
 

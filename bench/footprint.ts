@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { execa } from "execa";
 import { z } from "zod";
 import { ensureStack, stackStatus, stopStack } from "../client/stack/index.ts";
-import { readSettings } from "../store/settings.ts";
+import { readSettings } from "../store/settings/settings.ts";
 import type { Bench } from "./bench.ts";
 import { withStore } from "./mounts.ts";
 

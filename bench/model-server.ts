@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { text } from "node:stream/consumers";
-import { SUMMARY_REQUEST } from "../core/compaction.ts";
+import { SUMMARY_REQUEST } from "../core/run/compaction.ts";
 import type { Call } from "./bench.ts";
 
 const CHARACTERS_PER_TOKEN = 4;

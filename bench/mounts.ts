@@ -4,8 +4,8 @@ import { openBackend } from "../activities/workspace/backend.ts";
 import { Scratch } from "../activities/workspace/scratch.ts";
 import type { Mount } from "../activities/workspace/types.ts";
 import { ensureStack } from "../client/stack/index.ts";
-import { importWorkspace } from "../store/files/import.ts";
-import { type BackendName, readSettings } from "../store/settings.ts";
+import { importWorkspace } from "../store/import/import.ts";
+import { type BackendName, readSettings } from "../store/settings/settings.ts";
 import { openStore, type Store } from "../store/store.ts";
 import type { Bench } from "./bench.ts";
 

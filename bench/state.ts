@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import pg from "pg";
 import { type Drover, z } from "../client/index.ts";
 import { ensureStack } from "../client/stack/index.ts";
-import { readSettings } from "../store/settings.ts";
+import { readSettings } from "../store/settings/settings.ts";
 import type { Bench } from "./bench.ts";
 import { atLeast, atMost, median, type Result } from "./measure.ts";
 

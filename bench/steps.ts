@@ -1,7 +1,7 @@
 import { lstatSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
-import { importWorkspace } from "../store/files/import.ts";
+import { importWorkspace } from "../store/import/import.ts";
 import { withEmptyActivities } from "./baselines/temporal.ts";
 import {
   bash,

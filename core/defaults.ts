@@ -1,12 +1,12 @@
 import type { z } from "zod";
-import { agentOf } from "./agent.ts";
 import { durationMs } from "./duration.ts";
-import { union } from "./merged-task.ts";
-import { DEFAULT_LIMITS } from "./limits.ts";
-import { parseModel } from "./model.ts";
+import { agentOf } from "./model/agent.ts";
+import { parseModel } from "./model/model.ts";
 import { fields } from "./parse.ts";
-import { choiceOf } from "./run.ts";
-import { Task } from "./task.ts";
+import { choiceOf } from "./run/run.ts";
+import { DEFAULT_LIMITS } from "./task/limits.ts";
+import { union } from "./task/merge.ts";
+import { Task } from "./task/task.ts";
 
 export const DEFAULTS_FILE = "drover.yaml";
 

@@ -1,3 +1,5 @@
+import { oneLine } from "./text.ts";
+
 /** A situation that the user can mend. The message gives the cause and the cure, and is printed with no stack. */
 export class DroverError extends Error {
   override name = "DroverError";
@@ -45,4 +47,19 @@ export function unless(expected: new (...args: never[]) => Error): (error: unkno
 export function cannotRead(path: string, cause: unknown): UsageError {
   const problems: Record<string, string> = { ENOENT: "there is no such file", EISDIR: "it is a folder" };
   return new UsageError(`Cannot read ${path}: ${problems[errorCode(cause) ?? ""] ?? errorMessage(cause)}.`, { cause });
+}
+
+type Conflicts = { path: string; reason: string }[];
+
+export class MergeConflictError extends RefusedError {
+  constructor(readonly conflicts: Conflicts) {
+    super(
+      `The runs conflict, so nothing was merged. --resolve hands the conflicts to an agent.\n${listConflicts(conflicts)}`,
+    );
+  }
+}
+
+export function listConflicts(conflicts: Conflicts): string {
+  const lines = conflicts.slice(0, 50).map(({ path, reason }) => `  ${oneLine(path, 400)}: ${reason}`);
+  return [...lines, ...(conflicts.length > 50 ? [`  and ${conflicts.length - 50} more`] : [])].join("\n");
 }

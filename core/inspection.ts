@@ -1,9 +1,9 @@
-import type { Check, Evidence } from "./check.ts";
+import type { Check, Evidence } from "./gate/check.ts";
 import type { Json } from "./json.ts";
-import type { Usage } from "./limits.ts";
-import type { RunInfo } from "./run.ts";
+import type { RunInfo } from "./run/run.ts";
+import type { Step, StepKind } from "./run/step.ts";
 import type { AuditEntry } from "./shared-state.ts";
-import type { Step, StepKind } from "./step.ts";
+import type { Usage } from "./task/limits.ts";
 
 // What `drover.inspect` gives. Each reading is bounded, whatever the run's length, and has its sensitive values masked.
 

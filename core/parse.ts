@@ -43,3 +43,11 @@ export const ProgramText = z
   .string()
   .regex(/\S/, "must not be empty")
   .refine((text) => !text.includes("\0"), "must not hold a NUL character (in a command, write printf '\\0')");
+
+export const WorkspacePath = ProgramText.refine(
+  (path) => !path.startsWith("/") && !path.split("/").includes(".."),
+  "must be a path inside the workspace, relative to it",
+);
+
+/** What someone says to a model. */
+export const MessageText = z.string().regex(/\S/, "must not be empty").max(100_000);

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { Duration, durationMs } from "./duration.ts";
 import { Hash, Json } from "./json.ts";
 import { fields } from "./parse.ts";
-import { RunSpec, Site } from "./run.ts";
+import { RunSpec, Site } from "./run/run.ts";
 
 export const ScheduleName = z
   .string()

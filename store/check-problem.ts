@@ -1,5 +1,5 @@
-import { type Check, type CheckSetting, databaseOf } from "../core/check.ts";
 import { errorMessage } from "../core/errors.ts";
+import { type Check, type CheckSetting, databaseOf } from "../core/gate/check.ts";
 import { oneLine } from "../core/text.ts";
 
 /** Why a well-formed check could never pass in this task, if that is plain before it runs. */

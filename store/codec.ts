@@ -1,13 +1,13 @@
 import type { Payload, PayloadCodec } from "@temporalio/common";
 import { z } from "zod";
-import { ERASED_INTENT, ErasedError } from "../core/erasure.ts";
 import { unless } from "../core/errors.ts";
 import { Hash, parseJson } from "../core/json.ts";
-import { JournalEntry } from "../core/program.ts";
-import type { Reference } from "../core/protocol.ts";
-import { readLinks } from "./links.ts";
+import { ERASED_INTENT, ErasedError } from "../core/run/erasure.ts";
+import { JournalEntry } from "../core/task/program.ts";
+import type { Reference } from "../core/temporal/protocol.ts";
 import { readProgram } from "./programs.ts";
 import type { Store } from "./store.ts";
+import { readLinks } from "./trace/links.ts";
 
 const Stored = z.looseObject({
   stored: z.object({ kind: z.enum(["json", "program", "journal", "last"]), hash: Hash }),

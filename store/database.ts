@@ -118,3 +118,9 @@ export function isDatabaseUnavailable(error: unknown): boolean {
 export function isOutswept(error: unknown): boolean {
   return errorCode(error) === "DR001";
 }
+
+const POSTGRES_DISK_FULL = "53100";
+
+export function isDiskFull(error: unknown): boolean {
+  return ["ENOSPC", "EDQUOT", POSTGRES_DISK_FULL].includes(errorCode(error) ?? "");
+}

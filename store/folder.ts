@@ -1,7 +1,7 @@
 import { existsSync, lstatSync, readdirSync, realpathSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
 import type { Hash } from "../core/json.ts";
-import type { Site } from "../core/run.ts";
+import type { Site } from "../core/run/run.ts";
 import { joinPath, pathBytes, toBytePath } from "../core/tree.ts";
 import type { Store } from "./store.ts";
 

@@ -1,6 +1,6 @@
 import { UsageError } from "../core/errors.ts";
-import { NO_TOKENS, type TokenUsage } from "../core/message.ts";
-import { type ModelOptions, parseModel } from "../core/model.ts";
+import { NO_TOKENS, type TokenUsage } from "../core/model/message.ts";
+import { type ModelOptions, parseModel } from "../core/model/model.ts";
 
 export interface PricedModel {
   model: string;

@@ -1,11 +1,11 @@
 import { createRequire } from "node:module";
 import { LRUCache } from "lru-cache";
 import { z } from "zod";
-import { evaluateProgram } from "../core/authoring.ts";
-import type { ExportedTask } from "../core/definition.ts";
 import { UsageError } from "../core/errors.ts";
 import type { Hash } from "../core/json.ts";
-import { Task } from "../core/task.ts";
+import { evaluateProgram } from "../core/task/authoring.ts";
+import type { ExportedTask } from "../core/task/definition.ts";
+import { Task } from "../core/task/task.ts";
 import { oneLine } from "../core/text.ts";
 import type { Store } from "./store.ts";
 

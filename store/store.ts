@@ -2,12 +2,12 @@ import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
 import { RefusedError } from "../core/errors.ts";
-import { Blobs } from "./blobs.ts";
+import { Blobs } from "./blobs/blobs.ts";
+import { Trees } from "./blobs/trees.ts";
 import { Database } from "./database.ts";
-import { Trees } from "./files/trees.ts";
 import { BucketObjects } from "./objects/bucket.ts";
 import { DirectoryObjects } from "./objects/directory.ts";
-import type { Settings } from "./settings.ts";
+import type { Settings } from "./settings/settings.ts";
 
 /** Everything durable but Temporal's history. Clients and workers each open their own. */
 export interface Store {

@@ -1,12 +1,12 @@
 import { join } from "node:path";
 import { Slots } from "../activities/fleet/slots.ts";
-import { reserveTurn } from "../activities/steps/funds.ts";
+import { reserveTurn } from "../activities/step/model-call.ts";
 import { loadTask } from "../client/index.ts";
-import { choiceOf } from "../core/run.ts";
-import { Draft } from "../store/draft.ts";
+import { choiceOf } from "../core/run/run.ts";
 import { costOf } from "../store/prices.ts";
-import { findRun } from "../store/runs.ts";
-import { headPosition } from "../store/trace.ts";
+import { Draft } from "../store/trace/draft.ts";
+import { findRun } from "../store/trace/runs.ts";
+import { headPosition } from "../store/trace/steps.ts";
 import {
   bash,
   byTurn,

@@ -1,4 +1,4 @@
-import { compacted, STATE_HEADING } from "../core/compaction.ts";
+import { compacted, STATE_HEADING } from "../core/run/compaction.ts";
 import { bash, KEYS, plan, useDrover, useModelServers, WIRE_MODELS, wrapUp } from "./support/drover.ts";
 
 const { play } = useDrover(KEYS);

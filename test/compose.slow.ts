@@ -5,8 +5,8 @@ import { execa } from "execa";
 import { obtainProgram } from "../client/stack/programs.ts";
 import { condaSources, pathDirectories } from "../client/stack/sources.ts";
 import { durationMs } from "../core/duration.ts";
-import { readSettings } from "../store/settings.ts";
-import { readWorkerSettings } from "../store/worker-settings.ts";
+import { readSettings } from "../store/settings/settings.ts";
+import { readWorkerSettings } from "../store/settings/worker.ts";
 import { CHECKOUT } from "./support/installed.ts";
 import { scratch } from "./support/shared-stack.ts";
 

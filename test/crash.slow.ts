@@ -2,14 +2,16 @@ import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { execa } from "execa";
-import { ensureStack, stopStack } from "../client/stack/index.ts";
 import { layout } from "../client/stack/home.ts";
+import { ensureStack, stopStack } from "../client/stack/index.ts";
 import { readState } from "../client/stack/state.ts";
-import { readSettings } from "../store/settings.ts";
+import { readSettings } from "../store/settings/settings.ts";
 import {
   answersOf,
   bash,
   byTurn,
+  cli,
+  counter,
   eventually,
   giveUp,
   hold,
@@ -18,8 +20,10 @@ import {
   script,
   shell,
   useDrover,
+  useModelServers,
+  WIRE_MODELS,
+  wrapUp,
 } from "./support/drover.ts";
-import { cli, counter, useModelServers, WIRE_MODELS, wrapUp } from "./support/drover.ts";
 import { openSharedStore, scratch, sharedEnv } from "./support/shared-stack.ts";
 
 /** Longer than an activity's heartbeat timeout, a workflow task's timeout and the command's own. */

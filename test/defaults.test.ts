@@ -2,8 +2,8 @@ import { mkdirSync, rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { defaultsAt, readProjectFile, trust } from "../client/sdk/project-file.ts";
 import { findAllTestChecks } from "../client/sdk/test-command.ts";
-import { describeCheck } from "../core/check.ts";
 import { needingApproval, withDefaults } from "../core/defaults.ts";
+import { describeCheck } from "../core/gate/check.ts";
 import { sh, write } from "./support/files.ts";
 import { scratch } from "./support/shared-stack.ts";
 

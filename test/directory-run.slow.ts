@@ -3,7 +3,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
-import { readOwnPorts } from "../store/own-ports.ts";
+import { readOwnPorts } from "../store/settings/addresses.ts";
 import { bash, CLI, cli, cliJson, finish, giveUp, plan, prove, useDrover, write } from "./support/drover.ts";
 import { describeGrants } from "./support/grant-cases.ts";
 import { scratch } from "./support/shared-stack.ts";

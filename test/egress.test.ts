@@ -7,7 +7,7 @@ import { execa } from "execa";
 import { MAX_CONNECTIONS } from "../activities/network/checkpoint.ts";
 import { Egress, type EgressOptions } from "../activities/network/index.ts";
 import { systemWires } from "../activities/network/wires.ts";
-import type { Connection } from "../core/connection.ts";
+import type { Connection } from "../core/sandbox/hosts.ts";
 import { listen, site, until } from "./support/network.ts";
 
 const PUBLIC = "93.184.216.34";

@@ -5,7 +5,7 @@ import { createServer as createTlsServer } from "node:https";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { execa } from "execa";
-import { Check } from "../core/check.ts";
+import { Check } from "../core/gate/check.ts";
 import { compileSchema } from "../store/json-schema.ts";
 import { cliJson, giveUp, plan, useDrover } from "./support/drover.ts";
 import { scratch } from "./support/shared-stack.ts";

@@ -1,6 +1,6 @@
 import fs from "node:fs";
 import fc from "fast-check";
-import { diffLines, mergeText, splitLines } from "../store/files/lines.ts";
+import { diffLines, mergeText, splitLines } from "../store/diff/lines.ts";
 import { restoreTree } from "../store/files/restore.ts";
 import { describeFolder, patchOf, restored, runOn, sh, snapshot } from "./support/files.ts";
 import { openSharedStore, scratch } from "./support/shared-stack.ts";

@@ -4,11 +4,22 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import { jest } from "@jest/globals";
 import { z } from "zod";
-import { importWorkspace } from "../store/files/import.ts";
-import { mergeTrees } from "../store/files/merge.ts";
+import { mergeTrees } from "../store/diff/merge.ts";
 import { statCachePath } from "../store/files/stat-cache.ts";
-import { describeFolder, home, inChild, killedAfter, numbered, read, repository } from "./support/files.ts";
-import { restored, sh, snapshot, write } from "./support/files.ts";
+import { importWorkspace } from "../store/import/import.ts";
+import {
+  describeFolder,
+  home,
+  inChild,
+  killedAfter,
+  numbered,
+  read,
+  repository,
+  restored,
+  sh,
+  snapshot,
+  write,
+} from "./support/files.ts";
 import { openSharedStore, scratch } from "./support/shared-stack.ts";
 
 const store = await openSharedStore();

@@ -6,9 +6,23 @@ import { execa } from "execa";
 import { connect, loadTask } from "../client/index.ts";
 import { ensureStack } from "../client/stack/index.ts";
 import { killIfPresent } from "../client/stack/processes.ts";
-import { readSettings } from "../store/settings.ts";
-import { answersOf, bash, byTurn, cli, cliJson, eventually, giveUp, hold, KEYS, plan } from "./support/drover.ts";
-import { script, shell, useDrover, wrapUp } from "./support/drover.ts";
+import { readSettings } from "../store/settings/settings.ts";
+import {
+  answersOf,
+  bash,
+  byTurn,
+  cli,
+  cliJson,
+  eventually,
+  giveUp,
+  hold,
+  KEYS,
+  plan,
+  script,
+  shell,
+  useDrover,
+  wrapUp,
+} from "./support/drover.ts";
 import { freePort, startWorker } from "./support/fleet.ts";
 import { CHECKOUT } from "./support/installed.ts";
 import { startModelServer } from "./support/model-server/index.ts";

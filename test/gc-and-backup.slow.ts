@@ -4,13 +4,25 @@ import { join } from "node:path";
 import { execa } from "execa";
 import fc from "fast-check";
 import { connect, loadTask, verifyReceipt } from "../client/index.ts";
-import { sha256 } from "../store/blob-names.ts";
-import { archivedHistories } from "../store/histories.ts";
-import { readSettings } from "../store/settings.ts";
+import { sha256 } from "../store/blobs/hash.ts";
+import { readSettings } from "../store/settings/settings.ts";
 import { openStore } from "../store/store.ts";
+import { archivedHistories } from "../store/trace/histories.ts";
 import { newDatabase } from "./support/databases.ts";
-import { bash, CLI, cli, cliJson, counter, eventually, giveUp, hold, plan, script } from "./support/drover.ts";
-import { stepsOf, wrapUp } from "./support/drover.ts";
+import {
+  bash,
+  CLI,
+  cli,
+  cliJson,
+  counter,
+  eventually,
+  giveUp,
+  hold,
+  plan,
+  script,
+  stepsOf,
+  wrapUp,
+} from "./support/drover.ts";
 import { describeFolder, sh } from "./support/files.ts";
 import { scratch, sharedEnv } from "./support/shared-stack.ts";
 

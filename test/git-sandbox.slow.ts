@@ -2,8 +2,8 @@
 import { chmodSync } from "node:fs";
 import { join } from "node:path";
 import { listChanges } from "../client/changes/index.ts";
-import { importWorkspace } from "../store/files/import.ts";
-import { EMPTY_TREE } from "../store/files/trees.ts";
+import { EMPTY_TREE } from "../store/blobs/trees.ts";
+import { importWorkspace } from "../store/import/import.ts";
 import { gitUser, LFS } from "./support/git-user.ts";
 import { repeatAsOtherUser } from "./support/ordinary-user.ts";
 import { useBackends } from "./support/workspace.ts";

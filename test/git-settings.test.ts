@@ -6,7 +6,7 @@ import { hostSettings, sandboxSettings } from "../store/git/allow-list.ts";
 import { formatConfig, parseConfig } from "../store/git/config.ts";
 import { redactUrls } from "../store/git/redact.ts";
 import { redactReftable } from "../store/git/reftable.ts";
-import { newestHere } from "../store/last-run.ts";
+import { newestHere } from "../store/trace/last-run.ts";
 import { scratch } from "./support/shared-stack.ts";
 
 const settingsOf = (pairs: Record<string, string>) => Object.entries(pairs).map(([key, value]) => ({ key, value }));

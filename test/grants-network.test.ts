@@ -3,7 +3,7 @@ import { connect, createServer } from "node:net";
 import { fileURLToPath } from "node:url";
 import pg from "pg";
 import { ensureStack } from "../client/stack/index.ts";
-import { readSettings } from "../store/settings.ts";
+import { readSettings } from "../store/settings/settings.ts";
 import { bash, cli, giveUp, plan, script, seqOf, useDrover } from "./support/drover.ts";
 import { byProxy } from "./support/grant-cases.ts";
 import { listen, site } from "./support/network.ts";

@@ -7,7 +7,7 @@ import { execaNode } from "execa";
 import { backgroundEnvironment } from "../client/stack/environment.ts";
 import { ensureStack, stopStack } from "../client/stack/index.ts";
 import { readState } from "../client/stack/state.ts";
-import { readSettings } from "../store/settings.ts";
+import { readSettings } from "../store/settings/settings.ts";
 import { bash, eventually, giveUp, plan, shell, stepsOf, useDrover, wrapUp } from "./support/drover.ts";
 import { site } from "./support/network.ts";
 import { scratch, sharedEnv } from "./support/shared-stack.ts";

@@ -2,9 +2,20 @@ import { randomUUID } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { layout } from "../client/stack/home.ts";
-import { INTERVENE_UPDATE } from "../core/workflow-names.ts";
-import { bash, byTurn, cli, giveUp, KEYS, plan, read, script, useDrover } from "./support/drover.ts";
-import { useModelServers, wrapUp } from "./support/drover.ts";
+import { INTERVENE_UPDATE } from "../core/temporal/names.ts";
+import {
+  bash,
+  byTurn,
+  cli,
+  giveUp,
+  KEYS,
+  plan,
+  read,
+  script,
+  useDrover,
+  useModelServers,
+  wrapUp,
+} from "./support/drover.ts";
 import { describeGrants } from "./support/grant-cases.ts";
 import { site } from "./support/network.ts";
 import { scratch, sharedEnv } from "./support/shared-stack.ts";

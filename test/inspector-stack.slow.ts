@@ -10,10 +10,9 @@ import { directoryId, prepareHome, replaceJson } from "../client/stack/home.ts";
 import { stopStack } from "../client/stack/index.ts";
 import { InspectorDoor } from "../client/stack/inspector.ts";
 import { readState } from "../client/stack/state.ts";
-import { Credentials } from "../store/credentials.ts";
-import { inspectorAddressPath, inspectorLink } from "../store/inspector-address.ts";
-import { readOwnPorts } from "../store/own-ports.ts";
-import { readSettings } from "../store/settings.ts";
+import { inspectorAddressPath, inspectorLink, readOwnPorts } from "../store/settings/addresses.ts";
+import { Credentials } from "../store/settings/credentials.ts";
+import { readSettings } from "../store/settings/settings.ts";
 import { byTurn, cli, cliJson, eventually, giveUp, KEYS, useModelServers } from "./support/drover.ts";
 import { openSharedStore, scratch, sharedEnv } from "./support/shared-stack.ts";
 

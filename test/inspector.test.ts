@@ -2,10 +2,26 @@ import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { lengthen } from "../bench/inspector.ts";
-import { inspectorLink } from "../store/inspector-address.ts";
+import { inspectorLink } from "../store/settings/addresses.ts";
 import { useBrowser } from "./support/browser.ts";
-import { bash, byTurn, eventually, finish, giveUp, held, KEYS, plan, prove } from "./support/drover.ts";
-import { script, seqOf, stepsOf, useDrover, useModelServers, wrapUp, write } from "./support/drover.ts";
+import {
+  bash,
+  byTurn,
+  eventually,
+  finish,
+  giveUp,
+  held,
+  KEYS,
+  plan,
+  prove,
+  script,
+  seqOf,
+  stepsOf,
+  useDrover,
+  useModelServers,
+  wrapUp,
+  write,
+} from "./support/drover.ts";
 import { openSharedStore, scratch, sharedEnv } from "./support/shared-stack.ts";
 
 const { drover, start, play } = useDrover(KEYS);

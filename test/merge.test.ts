@@ -1,7 +1,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { loadTask } from "../client/index.ts";
-import { mergedTask } from "../core/merged-task.ts";
+import { mergedTask } from "../core/task/merge.ts";
 import { bash, cli, finish, giveUp, plan, prove, script, stepsOf, useDrover } from "./support/drover.ts";
 import { scratch } from "./support/shared-stack.ts";
 

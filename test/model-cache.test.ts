@@ -1,4 +1,4 @@
-import { Message } from "../core/message.ts";
+import { Message } from "../core/model/message.ts";
 import { converse, MODELS } from "./support/model-server/conversation.ts";
 
 const LS = { tool: "bash", rawArgs: '{"timeoutSeconds": 5, "command": "ls"}' };

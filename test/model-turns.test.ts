@@ -1,5 +1,5 @@
 import { jest } from "@jest/globals";
-import { assistantText, toolCalls } from "../core/message.ts";
+import { assistantText, toolCalls } from "../core/model/message.ts";
 import { converse, MODELS } from "./support/model-server/conversation.ts";
 
 const LS = { tool: "bash", args: { command: "ls" } };

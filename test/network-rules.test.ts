@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { Policy } from "../activities/network/policy.ts";
 import { upstreamFor } from "../activities/network/upstream.ts";
-import { allows, canonicalHost, covers, HostRule, isPublicAddress, relayedPorts } from "../core/hosts.ts";
+import { allows, canonicalHost, covers, HostRule, isPublicAddress, relayedPorts } from "../core/sandbox/hosts.ts";
 
 test.each([
   ["Example.COM.", "example.com"],

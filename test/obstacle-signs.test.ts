@@ -1,10 +1,16 @@
-import fc from "fast-check";
 import { execaSync } from "execa";
+import fc from "fast-check";
 import { withoutPrivate } from "../activities/obstacles/private.ts";
-import { blamesDirectConnection, blamesFetch, hostsBlamed, mayLackFile } from "../activities/obstacles/signs.ts";
-import { pathsBlamed, portsBlamed } from "../activities/obstacles/signs.ts";
+import {
+  blamesDirectConnection,
+  blamesFetch,
+  hostsBlamed,
+  mayLackFile,
+  pathsBlamed,
+  portsBlamed,
+} from "../activities/obstacles/signs.ts";
 import { Redactor } from "../activities/workspace/redactor.ts";
-import { grantFlags } from "../core/obstacles.ts";
+import { grantFlags } from "../core/sandbox/obstacles.ts";
 
 const failure = (output: string, more = {}) => ({
   command: "make test",

@@ -5,7 +5,7 @@ import { execa } from "execa";
 import { falsify } from "../activities/gate/control/falsify.ts";
 import { readMarkers } from "../activities/gate/control/markers.ts";
 import { junitFoldersOf, PRINT_WRITTEN, readReport, withSwitches } from "../activities/gate/reports/index.ts";
-import { lostTests, type TestReport, toleranceOf } from "../core/test-results.ts";
+import { lostTests, type TestReport, toleranceOf } from "../core/gate/test-results.ts";
 import { write } from "./support/files.ts";
 import { scratch } from "./support/shared-stack.ts";
 

@@ -1,8 +1,21 @@
 import { delimiter } from "node:path";
 import { obtainProgram, wantedPostgres } from "../client/stack/programs.ts";
-import { readSettings } from "../store/settings.ts";
-import { answersOf, bash, finish, giveUp, hold, plan, prove, script, seqOf, shell } from "./support/drover.ts";
-import { useDrover, wrapUp, write } from "./support/drover.ts";
+import { readSettings } from "../store/settings/settings.ts";
+import {
+  answersOf,
+  bash,
+  finish,
+  giveUp,
+  hold,
+  plan,
+  prove,
+  script,
+  seqOf,
+  shell,
+  useDrover,
+  wrapUp,
+  write,
+} from "./support/drover.ts";
 import { sharedEnv } from "./support/shared-stack.ts";
 
 const postgres = await obtainProgram(wantedPostgres(readSettings(sharedEnv)), { onProgress() {} });

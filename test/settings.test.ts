@@ -4,8 +4,8 @@ import { join, resolve } from "node:path";
 import { backgroundEnvironment } from "../client/stack/environment.ts";
 import { checkSameSettings, fingerprints } from "../client/stack/fingerprints.ts";
 import { UsageError } from "../core/errors.ts";
-import { readGrantCeiling } from "../store/grant-ceiling.ts";
-import { readSettings } from "../store/settings.ts";
+import { readSettings } from "../store/settings/settings.ts";
+import { readGrantCeiling } from "../store/settings/worker.ts";
 
 const directory = mkdtempSync(join(tmpdir(), "drover-settings-"));
 const pemFile = join(directory, "file.pem");

@@ -8,7 +8,7 @@ import { execa } from "execa";
 import { excerpt } from "../client/stack/logs.ts";
 import { findProgram, obtainProgram, wantedPostgres, wantedTemporal } from "../client/stack/programs.ts";
 import { archiveSource, embeddedPostgres } from "../client/stack/sources.ts";
-import { readSettings } from "../store/settings.ts";
+import { readSettings } from "../store/settings/settings.ts";
 
 const root = fs.mkdtempSync(join(tmpdir(), "drover-programs-"));
 const TEMPORAL = "#!/bin/sh\necho --dynamic-config-value --ui-disable-news-fetch\n";

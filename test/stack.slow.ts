@@ -11,7 +11,7 @@ import { currentBuild } from "../client/stack/build.ts";
 import { diagnose, stackStatus, stopStack } from "../client/stack/index.ts";
 import { identify, isAlive } from "../client/stack/processes.ts";
 import { readState } from "../client/stack/state.ts";
-import { readSettings } from "../store/settings.ts";
+import { readSettings } from "../store/settings/settings.ts";
 
 const WORKER = `
   if (process.argv.includes("--probe")) console.log(JSON.stringify({ ok: true, backend: "overlay", landlockAbi: 6 }));
@@ -19,7 +19,7 @@ const WORKER = `
 const BROKEN_WORKER = `throw new Error("the worker is broken");`;
 const COMMAND = `
   import * as stack from "./dist/client/stack/index.js";
-  import { readSettings } from "./dist/store/settings.js";
+  import { readSettings } from "./dist/store/settings/settings.js";
   const result = await stack[process.argv[2]](readSettings(process.env)).catch((e) => ({ [e.name]: e.message }));
   console.log(JSON.stringify(result));
   if (process.argv[3] === "--interrupt") process.kill(0, "SIGINT");`;

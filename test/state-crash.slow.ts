@@ -3,7 +3,7 @@ import { fileURLToPath } from "node:url";
 import { execa } from "execa";
 import { ensureStack, stopStack } from "../client/stack/index.ts";
 import { readState } from "../client/stack/state.ts";
-import { readSettings } from "../store/settings.ts";
+import { readSettings } from "../store/settings/settings.ts";
 import { eventually, useDrover } from "./support/drover.ts";
 import { scratch, sharedEnv } from "./support/shared-stack.ts";
 import { logOf } from "./support/state.ts";

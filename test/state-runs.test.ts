@@ -3,9 +3,23 @@ import { join } from "node:path";
 import { text as textOf } from "node:stream/consumers";
 import { z } from "zod";
 import { loadTask, verifyReceipt } from "../client/index.ts";
-import { archivedHistories } from "../store/histories.ts";
-import { answersOf, byTurn, cli, eventually, finish, giveUp, KEYS, plan, prove } from "./support/drover.ts";
-import { script, seqOf, stepsOf, useDrover, useModelServers } from "./support/drover.ts";
+import { archivedHistories } from "../store/trace/histories.ts";
+import {
+  answersOf,
+  byTurn,
+  cli,
+  eventually,
+  finish,
+  giveUp,
+  KEYS,
+  plan,
+  prove,
+  script,
+  seqOf,
+  stepsOf,
+  useDrover,
+  useModelServers,
+} from "./support/drover.ts";
 import { scratch, sharedEnv } from "./support/shared-stack.ts";
 import { logOf } from "./support/state.ts";
 import { useTemporal } from "./support/temporal.ts";

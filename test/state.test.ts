@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import pg from "pg";
 import { z } from "zod";
-import { masked } from "../core/shared-state-privacy.ts";
+import { masked } from "../core/run/privacy.ts";
 import { clip, oneLine } from "../core/text.ts";
 import { Database } from "../store/database.ts";
 import { appendEntries, findSnapshot, liveView, storeDefinition } from "../store/shared-state/log.ts";

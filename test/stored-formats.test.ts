@@ -2,12 +2,12 @@ import { readdirSync, readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import pg from "pg";
 import { replayHistory } from "../client/sdk/replay.ts";
-import { checkChain } from "../store/chain.ts";
 import { SCHEMA_VERSION } from "../store/database.ts";
-import { archivedHistories } from "../store/histories.ts";
-import { describeRuns, findRun } from "../store/runs.ts";
 import { openStore } from "../store/store.ts";
-import { readSteps } from "../store/trace.ts";
+import { checkChain } from "../store/trace/chain.ts";
+import { archivedHistories } from "../store/trace/histories.ts";
+import { describeRuns, findRun } from "../store/trace/runs.ts";
+import { readSteps } from "../store/trace/steps.ts";
 import { openSharedStore, scratch } from "./support/shared-stack.ts";
 
 // What a release has stored must open and replay in every later one. Never record these fixtures again.

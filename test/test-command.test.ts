@@ -1,7 +1,7 @@
 import { chmodSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { findTestCheck } from "../client/sdk/test-command.ts";
-import { describeCheck } from "../core/check.ts";
+import { describeCheck } from "../core/gate/check.ts";
 import { scratch } from "./support/shared-stack.ts";
 
 const tested = '{"scripts":{"test":"jest"}}';

@@ -1,5 +1,5 @@
 import fc from "fast-check";
-import { HOME, resolveEnvironment, WORKSPACE } from "../core/environment.ts";
+import { HOME, resolveEnvironment, WORKSPACE } from "../core/sandbox/environment.ts";
 import { keepKeys, keepLines, mayHoldCredential, withCleanUrls } from "../store/ecosystems/credentials.ts";
 import { hostOf } from "../store/ecosystems/index.ts";
 

@@ -2,7 +2,7 @@
 import fs from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
-import { readSettings } from "../store/settings.ts";
+import { readSettings } from "../store/settings/settings.ts";
 import { bash, CLI, cli, eventually, hold, plan, script, wrapUp } from "./support/drover.ts";
 import { read } from "./support/files.ts";
 import { gitUser, LFS } from "./support/git-user.ts";

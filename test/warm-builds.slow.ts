@@ -1,15 +1,15 @@
 import { stopStack } from "../client/stack/index.ts";
-import { readSettings } from "../store/settings.ts";
+import { readSettings } from "../store/settings/settings.ts";
 import {
   answersOf,
   bash,
   cliJson,
-  script,
   edit,
   finish,
   giveUp,
   plan,
   prove,
+  script,
   shell,
   useDrover,
 } from "./support/drover.ts";

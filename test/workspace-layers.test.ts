@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Layers } from "../activities/workspace/layers.ts";
 import { Scratch } from "../activities/workspace/scratch.ts";
-import { sha256 } from "../store/blob-names.ts";
+import { sha256 } from "../store/blobs/hash.ts";
 
 const top = mkdtempSync(join(tmpdir(), "drover-layers-"));
 afterAll(() => rmSync(top, { recursive: true }));

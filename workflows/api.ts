@@ -1,14 +1,15 @@
 // `drover/workflow`: what a task written as code imports.
 import type { z } from "zod";
-import { markAsTask } from "../core/authoring.ts";
-import type { CustomTool, TaskDefinition } from "../core/definition.ts";
 import type { Json } from "../core/json.ts";
+import { markAsTask } from "../core/task/authoring.ts";
+import type { CustomTool, TaskDefinition } from "../core/task/definition.ts";
 import type { Effects } from "./code/effects.ts";
 
 export { z } from "zod";
-export { defineTool, EffectError } from "../core/authoring.ts";
-export type { ToolContext } from "../core/definition.ts";
-export { type Cursor, type Observation, type ObservedRun, type ObservedStep, SubtaskEdit } from "../core/other-runs.ts";
+export { defineTool, EffectError } from "../core/task/authoring.ts";
+export type { ToolContext } from "../core/task/definition.ts";
+export { type Cursor, type Observation, type ObservedRun, type ObservedStep } from "../core/run/other-runs.ts";
+export { SubtaskEdit } from "../core/task/program.ts";
 export type { Effects, Subtask, SubtaskResult } from "./code/effects.ts";
 export type { CommandResult, Runs } from "./code/runs.ts";
 

@@ -1,5 +1,5 @@
 import { executeChild, ParentClosePolicy, workflowInfo } from "@temporalio/workflow";
-import { quoted } from "../core/story.ts";
+import { quoted } from "../core/temporal/details.ts";
 import { activities } from "./activities.ts";
 
 /** One firing of a schedule. It lasts as long as its run, since that is what the overlap policy goes by. */

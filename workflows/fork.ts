@@ -1,6 +1,6 @@
-import { ApplicationFailure, ParentClosePolicy, startChild } from "@temporalio/workflow";
 import { WorkflowExecutionAlreadyStartedError } from "@temporalio/common";
-import type { Branches } from "../core/protocol.ts";
+import { ApplicationFailure, ParentClosePolicy, startChild } from "@temporalio/workflow";
+import type { Branches } from "../core/temporal/protocol.ts";
 
 const MAX_BRANCHES = 1000;
 

@@ -5,15 +5,17 @@ import {
   continueAsNew,
   defineSignal,
   defineUpdate,
+  getExternalWorkflowHandle,
+  setHandler,
+  workflowInfo,
 } from "@temporalio/workflow";
-import { getExternalWorkflowHandle, setHandler, workflowInfo } from "@temporalio/workflow";
-import type { Head } from "../core/protocol.ts";
-import type { EndStatus } from "../core/state.ts";
-import { hasEnded } from "../core/status.ts";
-import { FORK_UPDATE, OFFER_SIGNAL } from "../core/workflow-names.ts";
+import type { EndStatus } from "../core/run/state.ts";
+import { hasEnded } from "../core/run/status.ts";
+import type { Head } from "../core/temporal/head.ts";
+import { FORK_UPDATE, OFFER_SIGNAL } from "../core/temporal/names.ts";
+import { Placement } from "./activities.ts";
 import type { CodeDriver } from "./code/driver.ts";
 import { fork } from "./fork.ts";
-import { Placement } from "./placement.ts";
 import { Steering } from "./steering.ts";
 
 /**

@@ -1,12 +1,23 @@
-import { ApplicationFailure, CancellationScope, condition, currentUpdateInfo } from "@temporalio/workflow";
-import { defineSignal, defineUpdate, proxySinks, setDefaultSignalHandler, setHandler } from "@temporalio/workflow";
-import { uuid4, workflowInfo } from "@temporalio/workflow";
+import {
+  ApplicationFailure,
+  CancellationScope,
+  condition,
+  currentUpdateInfo,
+  defineSignal,
+  defineUpdate,
+  proxySinks,
+  setDefaultSignalHandler,
+  setHandler,
+  uuid4,
+  workflowInfo,
+} from "@temporalio/workflow";
 import type { Parsed } from "../core/parse.ts";
-import type { Head, Intervention, InterventionResult, TraceSinks } from "../core/protocol.ts";
+import type { Head } from "../core/temporal/head.ts";
+import { INTERVENE_UPDATE, WAKE_SIGNAL } from "../core/temporal/names.ts";
+import type { Intervention, InterventionResult, TraceSinks } from "../core/temporal/protocol.ts";
 import { oneLine } from "../core/text.ts";
-import { INTERVENE_UPDATE, WAKE_SIGNAL } from "../core/workflow-names.ts";
 import { activities, localActivities } from "./activities.ts";
-import { Showing } from "./showing.ts";
+import { Showing } from "./details.ts";
 
 const { trace } = proxySinks<TraceSinks>();
 

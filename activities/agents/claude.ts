@@ -1,10 +1,20 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
-import { NO_TOKENS, type TokenUsage } from "../../core/message.ts";
+import { NO_TOKENS, type TokenUsage } from "../../core/model/message.ts";
 import { AGENT_PROGRAMS } from "../../store/agents/check.ts";
-import { type Heard, type Launch, LONGEST_CALL_MS, type Program, type ProgramKind, strayTool } from "./program.ts";
-import { type Cause, failure, TOKEN_VARIABLE, TOOL_SERVER } from "./program.ts";
+import {
+  type Cause,
+  failure,
+  type Heard,
+  type Launch,
+  LONGEST_CALL_MS,
+  type Program,
+  type ProgramKind,
+  strayTool,
+  TOKEN_VARIABLE,
+  TOOL_SERVER,
+} from "./program.ts";
 
 const { title } = AGENT_PROGRAMS.claude;
 const OURS = `mcp__${TOOL_SERVER}__`;

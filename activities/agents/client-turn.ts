@@ -1,13 +1,13 @@
-import { MCP_CLIENT } from "../../core/agent.ts";
-import { NO_TOKENS } from "../../core/message.ts";
-import type { EffectRequest } from "../../core/protocol.ts";
-import { dropOffer, offeredCall } from "../../store/offers.ts";
-import type { Position } from "../../store/trace.ts";
+import { MCP_CLIENT } from "../../core/model/agent.ts";
+import { NO_TOKENS } from "../../core/model/message.ts";
+import type { EffectRequest } from "../../core/temporal/protocol.ts";
+import { dropOffer, offeredCall } from "../../store/trace/offers.ts";
+import type { Position } from "../../store/trace/steps.ts";
 import type { ModelTurn } from "../model/index.ts";
 import type { Runtime } from "../runtime.ts";
-import type { Attempt } from "../steps/attempt.ts";
-import { Setback } from "../steps/effect.ts";
-import { positionOf } from "../steps/heads.ts";
+import type { Attempt } from "../step/context.ts";
+import { Setback } from "../step/effect.ts";
+import { positionOf } from "../step/heads.ts";
 
 /** The run's head, if the turn after it is an MCP client's and that has not called yet. No effect begins until it has. */
 export async function awaitsClient(runtime: Runtime, { runId, seq }: EffectRequest): Promise<Position | undefined> {

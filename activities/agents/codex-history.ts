@@ -3,7 +3,7 @@ import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { z } from "zod";
-import { NO_TOKENS, type TokenUsage } from "../../core/message.ts";
+import { NO_TOKENS, type TokenUsage } from "../../core/model/message.ts";
 
 const count = z.number().default(0);
 export const CodexUsage = z

@@ -1,12 +1,22 @@
 import { setTimeout } from "node:timers/promises";
 import { z } from "zod";
 import type { Json } from "../../core/json.ts";
-import { NO_TOKENS } from "../../core/message.ts";
+import { NO_TOKENS } from "../../core/model/message.ts";
 import { codexHome } from "../../store/agents/setup.ts";
 import { CodexHistory, CodexUsage } from "./codex-history.ts";
 import { withoutSkills } from "./codex-skills.ts";
-import { type Heard, type Launch, LONGEST_CALL_MS, type Program, type ProgramKind, strayTool } from "./program.ts";
-import { type Cause, failure, TOKEN_VARIABLE, TOOL_SERVER } from "./program.ts";
+import {
+  type Cause,
+  failure,
+  type Heard,
+  type Launch,
+  LONGEST_CALL_MS,
+  type Program,
+  type ProgramKind,
+  strayTool,
+  TOKEN_VARIABLE,
+  TOOL_SERVER,
+} from "./program.ts";
 
 /** No setting removes `apply_patch`. With no environment to act in, it fails, as does any tool for files or commands. */
 const NO_ENVIRONMENT = { CODEX_EXEC_SERVER_URL: "none" };

@@ -1,11 +1,11 @@
-import type { Agent } from "../../core/agent.ts";
-import type { PricedUsage } from "../../core/limits.ts";
-import type { Message } from "../../core/message.ts";
+import type { Agent } from "../../core/model/agent.ts";
+import type { Message } from "../../core/model/message.ts";
+import type { PricedUsage } from "../../core/task/limits.ts";
 import { costOf } from "../../store/prices.ts";
 import type { ModelTurn } from "../model/index.ts";
-import type { Attempt } from "../steps/attempt.ts";
-import { Setback } from "../steps/effect.ts";
-import { reserveTurn } from "../steps/funds.ts";
+import type { Attempt } from "../step/context.ts";
+import { Setback } from "../step/effect.ts";
+import { reserveTurn } from "../step/model-call.ts";
 import { clientTurn } from "./client-turn.ts";
 
 /** An outside agent's next turn. Its calls then go through the gate and the sandbox like any model's. */

@@ -1,5 +1,5 @@
-import type { AssistantMessage, Bookmark, TokenUsage } from "../../core/message.ts";
-import type { CliAgent } from "../../core/agent.ts";
+import type { CliAgent } from "../../core/model/agent.ts";
+import type { AssistantMessage, Bookmark, TokenUsage } from "../../core/model/message.ts";
 import { AGENT_PROGRAMS } from "../../store/agents/check.ts";
 import type { AgentSetup } from "../../store/agents/setup.ts";
 

@@ -1,7 +1,7 @@
 import { EventEmitter, once } from "node:events";
-import type { CliAgent } from "../../core/agent.ts";
 import { ActiveClock } from "../../core/active-clock.ts";
-import { type AssistantMessage, type Bookmark, NO_TOKENS, TokenUsage } from "../../core/message.ts";
+import type { CliAgent } from "../../core/model/agent.ts";
+import { type AssistantMessage, type Bookmark, NO_TOKENS, TokenUsage } from "../../core/model/message.ts";
 import { oneLine } from "../../core/text.ts";
 import { AGENT_PROGRAMS } from "../../store/agents/check.ts";
 import { loginIn } from "../../store/agents/setup.ts";

@@ -4,8 +4,8 @@ import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { getRequestListener } from "@hono/node-server";
 import { createMcpHandler, Server } from "@modelcontextprotocol/server";
-import type { ToolDefinition } from "../../core/message.ts";
-import { withPatternsAsText } from "../../core/portable-schema.ts";
+import type { ToolDefinition } from "../../core/model/message.ts";
+import { withPatternsAsText } from "../../core/model/portable-schema.ts";
 import { TOOL_SERVER } from "./program.ts";
 
 /** A call that the program waits on. Nothing here runs it: it becomes a turn of the run. */

@@ -1,15 +1,15 @@
-import { toolOf } from "../../core/authoring.ts";
-import type { CustomTool, ToolContext } from "../../core/definition.ts";
 import { errorMessage } from "../../core/errors.ts";
 import { Json } from "../../core/json.ts";
-import type { Program } from "../../core/program.ts";
-import type { Task } from "../../core/task.ts";
+import { toolAnswer, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
+import { toolOf } from "../../core/task/authoring.ts";
+import type { CustomTool, ToolContext } from "../../core/task/definition.ts";
+import type { Program } from "../../core/task/program.ts";
+import type { Task } from "../../core/task/task.ts";
 import { clip } from "../../core/text.ts";
-import { toolAnswer, toolError, type ToolOutcome } from "../../core/tools.ts";
 import { exportsOf } from "../../store/programs.ts";
-import type { Attempt } from "../steps/attempt.ts";
+import type { Attempt } from "../step/context.ts";
+import { afterPlan, type Tool, withArguments } from "../step/tool.ts";
 import { MAX_RESULT_LENGTH } from "../tools/bash.ts";
-import { afterPlan, type Tool, withArguments } from "../tools/handler.ts";
 
 /** The task's own tools. They are the owner's code, and run in the worker. */
 export function customTools({ program }: Task): Record<string, Tool> {

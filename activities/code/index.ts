@@ -1,12 +1,13 @@
 import { setTimeout } from "node:timers/promises";
 import { durationMs } from "../../core/duration.ts";
-import { CODE_ARGUMENTS as ARGUMENTS, type CodeToolName, JournalEntry } from "../../core/program.ts";
+import { CODE_ARGUMENTS as ARGUMENTS, type CodeToolName } from "../../core/run/other-runs.ts";
+import { toolAnswer } from "../../core/run/tool-call.ts";
+import { JournalEntry } from "../../core/task/program.ts";
 import { clip, plural } from "../../core/text.ts";
-import { toolAnswer } from "../../core/tools.ts";
-import { readLinks } from "../../store/links.ts";
-import { Setback } from "../steps/effect.ts";
+import { readLinks } from "../../store/trace/links.ts";
+import { Setback } from "../step/effect.ts";
+import { inWorkspace, type Tool, tool } from "../step/tool.ts";
 import { readWhole } from "../tools/files.ts";
-import { inWorkspace, type Tool, tool } from "../tools/handler.ts";
 import { question } from "./model.ts";
 import { refusableTool } from "./refusable.ts";
 import { cancelStarted } from "./runs/control.ts";

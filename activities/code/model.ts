@@ -1,12 +1,12 @@
 import { errorMessage } from "../../core/errors.ts";
 import { Json } from "../../core/json.ts";
-import { assistantText, type Message } from "../../core/message.ts";
-import type { CodeArguments } from "../../core/program.ts";
-import { toolAnswer, toolError, type ToolOutcome } from "../../core/tools.ts";
+import { assistantText, type Message } from "../../core/model/message.ts";
+import type { CodeArguments } from "../../core/run/other-runs.ts";
+import { toolAnswer, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { compileSchema } from "../../store/json-schema.ts";
-import { readTranscript } from "../../store/links.ts";
-import type { Attempt } from "../steps/attempt.ts";
-import { askModel } from "../steps/model.ts";
+import { readTranscript } from "../../store/trace/links.ts";
+import { askModel } from "../effects/model.ts";
+import type { Attempt } from "../step/context.ts";
 import { modelOf } from "./subtasks.ts";
 
 /** One question with no tools. A schema is asked for in words and checked here, which works with every provider. */

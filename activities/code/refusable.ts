@@ -1,7 +1,7 @@
 import type { z } from "zod";
 import { DroverError } from "../../core/errors.ts";
-import { toolError } from "../../core/tools.ts";
-import { type Handler, type Tool, tool } from "../tools/handler.ts";
+import { toolError } from "../../core/run/tool-call.ts";
+import { type Handler, type Tool, tool } from "../step/tool.ts";
 
 /** A request that cannot be met is the code's to handle, and no reason to pause the run. */
 export function refusableTool<Args>(schema: z.ZodType<Args>, handler: Handler<Args>): Tool {

@@ -1,6 +1,6 @@
 import { Context } from "@temporalio/activity";
 import { ApplicationFailure } from "@temporalio/common";
-import { NO_SLOT } from "../../core/workflow-names.ts";
+import { NO_SLOT } from "../../core/temporal/names.ts";
 import type { Runtime } from "../runtime.ts";
 
 /** How long a step waits for a slot on the worker that has its files, before it tries the others. */

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { setTimeout } from "node:timers/promises";
 import { errorMessage, UsageError } from "../../core/errors.ts";
-import type { ListenAddress } from "../../store/worker-settings.ts";
+import type { ListenAddress } from "../../store/settings/worker.ts";
 import type { Runtime } from "../runtime.ts";
 
 const ANSWER_MS = 5000;

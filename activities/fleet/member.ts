@@ -4,9 +4,9 @@ import { hostname } from "node:os";
 import { setInterval } from "node:timers/promises";
 import { LRUCache } from "lru-cache";
 import type { Logger } from "pino";
-import type { Grants } from "../../core/grants.ts";
+import type { Grants } from "../../core/sandbox/grants.ts";
+import type { WorkerSettings } from "../../store/settings/worker.ts";
 import type { Store } from "../../store/store.ts";
-import type { WorkerSettings } from "../../store/worker-settings.ts";
 import { presentWorkers, reportGone, reportPresent, ROLL_CALL_MS, type WorkerInfo } from "../../store/workers.ts";
 
 /** This worker's place among those that serve its task queue. */

@@ -1,8 +1,8 @@
 import type { MetricMeter } from "@temporalio/common";
 import type { Logger } from "pino";
-import { statusOf } from "../../core/state.ts";
-import { hasEnded } from "../../core/status.ts";
-import type { Position } from "../../store/trace.ts";
+import { statusOf } from "../../core/run/state.ts";
+import { hasEnded } from "../../core/run/status.ts";
+import type { Position } from "../../store/trace/steps.ts";
 
 export type Metrics = ReturnType<typeof createMetrics>;
 

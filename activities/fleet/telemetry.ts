@@ -2,7 +2,7 @@ import { isIPv6 } from "node:net";
 import { type Logger as TemporalLogger, type LogLevel, Runtime as TemporalRuntime } from "@temporalio/worker";
 import { type Logger, pino } from "pino";
 import { errorMessage, UsageError } from "../../core/errors.ts";
-import type { WorkerSettings } from "../../store/worker-settings.ts";
+import type { WorkerSettings } from "../../store/settings/worker.ts";
 import { HISTOGRAM_BUCKETS } from "./metrics.ts";
 
 /** One JSON object a line, on standard output. */

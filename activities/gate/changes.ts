@@ -1,9 +1,9 @@
 import { posix } from "node:path";
 import type { Hash } from "../../core/json.ts";
 import { sameContent, type TreeChange, type TreeEntry } from "../../core/tree.ts";
+import { asLeaf, subtreeOf } from "../../store/blobs/trees.ts";
+import { MAX_TEXT_BYTES } from "../../store/diff/lines.ts";
 import { CACHE } from "../../store/ecosystems/caches.ts";
-import { MAX_TEXT_BYTES } from "../../store/files/lines.ts";
-import { asLeaf, subtreeOf } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";
 
 /** Whether two snapshots differ in the workspace, by more than times and git's own files. */

@@ -1,9 +1,9 @@
 import { runInNewContext } from "node:vm";
-import { type CommandCheck, DEFAULT_CHECK_TIMEOUT, type Evidence } from "../../core/check.ts";
 import { durationMs, formatDuration } from "../../core/duration.ts";
 import { errorCode } from "../../core/errors.ts";
-import { folderOf, fromRoot } from "../../core/folder.ts";
-import { countTests } from "../../core/test-results.ts";
+import { type CommandCheck, DEFAULT_CHECK_TIMEOUT, type Evidence } from "../../core/gate/check.ts";
+import { countTests } from "../../core/gate/test-results.ts";
+import { folderOf, fromRoot } from "../../core/task/folder.ts";
 import { clip, withoutColours } from "../../core/text.ts";
 import { bash, outputText } from "../workspace/bash.ts";
 import type { Workspace } from "../workspace/workspace.ts";

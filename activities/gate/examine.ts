@@ -1,13 +1,20 @@
-import { describeCheck, type Evidence, expectationOf } from "../../core/check.ts";
-import { fromRoot } from "../../core/folder.ts";
+import { describeCheck, type Evidence, expectationOf } from "../../core/gate/check.ts";
+import {
+  failuresOf,
+  listNames,
+  lostTests,
+  NO_TESTS,
+  type TestReport,
+  toleranceOf,
+} from "../../core/gate/test-results.ts";
+import type { CheckResult, Tampering } from "../../core/gate/verdict.ts";
 import type { Hash } from "../../core/json.ts";
-import type { Task } from "../../core/task.ts";
-import { failuresOf, listNames, lostTests, NO_TESTS, type TestReport, toleranceOf } from "../../core/test-results.ts";
+import { fromRoot } from "../../core/task/folder.ts";
+import type { Task } from "../../core/task/task.ts";
 import { clip, plural } from "../../core/text.ts";
 import { toBytePath } from "../../core/tree.ts";
-import type { CheckResult, Tampering } from "../../core/verdict.ts";
 import type { Store } from "../../store/store.ts";
-import type { Attempt } from "../steps/attempt.ts";
+import type { Attempt } from "../step/context.ts";
 import { contentDiffers, textOf } from "./changes.ts";
 import { type Objection, runControl } from "./control/run.ts";
 import { scriptsOf } from "./manifests.ts";

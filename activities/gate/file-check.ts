@@ -1,9 +1,8 @@
-import type { FileCheck } from "../../core/check.ts";
-import { fromRoot } from "../../core/folder.ts";
+import type { FileCheck } from "../../core/gate/check.ts";
 import type { Hash } from "../../core/json.ts";
+import { fromRoot } from "../../core/task/folder.ts";
 import { sameContent, toBytePath, type TreeEntry } from "../../core/tree.ts";
-import { resolveInTree } from "../../store/files/resolve.ts";
-import { subtreeOf } from "../../store/files/trees.ts";
+import { resolveInTree, subtreeOf } from "../../store/blobs/trees.ts";
 import type { Store } from "../../store/store.ts";
 import { contentDiffers } from "./changes.ts";
 import type { Observation } from "./command-check.ts";

@@ -1,9 +1,9 @@
 import { posix } from "node:path";
-import { foldersUpFrom, fromRoot } from "../../core/folder.ts";
 import type { Hash } from "../../core/json.ts";
+import { foldersUpFrom, fromRoot } from "../../core/task/folder.ts";
 import { sameContent, toBytePath, type TreeChange } from "../../core/tree.ts";
+import { subtreeOf } from "../../store/blobs/trees.ts";
 import { CACHE } from "../../store/ecosystems/caches.ts";
-import { subtreeOf } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";
 import { textOf } from "./changes.ts";
 import { LOCK_FILE, MANIFEST, PACKAGE_FOLDER } from "./protection.ts";

@@ -1,4 +1,4 @@
-import type { HttpCheck, ScreenshotCheck, SqlCheck } from "../../core/check.ts";
+import type { HttpCheck, ScreenshotCheck, SqlCheck } from "../../core/gate/check.ts";
 import { checkProblem } from "../../store/check-problem.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 import { observeHttp } from "./evidence/http.ts";

@@ -1,13 +1,13 @@
-import type { Evidence } from "../../core/check.ts";
-import { amend, merkleRoot } from "../../core/plan.ts";
-import { describeEvidence } from "../../core/prompt.ts";
-import { failuresOf, NO_TESTS } from "../../core/test-results.ts";
+import type { Evidence } from "../../core/gate/check.ts";
+import { amend, merkleRoot } from "../../core/gate/plan.ts";
+import { failuresOf, NO_TESTS } from "../../core/gate/test-results.ts";
+import { toolAnswer, type ToolArguments, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
+import { describeEvidence } from "../../core/task/prompt.ts";
 import { clip, oneLine } from "../../core/text.ts";
-import { toolAnswer, type ToolArguments, toolError, type ToolOutcome } from "../../core/tools.ts";
+import { digest } from "../../store/blobs/hash.ts";
 import { checkProblem } from "../../store/check-problem.ts";
-import { digest } from "../../store/digest.ts";
 import { requiredChecks } from "../shared-state/gate.ts";
-import type { Attempt } from "../steps/attempt.ts";
+import type { Attempt } from "../step/context.ts";
 import { MAX_RESULT_LENGTH } from "../tools/bash.ts";
 import { Witness } from "./witness.ts";
 

@@ -1,12 +1,12 @@
 import { posix } from "node:path";
 import picomatch from "picomatch";
 import type { Hash } from "../../core/json.ts";
-import type { Task } from "../../core/task.ts";
+import type { Task } from "../../core/task/task.ts";
 import { displayPath, sameContent, type TreeChange, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../../store/blob-batch.ts";
+import type { BlobBatch } from "../../store/blobs/batch.ts";
+import { asDirectory, asLeaf, subtreeOf } from "../../store/blobs/trees.ts";
 import { CACHE } from "../../store/ecosystems/caches.ts";
-import { IgnoreRules } from "../../store/files/ignore-rules.ts";
-import { asDirectory, asLeaf, subtreeOf } from "../../store/files/trees.ts";
+import { IgnoreRules } from "../../store/git/ignore-rules.ts";
 import type { Store } from "../../store/store.ts";
 import { differsBeyondCaches, textOf } from "./changes.ts";
 import { type Installs, installsOf, isKeptPackage } from "./installs.ts";

@@ -1,11 +1,11 @@
 import { createTwoFilesPatch } from "diff";
-import { listNames } from "../../core/test-results.ts";
+import { listNames } from "../../core/gate/test-results.ts";
+import type { Tampering } from "../../core/gate/verdict.ts";
 import { clip } from "../../core/text.ts";
 import { displayPath } from "../../core/tree.ts";
-import type { Tampering } from "../../core/verdict.ts";
-import { asDirectory } from "../../store/files/trees.ts";
+import { asDirectory } from "../../store/blobs/trees.ts";
 import type { Store } from "../../store/store.ts";
-import type { Attempt } from "../steps/attempt.ts";
+import type { Attempt } from "../step/context.ts";
 import { textOf } from "./changes.ts";
 import type { Revert } from "./restore.ts";
 

@@ -1,12 +1,12 @@
-import { rejectionPrompt } from "../../core/prompt.ts";
-import type { ContentOf } from "../../core/step.ts";
-import type { Task } from "../../core/task.ts";
+import { type CheckResult, describeVerdict, isOnlyTampered, judge, Verdict } from "../../core/gate/verdict.ts";
+import type { ContentOf } from "../../core/run/step.ts";
+import type { ToolArguments } from "../../core/run/tool-call.ts";
+import { rejectionPrompt } from "../../core/task/prompt.ts";
+import type { Task } from "../../core/task/task.ts";
 import { clip } from "../../core/text.ts";
-import type { ToolArguments } from "../../core/tools.ts";
-import { type CheckResult, describeVerdict, isOnlyTampered, judge, Verdict } from "../../core/verdict.ts";
 import { compileSchema } from "../../store/json-schema.ts";
 import { creditedToRun, requiredChecks } from "../shared-state/gate.ts";
-import type { Attempt } from "../steps/attempt.ts";
+import type { Attempt } from "../step/context.ts";
 import { MAX_RESULT_LENGTH } from "../tools/bash.ts";
 import { filesDiffer } from "./changes.ts";
 import { examine, type Inquiry } from "./examine.ts";

@@ -1,9 +1,9 @@
 import type { JsonObject } from "../../core/json.ts";
-import { destinationOf, isReadOnly, MCP_SEPARATOR, type McpServer, type McpTool } from "../../core/mcp.ts";
+import { toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
+import { destinationOf, isReadOnly, MCP_SEPARATOR, type McpServer, type McpTool } from "../../core/task/mcp.ts";
 import { clip, oneLine } from "../../core/text.ts";
-import { toolError, type ToolOutcome } from "../../core/tools.ts";
-import { readTranscript } from "../../store/links.ts";
-import type { Attempt } from "../steps/attempt.ts";
+import { readTranscript } from "../../store/trace/links.ts";
+import type { Attempt } from "../step/context.ts";
 import { MAX_RESULT_LENGTH } from "../tools/bash.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 import { remoteProblem, remoteRedactor, wasTurnedDown, withRemote } from "./remote.ts";

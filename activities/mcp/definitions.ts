@@ -1,10 +1,10 @@
 import { Ajv2020 } from "ajv/dist/2020.js";
 import { z } from "zod";
 import { Json, JsonObject } from "../../core/json.ts";
-import { MCP_SEPARATOR, type McpTool } from "../../core/mcp.ts";
-import type { ToolDefinition } from "../../core/message.ts";
+import type { ToolDefinition } from "../../core/model/message.ts";
+import { MCP_SEPARATOR, type McpTool } from "../../core/task/mcp.ts";
 import { clip, oneLine } from "../../core/text.ts";
-import { sha256 } from "../../store/blob-names.ts";
+import { sha256 } from "../../store/blobs/hash.ts";
 
 // A provider rejects the whole request over one name or schema that it does not like, so each is made fit here.
 

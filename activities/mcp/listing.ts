@@ -1,10 +1,10 @@
 import type { Json } from "../../core/json.ts";
-import { MCP_SEPARATOR, type McpServer } from "../../core/mcp.ts";
-import type { Task } from "../../core/task.ts";
+import { MCP_SEPARATOR, type McpServer } from "../../core/task/mcp.ts";
+import type { Task } from "../../core/task/task.ts";
 import { closest, oneLine } from "../../core/text.ts";
-import { readTranscript } from "../../store/links.ts";
-import type { Attempt } from "../steps/attempt.ts";
-import { Setback } from "../steps/effect.ts";
+import { readTranscript } from "../../store/trace/links.ts";
+import type { Attempt } from "../step/context.ts";
+import { Setback } from "../step/effect.ts";
 import { type Offer, offerOf } from "./definitions.ts";
 import { remoteProblem, remoteRedactor, withRemote } from "./remote.ts";
 import { StdioServer } from "./stdio.ts";

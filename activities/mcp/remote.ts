@@ -1,9 +1,9 @@
 import { type FetchLike, SdkHttpError, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { Agent, buildConnector, fetch, type RequestInit } from "undici";
 import { errorCode, errorMessage } from "../../core/errors.ts";
-import { destinationOf, headersOf, type McpServer } from "../../core/mcp.ts";
+import { destinationOf, headersOf, type McpServer } from "../../core/task/mcp.ts";
 import { Checkpoint } from "../network/checkpoint.ts";
-import type { Attempt } from "../steps/attempt.ts";
+import type { Attempt } from "../step/context.ts";
 import { Redactor } from "../workspace/redactor.ts";
 import { MAX_MESSAGE_BYTES, McpClient, TOO_LARGE } from "./client.ts";
 

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { type JSONRPCMessage, ReadBuffer, serializeMessage, type Transport } from "@modelcontextprotocol/client";
 import { execa } from "execa";
 import { errorMessage } from "../../core/errors.ts";
-import type { McpServer } from "../../core/mcp.ts";
+import type { McpServer } from "../../core/task/mcp.ts";
 import { clip } from "../../core/text.ts";
 import type { RunningService } from "../workspace/services.ts";
 import type { Workspace } from "../workspace/workspace.ts";

@@ -1,8 +1,8 @@
 import { z } from "zod";
 import { JsonObject } from "../../core/json.ts";
-import { isReadOnly, type McpServer, McpTool } from "../../core/mcp.ts";
-import type { Attempt } from "../steps/attempt.ts";
-import { afterPlan, type Handler, inWorkspace, snapshotted, type Tool, tool } from "../tools/handler.ts";
+import { isReadOnly, type McpServer, McpTool } from "../../core/task/mcp.ts";
+import type { Attempt } from "../step/context.ts";
+import { afterPlan, type Handler, inWorkspace, snapshotted, type Tool, tool } from "../step/tool.ts";
 
 /** The tools that were recorded when the run began. */
 export async function mcpTools({ runtime, draft }: Attempt): Promise<Record<string, Tool>> {

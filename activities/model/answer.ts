@@ -5,7 +5,7 @@ import type {
 } from "@ai-sdk/provider";
 import { z } from "zod";
 import { JsonObject } from "../../core/json.ts";
-import type { AssistantMessage, TokenUsage } from "../../core/message.ts";
+import type { AssistantMessage, TokenUsage } from "../../core/model/message.ts";
 
 type Part = AssistantMessage["parts"][number];
 

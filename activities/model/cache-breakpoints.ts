@@ -1,4 +1,4 @@
-import type { Message } from "../../core/message.ts";
+import type { Message } from "../../core/model/message.ts";
 
 const MAX_BREAKPOINTS = 4;
 

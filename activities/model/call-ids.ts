@@ -1,4 +1,4 @@
-import { toolCalls, type AssistantMessage, type Message } from "../../core/message.ts";
+import { type AssistantMessage, type Message, toolCalls } from "../../core/model/message.ts";
 
 /** Nine letters and digits: the one form that every provider accepts, Mistral being the strictest. */
 export function positionalCallId(messageIndex: number, partIndex: number): string {

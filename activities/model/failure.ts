@@ -1,7 +1,7 @@
 import { APICallError } from "@ai-sdk/provider";
 import { z } from "zod";
 import { errorCode, errorMessage, UsageError } from "../../core/errors.ts";
-import { MODEL_VARIABLES } from "../../core/model.ts";
+import { MODEL_VARIABLES } from "../../core/model/model.ts";
 import { baseUrl } from "./formats.ts";
 import type { Format, ModelFailure, ModelRequest } from "./types.ts";
 

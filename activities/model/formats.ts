@@ -1,7 +1,6 @@
 import type { LanguageModelV3StreamResult } from "@ai-sdk/provider";
-import type { ModelOptions } from "../../core/model.ts";
-import { parseModel } from "../../core/model.ts";
-import { withPatternsAsText } from "../../core/portable-schema.ts";
+import { type ModelOptions, parseModel } from "../../core/model/model.ts";
+import { withPatternsAsText } from "../../core/model/portable-schema.ts";
 import { cacheBreakpoints } from "./cache-breakpoints.ts";
 import { toPrompt, toTools } from "./prompt.ts";
 import { createFetch } from "./transport.ts";

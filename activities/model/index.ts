@@ -1,4 +1,4 @@
-import { parseModel } from "../../core/model.ts";
+import { parseModel } from "../../core/model/model.ts";
 import { playScript } from "./scripted.ts";
 import type { ModelRequest, ModelResult } from "./types.ts";
 

@@ -5,8 +5,8 @@ import type {
   SharedV3ProviderOptions,
 } from "@ai-sdk/provider";
 import { type JsonObject, parseJson } from "../../core/json.ts";
-import type { AssistantMessage, Message } from "../../core/message.ts";
-import { parseModel } from "../../core/model.ts";
+import type { AssistantMessage, Message } from "../../core/model/message.ts";
+import { parseModel } from "../../core/model/model.ts";
 import { positionalCallId } from "./call-ids.ts";
 import { sendableJson } from "./sendable-json.ts";
 import type { ModelRequest } from "./types.ts";

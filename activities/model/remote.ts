@@ -1,5 +1,11 @@
-import { type AssistantMessage, type Message, NO_TOKENS, type TokenUsage, toolCalls } from "../../core/message.ts";
-import { readAnswer, type Answer } from "./answer.ts";
+import {
+  type AssistantMessage,
+  type Message,
+  NO_TOKENS,
+  type TokenUsage,
+  toolCalls,
+} from "../../core/model/message.ts";
+import { type Answer, readAnswer } from "./answer.ts";
 import { withUniqueCallIds } from "./call-ids.ts";
 import { classifyError, contextExceeded, notAStream } from "./failure.ts";
 import { FORMATS } from "./formats.ts";

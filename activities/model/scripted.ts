@@ -1,4 +1,4 @@
-import { type AssistantMessage, NO_TOKENS } from "../../core/message.ts";
+import { type AssistantMessage, NO_TOKENS } from "../../core/model/message.ts";
 import type { ModelRequest, ModelResult } from "./types.ts";
 
 /** The transcript alone decides which turn comes next, so a retry, a restart and a fork all get the same one. */

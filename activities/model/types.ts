@@ -1,6 +1,6 @@
-import type { AssistantMessage, Message, TokenUsage } from "../../core/message.ts";
-import type { ModelAccess, ModelOptions, Provider } from "../../core/model.ts";
-import type { Script } from "../../core/script.ts";
+import type { AssistantMessage, Message, TokenUsage } from "../../core/model/message.ts";
+import type { ModelAccess, ModelOptions, Provider } from "../../core/model/model.ts";
+import type { Script } from "../../core/model/script.ts";
 
 export interface ModelRequest {
   model: string;

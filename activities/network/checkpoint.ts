@@ -1,8 +1,7 @@
 import { EventEmitter, once } from "node:events";
 import type { Socket } from "node:net";
-import type { Connection } from "../../core/connection.ts";
 import { errorCode, errorMessage } from "../../core/errors.ts";
-import { withoutBrackets } from "../../core/hosts.ts";
+import { type Connection, withoutBrackets } from "../../core/sandbox/hosts.ts";
 import { Policy } from "./policy.ts";
 import { type Attendant, type EgressOptions, Refusal, type Request, type Wires } from "./types.ts";
 import { dialUpstream, tunnelThrough, upstreamFor } from "./upstream.ts";

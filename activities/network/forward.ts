@@ -2,7 +2,7 @@ import { type IncomingMessage, request as send, type ServerResponse, STATUS_CODE
 import type { Duplex } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { errorMessage } from "../../core/errors.ts";
-import { canonicalHost, type Destination } from "../../core/hosts.ts";
+import { canonicalHost, type Destination } from "../../core/sandbox/hosts.ts";
 import type { Checkpoint, Passage } from "./checkpoint.ts";
 import { Refusal, type Request } from "./types.ts";
 import { upstreamHeaders } from "./upstream.ts";

@@ -1,6 +1,6 @@
 import { createServer, type Server } from "node:http";
 import type { Socket } from "node:net";
-import { relayedPorts } from "../../core/hosts.ts";
+import { relayedPorts } from "../../core/sandbox/hosts.ts";
 import { Checkpoint, MAX_CONNECTIONS } from "./checkpoint.ts";
 import { forward, MAX_HEADER_BYTES, relay, tunnel } from "./forward.ts";
 import type { Attendant, EgressOptions } from "./types.ts";

@@ -10,8 +10,8 @@ import {
   isPublicAddress,
   reaches,
   ruleFor,
-} from "../../core/hosts.ts";
-import { grantFlags } from "../../core/obstacles.ts";
+} from "../../core/sandbox/hosts.ts";
+import { grantFlags } from "../../core/sandbox/obstacles.ts";
 import { type EgressOptions, Refusal, type Request, type Wires } from "./types.ts";
 
 /** Queries that happen to be sent as a POST: npm's audit, which is part of every install, and git's fetch. */

@@ -1,5 +1,5 @@
 import type { Socket } from "node:net";
-import type { Connection } from "../../core/connection.ts";
+import type { Connection } from "../../core/sandbox/hosts.ts";
 
 export interface EgressOptions {
   /** Rules that have been through `HostRule`. */

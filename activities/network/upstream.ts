@@ -3,7 +3,7 @@ import { isIP, type Socket } from "node:net";
 import { unescape } from "node:querystring";
 import { connect as secure } from "node:tls";
 import ipaddr from "ipaddr.js";
-import { type Destination, isAddress, isLoopback, withoutBrackets } from "../../core/hosts.ts";
+import { type Destination, isAddress, isLoopback, withoutBrackets } from "../../core/sandbox/hosts.ts";
 import type { Request, Wires } from "./types.ts";
 import { ignore } from "./wires.ts";
 

@@ -1,18 +1,17 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { basename, join } from "node:path";
-import type { Connection } from "../../core/connection.ts";
-import { grantedHosts, readProblem } from "../../core/grants.ts";
-import { type Destination, reaches } from "../../core/hosts.ts";
-import { type Obstacle, unmasked, withName } from "../../core/obstacles.ts";
 import { isWithin } from "../../core/paths.ts";
-import { startPath } from "../../core/run.ts";
+import { startPath } from "../../core/run/run.ts";
+import { grantedHosts, readProblem } from "../../core/sandbox/grants.ts";
+import { type Connection, type Destination, reaches } from "../../core/sandbox/hosts.ts";
+import { type Obstacle, unmasked, withName } from "../../core/sandbox/obstacles.ts";
 import { oneLine } from "../../core/text.ts";
 import { displayPath } from "../../core/tree.ts";
-import { excludedPaths } from "../../store/trace.ts";
+import { excludedPaths } from "../../store/trace/steps.ts";
 import { siteOf } from "../fleet/site.ts";
 import { resolveLinks, statsOf } from "../sandbox/paths.ts";
 import { SYSTEM_FOLDERS } from "../sandbox/system-folders.ts";
-import type { Attempt } from "../steps/attempt.ts";
+import type { Attempt } from "../step/context.ts";
 import { outputText } from "../workspace/bash.ts";
 import {
   blamesDirectConnection,

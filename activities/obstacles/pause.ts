@@ -1,10 +1,17 @@
-import { grantedHosts } from "../../core/grants.ts";
-import { covers, type Destination, isAddress, reaches, ruleFor } from "../../core/hosts.ts";
-import { describeObstacle, grantFlags, type Needs, type Obstacle, unmasked, withName } from "../../core/obstacles.ts";
+import { grantedHosts } from "../../core/sandbox/grants.ts";
+import { covers, type Destination, isAddress, reaches, ruleFor } from "../../core/sandbox/hosts.ts";
+import {
+  describeObstacle,
+  grantFlags,
+  type Needs,
+  type Obstacle,
+  unmasked,
+  withName,
+} from "../../core/sandbox/obstacles.ts";
 import { oneLine, shortId } from "../../core/text.ts";
-import { privateAddressRules, registryHosts } from "../../store/host-rules.ts";
+import { privateAddressRules, registryHosts } from "../../store/ecosystems/host-rules.ts";
 import { siteOf } from "../fleet/site.ts";
-import type { Attempt } from "../steps/attempt.ts";
+import type { Attempt } from "../step/context.ts";
 import { withoutPrivate } from "./private.ts";
 
 export interface Blocked {

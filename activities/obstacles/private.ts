@@ -1,7 +1,7 @@
-import { namesMetadataService } from "../../core/hosts.ts";
-import type { Needs } from "../../core/obstacles.ts";
 import { isWithin } from "../../core/paths.ts";
-import { isPrivatePath } from "../../store/files/secrets.ts";
+import { namesMetadataService } from "../../core/sandbox/hosts.ts";
+import type { Needs } from "../../core/sandbox/obstacles.ts";
+import { isPrivatePath } from "../../store/import/secrets.ts";
 import { resolveLinks } from "../sandbox/paths.ts";
 
 interface Homes {

@@ -1,9 +1,9 @@
-import { grantedHosts } from "../../core/grants.ts";
-import { grantFlags, type Needs } from "../../core/obstacles.ts";
-import type { ToolOutcome } from "../../core/tools.ts";
+import type { ToolOutcome } from "../../core/run/tool-call.ts";
+import { grantedHosts } from "../../core/sandbox/grants.ts";
+import { grantFlags, type Needs } from "../../core/sandbox/obstacles.ts";
 import { siteOf } from "../fleet/site.ts";
-import type { Attempt } from "../steps/attempt.ts";
-import { explainRefusals } from "../tools/refusals.ts";
+import type { Attempt } from "../step/context.ts";
+import { explainRefusals } from "./file-errors.ts";
 import { withoutPrivate } from "./private.ts";
 
 const MAX_REFUSALS = 5;

@@ -1,5 +1,5 @@
 import { resolve } from "node:path";
-import type { Destination } from "../../core/hosts.ts";
+import type { Destination } from "../../core/sandbox/hosts.ts";
 
 // Reads from a failed command's output what it failed for. A refusal alone shows nothing: many tools ask for news or
 // send telemetry on the side, and go on without.

@@ -1,4 +1,4 @@
-import { HOME, PROXY_PORT, resolveEnvironment, TMPDIR, WORKSPACE } from "../../core/environment.ts";
+import { HOME, PROXY_PORT, resolveEnvironment, TMPDIR, WORKSPACE } from "../../core/sandbox/environment.ts";
 import { gitVariables } from "./git.ts";
 import { outletPorts } from "./outlet.ts";
 import type { Plan } from "./plan.ts";

@@ -1,4 +1,4 @@
-import type { Site } from "../../core/run.ts";
+import type { Site } from "../../core/run/run.ts";
 import { readSettingsIn } from "../../store/git/config.ts";
 import { GIT_FILES } from "../../store/git/home.ts";
 import { filesWithCredentials } from "../../store/git/redact.ts";

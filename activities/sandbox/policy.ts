@@ -1,7 +1,7 @@
 import { isAbsolute, resolve } from "node:path";
 import { UsageError } from "../../core/errors.ts";
-import { readProblem } from "../../core/grants.ts";
 import { isWithin } from "../../core/paths.ts";
+import { readProblem } from "../../core/sandbox/grants.ts";
 import { privateGitConfigs } from "./git.ts";
 import { ancestorsOf, type Resolved, resolveLinks, statsOf } from "./paths.ts";
 import { findRootOnlyPaths, realFolders, SYSTEM_FOLDERS } from "./system-folders.ts";

@@ -1,7 +1,7 @@
 import { readdirSync } from "node:fs";
 import { basename, dirname, isAbsolute, join } from "node:path";
-import type { ProjectEnvironment } from "../../core/environment.ts";
 import { isWithin } from "../../core/paths.ts";
+import type { ProjectEnvironment } from "../../core/sandbox/environment.ts";
 import { ancestorsOf, type Link, resolveLinks, statsOf } from "./paths.ts";
 
 /** What the programs in PREFIX/bin need from PREFIX. Not `etc`, where npm keeps tokens. */

@@ -1,5 +1,5 @@
 import type { Socket } from "node:net";
-import type { ProjectEnvironment } from "../../core/environment.ts";
+import type { ProjectEnvironment } from "../../core/sandbox/environment.ts";
 
 export interface LauncherOptions {
   /** Where the compiled launcher is kept. */

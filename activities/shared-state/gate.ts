@@ -1,9 +1,9 @@
-import type { Check } from "../../core/check.ts";
+import type { Check } from "../../core/gate/check.ts";
+import type { CheckResult } from "../../core/gate/verdict.ts";
 import { mayWrite, type StateCheck } from "../../core/shared-state.ts";
-import type { CheckResult } from "../../core/verdict.ts";
-import { digest } from "../../store/digest.ts";
+import { digest } from "../../store/blobs/hash.ts";
 import { stateCheckProblem } from "../../store/shared-state/values.ts";
-import type { Attempt } from "../steps/attempt.ts";
+import type { Attempt } from "../step/context.ts";
 import { Session } from "./session.ts";
 
 /** The required fields that the run's role may write, as checks of the owner's. */

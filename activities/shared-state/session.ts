@@ -1,12 +1,12 @@
 import { RefusedError } from "../../core/errors.ts";
 import type { Json } from "../../core/json.ts";
+import { withSecret } from "../../core/run/privacy.ts";
 import { fieldOf, mayWrite, type Shared, type StateValue } from "../../core/shared-state.ts";
-import { withSecret } from "../../core/shared-state-privacy.ts";
-import type { Keyring } from "../../store/shared-state/keys.ts";
+import type { Keyring } from "../../store/blobs/keys.ts";
 import { type Actor, cellOf, type NewEntry, readSnapshot, type Snapshot } from "../../store/shared-state/log.ts";
 import { actorOf, appendWithStep, type Seat, seatOf } from "../../store/shared-state/runs.ts";
 import { keyringFor, valueOf } from "../../store/shared-state/values.ts";
-import type { Attempt } from "../steps/attempt.ts";
+import type { Attempt } from "../step/context.ts";
 
 export type OpenSnapshot = Snapshot & { keyring: Keyring };
 

@@ -1,10 +1,10 @@
-import { ErasedError, erasedState } from "../../core/erasure.ts";
 import { RefusedError } from "../../core/errors.ts";
+import { ErasedError, erasedState } from "../../core/run/erasure.ts";
+import { joinedSeal } from "../../core/run/privacy.ts";
 import { DEFAULT_TENANT } from "../../core/shared-state.ts";
-import { joinedSeal } from "../../core/shared-state-privacy.ts";
-import type { Task } from "../../core/task.ts";
-import { Draft } from "../../store/draft.ts";
-import { headPosition, type Position } from "../../store/trace.ts";
+import type { Task } from "../../core/task/task.ts";
+import { Draft } from "../../store/trace/draft.ts";
+import { headPosition, type Position } from "../../store/trace/steps.ts";
 import type { Runtime } from "../runtime.ts";
 
 /**

@@ -1,14 +1,23 @@
 import { z } from "zod";
 import { durationMs } from "../../core/duration.ts";
-import { type Change, fieldOf, mayRead, STATE_ARGUMENTS as ARGUMENTS } from "../../core/shared-state.ts";
-import { type StateArguments, StateError, type StateToolName, type StateValue } from "../../core/shared-state.ts";
-import { type ValueChange, valueLine } from "../../core/shared-state.ts";
-import { toolAnswer, toolError, type ToolOutcome } from "../../core/tools.ts";
-import { digest } from "../../store/digest.ts";
+import { toolAnswer, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
+import {
+  type Change,
+  fieldOf,
+  mayRead,
+  STATE_ARGUMENTS as ARGUMENTS,
+  type StateArguments,
+  StateError,
+  type StateToolName,
+  type StateValue,
+  type ValueChange,
+  valueLine,
+} from "../../core/shared-state.ts";
+import { digest } from "../../store/blobs/hash.ts";
 import { type Snapshot, watchScope } from "../../store/shared-state/log.ts";
 import { decideWrite, type Written } from "../../store/shared-state/rules.ts";
 import { orRefusal, refusalEntry, requireAccess } from "../../store/shared-state/values.ts";
-import { afterPlan, type Handler, type Tool, tool } from "../tools/handler.ts";
+import { afterPlan, type Handler, type Tool, tool } from "../step/tool.ts";
 import { type OpenSnapshot, Session } from "./session.ts";
 
 const DEFAULT_LEASE = "5m";

@@ -1,9 +1,9 @@
-import { STATE_HEADING } from "../../core/compaction.ts";
 import type { Json } from "../../core/json.ts";
-import { type AssistantMessage, toolCalls } from "../../core/message.ts";
+import { type AssistantMessage, toolCalls } from "../../core/model/message.ts";
+import { STATE_HEADING } from "../../core/run/compaction.ts";
+import { intentOf } from "../../core/run/tool-call.ts";
 import { fieldOf, mayRead, STATE_ARGUMENTS, valueLine } from "../../core/shared-state.ts";
-import { intentOf } from "../../core/tools.ts";
-import type { Attempt } from "../steps/attempt.ts";
+import type { Attempt } from "../step/context.ts";
 import { Session } from "./session.ts";
 
 // What shared state adds before and after a model's turn.

@@ -1,5 +1,5 @@
+import { DEFAULT_TIMEOUT_SECONDS, type ToolArguments, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { clip, withoutColours } from "../../core/text.ts";
-import { DEFAULT_TIMEOUT_SECONDS, type ToolArguments, type ToolOutcome } from "../../core/tools.ts";
 import { bash, outputText } from "../workspace/bash.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 

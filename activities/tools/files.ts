@@ -1,7 +1,7 @@
 import { isUtf8 } from "node:buffer";
+import { toolAnswer, type ToolArguments, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { plural } from "../../core/text.ts";
-import { toolAnswer, type ToolArguments, toolError, type ToolOutcome } from "../../core/tools.ts";
-import type { Command } from "../sandbox/index.ts";
+import type { Command } from "../sandbox/types.ts";
 import { outputText } from "../workspace/bash.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 import { MAX_RESULT_LENGTH } from "./bash.ts";

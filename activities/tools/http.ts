@@ -1,6 +1,6 @@
 import { durationMs } from "../../core/duration.ts";
-import { HTTP_TIMEOUT, type HttpArguments } from "../../core/http.ts";
-import { toolAnswer, toolError, type ToolOutcome } from "../../core/tools.ts";
+import { toolAnswer, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
+import { HTTP_TIMEOUT, type HttpArguments } from "../../core/sandbox/http.ts";
 import { describeResponse, exchange } from "../gate/evidence/exchange.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 import { MAX_RESULT_LENGTH } from "./bash.ts";

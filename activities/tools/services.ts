@@ -1,5 +1,5 @@
-import { toolAnswer, type ToolArguments, toolError, type ToolOutcome } from "../../core/tools.ts";
-import type { Attempt } from "../steps/attempt.ts";
+import { toolAnswer, type ToolArguments, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
+import type { Attempt } from "../step/context.ts";
 
 const MAX_SERVICES = 20;
 

@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { toBytePath } from "../../core/tree.ts";
 import { removeTree } from "../../store/files/restore.ts";
-import { BACKEND_NAMES, type BackendName, type Settings } from "../../store/settings.ts";
+import { BACKEND_NAMES, type BackendName, type Settings } from "../../store/settings/settings.ts";
 import { probeSandbox } from "../sandbox/index.ts";
 import { probeSeatbelt } from "../sandbox/seatbelt/probe.ts";
 import type { Confinement } from "./types.ts";

@@ -1,13 +1,22 @@
 import { randomUUID } from "node:crypto";
-import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync } from "node:fs";
-import { utimesSync, writeFileSync } from "node:fs";
+import {
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  statSync,
+  utimesSync,
+  writeFileSync,
+} from "node:fs";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import { execa } from "execa";
 import { z } from "zod";
 import { errorCode } from "../../core/errors.ts";
 import { Hash } from "../../core/json.ts";
-import { sha256 } from "../../store/blob-names.ts";
+import { sha256 } from "../../store/blobs/hash.ts";
 import { findAndUnlock, LockedFolders, lockFolders, unlockFolders } from "./locked-folders.ts";
 import { isAnotherProcess, type Scratch } from "./scratch.ts";
 

@@ -4,7 +4,7 @@ import { z } from "zod";
 import { errorCode } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, joinPath, pathBytes, toBytePath } from "../../core/tree.ts";
-import type { Trees } from "../../store/files/trees.ts";
+import type { Trees } from "../../store/blobs/trees.ts";
 
 // `rm -rf` fails on a folder that its owner may not write or enter, as in Go's module cache. So a copy that is not in
 // use has such folders unlocked, and gets their modes back before it is used again.

@@ -1,12 +1,12 @@
 import { join } from "node:path";
 import type { Hash } from "../../core/json.ts";
 import { toBytePath } from "../../core/tree.ts";
-import type { BlobBatch } from "../../store/blob-batch.ts";
+import type { BlobBatch } from "../../store/blobs/batch.ts";
+import { EMPTY_TREE } from "../../store/blobs/trees.ts";
 import { removeTree, restoreTree } from "../../store/files/restore.ts";
 import { type Scan, scanDirectory } from "../../store/files/scan.ts";
-import { EMPTY_TREE } from "../../store/files/trees.ts";
-import { privatePaths } from "../../store/settings.ts";
-import type { Sandbox } from "../sandbox/index.ts";
+import { privatePaths } from "../../store/settings/settings.ts";
+import type { Sandbox } from "../sandbox/types.ts";
 import { bootId } from "./boot.ts";
 import { compactionBase, Layers, LIMITS, MAX_DEPTH, type Stack } from "./layers.ts";
 import type { BackendParts, Confinement, Mount, MountRequest, Snapshot, WorkspaceBackend } from "./types.ts";

@@ -1,10 +1,10 @@
 import { availableParallelism, totalmem } from "node:os";
-import { type Grants, readablePaths, writablePaths } from "../../core/grants.ts";
-import type { Limits } from "../../core/limits.ts";
-import type { Site } from "../../core/run.ts";
+import type { Site } from "../../core/run/run.ts";
+import { type Grants, readablePaths, writablePaths } from "../../core/sandbox/grants.ts";
 import { sizeBytes } from "../../core/size.ts";
-import type { CommandLimits, SandboxSpec } from "../sandbox/index.ts";
+import type { Limits } from "../../core/task/limits.ts";
 import { resolveLinks } from "../sandbox/paths.ts";
+import type { CommandLimits, SandboxSpec } from "../sandbox/types.ts";
 
 /** The file side of a task's grants, as the kernel will get it. */
 export function fileRules(grants: Grants, { host }: Site): Pick<SandboxSpec, "writable" | "readable"> {

@@ -1,11 +1,11 @@
 import type { Hash } from "../../core/json.ts";
-import type { Site } from "../../core/run.ts";
-import type { BlobBatch } from "../../store/blob-batch.ts";
+import type { Site } from "../../core/run/run.ts";
+import type { BlobBatch } from "../../store/blobs/batch.ts";
 import type { LeftOut } from "../../store/files/scan.ts";
-import type { BackendName, Settings } from "../../store/settings.ts";
+import type { BackendName, Settings } from "../../store/settings/settings.ts";
 import type { Store } from "../../store/store.ts";
-import type { Sandbox, SandboxSpec } from "../sandbox/index.ts";
 import type { SeatbeltSpec } from "../sandbox/seatbelt/index.ts";
+import type { Sandbox, SandboxSpec } from "../sandbox/types.ts";
 import type { Scratch } from "./scratch.ts";
 
 export interface MountRequest {

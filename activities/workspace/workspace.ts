@@ -1,12 +1,12 @@
 import { isUtf8 } from "node:buffer";
-import type { Connection } from "../../core/connection.ts";
 import { errorCode, RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
-import type { Service } from "../../core/task.ts";
+import type { Connection } from "../../core/sandbox/hosts.ts";
+import type { Service } from "../../core/task/task.ts";
 import { toBytePath } from "../../core/tree.ts";
-import type { BlobBatch } from "../../store/blob-batch.ts";
+import type { BlobBatch } from "../../store/blobs/batch.ts";
 import type { Egress } from "../network/index.ts";
-import type { CapturedOutput, Command, CommandResult } from "../sandbox/index.ts";
+import type { CapturedOutput, Command, CommandResult } from "../sandbox/types.ts";
 import { outputText, startedIn } from "./bash.ts";
 import { Redactor } from "./redactor.ts";
 import { Services } from "./services.ts";

@@ -1,7 +1,7 @@
 import type { Logger } from "pino";
-import type { Grants } from "../../core/grants.ts";
 import type { Hash } from "../../core/json.ts";
-import type { Limits } from "../../core/limits.ts";
+import type { Grants } from "../../core/sandbox/grants.ts";
+import type { Limits } from "../../core/task/limits.ts";
 import { Egress, type EgressOptions } from "../network/index.ts";
 import { commandLimits, fileRules } from "./policy.ts";
 import type { Scratch } from "./scratch.ts";

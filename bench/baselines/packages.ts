@@ -1,7 +1,7 @@
 import { copyFileSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
-import { readSettings } from "../../store/settings.ts";
+import { readSettings } from "../../store/settings/settings.ts";
 import { CHECKOUT } from "../bench.ts";
 
 /** Other people's tools are installed in the cache when they are measured, and are no dependency of Drover's. */

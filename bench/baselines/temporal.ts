@@ -4,7 +4,7 @@ import { fileURLToPath } from "node:url";
 import { Client } from "@temporalio/client";
 import { DefaultLogger, NativeConnection, Runtime, Worker } from "@temporalio/worker";
 import { ensureStack } from "../../client/stack/index.ts";
-import { readSettings } from "../../store/settings.ts";
+import { readSettings } from "../../store/settings/settings.ts";
 import { ratePerSecond } from "../measure.ts";
 import type { emptyActivities } from "./empty-workflow.ts";
 

@@ -4,7 +4,7 @@ import { z } from "zod";
 import { errorMessage, UsageError } from "../../core/errors.ts";
 import { SCHEMA_VERSION } from "../../store/database.ts";
 import { inTurn } from "../../store/gc/barrier.ts";
-import { copyObjects, namesIn, neededObjects } from "../../store/objects/copy.ts";
+import { copyObjects, namesIn, neededObjects } from "../../store/gc/copy-objects.ts";
 import { DirectoryObjects, syncPath } from "../../store/objects/directory.ts";
 import { MissingObjectError } from "../../store/objects/types.ts";
 import type { Context } from "../sdk/context.ts";

@@ -5,9 +5,9 @@ import pg from "pg";
 import { z } from "zod";
 import { RefusedError } from "../../core/errors.ts";
 import type { Database } from "../../store/database.ts";
-import type { Settings } from "../../store/settings.ts";
-import { excerpt } from "../stack/logs.ts";
+import type { Settings } from "../../store/settings/settings.ts";
 import { programsDirectory } from "../stack/fetch.ts";
+import { excerpt } from "../stack/logs.ts";
 import { obtainProgram, wantedPostgres } from "../stack/programs.ts";
 import { condaSources } from "../stack/sources.ts";
 

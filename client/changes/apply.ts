@@ -4,15 +4,21 @@ import { relative } from "node:path";
 import { errorMessage, InterruptedError, RefusedError, UsageError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, displayPath, toBytePath } from "../../core/tree.ts";
-import { type Application, beginApplication, lastApplication, lastAppliedTree } from "../../store/applications.ts";
-import { setApplicationState, withDirectoryLock } from "../../store/applications.ts";
-import { isDiskFull } from "../../store/files/disk.ts";
-import { linkedRepository } from "../../store/files/git.ts";
-import type { Conflict } from "../../store/files/merge.ts";
+import {
+  type Application,
+  beginApplication,
+  lastApplication,
+  lastAppliedTree,
+  setApplicationState,
+  withDirectoryLock,
+} from "../../store/applications.ts";
+import { isDiskFull } from "../../store/database.ts";
+import type { Conflict } from "../../store/diff/merge.ts";
+import { type LeafChange, selectChanges, type Skipped } from "../../store/diff/select.ts";
+import { linkedRepository } from "../../store/git/git.ts";
 import { pointedHash } from "../../store/git/lfs.ts";
 import type { Store } from "../../store/store.ts";
 import { type Plan, planChange, type Written } from "./plan.ts";
-import { type LeafChange, selectChanges, type Skipped } from "../../store/files/select.ts";
 import { tidyAfter, writePlan } from "./write.ts";
 
 export interface ApplyRequest {

@@ -4,14 +4,14 @@ import { dirname, join } from "node:path";
 import { RefusedError, UsageError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, displayPath, pathBytes, toBytePath } from "../../core/tree.ts";
-import { AGENT_IDENTITY, askGit } from "../../store/files/git.ts";
-import { asText, MAX_TEXT_BYTES, mergeText } from "../../store/files/lines.ts";
-import { loadOuterRepository } from "../../store/files/outer-repository.ts";
+import { asText, MAX_TEXT_BYTES, mergeText } from "../../store/diff/lines.ts";
+import { type Comparison, type LeafChange, selectChanges } from "../../store/diff/select.ts";
+import { AGENT_IDENTITY, askGit } from "../../store/git/git.ts";
+import { loadOuterRepository } from "../../store/git/outer-repository.ts";
+import { StoredRepository } from "../../store/git/stored-repository.ts";
 import type { Store } from "../../store/store.ts";
 import { existingDirectory } from "./apply.ts";
 import { type Files, type FilterRequest, Filters } from "./filters.ts";
-import { type Comparison, type LeafChange, selectChanges } from "../../store/files/select.ts";
-import { StoredRepository } from "../../store/files/stored-repository.ts";
 
 type Git = (args: string[], input?: string) => Promise<string>;
 /** The entries of an index, by path from the top of the repository. */

@@ -3,9 +3,9 @@ import { resolve } from "node:path";
 import { errorCode, errorMessage, RefusedError, UsageError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { toBytePath } from "../../core/tree.ts";
-import { isDiskFull } from "../../store/files/disk.ts";
+import { EMPTY_TREE } from "../../store/blobs/trees.ts";
+import { isDiskFull } from "../../store/database.ts";
 import { removeTree, restoreTree } from "../../store/files/restore.ts";
-import { EMPTY_TREE } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";
 import { disarmed } from "./disarm.ts";
 

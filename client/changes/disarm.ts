@@ -1,12 +1,12 @@
 import { posix } from "node:path";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, joinPath, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../../store/blob-batch.ts";
-import { isGitName } from "../../store/files/git.ts";
-import { StoredRepository } from "../../store/files/stored-repository.ts";
-import { EMPTY_TREE, subtreeOf } from "../../store/files/trees.ts";
+import type { BlobBatch } from "../../store/blobs/batch.ts";
+import { EMPTY_TREE, subtreeOf } from "../../store/blobs/trees.ts";
 import { hostSettings } from "../../store/git/allow-list.ts";
 import { formatConfig, parseConfig, type Setting } from "../../store/git/config.ts";
+import { isGitName } from "../../store/git/git.ts";
+import { StoredRepository } from "../../store/git/stored-repository.ts";
 import type { Store } from "../../store/store.ts";
 
 type Edit = [BytePath, TreeEntry | undefined];

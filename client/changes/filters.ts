@@ -3,14 +3,14 @@ import { RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { oneLine } from "../../core/text.ts";
 import { type BytePath, displayPath, type FileEntry, pathBytes, type TreeEntry } from "../../core/tree.ts";
-import { askGit } from "../../store/files/git.ts";
-import { type Comparison, selectChanges } from "../../store/files/select.ts";
-import type { LeafEntry } from "../../store/files/trees.ts";
+import type { LeafEntry } from "../../store/blobs/trees.ts";
+import { type Comparison, selectChanges } from "../../store/diff/select.ts";
 import { sandboxSettings } from "../../store/git/allow-list.ts";
 import { lastOf, readSettingsIn, type Setting, splitKey } from "../../store/git/config.ts";
+import { askGit } from "../../store/git/git.ts";
 import { pointedHash, pointerTo } from "../../store/git/lfs.ts";
+import type { Variables } from "../../store/settings/credentials.ts";
 import type { Store } from "../../store/store.ts";
-import type { Variables } from "../../store/credentials.ts";
 
 /** Runs a program in the run's sandbox, at the top of the workspace of the snapshot `tree`. */
 export type Sandboxed = (tree: Hash, argv: string[]) => Promise<{ exitCode: number; stdout: Buffer; stderr: string }>;

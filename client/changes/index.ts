@@ -3,5 +3,5 @@ export { applyChanges, type ApplyRequest, type ApplyResult, mergeBase, undoApply
 export { exportBranch, type Exported } from "./branch.ts";
 export { checkoutTree } from "./checkout.ts";
 export { asGitApplies, type FilterRequest } from "./filters.ts";
-export { type Changes, listChanges, renderPatch } from "../../store/files/patch.ts";
-export type { Comparison } from "../../store/files/select.ts";
+export { type Changes, listChanges, renderPatch } from "../../store/diff/patch.ts";
+export type { Comparison } from "../../store/diff/select.ts";

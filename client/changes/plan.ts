@@ -1,11 +1,19 @@
 import { lstatSync, readdirSync } from "node:fs";
 import { errorCode } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
-import { type BytePath, displayPath, joinPath, pathBytes, sameContent, unreadEntry } from "../../core/tree.ts";
-import { toBytePath, type TreeEntry } from "../../core/tree.ts";
+import {
+  type BytePath,
+  displayPath,
+  joinPath,
+  pathBytes,
+  sameContent,
+  toBytePath,
+  type TreeEntry,
+  unreadEntry,
+} from "../../core/tree.ts";
+import { asDirectory, asLeaf, subtreeOf } from "../../store/blobs/trees.ts";
+import { type Conflict, mergeTrees } from "../../store/diff/merge.ts";
 import { attributesOf, stampOf, storeLeaf } from "../../store/files/entry.ts";
-import { type Conflict, mergeTrees } from "../../store/files/merge.ts";
-import { asDirectory, asLeaf, subtreeOf } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";
 
 export interface Written {

@@ -1,12 +1,26 @@
-import { chmodSync, closeSync, fchmodSync, fsyncSync, futimesSync, lchownSync, lstatSync, mkdirSync } from "node:fs";
-import { openSync, renameSync, rmdirSync, rmSync, symlinkSync, unlinkSync } from "node:fs";
+import {
+  chmodSync,
+  closeSync,
+  fchmodSync,
+  fsyncSync,
+  futimesSync,
+  lchownSync,
+  lstatSync,
+  mkdirSync,
+  openSync,
+  renameSync,
+  rmdirSync,
+  rmSync,
+  symlinkSync,
+  unlinkSync,
+} from "node:fs";
 import { dirname } from "node:path";
 import { errorCode, RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, displayPath, pathBytes, sameContent, toBytePath, type TreeChange } from "../../core/tree.ts";
+import { asDirectory, asLeaf, type LeafEntry, subtreeOf } from "../../store/blobs/trees.ts";
 import { stampOf } from "../../store/files/entry.ts";
 import { pacer } from "../../store/files/pace.ts";
-import { asDirectory, asLeaf, type LeafEntry, subtreeOf } from "../../store/files/trees.ts";
 import type { Store } from "../../store/store.ts";
 import type { Plan } from "./plan.ts";
 

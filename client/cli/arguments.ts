@@ -1,7 +1,7 @@
 import { InvalidArgumentError } from "@commander-js/extra-typings";
 import { errorMessage, UsageError } from "../../core/errors.ts";
-import { LimitChanges } from "../../core/limits.ts";
 import { parseInput } from "../../core/parse.ts";
+import { LimitChanges } from "../../core/task/limits.ts";
 import type { Drover } from "../sdk/drover.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
 

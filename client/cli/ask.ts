@@ -1,7 +1,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { createInterface } from "node:readline/promises";
 import { DroverError } from "../../core/errors.ts";
-import type { Pending } from "../../core/run.ts";
+import type { Pending } from "../../core/run/run.ts";
 import { clip, shortId } from "../../core/text.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
 import type { Terminal } from "./terminal.ts";

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import type { Step } from "../../core/step.ts";
+import type { Step } from "../../core/run/step.ts";
 import { oneLine, shortId } from "../../core/text.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
 import { detached } from "./follow.ts";

@@ -1,4 +1,4 @@
-import { hasPassed } from "../../core/status.ts";
+import { hasPassed } from "../../core/run/status.ts";
 import { shortId } from "../../core/text.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
 import type { ImportControls } from "../sdk/start.ts";

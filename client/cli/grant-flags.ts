@@ -1,7 +1,7 @@
 import { resolve } from "node:path";
 import type { Command } from "@commander-js/extra-typings";
 import { UsageError } from "../../core/errors.ts";
-import type { MoreGrants } from "../../core/grants.ts";
+import type { MoreGrants } from "../../core/sandbox/grants.ts";
 import { repeatable } from "./arguments.ts";
 import type { Terminal } from "./terminal.ts";
 
@@ -33,7 +33,7 @@ function hostPath(path: string): string {
 
 async function registriesOf(terminal: Terminal, project: string): Promise<string[]> {
   terminal.status("asking your package clients for their registries");
-  const hosts = await (await import("../../store/host-rules.ts")).registryHosts(project);
+  const hosts = await (await import("../../store/ecosystems/host-rules.ts")).registryHosts(project);
   terminal.status(undefined);
   const none = "--registries found none: the project uses no package client that is installed here.";
   terminal.notice(hosts.length > 0 ? ["dim", `Registries, as fetch-only: ${hosts.join(", ")}`] : ["yellow", none]);

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { DroverError } from "../../core/errors.ts";
-import { grantFlags, type Needs, unmasked } from "../../core/obstacles.ts";
-import { hasEnded } from "../../core/status.ts";
+import { hasEnded } from "../../core/run/status.ts";
+import { grantFlags, type Needs, unmasked } from "../../core/sandbox/obstacles.ts";
 import { printable, shortId } from "../../core/text.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
 import { isAttended, question } from "./ask.ts";

@@ -1,7 +1,7 @@
 import type { Command } from "@commander-js/extra-typings";
-import { describeCheck } from "../../core/check.ts";
 import { UsageError } from "../../core/errors.ts";
-import { grantFlags } from "../../core/obstacles.ts";
+import { describeCheck } from "../../core/gate/check.ts";
+import { grantFlags } from "../../core/sandbox/obstacles.ts";
 import { shellWord, shortId } from "../../core/text.ts";
 import type { InitResult } from "../sdk/init.ts";
 import { repeatable } from "./arguments.ts";

@@ -3,7 +3,7 @@ import type { Command } from "@commander-js/extra-typings";
 import { UsageError } from "../../core/errors.ts";
 import { oneLine, plural, shellWord, shortId } from "../../core/text.ts";
 import { displayPath } from "../../core/tree.ts";
-import { askGit } from "../../store/files/git.ts";
+import { askGit } from "../../store/git/git.ts";
 import type { Applied } from "../sdk/apply-state.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
 import { connected, interruption, JSON_FLAG } from "./invocation.ts";

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { type Defaults, DEFAULTS_FILE } from "../../core/defaults.ts";
 import { RefusedError } from "../../core/errors.ts";
-import { withCommandsIn } from "../../core/folder.ts";
+import { withCommandsIn } from "../../core/task/folder.ts";
 import type { Place } from "../sdk/place.ts";
 import type { ProjectFile } from "../sdk/project-file.ts";
 import { isAttended, question } from "./ask.ts";

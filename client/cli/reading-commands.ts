@@ -1,6 +1,6 @@
 import type { Command } from "@commander-js/extra-typings";
 import { UsageError } from "../../core/errors.ts";
-import type { Step } from "../../core/step.ts";
+import type { Step } from "../../core/run/step.ts";
 import { label, wholeNumber } from "./arguments.ts";
 import { follow, reportWaiting } from "./follow.ts";
 import { connected, INTERRUPTED, interruption, JSON_FLAG } from "./invocation.ts";

@@ -1,7 +1,7 @@
 import { readFile } from "node:fs/promises";
 import type { Command } from "@commander-js/extra-typings";
-import { describeCheck, expectationOf } from "../../core/check.ts";
 import { cannotRead } from "../../core/errors.ts";
+import { describeCheck, expectationOf } from "../../core/gate/check.ts";
 import { oneLine, plural } from "../../core/text.ts";
 import type { EvidenceRecord } from "../receipts/index.ts";
 import type { Rerun } from "../receipts/rerun.ts";

@@ -1,10 +1,10 @@
-import { describeCheck, type Evidence } from "../../core/check.ts";
-import { describeGrants, type MoreGrants } from "../../core/grants.ts";
-import { assistantText, toolCalls } from "../../core/message.ts";
-import type { Step } from "../../core/step.ts";
+import { describeCheck, type Evidence } from "../../core/gate/check.ts";
+import type { Verdict } from "../../core/gate/verdict.ts";
+import { assistantText, toolCalls } from "../../core/model/message.ts";
+import type { Step } from "../../core/run/step.ts";
+import { describeIntent, type ToolOutcome } from "../../core/run/tool-call.ts";
+import { describeGrants, type MoreGrants } from "../../core/sandbox/grants.ts";
 import { oneLine, plural } from "../../core/text.ts";
-import { describeIntent, type ToolOutcome } from "../../core/tools.ts";
-import type { Verdict } from "../../core/verdict.ts";
 import { verdictDetails } from "./show-verdict.ts";
 import type { Span, Terminal } from "./terminal.ts";
 

@@ -1,4 +1,4 @@
-import type { RunInfo } from "../../core/run.ts";
+import type { RunInfo } from "../../core/run/run.ts";
 import { oneLine } from "../../core/text.ts";
 import { styleOf } from "./show-run.ts";
 import type { Terminal } from "./terminal.ts";

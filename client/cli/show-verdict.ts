@@ -1,6 +1,6 @@
-import { describeCheck } from "../../core/check.ts";
+import { describeCheck } from "../../core/gate/check.ts";
+import { type CheckResult, isOnlyTampered, type Verdict } from "../../core/gate/verdict.ts";
 import { oneLine } from "../../core/text.ts";
-import { type CheckResult, isOnlyTampered, type Verdict } from "../../core/verdict.ts";
 import type { Span, Style, Terminal } from "./terminal.ts";
 
 const DIFF_STYLES: Record<string, Style> = { "+": "green", "-": "red" };

@@ -1,9 +1,9 @@
 import type { Command } from "@commander-js/extra-typings";
-import { CLI_AGENTS, type CliAgent } from "../../core/agent.ts";
 import { errorMessage } from "../../core/errors.ts";
-import { modelAccess } from "../../core/model.ts";
+import { CLI_AGENTS, type CliAgent } from "../../core/model/agent.ts";
+import { modelAccess } from "../../core/model/model.ts";
 import { formatSize } from "../../core/size.ts";
-import { readSettings } from "../../store/settings.ts";
+import { readSettings } from "../../store/settings/settings.ts";
 import { diagnose, type Diagnosis, ensureStack, type StackStatus, stackStatus, stopStack } from "../stack/index.ts";
 import { describeSandbox } from "../stack/sandbox.ts";
 import { JSON_FLAG } from "./invocation.ts";

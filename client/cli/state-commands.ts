@@ -3,7 +3,7 @@ import { UsageError } from "../../core/errors.ts";
 import { Json } from "../../core/json.ts";
 import { parseInput } from "../../core/parse.ts";
 import { type AuditEntry, StateError, type StateValue } from "../../core/shared-state.ts";
-import { MAX_TASK_BYTES } from "../../core/task.ts";
+import { MAX_TASK_BYTES } from "../../core/task/task.ts";
 import { oneLine, plural, shortId } from "../../core/text.ts";
 import type { ScopeOptions, StateDefinition, StateHandle } from "../sdk/shared-state.ts";
 import { jsonArgument, wholeNumber } from "./arguments.ts";

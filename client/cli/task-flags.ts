@@ -1,11 +1,11 @@
 import { existsSync } from "node:fs";
 import { type Command, Option } from "@commander-js/extra-typings";
-import { agentModel, CLI_AGENTS } from "../../core/agent.ts";
-import { type Check, describeCheck } from "../../core/check.ts";
-import type { TaskDefinition } from "../../core/definition.ts";
 import { UsageError } from "../../core/errors.ts";
+import { type Check, describeCheck } from "../../core/gate/check.ts";
+import { agentModel, CLI_AGENTS } from "../../core/model/agent.ts";
+import { widened } from "../../core/sandbox/grants.ts";
+import type { TaskDefinition } from "../../core/task/definition.ts";
 import type { Place } from "../sdk/place.ts";
-import { widened } from "../../core/grants.ts";
 import { repeatable } from "./arguments.ts";
 import { grantsFrom, withGrantFlags } from "./grant-flags.ts";
 import type { Invocation } from "./invocation.ts";

@@ -2,9 +2,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "@commander-js/extra-typings";
 import { z } from "zod";
 import { errorMessage, RefusedError } from "../../core/errors.ts";
-import { MODEL_VARIABLES } from "../../core/model.ts";
-import { inspectorLink } from "../../store/inspector-address.ts";
-import { readSettings } from "../../store/settings.ts";
+import { MODEL_VARIABLES } from "../../core/model/model.ts";
+import { inspectorLink } from "../../store/settings/addresses.ts";
+import { readSettings } from "../../store/settings/settings.ts";
 import { resolveRef } from "./arguments.ts";
 import { connected, JSON_FLAG } from "./invocation.ts";
 

@@ -1,5 +1,5 @@
 import type { Activity, Branch, InspectedStep } from "../../core/inspection.ts";
-import type { RunInfo } from "../../core/run.ts";
+import type { RunInfo } from "../../core/run/run.ts";
 
 // What the server sends to the page, besides the readings of core/inspection.ts.
 

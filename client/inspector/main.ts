@@ -2,9 +2,9 @@
 import { createServer } from "node:http";
 import { Socket } from "node:net";
 import { getRequestListener } from "@hono/node-server";
-import type { Variables } from "../../store/credentials.ts";
-import { inspectorOrigin, readInspectorAddress } from "../../store/inspector-address.ts";
-import { readSettings } from "../../store/settings.ts";
+import { inspectorOrigin, readInspectorAddress } from "../../store/settings/addresses.ts";
+import type { Variables } from "../../store/settings/credentials.ts";
+import { readSettings } from "../../store/settings/settings.ts";
 import { connect, type Drover } from "../sdk/drover.ts";
 import { createInspector } from "./server.ts";
 

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { Hono } from "hono";
 import { z } from "zod";
 import { DroverError, errorMessage, RefusedError } from "../../core/errors.ts";
-import type { Variables } from "../../store/credentials.ts";
+import type { Variables } from "../../store/settings/credentials.ts";
 import type { Drover } from "../index.ts";
 import { Admission, ownOriginOnly } from "./admission.ts";
 import { bodyOf, runRoutes } from "./routes.ts";

@@ -1,7 +1,7 @@
 import { Server, type ServerContext, type Tool } from "@modelcontextprotocol/server";
 import { DroverError } from "../../core/errors.ts";
-import type { ToolDefinition } from "../../core/message.ts";
-import { withPatternsAsText } from "../../core/portable-schema.ts";
+import type { ToolDefinition } from "../../core/model/message.ts";
+import { withPatternsAsText } from "../../core/model/portable-schema.ts";
 import { clip } from "../../core/text.ts";
 import type { CallControls, CallResult } from "./driven-run.ts";
 

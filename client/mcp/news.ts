@@ -1,10 +1,10 @@
 import type { Hash } from "../../core/json.ts";
-import { Message, toolCalls } from "../../core/message.ts";
-import type { Link } from "../../core/protocol.ts";
-import { describeIntent, intentOf } from "../../core/tools.ts";
-import { readLinks } from "../../store/links.ts";
+import { Message, toolCalls } from "../../core/model/message.ts";
+import { describeIntent, intentOf } from "../../core/run/tool-call.ts";
+import type { Link } from "../../core/temporal/protocol.ts";
 import type { Store } from "../../store/store.ts";
-import { type Position, stepRecords } from "../../store/trace.ts";
+import { readLinks } from "../../store/trace/links.ts";
+import { type Position, stepRecords } from "../../store/trace/steps.ts";
 
 /** A call and its result, with room to spare. Only a revert or a new client needs more. */
 const USUAL_LINKS = 8;

@@ -1,10 +1,10 @@
 import { serveStdio } from "@modelcontextprotocol/server/stdio";
-import { MCP_CLIENT } from "../../core/agent.ts";
-import type { TaskDefinition } from "../../core/definition.ts";
 import { UsageError } from "../../core/errors.ts";
-import type { ToolDefinition } from "../../core/message.ts";
-import { toolDefinitions } from "../../core/tools.ts";
-import { resolveRun, type Run } from "../../store/runs.ts";
+import { MCP_CLIENT } from "../../core/model/agent.ts";
+import type { ToolDefinition } from "../../core/model/message.ts";
+import { toolDefinitions } from "../../core/run/tool-call.ts";
+import type { TaskDefinition } from "../../core/task/definition.ts";
+import { resolveRun, type Run } from "../../store/trace/runs.ts";
 import type { Context } from "../sdk/context.ts";
 import { placeOf } from "../sdk/place.ts";
 import { prepareRun, type StartOptions, startRun } from "../sdk/start.ts";

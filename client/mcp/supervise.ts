@@ -3,7 +3,7 @@ import { serveStdio } from "@modelcontextprotocol/server/stdio";
 import { z } from "zod";
 import { errorMessage } from "../../core/errors.ts";
 import { fields } from "../../core/parse.ts";
-import { RunStatus } from "../../core/state.ts";
+import { RunStatus } from "../../core/run/state.ts";
 import { clip } from "../../core/text.ts";
 import type { Context } from "../sdk/context.ts";
 import { Drover } from "../sdk/drover.ts";

@@ -1,12 +1,12 @@
-import { MCP_CLIENT } from "../../core/agent.ts";
 import { RefusedError } from "../../core/errors.ts";
-import { wouldLift } from "../../core/hold.ts";
-import { Task } from "../../core/task.ts";
+import { MCP_CLIENT } from "../../core/model/agent.ts";
+import { wouldLift } from "../../core/run/hold.ts";
+import { ToolIntent } from "../../core/run/tool-call.ts";
+import { Task } from "../../core/task/task.ts";
 import { oneLine } from "../../core/text.ts";
-import { ToolIntent } from "../../core/tools.ts";
-import { describeRuns, resolveRun } from "../../store/runs.ts";
 import type { Store } from "../../store/store.ts";
-import { headPosition } from "../../store/trace.ts";
+import { describeRuns, resolveRun } from "../../store/trace/runs.ts";
+import { headPosition } from "../../store/trace/steps.ts";
 import type { Context } from "../sdk/context.ts";
 import { type ForkOptions, forkRun } from "../sdk/fork.ts";
 

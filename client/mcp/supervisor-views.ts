@@ -1,6 +1,6 @@
-import type { RunInfo } from "../../core/run.ts";
-import type { RunStatus } from "../../core/state.ts";
-import type { Step } from "../../core/step.ts";
+import type { RunInfo } from "../../core/run/run.ts";
+import type { RunStatus } from "../../core/run/state.ts";
+import type { Step } from "../../core/run/step.ts";
 import { clip, oneLine } from "../../core/text.ts";
 import { describeStep } from "../cli/show-step.ts";
 import type { Drover } from "../sdk/drover.ts";

@@ -1,16 +1,16 @@
 import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { z } from "zod";
-import { type Artifact, Evidence } from "../../core/check.ts";
-import { ErasedError } from "../../core/erasure.ts";
 import { errorMessage, RefusedError, UsageError } from "../../core/errors.ts";
+import { type Artifact, Evidence } from "../../core/gate/check.ts";
+import { Ledger } from "../../core/gate/plan.ts";
 import type { Hash } from "../../core/json.ts";
-import { Ledger } from "../../core/plan.ts";
-import { masked } from "../../core/shared-state-privacy.ts";
-import { sha256 } from "../../store/blob-names.ts";
-import type { Run } from "../../store/runs.ts";
+import { ErasedError } from "../../core/run/erasure.ts";
+import { masked } from "../../core/run/privacy.ts";
+import { sha256 } from "../../store/blobs/hash.ts";
 import type { Store } from "../../store/store.ts";
-import { headPosition, type Position } from "../../store/trace.ts";
+import type { Run } from "../../store/trace/runs.ts";
+import { headPosition, type Position } from "../../store/trace/steps.ts";
 import type { Context } from "../sdk/context.ts";
 
 export interface EvidenceRecord extends Evidence {

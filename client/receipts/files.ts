@@ -1,14 +1,14 @@
 import { createHash } from "node:crypto";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, joinPath } from "../../core/tree.ts";
-import { sha256 } from "../../store/blob-names.ts";
-import { isGitName } from "../../store/files/git.ts";
-import { inheritOuterRepository } from "../../store/files/outer-repository.ts";
-import type { LeafEntry } from "../../store/files/trees.ts";
+import { sha256 } from "../../store/blobs/hash.ts";
+import type { LeafEntry } from "../../store/blobs/trees.ts";
+import { selectChanges } from "../../store/diff/select.ts";
+import { isGitName } from "../../store/git/git.ts";
+import { IgnoreRules } from "../../store/git/ignore-rules.ts";
+import { inheritOuterRepository } from "../../store/git/outer-repository.ts";
 import type { Store } from "../../store/store.ts";
-import { IgnoreRules } from "../../store/files/ignore-rules.ts";
 import type { ApplyRequest } from "../changes/index.ts";
-import { selectChanges } from "../../store/files/select.ts";
 
 /** For each path, the kind and the hash of what is there. */
 export type Listing = Map<BytePath, string>;

@@ -1,8 +1,8 @@
 import { z } from "zod";
+import type { Statement } from "../../core/gate/receipt.ts";
 import type { Hash } from "../../core/json.ts";
-import type { Statement } from "../../core/receipt.ts";
 import { displayPath } from "../../core/tree.ts";
-import { importWorkspace } from "../../store/files/import.ts";
+import { importWorkspace } from "../../store/import/import.ts";
 import type { Store } from "../../store/store.ts";
 import type { Context } from "../sdk/context.ts";
 import { digestOf, listFiles } from "./files.ts";

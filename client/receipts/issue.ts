@@ -1,19 +1,24 @@
 import { basename } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { type Check, type Evidence, readsOutside } from "../../core/check.ts";
 import { RefusedError } from "../../core/errors.ts";
-import { Ledger } from "../../core/plan.ts";
-import { type Predicate, PREDICATE_TYPE, type ReceiptCheck } from "../../core/receipt.ts";
-import { type Statement, STATEMENT_TYPE } from "../../core/receipt.ts";
-import { masked } from "../../core/shared-state-privacy.ts";
-import { statusOf } from "../../core/state.ts";
-import { hasEnded, hasPassed } from "../../core/status.ts";
-import { Task } from "../../core/task.ts";
-import { Verdict } from "../../core/verdict.ts";
-import { checkChain } from "../../store/chain.ts";
-import type { Run } from "../../store/runs.ts";
+import { type Check, type Evidence, readsOutside } from "../../core/gate/check.ts";
+import { Ledger } from "../../core/gate/plan.ts";
+import {
+  type Predicate,
+  PREDICATE_TYPE,
+  type ReceiptCheck,
+  type Statement,
+  STATEMENT_TYPE,
+} from "../../core/gate/receipt.ts";
+import { Verdict } from "../../core/gate/verdict.ts";
+import { masked } from "../../core/run/privacy.ts";
+import { statusOf } from "../../core/run/state.ts";
+import { hasEnded, hasPassed } from "../../core/run/status.ts";
+import { Task } from "../../core/task/task.ts";
 import type { Store } from "../../store/store.ts";
-import { headPosition, type Position } from "../../store/trace.ts";
+import { checkChain } from "../../store/trace/chain.ts";
+import type { Run } from "../../store/trace/runs.ts";
+import { headPosition, type Position } from "../../store/trace/steps.ts";
 import type { Context } from "../sdk/context.ts";
 import { lineageOf } from "../sdk/files.ts";
 import { seal } from "./envelope.ts";

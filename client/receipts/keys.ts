@@ -2,7 +2,7 @@ import { createPrivateKey, createPublicKey, generateKeyPairSync, type KeyObject,
 import { existsSync, linkSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { errorCode, RefusedError, UsageError } from "../../core/errors.ts";
-import { sha256 } from "../../store/blob-names.ts";
+import { sha256 } from "../../store/blobs/hash.ts";
 import { prepareHome } from "../stack/home.ts";
 
 function keyPath(home: string): string {

@@ -1,8 +1,8 @@
 import { createPublicKey } from "node:crypto";
 import { RefusedError } from "../../core/errors.ts";
-import { Statement } from "../../core/receipt.ts";
-import { sha256 } from "../../store/blob-names.ts";
-import { readSettings } from "../../store/settings.ts";
+import { Statement } from "../../core/gate/receipt.ts";
+import { sha256 } from "../../store/blobs/hash.ts";
+import { readSettings } from "../../store/settings/settings.ts";
 import type { ConnectOptions } from "../sdk/context.ts";
 import { unseal } from "./envelope.ts";
 import { keyId, signingKey, trustedKey } from "./keys.ts";

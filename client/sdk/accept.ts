@@ -1,9 +1,9 @@
 import { RefusedError, UsageError } from "../../core/errors.ts";
+import { isOnlyTampered, Verdict, withTamperingAccepted } from "../../core/gate/verdict.ts";
 import { oneLine } from "../../core/text.ts";
-import { isOnlyTampered, Verdict, withTamperingAccepted } from "../../core/verdict.ts";
-import { Draft } from "../../store/draft.ts";
-import type { Run } from "../../store/runs.ts";
-import { headPosition } from "../../store/trace.ts";
+import { Draft } from "../../store/trace/draft.ts";
+import type { Run } from "../../store/trace/runs.ts";
+import { headPosition } from "../../store/trace/steps.ts";
 import type { Context } from "./context.ts";
 
 /** Passes an ended run whose only fault is that it changed protected paths. The new verdict says who did so. */

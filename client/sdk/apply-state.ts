@@ -2,7 +2,7 @@ import { lastApplication } from "../../store/applications.ts";
 import { planApply } from "../../store/shared-state/carry.ts";
 import type { Transfer } from "../../store/shared-state/travel.ts";
 import type { Store } from "../../store/store.ts";
-import type { Position } from "../../store/trace.ts";
+import type { Position } from "../../store/trace/steps.ts";
 import type { ApplyResult } from "../changes/index.ts";
 
 export interface Applied extends ApplyResult {

@@ -1,11 +1,11 @@
 import { existsSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
-import { type TaskDefinition, withProgram } from "../../core/definition.ts";
 import { DroverError, errorMessage, UsageError } from "../../core/errors.ts";
-import type { Task } from "../../core/task.ts";
-import type { BlobBatch } from "../../store/blob-batch.ts";
-import { sha256 } from "../../store/blob-names.ts";
+import { type TaskDefinition, withProgram } from "../../core/task/definition.ts";
+import type { Task } from "../../core/task/task.ts";
+import type { BlobBatch } from "../../store/blobs/batch.ts";
+import { sha256 } from "../../store/blobs/hash.ts";
 import { evaluateInNode, saveProgram } from "../../store/programs.ts";
 import type { Store } from "../../store/store.ts";
 

@@ -1,8 +1,8 @@
 import type { Client } from "@temporalio/client";
-import { Credentials, type Variables } from "../../store/credentials.ts";
 import { isDatabaseUnavailable } from "../../store/database.ts";
 import { Notifications } from "../../store/notifications.ts";
-import { readSettings, type Settings } from "../../store/settings.ts";
+import { Credentials, type Variables } from "../../store/settings/credentials.ts";
+import { readSettings, type Settings } from "../../store/settings/settings.ts";
 import { openStore, type Store } from "../../store/store.ts";
 import { NO_WORKER, presentWorkers } from "../../store/workers.ts";
 import { ensureStack, type Stack } from "../stack/index.ts";

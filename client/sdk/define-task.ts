@@ -1,5 +1,5 @@
-import { type TaskDefinition, toTask } from "../../core/definition.ts";
 import type { Json } from "../../core/json.ts";
+import { type TaskDefinition, toTask } from "../../core/task/definition.ts";
 
 /** Checks a task now, so that a mistake shows where it was written, and gives `start` and `result` their types. */
 export function defineTask<Input = unknown, Output = Json>(

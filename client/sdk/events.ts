@@ -1,6 +1,6 @@
 import { setTimeout } from "node:timers/promises";
-import { FIRST_CURSOR, latestCursor, readEvents, type RunEvent } from "../../store/events.ts";
 import { ANY_RUN } from "../../store/notifications.ts";
+import { FIRST_CURSOR, latestCursor, readEvents, type RunEvent } from "../../store/trace/events.ts";
 import { type Context, outlasting } from "./context.ts";
 
 export interface EventsOptions {

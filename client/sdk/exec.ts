@@ -3,10 +3,10 @@ import { z } from "zod";
 import { errorMessage, RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { parseInput } from "../../core/parse.ts";
-import { workflowOptions } from "../../core/workflow-names.ts";
+import { workflowOptions } from "../../core/temporal/names.ts";
 import { createExec, deleteExec, pulse, takeChunks } from "../../store/execs.ts";
-import { queueOf } from "../../store/task-queues.ts";
-import type { Position } from "../../store/trace.ts";
+import type { Position } from "../../store/trace/steps.ts";
+import { queueOf } from "../../store/workers.ts";
 import type { Context } from "./context.ts";
 
 export interface ExecOptions {

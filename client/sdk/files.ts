@@ -1,11 +1,11 @@
 import { RefusedError } from "../../core/errors.ts";
-import { statusOf } from "../../core/state.ts";
-import { hasPassed } from "../../core/status.ts";
+import { statusOf } from "../../core/run/state.ts";
+import { hasPassed } from "../../core/run/status.ts";
 import { shortId } from "../../core/text.ts";
 import { followMove } from "../../store/applications.ts";
 import { locateFolder } from "../../store/folder.ts";
 import type { Store } from "../../store/store.ts";
-import { excludedPaths, type Position } from "../../store/trace.ts";
+import { excludedPaths, type Position } from "../../store/trace/steps.ts";
 import { applyChanges, type ApplyRequest, type ApplyResult, type Comparison, undoApply } from "../changes/index.ts";
 import { type Applied, withState } from "./apply-state.ts";
 

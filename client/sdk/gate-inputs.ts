@@ -1,14 +1,13 @@
 import { existsSync, realpathSync, statSync } from "node:fs";
 import { dirname, relative, resolve } from "node:path";
 import { UsageError } from "../../core/errors.ts";
-import { HIDDEN_ENTRY } from "../../core/gate-fields.ts";
 import { isWithin } from "../../core/paths.ts";
-import type { Task } from "../../core/task.ts";
+import { HIDDEN_ENTRY, type Task } from "../../core/task/task.ts";
 import type { TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../../store/blob-batch.ts";
+import type { BlobBatch } from "../../store/blobs/batch.ts";
 import { attributesOf, storeLeaf } from "../../store/files/entry.ts";
-import { askGit } from "../../store/files/git.ts";
 import { scanDirectory } from "../../store/files/scan.ts";
+import { askGit } from "../../store/git/git.ts";
 import type { Store } from "../../store/store.ts";
 
 /** Makes the paths of a task's hidden tests absolute. */

@@ -5,9 +5,9 @@ import { UsageError } from "../../core/errors.ts";
 import { parseInput } from "../../core/parse.ts";
 import { collect, type Collection, type GcReport, type RunReferences } from "../../store/gc/collect.ts";
 import { hashesIn } from "../../store/gc/references.ts";
-import { isArchived } from "../../store/histories.ts";
-import { findRun, resolveRun } from "../../store/runs.ts";
 import type { Store } from "../../store/store.ts";
+import { isArchived } from "../../store/trace/histories.ts";
+import { findRun, resolveRun } from "../../store/trace/runs.ts";
 import type { Context } from "./context.ts";
 
 /** In gRPC. */

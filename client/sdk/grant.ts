@@ -1,5 +1,6 @@
 import { homedir } from "node:os";
 import { RefusedError, UsageError } from "../../core/errors.ts";
+import { parseInput } from "../../core/parse.ts";
 import {
   addsNothing,
   ceilingProblem,
@@ -8,14 +9,13 @@ import {
   readablePaths,
   readProblem,
   widened,
-} from "../../core/grants.ts";
-import { parseInput } from "../../core/parse.ts";
+} from "../../core/sandbox/grants.ts";
 import { shortId } from "../../core/text.ts";
-import { Draft } from "../../store/draft.ts";
 import { realPathOf } from "../../store/ecosystems/disk.ts";
-import { withGrantRequest } from "../../store/grants.ts";
-import type { Run } from "../../store/runs.ts";
-import { headPosition } from "../../store/trace.ts";
+import { withGrantRequest } from "../../store/moves/grants.ts";
+import { Draft } from "../../store/trace/draft.ts";
+import type { Run } from "../../store/trace/runs.ts";
+import { headPosition } from "../../store/trace/steps.ts";
 import { presentCeilings } from "../../store/workers.ts";
 import type { Context } from "./context.ts";
 import { intervene } from "./intervene.ts";

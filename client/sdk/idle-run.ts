@@ -1,9 +1,9 @@
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import type { Script } from "../../core/script.ts";
-import type { Task } from "../../core/task.ts";
-import type { Run } from "../../store/runs.ts";
+import type { Script } from "../../core/model/script.ts";
+import type { Task } from "../../core/task/task.ts";
+import type { Run } from "../../store/trace/runs.ts";
 import type { Context } from "./context.ts";
 import { type StartOptions, startRun } from "./start.ts";
 

@@ -1,9 +1,9 @@
 import { WithStartWorkflowOperation, WorkflowNotFoundError, WorkflowUpdateFailedError } from "@temporalio/client";
 import { RefusedError } from "../../core/errors.ts";
 import { parseInput } from "../../core/parse.ts";
-import { Intervention, type InterventionResult } from "../../core/protocol.ts";
-import { INTERVENE_UPDATE, workflowOptions } from "../../core/workflow-names.ts";
-import { queueOf } from "../../store/task-queues.ts";
+import { INTERVENE_UPDATE, workflowOptions } from "../../core/temporal/names.ts";
+import { Intervention, type InterventionResult } from "../../core/temporal/protocol.ts";
+import { queueOf } from "../../store/workers.ts";
 import type { Context } from "./context.ts";
 
 /** Resolves once the intervention is a step of the trace, with its number. A run with no workflow, such as a closed one, gets one. */

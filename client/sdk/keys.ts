@@ -1,10 +1,9 @@
-import { agentOf } from "../../core/agent.ts";
-import { secretVariables } from "../../core/check.ts";
 import { UsageError } from "../../core/errors.ts";
-import { MODEL_VARIABLES, modelAccess, parseModel } from "../../core/model.ts";
-import type { ModelChoice } from "../../core/run.ts";
-import type { Task } from "../../core/task.ts";
-import type { Variables } from "../../store/credentials.ts";
+import { agentOf } from "../../core/model/agent.ts";
+import { MODEL_VARIABLES, modelAccess, parseModel } from "../../core/model/model.ts";
+import type { ModelChoice } from "../../core/run/run.ts";
+import { secretVariables, type Task } from "../../core/task/task.ts";
+import type { Variables } from "../../store/settings/credentials.ts";
 import type { Context } from "./context.ts";
 
 /**

@@ -1,12 +1,12 @@
 import type { WorkflowStartOptions } from "@temporalio/client";
 import { isNamed } from "../../core/errors.ts";
-import { headOf } from "../../core/progress.ts";
-import type { StepContent } from "../../core/step.ts";
-import { quoted } from "../../core/story.ts";
-import { workflowOptions } from "../../core/workflow-names.ts";
-import type { Draft } from "../../store/draft.ts";
-import type { Run } from "../../store/runs.ts";
-import { queueOf } from "../../store/task-queues.ts";
+import type { StepContent } from "../../core/run/step.ts";
+import { quoted } from "../../core/temporal/details.ts";
+import { headOf } from "../../core/temporal/head.ts";
+import { workflowOptions } from "../../core/temporal/names.ts";
+import type { Draft } from "../../store/trace/draft.ts";
+import type { Run } from "../../store/trace/runs.ts";
+import { queueOf } from "../../store/workers.ts";
 import type { Context } from "./context.ts";
 
 /** Writes a run's first step, and then starts its workflow. */

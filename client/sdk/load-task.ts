@@ -1,8 +1,8 @@
 import { dirname, resolve } from "node:path";
-import { type TaskDefinition, toTask } from "../../core/definition.ts";
 import { UsageError } from "../../core/errors.ts";
 import type { Json } from "../../core/json.ts";
-import type { Task } from "../../core/task.ts";
+import { type TaskDefinition, toTask } from "../../core/task/definition.ts";
+import type { Task } from "../../core/task/task.ts";
 import { resolveHidden } from "./gate-inputs.ts";
 import { loadDataFile } from "./task-file.ts";
 

@@ -1,13 +1,13 @@
 import { UsageError } from "../../core/errors.ts";
-import { choiceOf } from "../../core/run.ts";
-import { combine } from "../../store/combine.ts";
-import { draftMerge } from "../../store/merge-runs.ts";
-import { resolveRun, type Run } from "../../store/runs.ts";
-import { headPosition } from "../../store/trace.ts";
+import { choiceOf } from "../../core/run/run.ts";
+import { combine } from "../../store/moves/combine.ts";
+import { draftMerge } from "../../store/moves/merge.ts";
+import { resolveRun, type Run } from "../../store/trace/runs.ts";
+import { headPosition } from "../../store/trace/steps.ts";
 import type { Context } from "./context.ts";
 import { keysFor, saveKeys } from "./keys.ts";
-import { chooseModel } from "./models.ts";
 import { launch } from "./launch.ts";
+import { chooseModel } from "./models.ts";
 import { newRunId } from "./start.ts";
 
 export interface MergeOptions {

@@ -1,14 +1,14 @@
 import { resolve } from "node:path";
-import { agentOf, MCP_CLIENT } from "../../core/agent.ts";
-import type { Budget } from "../../core/budget.ts";
 import { UsageError } from "../../core/errors.ts";
-import { DEFAULT_MODELS, MODEL_VARIABLES, type ModelOptions, parseModel } from "../../core/model.ts";
-import type { ModelChoice } from "../../core/run.ts";
-import type { Task } from "../../core/task.ts";
-import type { BlobBatch } from "../../store/blob-batch.ts";
-import type { Variables } from "../../store/credentials.ts";
+import { agentOf, MCP_CLIENT } from "../../core/model/agent.ts";
+import { DEFAULT_MODELS, MODEL_VARIABLES, type ModelOptions, parseModel } from "../../core/model/model.ts";
+import type { Budget } from "../../core/run/budget.ts";
+import type { ModelChoice } from "../../core/run/run.ts";
+import type { Task } from "../../core/task/task.ts";
+import type { BlobBatch } from "../../store/blobs/batch.ts";
 import { requirePrice } from "../../store/prices.ts";
-import { readSettings } from "../../store/settings.ts";
+import type { Variables } from "../../store/settings/credentials.ts";
+import { readSettings } from "../../store/settings/settings.ts";
 import { loadScript } from "./task-file.ts";
 
 /** The model that the user's variables choose, if they choose one. */

@@ -1,9 +1,9 @@
 import { existsSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
 import { UsageError } from "../../core/errors.ts";
-import type { Site } from "../../core/run.ts";
-import { askGit } from "../../store/files/git.ts";
-import { resolveWorkspace } from "../../store/files/import.ts";
+import type { Site } from "../../core/run/run.ts";
+import { askGit } from "../../store/git/git.ts";
+import { resolveWorkspace } from "../../store/import/import.ts";
 
 export type Place = Pick<Site, "workspacePath" | "folder">;
 

@@ -3,11 +3,11 @@ import { type Client, WorkflowNotFoundError } from "@temporalio/client";
 import { DefaultLogger, Runtime, Worker } from "@temporalio/worker";
 import { errorMessage, RefusedError, unless } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
-import { checkChain } from "../../store/chain.ts";
 import { StoreCodec } from "../../store/codec.ts";
-import { archivedHistories } from "../../store/histories.ts";
-import type { Run } from "../../store/runs.ts";
 import type { Store } from "../../store/store.ts";
+import { checkChain } from "../../store/trace/chain.ts";
+import { archivedHistories } from "../../store/trace/histories.ts";
+import type { Run } from "../../store/trace/runs.ts";
 import { currentBuild } from "../stack/build.ts";
 import type { Context } from "./context.ts";
 

@@ -1,10 +1,10 @@
-import { crossing } from "../../core/outside.ts";
-import { effectDue } from "../../core/progress.ts";
-import type { Step } from "../../core/step.ts";
-import { Draft } from "../../store/draft.ts";
-import { readSetback } from "../../store/intents.ts";
-import type { Run } from "../../store/runs.ts";
-import { headPosition, type Position, positionAt, readSteps } from "../../store/trace.ts";
+import { crossing } from "../../core/run/outside.ts";
+import type { Step } from "../../core/run/step.ts";
+import { effectDue } from "../../core/temporal/head.ts";
+import { Draft } from "../../store/trace/draft.ts";
+import { readSetback } from "../../store/trace/intents.ts";
+import type { Run } from "../../store/trace/runs.ts";
+import { headPosition, type Position, positionAt, readSteps } from "../../store/trace/steps.ts";
 import { type Context, outlasting } from "./context.ts";
 import { intervene } from "./intervene.ts";
 import { keysFor, saveKeys } from "./keys.ts";

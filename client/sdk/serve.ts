@@ -1,5 +1,5 @@
-import { readSettings } from "../../store/settings.ts";
-import { readWorkerSettings } from "../../store/worker-settings.ts";
+import { readSettings } from "../../store/settings/settings.ts";
+import { readWorkerSettings } from "../../store/settings/worker.ts";
 import { ensureStack } from "../stack/index.ts";
 import { checkBucket, checkOutsidePostgres, checkOutsideTemporal } from "../stack/outside.ts";
 import { Context } from "./context.ts";

@@ -1,9 +1,9 @@
 import { z } from "zod";
-import { jsonSchema } from "../../core/definition.ts";
 import { Duration, durationMs } from "../../core/duration.ts";
 import { RefusedError, unless, UsageError } from "../../core/errors.ts";
 import type { Json, JsonObject } from "../../core/json.ts";
 import { fields, parseInput } from "../../core/parse.ts";
+import { MASK } from "../../core/run/privacy.ts";
 import {
   type AuditEntry,
   type Change,
@@ -12,12 +12,16 @@ import {
   type Field,
   FieldName,
   fieldOf,
+  Label,
+  type Lease,
+  LIVE,
+  mayRead,
+  type StateValue,
+  ValueChange,
 } from "../../core/shared-state.ts";
-import { Label, type Lease, LIVE, mayRead, type StateValue, ValueChange } from "../../core/shared-state.ts";
-import { MASK } from "../../core/shared-state-privacy.ts";
+import { jsonSchema } from "../../core/task/definition.ts";
 import { oneLine } from "../../core/text.ts";
-import { findRun, resolveRun } from "../../store/runs.ts";
-import { isSealed, keyIdOf } from "../../store/shared-state/keys.ts";
+import { isSealed, keyIdOf } from "../../store/blobs/keys.ts";
 import {
   type Actor,
   appendEntries,
@@ -33,7 +37,8 @@ import { defineScope, eraseScope } from "../../store/shared-state/scopes.ts";
 import { seatAt } from "../../store/shared-state/travel.ts";
 import { valueOf } from "../../store/shared-state/values.ts";
 import { Writer } from "../../store/shared-state/writer.ts";
-import { headPosition } from "../../store/trace.ts";
+import { findRun, resolveRun } from "../../store/trace/runs.ts";
+import { headPosition } from "../../store/trace/steps.ts";
 import { type Context, userName } from "./context.ts";
 
 export interface ScopeOptions {

@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { ERASED_PART } from "../../core/erasure.ts";
-import { RunSpec } from "../../core/run.ts";
-import { type CheckStatus, Verdict } from "../../core/verdict.ts";
+import { type CheckStatus, Verdict } from "../../core/gate/verdict.ts";
+import { ERASED_PART } from "../../core/run/erasure.ts";
+import { RunSpec } from "../../core/run/run.ts";
 import type { Store } from "../../store/store.ts";
 
 /** The verdicts on one task's runs with one model. Each call of `finish` is a claim, so a run may make several. */

@@ -1,10 +1,10 @@
 import { open } from "node:fs/promises";
 import { buffer } from "node:stream/consumers";
-import { tooLarge, toTask } from "../../core/definition.ts";
 import { cannotRead, UsageError } from "../../core/errors.ts";
+import { Script } from "../../core/model/script.ts";
 import { parseInput } from "../../core/parse.ts";
-import { Script } from "../../core/script.ts";
-import { MAX_TASK_BYTES, type Task } from "../../core/task.ts";
+import { tooLarge, toTask } from "../../core/task/definition.ts";
+import { MAX_TASK_BYTES, type Task } from "../../core/task/task.ts";
 
 const MAX_SCRIPT_BYTES = 64 * 1024 * 1024;
 

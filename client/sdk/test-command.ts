@@ -2,14 +2,14 @@ import { accessSync, constants, existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join, relative } from "node:path";
 import { z } from "zod";
-import type { CommandCheck } from "../../core/check.ts";
-import { foldersUpFrom } from "../../core/folder.ts";
+import type { CommandCheck } from "../../core/gate/check.ts";
 import { parseJson } from "../../core/json.ts";
-import { union } from "../../core/merged-task.ts";
+import { foldersUpFrom } from "../../core/task/folder.ts";
+import { union } from "../../core/task/merge.ts";
 import { shellWord } from "../../core/text.ts";
-import type { Variables } from "../../store/credentials.ts";
 import { attempt, byVersion, captures, glob, namesIn, textAt } from "../../store/ecosystems/disk.ts";
 import { Project } from "../../store/ecosystems/project.ts";
+import type { Variables } from "../../store/settings/credentials.ts";
 import type { Place } from "./place.ts";
 
 /**

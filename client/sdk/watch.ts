@@ -1,15 +1,15 @@
 import { z } from "zod";
 import type { Activity } from "../../core/inspection.ts";
-import { masked } from "../../core/shared-state-privacy.ts";
-import { type RunStatus, statusOf } from "../../core/state.ts";
-import { hasEnded } from "../../core/status.ts";
-import type { Step } from "../../core/step.ts";
+import { masked } from "../../core/run/privacy.ts";
+import { type RunStatus, statusOf } from "../../core/run/state.ts";
+import { hasEnded } from "../../core/run/status.ts";
+import type { Step } from "../../core/run/step.ts";
 import { oneLine } from "../../core/text.ts";
-import { readSetback } from "../../store/intents.ts";
-import { describeRuns, type Run } from "../../store/runs.ts";
 import type { Store } from "../../store/store.ts";
-import { findQueue } from "../../store/task-queues.ts";
-import { headPosition, type Position, readSteps } from "../../store/trace.ts";
+import { readSetback } from "../../store/trace/intents.ts";
+import { describeRuns, type Run } from "../../store/trace/runs.ts";
+import { headPosition, type Position, readSteps } from "../../store/trace/steps.ts";
+import { findQueue } from "../../store/workers.ts";
 import { type Context, outlasting } from "./context.ts";
 
 export interface StepsOptions {

@@ -1,9 +1,9 @@
-import { accessSync, constants, existsSync, statSync, statfsSync } from "node:fs";
+import { accessSync, constants, existsSync, statfsSync, statSync } from "node:fs";
 import { dirname } from "node:path";
 import { errorMessage } from "../../core/errors.ts";
 import { formatSize } from "../../core/size.ts";
-import { readGrantCeiling } from "../../store/grant-ceiling.ts";
-import type { Settings } from "../../store/settings.ts";
+import type { Settings } from "../../store/settings/settings.ts";
+import { readGrantCeiling } from "../../store/settings/worker.ts";
 import type { Wanted } from "./fetch.ts";
 import { checkSameSettings } from "./fingerprints.ts";
 import { checkHome } from "./home.ts";

@@ -1,6 +1,6 @@
 import { dirname } from "node:path";
 import { bucketUrl } from "../../store/objects/bucket.ts";
-import type { Settings, TemporalTarget } from "../../store/settings.ts";
+import type { Settings, TemporalTarget } from "../../store/settings/settings.ts";
 
 const PASSED_ON =
   /^(DROVER_(CONCURRENCY|LOG_LEVEL|(METRICS|HEALTH)_ADDRESS)|PATH|HOME|NODE_EXTRA_CA_CERTS|(REQUESTS|CURL)_CA_BUNDLE|SSL_CERT_(FILE|DIR)|(HTTPS?|ALL|NO)_PROXY|(https?|all|no)_proxy)$/;

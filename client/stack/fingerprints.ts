@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { UsageError } from "../../core/errors.ts";
-import type { Settings } from "../../store/settings.ts";
+import type { Settings } from "../../store/settings/settings.ts";
 import type { State } from "./state.ts";
 
 /** Hashes, by variable name, of the settings that a running worker is bound to. Empty where the default holds. */

@@ -1,5 +1,5 @@
 // Every command loads this module, so all but the check that the stack is up is imported on demand.
-import type { Settings } from "../../store/settings.ts";
+import type { Settings } from "../../store/settings/settings.ts";
 import { currentBuild } from "./build.ts";
 import type { Diagnosis } from "./diagnose.ts";
 import { checkSameSettings } from "./fingerprints.ts";

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
-import { UsageError, errorCode, errorMessage } from "../../core/errors.ts";
+import { errorCode, errorMessage, UsageError } from "../../core/errors.ts";
 import { bucketUrl } from "../../store/objects/bucket.ts";
-import type { Bucket, TemporalTarget } from "../../store/settings.ts";
+import type { Bucket, TemporalTarget } from "../../store/settings/settings.ts";
 
 /** A busy machine must not be taken for a dead server. One that refuses the connection is reported at once. */
 const TIMEOUT_MS = 30_000;

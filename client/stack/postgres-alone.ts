@@ -1,5 +1,5 @@
 import { RefusedError } from "../../core/errors.ts";
-import type { Settings } from "../../store/settings.ts";
+import type { Settings } from "../../store/settings/settings.ts";
 import { rememberedAddresses } from "./addresses.ts";
 import { directoryId, layout, prepareHome, replaceJson } from "./home.ts";
 import { Keeper } from "./keeper.ts";

@@ -1,13 +1,13 @@
-import { existsSync, readFileSync, readdirSync, realpathSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, realpathSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import { execa } from "execa";
-import type { Settings } from "../../store/settings.ts";
-import { type FetchOptions, type Wanted, fetchProgram, programsDirectory } from "./fetch.ts";
+import type { Settings } from "../../store/settings/settings.ts";
+import { type FetchOptions, fetchProgram, programsDirectory, type Wanted } from "./fetch.ts";
 import { layout } from "./home.ts";
 import {
-  EMBEDDED_POSTGRES_MAJOR,
   condaSources,
+  EMBEDDED_POSTGRES_MAJOR,
   embeddedPostgres,
   pathDirectories,
   temporalRelease,

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { z } from "zod";
-import type { Settings } from "../../store/settings.ts";
+import type { Settings } from "../../store/settings/settings.ts";
 import { currentBuild } from "./build.ts";
 import { backgroundEnvironment } from "./environment.ts";
 import { excerpt } from "./logs.ts";

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { z } from "zod";
 import { errorCode } from "../../core/errors.ts";
-import { BACKEND_NAMES, type Settings, type TemporalTarget } from "../../store/settings.ts";
+import { BACKEND_NAMES, type Settings, type TemporalTarget } from "../../store/settings/settings.ts";
 import { directoryId, layout } from "./home.ts";
 import { isAlive } from "./processes.ts";
 

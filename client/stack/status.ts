@@ -1,13 +1,13 @@
-import { inspectorLink } from "../../store/inspector-address.ts";
-import type { Settings } from "../../store/settings.ts";
+import { inspectorLink } from "../../store/settings/addresses.ts";
+import type { Settings } from "../../store/settings/settings.ts";
 import { openStore } from "../../store/store.ts";
 import { NO_WORKER, presentWorkers } from "../../store/workers.ts";
 import { type DiskUse, diskUse } from "./disk.ts";
 import { layout } from "./home.ts";
 import { checkOutsidePostgres } from "./outside.ts";
 import { ownerOf } from "./owner.ts";
-import { type ProcessId, isAlive } from "./processes.ts";
-import { type SandboxStatus, probeSandbox } from "./sandbox.ts";
+import { isAlive, type ProcessId } from "./processes.ts";
+import { probeSandbox, type SandboxStatus } from "./sandbox.ts";
 import { isSupervised, missingParts, readState, type State } from "./state.ts";
 
 /** Ready for JSON, and free of secrets but for the inspector's link. A pid is null unless that process is alive now. */

@@ -1,7 +1,7 @@
 import { closeSync, existsSync, fsyncSync, mkdirSync, openSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { SEARCH_ATTRIBUTES } from "../../core/story.ts";
-import { ownPortsPath } from "../../store/own-ports.ts";
+import { SEARCH_ATTRIBUTES } from "../../core/temporal/details.ts";
+import { ownPortsPath } from "../../store/settings/addresses.ts";
 import { type Addresses, freePort } from "./addresses.ts";
 import { layout, replaceJson } from "./home.ts";
 import type { Part } from "./keeper.ts";

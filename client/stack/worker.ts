@@ -1,10 +1,10 @@
 import { join } from "node:path";
-import type { Settings } from "../../store/settings.ts";
+import type { Settings } from "../../store/settings/settings.ts";
 import { buildSchema } from "./build.ts";
 import { backgroundEnvironment } from "./environment.ts";
 import { layout } from "./home.ts";
 import type { Part } from "./keeper.ts";
-import { type State, readJson, stackOf } from "./state.ts";
+import { readJson, stackOf, type State } from "./state.ts";
 
 /** Runs the build that a command last asked for. `state` is the supervisor's own, and changes as servers restart. */
 export function workerPart(settings: Settings, state: State): Part {

@@ -1,8 +1,8 @@
 import { execa } from "execa";
-import type { CliAgent } from "../../core/agent.ts";
 import { UsageError } from "../../core/errors.ts";
+import type { CliAgent } from "../../core/model/agent.ts";
 import { oneLine } from "../../core/text.ts";
-import type { Variables } from "../credentials.ts";
+import type { Variables } from "../settings/credentials.ts";
 import { type AgentSetup, agentSetup } from "./setup.ts";
 
 /** `version` is the one that was tested. An older one may ignore a switch that keeps its own tools off. */

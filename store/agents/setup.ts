@@ -2,10 +2,10 @@ import { readFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { z } from "zod";
-import type { CliAgent } from "../../core/agent.ts";
 import { errorCode, UsageError } from "../../core/errors.ts";
 import { JsonObject } from "../../core/json.ts";
-import type { Variables } from "../credentials.ts";
+import type { CliAgent } from "../../core/model/agent.ts";
+import type { Variables } from "../settings/credentials.ts";
 
 /** All of the user's environment and settings that an agent's program gets: how to reach its model, and which. */
 export interface AgentSetup {

@@ -1,9 +1,9 @@
 import { posix } from "node:path";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, sameContent, type TreeChange, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../blob-batch.ts";
-import { IgnoreRules } from "../files/ignore-rules.ts";
-import { asDirectory, asLeaf, subtreeOf } from "../files/trees.ts";
+import type { BlobBatch } from "../blobs/batch.ts";
+import { asDirectory, asLeaf, subtreeOf } from "../blobs/trees.ts";
+import { IgnoreRules } from "../git/ignore-rules.ts";
 import type { Store } from "../store.ts";
 import { ECOSYSTEMS } from "./table.ts";
 

@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
-import { HOME } from "../../core/environment.ts";
+import { HOME } from "../../core/sandbox/environment.ts";
 import { hasSecretUrl, keepKeys, mayHoldCredential, urlsIn, withCleanUrls } from "./credentials.ts";
 import { ANY, captures, glob, namesIn, textAt } from "./disk.ts";
 import type { Ecosystem } from "./ecosystem.ts";

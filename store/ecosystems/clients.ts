@@ -2,7 +2,7 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { execa } from "execa";
-import type { Environment } from "../environment.ts";
+import type { Environment } from "../settings/settings.ts";
 
 const TIMEOUT_MS = 20_000;
 

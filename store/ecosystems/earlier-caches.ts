@@ -1,10 +1,10 @@
 import { z } from "zod";
 import type { Hash } from "../../core/json.ts";
-import { RunSpec } from "../../core/run.ts";
-import { RunState } from "../../core/state.ts";
-import { Task } from "../../core/task.ts";
-import type { BlobBatch } from "../blob-batch.ts";
-import { digest } from "../digest.ts";
+import { RunSpec } from "../../core/run/run.ts";
+import { RunState } from "../../core/run/state.ts";
+import { Task } from "../../core/task/task.ts";
+import type { BlobBatch } from "../blobs/batch.ts";
+import { digest } from "../blobs/hash.ts";
 import type { Store } from "../store.ts";
 import { ECOSYSTEMS } from "./table.ts";
 

@@ -1,6 +1,6 @@
 import { dirname, join, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
-import { HOME } from "../../core/environment.ts";
+import { HOME } from "../../core/sandbox/environment.ts";
 import { mayHoldCredential, urlsIn, withCleanUrls } from "./credentials.ts";
 import { captures, namesIn, realPathOf, textAt } from "./disk.ts";
 import type { Ecosystem } from "./ecosystem.ts";

@@ -1,13 +1,13 @@
 import { homedir } from "node:os";
 import { dirname } from "node:path";
-import type { Host, ProjectEnvironment } from "../../core/environment.ts";
 import type { Hash } from "../../core/json.ts";
 import { isWithin } from "../../core/paths.ts";
+import type { Host, ProjectEnvironment } from "../../core/sandbox/environment.ts";
 import { toBytePath, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../blob-batch.ts";
-import type { Environment } from "../environment.ts";
-import { isPrivatePath } from "../files/secrets.ts";
-import { EMPTY_TREE, type Trees } from "../files/trees.ts";
+import type { BlobBatch } from "../blobs/batch.ts";
+import { EMPTY_TREE, type Trees } from "../blobs/trees.ts";
+import { isPrivatePath } from "../import/secrets.ts";
+import type { Environment } from "../settings/settings.ts";
 import { Clients } from "./clients.ts";
 import { mayHoldCredential, withCleanUrls } from "./credentials.ts";
 import { realPathOf } from "./disk.ts";

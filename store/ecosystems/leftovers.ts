@@ -1,8 +1,8 @@
 import { posix } from "node:path";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, sameContent, type TreeChange } from "../../core/tree.ts";
-import type { BlobBatch } from "../blob-batch.ts";
-import { asDirectory, subtreeOf, type Trees } from "../files/trees.ts";
+import type { BlobBatch } from "../blobs/batch.ts";
+import { asDirectory, subtreeOf, type Trees } from "../blobs/trees.ts";
 import { isBuildFolder } from "./caches.ts";
 import { ECOSYSTEMS } from "./table.ts";
 

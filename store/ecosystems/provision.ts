@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { join, relative } from "node:path";
-import { type Condition, type ProjectEnvironment, WORKSPACE } from "../../core/environment.ts";
 import { isWithin } from "../../core/paths.ts";
+import { type Condition, type ProjectEnvironment, WORKSPACE } from "../../core/sandbox/environment.ts";
 import { hasSecretUrl } from "./credentials.ts";
 import { entriesOf, namesIn, textAt } from "./disk.ts";
 

@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { isAbsolute, join } from "node:path";
-import type { Host } from "../../core/environment.ts";
+import type { Host } from "../../core/sandbox/environment.ts";
 
 const IS_MAC = process.platform === "darwin";
 

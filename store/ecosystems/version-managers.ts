@@ -1,6 +1,6 @@
 import { join } from "node:path";
-import { WORKSPACE } from "../../core/environment.ts";
 import { isWithin } from "../../core/paths.ts";
+import { WORKSPACE } from "../../core/sandbox/environment.ts";
 import { byVersion, glob, textAt } from "./disk.ts";
 import type { Ecosystem } from "./ecosystem.ts";
 import type { Project } from "./project.ts";

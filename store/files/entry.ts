@@ -1,8 +1,8 @@
-import { closeSync, constants, openSync, readFileSync, readlinkSync, type BigIntStats } from "node:fs";
+import { type BigIntStats, closeSync, constants, openSync, readFileSync, readlinkSync } from "node:fs";
 import type { BytePath, TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../blob-batch.ts";
-import { INLINE_BYTES } from "../blob-names.ts";
-import type { LeafEntry } from "./trees.ts";
+import type { BlobBatch } from "../blobs/batch.ts";
+import { INLINE_BYTES } from "../blobs/hash.ts";
+import type { LeafEntry } from "../blobs/trees.ts";
 
 /** The last two matter if the file was swapped for a link or a FIFO since its stat. */
 const READ_FLAGS = constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK;

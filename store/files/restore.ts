@@ -1,11 +1,20 @@
-import { chmodSync, lstatSync, lutimesSync, mkdirSync, readdirSync, rmdirSync } from "node:fs";
-import { symlinkSync, unlinkSync, writeFileSync } from "node:fs";
+import {
+  chmodSync,
+  lstatSync,
+  lutimesSync,
+  mkdirSync,
+  readdirSync,
+  rmdirSync,
+  symlinkSync,
+  unlinkSync,
+  writeFileSync,
+} from "node:fs";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, type FileEntry, pathBytes, toBytePath, type TreeEntry } from "../../core/tree.ts";
-import { INLINE_BYTES } from "../blob-names.ts";
-import type { Blobs } from "../blobs.ts";
+import type { Blobs } from "../blobs/blobs.ts";
+import { INLINE_BYTES } from "../blobs/hash.ts";
+import { subtreeOf, type Trees } from "../blobs/trees.ts";
 import { pacer } from "./pace.ts";
-import { subtreeOf, type Trees } from "./trees.ts";
 
 const FETCH_COUNT = 500;
 const FETCH_BYTES = 4 * 1024 * 1024;

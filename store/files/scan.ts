@@ -2,10 +2,10 @@ import { type BigIntStats, chmodSync, lstatSync, readdirSync } from "node:fs";
 import { errorCode, RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, joinPath, pathBytes, toBytePath, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../blob-batch.ts";
+import type { BlobBatch } from "../blobs/batch.ts";
+import { EMPTY_TREE, subtreeOf, type Trees } from "../blobs/trees.ts";
 import { attributesOf, stampOf, storeLeaf } from "./entry.ts";
 import { pacer } from "./pace.ts";
-import { EMPTY_TREE, subtreeOf, type Trees } from "./trees.ts";
 
 export const MAX_FILES = 2_000_000;
 const MAX_BYTES = 50 * 1024 ** 3;

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { mkdir, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { deserialize, serialize } from "node:v8";
-import { sha256 } from "../blob-names.ts";
+import { sha256 } from "../blobs/hash.ts";
 import type { ScanMemo } from "./scan.ts";
 
 const CHECKSUM_LENGTH = 64;

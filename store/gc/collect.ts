@@ -1,5 +1,5 @@
 import type { Hash } from "../../core/json.ts";
-import { parseObjectName } from "../blob-names.ts";
+import { parseObjectName } from "../blobs/hash.ts";
 import type { Store } from "../store.ts";
 import { inTurn } from "./barrier.ts";
 import { findLeftovers, removeLeftovers } from "./local.ts";

@@ -2,8 +2,8 @@ import { constants } from "node:buffer";
 import { z } from "zod";
 import { type Hash, parseJson } from "../../core/json.ts";
 import { TreeNode } from "../../core/tree.ts";
+import { keyIdOf } from "../blobs/keys.ts";
 import { BlobStoreError, MissingObjectError } from "../objects/types.ts";
-import { keyIdOf } from "../shared-state/keys.ts";
 import type { Store } from "../store.ts";
 
 /** What a blob or a link leads to. `files` are a directory's, whose content means nothing to Drover. */

@@ -1,8 +1,8 @@
 import { z } from "zod";
 import { RefusedError } from "../../core/errors.ts";
-import { RunSpec, sourcesNamedIn } from "../../core/run.ts";
-import { RunStatus } from "../../core/state.ts";
-import { hasEnded } from "../../core/status.ts";
+import { RunSpec, sourcesNamedIn } from "../../core/run/run.ts";
+import { RunStatus } from "../../core/run/state.ts";
+import { hasEnded } from "../../core/run/status.ts";
 import type { Queries } from "../database.ts";
 import type { Store } from "../store.ts";
 import { betweenWrites } from "./barrier.ts";

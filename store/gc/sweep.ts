@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
-import { parseObjectName } from "../blob-names.ts";
+import { parseObjectName } from "../blobs/hash.ts";
 import type { Queries } from "../database.ts";
 import type { StoredObject } from "../objects/types.ts";
 import type { Store } from "../store.ts";

@@ -1,7 +1,7 @@
 import { resolve } from "node:path";
 import { displayPath } from "../../core/tree.ts";
-import type { Variables } from "../credentials.ts";
-import { askGit } from "../files/git.ts";
+import type { Variables } from "../settings/credentials.ts";
+import { askGit } from "./git.ts";
 
 /** One setting, in bytes. The key is as git lists it: `section.name` or `section.Subsection.name`. */
 export interface Setting {

@@ -2,11 +2,11 @@ import { type BigIntStats, existsSync, readFileSync, realpathSync, statSync } fr
 import { basename, dirname, join, relative, resolve } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import { type BytePath, displayPath, pathBytes, toBytePath, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../blob-batch.ts";
+import type { BlobBatch } from "../blobs/batch.ts";
 import { attributesOf, readRegularFile } from "../files/entry.ts";
-import { askGit, isGitDirectory, linkedRepository, namedGitDirectory } from "../files/git.ts";
 import { sandboxSettings } from "./allow-list.ts";
 import { formatConfig, readConfigFile, type Setting } from "./config.ts";
+import { askGit, isGitDirectory, linkedRepository, namedGitDirectory } from "./git.ts";
 import type { UserGit } from "./home.ts";
 import { redactUrls } from "./redact.ts";
 import { redactReftable } from "./reftable.ts";

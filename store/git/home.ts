@@ -2,13 +2,13 @@ import { readFileSync, realpathSync, statSync } from "node:fs";
 import { basename, join, resolve } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import { displayPath, toBytePath, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../blob-batch.ts";
-import type { Variables } from "../credentials.ts";
-import { AGENT_IDENTITY } from "../files/git.ts";
-import { EMPTY_TREE } from "../files/trees.ts";
+import type { BlobBatch } from "../blobs/batch.ts";
+import { EMPTY_TREE } from "../blobs/trees.ts";
+import type { Variables } from "../settings/credentials.ts";
 import type { Store } from "../store.ts";
 import { sandboxSettings } from "./allow-list.ts";
 import { formatConfig, lastOf, type Setting, type SourcedSetting } from "./config.ts";
+import { AGENT_IDENTITY } from "./git.ts";
 
 /** Paths in the agent's home. Git finds all but the system's settings there by itself. */
 export const GIT_FILES = {

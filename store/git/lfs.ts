@@ -1,6 +1,6 @@
-import type { Blobs } from "../blobs.ts";
-import type { LeafEntry } from "../files/trees.ts";
 import type { FileEntry } from "../../core/tree.ts";
+import type { Blobs } from "../blobs/blobs.ts";
+import type { LeafEntry } from "../blobs/trees.ts";
 
 const POINTER = /^version https:\/\/git-lfs\.github\.com\/spec\/v1\r?\noid sha256:([\da-f]{64})\r?\nsize \d+\r?\n$/;
 const POINTER_BYTES = { least: 126, most: 150 };

@@ -1,4 +1,4 @@
-import type { Bucket } from "../settings.ts";
+import type { Bucket } from "../settings/settings.ts";
 import type { S3Objects } from "./s3.ts";
 import type { Objects, StoredObject } from "./types.ts";
 

@@ -1,14 +1,23 @@
 import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
-import { ErasedError } from "../../core/erasure.ts";
 import { RefusedError } from "../../core/errors.ts";
+import { ErasedError } from "../../core/run/erasure.ts";
 import { type Layer, LIVE } from "../../core/shared-state.ts";
-import type { Draft } from "../draft.ts";
+import { keyIdOf } from "../blobs/keys.ts";
 import type { Store } from "../store.ts";
-import { keyIdOf } from "./keys.ts";
-import type { Position } from "../trace.ts";
-import { type Actor, appendEntries, type Cell, cellOf, layersOf, liveView, readEntries } from "./log.ts";
-import { readSnapshot, type View } from "./log.ts";
+import type { Draft } from "../trace/draft.ts";
+import type { Position } from "../trace/steps.ts";
+import {
+  type Actor,
+  appendEntries,
+  type Cell,
+  cellOf,
+  layersOf,
+  liveView,
+  readEntries,
+  readSnapshot,
+  type View,
+} from "./log.ts";
 import { copyOf, isLeased, seatAt, type Transfer, type UndoRequest, undoWrites } from "./travel.ts";
 import { valueOf } from "./values.ts";
 

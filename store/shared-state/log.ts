@@ -2,7 +2,7 @@ import { LRUCache } from "lru-cache";
 import { z } from "zod";
 import { UsageError } from "../../core/errors.ts";
 import { DEFAULT_TENANT, Definition, type Layer, Lease, LIVE } from "../../core/shared-state.ts";
-import { sha256 } from "../blob-names.ts";
+import { sha256 } from "../blobs/hash.ts";
 import type { Queries } from "../database.ts";
 import { RUN_CHANNEL } from "../notifications.ts";
 

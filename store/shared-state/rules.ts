@@ -1,8 +1,13 @@
 import { LRUCache } from "lru-cache";
 import { formatDuration } from "../../core/duration.ts";
 import type { Json } from "../../core/json.ts";
-import { type Change, type Field, fieldOf, type Lease, MAX_VALUE_BYTES, mayRead } from "../../core/shared-state.ts";
 import {
+  type Change,
+  type Field,
+  fieldOf,
+  type Lease,
+  MAX_VALUE_BYTES,
+  mayRead,
   type RefusalReason,
   StateError,
   type StateValue,
@@ -10,10 +15,9 @@ import {
   valueLine,
 } from "../../core/shared-state.ts";
 import { oneLine } from "../../core/text.ts";
-import { sha256 } from "../blob-names.ts";
-import { digest } from "../digest.ts";
+import { digest, sha256 } from "../blobs/hash.ts";
+import type { Keyring } from "../blobs/keys.ts";
 import { compileSchema } from "../json-schema.ts";
-import type { Keyring } from "./keys.ts";
 import { type Actor, Cell, cellOf, type NewEntry, type Snapshot } from "./log.ts";
 import { expiryOf, orRefusal, refusalEntry, requireAccess, valueOf } from "./values.ts";
 

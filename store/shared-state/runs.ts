@@ -1,6 +1,8 @@
-import { ErasedError } from "../../core/erasure.ts";
 import { UsageError } from "../../core/errors.ts";
-import type { ToolDefinition } from "../../core/message.ts";
+import type { ToolDefinition } from "../../core/model/message.ts";
+import { ErasedError } from "../../core/run/erasure.ts";
+import type { RunState } from "../../core/run/state.ts";
+import { toolDefinition } from "../../core/run/tool-call.ts";
 import {
   DEFAULT_ROLE,
   DEFAULT_TENANT,
@@ -9,13 +11,13 @@ import {
   mayRead,
   mayWrite,
   sensitiveFields,
+  type Shared,
+  STATE_ARGUMENTS,
+  StateError,
 } from "../../core/shared-state.ts";
-import { type Shared, STATE_ARGUMENTS, StateError } from "../../core/shared-state.ts";
-import type { RunState } from "../../core/state.ts";
-import type { Task } from "../../core/task.ts";
-import { toolDefinition } from "../../core/tools.ts";
-import { type Draft, Overtaken } from "../draft.ts";
+import type { Task } from "../../core/task/task.ts";
 import type { Store } from "../store.ts";
+import { type Draft, Overtaken } from "../trace/draft.ts";
 import { type Actor, appendEntries, type NewEntry, readSnapshot, type View } from "./log.ts";
 import { orRefusal, requireAccess, stateCheckProblem } from "./values.ts";
 

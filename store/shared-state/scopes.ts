@@ -1,11 +1,18 @@
 import { errorMessage, RefusedError, UsageError } from "../../core/errors.ts";
 import { type Definition, fieldOf, sensitiveFields } from "../../core/shared-state.ts";
+import { isSealed } from "../blobs/keys.ts";
 import type { Queries } from "../database.ts";
 import { compileSchema } from "../json-schema.ts";
 import type { Store } from "../store.ts";
-import { isSealed } from "./keys.ts";
-import { type Actor, appendEntries, findSnapshot, readEntries, readSnapshot, storeDefinition } from "./log.ts";
-import type { View } from "./log.ts";
+import {
+  type Actor,
+  appendEntries,
+  findSnapshot,
+  readEntries,
+  readSnapshot,
+  storeDefinition,
+  type View,
+} from "./log.ts";
 
 /** Declares a scope, or replaces its definition. Values stay as they are. */
 export async function defineScope(store: Store, view: View, definition: Definition, actor: Actor): Promise<void> {

@@ -1,10 +1,20 @@
-import { ErasedError } from "../../core/erasure.ts";
-import { Task } from "../../core/task.ts";
-import type { Draft } from "../draft.ts";
+import { ErasedError } from "../../core/run/erasure.ts";
+import { Task } from "../../core/task/task.ts";
 import type { Store } from "../store.ts";
-import { type Position, positionAt } from "../trace.ts";
-import { type Actor, type Cell, cellOf, layersOf, type NewEntry } from "./log.ts";
-import { positionAtStep, readEntries, readSnapshot, type Snapshot, type View } from "./log.ts";
+import type { Draft } from "../trace/draft.ts";
+import { type Position, positionAt } from "../trace/steps.ts";
+import {
+  type Actor,
+  type Cell,
+  cellOf,
+  layersOf,
+  type NewEntry,
+  positionAtStep,
+  readEntries,
+  readSnapshot,
+  type Snapshot,
+  type View,
+} from "./log.ts";
 import { actorOf, appendWithStep, type Seat, seatOf } from "./runs.ts";
 
 /** Writes that were worked out from one revision of a scope. */

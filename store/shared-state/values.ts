@@ -1,9 +1,17 @@
 import { durationMs } from "../../core/duration.ts";
 import type { Json } from "../../core/json.ts";
-import { type Definition, type Field, fieldOf, mayRead, mayWrite } from "../../core/shared-state.ts";
-import { type StateCheck, StateError, type StateValue } from "../../core/shared-state.ts";
+import {
+  type Definition,
+  type Field,
+  fieldOf,
+  mayRead,
+  mayWrite,
+  type StateCheck,
+  StateError,
+  type StateValue,
+} from "../../core/shared-state.ts";
 import { closest } from "../../core/text.ts";
-import { keyIdOf, type Keyring, type Keys } from "./keys.ts";
+import { keyIdOf, type Keyring, type Keys } from "../blobs/keys.ts";
 import type { Actor, Cell, NewEntry, Snapshot } from "./log.ts";
 
 /** What it takes to read a snapshot's values, and to write these fields. */

@@ -3,7 +3,7 @@ import { dirname, join } from "node:path";
 import { execa } from "execa";
 import { fetchProgram } from "../../client/stack/fetch.ts";
 import { condaSources } from "../../client/stack/sources.ts";
-import { readSettings } from "../../store/settings.ts";
+import { readSettings } from "../../store/settings/settings.ts";
 
 /** conda-forge's packages, each with a program that it has. */
 const PACKAGES = { gradle: "gradle", maven: "mvn", poetry: "poetry", uv: "uv", bun: "bun", mise: "mise", yarn: "yarn" };

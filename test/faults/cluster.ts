@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { execa } from "execa";
 import { ensureStack, stopStack } from "../../client/stack/index.ts";
-import { readSettings } from "../../store/settings.ts";
+import { readSettings } from "../../store/settings/settings.ts";
 import { eventually } from "../support/drover.ts";
 import { spawnWorker } from "../support/fleet.ts";
 import { startS3 } from "../support/s3.ts";

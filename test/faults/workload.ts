@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Drover } from "../../client/index.ts";
-import { hasEnded } from "../../core/status.ts";
+import { hasEnded } from "../../core/run/status.ts";
 import { bash, counter, eventually, finish, plan, prove, script } from "../support/drover.ts";
 import { scratch } from "../support/shared-stack.ts";
 import { seeded } from "./random.ts";

@@ -4,10 +4,27 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { ensureStack, stackStatus } from "../../client/stack/index.ts";
 import { AGENT_PROGRAMS } from "../../store/agents/check.ts";
-import { readSettings } from "../../store/settings.ts";
+import { readSettings } from "../../store/settings/settings.ts";
 import { agentUser } from "../support/agents.ts";
-import { bash, CLI, cli, edit, eventually, finish, giveUp, held, hold, plan, prove } from "../support/drover.ts";
-import { read, seqOf, shell, stepsOf, wrapUp, write } from "../support/drover.ts";
+import {
+  bash,
+  CLI,
+  cli,
+  edit,
+  eventually,
+  finish,
+  giveUp,
+  held,
+  hold,
+  plan,
+  prove,
+  read,
+  seqOf,
+  shell,
+  stepsOf,
+  wrapUp,
+  write,
+} from "../support/drover.ts";
 import { API_KEY } from "../support/model-server/index.ts";
 import { scratch, sharedEnv } from "../support/shared-stack.ts";
 

@@ -4,7 +4,7 @@ import { mkdirSync, realpathSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { execa } from "execa";
 import { loadTask } from "../../client/index.ts";
-import { archivedHistories } from "../../store/histories.ts";
+import { archivedHistories } from "../../store/trace/histories.ts";
 import { bash, cliJson, eventually, finish, plan, useDrover, wrapUp } from "../support/drover.ts";
 import { CHECKOUT } from "../support/installed.ts";
 import { openSharedStore, scratch } from "../support/shared-stack.ts";

@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { execa } from "execa";
 import { AGENT_PROGRAMS } from "../../dist/store/agents/check.js";
-import { readSettings } from "../../dist/store/settings.js";
+import { readSettings } from "../../dist/store/settings/settings.js";
 
 const { cacheDirectory } = readSettings(process.env);
 const programs = Object.values(AGENT_PROGRAMS);

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { connect } from "../../client/index.ts";
-import { readSettings } from "../../store/settings.ts";
+import { readSettings } from "../../store/settings/settings.ts";
 import { giveUp } from "./drover.ts";
 import { AGENT_ROUTES } from "./model-server/agents.ts";
 import { API_KEY, startModelServer } from "./model-server/index.ts";

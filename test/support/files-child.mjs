@@ -1,6 +1,6 @@
 import { json } from "node:stream/consumers";
 import { applyChanges, undoApply } from "../../dist/client/changes/index.js";
-import { importWorkspace } from "../../dist/store/files/import.js";
+import { importWorkspace } from "../../dist/store/import/import.js";
 import { openStore } from "../../dist/store/store.js";
 
 const { location, operation, request } = await json(process.stdin);

@@ -1,14 +1,14 @@
-import fs from "node:fs";
 import { randomUUID } from "node:crypto";
+import fs from "node:fs";
 import { dirname, join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { fileURLToPath } from "node:url";
 import { execa, execaSync } from "execa";
 import { applyChanges, renderPatch, undoApply } from "../../client/changes/index.ts";
-import { importWorkspace } from "../../store/files/import.ts";
+import { EMPTY_TREE } from "../../store/blobs/trees.ts";
 import { restoreTree } from "../../store/files/restore.ts";
 import { scanDirectory } from "../../store/files/scan.ts";
-import { EMPTY_TREE } from "../../store/files/trees.ts";
+import { importWorkspace } from "../../store/import/import.ts";
 import type { Store } from "../../store/store.ts";
 import { scratch, sharedEnv } from "./shared-stack.ts";
 

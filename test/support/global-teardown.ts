@@ -1,6 +1,6 @@
 import { execa } from "execa";
 import { stopStack } from "../../client/stack/index.ts";
-import { readSettings } from "../../store/settings.ts";
+import { readSettings } from "../../store/settings/settings.ts";
 
 export default async function teardown() {
   const root = process.env.DROVER_TEST_ROOT!;

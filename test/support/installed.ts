@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
-import { inspectorLink } from "../../store/inspector-address.ts";
+import { inspectorLink } from "../../store/settings/addresses.ts";
 import { scratch } from "./shared-stack.ts";
 
 export const CHECKOUT = fileURLToPath(new URL("../..", import.meta.url));

@@ -1,4 +1,3 @@
-import { execa } from "execa";
 import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { mkdir, mkdtemp, rename, rm } from "node:fs/promises";
@@ -6,8 +5,9 @@ import { createServer } from "node:net";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
+import { execa } from "execa";
 import { z } from "zod";
-import { readSettings } from "../../store/settings.ts";
+import { readSettings } from "../../store/settings/settings.ts";
 
 const REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const CONTEXT_TOKENS = 16_384;

@@ -9,7 +9,7 @@ import { S3 } from "@aws-sdk/client-s3";
 import { execa } from "execa";
 import { fetchProgram } from "../../client/stack/fetch.ts";
 import { condaSources, pathDirectories } from "../../client/stack/sources.ts";
-import { readSettings } from "../../store/settings.ts";
+import { readSettings } from "../../store/settings/settings.ts";
 
 process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = "true";
 

@@ -2,7 +2,7 @@ import { mkdirSync, mkdtempSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { ensureStack } from "../../client/stack/index.ts";
-import { readSettings } from "../../store/settings.ts";
+import { readSettings } from "../../store/settings/settings.ts";
 import { openStore } from "../../store/store.ts";
 
 /** A repeat as another user has no global set-up, and a TMPDIR of its own. */

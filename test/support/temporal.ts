@@ -1,6 +1,6 @@
 import { Client, Connection } from "@temporalio/client";
 import { ensureStack } from "../../client/stack/index.ts";
-import { readSettings } from "../../store/settings.ts";
+import { readSettings } from "../../store/settings/settings.ts";
 import { openSharedStore, sharedEnv } from "./shared-stack.ts";
 
 /** The shared stack's Temporal, as its own tools see it. Call it at the top level. */

@@ -6,14 +6,14 @@ import { Launcher } from "../../activities/sandbox/index.ts";
 import { DirectoryBackend } from "../../activities/workspace/directory/index.ts";
 import { OverlayBackend } from "../../activities/workspace/overlay.ts";
 import { Scratch } from "../../activities/workspace/scratch.ts";
-import { BlobBatch } from "../../store/blob-batch.ts";
-import { sha256 } from "../../store/blob-names.ts";
-import { Blobs } from "../../store/blobs.ts";
+import { BlobBatch } from "../../store/blobs/batch.ts";
+import { Blobs } from "../../store/blobs/blobs.ts";
+import { sha256 } from "../../store/blobs/hash.ts";
+import { RecordCache } from "../../store/blobs/record-cache.ts";
+import { Trees } from "../../store/blobs/trees.ts";
 import { removeTree } from "../../store/files/restore.ts";
 import { scanDirectory } from "../../store/files/scan.ts";
-import { Trees } from "../../store/files/trees.ts";
-import { RecordCache } from "../../store/record-cache.ts";
-import { readSettings } from "../../store/settings.ts";
+import { readSettings } from "../../store/settings/settings.ts";
 import { sh, writeFiles } from "./sandbox.ts";
 
 /** Blobs in memory, so that these tests can also run as a user who has no stack. */

@@ -1,11 +1,11 @@
 import { workflowInfo } from "@temporalio/workflow";
 import { z } from "zod";
-import { JournalEntry, WAITING_TOOLS } from "../../core/program.ts";
-import type { EffectRequest, Head } from "../../core/protocol.ts";
-import { describeIntent, ToolIntent } from "../../core/tools.ts";
-import { activities } from "../activities.ts";
+import { describeIntent, ToolIntent } from "../../core/run/tool-call.ts";
+import { JournalEntry, WAITING_TOOLS } from "../../core/task/program.ts";
+import type { Head } from "../../core/temporal/head.ts";
+import type { EffectRequest } from "../../core/temporal/protocol.ts";
+import { activities, type Placement } from "../activities.ts";
 import { startBranches } from "../fork.ts";
-import type { Placement } from "../placement.ts";
 import { Execution } from "./execution.ts";
 
 type Due = Extract<Head["next"], { type: "code" }>;

@@ -1,14 +1,13 @@
 import { z } from "zod";
-import { EffectError, type ToolDefinition } from "../../core/authoring.ts";
-import { type ExportedTask, jsonSchema, type TaskDefinition } from "../../core/definition.ts";
 import type { Duration } from "../../core/duration.ts";
-import type { HoldRule } from "../../core/hold.ts";
-import type { HttpArguments } from "../../core/http.ts";
+import type { PlanStep } from "../../core/gate/plan.ts";
+import type { Verdict } from "../../core/gate/verdict.ts";
 import type { Json } from "../../core/json.ts";
-import type { PlanStep } from "../../core/plan.ts";
-import type { EndStatus } from "../../core/state.ts";
-import type { Service } from "../../core/task.ts";
-import type { Verdict } from "../../core/verdict.ts";
+import type { EndStatus } from "../../core/run/state.ts";
+import type { HttpArguments } from "../../core/sandbox/http.ts";
+import { EffectError, type ToolDefinition } from "../../core/task/authoring.ts";
+import { type ExportedTask, jsonSchema, type TaskDefinition } from "../../core/task/definition.ts";
+import type { HoldRule, Service } from "../../core/task/task.ts";
 import { type CommandResult, Runs } from "./runs.ts";
 import { StateEffects } from "./shared-state.ts";
 

@@ -1,11 +1,11 @@
 import { condition } from "@temporalio/workflow";
 import { z } from "zod";
-import { EffectError, evaluateProgram } from "../../core/authoring.ts";
-import { ERASED_INTENT } from "../../core/erasure.ts";
 import { errorMessage } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
-import type { JournalEntry } from "../../core/program.ts";
-import type { Link } from "../../core/protocol.ts";
+import { ERASED_INTENT } from "../../core/run/erasure.ts";
+import { EffectError, evaluateProgram } from "../../core/task/authoring.ts";
+import type { JournalEntry } from "../../core/task/program.ts";
+import type { Link } from "../../core/temporal/protocol.ts";
 import { Effects } from "./effects.ts";
 import { isolatedEnvironment } from "./isolation.ts";
 

@@ -1,4 +1,4 @@
-import type { Environment } from "../../core/authoring.ts";
+import type { Environment } from "../../core/task/authoring.ts";
 
 /**
  * What a task's file sees in the workflow. The clock and the dice depend on the journal alone, so the function makes

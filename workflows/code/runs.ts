@@ -1,7 +1,14 @@
-import type { HoldRule } from "../../core/hold.ts";
 import type { Json } from "../../core/json.ts";
-import type { Cursor, Observation, ObservedRun, ObservedStep, Overlap } from "../../core/other-runs.ts";
-import type { RunToolName, SubtaskEdit } from "../../core/other-runs.ts";
+import type {
+  Cursor,
+  Observation,
+  ObservedRun,
+  ObservedStep,
+  Overlap,
+  RunToolName,
+} from "../../core/run/other-runs.ts";
+import type { SubtaskEdit } from "../../core/task/program.ts";
+import type { HoldRule } from "../../core/task/task.ts";
 
 export interface CommandResult {
   exitCode: number;

@@ -1,13 +1,13 @@
 import { RefusedError } from "../../../core/errors.ts";
-import { type HoldRule, wouldLift } from "../../../core/hold.ts";
 import type { Json } from "../../../core/json.ts";
-import { Task } from "../../../core/task.ts";
+import { wouldLift } from "../../../core/run/hold.ts";
+import { ToolIntent } from "../../../core/run/tool-call.ts";
+import { type HoldRule, Task } from "../../../core/task/task.ts";
 import { oneLine } from "../../../core/text.ts";
-import { ToolIntent } from "../../../core/tools.ts";
-import { findRun, type Run } from "../../../store/runs.ts";
 import type { Store } from "../../../store/store.ts";
-import { headPosition, inputOf, type Position } from "../../../store/trace.ts";
-import type { Attempt } from "../../steps/attempt.ts";
+import { findRun, type Run } from "../../../store/trace/runs.ts";
+import { headPosition, inputOf, type Position } from "../../../store/trace/steps.ts";
+import type { Attempt } from "../../step/context.ts";
 
 // Anyone at Temporal's port can ask in a meta-agent's name, so what it may touch is decided from the store alone.
 

@@ -1,16 +1,16 @@
-import { budgetsAround } from "../../../core/budget.ts";
-import { addUsage } from "../../../core/limits.ts";
-import { MODEL_VARIABLES } from "../../../core/model.ts";
 import { RefusedError } from "../../../core/errors.ts";
-import { type ModelChoice, choiceOf, runIdFor } from "../../../core/run.ts";
-import { masked } from "../../../core/shared-state-privacy.ts";
-import type { StepContent } from "../../../core/step.ts";
-import { sha256 } from "../../../store/blob-names.ts";
-import type { Variables } from "../../../store/credentials.ts";
-import { Draft } from "../../../store/draft.ts";
-import type { Run } from "../../../store/runs.ts";
-import type { Position } from "../../../store/trace.ts";
-import type { Attempt } from "../../steps/attempt.ts";
+import { MODEL_VARIABLES } from "../../../core/model/model.ts";
+import { budgetsAround } from "../../../core/run/budget.ts";
+import { masked } from "../../../core/run/privacy.ts";
+import { choiceOf, type ModelChoice, runIdFor } from "../../../core/run/run.ts";
+import type { StepContent } from "../../../core/run/step.ts";
+import { addUsage } from "../../../core/task/limits.ts";
+import { sha256 } from "../../../store/blobs/hash.ts";
+import type { Variables } from "../../../store/settings/credentials.ts";
+import { Draft } from "../../../store/trace/draft.ts";
+import type { Run } from "../../../store/trace/runs.ts";
+import type { Position } from "../../../store/trace/steps.ts";
+import type { Attempt } from "../../step/context.ts";
 
 const MAX_CHILDREN = 1000;
 

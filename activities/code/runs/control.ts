@@ -1,16 +1,16 @@
 import { WithStartWorkflowOperation } from "@temporalio/client";
 import { RefusedError } from "../../../core/errors.ts";
-import type { RunArguments } from "../../../core/other-runs.ts";
 import { parseInput } from "../../../core/parse.ts";
-import { Intervention, type InterventionResult } from "../../../core/protocol.ts";
-import { statusOf } from "../../../core/state.ts";
-import { hasEnded } from "../../../core/status.ts";
-import type { Step } from "../../../core/step.ts";
-import { toolAnswer, type ToolOutcome } from "../../../core/tools.ts";
-import { INTERVENE_UPDATE, workflowOptions } from "../../../core/workflow-names.ts";
-import { queueOf } from "../../../store/task-queues.ts";
-import { handledAt } from "../../../store/trace.ts";
-import type { Attempt } from "../../steps/attempt.ts";
+import type { RunArguments } from "../../../core/run/other-runs.ts";
+import { statusOf } from "../../../core/run/state.ts";
+import { hasEnded } from "../../../core/run/status.ts";
+import type { Step } from "../../../core/run/step.ts";
+import { toolAnswer, type ToolOutcome } from "../../../core/run/tool-call.ts";
+import { INTERVENE_UPDATE, workflowOptions } from "../../../core/temporal/names.ts";
+import { Intervention, type InterventionResult } from "../../../core/temporal/protocol.ts";
+import { handledAt } from "../../../store/trace/steps.ts";
+import { queueOf } from "../../../store/workers.ts";
+import type { Attempt } from "../../step/context.ts";
 import { mayApprove, type Target, targetOf } from "./access.ts";
 import { lendKeys, settle } from "./children.ts";
 

@@ -1,17 +1,17 @@
 import { Json } from "../../../core/json.ts";
-import { assistantText } from "../../../core/message.ts";
-import type { Observation, ObservedRun, ObservedStep, RunArguments } from "../../../core/other-runs.ts";
-import { masked } from "../../../core/shared-state-privacy.ts";
-import { statusOf } from "../../../core/state.ts";
-import { hasEnded, hasPassed } from "../../../core/status.ts";
-import type { Step } from "../../../core/step.ts";
+import { assistantText } from "../../../core/model/message.ts";
+import type { Observation, ObservedRun, ObservedStep, RunArguments } from "../../../core/run/other-runs.ts";
+import { masked } from "../../../core/run/privacy.ts";
+import { statusOf } from "../../../core/run/state.ts";
+import { hasEnded, hasPassed } from "../../../core/run/status.ts";
+import type { Step } from "../../../core/run/step.ts";
+import { describeIntent, toolAnswer, ToolIntent, type ToolOutcome } from "../../../core/run/tool-call.ts";
 import { clip, plural } from "../../../core/text.ts";
-import { describeIntent, toolAnswer, ToolIntent, type ToolOutcome } from "../../../core/tools.ts";
-import { changedFiles } from "../../../store/comparison.ts";
-import { Draft } from "../../../store/draft.ts";
 import type { Store } from "../../../store/store.ts";
-import { headPosition, stepRecords, withContent } from "../../../store/trace.ts";
-import type { Attempt } from "../../steps/attempt.ts";
+import { changedFiles } from "../../../store/trace/comparison.ts";
+import { Draft } from "../../../store/trace/draft.ts";
+import { headPosition, stepRecords, withContent } from "../../../store/trace/steps.ts";
+import type { Attempt } from "../../step/context.ts";
 import { mayApprove, type Target, targetOf } from "./access.ts";
 import { settle } from "./children.ts";
 

@@ -1,4 +1,4 @@
-import type { Evidence } from "../../../core/check.ts";
+import type { Evidence } from "../../../core/gate/check.ts";
 
 /** What planted code says through the errors that it throws. */
 const MARKERS = {

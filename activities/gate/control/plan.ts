@@ -1,13 +1,13 @@
 import { posix } from "node:path";
-import { fromRoot } from "../../../core/folder.ts";
+import type { TestReport, TestResult } from "../../../core/gate/test-results.ts";
 import type { Hash } from "../../../core/json.ts";
-import type { TestReport, TestResult } from "../../../core/test-results.ts";
+import { fromRoot } from "../../../core/task/folder.ts";
 import { displayPath, type FileEntry, toBytePath, type TreeChange } from "../../../core/tree.ts";
+import { EMPTY_TREE, subtreeOf } from "../../../store/blobs/trees.ts";
 import { CACHE } from "../../../store/ecosystems/caches.ts";
-import { EMPTY_TREE, subtreeOf } from "../../../store/files/trees.ts";
 import type { Store } from "../../../store/store.ts";
-import { falsify, type Plant } from "./falsify.ts";
 import { isTestPath, PACKAGE_FOLDER } from "../protection.ts";
+import { falsify, type Plant } from "./falsify.ts";
 
 const MAX_TEST_FILES = 5000;
 const MAX_FILE_BYTES = 512 * 1024;

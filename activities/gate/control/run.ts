@@ -1,9 +1,9 @@
-import type { Evidence } from "../../../core/check.ts";
+import type { Evidence } from "../../../core/gate/check.ts";
+import { failuresOf, listNames, NO_TESTS } from "../../../core/gate/test-results.ts";
+import type { Tampering } from "../../../core/gate/verdict.ts";
 import type { Hash } from "../../../core/json.ts";
 import { isWithin } from "../../../core/paths.ts";
-import { failuresOf, listNames, NO_TESTS } from "../../../core/test-results.ts";
 import { toBytePath } from "../../../core/tree.ts";
-import type { Tampering } from "../../../core/verdict.ts";
 import type { Inquiry } from "../examine.ts";
 import { isIrreversible, type Occasion, type Question } from "../witness.ts";
 import { planControl } from "./plan.ts";

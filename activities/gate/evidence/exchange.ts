@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { formatDuration } from "../../../core/duration.ts";
-import { type HttpArguments, LOOPBACK_URL } from "../../../core/http.ts";
+import { type HttpArguments, LOOPBACK_URL } from "../../../core/sandbox/http.ts";
 import { clip, oneLine, plural } from "../../../core/text.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 import type { RequestInput } from "./inside/request.ts";

@@ -1,8 +1,7 @@
-import type { HttpCheck } from "../../../core/check.ts";
-import type { Connection } from "../../../core/connection.ts";
 import { durationMs } from "../../../core/duration.ts";
-import { canonicalHost } from "../../../core/hosts.ts";
-import { HTTP_TIMEOUT } from "../../../core/http.ts";
+import type { HttpCheck } from "../../../core/gate/check.ts";
+import { canonicalHost, type Connection } from "../../../core/sandbox/hosts.ts";
+import { HTTP_TIMEOUT } from "../../../core/sandbox/http.ts";
 import { oneLine } from "../../../core/text.ts";
 import { compileSchema } from "../../../store/json-schema.ts";
 import type { Workspace } from "../../workspace/workspace.ts";

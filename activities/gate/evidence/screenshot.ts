@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { SCREENSHOT_TIMEOUT, type ScreenshotCheck } from "../../../core/check.ts";
 import { durationMs, formatDuration } from "../../../core/duration.ts";
+import { SCREENSHOT_TIMEOUT, type ScreenshotCheck } from "../../../core/gate/check.ts";
 import { oneLine } from "../../../core/text.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 import type { BrowserInput } from "./inside/browser.ts";

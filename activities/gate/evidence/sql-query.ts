@@ -1,7 +1,7 @@
 import pg from "pg";
-import { MAX_ROWS } from "../../../core/check.ts";
 import { formatDuration } from "../../../core/duration.ts";
 import { errorCode, errorMessage } from "../../../core/errors.ts";
+import { MAX_ROWS } from "../../../core/gate/check.ts";
 import { parserFor } from "./sql-values.ts";
 
 const MAX_RESULT_BYTES = 16 * 1024 * 1024;

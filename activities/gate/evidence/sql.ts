@@ -1,9 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
 import type pg from "pg";
-import { databaseOf, type DatabaseSource, MAX_ROWS, SQL_TIMEOUT, type SqlCheck } from "../../../core/check.ts";
 import { durationMs } from "../../../core/duration.ts";
+import { databaseOf, type DatabaseSource, MAX_ROWS, SQL_TIMEOUT, type SqlCheck } from "../../../core/gate/check.ts";
 import { clip, oneLine, plural } from "../../../core/text.ts";
-import { digest } from "../../../store/digest.ts";
+import { digest } from "../../../store/blobs/hash.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 import { connectToService } from "./service-socket.ts";
 import { readRows, type Row } from "./sql-query.ts";

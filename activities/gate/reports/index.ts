@@ -1,4 +1,4 @@
-import type { TestReport } from "../../../core/test-results.ts";
+import type { TestReport } from "../../../core/gate/test-results.ts";
 import { readPrinted } from "./printed.ts";
 import { readJunit, readWritten } from "./written.ts";
 

@@ -1,6 +1,6 @@
 import { stripVTControlCharacters } from "node:util";
 import { Parser, type Result } from "tap-parser";
-import type { TestOutcome, TestReport, TestResult } from "../../../core/test-results.ts";
+import type { TestOutcome, TestReport, TestResult } from "../../../core/gate/test-results.ts";
 
 /** A longer line is no test's result, and is not worth a pattern's time. */
 const MAX_LINE_LENGTH = 2000;

@@ -1,7 +1,7 @@
 import { XMLParser, XMLValidator } from "fast-xml-parser";
 import { z } from "zod";
+import { TestOutcome, type TestReport } from "../../../core/gate/test-results.ts";
 import { parseJson } from "../../../core/json.ts";
-import { TestOutcome, type TestReport } from "../../../core/test-results.ts";
 
 const JestFile = z.object({
   name: z.string(),

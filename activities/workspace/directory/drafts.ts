@@ -1,6 +1,6 @@
 import type { Hash } from "../../../core/json.ts";
 import { joinPath, type TreeEntry, unreadEntry } from "../../../core/tree.ts";
-import { Trees } from "../../../store/files/trees.ts";
+import { Trees } from "../../../store/blobs/trees.ts";
 import type { Relocation } from "./relocation.ts";
 import { type Found, Rescan, type RescanOptions } from "./rescan.ts";
 

@@ -1,6 +1,6 @@
 import { join } from "node:path";
-import { CANONICAL_HOME } from "../../../core/environment.ts";
-import type { Site } from "../../../core/run.ts";
+import type { Site } from "../../../core/run/run.ts";
+import { CANONICAL_HOME } from "../../../core/sandbox/environment.ts";
 
 export type PathPair = [canonical: string, local: string];
 

@@ -1,12 +1,23 @@
 import { randomBytes } from "node:crypto";
-import { lstatSync, mkdirSync, readdirSync, readFileSync, realpathSync, renameSync, rmSync } from "node:fs";
-import { constants, copyFileSync, existsSync, writeFileSync } from "node:fs";
+import {
+  constants,
+  copyFileSync,
+  existsSync,
+  lstatSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  realpathSync,
+  renameSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
 import { errorCode, RefusedError } from "../../../core/errors.ts";
 import { Hash } from "../../../core/json.ts";
 import { toBytePath } from "../../../core/tree.ts";
-import { sha256 } from "../../../store/blob-names.ts";
+import { sha256 } from "../../../store/blobs/hash.ts";
 import { ECOSYSTEMS } from "../../../store/ecosystems/table.ts";
 import { removeTree } from "../../../store/files/restore.ts";
 import { ancestorsOf } from "../../sandbox/paths.ts";

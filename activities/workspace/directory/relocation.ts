@@ -1,8 +1,8 @@
 import { existsSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
-import type { Site } from "../../../core/run.ts";
+import type { Site } from "../../../core/run/run.ts";
 import { type BytePath, type FileEntry, toBytePath, type TreeEntry } from "../../../core/tree.ts";
-import { sha256 } from "../../../store/blob-names.ts";
+import { sha256 } from "../../../store/blobs/hash.ts";
 import type { Adaptation } from "../../../store/files/restore.ts";
 import { rewriteBytecode } from "./bytecode.ts";
 import { type PathPair, snapshotRoots, toCanonical, toLocal } from "./path-map.ts";

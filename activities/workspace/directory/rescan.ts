@@ -1,11 +1,11 @@
 import { type BigIntStats, chmodSync, lstatSync, readdirSync } from "node:fs";
 import type { Hash } from "../../../core/json.ts";
 import { type BytePath, isSnapshotRoot, joinPath, pathBytes, toBytePath, type TreeEntry } from "../../../core/tree.ts";
-import type { BlobBatch } from "../../../store/blob-batch.ts";
+import type { BlobBatch } from "../../../store/blobs/batch.ts";
+import { EMPTY_TREE, type Trees } from "../../../store/blobs/trees.ts";
 import { attributesOf, readRegularFile, storeLeaf } from "../../../store/files/entry.ts";
 import { pacer } from "../../../store/files/pace.ts";
 import { checkSize, type LeftOut } from "../../../store/files/scan.ts";
-import { EMPTY_TREE, type Trees } from "../../../store/files/trees.ts";
 import type { Changes } from "./moment.ts";
 import { MAX_RELOCATED_BYTES, type Relocation } from "./relocation.ts";
 

@@ -2,7 +2,7 @@ import { statfsSync } from "node:fs";
 import { RefusedError } from "../../../core/errors.ts";
 import type { Hash } from "../../../core/json.ts";
 import type { TreeEntry } from "../../../core/tree.ts";
-import type { Trees } from "../../../store/files/trees.ts";
+import type { Trees } from "../../../store/blobs/trees.ts";
 import type { Pool } from "./pool.ts";
 
 const BLOCK_BYTES = 4096;

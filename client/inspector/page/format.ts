@@ -1,5 +1,5 @@
-import type { RunStatus } from "../../../core/state.ts";
-import { hasEnded, hasPassed } from "../../../core/status.ts";
+import type { RunStatus } from "../../../core/run/state.ts";
+import { hasEnded, hasPassed } from "../../../core/run/status.ts";
 
 export type Tone = "good" | "bad" | "warn" | "busy" | "quiet";
 

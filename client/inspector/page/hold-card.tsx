@@ -1,5 +1,5 @@
 import { useRef } from "preact/hooks";
-import type { Pending } from "../../../core/run.ts";
+import type { Pending } from "../../../core/run/run.ts";
 import { type Asking, useAction } from "./actions.tsx";
 import { Diff } from "./diff.tsx";
 import { clock } from "./format.ts";

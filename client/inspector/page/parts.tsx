@@ -1,6 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
-import type { RunStatus } from "../../../core/state.ts";
+import type { RunStatus } from "../../../core/run/state.ts";
 import { plural } from "../../../core/text.ts";
 import { toneOf } from "./format.ts";
 import type { Query } from "./live.ts";

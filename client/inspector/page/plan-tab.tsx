@@ -1,5 +1,5 @@
 import type { Proof, Proofs } from "../../../core/inspection.ts";
-import type { RunInfo } from "../../../core/run.ts";
+import type { RunInfo } from "../../../core/run/run.ts";
 import { useQuery } from "./live.ts";
 import { Empty, Fields, Loaded, Section, Text } from "./parts.tsx";
 import { EvidenceView, VerdictView } from "./verdict.tsx";

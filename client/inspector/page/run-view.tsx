@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { hasEnded } from "../../../core/status.ts";
+import { hasEnded } from "../../../core/run/status.ts";
 import { plural } from "../../../core/text.ts";
 import type { RunPage } from "../api.ts";
 import { ActionDialog, type Asking, useAction } from "./actions.tsx";

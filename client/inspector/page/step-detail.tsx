@@ -1,9 +1,9 @@
 import type { ComponentChildren } from "preact";
-import type { Connection } from "../../../core/connection.ts";
 import type { InspectedStep } from "../../../core/inspection.ts";
-import type { AssistantMessage } from "../../../core/message.ts";
-import type { ContentOf, Step } from "../../../core/step.ts";
-import type { ToolIntent, ToolOutcome } from "../../../core/tools.ts";
+import type { AssistantMessage } from "../../../core/model/message.ts";
+import type { ContentOf, Step } from "../../../core/run/step.ts";
+import type { ToolIntent, ToolOutcome } from "../../../core/run/tool-call.ts";
+import type { Connection } from "../../../core/sandbox/hosts.ts";
 import { Diff } from "./diff.tsx";
 import { clock, compact, dollars, modelName, percent } from "./format.ts";
 import { useQuery } from "./live.ts";

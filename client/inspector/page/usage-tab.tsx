@@ -1,6 +1,6 @@
 import type { UsageSample } from "../../../core/inspection.ts";
-import type { Usage } from "../../../core/limits.ts";
-import type { RunInfo } from "../../../core/run.ts";
+import type { RunInfo } from "../../../core/run/run.ts";
+import type { Usage } from "../../../core/task/limits.ts";
 import { Chart, type Point } from "./chart.tsx";
 import { compact, dollars, percent, span } from "./format.ts";
 import { useQuery } from "./live.ts";

@@ -1,8 +1,8 @@
 import { useEffect, useState } from "preact/hooks";
-import type { Artifact, Evidence } from "../../../core/check.ts";
 import { errorMessage } from "../../../core/errors.ts";
+import type { Artifact, Evidence } from "../../../core/gate/check.ts";
+import type { CheckResult, Verdict } from "../../../core/gate/verdict.ts";
 import { clip, printable } from "../../../core/text.ts";
-import type { CheckResult, Verdict } from "../../../core/verdict.ts";
 import { Patch } from "./diff.tsx";
 import { span } from "./format.ts";
 import type { Query } from "./live.ts";

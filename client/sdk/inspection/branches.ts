@@ -1,11 +1,11 @@
 import { z } from "zod";
 import type { Branch, Mark } from "../../../core/inspection.ts";
-import { RunSpec } from "../../../core/run.ts";
-import type { Step, StepKind } from "../../../core/step.ts";
+import { RunSpec } from "../../../core/run/run.ts";
+import type { Step, StepKind } from "../../../core/run/step.ts";
 import { oneLine } from "../../../core/text.ts";
-import { describeRuns } from "../../../store/runs.ts";
 import type { Store } from "../../../store/store.ts";
-import { STEP_COLUMNS, StepRow, withContent } from "../../../store/trace.ts";
+import { describeRuns } from "../../../store/trace/runs.ts";
+import { STEP_COLUMNS, StepRow, withContent } from "../../../store/trace/steps.ts";
 
 const MAX_MARKS_PER_RUN = 120;
 const MAX_MARKED_RUNS = 40;

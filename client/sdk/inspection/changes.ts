@@ -1,12 +1,12 @@
 import type { ChangesPage, FileChange } from "../../../core/inspection.ts";
+import { joinedSeal, masked } from "../../../core/run/privacy.ts";
 import type { Seal } from "../../../core/shared-state.ts";
-import { joinedSeal, masked } from "../../../core/shared-state-privacy.ts";
 import { clip } from "../../../core/text.ts";
-import { readChange } from "../../../store/files/patch.ts";
-import { selectChanges } from "../../../store/files/select.ts";
-import { resolveRun, type Run } from "../../../store/runs.ts";
+import { readChange } from "../../../store/diff/patch.ts";
+import { selectChanges } from "../../../store/diff/select.ts";
 import type { Store } from "../../../store/store.ts";
-import { headPosition, positionAt } from "../../../store/trace.ts";
+import { resolveRun, type Run } from "../../../store/trace/runs.ts";
+import { headPosition, positionAt } from "../../../store/trace/steps.ts";
 import { comparisonOf } from "../files.ts";
 
 export interface ChangesRequest {

@@ -7,10 +7,10 @@ import type {
   StatePage,
   UsageSample,
 } from "../../../core/inspection.ts";
-import { statusOf } from "../../../core/state.ts";
-import { hasEnded } from "../../../core/status.ts";
-import type { Run } from "../../../store/runs.ts";
-import { headPosition } from "../../../store/trace.ts";
+import { statusOf } from "../../../core/run/state.ts";
+import { hasEnded } from "../../../core/run/status.ts";
+import type { Run } from "../../../store/trace/runs.ts";
+import { headPosition } from "../../../store/trace/steps.ts";
 import type { Context } from "../context.ts";
 import { activityAt } from "../watch.ts";
 import { branchesOf } from "./branches.ts";

@@ -1,13 +1,13 @@
 import { isDeepStrictEqual } from "node:util";
-import { type Check, describeCheck, Evidence, expectationOf } from "../../../core/check.ts";
-import { ErasedError } from "../../../core/erasure.ts";
 import { RefusedError, UsageError } from "../../../core/errors.ts";
+import { type Check, describeCheck, Evidence, expectationOf } from "../../../core/gate/check.ts";
+import { Ledger } from "../../../core/gate/plan.ts";
 import type { Proof, Proofs } from "../../../core/inspection.ts";
-import { Ledger } from "../../../core/plan.ts";
-import { masked } from "../../../core/shared-state-privacy.ts";
-import { Task } from "../../../core/task.ts";
+import { ErasedError } from "../../../core/run/erasure.ts";
+import { masked } from "../../../core/run/privacy.ts";
+import { Task } from "../../../core/task/task.ts";
 import type { Store } from "../../../store/store.ts";
-import type { Position } from "../../../store/trace.ts";
+import type { Position } from "../../../store/trace/steps.ts";
 
 export async function proofsAt(store: Store, head: Position): Promise<Proofs> {
   const { state, step } = head;

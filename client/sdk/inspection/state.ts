@@ -1,13 +1,13 @@
 import type { StatePage } from "../../../core/inspection.ts";
+import { MASK, maskedData, withSecret } from "../../../core/run/privacy.ts";
 import { type AuditEntry, fieldOf, LIVE, type Seal } from "../../../core/shared-state.ts";
-import { MASK, maskedData, withSecret } from "../../../core/shared-state-privacy.ts";
-import { Task } from "../../../core/task.ts";
-import { isSealed } from "../../../store/shared-state/keys.ts";
+import { Task } from "../../../core/task/task.ts";
+import { isSealed } from "../../../store/blobs/keys.ts";
 import { cellOf, readEntries, readSnapshot } from "../../../store/shared-state/log.ts";
 import { seatAt } from "../../../store/shared-state/travel.ts";
 import { keyringFor, valueOf } from "../../../store/shared-state/values.ts";
 import type { Store } from "../../../store/store.ts";
-import type { Position } from "../../../store/trace.ts";
+import type { Position } from "../../../store/trace/steps.ts";
 import { auditEntry } from "../shared-state.ts";
 
 const ENTRIES_PER_PAGE = 50;

@@ -1,7 +1,7 @@
 import type { InspectedStep } from "../../../core/inspection.ts";
-import type { Run } from "../../../store/runs.ts";
 import type { Store } from "../../../store/store.ts";
-import { positionAt, readSteps } from "../../../store/trace.ts";
+import type { Run } from "../../../store/trace/runs.ts";
+import { positionAt, readSteps } from "../../../store/trace/steps.ts";
 
 export async function inspectSteps(
   store: Store,

@@ -1,8 +1,8 @@
 import { z } from "zod";
 import type { UsageSample } from "../../../core/inspection.ts";
-import { RunState } from "../../../core/state.ts";
+import { RunState } from "../../../core/run/state.ts";
 import type { Store } from "../../../store/store.ts";
-import type { Position } from "../../../store/trace.ts";
+import type { Position } from "../../../store/trace/steps.ts";
 
 const MAX_SAMPLES = 100;
 

@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { HOME } from "../../../core/environment.ts";
+import { HOME } from "../../../core/sandbox/environment.ts";
 import { urlsIn } from "../credentials.ts";
 import { ANY, glob, textAt } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";

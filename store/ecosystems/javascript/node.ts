@@ -1,4 +1,4 @@
-import { AGENT_ID } from "../../../core/environment.ts";
+import { AGENT_ID } from "../../../core/sandbox/environment.ts";
 import type { Ecosystem } from "../ecosystem.ts";
 
 export const node: Ecosystem = {

@@ -1,4 +1,4 @@
-import { HOME } from "../../../core/environment.ts";
+import { HOME } from "../../../core/sandbox/environment.ts";
 import { glob } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";
 

@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { HOME, PROXY_PORT } from "../../../core/environment.ts";
+import { HOME, PROXY_PORT } from "../../../core/sandbox/environment.ts";
 import { keepLines, urlsIn } from "../credentials.ts";
 import { captures, namesIn, textAt } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";

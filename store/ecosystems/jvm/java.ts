@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { HOME, PROXY_PORT, TMPDIR } from "../../../core/environment.ts";
+import { HOME, PROXY_PORT, TMPDIR } from "../../../core/sandbox/environment.ts";
 import { captures } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";
 import type { Provision } from "../provision.ts";

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
-import { HOME } from "../../../core/environment.ts";
+import { HOME } from "../../../core/sandbox/environment.ts";
 import { hasSecretUrl, keepKeys, urlsIn } from "../credentials.ts";
 import { ANY, attempt, captures, glob, namesIn, textAt } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";

@@ -1,6 +1,6 @@
 import { readlinkSync } from "node:fs";
 import { basename, dirname, isAbsolute, join } from "node:path";
-import { CANONICAL_HOME, HOME } from "../../../core/environment.ts";
+import { CANONICAL_HOME, HOME } from "../../../core/sandbox/environment.ts";
 import { ANY, attempt, captures, glob, namesIn, textAt } from "../disk.ts";
 import type { Project } from "../project.ts";
 import type { Provision } from "../provision.ts";

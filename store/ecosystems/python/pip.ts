@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
-import { askGit } from "../../files/git.ts";
+import { askGit } from "../../git/git.ts";
 import type { Clients } from "../clients.ts";
 import { keepLines, urlsIn } from "../credentials.ts";
 import { ANY, captures, glob, textAt } from "../disk.ts";

@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { basename, join } from "node:path";
-import { HOME } from "../../../core/environment.ts";
+import { HOME } from "../../../core/sandbox/environment.ts";
 import { urlsIn } from "../credentials.ts";
 import { ANY, byVersion, captures, glob, realPathOf } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";

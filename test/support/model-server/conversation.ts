@@ -1,6 +1,6 @@
 import { callModel } from "../../../activities/model/index.ts";
-import { Message, toolCalls } from "../../../core/message.ts";
-import { modelAccess, ModelOptions } from "../../../core/model.ts";
+import { Message, toolCalls } from "../../../core/model/message.ts";
+import { modelAccess, ModelOptions } from "../../../core/model/model.ts";
 import { startModelServer } from "./index.ts";
 
 export const MODELS = ["anthropic:claude-test", "openai:gpt-test", "chat:local"];

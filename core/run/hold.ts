@@ -1,0 +1,67 @@
+import { z } from "zod";
+import { durationMs } from "../duration.ts";
+import { Hash, type Json } from "../json.ts";
+import type { Limits } from "../task/limits.ts";
+import type { HoldRule, Task } from "../task/task.ts";
+import type { ToolIntent } from "./tool-call.ts";
+
+const DEFAULT_HOLD_TIMEOUT = "7d";
+
+export const Hold = z.object({
+  /** Never used twice, so a late or repeated answer cannot release a later intent. It ends in the step that made it. */
+  id: z.string(),
+  /** A `diff` hold comes after its effect, and the others before. */
+  reason: z.enum(["rule", "irreversible", "diff"]),
+  intent: Hash,
+  summary: z.string(),
+  /** The step that first made the hold: for a `diff`, the one to review. */
+  seq: z.number(),
+  deadline: z.string(),
+});
+export type Hold = z.infer<typeof Hold>;
+
+/** The answer to a hold, until the held effect takes it up. */
+export const Decision = z.object({
+  /** The intent that it answers. */
+  intent: Hash,
+  isApproved: z.boolean(),
+  reason: z.string().optional(),
+  /** The arguments that the approver put in place of the intent's own. */
+  args: Hash.optional(),
+});
+export type Decision = z.infer<typeof Decision>;
+
+/** The task's own rules and those of its supervisors. */
+export function holdRules(task: { approve?: HoldRule[] }, state: { rules: Record<string, HoldRule[]> }): HoldRule[] {
+  return [...(task.approve ?? []), ...Object.values(state.rules).flat()];
+}
+
+export function holdDeadline(limits: Limits): string {
+  return new Date(Date.now() + durationMs(limits.hold ?? DEFAULT_HOLD_TIMEOUT)).toISOString();
+}
+
+export function isHeldBy(rules: HoldRule[], { tool, args }: ToolIntent): boolean {
+  return rules.some((rule) =>
+    typeof rule === "string"
+      ? rule === "*" || rule === tool || (rule === "plan" && tool === "commit_plan")
+      : (rule.tool ?? tool) === tool && holdsText(args, rule.contains),
+  );
+}
+
+/** An approval lifts every rule for its intent. Whether any of these could be among them. */
+export function wouldLift(
+  rules: HoldRule[],
+  { reason, intent, task }: { reason: Hold["reason"]; intent: ToolIntent; task: Task },
+): boolean {
+  if (reason === "diff") return rules.includes("diff");
+  const couldBeIrreversible =
+    reason === "irreversible" ||
+    Boolean(task.grants?.network?.length) ||
+    task.program?.tools.some(({ name, tier }) => name === intent.tool && tier === "irreversible") === true;
+  return isHeldBy(rules, intent) || (rules.includes("irreversible") && couldBeIrreversible);
+}
+
+function holdsText(value: Json, text: string): boolean {
+  if (typeof value === "string") return value.includes(text);
+  return typeof value === "object" && value !== null && Object.values(value).some((item) => holdsText(item, text));
+}

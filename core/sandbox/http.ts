@@ -1,0 +1,43 @@
+import { z } from "zod";
+import { fields } from "../parse.ts";
+
+export const HTTP_TIMEOUT = "60s";
+
+const Method = z.enum(["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"]);
+
+export const HttpUrl = z
+  .string()
+  .max(8000)
+  .refine(
+    (url) => /^https?:\/\//i.test(url) && URL.canParse(url),
+    "expected a URL that starts with http:// or https://",
+  );
+
+export const LOOPBACK_URL = /^https?:\/\/(localhost|127\.0\.0\.1|\[::1\])(:\d+)?([/?#]|$)/i;
+
+/** What the `http` tool and the `http` check both say of a request. */
+export const REQUEST_FIELDS = {
+  method: Method.optional().describe("Default: GET."),
+  url: HttpUrl.describe("Such as http://localhost:3000/items?page=2."),
+  headers: z
+    .record(z.string(), z.string())
+    .refine(
+      (headers) =>
+        Object.entries(headers).every(
+          ([name, value]) => /^[\w!#$%&'*+.^`|~-]+$/.test(name) && /^[\t\x20-\x7e]*$/.test(value),
+        ),
+      "a header needs a name with no spaces and a value in ASCII, on one line",
+    )
+    .optional(),
+  body: z
+    .union([z.string(), z.record(z.string(), z.unknown()), z.array(z.unknown())])
+    .optional()
+    .describe("A string is sent as it is. An object or an array is sent as JSON, with that content type."),
+};
+
+export const HttpArguments = fields(REQUEST_FIELDS).describe(
+  "Send one HTTP request, and get the response's status, headers and body. It reaches this run's services on " +
+    "localhost, and the hosts that the task grants. Redirects are not followed, cookies are not kept, and a long body " +
+    "is cut in the middle. What you see here is not proof: for that, put an http check in your plan.",
+);
+export type HttpArguments = z.infer<typeof HttpArguments>;

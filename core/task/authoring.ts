@@ -1,0 +1,78 @@
+import * as zod from "zod";
+import { z } from "zod";
+import { UsageError } from "../errors.ts";
+import type { CustomTool, ExportedTask, ToolContext } from "./definition.ts";
+import { SubtaskEdit, type Tier } from "./program.ts";
+
+// What a task file's `import ... from "drover/workflow"` gets when it runs, in a client, a workflow or an activity.
+
+/** An effect that did not do what was asked. A command that exits with an error is not one. */
+export class EffectError extends Error {
+  override name = "EffectError";
+
+  constructor(
+    message: string,
+    /** `denied`: a supervisor refused it. `unknown`: it was cut short, and may have taken effect outside. */
+    readonly reason: "failed" | "denied" | "unknown",
+  ) {
+    super(message);
+  }
+}
+
+export interface ToolDefinition<Schema extends z.ZodType, Result> {
+  name: string;
+  description: string;
+  input: Schema;
+  tier: Tier;
+  run(args: z.output<Schema>, context: ToolContext): Result | Promise<Result>;
+  compensate?(args: z.output<Schema>, result: Result, context: ToolContext): unknown;
+}
+
+export function defineTool<Schema extends z.ZodType, Result>(
+  tool: ToolDefinition<Schema, Result>,
+): ToolDefinition<Schema, Result> {
+  if (!/^[\w-]{1,64}$/.test(tool.name))
+    throw new UsageError(`Tool "${tool.name}" needs a name of letters, digits, _ and -.`);
+  if ((tool.tier === "compensable") !== (tool.compensate !== undefined)) {
+    throw new UsageError(
+      `Tool ${tool.name}: \`compensate\` and the tier "compensable" go together. Give both or neither.`,
+    );
+  }
+  return tool;
+}
+
+const DEFINED = new WeakSet<object>();
+
+export function markAsTask<Definition extends object>(definition: Definition): Definition {
+  DEFINED.add(definition);
+  return definition;
+}
+
+const DROVER = { defineTask: markAsTask, defineTool, EffectError, SubtaskEdit, z };
+const MODULES: Record<string, unknown> = { drover: DROVER, "drover/workflow": DROVER, zod };
+
+export interface Environment {
+  /** For every package but Drover and zod. */
+  require: (name: string) => unknown;
+  /** Names that take the place of globals. */
+  globals?: Record<string, unknown>;
+}
+
+/** Runs a bundled task file, and returns the tasks that it exports. */
+export function evaluateProgram(source: string, { require, globals = {} }: Environment): Map<string, ExportedTask> {
+  const module = { exports: {} };
+  const scope = {
+    ...globals,
+    module,
+    exports: module.exports,
+    require: (name: string) => MODULES[name] ?? require(name),
+  };
+  // oxlint-disable-next-line no-implied-eval -- the owner's own code, which comes only from the store
+  (new Function(...Object.keys(scope), source) as (...values: unknown[]) => void)(...Object.values(scope));
+  const isTask = (entry: [string, unknown]): entry is [string, ExportedTask] => DEFINED.has(Object(entry[1]) as object);
+  return new Map(Object.entries(module.exports).filter(isTask));
+}
+
+export function toolOf(task: ExportedTask | undefined, name: string): CustomTool<unknown> | undefined {
+  return task?.tools?.find((tool) => tool.name === name);
+}

@@ -1,0 +1,112 @@
+import { z } from "zod";
+import { Check, CHECK_FIELDS, type CheckSetting } from "../gate/check.ts";
+import { Hash, JsonObject } from "../json.ts";
+import { ModelName, ModelOptions } from "../model/model.ts";
+import { fields, ProgramText } from "../parse.ts";
+import { Grants } from "../sandbox/grants.ts";
+import { STATE_FIELDS } from "../shared-state.ts";
+import { LimitChanges } from "./limits.ts";
+import { McpServers, mcpVariables } from "./mcp.ts";
+import { Program } from "./program.ts";
+
+export const MAX_TASK_BYTES = 1024 * 1024;
+
+export const Service = fields({
+  name: z.string().regex(/^[\p{L}\p{N}_.-]{1,40}$/u, "expected a short name with no spaces"),
+  command: ProgramText.describe("A bash command that stays in the foreground."),
+  port: z
+    .int()
+    .min(1)
+    .max(65535)
+    .optional()
+    .describe("The service counts as ready once this port accepts connections."),
+  ready: ProgramText.optional().describe(
+    "A command, such as pg_isready, that must also succeed before it counts as ready.",
+  ),
+});
+export type Service = z.infer<typeof Service>;
+
+/**
+ * What to hold for approval. A string is a tool's name or one of `RULE_WORDS`. An object narrows a tool, or any tool,
+ * to calls with some text in an argument.
+ */
+export const HoldRule = z.union([z.string(), fields({ tool: z.string().optional(), contains: z.string().min(1) })], {
+  error: "expected a tool's name, plan, irreversible, diff, or { tool, contains }",
+});
+export type HoldRule = z.infer<typeof HoldRule>;
+
+/** `diff` holds a step that changed files after it ran, so that it can be dropped. `*` holds every call. */
+export const RULE_WORDS = ["plan", "irreversible", "diff", "*"];
+
+/** Hidden tests are stored as a tree with one entry, of this name. */
+export const HIDDEN_ENTRY = "tests";
+
+const Globs = z.array(ProgramText.max(1000)).max(1000);
+
+/** The gate's fields of a task. */
+export const GATE_FIELDS = {
+  /** Globs of paths that the owner's checks see as they were at the start, besides tests and runners' settings. */
+  protect: Globs.optional(),
+  /** Globs of paths that lose that default protection. `protect` wins over it. */
+  unprotect: Globs.optional(),
+  /** Tests that need not pass: their names, or `failing` for those that fail at the start. */
+  tolerate: z.union([z.literal("failing"), z.array(z.string().min(1))]).optional(),
+  /** Tests that only the verifier can read: each place in the workspace, and the file or folder that goes there. */
+  hidden: z
+    .record(
+      z.string().refine(isInsideWorkspace, "expected a path inside the workspace, such as test/hidden"),
+      z.union([ProgramText, z.object({ from: z.string(), stored: Hash })]),
+    )
+    .optional(),
+};
+
+/** In a task, a bare string stands for a command check, as with `--check`. */
+const OwnerCheck = z.preprocess(
+  (check: Check | string) => (typeof check === "string" ? { type: "command", run: check } : check),
+  Check,
+);
+
+export const Task = fields({
+  name: z.string().max(200).optional(),
+  prompt: z.string().regex(/\S/, "must not be empty"),
+  model: ModelName.optional(),
+  modelOptions: ModelOptions.optional(),
+  /** Never imported. Default: untracked secret files. */
+  exclude: z.array(ProgramText).optional(),
+  /** Commands that run once, before the agent starts. */
+  setup: z.array(ProgramText).optional(),
+  /** Up for the agent and for the checks. */
+  services: z
+    .array(Service)
+    .refine(
+      (services) => new Set(services.map(({ name }) => name)).size === services.length,
+      "each service needs a name of its own",
+    )
+    .optional(),
+  /** Servers whose tools the agent gets, by name. */
+  mcp: McpServers.optional(),
+  /** The owner's checks: mandatory, and beyond the agent's reach. */
+  checks: z.array(OwnerCheck).max(100).optional(),
+  ...GATE_FIELDS,
+  ...CHECK_FIELDS,
+  ...STATE_FIELDS,
+  grants: Grants.optional(),
+  /** What waits for a supervisor. */
+  approve: z.array(HoldRule).optional(),
+  limits: LimitChanges.optional(),
+  /** JSON Schemas. */
+  input: JsonObject.optional(),
+  output: JsonObject.optional(),
+  /** Set by `loadTask`, for a task in a code file. */
+  program: Program.optional(),
+});
+export type Task = z.infer<typeof Task>;
+
+/** The variables that the worker needs for the task's checks. They never enter the sandbox. */
+export function secretVariables({ databases = {}, mcp }: CheckSetting & { mcp?: McpServers }): string[] {
+  return [...Object.values(databases).flatMap((source) => ("env" in source ? [source.env] : [])), ...mcpVariables(mcp)];
+}
+
+function isInsideWorkspace(path: string): boolean {
+  return !path.includes("\0") && path.split("/").every((name) => !["", ".", "..", ".git"].includes(name));
+}

@@ -1,0 +1,63 @@
+import { z } from "zod";
+import { Hash, Json } from "../json.ts";
+import { MessageText } from "../parse.ts";
+import { LimitChanges } from "../task/limits.ts";
+import { HoldRule } from "../task/task.ts";
+import type { Head } from "./head.ts";
+
+// What passes through Temporal. Its port has no login, so all of this only names things that are in the store.
+
+/** Asks for the effect that follows step `seq`. */
+export interface EffectRequest {
+  runId: string;
+  seq: number;
+}
+
+/** Content that workflow code has or needs. In the history, the codec makes it a reference into the store. */
+export type Content<Value> = { content: Value };
+
+/** How an activity hands such content to the workflow without reading it. `last` is only a journal's last link. */
+export interface Reference {
+  stored: { kind: "json" | "program" | "journal" | "last"; hash: Hash };
+}
+
+export interface Link<Item> {
+  hash: Hash;
+  previous: Hash | null;
+  item: Item;
+}
+
+const Name = z.string().min(1).max(200);
+const by = Name.optional();
+/** `intent` is the id of the hold. */
+const answer = { intent: Name, by: Name };
+
+/** Someone stepping in. Each becomes a step of the trace. */
+export const Intervention = z.discriminatedUnion("type", [
+  z.object({ type: z.literal("pause"), reason: z.string().max(1000).optional(), by }),
+  z.object({ type: z.literal("resume"), limits: LimitChanges.optional(), by }),
+  z.object({ type: z.literal("cancel"), by }),
+  z.object({ type: z.literal("revert"), to: z.int().nonnegative(), by }),
+  z.object({ type: z.literal("steer"), text: MessageText, interrupt: z.boolean().optional(), by }),
+  z.object({ type: z.literal("approve"), ...answer, args: Json.optional() }),
+  z.object({ type: z.literal("deny"), ...answer, reason: MessageText.optional() }),
+  /** `request` names what the owner has put in the store. */
+  z.object({ type: z.literal("grant"), request: z.uuid(), by }),
+  z.object({ type: z.literal("rules"), by: Name, rules: z.array(HoldRule).max(100) }),
+  z.object({ type: z.literal("ignored"), signal: Name, reason: z.string().max(1000) }),
+]);
+export type Intervention = z.infer<typeof Intervention>;
+
+export interface InterventionResult {
+  head: Head;
+  /** The step that it became. */
+  seq?: number;
+  /** Why nothing was done. */
+  refusal?: string;
+}
+
+/** Runs that are in the store and need their child workflows. A `head` saves a workflow its first activity. */
+export type Branches = { runId: string; head?: Head }[];
+
+/** How a replay learns which steps the workflow went through. */
+export type TraceSinks = { trace: { reached: (seq: number, hash: Hash) => void } };

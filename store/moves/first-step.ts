@@ -1,0 +1,139 @@
+import { randomUUID } from "node:crypto";
+import { EMPTY_LEDGER } from "../../core/gate/plan.ts";
+import type { Hash, Json } from "../../core/json.ts";
+import { setupFrom } from "../../core/run/machine.ts";
+import type { Site } from "../../core/run/run.ts";
+import type { RunState } from "../../core/run/state.ts";
+import { toolDefinitions } from "../../core/run/tool-call.ts";
+import { grantsPrompt } from "../../core/sandbox/grants.ts";
+import { foldersUpFrom, fromRoot } from "../../core/task/folder.ts";
+import { DEFAULT_LIMITS, type Limits, NO_USAGE, withLimits } from "../../core/task/limits.ts";
+import { type Project, systemPrompt, taskPrompt } from "../../core/task/prompt.ts";
+import { MAX_TASK_BYTES, type Task } from "../../core/task/task.ts";
+import { displayPath, toBytePath, type TreeEntry } from "../../core/tree.ts";
+import type { BlobBatch } from "../blobs/batch.ts";
+import { EMPTY_TREE, resolveInTree, subtreeOf } from "../blobs/trees.ts";
+import { openingOf } from "../shared-state/runs.ts";
+import type { Store } from "../store.ts";
+import { Draft } from "../trace/draft.ts";
+
+const INSTRUCTION_FILES = ["AGENTS.md", "CLAUDE.md"];
+
+interface Beginning {
+  task: Task;
+  input: Json | undefined;
+  tree: Hash;
+  site: Pick<Site, "folder" | "environment">;
+  origin: RunState["origin"];
+  /** Paths that the agent is told it does not have. */
+  excluded: string[];
+  /** The run whose sub-task or successor this is. */
+  parent?: { id: string; state: RunState };
+}
+
+/** Step 0 of a run, whether the owner starts it or another run does. */
+export async function firstStep(store: Store, batch: BlobBatch, beginning: Beginning): Promise<Draft> {
+  const { task, input, origin } = beginning;
+  const tree = await withWritablePaths(store, batch, beginning);
+  const opening = await openingOf(store, task, beginning.parent);
+  batch.keyId = () => opening.state.seal?.keyId;
+  const state: RunState = {
+    task: await batch.putJson(task),
+    transcript: null,
+    contextTokens: null,
+    journal: null,
+    notices: [],
+    next: setupFrom(task, 0),
+    origin,
+    baseline: tree,
+    ledger: await batch.putJson(EMPTY_LEDGER),
+    services: [],
+    rejections: 0,
+    verdict: null,
+    ending: null,
+    children: [],
+    confinement: null,
+    outside: null,
+    undo: [],
+    rules: {},
+    hold: null,
+    decision: null,
+    usage: NO_USAGE,
+    stepsBefore: 0,
+    budgetId: randomUUID(),
+    outerBudgets: [],
+    limits: limitsOf(task),
+    pauseAtTurn: null,
+    pause: null,
+    ...opening.state,
+  };
+  const draft = new Draft(store, { tree, state }, batch);
+  if (task.program?.hasRun) {
+    await draft.journal({ value: input });
+    return draft;
+  }
+  const custom = (task.program?.tools ?? []).map(({ name, description, parameters }) => ({
+    name,
+    description,
+    parameters,
+  }));
+  const text = systemPrompt(await describeProject(store, beginning));
+  await draft.append({ role: "system", text, tools: [...toolDefinitions(task.output), ...opening.tools, ...custom] });
+  await draft.append({
+    role: "user",
+    text: [taskPrompt(task, input), ...grantsPrompt(task), ...opening.prompt].join("\n\n"),
+  });
+  return draft;
+}
+
+/** A function that has returned cannot try again. */
+export function limitsOf(task: Task): Limits {
+  return { ...withLimits(DEFAULT_LIMITS, task.limits), ...(task.program?.hasRun && { attempts: 1 }) };
+}
+
+/** The kernel can grant only what exists, so a granted path that is missing is made: a file if it has an extension. */
+async function withWritablePaths({ trees }: Store, batch: BlobBatch, { task, tree }: Beginning): Promise<Hash> {
+  for (const granted of (task.grants?.write ?? []).filter((path) => path !== ".")) {
+    const path = toBytePath(`workspace/${granted}`);
+    const parents = path.split("/").map((_, index, names) => names.slice(0, index + 1).join("/"));
+    const found = await Promise.all(parents.map((parent) => trees.lookup(tree, parent)));
+    if (found.at(-1) || found.some((entry) => entry && entry.type !== "directory")) continue;
+    const common = { name: "", mtimeMicros: Date.now() * 1000 };
+    const entry: TreeEntry = /[^/]\.\w+$/.test(granted)
+      ? { ...common, type: "file", mode: 0o644, hash: await batch.put(Buffer.alloc(0)), size: 0 }
+      : { ...common, type: "directory", mode: 0o755, hash: EMPTY_TREE };
+    tree = await trees.edit(batch, tree, [[path, entry]]);
+  }
+  return tree;
+}
+
+async function describeProject(store: Store, { tree, site, excluded }: Beginning): Promise<Project> {
+  const { folder, environment } = site;
+  const { trees } = store;
+  const workspace = await trees.subtree(tree, "workspace");
+  const namesIn = async (path: string) =>
+    (await trees.list(subtreeOf(await resolveInTree(trees, workspace, toBytePath(path))))).map(
+      ({ name, type }) => displayPath(name) + (type === "directory" ? "/" : ""),
+    );
+  const found = await Promise.all(foldersUpFrom(folder).map((each) => instructionsIn(store, workspace, each)));
+  // A package's file is often a link to the root's.
+  const instructions = found
+    .flat()
+    .reverse()
+    .filter(({ text }, index, all) => all.findIndex((other) => other.text === text) === index);
+  const start = folder === undefined ? undefined : { folder, names: await namesIn(folder) };
+  return { names: await namesIn("."), start, instructions, excluded, notes: environment?.notes };
+}
+
+async function instructionsIn(
+  { trees, blobs }: Store,
+  workspace: Hash,
+  folder: string,
+): Promise<Project["instructions"]> {
+  for (const file of INSTRUCTION_FILES.map((name) => fromRoot(folder, name))) {
+    const entry = await resolveInTree(trees, workspace, toBytePath(file));
+    if (entry?.type !== "file" || entry.size === 0 || entry.size > 16 * MAX_TASK_BYTES) continue;
+    return [{ file, text: new TextDecoder().decode(await blobs.read(entry.hash)) }];
+  }
+  return [];
+}

@@ -1,0 +1,86 @@
+import type { Hash, Json } from "../../core/json.ts";
+import type { Labels, ModelChoice, Site } from "../../core/run/run.ts";
+import type { Task } from "../../core/task/task.ts";
+import { displayPath, toBytePath } from "../../core/tree.ts";
+import type { BlobBatch } from "../blobs/batch.ts";
+import { folderId } from "../folder.ts";
+import { inheritOuterRepository } from "../git/outer-repository.ts";
+import { type ImportOptions, importWorkspace } from "../import/import.ts";
+import type { Store } from "../store.ts";
+import type { Run } from "../trace/runs.ts";
+import { firstStep } from "./first-step.ts";
+
+export type TakenIn = Awaited<ReturnType<typeof takeIn>>;
+
+interface TakeInOptions extends ImportOptions, Partial<Pick<Site, "host">> {
+  hidden: string[];
+}
+
+/** Imports a folder, less the `hidden` tests in it. `excluded` is stored, so that `apply` leaves those paths alone. */
+export async function takeIn(store: Store, batch: BlobBatch, options: TakeInOptions) {
+  const hidden = options.hidden.map(toBytePath);
+  const imported = { ...(await importWorkspace(store, options)), folder: options.folder };
+  const { provideEnvironment } = await import("../ecosystems/index.ts");
+  const provided = options.host && (await provideEnvironment({ trees: store.trees, batch }, imported, options.host));
+  const removals = hidden.map((path): [string, undefined] => [`workspace/${path}`, undefined]);
+  const tree = await store.trees.edit(batch, (provided ?? imported).tree, removals);
+  const workspace = (snapshot: Hash) => store.trees.subtree(snapshot, "workspace");
+  await inheritOuterRepository(store, { from: await workspace(imported.tree), to: await workspace(tree) });
+  return {
+    ...imported,
+    workspaceId: folderId(imported.workspacePath),
+    environment: provided?.environment,
+    linked: provided?.linked,
+    tree,
+    excluded: await batch.putPlainJson([...imported.leftOut.map(({ path }) => path), ...hidden]),
+    leftOut: imported.leftOut.map(({ path, reason }) => ({ path: displayPath(path), reason })),
+  };
+}
+
+interface NewRun extends Pick<Run, "id" | "name"> {
+  task: Task;
+  input: Json | undefined;
+  choice: ModelChoice;
+  host?: Site["host"];
+  files: TakenIn;
+  labels?: Labels;
+  /** Tells a repeat of this request from another with the same id. */
+  digest?: string;
+  /** Called once the id is this run's, and before anyone can see the run. */
+  onClaimed?: () => Promise<void>;
+}
+
+/** Writes a run that has no parent. It still needs its workflow. */
+export async function createRun(store: Store, batch: BlobBatch, request: NewRun): Promise<Run> {
+  const { id, name, task, input, choice, host } = request;
+  const { excluded, leftOut, workspacePath, workspaceId, folder, gitPath, environment, linked } = request.files;
+  const site = { workspacePath, workspaceId, folder, gitPath, host, environment, linked };
+  const { withEarlierCaches } = await import("../ecosystems/earlier-caches.ts");
+  const tree = await withEarlierCaches(store, batch, { ...request.files, task });
+  const origin = { tree, seq: 0, excluded };
+  const draft = await firstStep(store, batch, {
+    task,
+    input,
+    tree,
+    site,
+    origin,
+    excluded: leftOut.map(({ path }) => path),
+  });
+  const run: Run = {
+    id,
+    name,
+    rootId: id,
+    spec: { site, ...choice, ancestors: [] },
+  };
+  draft.alongside(async (queries) => {
+    const values = [id, store.taskQueue, JSON.stringify(request.labels ?? {}), request.digest];
+    await queries.run("update drover.runs set task_queue = $2, labels = $3, request = $4 where id = $1", values);
+    await request.onClaimed?.();
+  });
+  await draft.create([run], {
+    kind: "start",
+    intent: { prompt: task.prompt, input },
+    outcome: { leftOut, startedIn: folder === undefined ? undefined : { workspace: workspacePath, folder } },
+  });
+  return run;
+}

@@ -1,0 +1,79 @@
+import { holdDeadline, holdRules } from "../../core/run/hold.ts";
+import { callDueIn } from "../../core/run/machine.ts";
+import { crossedPrompt, crossing } from "../../core/run/outside.ts";
+import { movedTo, type RunState } from "../../core/run/state.ts";
+import { oneLine } from "../../core/text.ts";
+import { forkState, revertState } from "../shared-state/travel.ts";
+import type { Store } from "../store.ts";
+import { Draft } from "../trace/draft.ts";
+import { actionsUnderWay } from "../trace/intents.ts";
+import type { Position } from "../trace/steps.ts";
+
+/**
+ * Takes a draft from its run's head to an earlier or later step, and queues the compensations that this calls for.
+ * Returns what the user should know of all that does not travel with the files.
+ */
+export async function moveTo(store: Store, draft: Draft, target: Position): Promise<string[]> {
+  const undone = await revertState(store, draft, target);
+  const { toUndo, notes } = crossing(await draft.outside(), await new Draft(store, target).outside(), target.run.id);
+  draft.tree = target.step.tree;
+  draft.state = { ...movedTo(draft.state, target.state), shared: undone.shared, undo: toUndo.map(({ seq }) => seq) };
+  if (undone.conflicts.length > 0) draft.notify(undone.conflicts.join("\n"));
+  return [...(await tellOfTravel(draft, notes)), ...undone.notes, ...undone.conflicts];
+}
+
+/** The same for a draft that branches off behind `head`. It compensates nothing: the parent goes on as it is. */
+export async function branchFrom(store: Store, draft: Draft, head: Position): Promise<string[]> {
+  const stateNotes = await forkState(store, draft, head);
+  const { notes } = crossing(await new Draft(store, head).outside(), await draft.outside());
+  Object.assign(draft.state, { outside: head.state.outside, undo: [], children: [], hold: null, decision: null });
+  return [...(await tellOfTravel(draft, notes)), ...stateNotes];
+}
+
+async function tellOfTravel(draft: Draft, notes: string[]): Promise<string[]> {
+  if (notes.length > 0) draft.notify(crossedPrompt(notes));
+  const services = (await draft.services()).map(({ name }) => name);
+  if (services.length === 0) return notes;
+  return [
+    ...notes,
+    `Services start again on that step's files. Their memory is not carried over: ${services.join(", ")}.`,
+  ];
+}
+
+// A fork or a revert lands in the middle of things, and must not become a way around what guarded them.
+
+/** For a draft that has just been taken to a step whose state was `found`. */
+export async function guardLanding(draft: Draft, found: RunState): Promise<void> {
+  await dropCallsMade(draft);
+  await holdForReviewAgain(draft, found);
+}
+
+/** A head whose list of outside effects also has the one that its next step is making now. */
+export async function withActionUnderWay(store: Store, head: Position): Promise<Position> {
+  const actions = await actionsUnderWay(store.database, head);
+  if (actions.length === 0) return head;
+  const draft = new Draft(store, head);
+  const targets = actions.flatMap(({ target }) => target ?? []).join(", ");
+  const summary = oneLine(`${head.state.next.summary} (under way)${targets && ` → ${targets}`}`, 300);
+  const call = callDueIn(head.state);
+  await draft.addOutside([
+    { runId: head.run.id, seq: draft.seq, summary, tier: "irreversible", isUndone: false, call },
+  ]);
+  await draft.batch.flush();
+  return { ...head, state: draft.state };
+}
+
+/** The calls that are due would run before the model has read what they have already done. */
+async function dropCallsMade(draft: Draft): Promise<void> {
+  const due = callDueIn(draft.state);
+  if (due === undefined) return;
+  const made = (await draft.outside()).flatMap(({ call, isUndone }) => (call && !isUndone ? call : []));
+  if (made.some(({ turn, index }) => turn === due.turn && index >= due.index))
+    await draft.dropCalls("a call of this turn has already been made once, and reached outside. A note follows.");
+}
+
+/** An intent is held anew when it is next due. A step under review has run already, so its hold is made here. */
+async function holdForReviewAgain(draft: Draft, { hold }: RunState): Promise<void> {
+  if (hold?.reason !== "diff" || !holdRules(await draft.task(), draft.state).includes("diff")) return;
+  draft.state.hold = { ...hold, id: `${hold.id}.${draft.seq}`, deadline: holdDeadline(draft.state.limits) };
+}

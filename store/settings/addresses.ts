@@ -1,0 +1,44 @@
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { z } from "zod";
+
+const InspectorAddress = z.object({ homeId: z.string(), port: z.int(), token: z.string().regex(/^[\w-]{32,}$/) });
+/** Kept across restarts, so that links and a browser's admission go on working. */
+export type InspectorAddress = z.infer<typeof InspectorAddress>;
+
+export function inspectorAddressPath(home: string): string {
+  return join(home, "stack", "inspector.json");
+}
+
+/** Undefined for a home that has had no stack, or whose record a power cut has damaged. */
+export function readInspectorAddress(home: string): InspectorAddress | undefined {
+  try {
+    return InspectorAddress.parse(JSON.parse(readFileSync(inspectorAddressPath(home), "utf8")));
+  } catch {
+    return undefined;
+  }
+}
+
+/** Such as `http://127.0.0.1:20000`. It carries no token, so it may be shown anywhere. A run's page is `/runs/ID`. */
+export function inspectorOrigin(home: string): string | undefined {
+  const address = readInspectorAddress(home);
+  return address && `http://127.0.0.1:${address.port}`;
+}
+
+/** The link that lets a browser in. Only for the owner's eyes. */
+export function inspectorLink(home: string): string | undefined {
+  const address = readInspectorAddress(home);
+  return address && `http://127.0.0.1:${address.port}/?token=${address.token}`;
+}
+
+/** Where a local stack lists every port on which its Temporal listens. Some are new at each start. */
+export function ownPortsPath(home: string): string {
+  return join(home, "stack", "ports.json");
+}
+
+/** Those, and the inspector's. */
+export function readOwnPorts(home: string): number[] {
+  const path = ownPortsPath(home);
+  const temporal = existsSync(path) ? z.array(z.int()).parse(JSON.parse(readFileSync(path, "utf8"))) : [];
+  return temporal.concat(readInspectorAddress(home)?.port ?? []);
+}

@@ -1,0 +1,64 @@
+import { z } from "zod";
+import type { RunStatus } from "../../core/run/state.ts";
+import type { Store } from "../store.ts";
+import type { Execution } from "./histories.ts";
+
+// What housekeeping asks. Each question is one query, however many runs there are.
+
+const Id = z.object({ id: z.string() });
+
+async function ids({ database }: Store, sql: string, values: unknown[]): Promise<string[]> {
+  return (await database.rows(Id, sql, values)).map(({ id }) => id);
+}
+
+/** Runs of this task queue that should be working and have committed nothing lately. */
+const QUIET = `
+  select run.id from drover.runs run join drover.runs root on root.id = run.root_id
+  where run.status in ('running', 'waiting') and run.updated_at < now() - $1 * interval '1 millisecond'
+    and root.task_queue = $2`;
+
+export interface QuietPage {
+  quietMs: number;
+  limit: number;
+}
+
+/** In the order of their ids, from the one after `after`. */
+export function quietRuns(store: Store, { quietMs, limit, after }: QuietPage & { after: string }): Promise<string[]> {
+  return ids(store, `${QUIET} and run.id > $4 order by run.id limit $3`, [quietMs, store.taskQueue, limit, after]);
+}
+
+/** Those of them whose next step no worker has begun, newest first. */
+export function untouchedRuns(store: Store, { quietMs, limit }: QuietPage): Promise<string[]> {
+  return ids(
+    store,
+    `${QUIET} and run.status = 'running' and not exists (select from drover.intents where run_id = run.id and seq > run.head)
+     order by run.updated_at desc limit $3`,
+    [quietMs, store.taskQueue, limit],
+  );
+}
+
+export function withStatus(store: Store, runIds: string[], statuses: RunStatus[]): Promise<string[]> {
+  return ids(store, "select id from drover.runs where id = any($1) and status = any($2)", [runIds, statuses]);
+}
+
+/** The runs that have begun a step later than the given one. */
+export function movedPast(store: Store, steps: { runId: string; seq: number }[]): Promise<string[]> {
+  return ids(
+    store,
+    `select run_id as id from json_to_recordset($1) as known("runId" text, seq integer)
+     join drover.intents on run_id = "runId" and intents.seq > known.seq`,
+    [JSON.stringify(steps)],
+  );
+}
+
+/** Leaves out the executions whose run is not in the store. */
+export async function unarchived<Each extends Execution>(store: Store, executions: Each[]): Promise<Each[]> {
+  const wanted = await ids(
+    store,
+    `select given.execution as id from unnest($1::text[], $2::text[]) as given(run, execution)
+     join drover.runs on runs.id = given.run
+     where not exists (select from drover.histories where run_id = given.run and execution_id = given.execution)`,
+    [executions.map(({ runId }) => runId), executions.map(({ executionId }) => executionId)],
+  );
+  return executions.filter(({ executionId }) => wanted.includes(executionId));
+}

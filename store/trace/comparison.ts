@@ -1,0 +1,54 @@
+import type { Hash } from "../../core/json.ts";
+import type { RunState } from "../../core/run/state.ts";
+import { displayPath } from "../../core/tree.ts";
+import { renderPatch } from "../diff/patch.ts";
+import { type Comparison, selectChanges } from "../diff/select.ts";
+import type { Store } from "../store.ts";
+import { type Position, positionAt, stepRecords, withContent } from "./steps.ts";
+
+/** From the snapshot `before` to a position's files, as `diff` sees it. */
+export async function comparisonFrom(store: Store, { step, state }: Position, before: Hash): Promise<Comparison> {
+  const workspace = (tree: Hash) => store.trees.subtree(tree, "workspace");
+  return {
+    before: await workspace(before),
+    after: await workspace(step.tree),
+    rules: await workspace(state.origin.tree),
+    imported: state.origin.tree,
+  };
+}
+
+export async function changedFiles(store: Store, position: Position, before: Hash): Promise<string[]> {
+  if (before === position.step.tree) return [];
+  const { files } = await selectChanges(store, await comparisonFrom(store, position, before));
+  return files.map(({ path }) => displayPath(path));
+}
+
+/** A diff for a model to read. */
+export async function patchText(store: Store, comparison: Comparison, maxLength = 30_000): Promise<string> {
+  let text = "";
+  for await (const part of renderPatch(store, comparison, { forReading: true })) {
+    text += part.toString();
+    if (text.length > maxLength) return `${text.slice(0, maxLength)}\n[The rest of the diff is left out.]`;
+  }
+  return text;
+}
+
+/** The state in which each request that a position's changes answer was left: the task, and then each follow-up. */
+export async function requestsBehind(store: Store, head: Position): Promise<RunState[]> {
+  const { run } = head;
+  const records = await stepRecords(store, run, 0, head.step.seq);
+  const turns = records.filter(({ kind }) => ["continue", "revert", "diverge"].includes(kind));
+  const states = [head.state];
+  let last = head.step.seq;
+  for (const step of (await withContent(store, turns)).reverse()) {
+    // What a revert went back over is no part of the files.
+    if (step.seq > last) continue;
+    if (step.kind === "revert" || step.kind === "diverge") last = step.intent.to;
+    if (step.kind !== "continue") continue;
+    const start = await positionAt(store, run, step.seq);
+    // The user had all the earlier work by then.
+    if (step.intent.sync && (await changedFiles(store, start, start.state.origin.tree)).length === 0) break;
+    states.unshift((await positionAt(store, run, step.seq - 1)).state);
+  }
+  return states;
+}

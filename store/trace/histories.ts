@@ -1,0 +1,50 @@
+import { z } from "zod";
+import { Json } from "../../core/json.ts";
+import type { Store } from "../store.ts";
+
+/** One execution of a run's workflow. */
+export interface Execution {
+  runId: string;
+  executionId: string;
+  startedAt: Date;
+}
+
+/** `history` is in Temporal's JSON form. */
+export async function archiveHistory(
+  store: Store,
+  execution: Execution & { closedAt: Date },
+  history: string,
+): Promise<void> {
+  const batch = store.blobs.batch();
+  const hash = await batch.putJson(JSON.parse(history));
+  await batch.flush();
+  await store.database.run("insert into drover.histories values ($1, $2, $3, $4, $5) on conflict do nothing", [
+    execution.runId,
+    execution.executionId,
+    execution.startedAt,
+    execution.closedAt,
+    hash,
+  ]);
+}
+
+export async function isArchived(store: Store, { runId, executionId }: Execution): Promise<boolean> {
+  const sql = "select from drover.histories where run_id = $1 and execution_id = $2";
+  return (await store.database.run(sql, [runId, executionId])) > 0;
+}
+
+export async function archivedHistories(
+  store: Store,
+  runId: string,
+): Promise<(Execution & { read: () => Promise<Json> })[]> {
+  const rows = await store.database.rows(
+    z.object({ execution_id: z.string(), started_at: z.date(), history: z.string() }),
+    "select execution_id, started_at, history from drover.histories where run_id = $1",
+    [runId],
+  );
+  return rows.map((row) => ({
+    runId,
+    executionId: row.execution_id,
+    startedAt: row.started_at,
+    read: () => store.blobs.readJson(row.history, Json),
+  }));
+}

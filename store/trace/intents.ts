@@ -1,0 +1,139 @@
+import { z } from "zod";
+import { budgetsOf } from "../../core/run/budget.ts";
+import { actionsIn, Reach } from "../../core/run/outside.ts";
+import { masked } from "../../core/run/privacy.ts";
+import { EffectKind } from "../../core/run/step.ts";
+import { ToolIntent } from "../../core/run/tool-call.ts";
+import type { Queries } from "../database.ts";
+import { RUN_CHANNEL } from "../notifications.ts";
+import type { Store } from "../store.ts";
+import { idsOf, SpendingColumn, spendingSql } from "./spending.ts";
+import type { Position } from "./steps.ts";
+
+const Begun = z.object({
+  attempts: z.number(),
+  reached: z.array(z.string().transform((text) => Reach.parse(JSON.parse(text)))),
+});
+
+const Recorded = Begun.extend({ failures: z.number(), spending: SpendingColumn });
+
+/**
+ * Makes an intent durable before it runs. Returns which attempt at it this is, what earlier ones did outside, and what
+ * its budgets have been charged.
+ * Returns undefined if the head has moved on: the step was committed and never acknowledged, or someone stepped in.
+ */
+export async function recordIntent(
+  store: Store,
+  { run, step, state }: Position,
+  { kind, isIdle, ...content }: { kind: EffectKind; isIdle: boolean; intent: unknown; asked?: ToolIntent },
+): Promise<z.infer<typeof Recorded> | undefined> {
+  const { seal } = state;
+  const [row] = await store.database.rows(
+    Recorded,
+    `insert into drover.intents as old (run_id, seq, kind, intent, is_idle)
+     select id, head + 1, $3, $4, $5 from drover.runs join drover.steps on run_id = id and seq = head
+     where id = $1 and head = $2 and hash = $7
+     on conflict (run_id) do update set
+       seq = excluded.seq, kind = excluded.kind, intent = excluded.intent, is_idle = excluded.is_idle,
+       failures = case when old.seq = excluded.seq then old.failures else 0 end,
+       attempts = case when old.seq = excluded.seq then old.attempts + 1 else 1 end,
+       reached = case when old.seq = excluded.seq then old.reached else '{}' end,
+       setback = case when old.seq = excluded.seq then old.setback end
+     where old.seq <= excluded.seq
+     returning attempts, failures, reached, ${spendingSql("$6")} as spending`,
+    [
+      run.id,
+      step.seq,
+      kind,
+      seal ? await store.blobs.keys.seal(seal.keyId, JSON.stringify(content)) : JSON.stringify(content),
+      isIdle,
+      idsOf(budgetsOf(state)),
+      // A worker may remember a position of an earlier run with this id, which `gc` has removed.
+      step.hash,
+    ],
+  );
+  return row;
+}
+
+/** Returns false, and the action must not happen, if a later attempt or an intervention has taken the step over. */
+export async function recordReach(
+  store: Store,
+  { run, step, state }: Position,
+  action: { attempt: number; reach: Reach },
+): Promise<boolean> {
+  // This column is not encrypted, and a path may hold a sensitive value.
+  const reach = state.seal ? { ...action.reach, target: action.reach.target?.replace(/\/.*/, "") } : action.reach;
+  const recorded = await store.database.run(
+    `update drover.intents set reached = reached || $4::text
+     where run_id = $1 and seq = $2 and attempts = $3 and (select head from drover.runs where id = $1 for share) = $2 - 1`,
+    [run.id, step.seq + 1, action.attempt, JSON.stringify(reach)],
+  );
+  return recorded > 0;
+}
+
+/** Bars the attempt that is under way, if any, from reaching outside again. Returns what it had done there. */
+export async function fenceIntent(store: Store, { run, step }: Position) {
+  const [row] = await store.database.rows(
+    Begun.extend({ kind: EffectKind, intent: z.string() }),
+    "update drover.intents set attempts = attempts + 1 where run_id = $1 and seq = $2 returning *",
+    [run.id, step.seq + 1],
+  );
+  return (
+    row && {
+      ...row,
+      ...z
+        .object({ asked: ToolIntent.optional() })
+        .parse(JSON.parse((await store.blobs.keys.open(row.intent)) ?? "{}")),
+    }
+  );
+}
+
+/** Lets whoever watches the run see why it is taking long. */
+export async function recordSetback(store: Store, { run, step, state }: Position, reason: string): Promise<void> {
+  const setback = state.seal ? await store.blobs.keys.seal(state.seal.keyId, masked(reason, state.seal)) : reason;
+  await store.database.run(
+    `update drover.intents set setback = $3, failures = failures + 1
+     where run_id = $1 and seq = $2 returning pg_notify('${RUN_CHANNEL}', run_id)`,
+    [run.id, step.seq + 1, setback],
+  );
+}
+
+/** Those of these runs that have stopped, or have done nothing but wait for `idleMs`. */
+export async function idleAmong(store: Store, runIds: string[], idleMs: number): Promise<string[]> {
+  const rows = await store.database.rows(
+    z.object({ id: z.string() }),
+    `select id from unnest($1::text[]) as kept(id) left join drover.runs using (id) left join drover.intents on run_id = id
+     where status is distinct from 'running'
+        or (is_idle and seq > head and updated_at < now() - $2 * interval '1 millisecond')`,
+    [runIds, idleMs],
+  );
+  return rows.map(({ id }) => id);
+}
+
+/** An attempt that an outage has ended counts neither as a failure nor as a start. */
+export async function recordOutage(
+  store: Store,
+  { run, step }: Position,
+  { attempt, reason }: { attempt: number; reason: string },
+): Promise<void> {
+  await store.database.run(
+    `update drover.intents set setback = $4, attempts = attempts - 1
+     where run_id = $1 and seq = $2 and attempts = $3 returning pg_notify('${RUN_CHANNEL}', run_id)`,
+    [run.id, step.seq + 1, attempt, reason],
+  );
+}
+
+/** What the effect after this position has done outside so far. */
+export async function actionsUnderWay(queries: Queries, { run, step }: Position): Promise<Reach[]> {
+  const sql = "select attempts, reached from drover.intents where run_id = $1 and seq = $2";
+  return actionsIn((await queries.rows(Begun, sql, [run.id, step.seq + 1]))[0]?.reached ?? []);
+}
+
+export async function readSetback(store: Store, { run, step }: Position): Promise<string | undefined> {
+  const [row] = await store.database.rows(
+    z.object({ setback: z.string() }),
+    "select setback from drover.intents where run_id = $1 and seq = $2 and setback is not null",
+    [run.id, step.seq + 1],
+  );
+  return row && store.blobs.keys.open(row.setback);
+}
