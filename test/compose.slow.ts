@@ -2,8 +2,8 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
-import { obtainProgram } from "../client/stack/programs.ts";
-import { condaSources, pathDirectories } from "../client/stack/sources.ts";
+import { obtainProgram } from "../client/stack/programs/find.ts";
+import { condaSources, pathDirectories } from "../client/stack/programs/sources.ts";
 import { durationMs } from "../core/duration.ts";
 import { readSettings } from "../store/settings/settings.ts";
 import { readWorkerSettings } from "../store/settings/worker.ts";

@@ -1,7 +1,7 @@
 import { mkdirSync, rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
-import { defaultsAt, readProjectFile, trust } from "../client/sdk/project-file.ts";
-import { findAllTestChecks } from "../client/sdk/test-command.ts";
+import { defaultsAt, readProjectFile, trust } from "../client/tasks/project-file.ts";
+import { findAllTestChecks } from "../client/tasks/test-command.ts";
 import { needingApproval, withDefaults } from "../core/defaults.ts";
 import { describeCheck } from "../core/gate/check.ts";
 import { sh, write } from "./support/files.ts";

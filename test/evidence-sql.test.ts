@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import pg from "pg";
 import { observeInFork } from "../activities/gate/observe.ts";
-import { obtainProgram, wantedPostgres } from "../client/stack/programs.ts";
+import { obtainProgram, wantedPostgres } from "../client/stack/programs/find.ts";
 import { readSettings } from "../store/settings/settings.ts";
 import { bash, finish, giveUp, plan, prove, useDrover, write } from "./support/drover.ts";
 import { openSharedStore, sharedEnv } from "./support/shared-stack.ts";

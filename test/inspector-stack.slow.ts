@@ -8,7 +8,7 @@ import { text } from "node:stream/consumers";
 import { execa } from "execa";
 import { directoryId, prepareHome, replaceJson } from "../client/stack/home.ts";
 import { stopStack } from "../client/stack/index.ts";
-import { InspectorDoor } from "../client/stack/inspector.ts";
+import { InspectorDoor } from "../client/stack/parts/inspector.ts";
 import { readState } from "../client/stack/state.ts";
 import { inspectorAddressPath, inspectorLink, readOwnPorts } from "../store/settings/addresses.ts";
 import { Credentials } from "../store/settings/credentials.ts";

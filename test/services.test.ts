@@ -1,5 +1,5 @@
 import { delimiter } from "node:path";
-import { obtainProgram, wantedPostgres } from "../client/stack/programs.ts";
+import { obtainProgram, wantedPostgres } from "../client/stack/programs/find.ts";
 import { readSettings } from "../store/settings/settings.ts";
 import {
   answersOf,

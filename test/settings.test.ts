@@ -1,8 +1,7 @@
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
-import { backgroundEnvironment } from "../client/stack/environment.ts";
-import { checkSameSettings, fingerprints } from "../client/stack/fingerprints.ts";
+import { backgroundEnvironment, checkSameSettings, fingerprints } from "../client/stack/settings.ts";
 import { UsageError } from "../core/errors.ts";
 import { readSettings } from "../store/settings/settings.ts";
 import { readGrantCeiling } from "../store/settings/worker.ts";

@@ -6,8 +6,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { execa } from "execa";
 import { excerpt } from "../client/stack/logs.ts";
-import { findProgram, obtainProgram, wantedPostgres, wantedTemporal } from "../client/stack/programs.ts";
-import { archiveSource, embeddedPostgres } from "../client/stack/sources.ts";
+import { findProgram, obtainProgram, wantedPostgres, wantedTemporal } from "../client/stack/programs/find.ts";
+import { archiveSource, embeddedPostgres } from "../client/stack/programs/sources.ts";
 import { readSettings } from "../store/settings/settings.ts";
 
 const root = fs.mkdtempSync(join(tmpdir(), "drover-programs-"));

@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import pg from "pg";
-import { replayHistory } from "../client/sdk/replay.ts";
+import { replayHistory } from "../client/runs/replay.ts";
 import { SCHEMA_VERSION } from "../store/database.ts";
 import { openStore } from "../store/store.ts";
 import { checkChain } from "../store/trace/chain.ts";

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import fc from "fast-check";
 import ignore from "ignore";
 import picomatch from "picomatch";
-import { placeOf } from "../client/sdk/place.ts";
+import { placeOf } from "../client/tasks/location.ts";
 import { withCommandsIn, withRootPaths } from "../core/task/folder.ts";
 import { importWorkspace } from "../store/import/import.ts";
 import { cli } from "./support/drover.ts";

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { loadTask } from "../client/index.ts";
-import { loadScript } from "../client/sdk/task-file.ts";
+import { loadScript } from "../client/tasks/data-file.ts";
 import { durationMs, formatDuration } from "../core/duration.ts";
 import { clip } from "../core/text.ts";
 import { scratch } from "./support/shared-stack.ts";

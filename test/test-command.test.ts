@@ -1,6 +1,6 @@
 import { chmodSync, readdirSync } from "node:fs";
 import { join } from "node:path";
-import { findTestCheck } from "../client/sdk/test-command.ts";
+import { findTestCheck } from "../client/tasks/test-command.ts";
 import { describeCheck } from "../core/gate/check.ts";
 import { scratch } from "./support/shared-stack.ts";
 

@@ -7,10 +7,10 @@ import { inTurn } from "../../store/gc/barrier.ts";
 import { copyObjects, namesIn, neededObjects } from "../../store/gc/copy-objects.ts";
 import { DirectoryObjects, syncPath } from "../../store/objects/directory.ts";
 import { MissingObjectError } from "../../store/objects/types.ts";
-import type { Context } from "../sdk/context.ts";
+import type { Context } from "../context.ts";
 import { readJson } from "../stack/state.ts";
 import { writeDump } from "./dump.ts";
-import { backupLayout, Manifest } from "./files.ts";
+import { backupLayout, Manifest } from "./layout.ts";
 
 export interface BackupInfo {
   directory: string;

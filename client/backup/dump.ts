@@ -6,10 +6,10 @@ import { z } from "zod";
 import { RefusedError } from "../../core/errors.ts";
 import type { Database } from "../../store/database.ts";
 import type { Settings } from "../../store/settings/settings.ts";
-import { programsDirectory } from "../stack/fetch.ts";
 import { excerpt } from "../stack/logs.ts";
-import { obtainProgram, wantedPostgres } from "../stack/programs.ts";
-import { condaSources } from "../stack/sources.ts";
+import { programsDirectory } from "../stack/programs/fetch.ts";
+import { obtainProgram, wantedPostgres } from "../stack/programs/find.ts";
+import { condaSources } from "../stack/programs/sources.ts";
 
 /** The first two are made anew, and the rest is of use only to the processes that wrote it. */
 const LEFT_OUT = [

@@ -1,4 +1,4 @@
-import type { ConnectOptions } from "../sdk/context.ts";
+import type { ConnectOptions } from "../context.ts";
 import type { Restored } from "./restore.ts";
 
 export type { BackupInfo } from "./backup.ts";

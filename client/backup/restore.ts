@@ -11,13 +11,13 @@ import { readSchedules } from "../../store/schedules.ts";
 import { readSettings, type Settings, type TemporalTarget } from "../../store/settings/settings.ts";
 import { storeOn } from "../../store/store.ts";
 import { presentWorkers } from "../../store/workers.ts";
-import type { ConnectOptions } from "../sdk/context.ts";
+import type { ConnectOptions } from "../context.ts";
+import { checkBucket, checkOutsideTemporal } from "../stack/external.ts";
 import { layout } from "../stack/home.ts";
-import { checkBucket, checkOutsideTemporal } from "../stack/outside.ts";
 import { withPostgresAlone } from "../stack/postgres-alone.ts";
 import { readJson } from "../stack/state.ts";
 import { loadDump } from "./dump.ts";
-import { backupLayout, Manifest } from "./files.ts";
+import { backupLayout, Manifest } from "./layout.ts";
 
 export interface Restored {
   takenAt: string;

@@ -1,13 +1,17 @@
 import { mkdirSync, readdirSync } from "node:fs";
-import { resolve } from "node:path";
+import { posix, resolve } from "node:path";
 import { errorCode, errorMessage, RefusedError, UsageError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
-import { toBytePath } from "../../core/tree.ts";
-import { EMPTY_TREE } from "../../store/blobs/trees.ts";
+import { type BytePath, joinPath, toBytePath, type TreeEntry } from "../../core/tree.ts";
+import type { BlobBatch } from "../../store/blobs/batch.ts";
+import { EMPTY_TREE, subtreeOf } from "../../store/blobs/trees.ts";
 import { isDiskFull } from "../../store/database.ts";
 import { removeTree, restoreTree } from "../../store/files/restore.ts";
+import { hostSettings } from "../../store/git/allow-list.ts";
+import { formatConfig, parseConfig, type Setting } from "../../store/git/config.ts";
+import { isGitName } from "../../store/git/git.ts";
+import { StoredRepository } from "../../store/git/stored-repository.ts";
 import type { Store } from "../../store/store.ts";
-import { disarmed } from "./disarm.ts";
 
 interface CheckoutRequest {
   tree: Hash;
@@ -46,4 +50,72 @@ function requireEmptyFolder(directory: string): string | undefined {
     throw new UsageError(`Cannot check out into ${directory}: ${problem}. ${cure}`, { cause: error });
   }
   throw new UsageError(`${directory} is not empty. ${cure}`);
+}
+
+type Edit = [BytePath, TreeEntry | undefined];
+
+const SET_ID_BITS = 0o6000;
+/** In a git directory, these hold commands to go on with, or lead to other folders. Some file systems ignore case. */
+const DROPPED = /^(rebase-merge|rebase-apply|sequencer|worktrees|commondir)$/i;
+
+/**
+ * A tree in which git runs nothing that an agent could have written, and finds no way to the user's repository. It has
+ * no setuid bit either. `original` is the workspace as it was imported.
+ */
+export async function disarmed(store: Store, { tree, original }: { tree: Hash; original: Hash }): Promise<Hash> {
+  const batch = store.blobs.batch();
+  const edits: Edit[] = [];
+
+  async function visit(folder: BytePath, hash: Hash): Promise<void> {
+    const entries = await store.trees.list(hash);
+    const names = new Set(entries.map(({ name }) => name.toLowerCase()));
+    const isProjectFile = !folder.split("/").some(isGitName) && folder !== repository?.path;
+    // A repository among the project's files that is as it was is a test's fixture.
+    const isFixture = async () => isProjectFile && hash === (await store.trees.subtree(original, folder));
+    const hasGitsParts = names.has("head") && (names.has("objects") || names.has("commondir"));
+    const isGitDirectory = isGitName(posix.basename(folder)) || (hasGitsParts && !(await isFixture()));
+    for (const entry of entries) {
+      const path = joinPath(folder, entry.name);
+      const isDropped = (isGitDirectory && DROPPED.test(entry.name)) || (await leadsOutside(folder, entry));
+      if (isDropped) edits.push([path, undefined]);
+      else if (isGitDirectory && /^hooks$/i.test(entry.name)) edits.push(...(await hookRemovals(store, path, entry)));
+      else if (isGitDirectory && /^config(\.worktree)?$/i.test(entry.name))
+        edits.push([path, await cleanConfig(store, batch, { folder, entry })]);
+      else if (entry.type === "directory") await visit(path, entry.hash);
+      else if (entry.mode & SET_ID_BITS) edits.push([path, { ...entry, mode: entry.mode & ~SET_ID_BITS }]);
+    }
+  }
+
+  async function leadsOutside(folder: BytePath, { name }: TreeEntry): Promise<boolean> {
+    if (!isGitName(name)) return false;
+    const found = await StoredRepository.at(store, tree, folder === "" ? "" : `${folder}/`);
+    return found === undefined || (await found.read("commondir")) !== "";
+  }
+
+  const repository = await StoredRepository.at(store, tree, "");
+  await visit("", tree);
+  const result = await store.trees.edit(batch, tree, edits);
+  await batch.flush();
+  return result;
+}
+
+/** The user's own hooks go too, since they mostly run the project's scripts. */
+async function hookRemovals({ trees }: Store, path: BytePath, entry: TreeEntry): Promise<Edit[]> {
+  if (subtreeOf(entry) === EMPTY_TREE) return entry.type === "directory" ? [] : [[path, undefined]];
+  const hooks = (await trees.list(subtreeOf(entry))).filter(
+    ({ name, type, mode }) => !name.endsWith(".sample") || type !== "file" || mode & SET_ID_BITS,
+  );
+  return hooks.map(({ name }) => [joinPath(path, name), undefined]);
+}
+
+async function cleanConfig(
+  { blobs }: Store,
+  batch: BlobBatch,
+  { folder, entry }: { folder: BytePath; entry: TreeEntry },
+): Promise<TreeEntry | undefined> {
+  if (entry.type !== "file") return undefined;
+  const staysInside = ({ key, value }: Setting) =>
+    key !== "core.worktree" || !(posix.isAbsolute(value) || /^\.\.(\/|$)/.test(posix.join(folder, value)));
+  const content = formatConfig(hostSettings(await parseConfig(await blobs.read(entry.hash))).filter(staysInside));
+  return { ...entry, mode: entry.mode & ~SET_ID_BITS, hash: await batch.put(content), size: content.length };
 }

@@ -3,8 +3,8 @@ import { createInterface } from "node:readline/promises";
 import { DroverError } from "../../core/errors.ts";
 import type { Pending } from "../../core/run/run.ts";
 import { clip, shortId } from "../../core/text.ts";
+import type { Terminal } from "../display/terminal.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
-import type { Terminal } from "./terminal.ts";
 
 const WHY: Record<Pending["reason"], string> = {
   rule: "This waits for approval before it runs",

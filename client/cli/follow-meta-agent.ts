@@ -1,11 +1,11 @@
 import { z } from "zod";
 import type { Step } from "../../core/run/step.ts";
 import { oneLine, shortId } from "../../core/text.ts";
+import { showStep } from "../display/step.ts";
+import type { Terminal } from "../display/terminal.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
 import { detached } from "./follow.ts";
 import { interruption, type Invocation } from "./invocation.ts";
-import { showStep } from "./show-step.ts";
-import type { Terminal } from "./terminal.ts";
 
 /** Effects that only look, and would drown the rest. */
 const QUIET = new Set(["observe_runs", "diff_run", "compare_runs"]);

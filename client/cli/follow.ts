@@ -1,14 +1,14 @@
 import { hasPassed } from "../../core/run/status.ts";
 import { shortId } from "../../core/text.ts";
+import { showStep } from "../display/step.ts";
+import type { Terminal } from "../display/terminal.ts";
+import type { ImportControls } from "../runs/start.ts";
+import type { StepsOptions } from "../runs/watch.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
-import type { ImportControls } from "../sdk/start.ts";
-import type { StepsOptions } from "../sdk/watch.ts";
 import { Asker } from "./ask.ts";
 import { GrantOffers } from "./grant-offers.ts";
 import { INTERRUPTED, interruption } from "./invocation.ts";
 import { showRun } from "./show-run.ts";
-import { showStep } from "./show-step.ts";
-import type { Terminal } from "./terminal.ts";
 
 interface FollowOptions {
   from?: number;

@@ -2,8 +2,8 @@ import { resolve } from "node:path";
 import type { Command } from "@commander-js/extra-typings";
 import { UsageError } from "../../core/errors.ts";
 import type { MoreGrants } from "../../core/sandbox/grants.ts";
+import type { Terminal } from "../display/terminal.ts";
 import { repeatable } from "./arguments.ts";
-import type { Terminal } from "./terminal.ts";
 
 export function withGrantFlags<Args extends unknown[]>(command: Command<Args>) {
   return command

@@ -3,10 +3,10 @@ import { DroverError } from "../../core/errors.ts";
 import { hasEnded } from "../../core/run/status.ts";
 import { grantFlags, type Needs, unmasked } from "../../core/sandbox/obstacles.ts";
 import { printable, shortId } from "../../core/text.ts";
+import type { Terminal } from "../display/terminal.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
 import { isAttended, question } from "./ask.ts";
 import { grantsFrom } from "./grant-flags.ts";
-import type { Terminal } from "./terminal.ts";
 
 /** A terminal is no proof that anyone sits at it. The command is printed in the end, so nothing is lost. */
 const ANSWER_TIMEOUT_MS = 60_000;

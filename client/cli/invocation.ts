@@ -1,5 +1,5 @@
+import { Terminal } from "../display/terminal.ts";
 import { connect, type Drover } from "../sdk/drover.ts";
-import { Terminal } from "./terminal.ts";
 
 /** What a command works with. */
 export interface Invocation {

@@ -7,23 +7,22 @@ import { DroverError, errorMessage, UsageError } from "../../core/errors.ts";
 import { printable } from "../../core/text.ts";
 import { isDatabaseUnavailable, isDiskFull, isOutswept } from "../../store/database.ts";
 import { BlobStoreError } from "../../store/objects/types.ts";
-import { addControlCommands } from "./control-commands.ts";
-import { addFileCommands } from "./file-commands.ts";
-import { addGateCommands } from "./gate-commands.ts";
-import { addInitCommand } from "./init-command.ts";
+import { addLandingCommands } from "./commands/apply.ts";
+import { addControlCommands } from "./commands/control.ts";
+import { addFileCommands } from "./commands/files.ts";
+import { addTravelCommands } from "./commands/fork.ts";
+import { addGateCommands } from "./commands/gate.ts";
+import { addInitCommand } from "./commands/init.ts";
+import { addMcpCommand } from "./commands/mcp.ts";
+import { addMetaCommands } from "./commands/meta-agents.ts";
+import { addReceiptCommands } from "./commands/receipts.ts";
+import { addRunCommands } from "./commands/run.ts";
+import { addScheduleCommands } from "./commands/schedule.ts";
+import { addReadingCommands } from "./commands/show.ts";
+import { addStackCommands, addWorkerCommand } from "./commands/stack.ts";
+import { addStateCommands } from "./commands/state.ts";
+import { addStorageCommands } from "./commands/storage.ts";
 import { connected, INTERRUPTED, JSON_FLAG, wasInterrupted } from "./invocation.ts";
-import { addLandingCommands } from "./landing-commands.ts";
-import { addMcpCommand } from "./mcp-command.ts";
-import { addMetaCommands } from "./meta-commands.ts";
-import { addReadingCommands } from "./reading-commands.ts";
-import { addReceiptCommands } from "./receipt-commands.ts";
-import { addRunCommands } from "./run-commands.ts";
-import { addScheduleCommands } from "./schedule-commands.ts";
-import { addStackCommands } from "./stack-commands.ts";
-import { addStateCommands } from "./state-commands.ts";
-import { addStorageCommands } from "./storage-commands.ts";
-import { addTravelCommands } from "./travel-commands.ts";
-import { addWorkerCommand } from "./worker-command.ts";
 
 const { version } = z.object({ version: z.string() }).parse(createRequire(import.meta.url)("../../../package.json"));
 
@@ -51,7 +50,7 @@ program
   .command("demo")
   .description("watch the gate turn back a scripted agent that lies; needs no key")
   .option(...JSON_FLAG)
-  .action(async (options) => connected(options, (await import("./demo.ts")).demo));
+  .action(async (options) => connected(options, (await import("./commands/demo.ts")).demo));
 
 /** Writes the one message that the user gets, and returns the exit code. */
 function report(error: unknown): number {

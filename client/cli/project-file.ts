@@ -3,8 +3,8 @@ import { join } from "node:path";
 import { type Defaults, DEFAULTS_FILE } from "../../core/defaults.ts";
 import { RefusedError } from "../../core/errors.ts";
 import { withCommandsIn } from "../../core/task/folder.ts";
-import type { Place } from "../sdk/place.ts";
-import type { ProjectFile } from "../sdk/project-file.ts";
+import type { Place } from "../tasks/location.ts";
+import type { ProjectFile } from "../tasks/project-file.ts";
 import { isAttended, question } from "./ask.ts";
 import type { Invocation } from "./invocation.ts";
 
@@ -34,7 +34,7 @@ export async function trustedFile(
   if (file === undefined || Object.keys(file.unapproved).length === 0) return file;
   terminal.notice(["yellow", `${file.path} asks for what only you can allow:`]);
   for (const line of showUnapproved(file)) terminal.notice(line);
-  if (!isAttended()) (await import("../sdk/project-file.ts")).requireTrusted(file);
+  if (!isAttended()) (await import("../tasks/project-file.ts")).requireTrusted(file);
   const { isYes } = await question("Approve this file, until it changes? Type y or n: ", new AbortController().signal);
   if (!isYes) throw new RefusedError(`Nothing was run. To go on without those fields, take them out of ${file.path}.`);
   await drover.trust(file);

@@ -5,7 +5,7 @@ import { type Check, describeCheck } from "../../core/gate/check.ts";
 import { agentModel, CLI_AGENTS } from "../../core/model/agent.ts";
 import { widened } from "../../core/sandbox/grants.ts";
 import type { TaskDefinition } from "../../core/task/definition.ts";
-import type { Place } from "../sdk/place.ts";
+import type { Place } from "../tasks/location.ts";
 import { repeatable } from "./arguments.ts";
 import { grantsFrom, withGrantFlags } from "./grant-flags.ts";
 import type { Invocation } from "./invocation.ts";
@@ -62,7 +62,8 @@ export async function taskFrom(
       : await namedTask(invocation, flags.task, overrides, defaults);
   if (agent) invocation.terminal.notice(["dim", SWITCHED_OFF]);
   // The folder that the user happens to be in says nothing of a remote repository.
-  const place = flags.git === undefined ? await (await import("../sdk/place.ts")).placeOf(flags.workspace) : undefined;
+  const place =
+    flags.git === undefined ? await (await import("../tasks/location.ts")).placeOf(flags.workspace) : undefined;
   const project =
     place && (await projectDefaults(invocation, { place, workspace: flags.workspace, prompt: own.prompt }));
   // The SDK fills in the project's defaults. Flags add to these, so they are needed now.
@@ -110,11 +111,11 @@ export async function namedTask(
   defaults: { prompt?: string } = {},
 ): Promise<TaskDefinition> {
   if (!/[./]/.test(name) && !existsSync(name)) return { ...(await drover.task(name)), ...overrides };
-  return (await import("../sdk/load-task.ts")).loadTask(name, overrides, defaults);
+  return (await import("../tasks/load.ts")).loadTask(name, overrides, defaults);
 }
 
 async function defaultChecks({ terminal }: Invocation, place: Place): Promise<Check[] | undefined> {
-  const check = (await import("../sdk/test-command.ts")).findTestCheck(place, process.env);
+  const check = (await import("../tasks/test-command.ts")).findTestCheck(place, process.env);
   if (check === undefined) return undefined;
   terminal.notice([
     "dim",

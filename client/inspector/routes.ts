@@ -3,7 +3,7 @@ import { stream } from "hono/streaming";
 import { z } from "zod";
 import type { InspectedStep } from "../../core/inspection.ts";
 import { parseInput } from "../../core/parse.ts";
-import { describeStep } from "../cli/show-step.ts";
+import { describeStep } from "../display/step.ts";
 import type { Drover, RunInfo } from "../index.ts";
 import { act, ActionRequest } from "./actions.ts";
 import type { RunPage, RunRow, StepRow } from "./api.ts";

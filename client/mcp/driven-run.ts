@@ -9,10 +9,10 @@ import { dropOffer, newCallId, offerCall } from "../../store/trace/offers.ts";
 import type { Run } from "../../store/trace/runs.ts";
 import { headPosition, type Position } from "../../store/trace/steps.ts";
 import { queueOf } from "../../store/workers.ts";
-import { type Context, outlasting } from "../sdk/context.ts";
-import { intervene } from "../sdk/intervene.ts";
+import { type Context, outlasting } from "../context.ts";
+import { intervene } from "../runs/intervene.ts";
 import { RunHandle } from "../sdk/run-handle.ts";
-import { type News, Told } from "./news.ts";
+import { type News, Told } from "./transcript-cursor.ts";
 
 export interface CallControls {
   /** The client has stopped waiting. A call that has begun goes on, and the next one gets its result. */

@@ -5,9 +5,9 @@ import type { ToolDefinition } from "../../core/model/message.ts";
 import { toolDefinitions } from "../../core/run/tool-call.ts";
 import type { TaskDefinition } from "../../core/task/definition.ts";
 import { resolveRun, type Run } from "../../store/trace/runs.ts";
-import type { Context } from "../sdk/context.ts";
-import { placeOf } from "../sdk/place.ts";
-import { prepareRun, type StartOptions, startRun } from "../sdk/start.ts";
+import type { Context } from "../context.ts";
+import { prepareRun, type StartOptions, startRun } from "../runs/start.ts";
+import { placeOf } from "../tasks/location.ts";
 import { agentServer, type AgentTools } from "./agent-server.ts";
 import { DrivenRun } from "./driven-run.ts";
 

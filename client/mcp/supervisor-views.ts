@@ -2,7 +2,7 @@ import type { RunInfo } from "../../core/run/run.ts";
 import type { RunStatus } from "../../core/run/state.ts";
 import type { Step } from "../../core/run/step.ts";
 import { clip, oneLine } from "../../core/text.ts";
-import { describeStep } from "../cli/show-step.ts";
+import { describeStep } from "../display/step.ts";
 import type { Drover } from "../sdk/drover.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
 

@@ -1,18 +1,22 @@
 import { statSync } from "node:fs";
 import { z } from "zod";
 import { RefusedError, UsageError } from "../../core/errors.ts";
-import type { Predicate, ReceiptCheck } from "../../core/gate/receipt.ts";
+import type { Predicate, ReceiptCheck, Statement } from "../../core/gate/receipt.ts";
+import type { Hash } from "../../core/json.ts";
 import type { RunInfo } from "../../core/run/run.ts";
 import { hasPassed } from "../../core/run/status.ts";
 import { toTask } from "../../core/task/definition.ts";
 import { withCommandsIn } from "../../core/task/folder.ts";
 import { oneLine } from "../../core/text.ts";
+import { displayPath } from "../../core/tree.ts";
+import { importWorkspace } from "../../store/import/import.ts";
+import type { Store } from "../../store/store.ts";
 import { positionAt } from "../../store/trace/steps.ts";
-import { type ConnectOptions, Context } from "../sdk/context.ts";
-import { startIdleRun } from "../sdk/idle-run.ts";
-import { placeOf } from "../sdk/place.ts";
-import { RunHandle } from "../sdk/run-handle.ts";
-import { differingPaths, type FolderRequest, importFolder } from "./folder.ts";
+import { type ConnectOptions, Context } from "../context.ts";
+import { startIdleRun } from "../runs/check-run.ts";
+import { infoOf, watchSteps } from "../runs/watch.ts";
+import { placeOf } from "../tasks/location.ts";
+import { digestOf, listFiles } from "./files.ts";
 
 export interface RepeatedCheck {
   id: string;
@@ -99,7 +103,8 @@ function taskFor({ run, task }: Predicate, members: ReceiptCheck[], agentService
 async function runChecks(context: Context, request: FolderRequest, fields: object): Promise<RunInfo> {
   const task = withCommandsIn(toTask(fields, "The receipt's task"), request.statement.predicate.folder);
   const run = await startIdleRun(context, task, { workspace: request.directory });
-  const info = await new RunHandle(context, run).result();
+  await watchSteps(context, run, { from: Infinity }).next();
+  const info = await infoOf(context, run.id);
   const { step } = await positionAt(context.store, run, 0);
   if (await differingPaths(context.store, step.tree, request)) {
     throw new RefusedError(`${request.directory} changed while it was being verified. Try again.`);
@@ -116,4 +121,43 @@ function outcomeOf({ id, source }: ReceiptCheck, info: RunInfo, idInRun: string)
 
 function notRepeated({ id, source, notRepeatable }: ReceiptCheck): RepeatedCheck {
   return { id, source, outcome: "not_repeated", detail: notRepeatable ?? "it is a rule of the gate about the run" };
+}
+
+export interface FolderRequest {
+  statement: Statement;
+  directory: string;
+  /** The receipt itself may lie in the folder. */
+  receiptHash: Hash;
+}
+
+/** Takes the folder in as the run did, but never leaves out what the run wrote, even if it looks like a secret. */
+export async function importFolder(
+  { store, settings }: Context,
+  { statement: { predicate }, directory }: FolderRequest,
+): Promise<{ snapshot: Hash; exclude: string[] | undefined }> {
+  const take = (exclude: string[] | undefined) => importWorkspace(store, { directory, exclude, home: settings.home });
+  const tasks = z.array(z.string()).optional().parse(predicate.task.fields.exclude);
+  const { tree, leftOut } = await take(tasks);
+  const covered = new Set(predicate.files.alwaysCovered);
+  if (!leftOut.some(({ path }) => covered.has(path))) return { snapshot: tree, exclude: tasks };
+  const exclude = leftOut
+    .filter(({ path }) => !covered.has(path))
+    .map(({ path }) => `/${displayPath(path).replace(/[\\*?[\] ]/g, "\\$&")}`);
+  return { snapshot: (await take(exclude)).tree, exclude };
+}
+
+/** Undefined if the snapshot holds the receipt's files. Paths can be named only by the store that has the run. */
+export async function differingPaths(
+  store: Store,
+  snapshot: Hash,
+  { statement: { subject, predicate }, receiptHash }: FolderRequest,
+): Promise<string[] | undefined> {
+  const list = (tree: Hash) => listFiles(store, tree, predicate.files.alwaysCovered);
+  const found = await list(await store.trees.subtree(snapshot, "workspace"));
+  for (const [path, content] of found) if (content === `file ${receiptHash}`) found.delete(path);
+  if (digestOf(found) === subject[0].digest.droverFiles) return undefined;
+  if (!(await store.blobs.has(predicate.files.tree))) return [];
+  const signed = await list(predicate.files.tree);
+  const paths = new Set([...signed.keys(), ...found.keys()]);
+  return [...paths].filter((path) => signed.get(path) !== found.get(path)).map(displayPath);
 }

@@ -3,7 +3,7 @@ import { RefusedError } from "../../core/errors.ts";
 import { Statement } from "../../core/gate/receipt.ts";
 import { sha256 } from "../../store/blobs/hash.ts";
 import { readSettings } from "../../store/settings/settings.ts";
-import type { ConnectOptions } from "../sdk/context.ts";
+import type { ConnectOptions } from "../context.ts";
 import { unseal } from "./envelope.ts";
 import { keyId, signingKey, trustedKey } from "./keys.ts";
 import type { Rerun } from "./rerun.ts";

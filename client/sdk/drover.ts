@@ -11,18 +11,18 @@ import { readTranscript } from "../../store/trace/links.ts";
 import { describeRuns, resolveRun } from "../../store/trace/runs.ts";
 import { positionAt } from "../../store/trace/steps.ts";
 import type { BackupInfo } from "../backup/index.ts";
-import { type ConnectOptions, Context, outlasting } from "./context.ts";
-import type { EventsOptions } from "./events.ts";
+import { type ConnectOptions, Context, outlasting } from "../context.ts";
+import type { MergeOptions } from "../runs/merge.ts";
+import type { MetaAgentName, MetaAgentRequest } from "../runs/meta-agents.ts";
+import type { StartOptions } from "../runs/start.ts";
+import type { EventsOptions } from "../runs/watch.ts";
+import type { ProjectFile } from "../tasks/project-file.ts";
 import type { GcOptions } from "./gc.ts";
 import type { InitOptions, InitResult } from "./init.ts";
 import type { Inspection } from "./inspection/index.ts";
-import type { MergeOptions } from "./merge.ts";
-import type { MetaAgentName, MetaAgentRequest } from "./meta-agents.ts";
-import type { ProjectFile } from "./project-file.ts";
 import { RunHandle } from "./run-handle.ts";
 import type { Schedules } from "./schedules.ts";
 import type { ScopeOptions, StateHandle } from "./shared-state.ts";
-import type { StartOptions } from "./start.ts";
 import { type VerdictStats, verdictStats } from "./stats.ts";
 
 /** Starts the local stack if it is not running. */
@@ -42,7 +42,7 @@ export class Drover implements AsyncDisposable {
     task: TaskDefinition<Input, Output>,
     options: StartOptions<NoInfer<Input>> = {},
   ): Promise<RunHandle<Output>> {
-    const run = await (await import("./start.ts")).startRun(this.#context, task, options);
+    const run = await (await import("../runs/start.ts")).startRun(this.#context, task, options);
     return new RunHandle(this.#context, run, task.output instanceof z.ZodType ? task.output : undefined);
   }
 
@@ -53,13 +53,13 @@ export class Drover implements AsyncDisposable {
 
   /** The `drover.yaml` that `start` would use, with what in it needs approval. `prompt` is that of the task to start. */
   async projectFile(options: { workspace?: string; prompt?: string } = {}): Promise<ProjectFile | undefined> {
-    const { workspacePath } = await (await import("./place.ts")).placeOf(options.workspace);
-    return (await import("./project-file.ts")).readProjectFile(this.#context, workspacePath, options.prompt);
+    const { workspacePath } = await (await import("../tasks/location.ts")).placeOf(options.workspace);
+    return (await import("../tasks/project-file.ts")).readProjectFile(this.#context, workspacePath, options.prompt);
   }
 
   /** Approves what `projectFile` read. If the file has changed since, it needs approval again. */
   async trust(file: ProjectFile): Promise<void> {
-    await (await import("./project-file.ts")).trust(this.#context, file);
+    await (await import("../tasks/project-file.ts")).trust(this.#context, file);
   }
 
   /** Takes an id, a unique prefix, or `last` for the newest run of the project that holds the current directory. */
@@ -71,7 +71,7 @@ export class Drover implements AsyncDisposable {
   async merge(id: string, other: string, options: MergeOptions = {}): Promise<RunHandle> {
     return new RunHandle(
       this.#context,
-      await (await import("./merge.ts")).mergeRuns(this.#context, [id, other], options),
+      await (await import("../runs/merge.ts")).mergeRuns(this.#context, [id, other], options),
     );
   }
 
@@ -79,7 +79,7 @@ export class Drover implements AsyncDisposable {
   async startMetaAgent(name: MetaAgentName, request: MetaAgentRequest): Promise<RunHandle> {
     return new RunHandle(
       this.#context,
-      await (await import("./meta-agents.ts")).startMetaAgent(this.#context, name, request),
+      await (await import("../runs/meta-agents.ts")).startMetaAgent(this.#context, name, request),
     );
   }
 
@@ -103,12 +103,12 @@ export class Drover implements AsyncDisposable {
 
   /** Stores the tasks that a code file exports, so that they can be started by name. Returns the names. */
   async register(file: string): Promise<string[]> {
-    return (await import("./register.ts")).registerTasks(this.#context, file);
+    return (await import("../tasks/register.ts")).registerTasks(this.#context, file);
   }
 
   /** The steps of all runs, as they commit. A reader that keeps its last cursor misses none and sees none twice. */
   async *events(options: EventsOptions = {}): AsyncGenerator<RunEvent> {
-    yield* (await import("./events.ts")).watchEvents(this.#context, options);
+    yield* (await import("../runs/watch.ts")).watchEvents(this.#context, options);
   }
 
   /** One scope of the state that a team of agents shares. */

@@ -8,7 +8,7 @@ import { hashesIn } from "../../store/gc/references.ts";
 import type { Store } from "../../store/store.ts";
 import { isArchived } from "../../store/trace/histories.ts";
 import { findRun, resolveRun } from "../../store/trace/runs.ts";
-import type { Context } from "./context.ts";
+import type { Context } from "../context.ts";
 
 /** In gRPC. */
 const NOT_FOUND = 5;

@@ -18,15 +18,15 @@ import type { TaskDefinition } from "../../core/task/definition.ts";
 import { withCommandsIn } from "../../core/task/folder.ts";
 import { shortId } from "../../core/text.ts";
 import { headPosition } from "../../store/trace/steps.ts";
-import type { Context } from "./context.ts";
-import { checkedGrants } from "./grant.ts";
-import { startIdleRun } from "./idle-run.ts";
-import { type Place, placeOf } from "./place.ts";
-import { type ProjectFile, projectFileOf, readProjectFile, requireTrusted, trust } from "./project-file.ts";
+import type { Context } from "../context.ts";
+import { startIdleRun } from "../runs/check-run.ts";
+import { checkedGrants } from "../runs/grant.ts";
+import type { ImportControls } from "../runs/start.ts";
+import type { StepsOptions } from "../runs/watch.ts";
+import { type Place, placeOf } from "../tasks/location.ts";
+import { type ProjectFile, projectFileOf, readProjectFile, requireTrusted, trust } from "../tasks/project-file.ts";
+import { findAllTestChecks } from "../tasks/test-command.ts";
 import { RunHandle } from "./run-handle.ts";
-import type { ImportControls } from "./start.ts";
-import { findAllTestChecks } from "./test-command.ts";
-import type { StepsOptions } from "./watch.ts";
 
 export interface InitOptions extends ImportControls, Pick<StepsOptions, "onWaiting"> {
   /** Default: as for `start`. */

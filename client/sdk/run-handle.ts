@@ -1,5 +1,5 @@
 import type { z } from "zod";
-import { RefusedError, UsageError } from "../../core/errors.ts";
+import { RefusedError } from "../../core/errors.ts";
 import type { Verdict } from "../../core/gate/verdict.ts";
 import { Json } from "../../core/json.ts";
 import { tryParse } from "../../core/parse.ts";
@@ -14,16 +14,15 @@ import { inspectorOrigin } from "../../store/settings/addresses.ts";
 import { describeRuns, type Run } from "../../store/trace/runs.ts";
 import { type Position, positionAt } from "../../store/trace/steps.ts";
 import type { Changes, Exported } from "../changes/index.ts";
+import type { Applied, ApplyOptions } from "../changes/run-changes.ts";
+import { type Context, userName } from "../context.ts";
 import type { EvidenceOptions, EvidenceRecord } from "../receipts/index.ts";
-import type { Applied } from "./apply-state.ts";
-import { type Context, outlasting, userName } from "./context.ts";
-import type { ContinueOptions } from "./continue.ts";
-import type { ExecOptions, ExecResult } from "./exec.ts";
-import type { ExportOptions } from "./export.ts";
-import type { ApplyOptions } from "./files.ts";
-import type { ForkOptions } from "./fork.ts";
-import type { ReplayReport } from "./replay.ts";
-import { type StepsOptions, watchSteps } from "./watch.ts";
+import type { ContinueOptions } from "../runs/continue.ts";
+import type { ExecOptions, ExecResult } from "../runs/exec.ts";
+import type { ExportOptions } from "../runs/export.ts";
+import type { ForkOptions } from "../runs/fork.ts";
+import type { ReplayReport } from "../runs/replay.ts";
+import { infoOf, type StepsOptions, watchSteps } from "../runs/watch.ts";
 
 export interface Answer {
   /** The id from `pending`. Give it, so that the answer cannot reach a later intent. Default: the one that is held now. */
@@ -73,8 +72,7 @@ export class RunHandle<Output = Json> {
 
   /** The run as it is now. */
   async info(): Promise<RunInfo<Output>> {
-    const [info] = await outlasting(() => describeRuns(this.#context.store, { id: this.id }));
-    if (info === undefined) throw new UsageError(`Run ${this.id} is no longer in the store.`);
+    const info = await infoOf(this.#context, this.id);
     return info.isOutputMasked ? (info as RunInfo<Output>) : this.#typed(info);
   }
 
@@ -109,8 +107,8 @@ export class RunHandle<Output = Json> {
       throw new RefusedError(`Run ${this.id} is not paused: it is ${statusOf(state)}.`);
     }
     const task = await this.#context.store.blobs.readJson(state.task, Task);
-    const { keysFor, saveKeys } = await import("./keys.ts");
-    const { requirePriceUnder } = await import("./models.ts");
+    const { keysFor, saveKeys } = await import("../tasks/keys.ts");
+    const { requirePriceUnder } = await import("../tasks/models.ts");
     const keys = await keysFor(this.#context, { ...this.#run.spec, task }, this.id);
     await requirePriceUnder([options.limits ?? {}], { ...this.#run.spec, task, keys });
     await saveKeys(this.#context, [this.id], keys);
@@ -122,7 +120,7 @@ export class RunHandle<Output = Json> {
    * paused for lack of a grant goes on.
    */
   async grant(grants: MoreGrants, { by = userName(this.#context.env) }: { by?: string } = {}): Promise<void> {
-    await (await import("./grant.ts")).grantRun(this.#context, this.#run, { grants, by });
+    await (await import("../runs/grant.ts")).grantRun(this.#context, this.#run, { grants, by });
   }
 
   /** Stops the running effect and ends the run. Its steps and files stay. */
@@ -152,7 +150,7 @@ export class RunHandle<Output = Json> {
 
   /** Passes an ended run whose only fault is `TAMPERED`. The verdict records who did, and for which paths. */
   async accept({ by = userName(this.#context.env) }: { by?: string } = {}): Promise<Verdict> {
-    return (await import("./accept.ts")).acceptTampering(this.#context, this.#run, { by });
+    return (await import("../runs/accept.ts")).acceptTampering(this.#context, this.#run, { by });
   }
 
   /** Adds a step that returns to the files and the conversation of step `to`. A run that had ended is then paused. */
@@ -160,18 +158,18 @@ export class RunHandle<Output = Json> {
     to: number,
     options: Pick<StepsOptions, "onWaiting"> & { by?: string } = {},
   ): Promise<Step & { kind: "revert" }> {
-    return (await import("./revert.ts")).revertRun(this.#context, this.#run, { ...options, to });
+    return (await import("../runs/revert.ts")).revertRun(this.#context, this.#run, { ...options, to });
   }
 
   async fork(options: ForkOptions = {}): Promise<RunHandle<Output>[]> {
-    const { forkRun } = await import("./fork.ts");
+    const { forkRun } = await import("../runs/fork.ts");
     const runs = await forkRun(this.#context, this.#run, options);
     return runs.map((run) => new RunHandle(this.#context, run, options.task ? undefined : this.#output));
   }
 
   /** Gives a run that has ended more to do. Returns the number of the step that begins the follow-up. */
   async continue(prompt: string, options: ContinueOptions = {}): Promise<number> {
-    return (await import("./continue.ts")).continueRun(this.#context, this.#run, { ...options, prompt });
+    return (await import("../runs/continue.ts")).continueRun(this.#context, this.#run, { ...options, prompt });
   }
 
   /** A signed statement of the verdict, which `verifyReceipt` checks with no server. */
@@ -184,12 +182,12 @@ export class RunHandle<Output = Json> {
   }
 
   async replay(): Promise<ReplayReport> {
-    return (await import("./replay.ts")).replayRun(this.#context, this.#run);
+    return (await import("../runs/replay.ts")).replayRun(this.#context, this.#run);
   }
 
   /** Runs a program on a throw-away fork, in the run's sandbox. */
   async exec(argv: string[], options: ExecOptions = {}): Promise<ExecResult> {
-    return (await import("./exec.ts")).execAt(this.#context, await this.#at(options.at), argv, options);
+    return (await import("../runs/exec.ts")).execAt(this.#context, await this.#at(options.at), argv, options);
   }
 
   async changes(options: DiffOptions = {}): Promise<Changes> {
@@ -211,12 +209,12 @@ export class RunHandle<Output = Json> {
 
   /** The owner's folder, where it is now: it is found again after a rename or a move. */
   async directory(): Promise<string> {
-    return (await import("./files.ts")).folderOf(this.#context.store, await this.#at());
+    return (await import("../changes/run-changes.ts")).folderOf(this.#context.store, await this.#at());
   }
 
   /** Merges the run's changes into the owner's folder. If there are `conflicts`, nothing was written. */
   async apply(options: ApplyOptions = {}): Promise<Applied> {
-    return (await import("./files.ts")).applyRun(this.#context.store, await this.#at(), {
+    return (await import("../changes/run-changes.ts")).applyRun(this.#context.store, await this.#at(), {
       ...options,
       by: userName(this.#context.env),
     });
@@ -224,12 +222,12 @@ export class RunHandle<Output = Json> {
 
   /** The verdict, then the diff: a file for `git apply`. */
   async *exportPatch(options: ExportOptions = {}): AsyncGenerator<Buffer> {
-    yield* (await import("./export.ts")).patchOf(this.#context, await this.#at(), options);
+    yield* (await import("../runs/export.ts")).patchOf(this.#context, await this.#at(), options);
   }
 
   /** One commit on a new branch of the owner's repository, with the verdict as its message. */
   async exportBranch(branch: string, options: ExportOptions = {}): Promise<Exported> {
-    return (await import("./export.ts")).branchOf(this.#context, await this.#at(), { ...options, branch });
+    return (await import("../runs/export.ts")).branchOf(this.#context, await this.#at(), { ...options, branch });
   }
 
   #typed(info: RunInfo): RunInfo<Output> {
@@ -246,7 +244,7 @@ export class RunHandle<Output = Json> {
   }
 
   async #comparison({ at, from, all }: DiffOptions) {
-    const { comparisonOf } = await import("./files.ts");
+    const { comparisonOf } = await import("../changes/run-changes.ts");
     return comparisonOf(this.#context.store, await this.#at(at), {
       from: from && (await (from.run ?? this).#at(from.at)),
       all,
@@ -261,6 +259,6 @@ export class RunHandle<Output = Json> {
   }
 
   async #intervene(intervention: Intervention): Promise<number> {
-    return (await import("./intervene.ts")).intervene(this.#context, this.id, intervention);
+    return (await import("../runs/intervene.ts")).intervene(this.#context, this.id, intervention);
   }
 }

@@ -10,11 +10,11 @@ import type { Task } from "../../core/task/task.ts";
 import { workflowOptions } from "../../core/temporal/names.ts";
 import { oneLine } from "../../core/text.ts";
 import { deleteSchedule, insertSchedule, readSchedules, type StoredSchedule } from "../../store/schedules.ts";
-import type { Context } from "./context.ts";
-import { hiddenInWorkspace } from "./gate-inputs.ts";
-import { saveKeys } from "./keys.ts";
-import { type Place, placeOf } from "./place.ts";
-import { prepareRun } from "./start.ts";
+import type { Context } from "../context.ts";
+import { prepareRun } from "../runs/start.ts";
+import { hiddenInWorkspace } from "../tasks/hidden-tests.ts";
+import { saveKeys } from "../tasks/keys.ts";
+import { type Place, placeOf } from "../tasks/location.ts";
 
 export interface ScheduleOptions<Input = unknown> {
   /** Give one of these two. */

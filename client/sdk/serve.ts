@@ -1,9 +1,9 @@
 import { readSettings } from "../../store/settings/settings.ts";
 import { readWorkerSettings } from "../../store/settings/worker.ts";
+import { Context } from "../context.ts";
+import { checkBucket, checkOutsidePostgres, checkOutsideTemporal } from "../stack/external.ts";
 import { ensureStack } from "../stack/index.ts";
-import { checkBucket, checkOutsidePostgres, checkOutsideTemporal } from "../stack/outside.ts";
-import { Context } from "./context.ts";
-import { registerTasks } from "./register.ts";
+import { registerTasks } from "../tasks/register.ts";
 
 export interface ServeOptions {
   /** Code files whose tasks can then be started by name. */

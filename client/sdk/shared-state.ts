@@ -39,7 +39,7 @@ import { valueOf } from "../../store/shared-state/values.ts";
 import { Writer } from "../../store/shared-state/writer.ts";
 import { findRun, resolveRun } from "../../store/trace/runs.ts";
 import { headPosition } from "../../store/trace/steps.ts";
-import { type Context, userName } from "./context.ts";
+import { type Context, userName } from "../context.ts";
 
 export interface ScopeOptions {
   tenant?: string;
@@ -237,7 +237,7 @@ async function endErasedRuns(context: Context): Promise<string[]> {
     const run = await findRun(store, id);
     if (!run || !(await headPosition(store, run)).state.isErased) continue;
     // The worker ends an erased run as soon as it looks at it, and then has nothing left to cancel.
-    await (await import("./intervene.ts")).intervene(context, id, { type: "cancel" }).catch(unless(RefusedError));
+    await (await import("../runs/intervene.ts")).intervene(context, id, { type: "cancel" }).catch(unless(RefusedError));
     ended.push(id);
   }
   return ended;

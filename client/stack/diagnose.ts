@@ -4,14 +4,14 @@ import { errorMessage } from "../../core/errors.ts";
 import { formatSize } from "../../core/size.ts";
 import type { Settings } from "../../store/settings/settings.ts";
 import { readGrantCeiling } from "../../store/settings/worker.ts";
-import type { Wanted } from "./fetch.ts";
-import { checkSameSettings } from "./fingerprints.ts";
+import { checkBucket, checkOutsidePostgres, checkOutsideTemporal } from "./external.ts";
 import { checkHome } from "./home.ts";
-import { checkBucket, checkOutsidePostgres, checkOutsideTemporal } from "./outside.ts";
-import { ownerOf } from "./owner.ts";
-import { postgresAccount } from "./postgres-account.ts";
-import { findProgram, wantedPostgres, wantedTemporal } from "./programs.ts";
+import { ownerOf } from "./lock.ts";
+import { postgresAccount } from "./parts/postgres.ts";
+import type { Wanted } from "./programs/fetch.ts";
+import { findProgram, wantedPostgres, wantedTemporal } from "./programs/find.ts";
 import { describeSandbox, probeSandbox } from "./sandbox.ts";
+import { checkSameSettings } from "./settings.ts";
 import { isSupervised, missingParts, readState } from "./state.ts";
 
 export interface Diagnosis {

@@ -2,7 +2,7 @@
 import type { Settings } from "../../store/settings/settings.ts";
 import { currentBuild } from "./build.ts";
 import type { Diagnosis } from "./diagnose.ts";
-import { checkSameSettings } from "./fingerprints.ts";
+import { checkSameSettings } from "./settings.ts";
 import { isSupervised, missingParts, readState, type Stack, stackOf } from "./state.ts";
 import type { StackStatus } from "./status.ts";
 

@@ -1,9 +1,19 @@
 import { execFileSync } from "node:child_process";
-import { closeSync, constants, existsSync, lstatSync, mkdtempSync, openSync } from "node:fs";
-import { readdirSync, renameSync, rmSync } from "node:fs";
+import {
+  closeSync,
+  constants,
+  existsSync,
+  lstatSync,
+  mkdtempSync,
+  openSync,
+  readdirSync,
+  renameSync,
+  rmSync,
+} from "node:fs";
 import { join } from "node:path";
-import { errorCode } from "../../core/errors.ts";
-import { type ProcessId, isAlive, thisProcess } from "./processes.ts";
+import { errorCode, RefusedError } from "../../core/errors.ts";
+import { layout } from "./home.ts";
+import { isAlive, type ProcessId, thisProcess } from "./processes.ts";
 
 export interface Lock {
   /** False once someone has deleted it, or the directory around it. */
@@ -75,4 +85,18 @@ function hasReader(fifo: string): boolean {
 
 function entries(path: string): string[] {
   return existsSync(path) ? readdirSync(path) : [];
+}
+
+/** The process that runs a home's stack. One that cannot be seen is refused: its servers would pass for dead. */
+export function ownerOf(home: string): ProcessId | undefined {
+  const holder = lockHolder(layout(home).lock);
+  if (holder === "unseen") throw runningUnseen(`The stack in ${home}`);
+  return holder;
+}
+
+export function runningUnseen(subject: string): RefusedError {
+  return new RefusedError(
+    `${subject} is running in another container, or outside this one. ` +
+      "Use Drover there, or set DROVER_HOME to another directory.",
+  );
 }

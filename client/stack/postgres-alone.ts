@@ -1,13 +1,13 @@
 import { RefusedError } from "../../core/errors.ts";
 import type { Settings } from "../../store/settings/settings.ts";
-import { rememberedAddresses } from "./addresses.ts";
+import { checkOutsidePostgres } from "./external.ts";
 import { directoryId, layout, prepareHome, replaceJson } from "./home.ts";
-import { Keeper } from "./keeper.ts";
 import { tryLock } from "./lock.ts";
-import { checkOutsidePostgres } from "./outside.ts";
-import { describePostgres, postgresPart } from "./postgres.ts";
+import { rememberedAddresses } from "./parts/addresses.ts";
+import { describePostgres, postgresPart } from "./parts/postgres.ts";
+import { Keeper } from "./parts/watchdog.ts";
 import { thisProcess } from "./processes.ts";
-import { obtainProgram, wantedPostgres } from "./programs.ts";
+import { obtainProgram, wantedPostgres } from "./programs/find.ts";
 import { readState, type State } from "./state.ts";
 import { stopRemains } from "./stop.ts";
 

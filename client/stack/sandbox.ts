@@ -2,8 +2,8 @@ import { join } from "node:path";
 import { z } from "zod";
 import type { Settings } from "../../store/settings/settings.ts";
 import { currentBuild } from "./build.ts";
-import { backgroundEnvironment } from "./environment.ts";
 import { excerpt } from "./logs.ts";
+import { backgroundEnvironment } from "./settings.ts";
 
 const sandboxSchema = z.discriminatedUnion("ok", [
   z.object({

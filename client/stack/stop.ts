@@ -1,8 +1,8 @@
-import { STOP_SIGNALS } from "./keeper.ts";
-import { ownerOf } from "./owner.ts";
-import { clearPostgresRemains } from "./postgres.ts";
+import { ownerOf } from "./lock.ts";
+import { clearPostgresRemains } from "./parts/postgres.ts";
+import { STOP_SIGNALS } from "./parts/watchdog.ts";
 import { isAlive, terminate } from "./processes.ts";
-import { type PartName, type State, readState } from "./state.ts";
+import { type PartName, readState, type State } from "./state.ts";
 
 /** Enough for the supervisor to wait out the worker and then the servers. */
 const SUPERVISOR_GRACE_MS = 30_000;

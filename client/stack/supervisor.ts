@@ -5,19 +5,19 @@ import { z } from "zod";
 import { errorMessage } from "../../core/errors.ts";
 import { ownPortsPath } from "../../store/settings/addresses.ts";
 import { readSettings, type Settings } from "../../store/settings/settings.ts";
-import { rememberedAddresses } from "./addresses.ts";
-import { fingerprints } from "./fingerprints.ts";
 import { directoryId, layout, replaceJson } from "./home.ts";
-import { InspectorDoor } from "./inspector.ts";
-import { Keeper, note, type Part, PART_TITLES } from "./keeper.ts";
 import { type Lock, tryLock } from "./lock.ts";
 import { logPath, trimLog } from "./logs.ts";
-import { describePostgres, postgresPart } from "./postgres.ts";
+import { rememberedAddresses } from "./parts/addresses.ts";
+import { InspectorDoor } from "./parts/inspector.ts";
+import { describePostgres, postgresPart } from "./parts/postgres.ts";
+import { describeTemporal, temporalPart } from "./parts/temporal.ts";
+import { Keeper, note, type Part, PART_TITLES } from "./parts/watchdog.ts";
+import { workerPart } from "./parts/worker.ts";
 import { thisProcess } from "./processes.ts";
+import { fingerprints } from "./settings.ts";
 import { missingParts, type PartName, readState, type State } from "./state.ts";
 import { stopRemains } from "./stop.ts";
-import { describeTemporal, temporalPart } from "./temporal.ts";
-import { workerPart } from "./worker.ts";
 
 const programsSchema = z.object({
   postgresBin: z.string().optional(),

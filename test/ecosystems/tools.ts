@@ -1,8 +1,8 @@
 import { existsSync, realpathSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { execa } from "execa";
-import { fetchProgram } from "../../client/stack/fetch.ts";
-import { condaSources } from "../../client/stack/sources.ts";
+import { fetchProgram } from "../../client/stack/programs/fetch.ts";
+import { condaSources } from "../../client/stack/programs/sources.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 
 /** conda-forge's packages, each with a program that it has. */

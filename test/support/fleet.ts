@@ -1,7 +1,7 @@
 import { randomInt } from "node:crypto";
 import { join } from "node:path";
 import { execaNode } from "execa";
-import { freePort as freeFrom } from "../../client/stack/addresses.ts";
+import { freePort as freeFrom } from "../../client/stack/parts/addresses.ts";
 import { CLI, eventually } from "./drover.ts";
 import { scratch, sharedEnv } from "./shared-stack.ts";
 

@@ -1,6 +1,6 @@
 import { realpathSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { obtainProgram, wantedTemporal } from "../../client/stack/programs.ts";
+import { obtainProgram, wantedTemporal } from "../../client/stack/programs/find.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import { repeatAsOtherUser } from "./ordinary-user.ts";
 import { scratch, sharedEnv } from "./shared-stack.ts";

@@ -7,8 +7,8 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { S3 } from "@aws-sdk/client-s3";
 import { execa } from "execa";
-import { fetchProgram } from "../../client/stack/fetch.ts";
-import { condaSources, pathDirectories } from "../../client/stack/sources.ts";
+import { fetchProgram } from "../../client/stack/programs/fetch.ts";
+import { condaSources, pathDirectories } from "../../client/stack/programs/sources.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 
 process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = "true";

@@ -7,7 +7,7 @@ import { selectChanges } from "../../../store/diff/select.ts";
 import type { Store } from "../../../store/store.ts";
 import { resolveRun, type Run } from "../../../store/trace/runs.ts";
 import { headPosition, positionAt } from "../../../store/trace/steps.ts";
-import { comparisonOf } from "../files.ts";
+import { comparisonOf } from "../../changes/run-changes.ts";
 
 export interface ChangesRequest {
   /** Default: the head. */

@@ -11,14 +11,13 @@ import { statusOf } from "../../../core/run/state.ts";
 import { hasEnded } from "../../../core/run/status.ts";
 import type { Run } from "../../../store/trace/runs.ts";
 import { headPosition } from "../../../store/trace/steps.ts";
-import type { Context } from "../context.ts";
-import { activityAt } from "../watch.ts";
+import type { Context } from "../../context.ts";
+import { activityAt } from "../../runs/watch.ts";
 import { branchesOf } from "./branches.ts";
 import { changesPage, type ChangesRequest } from "./changes.ts";
 import { artifactAt, proofsAt } from "./proofs.ts";
 import { statePage } from "./state.ts";
-import { inspectSteps } from "./steps.ts";
-import { usageSamples } from "./usage.ts";
+import { inspectSteps, usageSamples } from "./steps.ts";
 
 /** Reads a run for display. Each reading is a page or a sample, and sensitive values are masked in all. */
 export class Inspection {

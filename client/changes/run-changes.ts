@@ -1,0 +1,134 @@
+import { RefusedError } from "../../core/errors.ts";
+import { statusOf } from "../../core/run/state.ts";
+import { hasPassed } from "../../core/run/status.ts";
+import { shortId } from "../../core/text.ts";
+import { followMove, lastApplication } from "../../store/applications.ts";
+import { locateFolder } from "../../store/folder.ts";
+import { planApply } from "../../store/shared-state/carry.ts";
+import type { Transfer } from "../../store/shared-state/travel.ts";
+import type { Store } from "../../store/store.ts";
+import { excludedPaths, type Position } from "../../store/trace/steps.ts";
+import { applyChanges, type ApplyRequest, type ApplyResult, type Comparison, undoApply } from "./index.ts";
+
+export interface ApplyOptions {
+  dryRun?: boolean;
+  /** Take back the last apply. */
+  undo?: boolean;
+  /** Apply a run that did not pass the gate. */
+  force?: boolean;
+  /** Also write what the project ignores, such as `node_modules`. */
+  all?: boolean;
+  /** Stops between two files. A later `apply` finishes the work, or takes it back with `undo`. */
+  signal?: AbortSignal;
+}
+
+/** The owner's folder, wherever it is now. The journal of `apply` follows it. */
+export async function folderOf(store: Store, { run, state }: Position): Promise<string> {
+  const { site, ancestors } = run.spec;
+  const directory = await locateFolder(store, site, await store.trees.subtree(state.origin.tree, "workspace"));
+  const runIds = [run.id, ...ancestors.map(({ runId }) => runId)];
+  await followMove(store.database, { runIds, from: site.workspacePath, to: directory });
+  return directory;
+}
+
+/** How a position's files relate to the owner's. */
+export async function lineageOf(
+  store: Store,
+  { run, step, state }: Position,
+): Promise<Omit<ApplyRequest, "directory">> {
+  return {
+    runId: run.id,
+    seq: step.seq,
+    ancestors: run.spec.ancestors,
+    result: await store.trees.subtree(step.tree, "workspace"),
+    origin: {
+      tree: await store.trees.subtree(state.origin.tree, "workspace"),
+      snapshot: state.origin.tree,
+      seq: state.origin.seq,
+    },
+    excluded: await excludedPaths(store, state.origin),
+  };
+}
+
+/** With no `from`, the comparison starts at the owner's files as the run took them in. */
+export async function comparisonOf(
+  store: Store,
+  to: Position,
+  options: { from?: Position; all?: boolean },
+): Promise<Comparison> {
+  const { origin, result } = await lineageOf(store, to);
+  const before = options.from ? await store.trees.subtree(options.from.step.tree, "workspace") : origin.tree;
+  return { before, after: result, rules: origin.tree, imported: origin.snapshot, all: options.all };
+}
+
+export async function applyRun(
+  store: Store,
+  head: Position,
+  { undo, force, by, ...options }: ApplyOptions & { by: string },
+): Promise<Applied> {
+  const directory = await folderOf(store, head);
+  if (head.run.isElsewhere) {
+    throw new RefusedError(
+      `No run was made in this project, and the last run of all is in ${directory}. ` +
+        `If you mean that one, name it: \`drover apply ${shortId(head.run.id)}\`.`,
+    );
+  }
+  const request = { ...(await lineageOf(store, head)), ...options, directory };
+  const applyState = async (write: (dryRun?: boolean) => Promise<ApplyResult>) => ({
+    ...(await withState(store, head, { by, undo, directory, dryRun: options.dryRun, write })),
+    directory,
+  });
+  if (undo) return applyState((dryRun) => undoApply(store, { ...request, dryRun }));
+  const status = statusOf(head.state);
+  if (!hasPassed(status) && !force && !options.dryRun) {
+    throw new RefusedError(
+      `Run ${head.run.id} has not passed the gate: it is ${status}. To apply it anyway, add --force.`,
+    );
+  }
+  return applyState((dryRun) => applyChanges(store, { ...request, dryRun }));
+}
+
+export interface Applied extends ApplyResult {
+  /** The owner's folder. */
+  directory: string;
+  /** For a fork with shared state: the fields that were written to the live state, or those that conflict. */
+  state?: { written: string[]; conflicts: string[] };
+}
+
+interface Request {
+  by: string;
+  directory: string;
+  undo?: boolean;
+  dryRun?: boolean;
+  /** Applies the files. */
+  write: (dryRun?: boolean) => Promise<ApplyResult>;
+}
+
+/** Applies a fork's private state with its files. A conflict in either keeps both from being written. */
+export async function withState(
+  store: Store,
+  head: Position,
+  { write, dryRun, directory, ...options }: Request,
+): Promise<Omit<Applied, "directory">> {
+  const plan = await planApply(store, head, options);
+  if (plan === undefined || plan.transfer.entries.length + plan.transfer.conflicts.length === 0) return write(dryRun);
+  const target = { runId: head.run.id, directory };
+  // A fork that changed only state left nothing in the journal of files.
+  const hasFiles = !options.undo || (await lastApplication(store.database, target)) !== undefined;
+  const files = hasFiles ? await write(true) : { written: [], conflicts: [], skipped: [] };
+  const isBlocked = files.conflicts.length > 0 || plan.transfer.conflicts.length > 0;
+  const transfer = isBlocked || dryRun ? plan.transfer : await plan.commit(plan.transfer);
+  if (isBlocked || transfer.conflicts.length > 0) return blocked(files, transfer);
+  const written = transfer.entries.flatMap(({ key }) => key ?? []);
+  return { ...(dryRun || !hasFiles ? files : await write()), state: { written, conflicts: [] } };
+}
+
+function blocked(files: ApplyResult, { conflicts }: Transfer): Omit<Applied, "directory"> {
+  const reason = "someone else has changed or leased this field since";
+  return {
+    ...files,
+    written: [],
+    conflicts: [...files.conflicts, ...conflicts.map((key) => ({ path: `state:${key}`, reason }))],
+    state: { written: [], conflicts },
+  };
+}

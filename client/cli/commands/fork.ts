@@ -1,0 +1,78 @@
+import type { Command } from "@commander-js/extra-typings";
+import { UsageError } from "../../../core/errors.ts";
+import { plural, shortId } from "../../../core/text.ts";
+import { showStep } from "../../display/step.ts";
+import { resolveRef, wholeNumber } from "../arguments.ts";
+import { follow, reportWaiting } from "../follow.ts";
+import { grantsFrom, withGrantFlags } from "../grant-flags.ts";
+import { connected, JSON_FLAG } from "../invocation.ts";
+import { namedTask } from "../task-flags.ts";
+
+/** Fork, revert and replay. */
+export function addTravelCommands(program: Command): void {
+  withGrantFlags(
+    program
+      .command("fork")
+      .description("branch a run at any step")
+      .argument("<ref>", "RUN, or RUN@N to branch after step N"),
+  )
+    .option("--steer <text>", "a message for the model")
+    .option("--model <model>", "another model")
+    .option("--task <file>", "another task")
+    .option("-n, --count <count>", "how many branches", wholeNumber)
+    .option("--turns <count>", "pause each branch after this many model turns", wholeNumber)
+    .option("--detach", "return once the branches have started")
+    .option(...JSON_FLAG)
+    .action(async (ref, options) => {
+      const { steer, model, count, turns, detach } = options;
+      await connected(options, async ({ drover, terminal }) => {
+        const task = options.task === undefined ? undefined : await namedTask({ drover, terminal }, options.task);
+        const { run, at = (await run.info()).head } = await resolveRef(drover, ref);
+        const grants = await grantsFrom(terminal, options, (await run.info()).workspace);
+        const branches = await run.fork({ at, count, steer, model, task, grants, turns });
+        return follow(terminal, branches, { from: at + 1, detach, asList: true });
+      });
+    });
+
+  program
+    .command("revert")
+    .description("take a run back to one of its steps")
+    .argument("<ref>", "RUN@N")
+    .option(...JSON_FLAG)
+    .action((ref, options) =>
+      connected(options, async ({ drover, terminal }) => {
+        const { run, at } = await resolveRef(drover, ref);
+        const id = shortId(run.id);
+        if (at === undefined)
+          throw new UsageError(`Name the step to go back to, as ${id}@N. \`drover log ${id}\` shows them.`);
+        const step = await run.revert(at, { onWaiting: reportWaiting(terminal) });
+        const info = await run.info();
+        showStep(terminal, step);
+        await terminal.result(info, () => {
+          terminal.line(`The run is ${info.status}. \`drover revert ${id}@${step.seq - 1}\` takes this back.`);
+          if (info.status === "paused") terminal.line(`\`drover resume ${id}\` goes on from here.`);
+        });
+      }),
+    );
+
+  program
+    .command("replay")
+    .description("replay a run's history with no effect, and check its hash chain")
+    .argument("<run>")
+    .option(...JSON_FLAG)
+    .action((id, options) =>
+      connected(options, async ({ drover, terminal }) => {
+        const report = await (await drover.get(id)).replay();
+        await terminal.result(report, () => {
+          for (const problem of report.problems) terminal.line(["red", problem]);
+          if (!report.passed) return;
+          terminal.line(
+            ["green", "Replayed"],
+            ` ${plural(report.replayed.length, "step")} to the same hashes, with no model call and no effect.`,
+          );
+          terminal.line(`The hash chain of ${plural(report.steps, "step")} is intact.`);
+        });
+        return report.passed ? 0 : 1;
+      }),
+    );
+}

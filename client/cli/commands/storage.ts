@@ -1,0 +1,74 @@
+import type { Command } from "@commander-js/extra-typings";
+import { formatSize } from "../../../core/size.ts";
+import { plural } from "../../../core/text.ts";
+import type { GcReport } from "../../../store/gc/collect.ts";
+import { restore, type Restored } from "../../backup/index.ts";
+import { Terminal } from "../../display/terminal.ts";
+import { connected, JSON_FLAG } from "../invocation.ts";
+
+export function addStorageCommands(program: Command): void {
+  program
+    .command("gc")
+    .description("remove old runs, or the named ones, and all stored content that no run needs")
+    .argument("[runs...]", "ended runs to remove, with the runs that they started")
+    .option("--older-than <duration>", "remove ended runs that have not been used for this long (default: 30d)")
+    .option("--grace <duration>", "keep whatever was stored this recently (default: 1h)")
+    .option("--dry-run", "say what would go, and change nothing")
+    .option(...JSON_FLAG)
+    .action((runs, options) =>
+      connected(options, async ({ drover, terminal }) => {
+        terminal.status("Collecting garbage");
+        const report = await drover.gc({ ...options, runs: runs.length > 0 ? runs : undefined });
+        terminal.status(undefined);
+        await terminal.result(report, () => showCollection(terminal, report, options.grace ?? "1h"));
+      }),
+    );
+
+  program
+    .command("backup")
+    .description("copy the store to a directory, or bring the copy there up to date; runs go on meanwhile")
+    .argument("<directory>")
+    .option(...JSON_FLAG)
+    .action((directory, options) =>
+      connected(options, async ({ drover, terminal }) => {
+        terminal.status("Backing up");
+        const info = await drover.backup(directory);
+        terminal.status(undefined);
+        await terminal.result(info, () => terminal.line(`${info.directory} holds the store as of ${info.takenAt}.`));
+      }),
+    );
+
+  program
+    .command("restore")
+    .description("fill an empty store from a backup")
+    .argument("<directory>")
+    .option(...JSON_FLAG)
+    .action(async (directory, options) => {
+      const terminal = new Terminal(options.json);
+      const restored = await restore(directory, { onProgress: (message) => terminal.notice(["dim", message]) });
+      await terminal.result(restored, () => showRestored(terminal, restored));
+    });
+}
+
+function showCollection(terminal: Terminal, report: GcReport, grace: string): void {
+  const { dryRun, removedRuns, neededRuns, freedBytes } = report;
+  for (const id of removedRuns) terminal.line(["red", dryRun ? "would remove " : "removed "], id);
+  for (const { run, neededBy } of neededRuns) terminal.line(["dim", `kept ${run}: ${neededBy} needs it`]);
+  const [runs, size] = [plural(removedRuns.length, "run"), formatSize(freedBytes)];
+  terminal.line(dryRun ? `This would remove ${runs} and free ${size}.` : `Removed ${runs} and freed ${size}.`);
+  if (removedRuns.length > 0) terminal.line(["dim", `What was stored in the last ${grace} stays until a later gc.`]);
+}
+
+function showRestored(terminal: Terminal, { takenAt, paused, live, schedules }: Restored): void {
+  terminal.line(`The store is as it was at ${takenAt}. \`drover up\` starts it.`);
+  if (live.length > 0) terminal.line(`${plural(live.length, "unfinished run")} will go on.`);
+  const lists = {
+    "These runs are paused, since they may have acted outside after that. Look there, then `drover resume` each:":
+      paused,
+    "These schedules do not fire until you delete them and create them again:": schedules,
+  };
+  for (const [heading, names] of Object.entries(lists).filter(([, each]) => each.length > 0)) {
+    terminal.line(["yellow", heading]);
+    for (const name of names) terminal.line(`  ${name}`);
+  }
+}

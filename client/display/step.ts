@@ -1,0 +1,193 @@
+import { describeCheck, type Evidence } from "../../core/gate/check.ts";
+import type { Verdict } from "../../core/gate/verdict.ts";
+import { assistantText, toolCalls } from "../../core/model/message.ts";
+import type { Step } from "../../core/run/step.ts";
+import { describeIntent, type ToolOutcome } from "../../core/run/tool-call.ts";
+import { describeGrants, type MoreGrants } from "../../core/sandbox/grants.ts";
+import { oneLine, plural } from "../../core/text.ts";
+import type { Span, Terminal } from "./terminal.ts";
+import { verdictDetails } from "./verdict.ts";
+
+const INDENT = "      ";
+const TAIL_LINES = 10;
+const MAX_REFUSALS = 5;
+
+/** One line for the step, and a few more where the user must know something. `full` adds what the model saw and said. */
+export function showStep(terminal: Terminal, step: Step, options: { full?: boolean; prefix?: string } = {}): void {
+  const { full = false, prefix = "" } = options;
+  const { headline, details = [], body } = describeStep(step, Math.max(terminal.width - 30 - prefix.length, 40), full);
+  const by = "by" in step.intent && !["approve", "deny", "rules", "accept"].includes(step.kind) && step.intent.by;
+  if (by) headline.push(["dim", `  by ${oneLine(by, 40)}`]);
+  terminal.line(["dim", `${prefix}${String(step.seq).padStart(4)}  `], ...headline);
+  for (const detail of details) terminal.line(["dim", prefix], INDENT, ...detail);
+  if (full && body) terminal.line(["dim", body.trimEnd().replace(/\r?$/gm, "").replace(/^/gm, `${prefix}${INDENT}│ `)]);
+}
+
+export function describeStep(
+  step: Step,
+  width: number,
+  hasBody = false,
+): { headline: Span[]; details?: Span[][]; body?: string } {
+  const short = (text: string) => oneLine(text, width);
+  const tail = (output = "") =>
+    hasBody ? [] : lastLines(output).map((line): Span[] => [["dim", `│ ${oneLine(line, width + 20)}`]]);
+  const warnings = (lines: string[]) => lines.map((line): Span[] => [["yellow", line]]);
+  const granted = (grants: MoreGrants = {}) => describeGrants(grants).map((line): Span[] => [["dim", short(line)]]);
+  switch (step.kind) {
+    case "start":
+    case "continue": {
+      const place = step.kind === "start" && step.outcome.startedIn;
+      const where = place && `The workspace is the repository ${place.workspace}. Commands start in ${place.folder}.`;
+      return {
+        headline: [["bold", step.kind], ` ${short(step.intent.prompt)}`],
+        details: [
+          ...(where ? [[where]] : []),
+          ...warnings(leftOutLines(step.outcome.leftOut)),
+          ...(step.kind === "continue" ? granted(step.intent.grants) : []),
+        ],
+        body: step.intent.prompt,
+      };
+    }
+    case "baseline": {
+      const { evidence, mcp, notes } = step.outcome;
+      const results = evidence.map(
+        ({ check, passed, obstacles }) =>
+          `${describeCheck(check)} ${passed ? "passes" : obstacles ? "cannot run" : "fails"}`,
+      );
+      // A runner's last lines are often only its counts.
+      const failure = ({ output, report, actual }: Evidence) => [...tail(output), ...(report ? [[short(actual)]] : [])];
+      const none = notes ? "a service cannot run" : "the task has no checks";
+      const summary = results.length > 0 ? `at the start, ${results.join(", ")}` : none;
+      return {
+        headline: [
+          ["bold", "baseline"],
+          ` ${short(mcp ? `${plural(mcp.tools.length, "MCP tool")}; ${summary}` : summary)}`,
+        ],
+        details: [
+          ...warnings([...(mcp?.notes ?? []), ...(notes ?? [])]),
+          ...evidence.flatMap((each) => [...(each.passed ? [] : failure(each)), ...warnings(refusalsIn(each))]),
+        ],
+        body: [...(mcp?.tools ?? []), ...evidence.map(({ output }) => output)].join("\n"),
+      };
+    }
+    case "model": {
+      const text = assistantText(step.outcome.message);
+      const calls = plural(toolCalls(step.outcome.message).length, "tool call");
+      return {
+        headline: [["cyan", "model"], text.trim() ? ` ${short(text)}` : ["dim", ` ${calls}`]],
+        details: warnings(step.outcome.notes ?? []),
+        body: text,
+      };
+    }
+    case "compact":
+      return { headline: [["cyan", "compact"], ` ${short(step.outcome.notes)}`], body: step.outcome.notes };
+    case "setup":
+    case "compensate":
+    case "tool": {
+      const what = short(`${step.kind === "tool" ? "" : `${step.kind} `}${describeIntent(step.intent)}`);
+      const { refusals = [], text, isError, stdout = "", stderr = "" } = step.outcome;
+      return {
+        headline: [what, ...failureOf(step.outcome, width - what.length + 18)],
+        details: [...(step.kind === "setup" && isError ? tail(`${stdout}\n${stderr}`) : []), ...warnings(refusals)],
+        body: text,
+      };
+    }
+    case "hold":
+      return {
+        headline: [["yellow", `held as ${step.outcome.id}`], ` ${short(step.outcome.summary)}`],
+        body: JSON.stringify(step.intent.args, null, 2),
+      };
+    case "approve":
+      return {
+        headline: [
+          ["green", "approved"],
+          ` by ${short(step.intent.by)}${step.intent.args === undefined ? "" : ", with other arguments"}`,
+        ],
+      };
+    case "deny":
+      return {
+        headline: [["red", "denied"], ` by ${short([step.intent.by, step.intent.reason].filter(Boolean).join(": "))}`],
+      };
+    case "rules":
+      return {
+        headline: [["bold", "rules"], ` ${short(`of ${step.intent.by}: ${JSON.stringify(step.intent.rules)}`)}`],
+      };
+    case "erased":
+      return { headline: [["dim", `${step.intent.was}: erased`]] };
+    case "steer":
+      return { headline: [["bold", "steer"], ` ${short(step.intent.text)}`], body: step.intent.text };
+    case "grant":
+      return {
+        headline: [["bold", "grant"], step.outcome.resumed ? ", and resume" : ""],
+        details: granted(step.intent.grants),
+      };
+    case "ignored":
+      return {
+        headline: [["yellow", "ignored"], ` ${short(`the signal ${step.intent.signal}: ${step.outcome.reason}`)}`],
+      };
+    case "accept":
+      return { headline: [["bold", "accepted"], ` by ${short(`${step.intent.by}: ${step.intent.paths.join(", ")}`)}`] };
+    case "diverge": {
+      const { savedSteps, savedTokens, notes } = step.outcome;
+      const saved = `reused ${plural(savedSteps, "step")} and saved ${plural(savedTokens, "token")}`;
+      return { headline: [["bold", "live"], ` from step ${step.intent.to}: ${saved}`], details: warnings(notes) };
+    }
+    case "verify": {
+      const { verdict, text } = step.outcome;
+      if (verdict === undefined) return { headline: ["finish", ...failureOf(step.outcome, width)], body: text };
+      return { headline: ["finish → ", ...verdictLine(verdict)], details: verdictDetails(verdict), body: text };
+    }
+    case "pause":
+    case "fail":
+      return {
+        headline: [[step.kind === "pause" ? "yellow" : "red", step.kind], ` ${short(step.intent.reason)}`],
+        body: step.intent.reason,
+      };
+    case "resume":
+    case "cancel":
+      return { headline: [["bold", step.kind]] };
+    case "fork": {
+      const { run, seq, steer } = step.intent;
+      return {
+        headline: [["bold", "fork"], ` of ${short(`${run}@${seq}${steer ? `: ${steer}` : ""}`)}`],
+        details: [...warnings(step.outcome.notes), ...granted(step.intent.grants)],
+      };
+    }
+    case "revert":
+      return { headline: [["bold", "revert"], ` to step ${step.intent.to}`], details: warnings(step.outcome.notes) };
+  }
+}
+
+function lastLines(output: string): string[] {
+  return output
+    .split("\n")
+    .filter((line) => line.trim() !== "")
+    .slice(-TAIL_LINES);
+}
+
+function refusalsIn({ connections = [] }: Evidence): string[] {
+  return [...new Set(connections.flatMap(({ refusal }) => refusal ?? []))].slice(0, MAX_REFUSALS);
+}
+
+function failureOf({ isError, timedOut, exitCode, text }: ToolOutcome, width: number): Span[] {
+  if (!isError) return [];
+  return [["red", `  ${timedOut ? "timed out" : exitCode ? `exit ${exitCode}` : oneLine(text, Math.max(width, 30))}`]];
+}
+
+const LEFT_OUT: Record<string, string> = {
+  excluded: "Kept out of the sandbox (the task's `exclude` decides)",
+  special: "Left out, as sockets, FIFOs or devices",
+  unreadable: "Left out, as unreadable",
+};
+
+function leftOutLines(leftOut: { path: string; reason: string }[]): string[] {
+  return Object.entries(LEFT_OUT).flatMap(([reason, label]) => {
+    const paths = leftOut.filter((item) => item.reason === reason).map(({ path }) => oneLine(path));
+    const more = paths.length > 8 ? ` and ${paths.length - 8} more` : "";
+    return paths.length > 0 ? [`${label}: ${paths.slice(0, 8).join(", ")}${more}`] : [];
+  });
+}
+
+function verdictLine({ passed, status, summary }: Verdict): Span[] {
+  return [[passed ? "green" : "red", status], `  ${summary}`];
+}

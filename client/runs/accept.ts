@@ -1,0 +1,35 @@
+import { RefusedError, UsageError } from "../../core/errors.ts";
+import { isOnlyTampered, Verdict, withTamperingAccepted } from "../../core/gate/verdict.ts";
+import { oneLine } from "../../core/text.ts";
+import { Draft } from "../../store/trace/draft.ts";
+import type { Run } from "../../store/trace/runs.ts";
+import { headPosition } from "../../store/trace/steps.ts";
+import type { Context } from "../context.ts";
+
+/** Passes an ended run whose only fault is that it changed protected paths. The new verdict says who did so. */
+export async function acceptTampering({ store }: Context, run: Run, options: { by: string }): Promise<Verdict> {
+  const by = oneLine(options.by);
+  if (by === "") throw new UsageError("The verdict records who accepts. Give a name with --by.");
+  const head = await headPosition(store, run);
+  const draft = new Draft(store, head);
+  const { state, batch } = draft;
+  const refusal = (reason: string) => new RefusedError(`Run ${run.id} cannot be accepted: ${reason}`);
+  if (state.ending === null) throw refusal("it has not ended. Wait for it, or cancel it.");
+  if (state.verdict === null) throw refusal("it has no verdict, because the agent never claimed to be done.");
+  const rejected = await store.blobs.readJson(state.verdict, Verdict);
+  if (rejected.passed) throw refusal("it has passed already.");
+  if (!isOnlyTampered(rejected)) {
+    throw refusal(`only TAMPERED can be, and its verdict is "${rejected.summary}" Mend it with \`drover continue\`.`);
+  }
+  if (rejected.tree !== draft.tree) {
+    throw refusal("its files changed after the verdict. Revert it to its last `finish`, or use `drover continue`.");
+  }
+
+  const verdict = withTamperingAccepted(rejected, by);
+  const { output } = await draft.ledger();
+  state.verdict = await batch.putJson(verdict);
+  state.ending = { status: verdict.status, summary: state.ending.summary, output };
+  const committed = await draft.commit(run, { kind: "accept", intent: verdict.accepted, outcome: { verdict } });
+  if (committed === undefined) throw refusal("it took another step meanwhile. Look at it again.");
+  return verdict;
+}

@@ -1,0 +1,71 @@
+import { randomUUID } from "node:crypto";
+import { z } from "zod";
+import { errorMessage, RefusedError } from "../../core/errors.ts";
+import type { Hash } from "../../core/json.ts";
+import { parseInput } from "../../core/parse.ts";
+import { workflowOptions } from "../../core/temporal/names.ts";
+import { createExec, deleteExec, pulse, takeChunks } from "../../store/execs.ts";
+import type { Position } from "../../store/trace/steps.ts";
+import { queueOf } from "../../store/workers.ts";
+import type { Context } from "../context.ts";
+
+export interface ExecOptions {
+  /** Default: the head. */
+  at?: number;
+  /** Gets the output as it comes, which is then not kept in the result. A returned promise holds the command back. */
+  onOutput?: (stream: "stdout" | "stderr", chunk: Buffer) => void | Promise<void>;
+  signal?: AbortSignal;
+}
+
+export interface ExecResult {
+  exitCode: number;
+  stdout: string;
+  stderr: string;
+}
+
+const Argv = z.array(z.string().regex(/^[^\0]*$/, "must not hold a NUL character")).min(1, "must not be empty");
+
+/** With `tree`, the command has those files in place of the step's, starts at their top, and has no services. */
+export async function execAt(
+  context: Context,
+  { run, step }: Position,
+  argv: string[],
+  options: ExecOptions & { tree?: Hash },
+): Promise<ExecResult> {
+  const { store } = context;
+  const queue = await queueOf(store, run.id);
+  const id = `exec-${randomUUID()}`;
+  const kept: Record<"stdout" | "stderr", Buffer[]> = { stdout: [], stderr: [] };
+  const onOutput = options.onOutput ?? ((stream, chunk) => void kept[stream].push(chunk));
+  await createExec(store, id, {
+    runId: run.id,
+    seq: step.seq,
+    tree: options.tree,
+    argv: parseInput(Argv, argv, "The command"),
+  });
+  using news = await context.notifications.subscribe(id);
+  const handle = await (await context.temporal()).workflow.start("exec", workflowOptions(queue, id));
+  const pulsing = setInterval(() => void pulse(store, id).catch(() => {}), 1000);
+  let isOver = false;
+  const result = handle.result().finally(() => (isOver = true));
+  try {
+    for (let wasOver = false; !wasOver;) {
+      await Promise.race([news.changed(), result.catch(() => {})]);
+      options.signal?.throwIfAborted();
+      wasOver = isOver;
+      for (const { stream, content } of await takeChunks(store, id)) await onOutput(stream, content);
+    }
+    const exitCode = z.number().parse(await result.catch(explain));
+    return { exitCode, stdout: Buffer.concat(kept.stdout).toString(), stderr: Buffer.concat(kept.stderr).toString() };
+  } finally {
+    clearInterval(pulsing);
+    if (!isOver) await handle.cancel().catch(() => {});
+    await deleteExec(store, id);
+  }
+}
+
+function explain(error: unknown): never {
+  let cause = error;
+  while (cause instanceof Error && cause.cause) cause = cause.cause;
+  throw new RefusedError(`The command did not finish: ${errorMessage(cause)}`, { cause: error });
+}

@@ -1,0 +1,120 @@
+import { randomBytes } from "node:crypto";
+import { z } from "zod";
+import { fields, parseInput } from "../../core/parse.ts";
+import { budgetsOf } from "../../core/run/budget.ts";
+import { choiceOf } from "../../core/run/run.ts";
+import { type RunState, statusOf } from "../../core/run/state.ts";
+import { hasEnded } from "../../core/run/status.ts";
+import type { MoreGrants } from "../../core/sandbox/grants.ts";
+import type { TaskDefinition } from "../../core/task/definition.ts";
+import { MAX_TASK_BYTES } from "../../core/task/task.ts";
+import { quoted } from "../../core/temporal/details.ts";
+import { headOf } from "../../core/temporal/head.ts";
+import { FORK_UPDATE, workflowOptions } from "../../core/temporal/names.ts";
+import type { Branches } from "../../core/temporal/protocol.ts";
+import { draftFork } from "../../store/moves/fork.ts";
+import type { Run } from "../../store/trace/runs.ts";
+import { headPosition } from "../../store/trace/steps.ts";
+import { queueOf } from "../../store/workers.ts";
+import type { Context } from "../context.ts";
+import { keysFor, saveKeys } from "../tasks/keys.ts";
+import { chooseModel, requirePriceUnder } from "../tasks/models.ts";
+import { prepareTask } from "../tasks/prepare.ts";
+import { checkedGrants, requireWithinCeiling } from "./grant.ts";
+import { newRunId } from "./start.ts";
+
+export interface ForkOptions {
+  /** The step to branch after. Default: the head. */
+  at?: number;
+  /** Default: 1. At most 256. */
+  count?: number;
+  /** A message for the model. Tool calls that were still to run are answered as not run. */
+  steer?: string;
+  model?: string;
+  /** Takes the place of the run's task. */
+  task?: TaskDefinition<unknown, unknown>;
+  /** Added to the grants of the task. */
+  grants?: MoreGrants;
+  /** Each branch pauses after this many model turns and their tool calls. */
+  turns?: number;
+}
+
+const ForkRequest = fields({
+  at: z.number().optional(),
+  count: z.int().min(1, "must be 1 or more").max(256, "must be 256 or less").default(1),
+  steer: z.string().regex(/\S/, "must not be empty").max(MAX_TASK_BYTES).optional(),
+  model: z.string().optional(),
+  task: z.custom<object>().optional(),
+  grants: z.unknown().optional(),
+  turns: z.int().nonnegative().optional(),
+});
+
+/** Writes one row and one step for each branch, whatever the size of the run, then starts their workflows. */
+export async function forkRun(
+  context: Context,
+  parent: Run,
+  options: ForkOptions,
+  rules?: RunState["rules"],
+): Promise<Run[]> {
+  const { store } = context;
+  const { at, count, steer, turns, ...changes } = parseInput(ForkRequest, options, "The fork");
+  const grants = checkedGrants(context, changes.grants);
+  const [head, queue] = await Promise.all([headPosition(store, parent), queueOf(store, parent.id)]);
+  const batch = store.blobs.batch();
+  const task =
+    changes.task &&
+    (await prepareTask(context, batch, {
+      definition: changes.task,
+      place: parent.spec.site,
+      defaults: "all but the model",
+    }));
+  const model = changes.model ?? task?.model;
+  const kept = choiceOf(parent.spec, model);
+  const modelOptions = task?.modelOptions ?? kept.modelOptions;
+  const choice = model === undefined ? { ...kept, modelOptions } : await chooseModel(batch, model, modelOptions);
+  const { draft, spec, content } = await draftFork(store, batch, {
+    head,
+    at,
+    choice,
+    steer,
+    task,
+    grants,
+    turns,
+    rules,
+  });
+  if (grants ?? task) await requireWithinCeiling(context, { ...queue, grants: (await draft.task()).grants });
+  const keys = draft.state.ending
+    ? undefined
+    : await keysFor(context, { ...choice, task: await draft.task() }, parent.id);
+  if (keys) await requirePriceUnder(budgetsOf(draft.state), { ...choice, task: await draft.task(), keys });
+
+  const name = task?.name ?? parent.name;
+  const runs = Array.from({ length: count }, () => ({ id: newRunId(name), name, rootId: parent.rootId, spec }));
+  await saveKeys(
+    context,
+    runs.map(({ id }) => id),
+    keys,
+  );
+  const first = await draft.create(runs, content);
+  const branches = runs.map(({ id }) => ({ runId: id, head: headOf(first) }));
+  await startBranches(context, { ...queue, id: parent.id, isLive: !hasEnded(statusOf(head.state)) }, branches);
+  return runs;
+}
+
+async function startBranches(
+  context: Context,
+  parent: { id: string; taskQueue: string; isLive: boolean },
+  branches: Branches,
+): Promise<void> {
+  const { workflow } = await context.temporal();
+  const { WorkflowNotFoundError, WorkflowUpdateFailedError } = await import("@temporalio/client");
+  try {
+    if (parent.isLive) return await workflow.getHandle(parent.id).executeUpdate(FORK_UPDATE, { args: [branches] });
+  } catch (error) {
+    // The parent has closed since its head was read.
+    if (!(error instanceof WorkflowNotFoundError || error instanceof WorkflowUpdateFailedError)) throw error;
+  }
+  const id = `${parent.id}-forks-${randomBytes(4).toString("hex")}`;
+  const staticSummary = `Forks of ${quoted(parent.id)}, which had ended`;
+  await workflow.execute("fork", { ...workflowOptions(parent, id), args: [branches], staticSummary });
+}

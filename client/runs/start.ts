@@ -1,0 +1,194 @@
+import { randomBytes } from "node:crypto";
+import type { WorkflowStartOptions } from "@temporalio/client";
+import { errorCode, isNamed, RefusedError } from "../../core/errors.ts";
+import { fields, parseInput } from "../../core/parse.ts";
+import { Labels, RunId, runIdFor } from "../../core/run/run.ts";
+import type { StepContent } from "../../core/run/step.ts";
+import type { Host } from "../../core/sandbox/environment.ts";
+import type { TaskDefinition } from "../../core/task/definition.ts";
+import type { Task } from "../../core/task/task.ts";
+import { quoted, taskLabel } from "../../core/temporal/details.ts";
+import { headOf } from "../../core/temporal/head.ts";
+import { workflowOptions } from "../../core/temporal/names.ts";
+import { oneLine } from "../../core/text.ts";
+import type { BlobBatch } from "../../store/blobs/batch.ts";
+import { digest as hashOf } from "../../store/blobs/hash.ts";
+import { createRun, takeIn, type TakenIn } from "../../store/moves/start.ts";
+import type { Draft } from "../../store/trace/draft.ts";
+import { findRun, type Run, wasStartedWith } from "../../store/trace/runs.ts";
+import { queueOf } from "../../store/workers.ts";
+import type { Context } from "../context.ts";
+import { hiddenInWorkspace } from "../tasks/hidden-tests.ts";
+import { keysFor, saveKeys } from "../tasks/keys.ts";
+import { placeOf } from "../tasks/location.ts";
+import { chooseModel, defaultModel, requirePriceUnder } from "../tasks/models.ts";
+import { checkedInput, prepareTask, type TaskRequest } from "../tasks/prepare.ts";
+
+export interface ImportControls {
+  /** Cancels the import. Nothing is left of the run. */
+  signal?: AbortSignal;
+  /** Gets the number of files that the import has seen. */
+  onImportProgress?: (files: number) => void;
+}
+
+export interface StartOptions<Input = unknown> extends ImportControls {
+  /** Default: the repository that tracks the current directory, where commands then start; else that directory. */
+  workspace?: string;
+  input?: Input;
+  /**
+   * Makes the call safe to repeat: if the run exists with the same task and input, it is returned as it is, whatever
+   * the files and labels are now. With another task or input the call is refused.
+   */
+  id?: string;
+  /** For `list` to filter by. The run's forks and sub-tasks have them too. */
+  labels?: Labels;
+}
+
+const Naming = fields({ id: RunId.optional(), labels: Labels.optional() });
+const UNIQUE_VIOLATION = "23505";
+
+export function newRunId(name: string): string {
+  return runIdFor(name, randomBytes(4).toString("hex"));
+}
+
+/** All of a run but its files. Whatever is wrong with the request is found here, before the slow import. */
+export async function prepareRun(
+  context: Context,
+  definition: TaskDefinition<unknown, unknown>,
+  request: Omit<TaskRequest, "definition">,
+) {
+  const { store, env } = context;
+  const batch = store.blobs.batch();
+  const task = await prepareTask(context, batch, { ...request, definition });
+  const input = await checkedInput(definition, task, request.input);
+  const choice = await chooseModel(batch, task.model ?? defaultModel(env, task), task.modelOptions);
+  const keys = await keysFor(context, { ...choice, task });
+  await requirePriceUnder([task.limits ?? {}], { ...choice, task, keys });
+  return { batch, task, input, choice, keys, host: await hostFor(context) };
+}
+
+/** A worker on another machine has none of this user's programs or packages. */
+async function hostFor({ settings, env }: Context): Promise<Host | undefined> {
+  return settings.hasOutsideWorkers ? undefined : (await import("../../store/ecosystems/index.ts")).hostOf(env);
+}
+
+export async function startRun(
+  context: Context,
+  definition: TaskDefinition<unknown, unknown>,
+  options: StartOptions,
+  defaults?: "none",
+): Promise<Run> {
+  const { store } = context;
+  const { id: chosen, labels } = parseInput(Naming, { id: options.id, labels: options.labels }, "The run");
+  const digest = chosen && (await digestOf(context, definition, options.input));
+  const earlier = digest && (await startedBefore(context, chosen, digest));
+  if (earlier) return earlier;
+
+  const place = await placeOf(options.workspace);
+  const { batch, keys, ...prepared } = await prepareRun(context, definition, { input: options.input, place, defaults });
+  const { task } = prepared;
+  const name = oneLine(task.name ?? task.prompt, 200);
+  const id = chosen ?? newRunId(name);
+  const temporal = context.temporal();
+  const files = await takeInFolder(context, batch, {
+    ...options,
+    directory: place.workspacePath,
+    folder: place.folder,
+    task,
+  });
+  // Before the run is written, or a worker would start one whose client had reported a failure.
+  await temporal;
+  const onClaimed = () => saveKeys(context, [id], keys);
+  try {
+    const run = await createRun(store, batch, { ...prepared, id, name, files, labels, digest, onClaimed });
+    const staticSummary = `Task ${quoted(taskLabel(id, task.name))}`;
+    // With no head, the workflow asks for one, and so has its search attributes and its link before a long first step.
+    await startWorkflow(context, { ...workflowOptions(store, id), args: [{}], staticSummary });
+    return run;
+  } catch (error) {
+    // Another call with this id was quicker.
+    const first = errorCode(error) === UNIQUE_VIOLATION && digest && (await startedBefore(context, id, digest));
+    if (first) return first;
+    throw error;
+  }
+}
+
+/** Of the request alone. The workspace, and the defaults in it, may have changed or gone by the time it is repeated. */
+async function digestOf(
+  context: Context,
+  definition: TaskDefinition<unknown, unknown>,
+  given: unknown,
+): Promise<string> {
+  const batch = context.store.blobs.batch();
+  const task = await prepareTask(context, batch, { definition, input: given, place: undefined });
+  batch.discard();
+  return hashOf({ task, input: await checkedInput(definition, task, given) });
+}
+
+/** The run that has this id already, if any. Throws if the id is something else's. */
+async function startedBefore(context: Context, id: string, digest: string): Promise<Run | undefined> {
+  const run = await findRun(context.store, id);
+  if (run) {
+    if (await wasStartedWith(context.store, id, digest)) return run;
+    throw new RefusedError(`The run ${id} was started with another task or input. Give this one an id of its own.`);
+  }
+  const workflow = await (
+    await context.temporal()
+  ).workflow
+    .getHandle(id)
+    .describe()
+    .catch((error: unknown) => (isNamed(error, "WorkflowNotFoundError") ? undefined : Promise.reject(error)));
+  const isTaken =
+    workflow?.status.name === "RUNNING" && (workflow.type !== "run" || workflow.taskQueue !== context.store.taskQueue);
+  if (!isTaken) return undefined;
+  throw new RefusedError(
+    `A run's id is its workflow's, and ${id} names a workflow that is not a run of this store. Add a prefix to it.`,
+  );
+}
+
+export async function takeInFolder(
+  context: Context,
+  batch: BlobBatch,
+  {
+    directory,
+    folder,
+    task,
+    signal,
+    onImportProgress: onProgress,
+  }: ImportControls & { directory: string; folder?: string; task: Task },
+): Promise<TakenIn> {
+  const hidden = await hiddenInWorkspace(task, directory);
+  return takeIn(context.store, batch, {
+    directory,
+    folder,
+    exclude: task.exclude,
+    hidden,
+    home: context.settings.home,
+    env: context.env,
+    host: await hostFor(context),
+    signal,
+    onProgress,
+  });
+}
+
+/** Writes a run's first step, and then starts its workflow. */
+export async function launch(
+  context: Context,
+  { run, draft, content }: { run: Run; draft: Draft; content: StepContent },
+): Promise<void> {
+  const queue = await queueOf(context.store, run.rootId);
+  const head = headOf(await draft.create([run], content));
+  const { relation = "run", parent } = run.spec;
+  const staticSummary = parent && `A ${relation} of ${quoted(parent.run)}`;
+  await startWorkflow(context, { ...workflowOptions(queue, run.id), args: [{ head }], staticSummary });
+}
+
+/** For a run that is in the store. If its client is slow, a worker finds it there and starts the workflow first. */
+export async function startWorkflow(context: Context, options: WorkflowStartOptions): Promise<void> {
+  const { workflow } = await context.temporal();
+  try {
+    await workflow.start("run", options);
+  } catch (error) {
+    if (!isNamed(error, "WorkflowExecutionAlreadyStartedError")) throw error;
+  }
+}

@@ -1,0 +1,98 @@
+import { setTimeout } from "node:timers/promises";
+import { z } from "zod";
+import { UsageError } from "../../core/errors.ts";
+import type { Activity } from "../../core/inspection.ts";
+import { masked } from "../../core/run/privacy.ts";
+import type { RunInfo } from "../../core/run/run.ts";
+import { type RunStatus, statusOf } from "../../core/run/state.ts";
+import { hasEnded } from "../../core/run/status.ts";
+import type { Step } from "../../core/run/step.ts";
+import { oneLine } from "../../core/text.ts";
+import { ANY_RUN } from "../../store/notifications.ts";
+import type { Store } from "../../store/store.ts";
+import { FIRST_CURSOR, latestCursor, readEvents, type RunEvent } from "../../store/trace/events.ts";
+import { readSetback } from "../../store/trace/intents.ts";
+import { describeRuns, type Run } from "../../store/trace/runs.ts";
+import { headPosition, type Position, readSteps } from "../../store/trace/steps.ts";
+import { findQueue } from "../../store/workers.ts";
+import { type Context, outlasting } from "../context.ts";
+
+export interface StepsOptions {
+  /** The first step to give. Default: 0. */
+  from?: number;
+  /** Where to stop: at today's head, when the run pauses or ends (the default), or only when it ends. */
+  until?: "now" | "stopped" | "ended";
+  /** Told what the run is doing each time that the reader has caught up, and why it is being retried, if it is. */
+  onWaiting?: (activity: Activity) => void;
+  /** Ends the iteration within a second, with no error. The run goes on. */
+  signal?: AbortSignal;
+}
+
+/** Outcomes can be a megabyte each. */
+const PAGE = 100;
+
+export async function* watchSteps(context: Context, run: Run, options: StepsOptions): AsyncGenerator<Step> {
+  const { store } = context;
+  const { from = 0, until = "stopped", onWaiting, signal } = options;
+  const isOver = (status: RunStatus) =>
+    until === "now" || hasEnded(status) || (until === "stopped" && status === "paused");
+  using news = until === "now" ? undefined : await context.notifications.subscribe(run.id);
+  for (let next = from; !signal?.aborted; await news?.changed()) {
+    const head = await outlasting(() => headPosition(store, run));
+    while (next <= head.step.seq) {
+      const last = Math.min(next + PAGE - 1, head.step.seq);
+      yield* await outlasting(() => readSteps(store, run, next, last));
+      next = last + 1;
+    }
+    if (isOver(statusOf(head.state))) return;
+    onWaiting?.(await outlasting(() => activityAt(store, head)));
+  }
+}
+
+export async function activityAt(store: Store, head: Position): Promise<Activity> {
+  const { hold, next, seal } = head.state;
+  const status = statusOf(head.state);
+  const stuck =
+    status === "running"
+      ? ((await findQueue(store, head.run.id)).problem ?? (await pausedChild(store, head)))
+      : undefined;
+  const summary = status === "running" ? (stuck ?? next.summary) : hold ? `waiting for approval of ${hold.id}` : status;
+  return { summary: masked(summary, seal), holdId: hold?.id, setback: masked(await readSetback(store, head), seal) };
+}
+
+/** A run that waits for a child would otherwise seem to hang, as when the child has used up their budget. */
+async function pausedChild(store: Store, { state: { children } }: Position): Promise<string | undefined> {
+  if (children.length === 0) return undefined;
+  const sql = "select id from drover.runs where id = any($1) and status = 'paused' limit 1";
+  const [row] = await store.database.rows(z.object({ id: z.string() }), sql, [children]);
+  const [child] = row ? await describeRuns(store, row) : [];
+  return child && oneLine(`run ${child.id.slice(0, 8)} is paused: ${child.summary ?? ""}`, 200);
+}
+
+export interface EventsOptions {
+  /** The `cursor` of the last event that was handled, or "start" for all that the store holds. Default: from now on. */
+  after?: string;
+  /** Ends the iteration within a second, with no error. */
+  signal?: AbortSignal;
+}
+
+export async function* watchEvents(context: Context, { after, signal }: EventsOptions): AsyncGenerator<RunEvent> {
+  const { store } = context;
+  let cursor = after === "start" ? FIRST_CURSOR : (after ?? (await latestCursor(store)));
+  using news = await context.notifications.subscribe(ANY_RUN);
+  for (let delayMs = 1; !signal?.aborted;) {
+    const { events, isMoreDue } = await outlasting(() => readEvents(store, cursor));
+    yield* events;
+    cursor = events.at(-1)?.cursor ?? cursor;
+    if (events.length > 0) delayMs = 1;
+    // The transaction that holds them back may be one that notifies nobody.
+    if (isMoreDue) await setTimeout((delayMs = Math.min(delayMs * 2, 200)));
+    else await news.changed();
+  }
+}
+
+export async function infoOf({ store }: Context, id: string): Promise<RunInfo> {
+  const [info] = await outlasting(() => describeRuns(store, { id }));
+  if (info === undefined) throw new UsageError(`Run ${id} is no longer in the store.`);
+  return info;
+}

@@ -1,0 +1,100 @@
+import { closeSync, existsSync, fsyncSync, mkdirSync, openSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { SEARCH_ATTRIBUTES } from "../../../core/temporal/details.ts";
+import { ownPortsPath } from "../../../store/settings/addresses.ts";
+import { layout, replaceJson } from "../home.ts";
+import { listeningPorts } from "../processes.ts";
+import type { TemporalProgram } from "../programs/find.ts";
+import type { State } from "../state.ts";
+import { type Addresses, freePort } from "./addresses.ts";
+import type { Part } from "./watchdog.ts";
+
+interface TemporalOptions {
+  home: string;
+  program: TemporalProgram;
+  /** Its ports are replaced if something else has taken them. */
+  addresses: Addresses;
+  onPortsChosen(): void;
+}
+
+/** A stock dev server looks at its task queue 20 times a second, which makes every step five times slower. */
+const TUNING = [
+  "history.transferProcessorMaxPollRPS=10000",
+  "system.enableActivityEagerExecution=true",
+  "matching.numTaskqueueReadPartitions=1",
+  "matching.numTaskqueueWritePartitions=1",
+];
+
+/** A frozen worker's open polls each swallow a retry. So they end before a step's heartbeat times out, not after 60 s. */
+const SHORT_POLLS = 'matching.longPollExpirationInterval="6s"';
+
+/** Relative, because Temporal puts the name into a URI without escaping it. */
+const DATABASE = "temporal.db";
+
+export function describeTemporal({ temporalPort, uiPort }: Addresses, cli: string): NonNullable<State["temporal"]> {
+  return { address: `127.0.0.1:${temporalPort}`, ui: `http://127.0.0.1:${uiPort}`, cli };
+}
+
+export function temporalPart(options: TemporalOptions): Part {
+  const { home, program, addresses } = options;
+  const directory = layout(home).temporal;
+  // Temporal creates its tables only if the file is absent, so a first start that was cut short must be undone.
+  const unfinished = join(directory, "first-start");
+  return {
+    name: "temporal",
+    async prepare() {
+      if (existsSync(unfinished) || !existsSync(join(directory, DATABASE))) {
+        mkdirSync(directory, { recursive: true, mode: 0o700 });
+        for (const suffix of ["", "-wal", "-shm"]) rmSync(join(directory, DATABASE + suffix), { force: true });
+        writeFileSync(unfinished, "");
+      }
+      addresses.temporalPort = await freePort(addresses.temporalPort);
+      addresses.uiPort = await freePort(addresses.uiPort, addresses.temporalPort);
+      options.onPortsChosen();
+      return {
+        command: command(program, addresses),
+        cwd: directory,
+        env: { PATH: process.env.PATH, HOME: directory, TEMPORAL_VERSION_CHECK_DISABLED: "1" },
+        async isReady({ pid, output }) {
+          // The banner shows that this process got the port, and not another that raced it there.
+          if (!/UI: +http/.test(output())) return false;
+          if (!(await servesNamespace(addresses.uiPort))) return false;
+          replaceJson(ownPortsPath(home), listeningPorts(pid));
+          removeDurably(unfinished, directory);
+          return true;
+        },
+      };
+    },
+  };
+}
+
+function command({ cli, canDisableNews }: TemporalProgram, { temporalPort, uiPort }: Addresses): string[] {
+  return [
+    cli,
+    "server",
+    "start-dev",
+    "--ip=127.0.0.1",
+    `--port=${temporalPort}`,
+    `--ui-port=${uiPort}`,
+    `--db-filename=${DATABASE}`,
+    "--sqlite-pragma=journal_mode=WAL",
+    ...[...TUNING, SHORT_POLLS].map((value) => `--dynamic-config-value=${value}`),
+    ...Object.values(SEARCH_ATTRIBUTES).map((name) => `--search-attribute=${name}=Keyword`),
+    ...(canDisableNews ? ["--ui-disable-news-fetch"] : []),
+  ];
+}
+
+/** The UI asks the gRPC port in turn, so one answer covers both. */
+async function servesNamespace(uiPort: number): Promise<boolean> {
+  const url = `http://127.0.0.1:${uiPort}/api/v1/namespaces/default`;
+  const response = await fetch(url, { signal: AbortSignal.timeout(2000) }).catch(() => undefined);
+  await response?.body?.cancel();
+  return response?.ok ?? false;
+}
+
+function removeDurably(path: string, directory: string): void {
+  rmSync(path, { force: true });
+  const handle = openSync(directory, "r");
+  fsyncSync(handle);
+  closeSync(handle);
+}
