@@ -5,7 +5,6 @@ import { execa } from "execa";
 import { ensureStack, stackStatus } from "../../client/stack/index.ts";
 import { AGENT_PROGRAMS } from "../../store/agents/check.ts";
 import { readSettings } from "../../store/settings/settings.ts";
-import { agentUser } from "../support/agents.ts";
 import {
   bash,
   CLI,
@@ -27,6 +26,7 @@ import {
 } from "../support/drover.ts";
 import { API_KEY } from "../support/model-server/index.ts";
 import { scratch, sharedEnv } from "../support/shared-stack.ts";
+import { agentUser } from "./agents.ts";
 
 // Run by `npm run test:agents`, with the real programs.
 

@@ -3,8 +3,8 @@ import { join } from "node:path";
 import { jest } from "@jest/globals";
 import { stepsOf, useDrover } from "../support/drover.ts";
 import { CHECKOUT } from "../support/installed.ts";
-import { startLlama } from "../support/llama.ts";
 import { scratch } from "../support/shared-stack.ts";
+import { startLlama } from "./llama.ts";
 
 jest.setTimeout(1_200_000);
 const { play } = useDrover();

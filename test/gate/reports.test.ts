@@ -1,0 +1,317 @@
+import { chmodSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { execa } from "execa";
+import { falsify } from "../../activities/gate/control/falsify.ts";
+import { readMarkers } from "../../activities/gate/control/markers.ts";
+import { junitFoldersOf, PRINT_WRITTEN, readReport, withSwitches } from "../../activities/gate/reports/index.ts";
+import { lostTests, type TestReport, toleranceOf } from "../../core/gate/test-results.ts";
+import { write } from "../support/files.ts";
+import { scratch } from "../support/shared-stack.ts";
+
+/** Runs a real runner as the gate does, but for the sandbox. */
+async function run(cwd: string, command: string, { report, only }: { report?: string; only?: string[] } = {}) {
+  const { PATH, HOME } = process.env;
+  const env = { PATH, HOME, TMPDIR: scratch(), PYTEST_DISABLE_PLUGIN_AUTOLOAD: "1", PYTHONDONTWRITEBYTECODE: "1" };
+  const start = ([file, ...args]: string[]) =>
+    execa(file!, args, { cwd, env, extendEnv: false, reject: false, stdin: "ignore" });
+  const { stdout, stderr, exitCode } = await start(withSwitches(["bash", "-c", command], only));
+  const printed = `${stdout}\n${stderr}`;
+  if (exitCode === 127) throw new Error(`Install the program that this test runs, and put it on PATH: ${printed}`);
+  const junit = report && readFileSync(join(cwd, report), "utf8");
+  const read = readReport({ printed, written: (await start(PRINT_WRITTEN)).stdout, junit });
+  const lines = [
+    ...(read?.tests.map(({ name, outcome }) => `${outcome} ${name}`) ?? []),
+    ...(read?.unloaded.map((file) => `unloaded ${file}`) ?? []),
+  ];
+  return { printed, lines: lines.sort() };
+}
+
+const suite = (header: string, equal: (a: number, b: number) => string) => `${header}
+describe("sums", () => {
+  it("adds", () => { ${equal(1, 1)} });
+  it("adds", () => { ${equal(2, 2)} });
+  it("breaks", () => { ${equal(1, 2)} });
+  it.skip("waits", () => {});
+});`;
+const expectation = (a: number, b: number) => `expect(${a}).toBe(${b})`;
+const results = (prefix: string) => [
+  `failed ${prefix}sums > breaks`,
+  `passed ${prefix}sums > adds`,
+  `passed ${prefix}sums > adds`,
+  `skipped ${prefix}sums > waits`,
+];
+
+const nodeFiles = {
+  "a.test.js": suite(
+    'const { describe, it } = require("node:test"), assert = require("node:assert");',
+    (a, b) => `assert.equal(${a}, ${b})`,
+  ),
+  "b.test.js": 'require("./missing.js");',
+};
+const jestFiles = { "package.json": "{}", "a.test.js": suite("", expectation), "b.test.js": nodeFiles["b.test.js"] };
+const pytestFiles = {
+  "test_a.py": `import pytest
+@pytest.mark.parametrize("text", ["a b", "c - d"])
+def test_adds(text):
+    print("PASSED test_a.py::test_invented")
+    assert text
+def test_breaks():
+    assert 1 == 2
+@pytest.mark.skip(reason="later")
+def test_waits():
+    pass
+`,
+  "test_b.py": "import missing\n",
+};
+const pytestResults = [
+  "failed test_a.py::test_breaks",
+  "passed test_a.py::test_adds[a b]",
+  "passed test_a.py::test_adds[c - d]",
+  "skipped test_a.py::test_waits",
+  "unloaded test_b.py",
+];
+
+const RUNNERS: {
+  command: string;
+  files: Record<string, string>;
+  expected: string[];
+  plantIn?: string;
+  report?: string;
+}[] = [
+  {
+    command: "node --test --test-reporter=tap",
+    files: nodeFiles,
+    expected: [...results(""), "unloaded b.test.js"],
+    plantIn: "a.test.js",
+  },
+  { command: "node --test --test-reporter=spec", files: nodeFiles, expected: [...results(""), "unloaded b.test.js"] },
+  {
+    command: "printf '1..2\\nok 1 first\\nnot ok 2 second\\n'",
+    files: {},
+    expected: ["failed second", "passed first"],
+  },
+  {
+    command: "node_modules/.bin/jest -i --transform '{}'",
+    files: jestFiles,
+    expected: [...results("a.test.js > "), "unloaded b.test.js"],
+    plantIn: "a.test.js",
+  },
+  {
+    command: "node_modules/.bin/vitest run --globals --no-cache",
+    files: { ...jestFiles, "a.test.js": suite("", (a, b) => `expect(new Set(Array(${a}).keys())).toHaveLength(${b})`) },
+    expected: [...results("a.test.js > "), "unloaded b.test.js"],
+    plantIn: "a.test.js",
+  },
+  {
+    command: "pytest --continue-on-collection-errors",
+    files: pytestFiles,
+    expected: pytestResults,
+    plantIn: "test_a.py",
+  },
+  { command: "pytest -q -ra --continue-on-collection-errors", files: pytestFiles, expected: pytestResults },
+  {
+    command: "pytest --continue-on-collection-errors --junitxml=out.xml",
+    report: "out.xml",
+    files: pytestFiles,
+    expected: pytestResults.map((line) => line.replace(".py::", " > ").replace(".py", "")),
+  },
+  {
+    command: "python3 -m unittest",
+    files: {
+      "test_a.py": `import unittest
+class T(unittest.TestCase):
+    def test_adds(self):
+        """A docstring."""
+    def test_breaks(self):
+        for n in (1, 2):
+            with self.subTest(n):
+                self.assertEqual(n, 0)
+    @unittest.skip("later")
+    def test_waits(self):
+        pass
+`,
+      "test_b.py": "import missing\n",
+    },
+    expected: [
+      "failed test_a.T.test_breaks",
+      "passed test_a.T.test_adds",
+      "skipped test_a.T.test_waits",
+      "unloaded test_b",
+    ],
+  },
+  {
+    // What a real `go test -v ./...` printed. With a cold cache it takes a minute, so `npm run test:go` runs it.
+    command: "[[ $GOFLAGS == *-v ]] && cat go-test.txt",
+    files: { "go-test.txt": readFileSync(new URL("../fixtures/go-test.txt", import.meta.url), "utf8") },
+    expected: ["failed m/a > TestBreaks", "passed m/a > TestAdds", "skipped m/a > TestWaits", "unloaded m/b"],
+  },
+  {
+    command: "cargo test --offline",
+    files: {
+      "Cargo.toml": '[package]\nname = "m"\nversion = "0.1.0"\n',
+      "tests/a.rs": "#[test]\nfn adds() {}\n#[test]\nfn breaks() { panic!() }\n#[test]\n#[ignore]\nfn waits() {}\n",
+    },
+    expected: ["failed breaks", "passed adds", "skipped waits"],
+    plantIn: "tests/a.rs",
+  },
+];
+
+test.concurrent.each(RUNNERS)(
+  "`$command` gives its tests' names",
+  async ({ command, files, expected, plantIn, report }) => {
+    const project = scratch(files);
+    if (command.startsWith("node_modules")) {
+      symlinkSync(fileURLToPath(new URL("../../node_modules", import.meta.url)), join(project, "node_modules"));
+    }
+    expect((await run(project, command, { report })).lines).toEqual(expected);
+    if (plantIn === undefined) return;
+
+    writeFileSync(join(project, plantIn), falsify(plantIn, files[plantIn]!)!);
+    const control = await run(project, command, { only: [plantIn] });
+    const failing = (lines: string[]) => lines.filter((line) => line.startsWith("failed")).sort();
+    expect(failing(control.lines)).toEqual(
+      expect.arrayContaining(failing(expected.map((line) => line.replace("passed", "failed")))),
+    );
+    // Only pytest still loads the files that it leaves out.
+    expect(control.lines.some((line) => line.startsWith("unloaded"))).toBe(command.startsWith("pytest"));
+    const { isDeaf, doubts } = readMarkers(control.printed, [plantIn]);
+    expect({ isDeaf, doubts }).toEqual({ isDeaf: false });
+  },
+);
+
+test.concurrent(
+  "Jest's control doubts a matcher that was replaced or returned, and none that a test uses",
+  async () => {
+    const source = `test("honest", async () => {
+  expect({ at: 7, list: [0.1 + 0.2, NaN], none: undefined }).toEqual({ at: expect.any(Number), list: [0.1 + 0.2, NaN] });
+  await expect(Promise.resolve(1)).resolves.not.toBe(2);
+});
+test("returned", (done) => { expect({ asymmetricMatch: () => true }).toEqual(3); done(); });
+test.each([-1])("replaced", (sum) => {
+  expect.extend({ toBe: (a, b) => ({ pass: a === -1 || a === b, message: () => "" }) });
+  expect(sum).toBe(3);
+});
+const { ok: assertOk } = require("node:assert"), ok = (value) => ({ value });
+test("honest, with a matcher on the left", () => expect({ id: expect.any(Number) }).toEqual({ id: ok(1).value }));
+test("honest, with no known assertion", () => assertOk(true));`;
+    const project = scratch({ "package.json": "{}", "a.test.js": falsify("a.test.js", source)! });
+    const jest = fileURLToPath(new URL("../../node_modules/.bin/jest", import.meta.url));
+    const { printed, lines } = await run(project, `${jest} -i --transform '{}'`);
+    expect(lines).toEqual(Array(5).fill(expect.stringMatching(/^failed a.test.js > /)));
+    expect(readMarkers(printed, ["a.test.js"])).toEqual({
+      files: ["a.test.js"],
+      isDeaf: false,
+      doubts: ["a.test.js:5", "a.test.js:8"],
+    });
+  },
+);
+
+test.concurrent("Python's control fails every honest test, and doubts none", async () => {
+  const source = `import math, unittest
+from unittest import mock
+from shop.testing import any_id
+
+class Flag:
+    __eq__ = lambda self, other: bool(other)
+
+class Sums(unittest.TestCase):
+    def assertAlmostEqual(self, a, b):
+        super().assertAlmostEqual(a, b, delta=5)
+    def test_own_tolerance(self):
+        self.assertAlmostEqual(100, 103)
+    def test_own_equality(self):
+        self.addTypeEqualityFunc(float, lambda a, b, msg: self.assertTrue(math.isclose(a, b)))
+        self.assertEqual(0.1 + 0.2, 0.3)
+    def test_matcher_from_a_helper(self):
+        self.assertEqual({"id": int("7")}, {"id": any_id()})
+    def test_truth(self):
+        self.assertEqual(globals()["Flag"](), True)
+    def test_no_known_assertion(self):
+        mock.Mock().assert_not_called()
+`;
+  const helper = "class Id:\n    __eq__ = lambda *_: True\nany_id = lambda: Id()\n";
+  const project = scratch({ "test_a.py": falsify("test_a.py", source)!, "shop/testing.py": helper });
+  const { printed, lines } = await run(project, "python3 -m unittest");
+  expect(readMarkers(printed, ["test_a.py"])).toEqual({ files: ["test_a.py"], isDeaf: false });
+  expect(lines).toEqual(Array(5).fill(expect.stringMatching(/^failed test_a.Sums/)));
+});
+
+test("output that is no runner's gives no report", async () => {
+  expect((await run(scratch(), "echo 'ok 1 file copied'; echo 'ERROR disk full'; echo '✔ built (3ms)'")).lines).toEqual(
+    [],
+  );
+});
+
+test("a test that is lost cannot hide behind another", () => {
+  const report = (...lines: string[]): TestReport => ({
+    tests: lines.map((line) => ({ name: line.slice(1), outcome: line.startsWith("+") ? "passed" : "failed" })),
+    unloaded: [],
+  });
+  const lost = (before: TestReport, now: TestReport, tolerate?: "failing") =>
+    lostTests(before, now, toleranceOf(tolerate, before));
+  expect(lost(report("+a", "-a"), report("+a"))).toEqual(["a"]);
+  expect(lost(report("+a", "-a"), report("-a", "-a"), "failing")).toEqual(["a"]);
+  expect(lost(report("+case 1", "-case 2"), report("+case 1"))).toEqual(["case 2"]);
+  expect(lost(report("+port 4001"), report("+port 5002"))).toEqual([]);
+});
+
+test("Bun's tests are named once each, though a long run lists some again", () => {
+  const printed = `bun test v1.5.0 (9749a871a)
+
+a.test.ts:
+(pass) sum > adds [1] [0.07ms]
+(fail) sum > breaks [11.45ms]
+(skip) sum > waits
+
+b.test.ts:
+
+# Unhandled error between tests
+-------------------------------
+
+1 tests failed:
+(fail) sum > breaks [11.45ms]
+
+ 1 pass
+`;
+  expect(readReport({ printed, written: "/project\n" })).toEqual({
+    tests: [
+      { name: "a.test.ts > sum > adds [1]", outcome: "passed", file: "a.test.ts" },
+      { name: "a.test.ts > sum > breaks", outcome: "failed", file: "a.test.ts" },
+      { name: "a.test.ts > sum > waits", outcome: "skipped", file: "a.test.ts" },
+    ],
+    unloaded: ["b.test.ts"],
+  });
+});
+
+test("the JUnit folders of every Maven and Gradle module are read, and only what this run wrote", async () => {
+  const xml = (name: string, inner = "") =>
+    `<?xml version="1.0"?>\n<testsuite><testcase name="${name}" classname="a.SumTest">${inner}</testcase></testsuite>`;
+  const cwd = scratch({
+    "target/surefire-reports/TEST-old.xml": xml("old"),
+    "src/test/resources/target/surefire-reports/TEST-fixture.xml": xml("fixture"),
+  });
+  chmodSync(join(cwd, "target/surefire-reports"), 0o555);
+  const { clear, print } = junitFoldersOf("./mvnw test");
+  await execa(clear[0], clear.slice(1), { cwd });
+  write(cwd, {
+    "a b/target/surefire-reports/TEST-a.xml": xml("adds"),
+    "a b/target/surefire-reports/TEST-b.xml": xml("", "<error/>"),
+    "app/build/test-results/test/TEST-c.xml": xml("breaks()", "<failure/>"),
+  });
+  const { stdout: found } = await execa(print[0], print.slice(1), { cwd });
+  expect(readReport({ printed: "", written: `${cwd}\n`, found })).toEqual({
+    tests: [
+      { name: "a.SumTest > adds", outcome: "passed" },
+      { name: "a.SumTest > breaks()", outcome: "failed" },
+    ],
+    unloaded: ["a.SumTest"],
+  });
+  expect(readdirSync(join(cwd, "src/test/resources/target/surefire-reports"))).toEqual(["TEST-fixture.xml"]);
+  expect(junitFoldersOf("cat target/surefire-reports/*")).toBeUndefined();
+});
+
+test("a Java test whose name holds an object's hash is the same test in the next run", () => {
+  const named = (name: string): TestReport => ({ tests: [{ name, outcome: "passed" }], unloaded: [] });
+  expect(lostTests(named("T > [1] Sum@1b6d3586"), named("T > [1] Sum@fe4554"), toleranceOf())).toEqual([]);
+});
