@@ -4,10 +4,10 @@ import { fileURLToPath } from "node:url";
 import { brotliDecompressSync } from "node:zlib";
 import { Client, Connection } from "@temporalio/client";
 import pg from "pg";
-import { connect } from "../client/sdk/drover.ts";
-import { newDatabase } from "./support/databases.ts";
-import { cli, cliJson, shell, stepsOf } from "./support/drover.ts";
-import { stackEnv } from "./support/own-stacks.ts";
+import { connect } from "../../client/index.ts";
+import { newDatabase } from "../support/databases.ts";
+import { cli, cliJson, shell, stepsOf } from "../support/drover.ts";
+import { stackEnv } from "../support/own-stacks.ts";
 
 // Today's code, started on the Postgres and the Temporal that 0.1.0 left behind. Never record these fixtures again.
 const FIXTURE = fileURLToPath(new URL("../fixtures/format-1/live/", import.meta.url));
