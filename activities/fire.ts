@@ -8,9 +8,9 @@ import { runIdFor } from "../core/run/run.ts";
 import { type Schedule, SCHEDULE_KEYS } from "../core/schedule.ts";
 import { Task } from "../core/task/task.ts";
 import { oneLine } from "../core/text.ts";
-import type { BlobBatch } from "../store/blobs/batch.ts";
+import type { BlobBatch } from "../store/blobs/blobs.ts";
 import { sha256 } from "../store/blobs/hash.ts";
-import { createRun, takeIn, type TakenIn } from "../store/moves/start.ts";
+import { createRun, type ImportedFiles, importFiles } from "../store/moves/start.ts";
 import { readSchedules, recordFiring } from "../store/schedules.ts";
 import { findRun } from "../store/trace/runs.ts";
 import type { Runtime } from "./runtime.ts";
@@ -59,14 +59,14 @@ async function snapshotOf(
   { store, settings: { home } }: Runtime,
   batch: BlobBatch,
   { source, ...options }: Pick<Schedule, "source" | "host"> & { exclude?: string[]; signal: AbortSignal },
-): Promise<TakenIn> {
-  if ("directory" in source) return takeIn(store, batch, { ...options, ...source, home });
+): Promise<ImportedFiles> {
+  if ("directory" in source) return importFiles(store, batch, { ...options, ...source, home });
   const scratch = await mkdtemp(join(tmpdir(), "drover-clone-"));
   try {
     const directory = join(scratch, "clone");
     await clone(source, directory, options.signal);
     // The stat cache goes with the clone.
-    const files = await takeIn(store, batch, { ...options, directory, hidden: [], home: join(scratch, "cache") });
+    const files = await importFiles(store, batch, { ...options, directory, hidden: [], home: join(scratch, "cache") });
     return { ...files, workspacePath: CLONE_PATH, workspaceId: undefined };
   } finally {
     await rm(scratch, { recursive: true, force: true });

@@ -5,7 +5,7 @@ import { Credentials, type Variables } from "../store/settings/credentials.ts";
 import { readSettings, type Settings } from "../store/settings/settings.ts";
 import { openStore, type Store } from "../store/store.ts";
 import { NO_WORKER, presentWorkers } from "../store/workers.ts";
-import { checkOutsidePostgres, checkOutsideTemporal } from "./stack/external.ts";
+import { checkExternalPostgres, checkExternalTemporal } from "./stack/external.ts";
 import { ensureStack, type Stack } from "./stack/index.ts";
 
 export interface ConnectOptions {
@@ -19,7 +19,7 @@ const OUTAGE_TRIES = 100;
 const OUTAGE_PAUSE_MS = 300;
 
 /** The connections behind one `connect`. */
-export class Context {
+export class ClientContext {
   readonly notifications: Notifications;
   readonly credentials: Credentials;
   #temporal: Promise<Client> | undefined;
@@ -34,15 +34,15 @@ export class Context {
     this.credentials = new Credentials(settings.home);
   }
 
-  static async open({ env = process.env, onProgress }: ConnectOptions): Promise<Context> {
+  static async open({ env = process.env, onProgress }: ConnectOptions): Promise<ClientContext> {
     const settings = readSettings(env);
     const stack = await ensureStack(settings, { onProgress });
     const location = { ...settings, databaseUrl: stack.databaseUrl };
-    if (settings.hasOutsideWorkers) await checkOutsidePostgres(stack.databaseUrl);
-    const store = await outlasting(() => openStore(location));
-    if (settings.hasOutsideWorkers && onProgress && (await presentWorkers(store, store.taskQueue)).length === 0)
+    if (settings.hasExternalWorkers) await checkExternalPostgres(stack.databaseUrl);
+    const store = await retryOnOutage(() => openStore(location));
+    if (settings.hasExternalWorkers && onProgress && (await presentWorkers(store, store.taskQueue)).length === 0)
       onProgress(NO_WORKER);
-    return new Context(env, settings, stack, store);
+    return new ClientContext(env, settings, stack, store);
   }
 
   /** Loaded on first use: reading runs needs only Postgres, and this package is slow to load. */
@@ -56,7 +56,7 @@ export class Context {
   async #connectTemporal(): Promise<Client> {
     const { Client, Connection } = await import("@temporalio/client");
     // A local stack has checked its own.
-    if (this.settings.hasOutsideWorkers) await checkOutsideTemporal(this.stack.temporal);
+    if (this.settings.hasExternalWorkers) await checkExternalTemporal(this.stack.temporal);
     const { namespace, ...target } = this.stack.temporal;
     const direct = this.settings.temporal ? {} : { "grpc.enable_http_proxy": 0 };
     // One page of a history can be larger than gRPC's default of 4 MiB.
@@ -75,7 +75,7 @@ export class Context {
 }
 
 /** Repeats a read while Postgres restarts, so that watching a run survives what the run itself survives. */
-export async function outlasting<Result>(read: () => Promise<Result>): Promise<Result> {
+export async function retryOnOutage<Result>(read: () => Promise<Result>): Promise<Result> {
   for (let tries = 1; ; tries++) {
     try {
       return await read();

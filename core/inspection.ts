@@ -8,7 +8,7 @@ import type { Usage } from "./task/limits.ts";
 // What `drover.inspect` gives. Each reading is bounded, whatever the run's length, and has its sensitive values masked.
 
 /** What a run that has not ended is doing, and why it is being retried, if it is. */
-export interface Activity {
+export interface RunProgress {
   summary: string;
   setback?: string;
   holdId?: string;

@@ -2,3 +2,8 @@
 export function isWithin(path: string, folder: string): boolean {
   return path === folder || path.startsWith(folder === "/" ? "/" : `${folder}/`);
 }
+
+/** The folders above a path, from the top down, without the root and without the path itself. */
+export function ancestorsOf(path: string): string[] {
+  return [...path.matchAll(/(?<=.)\/(?=.)/gs)].map(({ index }) => path.slice(0, index));
+}

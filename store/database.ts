@@ -115,7 +115,7 @@ export function isDatabaseUnavailable(error: unknown): boolean {
 }
 
 /** Whether a batch of blobs was refused because `gc` may have taken some of them. Doing the work again cures it. */
-export function isOutswept(error: unknown): boolean {
+export function isBatchExpired(error: unknown): boolean {
   return errorCode(error) === "DR001";
 }
 

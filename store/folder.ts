@@ -1,13 +1,14 @@
 import { existsSync, lstatSync, readdirSync, realpathSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
 import type { Hash } from "../core/json.ts";
+import { ancestorsOf } from "../core/paths.ts";
 import type { Site } from "../core/run/run.ts";
 import { joinPath, pathBytes, toBytePath } from "../core/tree.ts";
 import type { Store } from "./store.ts";
 
 // The user may rename or move a run's folder at any time.
 
-export type Place = Pick<Site, "workspacePath" | "workspaceId">;
+export type FolderIdentity = Pick<Site, "workspacePath" | "workspaceId">;
 
 const SAMPLE_FILES = 30;
 /** Another project may well have the same files in these, with the same times. */
@@ -26,16 +27,15 @@ export function folderId(path: string): string | undefined {
 /** The current directory and those above it, innermost first. Empty if it has been deleted. */
 export function enclosingFolders(): string[] {
   try {
-    const folders = [realpathSync.native(process.cwd())];
-    for (const folder of folders) if (dirname(folder) !== folder) folders.push(dirname(folder));
-    return folders;
+    const here = realpathSync.native(process.cwd());
+    return [...new Set(["/", ...ancestorsOf(here), here])].reverse();
   } catch {
     return [];
   }
 }
 
 /** The very folder that was imported, if it is where it was, among `candidates`, or beside its old place. */
-export function sameFolder({ workspacePath, workspaceId }: Place, candidates: string[]): string | undefined {
+export function sameFolder({ workspacePath, workspaceId }: FolderIdentity, candidates: string[]): string | undefined {
   if (workspaceId === undefined) return undefined;
   const isSame = (path: string) => folderId(path) === workspaceId;
   return [workspacePath, ...candidates].find(isSame) ?? neighboursOf(workspacePath).find(isSame);
@@ -50,10 +50,10 @@ function neighboursOf(path: string): string[] {
 }
 
 /** Where a run's folder is now, or else where it was. `files` is the workspace as it was imported. */
-export async function locateFolder(store: Store, place: Place, files: Hash): Promise<string> {
-  const { workspacePath } = place;
+export async function locateFolder(store: Store, identity: FolderIdentity, files: Hash): Promise<string> {
+  const { workspacePath } = identity;
   const around = enclosingFolders();
-  const same = sameFolder(place, around);
+  const same = sameFolder(identity, around);
   // Whoever stands in a new folder at the old path, such as a fresh clone, means that one.
   const isInNewOne = around.includes(workspacePath) && !around.some((folder) => folder === same);
   if (same !== undefined && !isInNewOne) return realpathSync.native(same);

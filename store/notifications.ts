@@ -16,7 +16,7 @@ interface Subscription extends Disposable {
 
 /** Wakes readers when a run changes. It connects on first use, and again after Postgres has been away. */
 export class Notifications {
-  readonly #news = new EventEmitter().setMaxListeners(0);
+  readonly #changes = new EventEmitter().setMaxListeners(0);
   #connection: Promise<pg.Client | undefined> | undefined;
   #closed = false;
 
@@ -30,7 +30,7 @@ export class Notifications {
       hasNews = true;
       wake?.();
     };
-    for (const id of ids) this.#news.on(id, listener);
+    for (const id of ids) this.#changes.on(id, listener);
     await this.#listen();
     return {
       changed: async () => {
@@ -42,7 +42,7 @@ export class Notifications {
         }
         hasNews = false;
       },
-      [Symbol.dispose]: () => ids.forEach((id) => this.#news.off(id, listener)),
+      [Symbol.dispose]: () => ids.forEach((id) => this.#changes.off(id, listener)),
     };
   }
 
@@ -65,7 +65,7 @@ export class Notifications {
     };
     client
       .on("error", forget)
-      .on("notification", ({ payload = "" }) => [payload, ANY_RUN].forEach((id) => this.#news.emit(id)));
+      .on("notification", ({ payload = "" }) => [payload, ANY_RUN].forEach((id) => this.#changes.emit(id)));
     try {
       await client.connect();
       await client.query(`listen ${RUN_CHANNEL}`);

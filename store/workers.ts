@@ -4,7 +4,7 @@ import { Grants } from "../core/sandbox/grants.ts";
 import type { Store } from "./store.ts";
 
 /** How often a worker reports. */
-export const ROLL_CALL_MS = 2000;
+export const WORKER_REPORT_MS = 2000;
 const PRESENT = "seen_at > now() - interval '10 seconds'";
 
 export const NO_WORKER =

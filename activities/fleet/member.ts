@@ -7,7 +7,7 @@ import type { Logger } from "pino";
 import type { Grants } from "../../core/sandbox/grants.ts";
 import type { WorkerSettings } from "../../store/settings/worker.ts";
 import type { Store } from "../../store/store.ts";
-import { presentWorkers, reportGone, reportPresent, ROLL_CALL_MS, type WorkerInfo } from "../../store/workers.ts";
+import { presentWorkers, reportGone, reportPresent, WORKER_REPORT_MS, type WorkerInfo } from "../../store/workers.ts";
 
 /** This worker's place among those that serve its task queue. */
 export class Member {
@@ -61,7 +61,7 @@ export class Member {
 
   /** Until the worker drains. */
   async attend(): Promise<void> {
-    for await (const _ of setInterval(ROLL_CALL_MS)) {
+    for await (const _ of setInterval(WORKER_REPORT_MS)) {
       if (this.draining.aborted) return;
       await this.rollCall().catch((error: unknown) => this.log.warn({ err: error }, "Postgres did not answer"));
     }

@@ -3,7 +3,7 @@ import picomatch from "picomatch";
 import type { Hash } from "../../core/json.ts";
 import type { Task } from "../../core/task/task.ts";
 import { displayPath, sameContent, type TreeChange, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../../store/blobs/batch.ts";
+import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import { asDirectory, asLeaf, subtreeOf } from "../../store/blobs/trees.ts";
 import { CACHE } from "../../store/ecosystems/caches.ts";
 import { IgnoreRules } from "../../store/git/ignore-rules.ts";

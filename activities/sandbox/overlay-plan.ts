@@ -1,6 +1,6 @@
 import { basename, dirname, join } from "node:path";
+import { ancestorsOf } from "../../core/paths.ts";
 import { AGENT_ID, CANONICAL_HOME as HOME } from "../../core/sandbox/environment.ts";
-import { ancestorsOf } from "./paths.ts";
 import { FETCH_PRELOAD, type Plan, writableOf } from "./plan.ts";
 import { DEVICES, type Entry, type Policy } from "./policy.ts";
 import type { OverlayFiles, SandboxSpec } from "./types.ts";

@@ -1,5 +1,5 @@
 import { lstatSync, readlinkSync, type Stats } from "node:fs";
-import { dirname, isAbsolute, join } from "node:path";
+import { isAbsolute, join } from "node:path";
 
 /** As many as the kernel follows. */
 const MAX_LINKS = 40;
@@ -16,12 +16,6 @@ export interface Resolved {
   links: Link[];
   /** Undefined if nothing can be reached there. */
   stats: Stats | undefined;
-}
-
-/** From the top down, without the root and without the path itself. */
-export function ancestorsOf(path: string): string[] {
-  const parent = dirname(path);
-  return parent === "/" ? [] : [...ancestorsOf(parent), parent];
 }
 
 /** Undefined for any path that cannot be reached, whatever the reason: a PATH may hold anything. */

@@ -1,9 +1,9 @@
 import { isAbsolute, resolve } from "node:path";
 import { UsageError } from "../../core/errors.ts";
-import { isWithin } from "../../core/paths.ts";
+import { ancestorsOf, isWithin } from "../../core/paths.ts";
 import { readProblem } from "../../core/sandbox/grants.ts";
 import { privateGitConfigs } from "./git.ts";
-import { ancestorsOf, type Resolved, resolveLinks, statsOf } from "./paths.ts";
+import { type Resolved, resolveLinks, statsOf } from "./paths.ts";
 import { findRootOnlyPaths, realFolders, SYSTEM_FOLDERS } from "./system-folders.ts";
 import { findToolchains } from "./toolchains.ts";
 import type { SandboxSpec } from "./types.ts";

@@ -1,8 +1,8 @@
 import { readdirSync } from "node:fs";
 import { basename, dirname, isAbsolute, join } from "node:path";
-import { isWithin } from "../../core/paths.ts";
+import { ancestorsOf, isWithin } from "../../core/paths.ts";
 import type { ProjectEnvironment } from "../../core/sandbox/environment.ts";
-import { ancestorsOf, type Link, resolveLinks, statsOf } from "./paths.ts";
+import { type Link, resolveLinks, statsOf } from "./paths.ts";
 
 /** What the programs in PREFIX/bin need from PREFIX. Not `etc`, where npm keeps tokens. */
 const PREFIX_PARTS = ["lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "boot", "conf/logging"];

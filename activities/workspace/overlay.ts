@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import type { Hash } from "../../core/json.ts";
 import { toBytePath } from "../../core/tree.ts";
-import type { BlobBatch } from "../../store/blobs/batch.ts";
+import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import { EMPTY_TREE } from "../../store/blobs/trees.ts";
 import { removeTree, restoreTree } from "../../store/files/restore.ts";
 import { type Scan, scanDirectory } from "../../store/files/scan.ts";

@@ -1,6 +1,6 @@
 import type { Hash } from "../../core/json.ts";
 import type { Site } from "../../core/run/run.ts";
-import type { BlobBatch } from "../../store/blobs/batch.ts";
+import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import type { LeftOut } from "../../store/files/scan.ts";
 import type { BackendName, Settings } from "../../store/settings/settings.ts";
 import type { Store } from "../../store/store.ts";

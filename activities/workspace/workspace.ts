@@ -4,7 +4,7 @@ import type { Hash } from "../../core/json.ts";
 import type { Connection } from "../../core/sandbox/hosts.ts";
 import type { Service } from "../../core/task/task.ts";
 import { toBytePath } from "../../core/tree.ts";
-import type { BlobBatch } from "../../store/blobs/batch.ts";
+import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import type { Egress } from "../network/index.ts";
 import type { CapturedOutput, Command, CommandResult } from "../sandbox/types.ts";
 import { outputText, startedIn } from "./bash.ts";

@@ -3,11 +3,11 @@ import { join, resolve } from "node:path";
 import { z } from "zod";
 import { errorMessage, UsageError } from "../../core/errors.ts";
 import { SCHEMA_VERSION } from "../../store/database.ts";
-import { inTurn } from "../../store/gc/barrier.ts";
+import { withMaintenanceLock } from "../../store/gc/barrier.ts";
 import { copyObjects, namesIn, neededObjects } from "../../store/gc/copy-objects.ts";
 import { DirectoryObjects, syncPath } from "../../store/objects/directory.ts";
 import { MissingObjectError } from "../../store/objects/types.ts";
-import type { Context } from "../context.ts";
+import type { ClientContext } from "../context.ts";
 import { readJson } from "../stack/state.ts";
 import { writeDump } from "./dump.ts";
 import { backupLayout, Manifest } from "./layout.ts";
@@ -23,11 +23,11 @@ const OWN_NAMES = /^(backup\.json|store\.dump|objects|partial-.*|lost\+found)$/;
  * The rows first, and then the objects: each is stored before the row that names it, and no collection runs meanwhile.
  * An earlier backup in the directory stays whole until the new one is.
  */
-export async function backUp({ store, settings }: Context, target: string): Promise<BackupInfo> {
+export async function backUp({ store, settings }: ClientContext, target: string): Promise<BackupInfo> {
   const directory = resolve(target);
   const paths = backupLayout(directory);
   const { database } = store;
-  return inTurn(database.url, async () => {
+  return withMaintenanceLock(database.url, async () => {
     await prepare(directory, store.id);
     const Now = z.object({ generation: z.number(), now: z.date() });
     const { generation, now } = Now.parse((await database.rows(Now, "select generation, now() from drover.store"))[0]);

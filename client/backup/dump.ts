@@ -8,7 +8,7 @@ import type { Database } from "../../store/database.ts";
 import type { Settings } from "../../store/settings/settings.ts";
 import { excerpt } from "../stack/logs.ts";
 import { programsDirectory } from "../stack/programs/fetch.ts";
-import { obtainProgram, wantedPostgres } from "../stack/programs/find.ts";
+import { obtainProgram, postgresSpec } from "../stack/programs/find.ts";
 import { condaSources } from "../stack/programs/sources.ts";
 
 /** The first two are made anew, and the rest is of use only to the processes that wrote it. */
@@ -74,7 +74,7 @@ async function obtainTools({ database, settings, onProgress = () => {} }: DumpFi
     {
       title: `pg_dump and pg_restore ${major}`,
       cacheName,
-      directories: [...wantedPostgres(settings).directories, join(programsDirectory(cacheDirectory), cacheName)],
+      directories: [...postgresSpec(settings).directories, join(programsDirectory(cacheDirectory), cacheName)],
       inspect,
       sources: condaSources(`postgresql=${major}`),
       cure: `Install the client programs of Postgres ${major}, and put them on the PATH.`,

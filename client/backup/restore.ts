@@ -3,7 +3,7 @@ import { resolve } from "node:path";
 import { z } from "zod";
 import { RefusedError, UsageError } from "../../core/errors.ts";
 import { Database, SCHEMA_VERSION } from "../../store/database.ts";
-import { inTurn } from "../../store/gc/barrier.ts";
+import { withMaintenanceLock } from "../../store/gc/barrier.ts";
 import { copyObjects, neededObjects } from "../../store/gc/copy-objects.ts";
 import { pauseOutsideActors, renumberTransactions } from "../../store/moves/after-restore.ts";
 import { DirectoryObjects } from "../../store/objects/directory.ts";
@@ -12,7 +12,7 @@ import { readSettings, type Settings, type TemporalTarget } from "../../store/se
 import { storeOn } from "../../store/store.ts";
 import { presentWorkers } from "../../store/workers.ts";
 import type { ConnectOptions } from "../context.ts";
-import { checkBucket, checkOutsideTemporal } from "../stack/external.ts";
+import { checkBucket, checkExternalTemporal } from "../stack/external.ts";
 import { layout } from "../stack/home.ts";
 import { withPostgresAlone } from "../stack/postgres-alone.ts";
 import { readJson } from "../stack/state.ts";
@@ -42,10 +42,10 @@ export async function restoreFrom(
     throw new RefusedError(`${settings.home} has been used. Set DROVER_HOME to a new directory.`);
   await Promise.all([
     settings.bucket && checkBucket(settings.bucket),
-    settings.temporal && checkOutsideTemporal(settings.temporal),
+    settings.temporal && checkExternalTemporal(settings.temporal),
   ]);
   return withPostgresAlone(settings, onProgress ?? (() => {}), (url) =>
-    inTurn(url, async () => {
+    withMaintenanceLock(url, async () => {
       const database = await Database.open(url);
       return fill(database, { settings, directory, manifest, onProgress }).finally(() => database.close());
     }),
@@ -87,7 +87,7 @@ async function fill(database: Database, { settings, directory, manifest, onProgr
     throw new RefusedError(`The backup lacks ${paths.objects}/${lost}. Copy it whole, and try again.`);
   await renumberTransactions(store);
   // The one worker of a local stack polls no other queue.
-  if (!settings.hasOutsideWorkers)
+  if (!settings.hasExternalWorkers)
     await database.run("update drover.runs set task_queue = $1 where id = root_id", [store.taskQueue]);
   const runs = await pauseOutsideActors(store, manifest.takenAt);
   if (settings.temporal) await requireNoWorkflows(settings.temporal, [...runs.paused, ...runs.live]);

@@ -19,7 +19,7 @@ import { linkedRepository } from "../../store/git/git.ts";
 import { pointedHash } from "../../store/git/lfs.ts";
 import type { Store } from "../../store/store.ts";
 import { type Plan, planChange, type Written } from "./plan.ts";
-import { tidyAfter, writePlan } from "./write.ts";
+import { cleanUpPartialWrite, writePlan } from "./write.ts";
 
 export interface ApplyRequest {
   directory: string;
@@ -127,7 +127,7 @@ async function pointersIn({ blobs }: Store, files: LeafChange[]): Promise<Confli
 /** Brings a journalled application to either end, from wherever it stands. */
 async function settle(store: Store, application: Application, goal: Goal): Promise<ApplyResult> {
   const { id, before, after } = application;
-  if (application.state === "writing" && !goal.dryRun) await tidyAfter(store, goal.directory, application);
+  if (application.state === "writing" && !goal.dryRun) await cleanUpPartialWrite(store, goal.directory, application);
   const change = goal.state === "applied" ? { from: before, to: after } : { from: after, to: before };
   const plan = await planChange(store, goal.directory, change);
   if (plan.conflicts.length === 0 && !goal.dryRun) {
@@ -144,7 +144,7 @@ async function carryOut(store: Store, plan: Plan, { id, runId, state, signal }: 
   } catch (error) {
     const cures = `\`drover apply ${runId}\` writes all of the run's changes, and \`drover apply ${runId} --undo\` takes them back.`;
     if (signal?.aborted) {
-      await tidyAfter(store, plan.directory, { ...plan, id });
+      await cleanUpPartialWrite(store, plan.directory, { ...plan, id });
       throw new InterruptedError(`Interrupted with only some files written. ${cures}`);
     }
     const reason = isDiskFull(error) ? "the disk is full" : errorMessage(error);

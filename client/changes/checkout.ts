@@ -3,7 +3,7 @@ import { posix, resolve } from "node:path";
 import { errorCode, errorMessage, RefusedError, UsageError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, joinPath, toBytePath, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../../store/blobs/batch.ts";
+import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import { EMPTY_TREE, subtreeOf } from "../../store/blobs/trees.ts";
 import { isDiskFull } from "../../store/database.ts";
 import { removeTree, restoreTree } from "../../store/files/restore.ts";
@@ -25,7 +25,7 @@ interface CheckoutRequest {
 export async function checkoutTree(store: Store, request: CheckoutRequest): Promise<void> {
   const { signal } = request;
   const directory = resolve(request.directory);
-  const to = await disarmed(store, request);
+  const to = await sanitizedTree(store, request);
   signal?.throwIfAborted();
   const created = requireEmptyFolder(directory);
   try {
@@ -62,7 +62,7 @@ const DROPPED = /^(rebase-merge|rebase-apply|sequencer|worktrees|commondir)$/i;
  * A tree in which git runs nothing that an agent could have written, and finds no way to the user's repository. It has
  * no setuid bit either. `original` is the workspace as it was imported.
  */
-export async function disarmed(store: Store, { tree, original }: { tree: Hash; original: Hash }): Promise<Hash> {
+export async function sanitizedTree(store: Store, { tree, original }: { tree: Hash; original: Hash }): Promise<Hash> {
   const batch = store.blobs.batch();
   const edits: Edit[] = [];
 

@@ -23,7 +23,7 @@ export interface ApplyOptions {
 }
 
 /** The owner's folder, wherever it is now. The journal of `apply` follows it. */
-export async function folderOf(store: Store, { run, state }: Position): Promise<string> {
+export async function userFolderOf(store: Store, { run, state }: Position): Promise<string> {
   const { site, ancestors } = run.spec;
   const directory = await locateFolder(store, site, await store.trees.subtree(state.origin.tree, "workspace"));
   const runIds = [run.id, ...ancestors.map(({ runId }) => runId)];
@@ -32,7 +32,7 @@ export async function folderOf(store: Store, { run, state }: Position): Promise<
 }
 
 /** How a position's files relate to the owner's. */
-export async function lineageOf(
+export async function applyRequestOf(
   store: Store,
   { run, step, state }: Position,
 ): Promise<Omit<ApplyRequest, "directory">> {
@@ -56,7 +56,7 @@ export async function comparisonOf(
   to: Position,
   options: { from?: Position; all?: boolean },
 ): Promise<Comparison> {
-  const { origin, result } = await lineageOf(store, to);
+  const { origin, result } = await applyRequestOf(store, to);
   const before = options.from ? await store.trees.subtree(options.from.step.tree, "workspace") : origin.tree;
   return { before, after: result, rules: origin.tree, imported: origin.snapshot, all: options.all };
 }
@@ -66,14 +66,14 @@ export async function applyRun(
   head: Position,
   { undo, force, by, ...options }: ApplyOptions & { by: string },
 ): Promise<Applied> {
-  const directory = await folderOf(store, head);
+  const directory = await userFolderOf(store, head);
   if (head.run.isElsewhere) {
     throw new RefusedError(
       `No run was made in this project, and the last run of all is in ${directory}. ` +
         `If you mean that one, name it: \`drover apply ${shortId(head.run.id)}\`.`,
     );
   }
-  const request = { ...(await lineageOf(store, head)), ...options, directory };
+  const request = { ...(await applyRequestOf(store, head)), ...options, directory };
   const applyState = async (write: (dryRun?: boolean) => Promise<ApplyResult>) => ({
     ...(await withState(store, head, { by, undo, directory, dryRun: options.dryRun, write })),
     directory,

@@ -130,7 +130,7 @@ class Writer {
 }
 
 /** Clears up after a write that was cut short: its partial file, and the folders that it had opened for writing. */
-export async function tidyAfter(
+export async function cleanUpPartialWrite(
   store: Store,
   directory: string,
   application: { id: string; before: Hash; after: Hash },

@@ -31,7 +31,7 @@ export async function showPending(terminal: Terminal, run: RunHandle, pending: P
 }
 
 /** Puts holds to the user of an attached terminal, one at a time. Anyone else's answer takes the question away. */
-export class Asker implements Disposable {
+export class ApprovalPrompter implements Disposable {
   readonly #open = new Map<string, { id: string; withdrawn: AbortController }>();
   #turn = Promise.resolve();
 

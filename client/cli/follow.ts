@@ -5,7 +5,7 @@ import type { Terminal } from "../display/terminal.ts";
 import type { ImportControls } from "../runs/start.ts";
 import type { StepsOptions } from "../runs/watch.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
-import { Asker } from "./ask.ts";
+import { ApprovalPrompter } from "./ask.ts";
 import { GrantOffers } from "./grant-offers.ts";
 import { INTERRUPTED, interruption } from "./invocation.ts";
 import { showRun } from "./show-run.ts";
@@ -20,7 +20,7 @@ interface FollowOptions {
 /** Shows runs live until they stop, and then how they ended. Returns the exit code: 0 if any of them passed. */
 export async function follow(terminal: Terminal, runs: RunHandle[], options: FollowOptions = {}): Promise<number> {
   using interrupt = interruption();
-  using asker = new Asker(terminal);
+  using prompter = new ApprovalPrompter(terminal);
   await Promise.all(
     runs.map(async (run) => {
       const { head } = await run.info();
@@ -30,7 +30,7 @@ export async function follow(terminal: Terminal, runs: RunHandle[], options: Fol
       const offers = new GrantOffers(terminal, run, { signal, isAlone: runs.length === 1 });
       const report = reportWaiting(terminal);
       const onWaiting: StepsOptions["onWaiting"] = (activity) => {
-        asker.update(run, activity.holdId);
+        prompter.update(run, activity.holdId);
         if (activity.holdId === undefined) report(activity);
         else terminal.status(undefined);
       };
@@ -40,7 +40,7 @@ export async function follow(terminal: Terminal, runs: RunHandle[], options: Fol
           if (options.detach) return;
           from = step.seq + 1;
           if (step.kind !== "tool" || step.outcome.needs === undefined) continue;
-          asker.update(run, undefined);
+          prompter.update(run, undefined);
           await offers.afterRefusal(step.outcome.needs);
         }
       } while (!options.detach && (await offers.afterPause()));

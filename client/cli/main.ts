@@ -5,12 +5,12 @@ import { Command, CommanderError } from "@commander-js/extra-typings";
 import { z } from "zod";
 import { DroverError, errorMessage, UsageError } from "../../core/errors.ts";
 import { printable } from "../../core/text.ts";
-import { isDatabaseUnavailable, isDiskFull, isOutswept } from "../../store/database.ts";
+import { isBatchExpired, isDatabaseUnavailable, isDiskFull } from "../../store/database.ts";
 import { BlobStoreError } from "../../store/objects/types.ts";
-import { addLandingCommands } from "./commands/apply.ts";
+import { addApplyCommands } from "./commands/apply.ts";
 import { addControlCommands } from "./commands/control.ts";
 import { addFileCommands } from "./commands/files.ts";
-import { addTravelCommands } from "./commands/fork.ts";
+import { addForkCommands } from "./commands/fork.ts";
 import { addGateCommands } from "./commands/gate.ts";
 import { addInitCommand } from "./commands/init.ts";
 import { addMcpCommand } from "./commands/mcp.ts";
@@ -18,7 +18,7 @@ import { addMetaCommands } from "./commands/meta-agents.ts";
 import { addReceiptCommands } from "./commands/receipts.ts";
 import { addRunCommands } from "./commands/run.ts";
 import { addScheduleCommands } from "./commands/schedule.ts";
-import { addReadingCommands } from "./commands/show.ts";
+import { addShowCommands } from "./commands/show.ts";
 import { addStackCommands, addWorkerCommand } from "./commands/stack.ts";
 import { addStateCommands } from "./commands/state.ts";
 import { addStorageCommands } from "./commands/storage.ts";
@@ -32,11 +32,11 @@ const program = new Command("drover")
   .exitOverride();
 addRunCommands(program);
 addInitCommand(program);
-addReadingCommands(program);
+addShowCommands(program);
 addControlCommands(program);
 addFileCommands(program);
-addLandingCommands(program);
-addTravelCommands(program);
+addApplyCommands(program);
+addForkCommands(program);
 addMetaCommands(program);
 addMcpCommand(program);
 addGateCommands(program);
@@ -66,7 +66,8 @@ function report(error: unknown): number {
 }
 
 function explain(error: unknown): string {
-  if (error instanceof DroverError || error instanceof BlobStoreError || isOutswept(error)) return errorMessage(error);
+  if (error instanceof DroverError || error instanceof BlobStoreError || isBatchExpired(error))
+    return errorMessage(error);
   if (isDiskFull(error)) return `The disk is full (${errorMessage(error)}). Free some space and try again.`;
   if (isDatabaseUnavailable(error))
     return `Postgres cannot be reached (${errorMessage(error)}). See \`drover status\`.`;

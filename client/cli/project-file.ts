@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { type Defaults, DEFAULTS_FILE } from "../../core/defaults.ts";
 import { RefusedError } from "../../core/errors.ts";
 import { withCommandsIn } from "../../core/task/folder.ts";
-import type { Place } from "../tasks/location.ts";
+import type { WorkspaceLocation } from "../tasks/location.ts";
 import type { ProjectFile } from "../tasks/project-file.ts";
 import { isAttended, question } from "./ask.ts";
 import type { Invocation } from "./invocation.ts";
@@ -11,18 +11,18 @@ import type { Invocation } from "./invocation.ts";
 /** What a run at this place will take from `drover.yaml`. The user is told. */
 export async function projectDefaults(
   invocation: Invocation,
-  { place, ...request }: { place: Place; workspace?: string; prompt: string },
+  { location, ...request }: { location: WorkspaceLocation; workspace?: string; prompt: string },
 ): Promise<Defaults | undefined> {
   const file = await trustedFile(invocation, request);
   const { terminal } = invocation;
   if (file === undefined) {
-    const misnamed = join(place.workspacePath, "drover.yml");
+    const misnamed = join(location.workspacePath, "drover.yml");
     if (existsSync(misnamed))
       terminal.notice(["dim", `Defaults are read from ${DEFAULTS_FILE}, and not from ${misnamed}.`]);
     return undefined;
   }
   terminal.notice(["dim", `Defaults from ${file.path}: ${Object.keys(file.defaults).join(", ") || "none"}`]);
-  return withCommandsIn(file.defaults, ".", place.folder);
+  return withCommandsIn(file.defaults, ".", location.folder);
 }
 
 /** The project's `drover.yaml`. An attached terminal is asked to approve it, if it needs that. */

@@ -5,7 +5,7 @@ import { type Check, describeCheck } from "../../core/gate/check.ts";
 import { agentModel, CLI_AGENTS } from "../../core/model/agent.ts";
 import { widened } from "../../core/sandbox/grants.ts";
 import type { TaskDefinition } from "../../core/task/definition.ts";
-import type { Place } from "../tasks/location.ts";
+import type { WorkspaceLocation } from "../tasks/location.ts";
 import { repeatable } from "./arguments.ts";
 import { grantsFrom, withGrantFlags } from "./grant-flags.ts";
 import type { Invocation } from "./invocation.ts";
@@ -62,15 +62,15 @@ export async function taskFrom(
       : await namedTask(invocation, flags.task, overrides, defaults);
   if (agent) invocation.terminal.notice(["dim", SWITCHED_OFF]);
   // The folder that the user happens to be in says nothing of a remote repository.
-  const place =
-    flags.git === undefined ? await (await import("../tasks/location.ts")).placeOf(flags.workspace) : undefined;
+  const location =
+    flags.git === undefined ? await (await import("../tasks/location.ts")).locateWorkspace(flags.workspace) : undefined;
   const project =
-    place && (await projectDefaults(invocation, { place, workspace: flags.workspace, prompt: own.prompt }));
+    location && (await projectDefaults(invocation, { location, workspace: flags.workspace, prompt: own.prompt }));
   // The SDK fills in the project's defaults. Flags add to these, so they are needed now.
   const { setup, tolerate, grants: { write: _, ...granted } = {} } = project ?? {};
   const task = { setup, tolerate, ...own, grants: { ...granted, ...own.grants } };
   const plus = <Item>(own: Item[] | undefined, more: Item[] | undefined) => (more ? [...(own ?? []), ...more] : own);
-  const grants = widened(task.grants, await grantsFrom(invocation.terminal, flags, place?.workspacePath ?? "."));
+  const grants = widened(task.grants, await grantsFrom(invocation.terminal, flags, location?.workspacePath ?? "."));
   const write = flags.readOnly ? [] : task.grants?.write;
   return {
     ...task,
@@ -78,9 +78,9 @@ export async function taskFrom(
     ...(agent && { modelOptions: task.modelOptions?.prices && { prices: task.modelOptions.prices } }),
     checks:
       plus(task.checks, flags.check) ??
-      (write?.length === 0 || place === undefined || project?.checks
+      (write?.length === 0 || location === undefined || project?.checks
         ? undefined
-        : await defaultChecks(invocation, place)),
+        : await defaultChecks(invocation, location)),
     protect: plus(task.protect, flags.protect),
     approve: plus(task.approve, flags.approve),
     setup: plus(task.setup, flags.setup),
@@ -114,8 +114,8 @@ export async function namedTask(
   return (await import("../tasks/load.ts")).loadTask(name, overrides, defaults);
 }
 
-async function defaultChecks({ terminal }: Invocation, place: Place): Promise<Check[] | undefined> {
-  const check = (await import("../tasks/test-command.ts")).findTestCheck(place, process.env);
+async function defaultChecks({ terminal }: Invocation, location: WorkspaceLocation): Promise<Check[] | undefined> {
+  const check = (await import("../tasks/test-command.ts")).findTestCheck(location, process.env);
   if (check === undefined) return undefined;
   terminal.notice([
     "dim",

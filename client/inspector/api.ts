@@ -1,4 +1,4 @@
-import type { Activity, Branch, InspectedStep } from "../../core/inspection.ts";
+import type { Branch, InspectedStep, RunProgress } from "../../core/inspection.ts";
 import type { RunInfo } from "../../core/run/run.ts";
 
 // What the server sends to the page, besides the readings of core/inspection.ts.
@@ -13,7 +13,7 @@ export type Lane = Omit<Branch, "run"> & { run: RunRow };
 
 export interface RunPage {
   run: RunInfo;
-  activity?: Activity;
+  activity?: RunProgress;
   temporalUrl?: string;
   lanes: Lane[];
 }

@@ -20,7 +20,7 @@ export function runRoutes(source: { drover(): Promise<Drover> }): Hono {
   const runOf = async (context: Context) => (await source.drover()).get(context.req.param("id") ?? "");
   const inspect = async (context: Context) => (await source.drover()).inspect(context.req.param("id") ?? "");
   return new Hono()
-    .get("/news", async (context) => news(context, await source.drover()))
+    .get("/updates", async (context) => streamUpdates(context, await source.drover()))
     .get("/runs", async (context) => {
       const { limit } = queryOf(context, { limit: Count.default(100) });
       return context.json((await (await source.drover()).list({ limit })).map(rowOf));
@@ -67,7 +67,7 @@ export function runRoutes(source: { drover(): Promise<Drover> }): Hono {
 }
 
 /** A line for each step of any run, and an empty one now and then. */
-function news(context: Context, drover: Drover): Response {
+function streamUpdates(context: Context, drover: Drover): Response {
   return stream(context, async (lines) => {
     const left = new AbortController();
     lines.onAbort(() => left.abort());

@@ -4,7 +4,7 @@ import { z } from "zod";
 import { DroverError, errorMessage, RefusedError } from "../../core/errors.ts";
 import type { Variables } from "../../store/settings/credentials.ts";
 import type { Drover } from "../index.ts";
-import { Admission, ownOriginOnly } from "./admission.ts";
+import { ownOriginOnly, TokenAuth } from "./auth.ts";
 import { bodyOf, runRoutes } from "./routes.ts";
 
 export interface InspectorOptions {
@@ -22,7 +22,7 @@ const Visit = z.object({ keys: z.record(z.string(), z.string()) });
 const Pass = z.object({ token: z.string().nullish(), ticket: z.string().nullish() });
 
 export function createInspector(options: InspectorOptions): Hono {
-  const admission = new Admission(options.token);
+  const auth = new TokenAuth(options.token);
   const app = new Hono().use(ownOriginOnly(options.origin));
   const built = (name: string) => readFileSync(new URL(`public/${name}`, import.meta.url), "utf8");
 
@@ -31,17 +31,17 @@ export function createInspector(options: InspectorOptions): Hono {
     app.get(`/assets/${name}`, (context) => context.body(content, 200, { "content-type": `${type}; charset=utf-8` }));
   }
   app.post("/admit", async (context) => {
-    const token = admission.redeem(await bodyOf(context, Pass));
+    const token = auth.redeem(await bodyOf(context, Pass));
     return token ? context.json({ token }) : context.json({ error: LOCKED }, 401);
   });
 
   app.use("/api/*", async (context, next) => {
     const token = /^Bearer (.+)$/.exec(context.req.header("authorization") ?? "")?.[1];
-    return admission.accepts(token) ? next() : context.json({ error: LOCKED }, 401);
+    return auth.accepts(token) ? next() : context.json({ error: LOCKED }, 401);
   });
   app.post("/api/visits", async (context) => {
     options.onKeys((await bodyOf(context, Visit)).keys);
-    return context.json({ ticket: admission.issueTicket() });
+    return context.json({ ticket: auth.issueTicket() });
   });
   app.route("/api", runRoutes(options));
   app.all("/api/*", (context) => context.json({ error: "The inspector has no such route." }, 404));
@@ -50,7 +50,7 @@ export function createInspector(options: InspectorOptions): Hono {
   const page = built("index.html");
   app.get("*", (context) => {
     const { token, ticket } = context.req.query();
-    return context.html(page, admission.accepts(token) || admission.hasTicket(ticket) ? 200 : 401);
+    return context.html(page, auth.accepts(token) || auth.hasTicket(ticket) ? 200 : 401);
   });
 
   return app.onError((error, context) => {

@@ -28,7 +28,7 @@ A question needs no plan: look, then call finish with the answer.`;
 const NEEDS_PLAN = "Changes are kept only after commit_plan.";
 
 /** Many clients never show a server's instructions to their model, so the tools teach the protocol too. */
-const LESSONS: Record<string, string> = {
+const TOOL_HINTS: Record<string, string> = {
   bash:
     "Works on a private copy of the project. The order of work is: look, commit_plan, change files, prove, finish. " +
     NEEDS_PLAN,
@@ -62,10 +62,10 @@ export function agentServer(tools: AgentTools, version: string): Server {
 }
 
 function described({ name, description, parameters }: ToolDefinition): Tool {
-  const lesson = Object.hasOwn(LESSONS, name) ? `${LESSONS[name]} ` : "";
+  const hint = Object.hasOwn(TOOL_HINTS, name) ? `${TOOL_HINTS[name]} ` : "";
   return {
     name,
-    description: lesson + description,
+    description: hint + description,
     inputSchema: { ...withPatternsAsText(parameters), type: "object" },
   };
 }

@@ -9,10 +9,10 @@ import { dropOffer, newCallId, offerCall } from "../../store/trace/offers.ts";
 import type { Run } from "../../store/trace/runs.ts";
 import { headPosition, type Position } from "../../store/trace/steps.ts";
 import { queueOf } from "../../store/workers.ts";
-import { type Context, outlasting } from "../context.ts";
+import { type ClientContext, retryOnOutage } from "../context.ts";
 import { intervene } from "../runs/intervene.ts";
 import { RunHandle } from "../sdk/run-handle.ts";
-import { type News, Told } from "./transcript-cursor.ts";
+import { TranscriptCursor, type Unseen } from "./transcript-cursor.ts";
 
 export interface CallControls {
   /** The client has stopped waiting. A call that has begun goes on, and the next one gets its result. */
@@ -31,14 +31,14 @@ const MAX_NEWS_LENGTH = 50_000;
 
 /** A run whose turns are one MCP client's calls. */
 export class DrivenRun {
-  readonly #told = new Told();
+  readonly #cursor = new TranscriptCursor();
   #queue: Promise<unknown> = Promise.resolve();
   /** How often the client has been told of something that it did not do itself. */
   #interruptions = 0;
   #isAttached = false;
 
   constructor(
-    private readonly context: Context,
+    private readonly context: ClientContext,
     readonly run: Run,
   ) {}
 
@@ -74,12 +74,12 @@ export class DrivenRun {
     await this.#attach();
     for (;;) {
       const head = await this.#until(isAtRest, controls);
-      const news = await this.#news(head);
-      if (statusOf(head.state) !== "running" || this.#isInterruption(news))
-        return this.#answer(head, news, { text: "This call was not carried out.", isError: true });
+      const unseen = await this.#unseen(head);
+      if (statusOf(head.state) !== "running" || this.#isInterruption(unseen))
+        return this.#answer(head, unseen, { text: "This call was not carried out.", isError: true });
       await this.#offer(head, call, controls);
       const after = await this.#until(isAtRest, controls);
-      const result = this.#resultOf(call, after, await this.#news(after));
+      const result = this.#resultOf(call, after, await this.#unseen(after));
       if (result) return result;
     }
   }
@@ -93,8 +93,8 @@ export class DrivenRun {
   /** Returns once the head has moved, whether with this call or past it. */
   async #offer(head: Position, call: ToolCall, controls: CallControls): Promise<void> {
     const { store } = this.context;
-    const queue = await outlasting(() => queueOf(store, this.run.id));
-    await outlasting(() => offerCall(store.database, head, call));
+    const queue = await retryOnOutage(() => queueOf(store, this.run.id));
+    await retryOnOutage(() => offerCall(store.database, head, call));
     const { workflow } = await this.context.temporal();
     await workflow.signalWithStart("run", {
       ...workflowOptions(queue, this.run.id),
@@ -102,41 +102,41 @@ export class DrivenRun {
       signal: OFFER_SIGNAL,
     });
     await this.#until(({ step }) => step.seq > head.step.seq, controls);
-    await outlasting(() => dropOffer(store.database, head));
+    await retryOnOutage(() => dropOffer(store.database, head));
   }
 
   /** Undefined if the call never became a turn. */
-  #resultOf(call: ToolCall, head: Position, news: News): CallResult | undefined {
+  #resultOf(call: ToolCall, head: Position, unseen: Unseen): CallResult | undefined {
     const isTurn = (message: Message) => message.role === "assistant" && toolCalls(message)[0]?.id === call.id;
-    const turn = news.messages.findIndex(isTurn);
+    const turn = unseen.messages.findIndex(isTurn);
     if (turn < 0) return undefined;
-    const result = news.messages.find((message) => message.role === "tool" && message.callId === call.id);
-    const messages = news.messages.filter((message) => message !== result && !isTurn(message));
+    const result = unseen.messages.find((message) => message.role === "tool" && message.callId === call.id);
+    const messages = unseen.messages.filter((message) => message !== result && !isTurn(message));
     const putOff = { text: "This call has not run yet. Its result will come with a later call.", isError: true };
-    const hasMessage = news.messages.slice(turn).some(({ role }) => role === "user");
+    const hasMessage = unseen.messages.slice(turn).some(({ role }) => role === "user");
     return this.#answer(
       head,
-      { ...news, messages, reverted: undefined },
+      { ...unseen, messages, reverted: undefined },
       result?.role === "tool" ? result : putOff,
       hasMessage,
     );
   }
 
   /** The task and its baseline are news to a new client too, but no reason to turn its first call away. */
-  #isInterruption({ messages, reverted }: News): boolean {
+  #isInterruption({ messages, reverted }: Unseen): boolean {
     if (reverted !== undefined) return true;
-    return messages.some(({ role }) => role === "assistant" || !this.#told.isNothing);
+    return messages.some(({ role }) => role === "assistant" || !this.#cursor.isAtStart);
   }
 
   #answer(
     head: Position,
-    news: News,
+    unseen: Unseen,
     own: { text: string; isError: boolean },
-    hasMessage = this.#isInterruption(news),
+    hasMessage = this.#isInterruption(unseen),
   ) {
-    const { messages, reverted } = news;
+    const { messages, reverted } = unseen;
     if (hasMessage) this.#interruptions++;
-    news.markTold();
+    unseen.markSeen();
     const legend = messages.some(({ role }) => role === "assistant" || role === "tool") ? ` ${RECAP_LEGEND}` : "";
     const told = recap(messages, MAX_NEWS_LENGTH);
     const texts = [own.text, reverted, told && `From the run and its owner:${legend}\n\n${told}`, whyStopped(head)];
@@ -155,11 +155,11 @@ export class DrivenRun {
   }
 
   #head(): Promise<Position> {
-    return outlasting(() => headPosition(this.context.store, this.run));
+    return retryOnOutage(() => headPosition(this.context.store, this.run));
   }
 
-  #news(head: Position): Promise<News> {
-    return outlasting(() => this.#told.news(this.context.store, head));
+  #unseen(head: Position): Promise<Unseen> {
+    return retryOnOutage(() => this.#cursor.unseen(this.context.store, head));
   }
 }
 

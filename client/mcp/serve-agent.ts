@@ -5,9 +5,9 @@ import type { ToolDefinition } from "../../core/model/message.ts";
 import { toolDefinitions } from "../../core/run/tool-call.ts";
 import type { TaskDefinition } from "../../core/task/definition.ts";
 import { resolveRun, type Run } from "../../store/trace/runs.ts";
-import type { Context } from "../context.ts";
+import type { ClientContext } from "../context.ts";
 import { prepareRun, type StartOptions, startRun } from "../runs/start.ts";
-import { placeOf } from "../tasks/location.ts";
+import { locateWorkspace } from "../tasks/location.ts";
 import { agentServer, type AgentTools } from "./agent-server.ts";
 import { DrivenRun } from "./driven-run.ts";
 
@@ -22,7 +22,7 @@ export interface AgentService {
 }
 
 /** Serves one run's tools on standard input and output, until the client leaves. */
-export async function serveAgent(context: Context, { subject, version, onRun }: AgentService): Promise<void> {
+export async function serveAgent(context: ClientContext, { subject, version, onRun }: AgentService): Promise<void> {
   const source = "run" in subject ? await oldRun(context, subject.run) : await newRun(context, subject);
   let driven: Promise<DrivenRun> | undefined;
   const open = () =>
@@ -59,23 +59,23 @@ interface Source {
  * Clients start their servers in every session, used or not. So the task is checked at once, but the files are taken
  * in only when they are first needed.
  */
-async function newRun(context: Context, { task: given, ...options }: { task: TaskDefinition } & StartOptions) {
+async function newRun(context: ClientContext, { task: given, ...options }: { task: TaskDefinition } & StartOptions) {
   const isOpen = given.prompt === OPEN_PROMPT;
   const name = given.name ?? (isOpen ? "MCP session" : undefined);
   const definition = { ...given, name, model: MCP_CLIENT, modelOptions: undefined };
-  const place = await placeOf(options.workspace);
-  const { task } = await prepareRun(context, definition, { input: options.input, place });
+  const location = await locateWorkspace(options.workspace);
+  const { task } = await prepareRun(context, definition, { input: options.input, location });
   if (task.program?.hasRun)
     throw new UsageError("This task is written as code, so it has no agent for a client to be. Use `drover run`.");
   return {
     open: () => startRun(context, definition, options),
     prompt: isOpen ? undefined : task.prompt,
-    folder: place.folder,
+    folder: location.folder,
     tools: (task.state ?? task.program ?? task.mcp) ? undefined : toolDefinitions(task.output),
   } satisfies Source;
 }
 
-async function oldRun({ store }: Context, name: string): Promise<Source> {
+async function oldRun({ store }: ClientContext, name: string): Promise<Source> {
   const run = await resolveRun(store, name);
   if (run.spec.model === MCP_CLIENT) return { open: () => Promise.resolve(run), folder: run.spec.site.folder };
   throw new UsageError(

@@ -12,7 +12,7 @@ import { clip, oneLine } from "../../core/text.ts";
 import type { Store } from "../../store/store.ts";
 import { describeRuns, resolveRun } from "../../store/trace/runs.ts";
 import { headPosition } from "../../store/trace/steps.ts";
-import type { Context } from "../context.ts";
+import type { ClientContext } from "../context.ts";
 import { type ForkOptions, forkRun } from "../runs/fork.ts";
 import { Drover } from "../sdk/drover.ts";
 import { diffPage, logPage, runList, runView } from "./supervisor-views.ts";
@@ -29,11 +29,11 @@ const intent = z.string().describe("The id of what is pending, as list or log ga
 const Text = z.string().regex(/\S/, "must not be empty").max(100_000);
 
 /** Serves the tools of a meta-agent on standard input and output, until the client leaves. */
-export async function serveSupervisor(context: Context, version: string): Promise<void> {
+export async function serveSupervisor(context: ClientContext, version: string): Promise<void> {
   const served = serveStdio(() => {
     const server = new McpServer({ name: "drover-supervisor", version }, { instructions: INSTRUCTIONS });
     addViews(server, new Drover(context));
-    addTravel(server, context);
+    addForkTools(server, context);
     addAnswers(server, context);
     return server;
   });
@@ -42,7 +42,7 @@ export async function serveSupervisor(context: Context, version: string): Promis
 }
 
 function addViews(server: McpServer, drover: Drover): void {
-  const offer = offerer(server, { readOnlyHint: true });
+  const offer = toolRegistrar(server, { readOnlyHint: true });
   offer(
     "list",
     fields({
@@ -73,8 +73,8 @@ function addViews(server: McpServer, drover: Drover): void {
   );
 }
 
-function addTravel(server: McpServer, context: Context): void {
-  const [offer, drover] = [offerer(server), new Drover(context)];
+function addForkTools(server: McpServer, context: ClientContext): void {
+  const [offer, drover] = [toolRegistrar(server), new Drover(context)];
   offer(
     "fork",
     fields({
@@ -111,8 +111,8 @@ function addTravel(server: McpServer, context: Context): void {
 }
 
 /** Neither takes other arguments for the intent: those would be the supervisor's own. */
-function addAnswers(server: McpServer, context: Context): void {
-  const [offer, drover] = [offerer(server), new Drover(context)];
+function addAnswers(server: McpServer, context: ClientContext): void {
+  const [offer, drover] = [toolRegistrar(server), new Drover(context)];
   offer(
     "approve",
     fields({ run, intent }).describe("Let what a run holds go ahead. Read it with log first."),
@@ -133,7 +133,7 @@ function addAnswers(server: McpServer, context: Context): void {
   );
 }
 
-function offerer(server: McpServer, annotations: { readOnlyHint?: true } = {}) {
+function toolRegistrar(server: McpServer, annotations: { readOnlyHint?: true } = {}) {
   return <Args>(
     name: string,
     schema: z.ZodType<Args>,
@@ -179,7 +179,7 @@ export async function requireMayApprove(store: Store, runId: string, intentId: s
  * Whoever starts a branch can dictate what it does. So the branch keeps all its parent's rules, and the task's own
  * become the owner's, which no supervisor can lift. Returns the branches' ids.
  */
-export async function forkForSupervisor(context: Context, name: string, options: ForkOptions): Promise<string[]> {
+export async function forkForSupervisor(context: ClientContext, name: string, options: ForkOptions): Promise<string[]> {
   const { store } = context;
   const parent = await resolveRun(store, name);
   const { state } = await headPosition(store, parent);

@@ -9,31 +9,31 @@ import { type Position, stepRecords } from "../../store/trace/steps.ts";
 /** A call and its result, with room to spare. Only a revert or a new client needs more. */
 const USUAL_LINKS = 8;
 
-export interface News {
+export interface Unseen {
   /** What the transcript holds that the client has not been told. */
   messages: Message[];
   /** Says so, if the run has been reverted since. */
   reverted?: string;
   /** Call it once the client has been told. */
-  markTold(): void;
+  markSeen(): void;
 }
 
-interface ToldLink {
+interface SeenLink {
   hash: Hash;
   /** The client's last call up to there. */
   lastCall: string | undefined;
 }
 
 /** How much of a run's transcript one client knows. Its own conversation cannot be cut, so it is told of all else. */
-export class Told {
-  #links: ToldLink[] = [];
+export class TranscriptCursor {
+  #links: SeenLink[] = [];
   #seq: number | undefined;
 
-  get isNothing(): boolean {
+  get isAtStart(): boolean {
     return this.#links.length === 0;
   }
 
-  async news(store: Store, { run, step, state: { transcript: last, notices } }: Position): Promise<News> {
+  async unseen(store: Store, { run, step, state: { transcript: last, notices } }: Position): Promise<Unseen> {
     let links = await readLinks(store, Message, { last, count: USUAL_LINKS });
     if (!links.some(({ hash }) => hash === this.#links.at(-1)?.hash)) links = await readLinks(store, Message, { last });
     const places = new Map(links.map(({ hash }, index) => [hash, index]));
@@ -45,7 +45,7 @@ export class Told {
     return {
       messages: fresh.map(({ item }) => item),
       reverted: steps.some(({ kind }) => kind === "revert") ? revertedTo(shared, notices) : undefined,
-      markTold: () => {
+      markSeen: () => {
         this.#links = extended(kept, fresh);
         this.#seq = step.seq;
       },
@@ -54,13 +54,13 @@ export class Told {
 }
 
 /** `notices` tell of outside actions that could not be undone. */
-function revertedTo(link: ToldLink | undefined, notices: string[]): string {
+function revertedTo(link: SeenLink | undefined, notices: string[]): string {
   const point = link?.lastCall ? `at your call \`${link.lastCall}\`` : "before your first call";
   const text = `The owner has reverted the run. Its files and its plan are as they were ${point}, and later work is undone.`;
   return [text, ...notices].join("\n\n");
 }
 
-function extended(kept: ToldLink[], fresh: Link<Message>[]): ToldLink[] {
+function extended(kept: SeenLink[], fresh: Link<Message>[]): SeenLink[] {
   const links = [...kept];
   for (const { hash, item } of fresh) {
     const call = item.role === "assistant" ? toolCalls(item).at(-1) : undefined;

@@ -9,12 +9,12 @@ const Base64 = z.string().transform((text) => Buffer.from(text, "base64"));
 const Envelope = z.object({ payload: Base64, signatures: z.tuple([z.object({ keyid: z.string(), sig: Base64 })]) });
 
 /** A DSSE envelope. It has no final newline, which a shell or a library could drop without a word. */
-export function seal(payload: Buffer, privateKey: KeyObject): string {
-  return spell(payload, keyId(createPublicKey(privateKey)), sign(null, signedBytes(payload), privateKey));
+export function signEnvelope(payload: Buffer, privateKey: KeyObject): string {
+  return serialize(payload, keyId(createPublicKey(privateKey)), sign(null, signedBytes(payload), privateKey));
 }
 
 /** Gives the payload, if the file is byte for byte what the key's holder wrote. */
-export function unseal(file: Buffer, publicKey: KeyObject): Buffer {
+export function openEnvelope(file: Buffer, publicKey: KeyObject): Buffer {
   const { payload, signatures } = parse(file);
   const [{ keyid, sig }] = signatures;
   const trustedId = keyId(publicKey);
@@ -26,7 +26,7 @@ export function unseal(file: Buffer, publicKey: KeyObject): Buffer {
     );
   }
   // The signature covers only the payload. JSON and base64 can spell the same envelope in many ways.
-  if (!file.equals(Buffer.from(spell(payload, trustedId, sig)))) {
+  if (!file.equals(Buffer.from(serialize(payload, trustedId, sig)))) {
     throw new RefusedError(
       "The receipt was changed after it was signed, if only by a formatter or an added newline. Get the original.",
     );
@@ -42,7 +42,7 @@ function parse(file: Buffer): z.infer<typeof Envelope> {
   }
 }
 
-function spell(payload: Buffer, keyid: string, signature: Buffer): string {
+function serialize(payload: Buffer, keyid: string, signature: Buffer): string {
   const signatures = [{ keyid, sig: signature.toString("base64") }];
   return JSON.stringify({ payloadType: PAYLOAD_TYPE, payload: payload.toString("base64"), signatures });
 }

@@ -11,7 +11,7 @@ import { sha256 } from "../../store/blobs/hash.ts";
 import type { Store } from "../../store/store.ts";
 import type { Run } from "../../store/trace/runs.ts";
 import { headPosition, type Position } from "../../store/trace/steps.ts";
-import type { Context } from "../context.ts";
+import type { ClientContext } from "../context.ts";
 
 export interface EvidenceRecord extends Evidence {
   /** Of the stored record, as a receipt names it. */
@@ -29,7 +29,7 @@ export interface EvidenceOptions {
 
 /** The newest evidence for each check on each tree, oldest first. */
 export async function evidenceOf(
-  { store }: Context,
+  { store }: ClientContext,
   run: Run,
   { out }: EvidenceOptions = {},
 ): Promise<EvidenceRecord[]> {

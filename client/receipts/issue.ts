@@ -19,9 +19,9 @@ import type { Store } from "../../store/store.ts";
 import { checkChain } from "../../store/trace/chain.ts";
 import type { Run } from "../../store/trace/runs.ts";
 import { headPosition, type Position } from "../../store/trace/steps.ts";
-import { lineageOf } from "../changes/run-changes.ts";
-import type { Context } from "../context.ts";
-import { seal } from "./envelope.ts";
+import { applyRequestOf } from "../changes/run-changes.ts";
+import type { ClientContext } from "../context.ts";
+import { signEnvelope } from "./envelope.ts";
 import { evidenceAt, readIntactJson } from "./evidence.ts";
 import { deliveredFiles, digestOf, listFiles } from "./files.ts";
 import { signingKey } from "./keys.ts";
@@ -40,14 +40,14 @@ const SHOWN_FIELDS = [
 ];
 
 /** The text of a signed receipt for a run that has ended, whether it passed or not. */
-export async function receiptOf({ store, settings }: Context, run: Run): Promise<string> {
+export async function receiptOf({ store, settings }: ClientContext, run: Run): Promise<string> {
   const head = await headPosition(store, run);
   const status = statusOf(head.state);
   if (!hasEnded(status)) throw new RefusedError(`Run ${run.id} is ${status}. It gets a receipt once it has ended.`);
   const [problem] = (await checkChain(store, run)).problems;
   if (problem !== undefined) throw new RefusedError(`The trace of run ${run.id} is damaged. ${problem}`);
 
-  const { tree, alwaysCovered } = await deliveredFiles(store, await lineageOf(store, head));
+  const { tree, alwaysCovered } = await deliveredFiles(store, await applyRequestOf(store, head));
   const listing = await listFiles(store, tree, alwaysCovered);
   const files = { tree, count: listing.size, alwaysCovered };
   const statement: Statement = {
@@ -56,7 +56,7 @@ export async function receiptOf({ store, settings }: Context, run: Run): Promise
     predicateType: PREDICATE_TYPE,
     predicate: { ...masked(await predicateOf(store, head, files), head.state.seal), files },
   };
-  return seal(Buffer.from(JSON.stringify(statement)), signingKey(settings.home));
+  return signEnvelope(Buffer.from(JSON.stringify(statement)), signingKey(settings.home));
 }
 
 async function predicateOf(store: Store, head: Position, files: Predicate["files"]): Promise<Predicate> {

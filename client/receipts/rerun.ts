@@ -12,10 +12,10 @@ import { displayPath } from "../../core/tree.ts";
 import { importWorkspace } from "../../store/import/import.ts";
 import type { Store } from "../../store/store.ts";
 import { positionAt } from "../../store/trace/steps.ts";
-import { type ConnectOptions, Context } from "../context.ts";
-import { startIdleRun } from "../runs/check-run.ts";
+import { ClientContext, type ConnectOptions } from "../context.ts";
+import { startCheckRun } from "../runs/check-run.ts";
 import { infoOf, watchSteps } from "../runs/watch.ts";
-import { placeOf } from "../tasks/location.ts";
+import { locateWorkspace } from "../tasks/location.ts";
 import { digestOf, listFiles } from "./files.ts";
 
 export interface RepeatedCheck {
@@ -37,7 +37,7 @@ export interface Rerun {
   checks: RepeatedCheck[];
 }
 
-const Surroundings = z.object({
+const RerunFields = z.object({
   setup: z.unknown().optional(),
   tolerate: z.unknown().optional(),
   services: z.array(z.unknown()).default([]),
@@ -51,9 +51,9 @@ export async function rerunReceipt(given: FolderRequest, options: ConnectOptions
     throw new UsageError(`${given.directory} is not a folder. --rerun takes the one that holds the run's files.`);
   }
   const request = { ...given, directory: await workspaceOf(given) };
-  const context = await Context.open(options);
+  const context = await ClientContext.open(options);
   try {
-    const { snapshot, exclude } = await importFolder(context, request);
+    const { snapshot, exclude } = await importForReceipt(context, request);
     const differing = await differingPaths(context.store, snapshot, request);
     if (differing) return { passed: false, filesMatch: false, differingPaths: differing, checks: [] };
 
@@ -74,7 +74,7 @@ export async function rerunReceipt(given: FolderRequest, options: ConnectOptions
 /** The folder where the run was started stands for its repository. */
 async function workspaceOf({ directory, statement: { predicate } }: FolderRequest): Promise<string> {
   if (predicate.folder === undefined) return directory;
-  const { workspacePath, folder } = await placeOf(undefined, directory);
+  const { workspacePath, folder } = await locateWorkspace(undefined, directory);
   return folder === predicate.folder ? workspacePath : directory;
 }
 
@@ -88,7 +88,7 @@ function groupsOf({ checks, agentServices }: Predicate): { members: ReceiptCheck
 }
 
 function taskFor({ run, task }: Predicate, members: ReceiptCheck[], agentServices: unknown[]): object {
-  const { services, databases, ...rest } = Surroundings.parse(task.fields);
+  const { services, databases, ...rest } = RerunFields.parse(task.fields);
   const inSandbox = Object.entries(databases ?? {}).filter(([, source]) => "service" in source);
   return {
     ...rest,
@@ -100,9 +100,9 @@ function taskFor({ run, task }: Predicate, members: ReceiptCheck[], agentService
   };
 }
 
-async function runChecks(context: Context, request: FolderRequest, fields: object): Promise<RunInfo> {
+async function runChecks(context: ClientContext, request: FolderRequest, fields: object): Promise<RunInfo> {
   const task = withCommandsIn(toTask(fields, "The receipt's task"), request.statement.predicate.folder);
-  const run = await startIdleRun(context, task, { workspace: request.directory });
+  const run = await startCheckRun(context, task, { workspace: request.directory });
   await watchSteps(context, run, { from: Infinity }).next();
   const info = await infoOf(context, run.id);
   const { step } = await positionAt(context.store, run, 0);
@@ -131,8 +131,8 @@ export interface FolderRequest {
 }
 
 /** Takes the folder in as the run did, but never leaves out what the run wrote, even if it looks like a secret. */
-export async function importFolder(
-  { store, settings }: Context,
+export async function importForReceipt(
+  { store, settings }: ClientContext,
   { statement: { predicate }, directory }: FolderRequest,
 ): Promise<{ snapshot: Hash; exclude: string[] | undefined }> {
   const take = (exclude: string[] | undefined) => importWorkspace(store, { directory, exclude, home: settings.home });

@@ -4,7 +4,7 @@ import { Statement } from "../../core/gate/receipt.ts";
 import { sha256 } from "../../store/blobs/hash.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import type { ConnectOptions } from "../context.ts";
-import { unseal } from "./envelope.ts";
+import { openEnvelope } from "./envelope.ts";
 import { keyId, signingKey, trustedKey } from "./keys.ts";
 import type { Rerun } from "./rerun.ts";
 
@@ -26,7 +26,7 @@ export interface Verification {
 /** Throws `RefusedError` unless the receipt is, byte for byte, what the trusted key signed. */
 export async function verifyReceipt(receipt: string | Buffer, options: VerifyOptions = {}): Promise<Verification> {
   const key = trustedKey(options.key, readSettings(options.env ?? process.env).home);
-  const statement = parseStatement(unseal(Buffer.from(receipt), key));
+  const statement = parseStatement(openEnvelope(Buffer.from(receipt), key));
   const verification = { passed: statement.predicate.passed, keyId: keyId(key), statement };
   if (options.rerun === undefined || !verification.passed) return verification;
   const request = { statement, directory: options.rerun, receiptHash: sha256(receipt) };

@@ -4,10 +4,10 @@ import { oneLine } from "../../core/text.ts";
 import { Draft } from "../../store/trace/draft.ts";
 import type { Run } from "../../store/trace/runs.ts";
 import { headPosition } from "../../store/trace/steps.ts";
-import type { Context } from "../context.ts";
+import type { ClientContext } from "../context.ts";
 
 /** Passes an ended run whose only fault is that it changed protected paths. The new verdict says who did so. */
-export async function acceptTampering({ store }: Context, run: Run, options: { by: string }): Promise<Verdict> {
+export async function acceptTampering({ store }: ClientContext, run: Run, options: { by: string }): Promise<Verdict> {
   const by = oneLine(options.by);
   if (by === "") throw new UsageError("The verdict records who accepts. Give a name with --by.");
   const head = await headPosition(store, run);

@@ -25,11 +25,11 @@ import type { Run } from "../../store/trace/runs.ts";
 import { headPosition, type Position } from "../../store/trace/steps.ts";
 import { queueOf } from "../../store/workers.ts";
 import { mergeBase } from "../changes/index.ts";
-import { folderOf, lineageOf } from "../changes/run-changes.ts";
-import type { Context } from "../context.ts";
-import { keysFor, saveKeys } from "../tasks/keys.ts";
+import { applyRequestOf, userFolderOf } from "../changes/run-changes.ts";
+import type { ClientContext } from "../context.ts";
+import { keysFor, saveKeys } from "../tasks/credentials.ts";
 import { checkedGrants, requireWithinCeiling } from "./grant.ts";
-import { type ImportControls, takeInFolder } from "./start.ts";
+import { type ImportControls, importFolder } from "./start.ts";
 
 export interface ContinueOptions extends ImportControls {
   /** Added to the run's checks, which must go on passing. */
@@ -42,7 +42,7 @@ export interface ContinueOptions extends ImportControls {
 
 /** Keeps the conversation and the files, and starts the gate and the budget afresh. Returns the step that it added. */
 export async function continueRun(
-  context: Context,
+  context: ClientContext,
   run: Run,
   request: ContinueOptions & { prompt: string },
 ): Promise<number> {
@@ -114,15 +114,15 @@ function notEnded({ id }: Run): RefusedError {
 
 /** Merges the owner's folder into the draft. From here on, that folder is what `diff` and `apply` start from. */
 async function sync(
-  context: Context,
+  context: ClientContext,
   { head, draft, task }: { head: Position; draft: Draft; task: Task },
   controls: ImportControls,
 ): Promise<ContentOf<"continue">["outcome"] & { edited: string[] }> {
   const { store } = context;
   const { trees } = store;
   const { batch } = draft;
-  const lineage = { ...(await lineageOf(store, head)), directory: await folderOf(store, head) };
-  const imported = await takeInFolder(context, batch, {
+  const lineage = { ...(await applyRequestOf(store, head)), directory: await userFolderOf(store, head) };
+  const imported = await importFolder(context, batch, {
     ...controls,
     directory: lineage.directory,
     folder: head.run.spec.site.folder,

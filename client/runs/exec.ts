@@ -7,7 +7,7 @@ import { workflowOptions } from "../../core/temporal/names.ts";
 import { createExec, deleteExec, pulse, takeChunks } from "../../store/execs.ts";
 import type { Position } from "../../store/trace/steps.ts";
 import { queueOf } from "../../store/workers.ts";
-import type { Context } from "../context.ts";
+import type { ClientContext } from "../context.ts";
 
 export interface ExecOptions {
   /** Default: the head. */
@@ -27,7 +27,7 @@ const Argv = z.array(z.string().regex(/^[^\0]*$/, "must not hold a NUL character
 
 /** With `tree`, the command has those files in place of the step's, starts at their top, and has no services. */
 export async function execAt(
-  context: Context,
+  context: ClientContext,
   { run, step }: Position,
   argv: string[],
   options: ExecOptions & { tree?: Hash },
@@ -43,14 +43,14 @@ export async function execAt(
     tree: options.tree,
     argv: parseInput(Argv, argv, "The command"),
   });
-  using news = await context.notifications.subscribe(id);
+  using changes = await context.notifications.subscribe(id);
   const handle = await (await context.temporal()).workflow.start("exec", workflowOptions(queue, id));
   const pulsing = setInterval(() => void pulse(store, id).catch(() => {}), 1000);
   let isOver = false;
   const result = handle.result().finally(() => (isOver = true));
   try {
     for (let wasOver = false; !wasOver;) {
-      await Promise.race([news.changed(), result.catch(() => {})]);
+      await Promise.race([changes.changed(), result.catch(() => {})]);
       options.signal?.throwIfAborted();
       wasOver = isOver;
       for (const { stream, content } of await takeChunks(store, id)) await onOutput(stream, content);

@@ -9,8 +9,8 @@ import type { Store } from "../../store/store.ts";
 import { requestsBehind } from "../../store/trace/comparison.ts";
 import type { Position } from "../../store/trace/steps.ts";
 import { asGitApplies, exportBranch, type Exported, type FilterRequest, renderPatch } from "../changes/index.ts";
-import { comparisonOf, folderOf } from "../changes/run-changes.ts";
-import type { Context } from "../context.ts";
+import { comparisonOf, userFolderOf } from "../changes/run-changes.ts";
+import type { ClientContext } from "../context.ts";
 import { execAt } from "./exec.ts";
 
 export interface ExportOptions {
@@ -18,7 +18,11 @@ export interface ExportOptions {
   signal?: AbortSignal;
 }
 
-export async function* patchOf(context: Context, head: Position, { signal }: ExportOptions): AsyncGenerator<Buffer> {
+export async function* patchOf(
+  context: ClientContext,
+  head: Position,
+  { signal }: ExportOptions,
+): AsyncGenerator<Buffer> {
   const { store } = context;
   const request = await filterRequest(context, head, signal);
   const comparison = await asGitApplies(store, await comparisonOf(store, head, {}), request);
@@ -30,7 +34,7 @@ export async function* patchOf(context: Context, head: Position, { signal }: Exp
 }
 
 export async function branchOf(
-  context: Context,
+  context: ClientContext,
   head: Position,
   { branch, signal }: ExportOptions & { branch: string },
 ): Promise<Exported> {
@@ -39,9 +43,9 @@ export async function branchOf(
   return exportBranch(store, { ...request, branch, message: await descriptionOf(store, head) });
 }
 
-async function filterRequest(context: Context, head: Position, signal?: AbortSignal): Promise<FilterRequest> {
+async function filterRequest(context: ClientContext, head: Position, signal?: AbortSignal): Promise<FilterRequest> {
   return {
-    directory: await folderOf(context.store, head),
+    directory: await userFolderOf(context.store, head),
     imported: head.state.origin.tree,
     env: withoutRepository(context.env),
     signal,

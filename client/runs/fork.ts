@@ -16,8 +16,8 @@ import { draftFork } from "../../store/moves/fork.ts";
 import type { Run } from "../../store/trace/runs.ts";
 import { headPosition } from "../../store/trace/steps.ts";
 import { queueOf } from "../../store/workers.ts";
-import type { Context } from "../context.ts";
-import { keysFor, saveKeys } from "../tasks/keys.ts";
+import type { ClientContext } from "../context.ts";
+import { keysFor, saveKeys } from "../tasks/credentials.ts";
 import { chooseModel, requirePriceUnder } from "../tasks/models.ts";
 import { prepareTask } from "../tasks/prepare.ts";
 import { checkedGrants, requireWithinCeiling } from "./grant.ts";
@@ -51,7 +51,7 @@ const ForkRequest = fields({
 
 /** Writes one row and one step for each branch, whatever the size of the run, then starts their workflows. */
 export async function forkRun(
-  context: Context,
+  context: ClientContext,
   parent: Run,
   options: ForkOptions,
   rules?: RunState["rules"],
@@ -65,7 +65,7 @@ export async function forkRun(
     changes.task &&
     (await prepareTask(context, batch, {
       definition: changes.task,
-      place: parent.spec.site,
+      location: parent.spec.site,
       defaults: "all but the model",
     }));
   const model = changes.model ?? task?.model;
@@ -102,7 +102,7 @@ export async function forkRun(
 }
 
 async function startBranches(
-  context: Context,
+  context: ClientContext,
   parent: { id: string; taskQueue: string; isLive: boolean },
   branches: Branches,
 ): Promise<void> {

@@ -17,12 +17,16 @@ import { Draft } from "../../store/trace/draft.ts";
 import type { Run } from "../../store/trace/runs.ts";
 import { headPosition } from "../../store/trace/steps.ts";
 import { presentCeilings } from "../../store/workers.ts";
-import type { Context } from "../context.ts";
-import { keysFor, saveKeys } from "../tasks/keys.ts";
+import type { ClientContext } from "../context.ts";
+import { keysFor, saveKeys } from "../tasks/credentials.ts";
 import { intervene } from "./intervene.ts";
 
 /** Resolves once the grant is a step of the run. */
-export async function grantRun(context: Context, run: Run, given: { grants: MoreGrants; by: string }): Promise<void> {
+export async function grantRun(
+  context: ClientContext,
+  run: Run,
+  given: { grants: MoreGrants; by: string },
+): Promise<void> {
   const { store, credentials } = context;
   const grants = checkedGrants(context, given.grants);
   if (grants === undefined) throw new UsageError("There is nothing to grant. Name a host, a path or a variable.");
@@ -50,7 +54,7 @@ export async function grantRun(context: Context, run: Run, given: { grants: More
 }
 
 /** Undefined if they add nothing. Throws `UsageError` for what can be seen from here to be wrong. */
-export function checkedGrants(context: Context, given: unknown = {}): MoreGrants | undefined {
+export function checkedGrants(context: ClientContext, given: unknown = {}): MoreGrants | undefined {
   const grants = parseInput(MoreGrants, given, "The grant");
   for (const path of localPaths(context, grants)) {
     const real = realPathOf(path);
@@ -63,7 +67,7 @@ export function checkedGrants(context: Context, given: unknown = {}): MoreGrants
 
 /** The worker decides, by failing the run. This spares a run that exists, where no worker would take it further. */
 export async function requireWithinCeiling(
-  context: Context,
+  context: ClientContext,
   { taskQueue, grants = {} }: { taskQueue: string; grants?: Grants },
 ): Promise<void> {
   const read = localPaths(context, grants).map((path) => realPathOf(path) ?? path);
@@ -73,6 +77,6 @@ export async function requireWithinCeiling(
 }
 
 /** The paths to read, unless they are another machine's. */
-function localPaths({ settings, env }: Context, grants: Grants): string[] {
-  return settings.hasOutsideWorkers ? [] : readablePaths(grants, env.HOME ?? homedir());
+function localPaths({ settings, env }: ClientContext, grants: Grants): string[] {
+  return settings.hasExternalWorkers ? [] : readablePaths(grants, env.HOME ?? homedir());
 }

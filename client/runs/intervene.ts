@@ -4,10 +4,10 @@ import { parseInput } from "../../core/parse.ts";
 import { INTERVENE_UPDATE, workflowOptions } from "../../core/temporal/names.ts";
 import { Intervention, type InterventionResult } from "../../core/temporal/protocol.ts";
 import { queueOf } from "../../store/workers.ts";
-import type { Context } from "../context.ts";
+import type { ClientContext } from "../context.ts";
 
 /** Resolves once the intervention is a step of the trace, with its number. A run with no workflow, such as a closed one, gets one. */
-export async function intervene(context: Context, runId: string, request: Intervention): Promise<number> {
+export async function intervene(context: ClientContext, runId: string, request: Intervention): Promise<number> {
   const args: [Intervention] = [parseInput(Intervention, request, `The ${request.type}`)];
   const [{ workflow }, queue] = await Promise.all([context.temporal(), queueOf(context.store, runId)]);
   const withStart = () =>

@@ -4,8 +4,8 @@ import { combine } from "../../store/moves/combine.ts";
 import { draftMerge } from "../../store/moves/merge.ts";
 import { resolveRun, type Run } from "../../store/trace/runs.ts";
 import { headPosition } from "../../store/trace/steps.ts";
-import type { Context } from "../context.ts";
-import { keysFor, saveKeys } from "../tasks/keys.ts";
+import type { ClientContext } from "../context.ts";
+import { keysFor, saveKeys } from "../tasks/credentials.ts";
 import { chooseModel } from "../tasks/models.ts";
 import { launch, newRunId } from "./start.ts";
 
@@ -17,7 +17,7 @@ export interface MergeOptions {
 }
 
 export async function mergeRuns(
-  context: Context,
+  context: ClientContext,
   ids: [string, string],
   { resolve, model }: MergeOptions,
 ): Promise<Run> {

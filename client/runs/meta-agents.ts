@@ -7,8 +7,8 @@ import { Task } from "../../core/task/task.ts";
 import { firstStep } from "../../store/moves/first-step.ts";
 import { resolveRun, type Run } from "../../store/trace/runs.ts";
 import { headPosition, positionAt } from "../../store/trace/steps.ts";
-import type { Context } from "../context.ts";
-import { keysFor, saveKeys } from "../tasks/keys.ts";
+import type { ClientContext } from "../context.ts";
+import { keysFor, saveKeys } from "../tasks/credentials.ts";
 import { loadTask } from "../tasks/load.ts";
 import { checkedInput, prepareTask } from "../tasks/prepare.ts";
 import { launch, newRunId } from "./start.ts";
@@ -23,7 +23,11 @@ export interface MetaAgentRequest {
 }
 
 /** Starts one of workflows/meta. It has no use for files of its own, so it imports none and sits on its first run's. */
-export async function startMetaAgent(context: Context, name: MetaAgentName, request: MetaAgentRequest): Promise<Run> {
+export async function startMetaAgent(
+  context: ClientContext,
+  name: MetaAgentName,
+  request: MetaAgentRequest,
+): Promise<Run> {
   const { store } = context;
   const runs = await Promise.all(request.runs.map((id) => resolveRun(store, id)));
   const [first] = runs;
@@ -66,7 +70,7 @@ export async function startMetaAgent(context: Context, name: MetaAgentName, requ
 }
 
 /** A run's keys are forgotten when it ends, so its forks get theirs from the meta-agent. */
-async function variablesOf({ store }: Context, runs: Run[]): Promise<Pick<Task, "grants" | "databases" | "mcp">> {
+async function variablesOf({ store }: ClientContext, runs: Run[]): Promise<Pick<Task, "grants" | "databases" | "mcp">> {
   const tasks = await Promise.all(
     runs.map(async (run) => store.blobs.readJson((await headPosition(store, run)).state.task, Task)),
   );

@@ -8,7 +8,7 @@ import type { Store } from "../../store/store.ts";
 import { checkChain } from "../../store/trace/chain.ts";
 import { archivedHistories } from "../../store/trace/histories.ts";
 import type { Run } from "../../store/trace/runs.ts";
-import type { Context } from "../context.ts";
+import type { ClientContext } from "../context.ts";
 import { currentBuild } from "../stack/build.ts";
 
 export interface ReplayReport {
@@ -23,7 +23,7 @@ export interface ReplayReport {
 }
 
 /** Runs the workflow code over what Temporal recorded. No activity is registered, so no effect can happen. */
-export async function replayRun(context: Context, run: Run): Promise<ReplayReport> {
+export async function replayRun(context: ClientContext, run: Run): Promise<ReplayReport> {
   const histories = await historiesOf(context, run.id);
   if (histories.length === 0) {
     throw new RefusedError(
@@ -76,7 +76,7 @@ function quietenTemporal(): void {
 }
 
 /** Oldest first: the archived ones, and those that only Temporal has so far. */
-async function historiesOf(context: Context, runId: string): Promise<unknown[]> {
+async function historiesOf(context: ClientContext, runId: string): Promise<unknown[]> {
   const client = await context.temporal();
   const found = new Map<string, { startedAt: Date; read: () => Promise<unknown> }>();
   for (const { runId: executionId, startTime } of await executionsOf(client, runId)) {

@@ -5,14 +5,14 @@ import { Draft } from "../../store/trace/draft.ts";
 import { readSetback } from "../../store/trace/intents.ts";
 import type { Run } from "../../store/trace/runs.ts";
 import { headPosition, type Position, positionAt, readSteps } from "../../store/trace/steps.ts";
-import { type Context, outlasting } from "../context.ts";
-import { keysFor, saveKeys } from "../tasks/keys.ts";
+import { type ClientContext, retryOnOutage } from "../context.ts";
+import { keysFor, saveKeys } from "../tasks/credentials.ts";
 import { intervene } from "./intervene.ts";
 import type { StepsOptions } from "./watch.ts";
 
 /** Compensations are steps of their own, and the revert is not done before they are. */
 export async function revertRun(
-  context: Context,
+  context: ClientContext,
   run: Run,
   { to, by, onWaiting }: { to: number; by?: string } & Pick<StepsOptions, "onWaiting">,
 ): Promise<Step & { kind: "revert" }> {
@@ -23,17 +23,20 @@ export async function revertRun(
   const [step] = await readSteps(store, run, seq, seq);
   if (step?.kind !== "revert") throw new Error(`Step ${seq} should be the revert.`);
 
-  using news = await context.notifications.subscribe(run.id);
-  for (; ; await news.changed()) {
-    const now = await outlasting(() => headPosition(store, run));
+  using changes = await context.notifications.subscribe(run.id);
+  for (; ; await changes.changed()) {
+    const now = await retryOnOutage(() => headPosition(store, run));
     const due = effectDue(now.state);
     if (due.type !== "compensate") return step;
-    onWaiting?.({ summary: due.summary, setback: await outlasting(() => readSetback(store, now)) });
+    onWaiting?.({ summary: due.summary, setback: await retryOnOutage(() => readSetback(store, now)) });
   }
 }
 
 /** A run's keys went when it ended, and a compensation needs the variables that its effect had. */
-async function restoreKeys(context: Context, { head, target }: { head: Position; target: Position }): Promise<void> {
+async function restoreKeys(
+  context: ClientContext,
+  { head, target }: { head: Position; target: Position },
+): Promise<void> {
   const { run } = head;
   const [from, to] = [new Draft(context.store, head), new Draft(context.store, target)];
   const task = await to.task();

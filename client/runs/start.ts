@@ -11,16 +11,16 @@ import { quoted, taskLabel } from "../../core/temporal/details.ts";
 import { headOf } from "../../core/temporal/head.ts";
 import { workflowOptions } from "../../core/temporal/names.ts";
 import { oneLine } from "../../core/text.ts";
-import type { BlobBatch } from "../../store/blobs/batch.ts";
+import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import { digest as hashOf } from "../../store/blobs/hash.ts";
-import { createRun, takeIn, type TakenIn } from "../../store/moves/start.ts";
+import { createRun, type ImportedFiles, importFiles } from "../../store/moves/start.ts";
 import type { Draft } from "../../store/trace/draft.ts";
 import { findRun, type Run, wasStartedWith } from "../../store/trace/runs.ts";
 import { queueOf } from "../../store/workers.ts";
-import type { Context } from "../context.ts";
+import type { ClientContext } from "../context.ts";
+import { keysFor, saveKeys } from "../tasks/credentials.ts";
 import { hiddenInWorkspace } from "../tasks/hidden-tests.ts";
-import { keysFor, saveKeys } from "../tasks/keys.ts";
-import { placeOf } from "../tasks/location.ts";
+import { locateWorkspace } from "../tasks/location.ts";
 import { chooseModel, defaultModel, requirePriceUnder } from "../tasks/models.ts";
 import { checkedInput, prepareTask, type TaskRequest } from "../tasks/prepare.ts";
 
@@ -53,7 +53,7 @@ export function newRunId(name: string): string {
 
 /** All of a run but its files. Whatever is wrong with the request is found here, before the slow import. */
 export async function prepareRun(
-  context: Context,
+  context: ClientContext,
   definition: TaskDefinition<unknown, unknown>,
   request: Omit<TaskRequest, "definition">,
 ) {
@@ -68,12 +68,12 @@ export async function prepareRun(
 }
 
 /** A worker on another machine has none of this user's programs or packages. */
-async function hostFor({ settings, env }: Context): Promise<Host | undefined> {
-  return settings.hasOutsideWorkers ? undefined : (await import("../../store/ecosystems/index.ts")).hostOf(env);
+async function hostFor({ settings, env }: ClientContext): Promise<Host | undefined> {
+  return settings.hasExternalWorkers ? undefined : (await import("../../store/ecosystems/index.ts")).hostOf(env);
 }
 
 export async function startRun(
-  context: Context,
+  context: ClientContext,
   definition: TaskDefinition<unknown, unknown>,
   options: StartOptions,
   defaults?: "none",
@@ -84,16 +84,20 @@ export async function startRun(
   const earlier = digest && (await startedBefore(context, chosen, digest));
   if (earlier) return earlier;
 
-  const place = await placeOf(options.workspace);
-  const { batch, keys, ...prepared } = await prepareRun(context, definition, { input: options.input, place, defaults });
+  const location = await locateWorkspace(options.workspace);
+  const { batch, keys, ...prepared } = await prepareRun(context, definition, {
+    input: options.input,
+    location,
+    defaults,
+  });
   const { task } = prepared;
   const name = oneLine(task.name ?? task.prompt, 200);
   const id = chosen ?? newRunId(name);
   const temporal = context.temporal();
-  const files = await takeInFolder(context, batch, {
+  const files = await importFolder(context, batch, {
     ...options,
-    directory: place.workspacePath,
-    folder: place.folder,
+    directory: location.workspacePath,
+    folder: location.folder,
     task,
   });
   // Before the run is written, or a worker would start one whose client had reported a failure.
@@ -115,18 +119,18 @@ export async function startRun(
 
 /** Of the request alone. The workspace, and the defaults in it, may have changed or gone by the time it is repeated. */
 async function digestOf(
-  context: Context,
+  context: ClientContext,
   definition: TaskDefinition<unknown, unknown>,
   given: unknown,
 ): Promise<string> {
   const batch = context.store.blobs.batch();
-  const task = await prepareTask(context, batch, { definition, input: given, place: undefined });
+  const task = await prepareTask(context, batch, { definition, input: given, location: undefined });
   batch.discard();
   return hashOf({ task, input: await checkedInput(definition, task, given) });
 }
 
 /** The run that has this id already, if any. Throws if the id is something else's. */
-async function startedBefore(context: Context, id: string, digest: string): Promise<Run | undefined> {
+async function startedBefore(context: ClientContext, id: string, digest: string): Promise<Run | undefined> {
   const run = await findRun(context.store, id);
   if (run) {
     if (await wasStartedWith(context.store, id, digest)) return run;
@@ -146,8 +150,8 @@ async function startedBefore(context: Context, id: string, digest: string): Prom
   );
 }
 
-export async function takeInFolder(
-  context: Context,
+export async function importFolder(
+  context: ClientContext,
   batch: BlobBatch,
   {
     directory,
@@ -156,9 +160,9 @@ export async function takeInFolder(
     signal,
     onImportProgress: onProgress,
   }: ImportControls & { directory: string; folder?: string; task: Task },
-): Promise<TakenIn> {
+): Promise<ImportedFiles> {
   const hidden = await hiddenInWorkspace(task, directory);
-  return takeIn(context.store, batch, {
+  return importFiles(context.store, batch, {
     directory,
     folder,
     exclude: task.exclude,
@@ -173,7 +177,7 @@ export async function takeInFolder(
 
 /** Writes a run's first step, and then starts its workflow. */
 export async function launch(
-  context: Context,
+  context: ClientContext,
   { run, draft, content }: { run: Run; draft: Draft; content: StepContent },
 ): Promise<void> {
   const queue = await queueOf(context.store, run.rootId);
@@ -184,7 +188,7 @@ export async function launch(
 }
 
 /** For a run that is in the store. If its client is slow, a worker finds it there and starts the workflow first. */
-export async function startWorkflow(context: Context, options: WorkflowStartOptions): Promise<void> {
+export async function startWorkflow(context: ClientContext, options: WorkflowStartOptions): Promise<void> {
   const { workflow } = await context.temporal();
   try {
     await workflow.start("run", options);

@@ -1,7 +1,7 @@
 import { setTimeout } from "node:timers/promises";
 import { z } from "zod";
 import { UsageError } from "../../core/errors.ts";
-import type { Activity } from "../../core/inspection.ts";
+import type { RunProgress } from "../../core/inspection.ts";
 import { masked } from "../../core/run/privacy.ts";
 import type { RunInfo } from "../../core/run/run.ts";
 import { type RunStatus, statusOf } from "../../core/run/state.ts";
@@ -15,7 +15,7 @@ import { readSetback } from "../../store/trace/intents.ts";
 import { describeRuns, type Run } from "../../store/trace/runs.ts";
 import { headPosition, type Position, readSteps } from "../../store/trace/steps.ts";
 import { findQueue } from "../../store/workers.ts";
-import { type Context, outlasting } from "../context.ts";
+import { type ClientContext, retryOnOutage } from "../context.ts";
 
 export interface StepsOptions {
   /** The first step to give. Default: 0. */
@@ -23,7 +23,7 @@ export interface StepsOptions {
   /** Where to stop: at today's head, when the run pauses or ends (the default), or only when it ends. */
   until?: "now" | "stopped" | "ended";
   /** Told what the run is doing each time that the reader has caught up, and why it is being retried, if it is. */
-  onWaiting?: (activity: Activity) => void;
+  onWaiting?: (activity: RunProgress) => void;
   /** Ends the iteration within a second, with no error. The run goes on. */
   signal?: AbortSignal;
 }
@@ -31,25 +31,25 @@ export interface StepsOptions {
 /** Outcomes can be a megabyte each. */
 const PAGE = 100;
 
-export async function* watchSteps(context: Context, run: Run, options: StepsOptions): AsyncGenerator<Step> {
+export async function* watchSteps(context: ClientContext, run: Run, options: StepsOptions): AsyncGenerator<Step> {
   const { store } = context;
   const { from = 0, until = "stopped", onWaiting, signal } = options;
   const isOver = (status: RunStatus) =>
     until === "now" || hasEnded(status) || (until === "stopped" && status === "paused");
-  using news = until === "now" ? undefined : await context.notifications.subscribe(run.id);
-  for (let next = from; !signal?.aborted; await news?.changed()) {
-    const head = await outlasting(() => headPosition(store, run));
+  using changes = until === "now" ? undefined : await context.notifications.subscribe(run.id);
+  for (let next = from; !signal?.aborted; await changes?.changed()) {
+    const head = await retryOnOutage(() => headPosition(store, run));
     while (next <= head.step.seq) {
       const last = Math.min(next + PAGE - 1, head.step.seq);
-      yield* await outlasting(() => readSteps(store, run, next, last));
+      yield* await retryOnOutage(() => readSteps(store, run, next, last));
       next = last + 1;
     }
     if (isOver(statusOf(head.state))) return;
-    onWaiting?.(await outlasting(() => activityAt(store, head)));
+    onWaiting?.(await retryOnOutage(() => progressAt(store, head)));
   }
 }
 
-export async function activityAt(store: Store, head: Position): Promise<Activity> {
+export async function progressAt(store: Store, head: Position): Promise<RunProgress> {
   const { hold, next, seal } = head.state;
   const status = statusOf(head.state);
   const stuck =
@@ -76,23 +76,23 @@ export interface EventsOptions {
   signal?: AbortSignal;
 }
 
-export async function* watchEvents(context: Context, { after, signal }: EventsOptions): AsyncGenerator<RunEvent> {
+export async function* watchEvents(context: ClientContext, { after, signal }: EventsOptions): AsyncGenerator<RunEvent> {
   const { store } = context;
   let cursor = after === "start" ? FIRST_CURSOR : (after ?? (await latestCursor(store)));
-  using news = await context.notifications.subscribe(ANY_RUN);
+  using changes = await context.notifications.subscribe(ANY_RUN);
   for (let delayMs = 1; !signal?.aborted;) {
-    const { events, isMoreDue } = await outlasting(() => readEvents(store, cursor));
+    const { events, isMoreDue } = await retryOnOutage(() => readEvents(store, cursor));
     yield* events;
     cursor = events.at(-1)?.cursor ?? cursor;
     if (events.length > 0) delayMs = 1;
     // The transaction that holds them back may be one that notifies nobody.
     if (isMoreDue) await setTimeout((delayMs = Math.min(delayMs * 2, 200)));
-    else await news.changed();
+    else await changes.changed();
   }
 }
 
-export async function infoOf({ store }: Context, id: string): Promise<RunInfo> {
-  const [info] = await outlasting(() => describeRuns(store, { id }));
+export async function infoOf({ store }: ClientContext, id: string): Promise<RunInfo> {
+  const [info] = await retryOnOutage(() => describeRuns(store, { id }));
   if (info === undefined) throw new UsageError(`Run ${id} is no longer in the store.`);
   return info;
 }

@@ -11,7 +11,7 @@ import { readTranscript } from "../../store/trace/links.ts";
 import { describeRuns, resolveRun } from "../../store/trace/runs.ts";
 import { positionAt } from "../../store/trace/steps.ts";
 import type { BackupInfo } from "../backup/index.ts";
-import { type ConnectOptions, Context, outlasting } from "../context.ts";
+import { ClientContext, type ConnectOptions, retryOnOutage } from "../context.ts";
 import type { MergeOptions } from "../runs/merge.ts";
 import type { MetaAgentName, MetaAgentRequest } from "../runs/meta-agents.ts";
 import type { StartOptions } from "../runs/start.ts";
@@ -27,13 +27,13 @@ import { type VerdictStats, verdictStats } from "./stats.ts";
 
 /** Starts the local stack if it is not running. */
 export async function connect(options: ConnectOptions = {}): Promise<Drover> {
-  return new Drover(await Context.open(options));
+  return new Drover(await ClientContext.open(options));
 }
 
 export class Drover implements AsyncDisposable {
-  readonly #context: Context;
+  readonly #context: ClientContext;
 
-  constructor(context: Context) {
+  constructor(context: ClientContext) {
     this.#context = context;
   }
 
@@ -53,7 +53,7 @@ export class Drover implements AsyncDisposable {
 
   /** The `drover.yaml` that `start` would use, with what in it needs approval. `prompt` is that of the task to start. */
   async projectFile(options: { workspace?: string; prompt?: string } = {}): Promise<ProjectFile | undefined> {
-    const { workspacePath } = await (await import("../tasks/location.ts")).placeOf(options.workspace);
+    const { workspacePath } = await (await import("../tasks/location.ts")).locateWorkspace(options.workspace);
     return (await import("../tasks/project-file.ts")).readProjectFile(this.#context, workspacePath, options.prompt);
   }
 
@@ -64,7 +64,7 @@ export class Drover implements AsyncDisposable {
 
   /** Takes an id, a unique prefix, or `last` for the newest run of the project that holds the current directory. */
   async get(id: string): Promise<RunHandle> {
-    return new RunHandle(this.#context, await outlasting(() => resolveRun(this.#context.store, id)));
+    return new RunHandle(this.#context, await retryOnOutage(() => resolveRun(this.#context.store, id)));
   }
 
   /** Starts a run on two runs' merged files, which must pass the checks of both. A conflict throws `MergeConflictError`. */
@@ -133,12 +133,12 @@ export class Drover implements AsyncDisposable {
   /** Newest first. With `labels`, only the runs that have all of them. */
   async list({ limit, labels = {} }: { limit?: number; labels?: Labels } = {}): Promise<RunInfo[]> {
     const filter = { limit, labels: parseInput(Labels, labels, "The labels") };
-    return outlasting(() => describeRuns(this.#context.store, filter));
+    return retryOnOutage(() => describeRuns(this.#context.store, filter));
   }
 
   /** How the agents' claims to be done were judged, by task and model. */
   stats(): Promise<VerdictStats[]> {
-    return outlasting(() => verdictStats(this.#context.store));
+    return retryOnOutage(() => verdictStats(this.#context.store));
   }
 
   /** Closes this process's connections. Runs and the stack go on. */

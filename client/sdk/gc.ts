@@ -8,7 +8,7 @@ import { hashesIn } from "../../store/gc/references.ts";
 import type { Store } from "../../store/store.ts";
 import { isArchived } from "../../store/trace/histories.ts";
 import { findRun, resolveRun } from "../../store/trace/runs.ts";
-import type { Context } from "../context.ts";
+import type { ClientContext } from "../context.ts";
 
 /** In gRPC. */
 const NOT_FOUND = 5;
@@ -24,7 +24,7 @@ export interface GcOptions {
   dryRun?: boolean;
 }
 
-export async function collectGarbage(context: Context, options: GcOptions): Promise<GcReport> {
+export async function collectGarbage(context: ClientContext, options: GcOptions): Promise<GcReport> {
   const { store, settings } = context;
   const { runs, olderThan = "30d", grace = "1h", dryRun = false } = options;
   if (runs && options.olderThan !== undefined) throw new UsageError("Name runs or give an age, but not both.");

@@ -18,12 +18,12 @@ import type { TaskDefinition } from "../../core/task/definition.ts";
 import { withCommandsIn } from "../../core/task/folder.ts";
 import { shortId } from "../../core/text.ts";
 import { headPosition } from "../../store/trace/steps.ts";
-import type { Context } from "../context.ts";
-import { startIdleRun } from "../runs/check-run.ts";
+import type { ClientContext } from "../context.ts";
+import { startCheckRun } from "../runs/check-run.ts";
 import { checkedGrants } from "../runs/grant.ts";
 import type { ImportControls } from "../runs/start.ts";
 import type { StepsOptions } from "../runs/watch.ts";
-import { type Place, placeOf } from "../tasks/location.ts";
+import { locateWorkspace, type WorkspaceLocation } from "../tasks/location.ts";
 import { type ProjectFile, projectFileOf, readProjectFile, requireTrusted, trust } from "../tasks/project-file.ts";
 import { findAllTestChecks } from "../tasks/test-command.ts";
 import { RunHandle } from "./run-handle.ts";
@@ -53,17 +53,21 @@ export interface InitResult {
 const HEADING = "# Defaults for Drover's runs in this project: any field of a task but `prompt`.\n";
 
 /** Tries the project's checks in the sandbox and, if they can run there, writes them to `drover.yaml`. */
-export async function initProject(context: Context, options: InitOptions): Promise<InitResult> {
-  const place = await placeOf(options.workspace);
-  const path = join(place.workspacePath, DEFAULTS_FILE);
-  const old = await readProjectFile(context, place.workspacePath);
+export async function initProject(context: ClientContext, options: InitOptions): Promise<InitResult> {
+  const location = await locateWorkspace(options.workspace);
+  const path = join(location.workspacePath, DEFAULTS_FILE);
+  const old = await readProjectFile(context, location.workspacePath);
   // What is written here counts as approved, and must not carry a stranger's lines with it.
   if (old) requireTrusted(old);
-  const file = await projectFileOf(context, path, withAdditions(old, additionsOf(context, { ...options, place, old })));
-  const trial = await tryChecks(context, file, { ...options, workspace: place.workspacePath });
+  const file = await projectFileOf(
+    context,
+    path,
+    withAdditions(old, additionsOf(context, { ...options, location, old })),
+  );
+  const trial = await tryChecks(context, file, { ...options, workspace: location.workspacePath });
   const written = trial.problem === undefined && file.text !== old?.text;
   if (written) {
-    if ((await readProjectFile(context, place.workspacePath))?.text !== old?.text)
+    if ((await readProjectFile(context, location.workspacePath))?.text !== old?.text)
       throw new RefusedError(
         `${path} changed while the checks ran, so it was left as it is. Run \`drover init\` again.`,
       );
@@ -76,14 +80,17 @@ export async function initProject(context: Context, options: InitOptions): Promi
 }
 
 /** As the file has them: its commands start at the root. */
-function additionsOf(context: Context, request: InitOptions & { place: Place; old?: ProjectFile }): Defaults {
-  const { place, old, checks, setup } = request;
-  const given = withCommandsIn(parseInput(Defaults, { checks, setup }, "init"), place.folder);
+function additionsOf(
+  context: ClientContext,
+  request: InitOptions & { location: WorkspaceLocation; old?: ProjectFile },
+): Defaults {
+  const { location, old, checks, setup } = request;
+  const given = withCommandsIn(parseInput(Defaults, { checks, setup }, "init"), location.folder);
   const needsChecks = given.checks === undefined && old?.defaults.checks === undefined;
-  const found = needsChecks ? findAllTestChecks(place, context.env) : undefined;
+  const found = needsChecks ? findAllTestChecks(location, context.env) : undefined;
   if (found?.length === 0) {
     throw new UsageError(
-      `No test command was found in ${place.workspacePath}. Name one: drover init --check "make check"`,
+      `No test command was found in ${location.workspacePath}. Name one: drover init --check "make check"`,
     );
   }
   const grants = checkedGrants(context, request.grants);
@@ -127,13 +134,13 @@ function shortForm(check: Check): Check | string {
 
 /** The start of a run like any other, so that it meets what they will. */
 async function tryChecks(
-  context: Context,
+  context: ClientContext,
   { defaults }: ProjectFile,
   { workspace, signal, onImportProgress, onWaiting }: InitOptions,
 ): Promise<Omit<InitResult, "path" | "written">> {
   const agentOnly = { modelOptions: undefined, input: undefined, output: undefined, approve: undefined };
   const task = { ...defaults, ...agentOnly, name: "init", prompt: "Try the checks." };
-  const run = await startIdleRun(context, task, { workspace, signal, onImportProgress, labels: TRIAL_LABELS });
+  const run = await startCheckRun(context, task, { workspace, signal, onImportProgress, labels: TRIAL_LABELS });
   const handle = new RunHandle(context, run);
   let baseline: Extract<Step, { kind: "baseline" }> | undefined;
   for await (const step of handle.steps({ signal, onWaiting })) if (step.kind === "baseline") baseline = step;

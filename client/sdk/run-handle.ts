@@ -15,7 +15,7 @@ import { describeRuns, type Run } from "../../store/trace/runs.ts";
 import { type Position, positionAt } from "../../store/trace/steps.ts";
 import type { Changes, Exported } from "../changes/index.ts";
 import type { Applied, ApplyOptions } from "../changes/run-changes.ts";
-import { type Context, userName } from "../context.ts";
+import { type ClientContext, userName } from "../context.ts";
 import type { EvidenceOptions, EvidenceRecord } from "../receipts/index.ts";
 import type { ContinueOptions } from "../runs/continue.ts";
 import type { ExecOptions, ExecResult } from "../runs/exec.ts";
@@ -46,11 +46,11 @@ export interface DiffOptions {
  */
 export class RunHandle<Output = Json> {
   readonly id: string;
-  readonly #context: Context;
+  readonly #context: ClientContext;
   readonly #run: Run;
   readonly #output: z.ZodType<Output> | undefined;
 
-  constructor(context: Context, run: Run, output?: z.ZodType<Output>) {
+  constructor(context: ClientContext, run: Run, output?: z.ZodType<Output>) {
     this.id = run.id;
     this.#context = context;
     this.#run = run;
@@ -65,8 +65,8 @@ export class RunHandle<Output = Json> {
 
   /** The run's page in a local stack's inspector. It holds no token, so it opens only where `drover ui` has. */
   get inspectorUrl(): string | undefined {
-    const { home, hasOutsideWorkers } = this.#context.settings;
-    const origin = hasOutsideWorkers ? undefined : inspectorOrigin(home);
+    const { home, hasExternalWorkers } = this.#context.settings;
+    const origin = hasExternalWorkers ? undefined : inspectorOrigin(home);
     return origin && `${origin}/runs/${this.id}`;
   }
 
@@ -107,7 +107,7 @@ export class RunHandle<Output = Json> {
       throw new RefusedError(`Run ${this.id} is not paused: it is ${statusOf(state)}.`);
     }
     const task = await this.#context.store.blobs.readJson(state.task, Task);
-    const { keysFor, saveKeys } = await import("../tasks/keys.ts");
+    const { keysFor, saveKeys } = await import("../tasks/credentials.ts");
     const { requirePriceUnder } = await import("../tasks/models.ts");
     const keys = await keysFor(this.#context, { ...this.#run.spec, task }, this.id);
     await requirePriceUnder([options.limits ?? {}], { ...this.#run.spec, task, keys });
@@ -209,7 +209,7 @@ export class RunHandle<Output = Json> {
 
   /** The owner's folder, where it is now: it is found again after a rename or a move. */
   async directory(): Promise<string> {
-    return (await import("../changes/run-changes.ts")).folderOf(this.#context.store, await this.#at());
+    return (await import("../changes/run-changes.ts")).userFolderOf(this.#context.store, await this.#at());
   }
 
   /** Merges the run's changes into the owner's folder. If there are `conflicts`, nothing was written. */

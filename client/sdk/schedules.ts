@@ -10,11 +10,11 @@ import type { Task } from "../../core/task/task.ts";
 import { workflowOptions } from "../../core/temporal/names.ts";
 import { oneLine } from "../../core/text.ts";
 import { deleteSchedule, insertSchedule, readSchedules, type StoredSchedule } from "../../store/schedules.ts";
-import type { Context } from "../context.ts";
+import type { ClientContext } from "../context.ts";
 import { prepareRun } from "../runs/start.ts";
+import { saveKeys } from "../tasks/credentials.ts";
 import { hiddenInWorkspace } from "../tasks/hidden-tests.ts";
-import { saveKeys } from "../tasks/keys.ts";
-import { type Place, placeOf } from "../tasks/location.ts";
+import { locateWorkspace, type WorkspaceLocation } from "../tasks/location.ts";
 
 export interface ScheduleOptions<Input = unknown> {
   /** Give one of these two. */
@@ -53,9 +53,9 @@ const LOST = "Temporal no longer has this schedule. Delete it and create it agai
 
 /** Runs that start by the clock, on Temporal Schedules. */
 export class Schedules {
-  readonly #context: Context;
+  readonly #context: ClientContext;
 
-  constructor(context: Context) {
+  constructor(context: ClientContext) {
     this.#context = context;
   }
 
@@ -69,17 +69,17 @@ export class Schedules {
     const { cron, every, timeZone = Intl.DateTimeFormat().resolvedOptions().timeZone, overlap = "skip" } = options;
     parseInput(ScheduleName, name, "The schedule's name");
     const timing = parseInput(Timing, { cron, every, timeZone, overlap }, "The schedule");
-    if (this.#context.settings.hasOutsideWorkers && options.git === undefined)
+    if (this.#context.settings.hasExternalWorkers && options.git === undefined)
       throw new UsageError("Outside workers cannot read a folder of this machine. Name a repository with --git URL.");
-    const place = options.git === undefined ? await placeOf(options.workspace) : undefined;
+    const location = options.git === undefined ? await locateWorkspace(options.workspace) : undefined;
     const { batch, task, keys, ...fixed } = await prepareRun(this.#context, definition, {
       input: options.input,
-      place,
+      location,
     });
     const schedule: Schedule = {
       ...fixed,
       task: await batch.putJson(task),
-      source: await sourceOf(task, place, options),
+      source: await sourceOf(task, location, options),
       timing,
     };
     const hash = await batch.putJson(schedule);
@@ -185,14 +185,14 @@ export class Schedules {
 
 async function sourceOf(
   task: Task,
-  place: Place | undefined,
+  location: WorkspaceLocation | undefined,
   { git = "", ref }: ScheduleOptions,
 ): Promise<Schedule["source"]> {
   // A path is made absolute, since the worker is somewhere else.
-  if (place === undefined)
+  if (location === undefined)
     return parseInput(GitSource, { git: existsSync(git) ? resolve(git) : git, ref: ref ?? "HEAD" }, "The schedule");
   if (ref !== undefined) throw new UsageError("A ref needs a repository. Give it with --git URL.");
-  const { workspacePath: directory, folder } = place;
+  const { workspacePath: directory, folder } = location;
   return { directory, folder, hidden: await hiddenInWorkspace(task, directory) };
 }
 

@@ -1,7 +1,7 @@
 import { readSettings } from "../../store/settings/settings.ts";
 import { readWorkerSettings } from "../../store/settings/worker.ts";
-import { Context } from "../context.ts";
-import { checkBucket, checkOutsidePostgres, checkOutsideTemporal } from "../stack/external.ts";
+import { ClientContext } from "../context.ts";
+import { checkBucket, checkExternalPostgres, checkExternalTemporal } from "../stack/external.ts";
 import { ensureStack } from "../stack/index.ts";
 import { registerTasks } from "../tasks/register.ts";
 
@@ -21,8 +21,8 @@ export async function serve({ tasks = [], onProgress = () => {} }: ServeOptions 
   const env = databaseUrl && temporal ? { ...process.env, DROVER_LOCAL_WORKER: "false" } : process.env;
   if (databaseUrl && temporal) {
     await Promise.all([
-      checkOutsidePostgres(databaseUrl),
-      checkOutsideTemporal(temporal),
+      checkExternalPostgres(databaseUrl),
+      checkExternalTemporal(temporal),
       bucket && checkBucket(bucket),
     ]);
     if (!env.DROVER_BLOBS)
@@ -31,7 +31,7 @@ export async function serve({ tasks = [], onProgress = () => {} }: ServeOptions 
   const settings = readSettings(env);
   const stack = await ensureStack(settings, { onProgress });
   for (const file of tasks) {
-    const context = await Context.open({ env });
+    const context = await ClientContext.open({ env });
     const names = await registerTasks(context, file).finally(() => context.close());
     onProgress(`Registered from ${file}: ${names.join(", ") || "no task"}`);
   }

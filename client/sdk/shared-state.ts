@@ -39,7 +39,7 @@ import { valueOf } from "../../store/shared-state/values.ts";
 import { Writer } from "../../store/shared-state/writer.ts";
 import { findRun, resolveRun } from "../../store/trace/runs.ts";
 import { headPosition } from "../../store/trace/steps.ts";
-import { type Context, userName } from "../context.ts";
+import { type ClientContext, userName } from "../context.ts";
 
 export interface ScopeOptions {
   tenant?: string;
@@ -81,12 +81,12 @@ const Release = fields({ key: FieldName, token: Version.optional() });
 
 /** One scope of the shared state, as one role sees it. A refusal throws `StateError`, and is in the audit log. */
 export class StateHandle {
-  readonly #context: Context;
+  readonly #context: ClientContext;
   readonly #view: View;
   readonly #actor: Actor;
   readonly #writer: Writer;
 
-  constructor(context: Context, scope: string, options: ScopeOptions) {
+  constructor(context: ClientContext, scope: string, options: ScopeOptions) {
     const { as, by, ...address } = parseInput(Scope, { scope, ...options }, "The state");
     this.#context = context;
     this.#view = liveView(address);
@@ -229,7 +229,7 @@ export function auditEntry(entry: Entry, { isReadable }: { isReadable: boolean }
 }
 
 /** A paused or waiting run would not notice by itself, and its workflow may hold values in a worker's memory. */
-async function endErasedRuns(context: Context): Promise<string[]> {
+async function endErasedRuns(context: ClientContext): Promise<string[]> {
   const { store } = context;
   const sql = "select id from drover.runs where status in ('running', 'waiting', 'paused')";
   const ended: string[] = [];

@@ -4,12 +4,12 @@ import { errorMessage } from "../../core/errors.ts";
 import { formatSize } from "../../core/size.ts";
 import type { Settings } from "../../store/settings/settings.ts";
 import { readGrantCeiling } from "../../store/settings/worker.ts";
-import { checkBucket, checkOutsidePostgres, checkOutsideTemporal } from "./external.ts";
+import { checkBucket, checkExternalPostgres, checkExternalTemporal } from "./external.ts";
 import { checkHome } from "./home.ts";
-import { ownerOf } from "./lock.ts";
+import { stackOwner } from "./lock.ts";
 import { postgresAccount } from "./parts/postgres.ts";
-import type { Wanted } from "./programs/fetch.ts";
-import { findProgram, wantedPostgres, wantedTemporal } from "./programs/find.ts";
+import type { ProgramSpec } from "./programs/fetch.ts";
+import { findProgram, postgresSpec, temporalSpec } from "./programs/find.ts";
 import { describeSandbox, probeSandbox } from "./sandbox.ts";
 import { checkSameSettings } from "./settings.ts";
 import { isSupervised, missingParts, readState } from "./state.ts";
@@ -78,22 +78,22 @@ function nearestExisting(path: string): string {
 }
 
 function temporal(settings: Settings): Promise<string> {
-  if (settings.temporal) return checkOutsideTemporal(settings.temporal);
-  return describeProgram(wantedTemporal(settings), ({ cli }) => cli);
+  if (settings.temporal) return checkExternalTemporal(settings.temporal);
+  return describeProgram(temporalSpec(settings), ({ cli }) => cli);
 }
 
 async function postgres(settings: Settings): Promise<string> {
-  if (settings.databaseUrl) return checkOutsidePostgres(settings.databaseUrl);
+  if (settings.databaseUrl) return checkExternalPostgres(settings.databaseUrl);
   await postgresAccount();
-  return describeProgram(wantedPostgres(settings), ({ bin, major }) => `version ${major} in ${bin}`);
+  return describeProgram(postgresSpec(settings), ({ bin, major }) => `version ${major} in ${bin}`);
 }
 
-async function describeProgram<T>(wanted: Wanted<T>, describe: (program: T) => string): Promise<string> {
-  const program = await findProgram(wanted);
+async function describeProgram<T>(spec: ProgramSpec<T>, describe: (program: T) => string): Promise<string> {
+  const program = await findProgram(spec);
   if (program) return describe(program);
-  const [source] = wanted.sources;
+  const [source] = spec.sources;
   if (source) return `not installed; fetched on first use from ${source.name}`;
-  throw new Error(`Drover cannot find or fetch ${wanted.title}. ${wanted.cure}`);
+  throw new Error(`Drover cannot find or fetch ${spec.title}. ${spec.cure}`);
 }
 
 async function sandbox(settings: Settings): Promise<string> {
@@ -109,9 +109,9 @@ function ceiling(settings: Settings): string {
 }
 
 function stack(settings: Settings): string {
-  if (settings.hasOutsideWorkers) return "none is needed; `drover status` lists the outside workers";
+  if (settings.hasExternalWorkers) return "none is needed; `drover status` lists the outside workers";
   const state = readState(settings.home);
-  if (!ownerOf(settings.home) || !state || !isSupervised(state)) return "stopped; the next command starts it";
+  if (!stackOwner(settings.home) || !state || !isSupervised(state)) return "stopped; the next command starts it";
   checkSameSettings(settings, state);
   const missing = missingParts(state);
   if (missing.length === 0) return "running";

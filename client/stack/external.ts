@@ -1,13 +1,12 @@
 import { randomUUID } from "node:crypto";
 import { errorCode, errorMessage, UsageError } from "../../core/errors.ts";
-import { bucketUrl } from "../../store/objects/bucket.ts";
-import type { Bucket, TemporalTarget } from "../../store/settings/settings.ts";
+import { type Bucket, bucketUrl, type TemporalTarget } from "../../store/settings/settings.ts";
 
 /** A busy machine must not be taken for a dead server. One that refuses the connection is reported at once. */
 const TIMEOUT_MS = 30_000;
 
 /** Connects once, and describes the server. */
-export async function checkOutsidePostgres(connectionString: string): Promise<string> {
+export async function checkExternalPostgres(connectionString: string): Promise<string> {
   const { Client } = await import("pg");
   try {
     const client = new Client({ connectionString, connectionTimeoutMillis: TIMEOUT_MS });
@@ -35,7 +34,7 @@ export async function checkBucket(bucket: Bucket): Promise<string> {
 }
 
 /** Connects once, looks the namespace up, and describes it. */
-export async function checkOutsideTemporal({ namespace, ...target }: TemporalTarget): Promise<string> {
+export async function checkExternalTemporal({ namespace, ...target }: TemporalTarget): Promise<string> {
   const { Connection } = await import("@temporalio/client");
   const description = `namespace ${namespace} at ${target.address}`;
   let connection;

@@ -15,8 +15,8 @@ interface EnsureOptions {
 
 /** Starts or repairs whatever is not running, and resolves once a worker of this build is polling. Safe to race. */
 export async function ensureStack(settings: Settings, options: EnsureOptions = {}): Promise<Stack> {
-  const { hasOutsideWorkers, databaseUrl, temporal } = settings;
-  if (hasOutsideWorkers && databaseUrl && temporal) return { databaseUrl, temporal };
+  const { hasExternalWorkers, databaseUrl, temporal } = settings;
+  if (hasExternalWorkers && databaseUrl && temporal) return { databaseUrl, temporal };
   const state = readState(settings.home);
   if (state && isSupervised(state)) {
     checkSameSettings(settings, state);

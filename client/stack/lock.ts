@@ -88,7 +88,7 @@ function entries(path: string): string[] {
 }
 
 /** The process that runs a home's stack. One that cannot be seen is refused: its servers would pass for dead. */
-export function ownerOf(home: string): ProcessId | undefined {
+export function stackOwner(home: string): ProcessId | undefined {
   const holder = lockHolder(layout(home).lock);
   if (holder === "unseen") throw runningUnseen(`The stack in ${home}`);
   return holder;

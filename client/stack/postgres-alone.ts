@@ -1,15 +1,15 @@
 import { RefusedError } from "../../core/errors.ts";
 import type { Settings } from "../../store/settings/settings.ts";
-import { checkOutsidePostgres } from "./external.ts";
+import { checkExternalPostgres } from "./external.ts";
 import { directoryId, layout, prepareHome, replaceJson } from "./home.ts";
 import { tryLock } from "./lock.ts";
 import { rememberedAddresses } from "./parts/addresses.ts";
 import { describePostgres, postgresPart } from "./parts/postgres.ts";
-import { Keeper } from "./parts/watchdog.ts";
+import { Watchdog } from "./parts/watchdog.ts";
 import { thisProcess } from "./processes.ts";
-import { obtainProgram, wantedPostgres } from "./programs/find.ts";
-import { readState, type State } from "./state.ts";
-import { stopRemains } from "./stop.ts";
+import { obtainProgram, postgresSpec } from "./programs/find.ts";
+import { readState, type StackState } from "./state.ts";
+import { stopOrphans } from "./stop.ts";
 
 /** Gives `work` the URL of the home's database, and keeps the stack, and so its worker, from starting meanwhile. */
 export async function withPostgresAlone<Result>(
@@ -21,20 +21,20 @@ export async function withPostgresAlone<Result>(
   prepareHome(home);
   const lock = tryLock(layout(home).lock);
   if (!lock) throw new RefusedError(`The stack in ${home} is running. Set DROVER_HOME to a new directory.`);
-  let keeper: Keeper | undefined;
+  let watchdog: Watchdog | undefined;
   try {
-    await stopRemains(readState(home));
-    if (databaseUrl !== undefined) return await checkOutsidePostgres(databaseUrl).then(() => work(databaseUrl));
-    const { bin } = await obtainProgram(wantedPostgres(settings), { cacheDirectory, onProgress });
+    await stopOrphans(readState(home));
+    if (databaseUrl !== undefined) return await checkExternalPostgres(databaseUrl).then(() => work(databaseUrl));
+    const { bin } = await obtainProgram(postgresSpec(settings), { cacheDirectory, onProgress });
     const { token } = rememberedAddresses(home);
     const postgres = describePostgres(home, token);
     // On record, so that `drover down` or the next start ends a server that outlives this process.
     const state = { homeId: directoryId(home), supervisor: thisProcess(), stopping: true, settings: {}, postgres };
     await new Promise<void>((resolve, reject) => {
-      keeper = new Keeper(postgresPart({ home, token, bin }), {
+      watchdog = new Watchdog(postgresPart({ home, token, bin }), {
         home,
         onChange(running) {
-          replaceJson(layout(home).state, { ...state, parts: { postgres: running } } satisfies State);
+          replaceJson(layout(home).state, { ...state, parts: { postgres: running } } satisfies StackState);
           if (running?.ready) resolve();
         },
         onCannotStart: (cause) => reject(new RefusedError(`Postgres could not start: ${cause}`)),
@@ -42,7 +42,7 @@ export async function withPostgresAlone<Result>(
     });
     return await work(postgres.url);
   } finally {
-    await keeper?.stop();
+    await watchdog?.stop();
     lock.release();
   }
 }

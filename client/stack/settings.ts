@@ -2,9 +2,8 @@ import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { UsageError } from "../../core/errors.ts";
-import { bucketUrl } from "../../store/objects/bucket.ts";
-import type { Settings, TemporalTarget } from "../../store/settings/settings.ts";
-import type { State } from "./state.ts";
+import { bucketUrl, type Settings, type TemporalTarget } from "../../store/settings/settings.ts";
+import type { StackState } from "./state.ts";
 
 const PASSED_ON =
   /^(DROVER_(CONCURRENCY|LOG_LEVEL|(METRICS|HEALTH)_ADDRESS)|PATH|HOME|NODE_EXTRA_CA_CERTS|(REQUESTS|CURL)_CA_BUNDLE|SSL_CERT_(FILE|DIR)|(HTTPS?|ALL|NO)_PROXY|(https?|all|no)_proxy)$/;
@@ -22,7 +21,7 @@ export function backgroundEnvironment(settings: Settings): NodeJS.ProcessEnv {
     DROVER_DATABASE_URL: settings.databaseUrl,
     DROVER_HIDDEN_PATHS: settings.hiddenPaths?.join(":"),
     DROVER_TASK_QUEUE: settings.taskQueue,
-    DROVER_LOCAL_WORKER: String(!settings.hasOutsideWorkers),
+    DROVER_LOCAL_WORKER: String(!settings.hasExternalWorkers),
     DROVER_WORKSPACE_BACKEND: settings.workspaceBackend,
     DROVER_LANDLOCK_ABI: settings.landlockAbi?.toString(),
     DROVER_GRANT_CEILING: settings.grantCeilingFile,
@@ -75,7 +74,7 @@ function contentOf(path: string): string[] {
 }
 
 /** A command that wrote runs where the worker does not look would wait for ever. */
-export function checkSameSettings(settings: Settings, state: State): void {
+export function checkSameSettings(settings: Settings, state: StackState): void {
   const changed = Object.entries(fingerprints(settings)).find(([name, hash]) => (state.settings[name] ?? "") !== hash);
   if (!changed) return;
   const [name, hash] = changed;

@@ -7,13 +7,13 @@ import { isDiskFull } from "../../store/database.ts";
 import type { Settings } from "../../store/settings/settings.ts";
 import { readGrantCeiling, readWorkerSettings } from "../../store/settings/worker.ts";
 import { type Build, buildSchema, currentBuild } from "./build.ts";
-import { checkBucket, checkOutsidePostgres, checkOutsideTemporal } from "./external.ts";
+import { checkBucket, checkExternalPostgres, checkExternalTemporal } from "./external.ts";
 import { layout, prepareHome, replaceJson } from "./home.ts";
-import { ownerOf } from "./lock.ts";
+import { stackOwner } from "./lock.ts";
 import { excerpt, logPath, logSize, readLogSince } from "./logs.ts";
 import { postgresAccount } from "./parts/postgres.ts";
 import { POLL_MS, signalProcess } from "./processes.ts";
-import { obtainProgram, wantedPostgres, wantedTemporal } from "./programs/find.ts";
+import { obtainProgram, postgresSpec, temporalSpec } from "./programs/find.ts";
 import { backgroundEnvironment, checkSameSettings } from "./settings.ts";
 import { isSupervised, missingParts, readJson, readState, type Stack, stackOf } from "./state.ts";
 import type { Programs } from "./supervisor.ts";
@@ -32,7 +32,7 @@ export async function start(settings: Settings, onProgress: Progress): Promise<S
   readWorkerSettings(process.env);
   prepareHome(home);
   try {
-    onProgress(ownerOf(home) ? "Waiting for the local stack" : "Starting the local stack");
+    onProgress(stackOwner(home) ? "Waiting for the local stack" : "Starting the local stack");
     replaceJson(layout(home).wantedBuild, build);
     return await waitUntilUp(settings, supervisorStarter(settings, build, onProgress));
   } catch (cause) {
@@ -57,7 +57,7 @@ async function waitUntilUp(settings: Settings, startSupervisor: () => Promise<vo
       const isCurrent = state.workerBuildId === readJson(paths.wantedBuild, buildSchema)?.id;
       if (isCurrent && missingParts(state).length === 0) return stackOf(settings, state);
       if (waitedMs % NUDGE_INTERVAL_MS === 0) signalProcess(state.supervisor, "SIGUSR2");
-    } else if (!ownerOf(home)) await startSupervisor();
+    } else if (!stackOwner(home)) await startSupervisor();
     await sleep(POLL_MS);
   }
   const state = readState(home);
@@ -100,13 +100,13 @@ function supervisorStarter(settings: Settings, build: Build, onProgress: Progres
 async function gatherPrograms(settings: Settings, onProgress: Progress): Promise<Programs> {
   const { cacheDirectory, bucket, databaseUrl, temporal } = settings;
   await Promise.all([
-    databaseUrl ? checkOutsidePostgres(databaseUrl) : postgresAccount(),
-    temporal && checkOutsideTemporal(temporal),
+    databaseUrl ? checkExternalPostgres(databaseUrl) : postgresAccount(),
+    temporal && checkExternalTemporal(temporal),
     bucket && checkBucket(bucket),
   ]);
   const [postgresProgram, temporalProgram] = await Promise.all([
-    databaseUrl ? undefined : obtainProgram(wantedPostgres(settings), { cacheDirectory, onProgress }),
-    temporal ? undefined : obtainProgram(wantedTemporal(settings), { cacheDirectory, onProgress }),
+    databaseUrl ? undefined : obtainProgram(postgresSpec(settings), { cacheDirectory, onProgress }),
+    temporal ? undefined : obtainProgram(temporalSpec(settings), { cacheDirectory, onProgress }),
   ]);
   return { postgresBin: postgresProgram?.bin, temporal: temporalProgram };
 }

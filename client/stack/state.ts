@@ -33,10 +33,10 @@ const stateSchema = z.object({
 });
 
 /** What the supervisor publishes. It outlives crashes and reboots, so every process in it may be gone. No secrets. */
-export type State = z.infer<typeof stateSchema>;
-export type PartName = keyof State["parts"];
+export type StackState = z.infer<typeof stateSchema>;
+export type PartName = keyof StackState["parts"];
 
-export function readState(home: string): State | undefined {
+export function readState(home: string): StackState | undefined {
   const state = readJson(layout(home).state, stateSchema);
   return state?.homeId === directoryId(home) ? state : undefined;
 }
@@ -57,12 +57,12 @@ export function readJson<T>(path: string, schema: z.ZodType<T>): T | undefined {
   }
 }
 
-export function isSupervised(state: State): boolean {
+export function isSupervised(state: StackState): boolean {
   return !state.stopping && isAlive(state.supervisor);
 }
 
 /** The parts that should be up and are not. */
-export function missingParts(state: State): PartName[] {
+export function missingParts(state: StackState): PartName[] {
   const names = ["postgres", "temporal", "worker"] as const;
   return names.filter((name) => {
     const found = state.parts[name];
@@ -71,7 +71,7 @@ export function missingParts(state: State): PartName[] {
 }
 
 /** Where to connect: the settings' servers, or else the local ones. */
-export function stackOf(settings: Settings, state: State): Stack {
+export function stackOf(settings: Settings, state: StackState): Stack {
   const databaseUrl = settings.databaseUrl ?? state.postgres?.url;
   const temporal = settings.temporal ?? (state.temporal && { address: state.temporal.address, namespace: "default" });
   if (!databaseUrl || !temporal) throw new Error("The stack has no address for a server that it should be running");

@@ -5,12 +5,12 @@ import { inspectorLink } from "../../store/settings/addresses.ts";
 import type { Settings } from "../../store/settings/settings.ts";
 import { openStore } from "../../store/store.ts";
 import { NO_WORKER, presentWorkers } from "../../store/workers.ts";
-import { checkOutsidePostgres } from "./external.ts";
+import { checkExternalPostgres } from "./external.ts";
 import { layout } from "./home.ts";
-import { ownerOf } from "./lock.ts";
+import { stackOwner } from "./lock.ts";
 import { isAlive, type ProcessId } from "./processes.ts";
 import { probeSandbox, type SandboxStatus } from "./sandbox.ts";
-import { isSupervised, missingParts, readState, type State } from "./state.ts";
+import { isSupervised, missingParts, readState, type StackState } from "./state.ts";
 
 /** Ready for JSON, and free of secrets but for the inspector's link. A pid is null unless that process is alive now. */
 export interface StackStatus {
@@ -43,54 +43,54 @@ export interface StackStatus {
 export async function status(settings: Settings): Promise<StackStatus> {
   const state = readState(settings.home);
   const livePid = (id: ProcessId | undefined) => (id && isAlive(id) ? id.pid : null);
-  const isOwned = settings.hasOutsideWorkers || ownerOf(settings.home) !== undefined;
+  const isOwned = settings.hasExternalWorkers || stackOwner(settings.home) !== undefined;
   const supervised = isOwned && state !== undefined && isSupervised(state);
   // A running worker has the settings that it was started with, whatever this command's are.
   const sandbox = await probeSandbox(supervised ? { ...settings, ...sandboxSettingsOf(state) } : settings);
   const running = supervised && missingParts(state).length === 0;
   const workerPid = livePid(state?.parts.worker);
-  const temporalIsOutside = supervised ? !state.temporal : settings.temporal !== undefined;
-  const postgresIsOutside = supervised ? !state.postgres : settings.databaseUrl !== undefined;
-  const outsideTemporal = temporalIsOutside ? settings.temporal : undefined;
-  const localTemporal = temporalIsOutside ? undefined : state?.temporal;
+  const temporalIsExternal = supervised ? !state.temporal : settings.temporal !== undefined;
+  const postgresIsExternal = supervised ? !state.postgres : settings.databaseUrl !== undefined;
+  const externalTemporal = temporalIsExternal ? settings.temporal : undefined;
+  const localTemporal = temporalIsExternal ? undefined : state?.temporal;
   return {
     running,
     home: settings.home,
     supervisor: { pid: livePid(state?.supervisor) },
     temporal: {
-      outside: temporalIsOutside,
-      address: (outsideTemporal ?? localTemporal)?.address ?? null,
-      namespace: outsideTemporal?.namespace ?? "default",
+      outside: temporalIsExternal,
+      address: (externalTemporal ?? localTemporal)?.address ?? null,
+      namespace: externalTemporal?.namespace ?? "default",
       ui: localTemporal?.ui ?? null,
       cli: localTemporal?.cli ?? null,
       pid: livePid(state?.parts.temporal),
     },
     postgres: {
-      outside: postgresIsOutside,
-      url: postgresIsOutside ? null : (state?.postgres?.url ?? null),
+      outside: postgresIsExternal,
+      url: postgresIsExternal ? null : (state?.postgres?.url ?? null),
       pid: livePid(state?.parts.postgres),
     },
     workers: workerPid ? [{ pid: workerPid }] : [],
     inspector: (supervised && inspectorLink(settings.home)) || null,
     sandbox,
-    disk: await diskUse(settings.home, postgresIsOutside ? settings.databaseUrl : state?.postgres?.url),
+    disk: await diskUse(settings.home, postgresIsExternal ? settings.databaseUrl : state?.postgres?.url),
     logs: layout(settings.home).logs,
     problem: running ? null : (state?.failure?.message ?? null),
-    ...(settings.hasOutsideWorkers && (await fleetStatus({ ...settings, databaseUrl: settings.databaseUrl ?? "" }))),
+    ...(settings.hasExternalWorkers && (await fleetStatus({ ...settings, databaseUrl: settings.databaseUrl ?? "" }))),
   };
 }
 
 async function fleetStatus(
   location: Settings & { databaseUrl: string },
 ): Promise<Pick<StackStatus, "running" | "workers" | "problem">> {
-  await checkOutsidePostgres(location.databaseUrl);
+  await checkExternalPostgres(location.databaseUrl);
   const store = await openStore(location);
   const workers = await presentWorkers(store, store.taskQueue).finally(() => store.database.close());
   const running = workers.length > 0;
   return { running, workers, problem: running ? null : NO_WORKER };
 }
 
-function sandboxSettingsOf({ sandbox }: State): Partial<Settings> {
+function sandboxSettingsOf({ sandbox }: StackState): Partial<Settings> {
   return { workspaceBackend: sandbox?.workspaceBackend, landlockAbi: sandbox?.landlockAbi };
 }
 

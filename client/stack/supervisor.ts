@@ -9,15 +9,15 @@ import { directoryId, layout, replaceJson } from "./home.ts";
 import { type Lock, tryLock } from "./lock.ts";
 import { logPath, trimLog } from "./logs.ts";
 import { rememberedAddresses } from "./parts/addresses.ts";
-import { InspectorDoor } from "./parts/inspector.ts";
+import { InspectorListener } from "./parts/inspector.ts";
 import { describePostgres, postgresPart } from "./parts/postgres.ts";
 import { describeTemporal, temporalPart } from "./parts/temporal.ts";
-import { Keeper, note, type Part, PART_TITLES } from "./parts/watchdog.ts";
+import { note, type Part, PART_TITLES, Watchdog } from "./parts/watchdog.ts";
 import { workerPart } from "./parts/worker.ts";
 import { thisProcess } from "./processes.ts";
 import { fingerprints } from "./settings.ts";
-import { missingParts, type PartName, readState, type State } from "./state.ts";
-import { stopRemains } from "./stop.ts";
+import { missingParts, type PartName, readState, type StackState } from "./state.ts";
+import { stopOrphans } from "./stop.ts";
 
 const programsSchema = z.object({
   postgresBin: z.string().optional(),
@@ -31,8 +31,8 @@ const CHECK_INTERVAL_MS = 500;
 class Supervisor {
   readonly #home: string;
   readonly #lock: Lock;
-  readonly #state: State;
-  readonly #keepers = new Map<PartName, Keeper>();
+  readonly #state: StackState;
+  readonly #watchdogs = new Map<PartName, Watchdog>();
   readonly #stopRequest = new AbortController();
   #published = "";
   #hasBeenUp = false;
@@ -55,17 +55,17 @@ class Supervisor {
     const { signal } = this.#stopRequest;
     process.on("SIGTERM", () => this.#stopRequest.abort());
     process.on("SIGINT", () => this.#stopRequest.abort());
-    process.on("SIGUSR2", () => this.#wakeKeepers());
-    await stopRemains(readState(this.#home));
+    process.on("SIGUSR2", () => this.#wakeWatchdogs());
+    await stopOrphans(readState(this.#home));
     rmSync(ownPortsPath(this.#home), { force: true });
-    const inspector = new InspectorDoor(settings, this.#state);
+    const inspector = new InspectorListener(settings, this.#state);
     await inspector.open();
     for (const part of [...this.#servers(programs), workerPart(settings, this.#state)]) this.#keep(part);
     // The lock goes when the home is deleted.
     while (!signal.aborted && this.#lock.isHeld()) {
-      tolerate(() => inspector.tend());
+      tolerate(() => inspector.refresh());
       this.#publish();
-      for (const name of [...this.#keepers.keys(), "supervisor"] as const) {
+      for (const name of [...this.#watchdogs.keys(), "supervisor"] as const) {
         tolerate(() => trimLog(logPath(this.#home, name)));
       }
       await sleep(CHECK_INTERVAL_MS, undefined, { signal }).catch(() => {});
@@ -84,7 +84,7 @@ class Supervisor {
       this.#state.postgres = postgresBin ? describePostgres(home, addresses.token) : undefined;
       this.#state.temporal = temporal && describeTemporal(addresses, temporal.cli);
       if (this.#lock.isHeld()) tolerate(() => replaceJson(layout(home).addresses, addresses));
-      this.#keepers.get("worker")?.wake();
+      this.#watchdogs.get("worker")?.wake();
     };
     record();
     if (postgresBin) parts.push(postgresPart({ home, token: addresses.token, bin: postgresBin }));
@@ -95,7 +95,7 @@ class Supervisor {
   #keep(part: Part): void {
     // Without the lock, whatever is now at the home's path is another stack's.
     const canStart = () => this.#lock.isHeld() && (part.canStart?.() ?? true);
-    const keeper = new Keeper(
+    const watchdog = new Watchdog(
       { ...part, canStart },
       {
         home: this.#home,
@@ -110,11 +110,11 @@ class Supervisor {
         onCannotStart: (cause) => this.#reportFailure(part.name, cause),
       },
     );
-    this.#keepers.set(part.name, keeper);
+    this.#watchdogs.set(part.name, watchdog);
   }
 
-  #wakeKeepers(): void {
-    for (const keeper of this.#keepers.values()) keeper.wake();
+  #wakeWatchdogs(): void {
+    for (const watchdog of this.#watchdogs.values()) watchdog.wake();
   }
 
   /** A stack that has been up may have runs waiting, so it keeps trying. One that never was leaves nothing behind. */
@@ -134,9 +134,9 @@ class Supervisor {
   async #stop(): Promise<void> {
     this.#state.stopping = true;
     this.#publish();
-    await this.#keepers.get("worker")?.stop();
-    await Promise.all([...this.#keepers.values()].map((keeper) => keeper.stop()));
-    await stopRemains(this.#state);
+    await this.#watchdogs.get("worker")?.stop();
+    await Promise.all([...this.#watchdogs.values()].map((watchdog) => watchdog.stop()));
+    await stopOrphans(this.#state);
     if (this.#fatalProblem) this.#state.failure = { atMs: Date.now(), message: this.#fatalProblem };
     this.#publish();
   }

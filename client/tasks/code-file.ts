@@ -4,7 +4,7 @@ import { pathToFileURL } from "node:url";
 import { DroverError, errorMessage, UsageError } from "../../core/errors.ts";
 import { type TaskDefinition, withProgram } from "../../core/task/definition.ts";
 import type { Task } from "../../core/task/task.ts";
-import type { BlobBatch } from "../../store/blobs/batch.ts";
+import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import { sha256 } from "../../store/blobs/hash.ts";
 import { evaluateInNode, saveProgram } from "../../store/programs.ts";
 import type { Store } from "../../store/store.ts";

@@ -4,7 +4,7 @@ import { UsageError } from "../../core/errors.ts";
 import { isWithin } from "../../core/paths.ts";
 import { HIDDEN_ENTRY, type Task } from "../../core/task/task.ts";
 import type { TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../../store/blobs/batch.ts";
+import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import { attributesOf, storeLeaf } from "../../store/files/entry.ts";
 import { scanDirectory } from "../../store/files/scan.ts";
 import { askGit } from "../../store/git/git.ts";
@@ -20,7 +20,7 @@ export function resolveHidden<Fields extends Partial<Task>>(task: Fields, baseDi
 }
 
 /** Takes the tests that only the verifier may read into the store, and returns the task with references to them. */
-export async function storeGateInputs(
+export async function storeHiddenTests(
   store: Store,
   batch: BlobBatch,
   task: Task,

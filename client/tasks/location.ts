@@ -5,10 +5,10 @@ import type { Site } from "../../core/run/run.ts";
 import { askGit } from "../../store/git/git.ts";
 import { resolveWorkspace } from "../../store/import/import.ts";
 
-export type Place = Pick<Site, "workspacePath" | "folder">;
+export type WorkspaceLocation = Pick<Site, "workspacePath" | "folder">;
 
 /** A workspace that is named is exactly that. Else it is the repository that tracks `start`, or `start` alone. */
-export async function placeOf(named: string | undefined, start = "."): Promise<Place> {
+export async function locateWorkspace(named: string | undefined, start = "."): Promise<WorkspaceLocation> {
   const here = resolveWorkspace(named ?? start);
   const root = named === undefined ? repositoryAbove(here) : undefined;
   if (root === undefined) return { workspacePath: here };

@@ -5,24 +5,24 @@ import { DEFAULT_MODELS, MODEL_VARIABLES, type ModelOptions, parseModel } from "
 import type { Budget } from "../../core/run/budget.ts";
 import type { ModelChoice } from "../../core/run/run.ts";
 import type { Task } from "../../core/task/task.ts";
-import type { BlobBatch } from "../../store/blobs/batch.ts";
+import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import { requirePrice } from "../../store/prices.ts";
 import type { Variables } from "../../store/settings/credentials.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import { loadScript } from "./data-file.ts";
 
 /** The model that the user's variables choose, if they choose one. */
-export function usualModel(env: Variables): string | undefined {
+export function modelFromEnv(env: Variables): string | undefined {
   return env.DROVER_MODEL || Object.entries(DEFAULT_MODELS).find(([key]) => env[key]?.trim())?.[1];
 }
 
 export function defaultModel(env: Variables, task?: Task): string {
-  const model = usualModel(env);
+  const model = modelFromEnv(env);
   if (model) return model;
   // Code that calls no model needs no key. Code that does is paused until it has one.
   if (task?.program?.hasRun) return DEFAULT_MODELS.ANTHROPIC_API_KEY;
   throw new UsageError(
-    readSettings(env).hasOutsideWorkers
+    readSettings(env).hasExternalWorkers
       ? "There is no model to run. Name one that the workers have a key for, with --model or DROVER_MODEL."
       : "There is no model to run. Set ANTHROPIC_API_KEY or OPENAI_API_KEY, or name a local server's model with " +
           "--model chat:NAME and OPENAI_BASE_URL. `drover demo` needs no key.",

@@ -12,26 +12,26 @@ import { withRootPaths } from "../../core/task/folder.ts";
 import { destinationOf, MCP_SEPARATOR } from "../../core/task/mcp.ts";
 import { MAX_TASK_BYTES, RULE_WORDS, type Task } from "../../core/task/task.ts";
 import { closest } from "../../core/text.ts";
-import type { BlobBatch } from "../../store/blobs/batch.ts";
+import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import { checkProblem } from "../../store/check-problem.ts";
-import type { Context } from "../context.ts";
+import type { ClientContext } from "../context.ts";
 import { storeProgram } from "./code-file.ts";
-import { storeGateInputs } from "./hidden-tests.ts";
-import type { Place } from "./location.ts";
-import { usualModel } from "./models.ts";
+import { storeHiddenTests } from "./hidden-tests.ts";
+import type { WorkspaceLocation } from "./location.ts";
+import { modelFromEnv } from "./models.ts";
 import { defaultsAt } from "./project-file.ts";
 
 export interface TaskRequest {
   definition: object;
   input?: unknown;
   /** Where its run starts. */
-  place?: Place;
+  location?: WorkspaceLocation;
   /** What it takes from the `drover.yaml` there. Default: all. */
   defaults?: "none" | "all but the model";
 }
 
 /** Checks all that can be checked of a task, and stores the files that it names, which a worker cannot read. */
-export async function prepareTask(context: Context, batch: BlobBatch, given: TaskRequest): Promise<Task> {
+export async function prepareTask(context: ClientContext, batch: BlobBatch, given: TaskRequest): Promise<Task> {
   const { store } = context;
   const task = await wholeTask(context, given);
   await requireValidSchemas(task);
@@ -41,15 +41,18 @@ export async function prepareTask(context: Context, batch: BlobBatch, given: Tas
     const problem = await checkProblem(check, task);
     if (problem !== undefined) throw new UsageError(`The task: checks[${index}]: ${problem}`);
   }
-  return storeProgram(store, batch, await storeGateInputs(store, batch, task, "."), given.input);
+  return storeProgram(store, batch, await storeHiddenTests(store, batch, task, "."), given.input);
 }
 
-async function wholeTask(context: Context, { definition, place, defaults: wanted }: TaskRequest): Promise<Task> {
-  const own = withRootPaths(toTask(definition, "The task"), place?.folder);
-  const defaults = place && wanted !== "none" ? await defaultsAt(context, place, own.prompt) : undefined;
+async function wholeTask(
+  context: ClientContext,
+  { definition, location, defaults: wanted }: TaskRequest,
+): Promise<Task> {
+  const own = withRootPaths(toTask(definition, "The task"), location?.folder);
+  const defaults = location && wanted !== "none" ? await defaultsAt(context, location, own.prompt) : undefined;
   if (defaults === undefined) return own;
   const { model: _, modelOptions: __, ...rest } = defaults;
-  return withDefaults(own, wanted === "all but the model" ? rest : defaults, { model: usualModel(context.env) });
+  return withDefaults(own, wanted === "all but the model" ? rest : defaults, { model: modelFromEnv(context.env) });
 }
 
 /** A misspelled name in `approve` would hold nothing, and nobody would notice. */

@@ -8,13 +8,13 @@ import { isWithin } from "../../core/paths.ts";
 import { withCommandsIn } from "../../core/task/folder.ts";
 import { digest } from "../../store/blobs/hash.ts";
 import { realPathOf } from "../../store/ecosystems/disk.ts";
-import type { Context } from "../context.ts";
+import type { ClientContext } from "../context.ts";
 import { fieldsIn, readTaskText } from "./data-file.ts";
 import { withPathsFrom } from "./load.ts";
-import type { Place } from "./location.ts";
-import { usualModel } from "./models.ts";
+import type { WorkspaceLocation } from "./location.ts";
+import { modelFromEnv } from "./models.ts";
 
-type User = Pick<Context, "env"> & { settings: Pick<Context["settings"], "home"> };
+type User = Pick<ClientContext, "env"> & { settings: Pick<ClientContext["settings"], "home"> };
 
 /** A workspace's `drover.yaml`, as it was when it was read. */
 export interface ProjectFile {
@@ -59,7 +59,7 @@ export async function projectFileOf(user: User, path: string, text: string): Pro
     (source) => typeof source === "string" && realPathOf(source),
   );
   const file = { path, text, defaults, digest: digest({ path, text, sources }) };
-  const usual = { model: usualModel(user.env), isInProject: (other: string) => isIn(dirname(path), other) };
+  const usual = { model: modelFromEnv(user.env), isInProject: (other: string) => isIn(dirname(path), other) };
   return { ...file, unapproved: existsSync(recordOf(user, file)) ? {} : needingApproval(defaults, usual) };
 }
 
@@ -80,11 +80,15 @@ export function requireTrusted({ path, unapproved }: ProjectFile): void {
 }
 
 /** The defaults of a run that starts at this place. Throws if they need an approval. */
-export async function defaultsAt(user: User, place: Place, prompt: string): Promise<Defaults | undefined> {
-  const file = await readProjectFile(user, place.workspacePath, prompt);
+export async function defaultsAt(
+  user: User,
+  location: WorkspaceLocation,
+  prompt: string,
+): Promise<Defaults | undefined> {
+  const file = await readProjectFile(user, location.workspacePath, prompt);
   if (file === undefined) return undefined;
   requireTrusted(file);
-  return withCommandsIn(file.defaults, ".", place.folder);
+  return withCommandsIn(file.defaults, ".", location.folder);
 }
 
 function recordOf({ settings }: User, file: Pick<ProjectFile, "digest">): string {

@@ -1,11 +1,11 @@
 import { nameTask } from "../../store/programs.ts";
-import type { Context } from "../context.ts";
+import type { ClientContext } from "../context.ts";
 import { loadCodeFile } from "./code-file.ts";
 import { loadTask } from "./load.ts";
 import { prepareTask } from "./prepare.ts";
 
 /** A task goes by its `name`, or else by the name of its export. */
-export async function registerTasks(context: Context, file: string): Promise<string[]> {
+export async function registerTasks(context: ClientContext, file: string): Promise<string[]> {
   const names: string[] = [];
   for (const exported of (await loadCodeFile(file)).keys()) {
     const batch = context.store.blobs.batch();

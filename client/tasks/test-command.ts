@@ -10,13 +10,16 @@ import { shellWord } from "../../core/text.ts";
 import { attempt, byVersion, captures, glob, namesIn, textAt } from "../../store/ecosystems/disk.ts";
 import { Project } from "../../store/ecosystems/project.ts";
 import type { Variables } from "../../store/settings/credentials.ts";
-import type { Place } from "./location.ts";
+import type { WorkspaceLocation } from "./location.ts";
 
 /**
  * The check that a project's own files say runs its tests: those of the nearest project at or above the folder where
  * commands start. It only reads, since the repository is not trusted to run on the host.
  */
-export function findTestCheck({ workspacePath, folder = "." }: Place, env: Variables): CommandCheck | undefined {
+export function findTestCheck(
+  { workspacePath, folder = "." }: WorkspaceLocation,
+  env: Variables,
+): CommandCheck | undefined {
   for (const each of new Folder(workspacePath, folder, env).lineage) {
     for (const find of [nodeTests, cargoTests, goTests, jvmTests, pythonTests, makeTests]) {
       const found = find(each);
@@ -37,7 +40,7 @@ const MANIFESTS =
  * The checks of the whole workspace, for a run at its root: the root's own or else those of the topmost projects in
  * it, and the one for the folder where the user is.
  */
-export function findAllTestChecks({ workspacePath, folder }: Place, env: Variables): CommandCheck[] {
+export function findAllTestChecks({ workspacePath, folder }: WorkspaceLocation, env: Variables): CommandCheck[] {
   const checkOf = (start = ".") => {
     const check = findTestCheck({ workspacePath, folder: start }, env);
     return check ? [{ folder: start, ...check }] : [];

@@ -19,8 +19,8 @@ export function parseYaml(saved: string, source: string): unknown {
     const cure = pastedIn(text) ?? CURES[problem.code] ?? "";
     throw new UsageError(`${source} is not valid YAML or JSON. ${cause.trimEnd()}\n${cure}`.trim());
   }
-  const [slip] = slipsIn(document, text);
-  if (slip) throw new UsageError(`${source}, line ${lineCounter.linePos(slip.offset).line}: ${slip.message}`);
+  const [pitfall] = pitfallsIn(document, text);
+  if (pitfall) throw new UsageError(`${source}, line ${lineCounter.linePos(pitfall.offset).line}: ${pitfall.message}`);
   try {
     return document.toJS();
   } catch (cause) {
@@ -36,10 +36,10 @@ function pastedIn(text: string): string | undefined {
 }
 
 /** Text that YAML would silently take for its own syntax, though it reads as part of a prompt, a command or a glob. */
-function slipsIn(document: Document, text: string): { offset: number; message: string }[] {
-  const slips: { offset: number; message: string }[] = [];
+function pitfallsIn(document: Document, text: string): { offset: number; message: string }[] {
+  const pitfalls: { offset: number; message: string }[] = [];
   const note = (range: number[] | null | undefined, message: string) =>
-    slips.push({ offset: range?.[0] ?? 0, message });
+    pitfalls.push({ offset: range?.[0] ?? 0, message });
   visit(document, {
     Scalar(_, { tag, type, range }) {
       if (tag === "!") note(range, 'YAML drops a leading "!". Put the text in quotes.');
@@ -57,5 +57,5 @@ function slipsIn(document: Document, text: string): { offset: number; message: s
       else if (ancestors.includes(target)) note(alias.range, `*${alias.source} stands inside the value that it names.`);
     },
   });
-  return slips;
+  return pitfalls;
 }

@@ -1,16 +1,17 @@
-import { createHash } from "node:crypto";
-import type { PathLike } from "node:fs";
-import { open, rm, writeFile } from "node:fs/promises";
+import { createHash, randomUUID } from "node:crypto";
+import { createReadStream, type PathLike } from "node:fs";
+import { open, readFile, rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { z } from "zod";
 import type { Hash } from "../../core/json.ts";
 import { ErasedError } from "../../core/run/erasure.ts";
 import type { Queries } from "../database.ts";
+import { CHUNK_BYTES } from "../objects/directory.ts";
 import { BlobStoreError, type Objects } from "../objects/types.ts";
-import { BlobBatch, Generation } from "./batch.ts";
-import { INLINE_BYTES, objectName } from "./hash.ts";
+import { INLINE_BYTES, objectName, sha256 } from "./hash.ts";
 import { isSealed, keyIdOf, Keys } from "./keys.ts";
-import { RecordCache } from "./record-cache.ts";
+import { type Pin, RecordCache } from "./record-cache.ts";
 
 const BlobRow = z.object({ hash: z.string(), content: z.custom<Buffer | null>(), generation: z.number().nullable() });
 
@@ -129,4 +130,166 @@ export class Blobs {
 
 function lost(hash: Hash): Error {
   return new Error(`The store has lost blob ${hash}.`);
+}
+
+const FLUSH_BYTES = 8 * 1024 * 1024;
+const FLUSH_COUNT = 5000;
+
+export const Generation = z.object({ generation: z.number() });
+
+/**
+ * Blobs on their way into the store. They are durable once `flush` has committed, and may be before.
+ *
+ * Until a run names them, they are kept from `gc` by a note in `drover.writes`. A batch that is so old that a
+ * collection has disregarded its notes is refused at its next flush, so make it before what it is to name.
+ */
+export class BlobBatch {
+  /** The key that `putJson` encrypts with, if any. A draft sets it to follow its run's seal. */
+  keyId: () => string | undefined = () => undefined;
+  #pending = new Map<Hash, { size: number; content?: Buffer; generation?: number }>();
+  #pendingBytes = 0;
+  /** A step may read a record that it has put, before the flush. */
+  readonly #pins: Pin[] = [];
+  /** By the wall clock, which unlike the others goes on while the machine sleeps. */
+  readonly #beganAtMs = Date.now();
+
+  constructor(
+    private readonly blobs: Blobs,
+    private readonly database: Queries,
+    private readonly records: RecordCache,
+  ) {}
+
+  async put(content: Buffer): Promise<Hash> {
+    if (content.length > INLINE_BYTES) return (await this.#putLarge([content])).hash;
+    const hash = sha256(content);
+    this.#pending.set(hash, { size: content.length, content });
+    this.#pendingBytes += content.length;
+    if (this.#pendingBytes > FLUSH_BYTES || this.#pending.size > FLUSH_COUNT) await this.flush();
+    return hash;
+  }
+
+  /** Keeps key order, which prompt caches depend on. `standIn` is what a sealed record reads as after its erasure. */
+  async putJson(value: unknown, standIn?: () => unknown): Promise<Hash> {
+    return this.#putRecord(await this.#encode(value, standIn));
+  }
+
+  /** For what must outlive an erasure, such as a directory listing. */
+  putPlainJson(value: unknown): Promise<Hash> {
+    return this.#putRecord(JSON.stringify(value));
+  }
+
+  /** What `putJson` would return. */
+  async hashOfJson(value: unknown): Promise<Hash> {
+    return sha256(await this.#encode(value));
+  }
+
+  /** Whether the store has a blob that no run may name any more. If so, it keeps it, with all that it leads to. */
+  async relyOn(hash: Hash): Promise<boolean> {
+    await this.#note(hash);
+    return this.blobs.has(hash);
+  }
+
+  /** Streams a file of any size from an open descriptor, and closes it. */
+  async putStream(fd: number, signal?: AbortSignal): Promise<{ hash: Hash; size: number }> {
+    // An abort can come before the first read, which then reports it.
+    const stream = createReadStream("", { fd, highWaterMark: CHUNK_BYTES, signal }).on("error", () => {});
+    try {
+      return await this.#putLarge(stream);
+    } finally {
+      stream.destroy();
+    }
+  }
+
+  /** `named` is noted too: what the same transaction comes to name, and this batch may not hold. */
+  async flush(queries: Queries = this.database, named: Hash[] = []): Promise<void> {
+    // Sorted, so that two transactions that insert the same blobs cannot deadlock.
+    const rows = [...this.#pending].sort(([a], [b]) => (a < b ? -1 : 1));
+    if (rows.length === 0 && named.length === 0) return;
+    this.#pending = new Map();
+    this.#pendingBytes = 0;
+    const pinCount = this.#pins.length;
+    let nextOffset = 1;
+    const offsets = rows.map(([, { size, content }]) => (content ? (nextOffset += size) - size : null));
+    // One bytea travels in binary. An array of them would travel as hex.
+    await queries.run(
+      `with noted as (insert into drover.writes (hashes, generation) values ($2::text[] || $7::text[], drover.generation_for($6)))
+       insert into drover.blobs (hash, size, generation, content)
+       select hash, size, generation,
+              case when start is not null then substring($1::bytea from start for size::integer) end
+       from unnest($2::text[], $3::bigint[], $4::integer[], $5::integer[]) as blob(hash, size, start, generation)
+       on conflict do nothing`,
+      [
+        Buffer.concat(rows.flatMap(([, { content }]) => content ?? [])),
+        rows.map(([hash]) => hash),
+        rows.map(([, { size }]) => size),
+        offsets,
+        rows.map(([, { generation }]) => generation),
+        Date.now() - this.#beganAtMs,
+        named,
+      ],
+    );
+    this.#pins.splice(0, pinCount);
+  }
+
+  /** Ends a batch that is never to be flushed. Its records can be read until then. */
+  discard(): void {
+    this.#pending = new Map();
+    this.#pendingBytes = 0;
+    this.#pins.length = 0;
+  }
+
+  /** Returns the store's generation. */
+  async #note(hash: Hash): Promise<number> {
+    const [row] = await this.database.rows(
+      Generation,
+      "insert into drover.writes (hashes, generation) values ($1, drover.generation_for($2)) returning generation",
+      [[hash], Date.now() - this.#beganAtMs],
+    );
+    return Generation.parse(row).generation;
+  }
+
+  async #encode(value: unknown, standIn?: () => unknown): Promise<string> {
+    const [text, keyId] = [JSON.stringify(value), this.keyId()];
+    return keyId === undefined ? text : this.blobs.keys.seal(keyId, text, standIn && JSON.stringify(standIn()));
+  }
+
+  async #putRecord(text: string): Promise<Hash> {
+    const hash = await this.put(Buffer.from(text));
+    this.#pins.push(this.records.pin(hash, text));
+    return hash;
+  }
+
+  async #putLarge(chunks: Iterable<Buffer> | AsyncIterable<Buffer>): Promise<{ hash: Hash; size: number }> {
+    const partial = join(this.blobs.directory, `partial-${randomUUID()}`);
+    try {
+      const { hash, size } = await writeHashing(partial, chunks);
+      // A file can shrink between its stat and its read.
+      if (size <= INLINE_BYTES) return { hash: await this.put(await readFile(partial)), size };
+      const current = await this.#note(hash);
+      const sql = "select generation from drover.blobs where hash = $1";
+      const [known] = await this.database.rows(Generation, sql, [hash]);
+      const generation = known?.generation ?? current;
+      const name = objectName(hash, generation);
+      if (!known || !(await this.blobs.objects.has(name))) await this.blobs.objects.adopt(name, partial);
+      this.#pending.set(hash, { size, generation });
+      return { hash, size };
+    } finally {
+      await rm(partial, { force: true });
+    }
+  }
+}
+
+async function writeHashing(
+  path: string,
+  chunks: Iterable<Buffer> | AsyncIterable<Buffer>,
+): Promise<{ hash: Hash; size: number }> {
+  await using file = await open(path, "wx", 0o600);
+  const digest = createHash("sha256");
+  let size = 0;
+  for await (const chunk of chunks) {
+    digest.update(chunk);
+    size += chunk.length;
+    await file.writeFile(chunk);
+  }
+  return { hash: digest.digest("hex"), size };
 }

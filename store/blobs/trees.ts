@@ -7,8 +7,7 @@ import {
   type TreeEntry,
   TreeNode,
 } from "../../core/tree.ts";
-import type { BlobBatch } from "./batch.ts";
-import type { Blobs } from "./blobs.ts";
+import type { BlobBatch, Blobs } from "./blobs.ts";
 import { sha256 } from "./hash.ts";
 
 export const EMPTY_TREE: Hash = sha256("[]");

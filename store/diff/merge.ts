@@ -1,6 +1,6 @@
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, displayPath, type FileEntry, sameContent, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../blobs/batch.ts";
+import type { BlobBatch } from "../blobs/blobs.ts";
 import { asDirectory, asLeaf, EMPTY_TREE, type LeafEntry, subtreeOf } from "../blobs/trees.ts";
 import { isGitName } from "../git/git.ts";
 import type { Store } from "../store.ts";

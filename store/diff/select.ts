@@ -59,7 +59,7 @@ interface Skip {
   reason: Skipped["reason"];
 }
 
-interface Context {
+interface WalkState {
   rules: IgnoreRules | undefined;
   skip?: Skip;
 }
@@ -77,7 +77,7 @@ class Selector {
   ) {}
 
   /** Returns whether it held any change back. */
-  async walk(parent: BytePath, trees: { before: Hash; after: Hash }, context: Context): Promise<boolean> {
+  async walk(parent: BytePath, trees: { before: Hash; after: Hash }, context: WalkState): Promise<boolean> {
     let heldBack = false;
     for (const change of await this.store.trees.compare(trees.before, trees.after, parent)) {
       const { path } = change;
@@ -91,7 +91,7 @@ class Selector {
   }
 
   /** What goes is taken before what comes in its place. */
-  async #entry(change: TreeChange, context: Context): Promise<boolean> {
+  async #entry(change: TreeChange, context: WalkState): Promise<boolean> {
     if (asLeaf(change.before)) {
       const leafHeld = await this.#leaf(change, context);
       return (await this.#directory(change, context)) || leafHeld;
@@ -102,7 +102,7 @@ class Selector {
     return directoryHeld || leafHeld;
   }
 
-  async #leaf(change: TreeChange, context: Context): Promise<boolean> {
+  async #leaf(change: TreeChange, context: WalkState): Promise<boolean> {
     const { path } = change;
     const [before, after] = [asLeaf(change.before), asLeaf(change.after)];
     if (sameContent(before, after)) return false;
@@ -119,7 +119,7 @@ class Selector {
     return false;
   }
 
-  async #directory(change: TreeChange, context: Context): Promise<boolean> {
+  async #directory(change: TreeChange, context: WalkState): Promise<boolean> {
     const { path } = change;
     const [before, after] = [asDirectory(change.before), asDirectory(change.after)];
     if (sameContent(before, after) && before?.hash === after?.hash) return false;
@@ -139,7 +139,7 @@ class Selector {
     return heldBack;
   }
 
-  async #skip(path: BytePath, isDirectory: boolean, { rules, skip }: Context): Promise<Skip | undefined> {
+  async #skip(path: BytePath, isDirectory: boolean, { rules, skip }: WalkState): Promise<Skip | undefined> {
     if (skip?.reason === "excluded") return skip;
     if (this.excluded.has(path)) return { path, reason: "excluded" };
     const ignored = skip ?? (rules?.matches(path, isDirectory) ? { path, reason: "ignored" } : undefined);

@@ -1,7 +1,7 @@
 import { posix } from "node:path";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, sameContent, type TreeChange, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../blobs/batch.ts";
+import type { BlobBatch } from "../blobs/blobs.ts";
 import { asDirectory, asLeaf, subtreeOf } from "../blobs/trees.ts";
 import { IgnoreRules } from "../git/ignore-rules.ts";
 import type { Store } from "../store.ts";
@@ -71,7 +71,7 @@ interface Sides {
   original: Hash;
 }
 
-interface Place {
+interface WalkState {
   rules: IgnoreRules;
   isIgnored?: boolean;
   isCache?: boolean;
@@ -85,7 +85,7 @@ class CacheFinder {
     private readonly request: Transplant,
   ) {}
 
-  async walk(folder: BytePath, sides: Sides, place: Place): Promise<void> {
+  async walk(folder: BytePath, sides: Sides, place: WalkState): Promise<void> {
     const { trees } = this.store;
     const changes = await trees.compare(sides.own, sides.other, folder);
     if (changes.length === 0) return;

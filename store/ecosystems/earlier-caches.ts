@@ -3,7 +3,7 @@ import type { Hash } from "../../core/json.ts";
 import { RunSpec } from "../../core/run/run.ts";
 import { RunState } from "../../core/run/state.ts";
 import { Task } from "../../core/task/task.ts";
-import type { BlobBatch } from "../blobs/batch.ts";
+import type { BlobBatch } from "../blobs/blobs.ts";
 import { digest } from "../blobs/hash.ts";
 import type { Store } from "../store.ts";
 import { ECOSYSTEMS } from "./table.ts";

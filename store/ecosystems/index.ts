@@ -4,7 +4,7 @@ import type { Hash } from "../../core/json.ts";
 import { isWithin } from "../../core/paths.ts";
 import type { Host, ProjectEnvironment } from "../../core/sandbox/environment.ts";
 import { toBytePath, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../blobs/batch.ts";
+import type { BlobBatch } from "../blobs/blobs.ts";
 import { EMPTY_TREE, type Trees } from "../blobs/trees.ts";
 import { isPrivatePath } from "../import/secrets.ts";
 import type { Environment } from "../settings/settings.ts";

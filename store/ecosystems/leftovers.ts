@@ -1,7 +1,7 @@
 import { posix } from "node:path";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, sameContent, type TreeChange } from "../../core/tree.ts";
-import type { BlobBatch } from "../blobs/batch.ts";
+import type { BlobBatch } from "../blobs/blobs.ts";
 import { asDirectory, subtreeOf, type Trees } from "../blobs/trees.ts";
 import { isBuildFolder } from "./caches.ts";
 import { ECOSYSTEMS } from "./table.ts";

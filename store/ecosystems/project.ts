@@ -1,5 +1,5 @@
 import { dirname, join } from "node:path";
-import { isWithin } from "../../core/paths.ts";
+import { ancestorsOf, isWithin } from "../../core/paths.ts";
 import { entriesOf, realPathOf, textAt } from "./disk.ts";
 
 /** Deep enough for `packages/group/name`. */
@@ -77,8 +77,6 @@ export class Project {
 
   /** The folders above the project, innermost first. What they hold is the user's own. */
   get ancestors(): string[] {
-    const folders: string[] = [];
-    for (let at = this.root; at !== "/";) folders.push((at = dirname(at)));
-    return folders;
+    return ["/", ...ancestorsOf(this.root)].reverse();
   }
 }

@@ -1,6 +1,6 @@
 import { type BigIntStats, closeSync, constants, openSync, readFileSync, readlinkSync } from "node:fs";
 import type { BytePath, TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../blobs/batch.ts";
+import type { BlobBatch } from "../blobs/blobs.ts";
 import { INLINE_BYTES } from "../blobs/hash.ts";
 import type { LeafEntry } from "../blobs/trees.ts";
 

@@ -2,7 +2,7 @@ import { type BigIntStats, chmodSync, lstatSync, readdirSync } from "node:fs";
 import { errorCode, RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, joinPath, pathBytes, toBytePath, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../blobs/batch.ts";
+import type { BlobBatch } from "../blobs/blobs.ts";
 import { EMPTY_TREE, subtreeOf, type Trees } from "../blobs/trees.ts";
 import { attributesOf, stampOf, storeLeaf } from "./entry.ts";
 import { pacer } from "./pace.ts";

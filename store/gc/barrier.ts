@@ -10,7 +10,7 @@ const MAX_TRIES = 100;
  * Runs `work` in a transaction, at a moment when no write is half done, and holds new ones up until it commits. Every
  * write notes its blobs in `drover.writes` and so takes a lock on that table, which makes this free for writers.
  */
-export async function betweenWrites<Result>(
+export async function withWritesBlocked<Result>(
   database: Database,
   work: (queries: Queries) => Promise<Result>,
 ): Promise<Result> {
@@ -34,7 +34,7 @@ export async function betweenWrites<Result>(
 }
 
 /** Waits until no collection, backup or restore is at work on the database. The lock dies with its process. */
-export async function inTurn<Result>(databaseUrl: string, work: () => Promise<Result>): Promise<Result> {
+export async function withMaintenanceLock<Result>(databaseUrl: string, work: () => Promise<Result>): Promise<Result> {
   const client = new pg.Client({ connectionString: databaseUrl }).on("error", () => {});
   await client.connect();
   try {

@@ -1,7 +1,7 @@
 import type { Hash } from "../../core/json.ts";
 import { parseObjectName } from "../blobs/hash.ts";
 import type { Store } from "../store.ts";
-import { inTurn } from "./barrier.ts";
+import { withMaintenanceLock } from "./barrier.ts";
 import { findLeftovers, removeLeftovers } from "./local.ts";
 import { Removal, type Selection } from "./runs.ts";
 import { Sweep } from "./sweep.ts";
@@ -36,15 +36,15 @@ const MIN_LOCAL_GRACE_MS = 60_000;
 /** Removes runs, and then all that nothing leads to. It can be killed at any point. */
 export function collect(store: Store, collection: Collection): Promise<GcReport> {
   const { selection, dryRun, home, graceMs, temporal } = collection;
-  return inTurn(store.database.url, async () => {
+  return withMaintenanceLock(store.database.url, async () => {
     const removal = await Removal.plan(store, selection);
     if (!dryRun) await removal.carryOut(temporal.forget);
     const sweep = await Sweep.begin(store, collection);
     // Temporal first: a history that it drops meanwhile has been archived by then.
     for await (const { runId, hashes } of temporal.references()) {
-      if (!dryRun || !removal.doomed.has(runId)) await sweep.marks.keep(hashes);
+      if (!dryRun || !removal.toRemove.has(runId)) await sweep.marks.keep(hashes);
     }
-    await sweep.markRoots({ leftOut: dryRun ? [...removal.doomed] : [] });
+    await sweep.markRoots({ leftOut: dryRun ? [...removal.toRemove] : [] });
 
     const dead = await sweep.findDead();
     const swept = dryRun ? [...dead.keys()] : await sweep.remove([...dead.keys()]);
@@ -57,7 +57,7 @@ export function collect(store: Store, collection: Collection): Promise<GcReport>
     if (!dryRun) removeLeftovers(leftovers);
     return {
       dryRun,
-      removedRuns: [...removal.doomed],
+      removedRuns: [...removal.toRemove],
       neededRuns: [...removal.neededBy].map(([run, neededBy]) => ({ run, neededBy })),
       freedBytes: leftovers.reduce((sum, { size }) => sum + size, freedBytes),
     };

@@ -36,14 +36,14 @@ export function hashesIn(text: string): Hash[] {
 }
 
 /** Whether something that cannot be read is an error, or names nothing. */
-export interface Leniency {
+export interface ReadPolicy {
   /** False where a text that looks sealed may be a user's file. */
   areKeysNeeded: boolean;
   areObjectsNeeded: boolean;
 }
 
 /** Leaves out the hashes that name nothing. */
-export async function referencesOf(store: Store, hashes: Hash[], leniency: Leniency): Promise<References[]> {
+export async function referencesOf(store: Store, hashes: Hash[], policy: ReadPolicy): Promise<References[]> {
   const { database } = store;
   const [blobs, links] = await Promise.all([
     database.rows(
@@ -58,7 +58,7 @@ export async function referencesOf(store: Store, hashes: Hash[], leniency: Lenie
     return { hash, records: previous === null ? [item] : [previous, item], files: [] };
   });
   for (const blob of blobs) {
-    const { records, files } = parse(await opened(store, await recordText(store, blob, leniency), leniency));
+    const { records, files } = parse(await opened(store, await recordText(store, blob, policy), policy));
     found.push({ hash: blob.hash, records: blob.facts === null ? records : [...records, blob.facts], files });
   }
   return found;
@@ -74,7 +74,7 @@ function parse(text: string): Omit<References, "hash"> {
 }
 
 /** Empty for content that cannot be a record, of which no more than the beginning is read. */
-async function recordText({ blobs }: Store, blob: z.infer<typeof BlobRow>, leniency: Leniency): Promise<string> {
+async function recordText({ blobs }: Store, blob: z.infer<typeof BlobRow>, policy: ReadPolicy): Promise<string> {
   const isRecord = (start: Buffer) => RECORD_START.test(start.toString("latin1", 0, 8));
   if (blob.content) return isRecord(blob.content) ? blob.content.toString() : "";
   if (blob.size > constants.MAX_STRING_LENGTH) return "";
@@ -84,13 +84,13 @@ async function recordText({ blobs }: Store, blob: z.infer<typeof BlobRow>, lenie
       if (chunks.push(chunk) === 1 && chunk.length >= 8 && !isRecord(chunk)) return "";
     }
   } catch (error) {
-    if (leniency.areObjectsNeeded || !(error instanceof MissingObjectError)) throw error;
+    if (policy.areObjectsNeeded || !(error instanceof MissingObjectError)) throw error;
   }
   return Buffer.concat(chunks).toString();
 }
 
 /** A sealed record names what its content does, and what its stand-in does. */
-async function opened({ blobs }: Store, text: string, { areKeysNeeded }: Leniency): Promise<string> {
+async function opened({ blobs }: Store, text: string, { areKeysNeeded }: ReadPolicy): Promise<string> {
   if (keyIdOf(text) === undefined) return text;
   try {
     return `${text} ${(await blobs.keys.open(text)) ?? ""}`;

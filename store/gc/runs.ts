@@ -5,7 +5,7 @@ import { RunStatus } from "../../core/run/state.ts";
 import { hasEnded } from "../../core/run/status.ts";
 import type { Queries } from "../database.ts";
 import type { Store } from "../store.ts";
-import { betweenWrites } from "./barrier.ts";
+import { withWritesBlocked } from "./barrier.ts";
 import { pagesOf } from "./marks.ts";
 import { readTables } from "./roots.ts";
 
@@ -28,7 +28,7 @@ type Entry = Omit<z.infer<typeof RunRow>, "spec"> & { spec: RunSpec };
 /** Which runs go. One that stays keeps those that it comes from, whose steps it may share, and those that it started. */
 export class Removal {
   /** Newest first, so that no run goes before one that comes from it. */
-  readonly doomed: Set<string>;
+  readonly toRemove: Set<string>;
   /** For each selected run that stays, a run that needs it. */
   readonly neededBy = new Map<string, string>();
   readonly #needs = new Map<string, string[]>();
@@ -51,14 +51,14 @@ export class Removal {
       "ids" in selection ? named.has(id) : idle_ms > selection.olderThanMs;
     const selected = entries.filter(isSelected);
     if ("ids" in selection) selected.forEach(requireFinished);
-    this.doomed = new Set(selected.filter((run) => hasEnded(run.status) && !run.is_applying).map(({ id }) => id));
-    this.#spare(entries.flatMap(({ id }) => (this.doomed.has(id) ? [] : id)));
+    this.toRemove = new Set(selected.filter((run) => hasEnded(run.status) && !run.is_applying).map(({ id }) => id));
+    this.#spare(entries.flatMap(({ id }) => (this.toRemove.has(id) ? [] : id)));
   }
 
   static async plan(store: Store, selection: Selection): Promise<Removal> {
     const snapshot = await currentSnapshot(store.database);
     const removal = new Removal(store, snapshot, await readEntries(store, store.database), selection);
-    const needed = "ids" in selection ? selection.ids.find((id) => !removal.doomed.has(id)) : undefined;
+    const needed = "ids" in selection ? selection.ids.find((id) => !removal.toRemove.has(id)) : undefined;
     if (needed === undefined) return removal;
     throw new RefusedError(`Run ${needed} is needed by run ${removal.neededBy.get(needed)}. Name both, or neither.`);
   }
@@ -66,10 +66,10 @@ export class Removal {
   /** Afterwards, `doomed` holds those that went. A run that is forked or continued meanwhile, or is being applied, stays. */
   async carryOut(onRemoved: (ids: string[]) => Promise<void>): Promise<void> {
     const dependents = (await readTables(this.store.database)).filter(({ hasRunId }) => hasRunId);
-    for (const page of pagesOf([...this.doomed], RUNS_AT_ONCE)) {
-      const removed = await betweenWrites(this.store.database, async (queries) => {
+    for (const page of pagesOf([...this.toRemove], RUNS_AT_ONCE)) {
+      const removed = await withWritesBlocked(this.store.database, async (queries) => {
         await this.#spareThoseInUse(queries, page);
-        const ids = page.filter((id) => this.doomed.has(id));
+        const ids = page.filter((id) => this.toRemove.has(id));
         for (const { name } of dependents)
           await queries.run(`delete from ${name} where run_id = any($1::text[])`, [ids]);
         await queries.run("delete from drover.runs where id = any($1::text[])", [ids]);
@@ -91,7 +91,7 @@ export class Removal {
     const ids = rows.map(({ run_id }) => run_id);
     for (const entry of await readEntries(this.store, queries, ids))
       if (!this.#needs.has(entry.id)) this.#needs.set(entry.id, sourcesOf(entry));
-    for (const id of ids) this.doomed.delete(id);
+    for (const id of ids) this.toRemove.delete(id);
     this.#spare(ids);
     this.snapshot = await currentSnapshot(queries);
   }
@@ -100,7 +100,7 @@ export class Removal {
     const queue = [...staying];
     for (const id of queue) {
       for (const needed of this.#needs.get(id) ?? []) {
-        if (this.#gone.has(needed) || !this.doomed.delete(needed)) continue;
+        if (this.#gone.has(needed) || !this.toRemove.delete(needed)) continue;
         this.neededBy.set(needed, id);
         queue.push(needed);
       }

@@ -5,7 +5,7 @@ import { parseObjectName } from "../blobs/hash.ts";
 import type { Queries } from "../database.ts";
 import type { StoredObject } from "../objects/types.ts";
 import type { Store } from "../store.ts";
-import { betweenWrites } from "./barrier.ts";
+import { withWritesBlocked } from "./barrier.ts";
 import { Marks, pagesOf } from "./marks.ts";
 import { referencesOf } from "./references.ts";
 import { markTables } from "./roots.ts";
@@ -55,7 +55,7 @@ export class Sweep {
       : `update drover.store set generation = generation + 1, swept_before = greatest(swept_before, ${HORIZON})
          returning generation, swept_before::text as horizon, ${newest}`;
     const read = (queries: Queries) => queries.rows(Start, sql, [graceMs]);
-    const start = Start.parse((await (dryRun ? read(database) : betweenWrites(database, read)))[0]);
+    const start = Start.parse((await (dryRun ? read(database) : withWritesBlocked(database, read)))[0]);
     const [old] = await database.rows(
       Note.pick({ position: true }),
       `select least(min(position) - 1, $2)::text as position from drover.writes where at >= $1::timestamptz - ${MARGIN}`,
@@ -90,7 +90,7 @@ export class Sweep {
   async remove(dead: Hash[]): Promise<Hash[]> {
     const removed: Hash[] = [];
     for (const page of [[], ...pagesOf(await this.#parentsFirst(dead), PAGE)]) {
-      const hashes = await betweenWrites(this.store.database, (queries) => this.#removeStillDead(queries, page));
+      const hashes = await withWritesBlocked(this.store.database, (queries) => this.#removeStillDead(queries, page));
       removed.push(...hashes);
     }
     return removed;

@@ -2,7 +2,7 @@ import { existsSync, readFileSync, realpathSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import { type BytePath, displayPath, joinPath, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../blobs/batch.ts";
+import type { BlobBatch } from "../blobs/blobs.ts";
 import { lastOf } from "./config.ts";
 import type { GitDirectories } from "./directories.ts";
 import { askGit } from "./git.ts";

@@ -2,7 +2,7 @@ import { type BigIntStats, existsSync, readFileSync, realpathSync, statSync } fr
 import { basename, dirname, join, relative, resolve } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import { type BytePath, displayPath, pathBytes, toBytePath, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../blobs/batch.ts";
+import type { BlobBatch } from "../blobs/blobs.ts";
 import { attributesOf, readRegularFile } from "../files/entry.ts";
 import { sandboxSettings } from "./allow-list.ts";
 import { formatConfig, readConfigFile, type Setting } from "./config.ts";

@@ -2,7 +2,7 @@ import { readFileSync, realpathSync, statSync } from "node:fs";
 import { basename, join, resolve } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import { displayPath, toBytePath, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../blobs/batch.ts";
+import type { BlobBatch } from "../blobs/blobs.ts";
 import { EMPTY_TREE } from "../blobs/trees.ts";
 import type { Variables } from "../settings/credentials.ts";
 import type { Store } from "../store.ts";

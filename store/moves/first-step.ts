@@ -11,7 +11,7 @@ import { DEFAULT_LIMITS, type Limits, NO_USAGE, withLimits } from "../../core/ta
 import { type Project, systemPrompt, taskPrompt } from "../../core/task/prompt.ts";
 import { MAX_TASK_BYTES, type Task } from "../../core/task/task.ts";
 import { displayPath, toBytePath, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../blobs/batch.ts";
+import type { BlobBatch } from "../blobs/blobs.ts";
 import { EMPTY_TREE, resolveInTree, subtreeOf } from "../blobs/trees.ts";
 import { openingOf } from "../shared-state/runs.ts";
 import type { Store } from "../store.ts";

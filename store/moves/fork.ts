@@ -9,7 +9,7 @@ import { describeGrants, type MoreGrants, moreGrantsPrompt } from "../../core/sa
 import { NO_USAGE } from "../../core/task/limits.ts";
 import { changedTaskPrompt } from "../../core/task/prompt.ts";
 import type { Task } from "../../core/task/task.ts";
-import type { BlobBatch } from "../blobs/batch.ts";
+import type { BlobBatch } from "../blobs/blobs.ts";
 import type { Store } from "../store.ts";
 import { Draft } from "../trace/draft.ts";
 import type { Run } from "../trace/runs.ts";

@@ -7,7 +7,7 @@ import type { ContentOf } from "../../core/run/step.ts";
 import { mergedTask, union } from "../../core/task/merge.ts";
 import { clip, oneLine } from "../../core/text.ts";
 import { toBytePath, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../blobs/batch.ts";
+import type { BlobBatch } from "../blobs/blobs.ts";
 import { digest } from "../blobs/hash.ts";
 import { mergeState } from "../shared-state/carry.ts";
 import type { Store } from "../store.ts";

@@ -2,7 +2,7 @@ import type { Hash, Json } from "../../core/json.ts";
 import type { Labels, ModelChoice, Site } from "../../core/run/run.ts";
 import type { Task } from "../../core/task/task.ts";
 import { displayPath, toBytePath } from "../../core/tree.ts";
-import type { BlobBatch } from "../blobs/batch.ts";
+import type { BlobBatch } from "../blobs/blobs.ts";
 import { folderId } from "../folder.ts";
 import { inheritOuterRepository } from "../git/outer-repository.ts";
 import { type ImportOptions, importWorkspace } from "../import/import.ts";
@@ -10,14 +10,14 @@ import type { Store } from "../store.ts";
 import type { Run } from "../trace/runs.ts";
 import { firstStep } from "./first-step.ts";
 
-export type TakenIn = Awaited<ReturnType<typeof takeIn>>;
+export type ImportedFiles = Awaited<ReturnType<typeof importFiles>>;
 
-interface TakeInOptions extends ImportOptions, Partial<Pick<Site, "host">> {
+interface ImportFilesOptions extends ImportOptions, Partial<Pick<Site, "host">> {
   hidden: string[];
 }
 
 /** Imports a folder, less the `hidden` tests in it. `excluded` is stored, so that `apply` leaves those paths alone. */
-export async function takeIn(store: Store, batch: BlobBatch, options: TakeInOptions) {
+export async function importFiles(store: Store, batch: BlobBatch, options: ImportFilesOptions) {
   const hidden = options.hidden.map(toBytePath);
   const imported = { ...(await importWorkspace(store, options)), folder: options.folder };
   const { provideEnvironment } = await import("../ecosystems/index.ts");
@@ -42,7 +42,7 @@ interface NewRun extends Pick<Run, "id" | "name"> {
   input: Json | undefined;
   choice: ModelChoice;
   host?: Site["host"];
-  files: TakenIn;
+  files: ImportedFiles;
   labels?: Labels;
   /** Tells a repeat of this request from another with the same id. */
   digest?: string;

@@ -5,7 +5,7 @@ import type { RunState } from "../../core/run/state.ts";
 import { union } from "../../core/task/merge.ts";
 import type { Task } from "../../core/task/task.ts";
 import { displayPath } from "../../core/tree.ts";
-import type { BlobBatch } from "../blobs/batch.ts";
+import type { BlobBatch } from "../blobs/blobs.ts";
 import { inheritState } from "../shared-state/runs.ts";
 import type { Store } from "../store.ts";
 import type { Draft } from "../trace/draft.ts";

@@ -1,10 +1,6 @@
-import type { Bucket } from "../settings/settings.ts";
+import { type Bucket, bucketUrl } from "../settings/settings.ts";
 import type { S3Objects } from "./s3.ts";
 import type { Objects, StoredObject } from "./types.ts";
-
-export function bucketUrl({ name, prefix }: Bucket): string {
-  return `s3://${name}${prefix && `/${prefix}`}`;
-}
 
 /** Loads the S3 client on first use: it is slow to load, and most commands read only Postgres. */
 export class BucketObjects implements Objects {

@@ -6,8 +6,7 @@ import { S3, S3ServiceException } from "@aws-sdk/client-s3";
 import { Upload } from "@aws-sdk/lib-storage";
 import { errorCode, errorMessage } from "../../core/errors.ts";
 import { oneLine } from "../../core/text.ts";
-import type { Bucket } from "../settings/settings.ts";
-import { bucketUrl } from "./bucket.ts";
+import { type Bucket, bucketUrl } from "../settings/settings.ts";
 import { BucketError, MissingObjectError, type Objects, type StoredObject } from "./types.ts";
 
 const MIN_PART_BYTES = 8 * 1024 * 1024;

@@ -18,7 +18,7 @@ export interface Settings {
   /** Default: one that is named after the store. */
   taskQueue?: string;
   /** The workers are elsewhere. A client then starts nothing, and a run takes no key, PATH or home from it. */
-  hasOutsideWorkers?: true;
+  hasExternalWorkers?: true;
   /** Without it, the best one that works. */
   workspaceBackend?: BackendName;
   /** Use no Landlock feature that is newer, whatever the kernel has. */
@@ -74,7 +74,7 @@ export function readSettings(environment: Environment): Settings {
     databaseUrl: env.DROVER_DATABASE_URL && databaseUrl(env.DROVER_DATABASE_URL),
     temporal: env.TEMPORAL_ADDRESS ? temporalTarget(env.TEMPORAL_ADDRESS, env) : undefined,
     taskQueue: env.DROVER_TASK_QUEUE && taskQueue(env.DROVER_TASK_QUEUE),
-    hasOutsideWorkers: hasOutsideWorkers(env) || undefined,
+    hasExternalWorkers: hasExternalWorkers(env) || undefined,
     workspaceBackend: env.DROVER_WORKSPACE_BACKEND ? workspaceBackend(env.DROVER_WORKSPACE_BACKEND) : undefined,
     landlockAbi: env.DROVER_LANDLOCK_ABI ? landlockAbi(env.DROVER_LANDLOCK_ABI) : undefined,
     hiddenPaths: hiddenPaths(env, userHome),
@@ -142,7 +142,7 @@ function taskQueue(value: string): string {
 }
 
 /** Where everything is shared, a worker that started unasked on someone's laptop would take other people's runs. */
-function hasOutsideWorkers(env: Environment): boolean {
+function hasExternalWorkers(env: Environment): boolean {
   const hasServers = Boolean(env.TEMPORAL_ADDRESS && env.DROVER_DATABASE_URL);
   const isLocal = booleanVariable(env, "DROVER_LOCAL_WORKER") ?? !(hasServers && env.DROVER_BLOBS);
   if (isLocal || hasServers) return !isLocal;
@@ -236,4 +236,8 @@ function pem(env: Environment, name: string, olderName: string): Buffer | undefi
     // Only the code: the value may be a key pasted into the wrong variable.
     throw new UsageError(`${pathVariable} must name a readable PEM file (${errorCode(cause)}).`);
   }
+}
+
+export function bucketUrl({ name, prefix }: Bucket): string {
+  return `s3://${name}${prefix && `/${prefix}`}`;
 }

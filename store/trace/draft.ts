@@ -14,7 +14,7 @@ import type { StepContent, StepRecord } from "../../core/run/step.ts";
 import type { JournalEntry } from "../../core/task/program.ts";
 import { type Service, Task } from "../../core/task/task.ts";
 import type { Link } from "../../core/temporal/protocol.ts";
-import type { BlobBatch } from "../blobs/batch.ts";
+import type { BlobBatch } from "../blobs/blobs.ts";
 import { sha256, stepHash } from "../blobs/hash.ts";
 import type { Queries } from "../database.ts";
 import { RUN_CHANNEL } from "../notifications.ts";

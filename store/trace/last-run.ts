@@ -4,7 +4,7 @@ import { dirname, join } from "node:path";
 import { z } from "zod";
 import { isWithin } from "../../core/paths.ts";
 import { RunSpec, TRIAL_LABELS } from "../../core/run/run.ts";
-import { enclosingFolders, folderId, type Place, sameFolder } from "../folder.ts";
+import { enclosingFolders, folderId, type FolderIdentity, sameFolder } from "../folder.ts";
 import type { Store } from "../store.ts";
 
 /** The newest run of the project that holds the current directory. Outside any that has runs, the newest of all. */
@@ -28,7 +28,7 @@ export async function lastRun(store: Store): Promise<{ id: string; isElsewhere: 
 }
 
 /** `runs` are newest first, and the folders `around` the user innermost first. The innermost project counts. */
-export function newestHere<Run extends Place>(runs: Run[], around: string[]): Run | undefined {
+export function newestHere<Run extends FolderIdentity>(runs: Run[], around: string[]): Run | undefined {
   const [here] = around;
   if (here === undefined) return undefined;
   const byId = new Map(around.map((folder) => [folderId(folder), folder]));

@@ -8,7 +8,7 @@ import { text } from "node:stream/consumers";
 import { execa } from "execa";
 import { directoryId, prepareHome, replaceJson } from "../../client/stack/home.ts";
 import { stopStack } from "../../client/stack/index.ts";
-import { InspectorDoor } from "../../client/stack/parts/inspector.ts";
+import { InspectorListener } from "../../client/stack/parts/inspector.ts";
 import { readState } from "../../client/stack/state.ts";
 import { inspectorAddressPath, inspectorLink, readOwnPorts } from "../../store/settings/addresses.ts";
 import { Credentials } from "../../store/settings/credentials.ts";
@@ -71,7 +71,7 @@ test("a request without the token, or under another Host or Origin, is refused",
       ask("/", { token: null }),
       ask("/api/runs", { token: null }),
       ask(`/api/runs${link.search}`, { token: null }),
-      ask("/api/news", { token: "wrong" }),
+      ask("/api/updates", { token: "wrong" }),
       ask("/api/runs/last/actions", { ...cancel, token: null }),
       ask("/api/visits", { body: { keys: {} }, token: null }),
       ask("/admit", { body: {} }),
@@ -121,7 +121,7 @@ test("the link outlasts a restart, but a port that was taken goes with its token
   await stopStack(readSettings(env));
   await expect(ask("/")).rejects.toThrow(/ECONNREFUSED/);
   // All that the next supervisor does for it.
-  const door = new InspectorDoor(readSettings(env), {});
+  const door = new InspectorListener(readSettings(env), {});
   await door.open();
   door.tend();
   door.close();

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import fc from "fast-check";
 import ignore from "ignore";
 import picomatch from "picomatch";
-import { placeOf } from "../../client/tasks/location.ts";
+import { locateWorkspace } from "../../client/tasks/location.ts";
 import { withCommandsIn, withRootPaths } from "../../core/task/folder.ts";
 import { importWorkspace } from "../../store/import/import.ts";
 import { cli } from "../support/drover.ts";
@@ -17,22 +17,22 @@ describe("the workspace", () => {
   test.each(["packages", "packages/a", "packages/a/src", "packages/[x] *"])(
     "of %s is its repository",
     async (folder) => {
-      expect(await placeOf(undefined, join(root, folder))).toEqual({ workspacePath: root, folder });
+      expect(await locateWorkspace(undefined, join(root, folder))).toEqual({ workspacePath: root, folder });
     },
   );
 
   test.each([".", "packages/new", "packages/a-draft", "build/out", ".git/refs"])("of %s is itself", async (folder) => {
-    expect(await placeOf(undefined, join(root, folder))).toEqual({ workspacePath: join(root, folder) });
+    expect(await locateWorkspace(undefined, join(root, folder))).toEqual({ workspacePath: join(root, folder) });
   });
 
   test("that is named stays exactly that", async () => {
-    expect(await placeOf(join(root, "packages/a"))).toEqual({ workspacePath: join(root, "packages/a") });
+    expect(await locateWorkspace(join(root, "packages/a"))).toEqual({ workspacePath: join(root, "packages/a") });
   });
 
   test("in a linked worktree is that worktree", async () => {
     const linked = join(scratch(), "linked");
     sh(root, `git worktree add -q --detach ${linked}`);
-    expect(await placeOf(undefined, join(linked, "packages/a"))).toEqual({
+    expect(await locateWorkspace(undefined, join(linked, "packages/a"))).toEqual({
       workspacePath: linked,
       folder: "packages/a",
     });
@@ -43,7 +43,7 @@ describe("the workspace", () => {
     sh(join(outer, "download"), "git init -q && git config core.worktree ../.. && git add src");
     mkdirSync(join(outer, "download/empty"));
     for (const folder of ["download", "download/src", "download/empty"]) {
-      expect((await placeOf(undefined, join(outer, folder))).workspacePath).toContain(join(outer, "download"));
+      expect((await locateWorkspace(undefined, join(outer, folder))).workspacePath).toContain(join(outer, "download"));
     }
   });
 

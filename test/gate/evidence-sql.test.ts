@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import pg from "pg";
 import { observeInFork } from "../../activities/gate/observe.ts";
-import { obtainProgram, wantedPostgres } from "../../client/stack/programs/find.ts";
+import { obtainProgram, postgresSpec } from "../../client/stack/programs/find.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import { bash, finish, giveUp, plan, prove, useDrover, write } from "../support/drover.ts";
 import { openSharedStore, sharedEnv } from "../support/shared-stack.ts";
@@ -113,7 +113,7 @@ test("a run reads an outside database, and never learns its password", async () 
 });
 
 test("a database may be one of the task's services", async () => {
-  const { bin } = await obtainProgram(wantedPostgres(readSettings(sharedEnv)), {});
+  const { bin } = await obtainProgram(postgresSpec(readSettings(sharedEnv)), {});
   const start = [
     `'${bin}/initdb' -D /tmp/data -U postgres --no-sync --locale=C >/dev/null`,
     `'${bin}/postgres' --single -F -D /tmp/data postgres <schema.sql`,

@@ -3,7 +3,7 @@ import { chmodSync, cpSync, existsSync, readFileSync, rmSync, statSync, writeFil
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
-import { seal, unseal } from "../../client/receipts/envelope.ts";
+import { openEnvelope, seal } from "../../client/receipts/envelope.ts";
 import { publicKey, verifyReceipt } from "../../client/receipts/verify.ts";
 import { bash, cli, finish, giveUp, plan, prove, useDrover, wrapUp } from "../support/drover.ts";
 import { scratch, sharedEnv } from "../support/shared-stack.ts";
@@ -70,10 +70,10 @@ describe("a receipt of the first format", () => {
 
 test.each(["a", "ab", "abc"])("any one changed, added or dropped byte fails an envelope around %j", (payload) => {
   const keys = generateKeyPairSync("ed25519");
-  const file = seal(Buffer.from(payload), keys.privateKey);
+  const file = signEnvelope(Buffer.from(payload), keys.privateKey);
   const opens = (text) => {
     try {
-      return unseal(Buffer.from(text, "latin1"), keys.publicKey).toString() === payload || "another payload";
+      return openEnvelope(Buffer.from(text, "latin1"), keys.publicKey).toString() === payload || "another payload";
     } catch (error) {
       if (error.name !== "RefusedError") throw error;
       return false;

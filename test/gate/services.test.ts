@@ -1,5 +1,5 @@
 import { delimiter } from "node:path";
-import { obtainProgram, wantedPostgres } from "../../client/stack/programs/find.ts";
+import { obtainProgram, postgresSpec } from "../../client/stack/programs/find.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import {
   answersOf,
@@ -18,7 +18,7 @@ import {
 } from "../support/drover.ts";
 import { sharedEnv } from "../support/shared-stack.ts";
 
-const postgres = await obtainProgram(wantedPostgres(readSettings(sharedEnv)), { onProgress() {} });
+const postgres = await obtainProgram(postgresSpec(readSettings(sharedEnv)), { onProgress() {} });
 const { start, play } = useDrover({ PATH: `${postgres.bin}${delimiter}${process.env.PATH}` });
 
 /** A dev server: it is slow to listen, and serves what its file watcher last saw. */

@@ -51,7 +51,7 @@ test("ports are on loopback, servers have health checks, and workers are unprivi
   expect(worker.cap_drop).toEqual(["ALL"]);
   expect([worker.privileged, worker.ports, worker.volumes, worker.container_name]).toEqual(Array(4).fill(undefined));
   expect(readSettings(worker.environment)).toMatchObject({
-    hasOutsideWorkers: true,
+    hasExternalWorkers: true,
     temporal: { address: "temporal:7233" },
   });
   expect(durationMs(worker.stop_grace_period)).toBeGreaterThan(readWorkerSettings(worker.environment).drainMs + 5000);

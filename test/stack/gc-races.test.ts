@@ -8,7 +8,7 @@ import { Removal } from "../../store/gc/runs.ts";
 import { Sweep } from "../../store/gc/sweep.ts";
 import { importWorkspace } from "../../store/import/import.ts";
 import { draftFork } from "../../store/moves/fork.ts";
-import { createRun, takeIn } from "../../store/moves/start.ts";
+import { createRun, importFiles } from "../../store/moves/start.ts";
 import { openStore } from "../../store/store.ts";
 import { Draft } from "../../store/trace/draft.ts";
 import { findRun } from "../../store/trace/runs.ts";
@@ -65,7 +65,7 @@ async function expectWhole(tree) {
 
 async function newRun({ isEnded = true } = {}) {
   const batch = store.blobs.batch();
-  const files = await takeIn(store, batch, { directory: folder(), home, hidden: [] });
+  const files = await importFiles(store, batch, { directory: folder(), home, hidden: [] });
   const fixed = { choice: { model: "chat:none", modelOptions: {} }, host: { path: "", home: "/" } };
   const run = await createRun(store, batch, {
     id: randomUUID(),

@@ -6,7 +6,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { execa } from "execa";
 import { excerpt } from "../../client/stack/logs.ts";
-import { findProgram, obtainProgram, wantedPostgres, wantedTemporal } from "../../client/stack/programs/find.ts";
+import { findProgram, obtainProgram, postgresSpec, temporalSpec } from "../../client/stack/programs/find.ts";
 import { archiveSource, embeddedPostgres } from "../../client/stack/programs/sources.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 
@@ -32,7 +32,7 @@ function served(path, sha256 = createHash("sha256").update(archive).digest("hex"
 }
 
 /** As on a machine where nothing is installed. */
-function fromCacheOr(sources, wanted = wantedTemporal(settings)) {
+function fromCacheOr(sources, wanted = temporalSpec(settings)) {
   return { ...wanted, directories: wanted.directories.filter((path) => path.startsWith(root)), sources };
 }
 
@@ -81,7 +81,7 @@ test("when all sources fail, one message has each cause and the install command,
 
 test("another program called temporal is passed over", async () => {
   const directories = [script(join(root, "other"), "temporal", "#!/bin/sh\necho hello\n"), join(root, "release")];
-  expect((await findProgram({ ...wantedTemporal(settings), directories })).cli).toBe(join(root, "release/temporal"));
+  expect((await findProgram({ ...temporalSpec(settings), directories })).cli).toBe(join(root, "release/temporal"));
 });
 
 test("existing data gets a Postgres of its own major version, or a message", async () => {
@@ -89,7 +89,7 @@ test("existing data gets a Postgres of its own major version, or a message", asy
     const bin = script(join(root, `pg${major}`), "postgres", `#!/bin/sh\necho "postgres (PostgreSQL) ${major}.1"\n`);
     return script(bin, "initdb", "");
   });
-  const obtain = () => obtainProgram({ ...wantedPostgres(settings), directories, sources: [] }, options);
+  const obtain = () => obtainProgram({ ...postgresSpec(settings), directories, sources: [] }, options);
   expect((await obtain()).major).toBe(16);
   script(join(settings.home, "postgres"), "PG_VERSION", "15\n");
   expect((await obtain()).major).toBe(15);
@@ -98,7 +98,7 @@ test("existing data gets a Postgres of its own major version, or a message", asy
 });
 
 test("the pinned Postgres from npm runs", async () => {
-  expect((await obtainProgram(fromCacheOr(embeddedPostgres(), wantedPostgres(settings)), options)).major).toBe(17);
+  expect((await obtainProgram(fromCacheOr(embeddedPostgres(), postgresSpec(settings)), options)).major).toBe(17);
 });
 
 test("an excerpt starts at the error, and carries no terminal codes", () => {

@@ -1,6 +1,6 @@
 import { realpathSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { obtainProgram, wantedTemporal } from "../../client/stack/programs/find.ts";
+import { obtainProgram, temporalSpec } from "../../client/stack/programs/find.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import { repeatAsOtherUser } from "./ordinary-user.ts";
 import { scratch, sharedEnv } from "./shared-stack.ts";
@@ -8,7 +8,7 @@ import { scratch, sharedEnv } from "./shared-stack.ts";
 const settings = readSettings(sharedEnv);
 const temporalFolder =
   process.env.DROVER_TEST_TEMPORAL ??
-  dirname(realpathSync((await obtainProgram(wantedTemporal(settings), { ...settings, onProgress() {} })).cli));
+  dirname(realpathSync((await obtainProgram(temporalSpec(settings), { ...settings, onProgress() {} })).cli));
 
 /** The variables of a user with a new stack on this back end. The test must take it down. */
 export function stackEnv(backend: string) {

@@ -1,5 +1,5 @@
 import type { CheckSetting, Evidence } from "../../../core/gate/check.ts";
-import type { BlobBatch } from "../../../store/blobs/batch.ts";
+import type { BlobBatch } from "../../../store/blobs/blobs.ts";
 
 export type Observation = Pick<Evidence, "passed" | "actual" | "output" | "artifacts">;
 

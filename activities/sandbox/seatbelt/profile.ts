@@ -1,5 +1,4 @@
-import { isWithin } from "../../../core/paths.ts";
-import { ancestorsOf } from "../paths.ts";
+import { ancestorsOf, isWithin } from "../../../core/paths.ts";
 
 /** All paths are absolute and free of links, which is how Seatbelt matches them. */
 export interface Access {

@@ -16,11 +16,11 @@ import { join } from "node:path";
 import { z } from "zod";
 import { errorCode, RefusedError } from "../../../core/errors.ts";
 import { Hash } from "../../../core/json.ts";
+import { ancestorsOf } from "../../../core/paths.ts";
 import { toBytePath } from "../../../core/tree.ts";
 import { sha256 } from "../../../store/blobs/hash.ts";
 import { ECOSYSTEMS } from "../../../store/ecosystems/table.ts";
 import { removeTree } from "../../../store/files/restore.ts";
-import { ancestorsOf } from "../../sandbox/paths.ts";
 import { isAnotherProcess } from "../scratch.ts";
 
 /** Directories in use are not counted: there is one for each open mount. */

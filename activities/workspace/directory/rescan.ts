@@ -1,7 +1,7 @@
 import { type BigIntStats, chmodSync, lstatSync, readdirSync } from "node:fs";
 import type { Hash } from "../../../core/json.ts";
 import { type BytePath, isSnapshotRoot, joinPath, pathBytes, toBytePath, type TreeEntry } from "../../../core/tree.ts";
-import type { BlobBatch } from "../../../store/blobs/batch.ts";
+import type { BlobBatch } from "../../../store/blobs/blobs.ts";
 import { EMPTY_TREE, type Trees } from "../../../store/blobs/trees.ts";
 import { attributesOf, readRegularFile, storeLeaf } from "../../../store/files/entry.ts";
 import { pacer } from "../../../store/files/pace.ts";

@@ -4,7 +4,7 @@ import { execa } from "execa";
 import type { Hash } from "../../../core/json.ts";
 import type { Site } from "../../../core/run/run.ts";
 import { type BytePath, joinPath, pathBytes, toBytePath } from "../../../core/tree.ts";
-import type { BlobBatch } from "../../../store/blobs/batch.ts";
+import type { BlobBatch } from "../../../store/blobs/blobs.ts";
 import { EMPTY_TREE } from "../../../store/blobs/trees.ts";
 import { removeTree, restoreTree } from "../../../store/files/restore.ts";
 import type { Store } from "../../../store/store.ts";

@@ -1,9 +1,8 @@
 import { mkdirSync, readdirSync, rmSync, symlinkSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
-import { isWithin } from "../../../core/paths.ts";
+import { ancestorsOf, isWithin } from "../../../core/paths.ts";
 import { isSnapshotRoot } from "../../../core/tree.ts";
 import { namesIn } from "../../../store/ecosystems/disk.ts";
-import { ancestorsOf } from "../../sandbox/paths.ts";
 import type { PathPair } from "./path-map.ts";
 
 /** Short, and plain whatever the user's folders are called. */

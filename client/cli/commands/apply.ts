@@ -11,7 +11,7 @@ import { connected, interruption, JSON_FLAG } from "../invocation.ts";
 import { describeSkipped } from "../show-run.ts";
 
 /** Handing a run's changes over to the user. */
-export function addLandingCommands(program: Command): void {
+export function addApplyCommands(program: Command): void {
   program
     .command("apply")
     .description("merge a run's changes into your files")

@@ -9,7 +9,7 @@ import { connected, JSON_FLAG } from "../invocation.ts";
 import { namedTask } from "../task-flags.ts";
 
 /** Fork, revert and replay. */
-export function addTravelCommands(program: Command): void {
+export function addForkCommands(program: Command): void {
   withGrantFlags(
     program
       .command("fork")

@@ -28,7 +28,7 @@ export function addInitCommand(program: Command): void {
         if (trust) return approve(invocation, workspace);
         const { drover, terminal } = invocation;
         await trustedFile(invocation, { workspace });
-        const { workspacePath } = await (await import("../../tasks/location.ts")).placeOf(workspace);
+        const { workspacePath } = await (await import("../../tasks/location.ts")).locateWorkspace(workspace);
         const grants = await grantsFrom(terminal, options, workspacePath);
         const request = { workspace, checks: options.check, setup: options.setup, grants };
         const result = await importing(terminal, (controls) =>

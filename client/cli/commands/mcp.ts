@@ -1,6 +1,6 @@
 import type { Command } from "@commander-js/extra-typings";
 import { UsageError } from "../../../core/errors.ts";
-import { Context } from "../../context.ts";
+import { ClientContext } from "../../context.ts";
 import { Terminal } from "../../display/terminal.ts";
 import { Drover } from "../../sdk/drover.ts";
 import { jsonArgument } from "../arguments.ts";
@@ -29,7 +29,7 @@ export function addMcpCommand(program: Command): void {
 
       // Standard output is the client's.
       const terminal = new Terminal(false, process.stderr);
-      const context = await Context.open({ onProgress: (message) => terminal.notice(["dim", message]) });
+      const context = await ClientContext.open({ onProgress: (message) => terminal.notice(["dim", message]) });
       await using drover = new Drover(context);
       if (supervise)
         return await (await import("../../mcp/supervise.ts")).serveSupervisor(context, program.version() ?? "");

@@ -8,7 +8,7 @@ import { connected, INTERRUPTED, interruption, JSON_FLAG } from "../invocation.t
 import { showRun, showTree } from "../show-run.ts";
 
 /** Listing runs and watching them. */
-export function addReadingCommands(program: Command): void {
+export function addShowCommands(program: Command): void {
   program
     .command("list")
     .description("list runs, with their forks")

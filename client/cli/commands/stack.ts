@@ -74,7 +74,7 @@ async function showStatus(terminal: Terminal): Promise<void> {
   const settings = readSettings(process.env);
   const status = await stackStatus(settings);
   await terminal.result(status, () => {
-    if (settings.hasOutsideWorkers) terminal.line("The servers and the workers are outside, so nothing runs here.");
+    if (settings.hasExternalWorkers) terminal.line("The servers and the workers are outside, so nothing runs here.");
     else
       terminal.line(
         status.running ? ["green", "The stack is up."] : ["yellow", "The stack is down. `drover up` starts it."],

@@ -19,7 +19,7 @@ export function addUiCommand(program: Command): void {
       connected(options, async ({ drover, terminal }) => {
         const settings = readSettings(process.env);
         const visited = ref === undefined ? undefined : await resolveRef(drover, ref);
-        if (settings.hasOutsideWorkers) {
+        if (settings.hasExternalWorkers) {
           await (await import("../../stack/parts/inspector.ts")).hostInspector(settings);
           terminal.notice(["dim", "The inspector is served until this command is stopped."]);
         }
@@ -30,7 +30,7 @@ export function addUiCommand(program: Command): void {
           const { run, at } = visited;
           link.pathname = `/runs/${run.id}${at === undefined ? "" : `/steps/${at}`}`;
         }
-        const ticket = await announceVisit(link);
+        const ticket = await requestTicket(link);
         await terminal.result({ url: link.href }, () => terminal.line(link.href));
         if (!options.open || options.json) return;
         const isOpened = await openInBrowser(`${link.origin}${link.pathname}?ticket=${ticket}`);
@@ -40,7 +40,7 @@ export function addUiCommand(program: Command): void {
 }
 
 /** Lends the inspector this shell's model keys, which it needs to fork a run that has ended. Returns a ticket. */
-async function announceVisit(link: URL): Promise<string> {
+async function requestTicket(link: URL): Promise<string> {
   const names = Object.values(MODEL_VARIABLES).flatMap((variables) => Object.values(variables));
   try {
     const response = await fetch(new URL("/api/visits", link), {

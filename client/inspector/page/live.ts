@@ -7,15 +7,15 @@ const REFRESH_GAP_MS = 250;
 const RECONNECT_MS = 1500;
 
 /** Counts up whenever something may have changed. */
-const news = new Signal(0);
+const updates = new Signal(0);
 export const isOnline = new Signal(true);
 
 export function refresh(): void {
-  news.set(news.value + 1);
+  updates.set(changes.value + 1);
 }
 
 /** Only while the tab is in view: a browser allows six connections to one server. */
-export function useNews(): void {
+export function useLiveUpdates(): void {
   const [isVisible, setVisible] = useState(!document.hidden);
   useEffect(() => {
     const notice = () => setVisible(!document.hidden);
@@ -32,7 +32,7 @@ export function useNews(): void {
 async function listen(signal: AbortSignal): Promise<void> {
   while (!signal.aborted) {
     try {
-      const lines = (await request("/news", { signal })).body?.getReader();
+      const lines = (await request("/updates", { signal })).body?.getReader();
       isOnline.set(true);
       while (lines && !(await lines.read()).done) {
         refresh();
@@ -55,7 +55,7 @@ export interface Query<Data> {
 }
 
 interface QueryOptions {
-  /** Ask again on news. Any query does so after a failure. */
+  /** Ask again on an update. Any query does so after a failure. */
   isLive?: boolean;
   /** Go on giving the last path's data until the new one's has come. */
   keep?: boolean;
@@ -82,7 +82,7 @@ export function useQuery<Data>(path: string, { isLive = false, keep = false }: Q
       isBusy = false;
     };
     void load();
-    const unsubscribe = news.subscribe(() => (isLive || hasFailed) && void load());
+    const unsubscribe = updates.subscribe(() => (isLive || hasFailed) && void load());
     return () => {
       left.abort();
       unsubscribe();

@@ -2,7 +2,7 @@
 import { render } from "preact";
 import { useState } from "preact/hooks";
 import { SHORTCUTS, useKeys } from "./keys.ts";
-import { isOnline, useNews } from "./live.ts";
+import { isOnline, useLiveUpdates } from "./live.ts";
 import { Dialog, Empty, Message } from "./parts.tsx";
 import { address, followLink, go, routeOf } from "./route.ts";
 import { RunList } from "./run-list.tsx";
@@ -32,7 +32,7 @@ function Inspector() {
   const route = routeOf(useSignal(address));
   const isUp = useSignal(isOnline);
   const [isHelping, setHelping] = useState(false);
-  useNews();
+  useLiveUpdates();
   useKeys({ "?": () => setHelping(true), t: switchTheme, u: () => go("/") });
   return (
     <>

@@ -10,7 +10,7 @@ import { STEP_COLUMNS, StepRow, withContent } from "../../../store/trace/steps.t
 const MAX_MARKS_PER_RUN = 120;
 const MAX_MARKED_RUNS = 40;
 /** A mark says more of these than their kind. */
-const TELLING_KINDS = ["fork", "verify", "revert"];
+const DETAILED_KINDS = ["fork", "verify", "revert"];
 
 const Row = StepRow.extend({ run_id: z.string() });
 
@@ -29,8 +29,8 @@ export async function branchesOf(store: Store, rootId: string): Promise<Branch[]
      lateral (select * from drover.steps where run_id = owner and seq <= last order by seq) as step`,
     [spans.map(({ run }) => run.id), spans.map(({ run, first, isMarked }) => (isMarked ? run.head : first))],
   );
-  const telling = rows.filter(({ kind }) => TELLING_KINDS.includes(kind));
-  const steps = new Map((await withContent(store, telling)).map((step) => [step.hash, step]));
+  const detailed = rows.filter(({ kind }) => DETAILED_KINDS.includes(kind));
+  const steps = new Map((await withContent(store, detailed)).map((step) => [step.hash, step]));
   return spans.map(({ isMarked, ...span }) => {
     const own = rows.filter(({ run_id }) => run_id === span.run.id);
     const opening = steps.get(own[0]?.hash ?? "");

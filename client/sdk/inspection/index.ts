@@ -1,9 +1,9 @@
 import type {
-  Activity,
   Branch,
   ChangesPage,
   InspectedStep,
   Proofs,
+  RunProgress,
   StatePage,
   UsageSample,
 } from "../../../core/inspection.ts";
@@ -11,8 +11,8 @@ import { statusOf } from "../../../core/run/state.ts";
 import { hasEnded } from "../../../core/run/status.ts";
 import type { Run } from "../../../store/trace/runs.ts";
 import { headPosition } from "../../../store/trace/steps.ts";
-import type { Context } from "../../context.ts";
-import { activityAt } from "../../runs/watch.ts";
+import type { ClientContext } from "../../context.ts";
+import { progressAt } from "../../runs/watch.ts";
 import { branchesOf } from "./branches.ts";
 import { changesPage, type ChangesRequest } from "./changes.ts";
 import { artifactAt, proofsAt } from "./proofs.ts";
@@ -21,10 +21,10 @@ import { inspectSteps, usageSamples } from "./steps.ts";
 
 /** Reads a run for display. Each reading is a page or a sample, and sensitive values are masked in all. */
 export class Inspection {
-  readonly #context: Context;
+  readonly #context: ClientContext;
   readonly #run: Run;
 
-  constructor(context: Context, run: Run) {
+  constructor(context: ClientContext, run: Run) {
     this.#context = context;
     this.#run = run;
   }
@@ -35,9 +35,9 @@ export class Inspection {
   }
 
   /** Undefined once the run has ended. */
-  async activity(): Promise<Activity | undefined> {
+  async activity(): Promise<RunProgress | undefined> {
     const head = await this.#head();
-    return hasEnded(statusOf(head.state)) ? undefined : activityAt(this.#context.store, head);
+    return hasEnded(statusOf(head.state)) ? undefined : progressAt(this.#context.store, head);
   }
 
   /** The run's whole tree, oldest first. */

@@ -14,7 +14,7 @@ import type { Settings } from "../../../store/settings/settings.ts";
 import { buildSchema, currentBuild } from "../build.ts";
 import { directoryId, layout, prepareHome, replaceJson } from "../home.ts";
 import { backgroundEnvironment } from "../settings.ts";
-import { readJson, type State } from "../state.ts";
+import { readJson, type StackState } from "../state.ts";
 import { note } from "./watchdog.ts";
 
 const MAX_PORT_TRIES = 100;
@@ -23,15 +23,15 @@ const MAX_PORT_TRIES = 100;
  * Holds the inspector's port for as long as the stack is up. The inspector itself is a process that starts at the first
  * connection and ends when nobody has looked for a while, so a stack that nobody looks at pays for one socket.
  */
-export class InspectorDoor {
-  readonly #server: Server = createServer({ pauseOnConnect: true }, (socket) => this.#admit(socket));
+export class InspectorListener {
+  readonly #server: Server = createServer({ pauseOnConnect: true }, (socket) => this.#forward(socket));
   #address: InspectorAddress | undefined;
-  #running: { child: ChildProcess; premises: string } | undefined;
+  #running: { child: ChildProcess; identity: string } | undefined;
 
   constructor(
     private readonly settings: Settings,
     /** The supervisor's own, which changes as servers restart. */
-    private readonly state: Pick<State, "workerBuildId" | "temporal">,
+    private readonly state: Pick<StackState, "workerBuildId" | "temporal">,
   ) {}
 
   async open(): Promise<void> {
@@ -51,22 +51,22 @@ export class InspectorDoor {
   }
 
   /** Call regularly. It records the address, and ends an inspector of another build or for another Temporal. */
-  tend(): void {
+  refresh(): void {
     const { home } = this.settings;
-    if (this.#running && this.#running.premises !== this.#premises()) this.#dismiss();
+    if (this.#running && this.#running.identity !== this.#identity()) this.#kill();
     if (readInspectorAddress(home)?.token !== this.#address?.token)
       replaceJson(inspectorAddressPath(home), this.#address);
   }
 
   close(): void {
     this.#server.close();
-    this.#dismiss();
+    this.#kill();
   }
 
-  #admit(socket: Socket): void {
+  #forward(socket: Socket): void {
     socket.on("error", () => {});
     try {
-      if (!this.#running?.child.connected) this.#running = { child: this.#spawn(), premises: this.#premises() };
+      if (!this.#running?.child.connected) this.#running = { child: this.#spawn(), identity: this.#identity() };
       const { child } = this.#running;
       // Left to Node, a socket that waits to be sent to a child that dies stays open for ever.
       const release = () => {
@@ -93,12 +93,12 @@ export class InspectorDoor {
       .on("error", (error) => note(`The inspector could not start: ${error.message}`));
   }
 
-  #premises(): string {
+  #identity(): string {
     return `${this.state.workerBuildId} ${this.state.temporal?.address}`;
   }
 
   /** It holds nothing that must be saved. */
-  #dismiss(): void {
+  #kill(): void {
     this.#running?.child.kill("SIGKILL");
     this.#running = undefined;
   }
@@ -108,9 +108,9 @@ export class InspectorDoor {
 export async function hostInspector(settings: Settings): Promise<void> {
   prepareHome(settings.home);
   replaceJson(layout(settings.home).wantedBuild, currentBuild());
-  const door = new InspectorDoor(settings, {});
-  await door.open();
-  door.tend();
+  const listener = new InspectorListener(settings, {});
+  await listener.open();
+  listener.refresh();
 }
 
 function newAddress(homeId: string): InspectorAddress {

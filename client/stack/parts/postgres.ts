@@ -16,10 +16,10 @@ import { layout } from "../home.ts";
 import { runningUnseen } from "../lock.ts";
 import { excerpt } from "../logs.ts";
 import { findByTitle, terminate } from "../processes.ts";
-import type { State } from "../state.ts";
+import type { StackState } from "../state.ts";
 import type { Part } from "./watchdog.ts";
 
-type LocalPostgres = NonNullable<State["postgres"]>;
+type LocalPostgres = NonNullable<StackState["postgres"]>;
 
 const SOCKET_NAME = ".s.PGSQL.5432";
 const MAX_SOCKET_PATH_BYTES = 103;
@@ -59,8 +59,8 @@ export function postgresPart({ home, token, bin }: { home: string; token: string
     async prepare() {
       const account = await postgresAccount();
       if (!existsSync(data)) await createCluster({ home, bin, env, account });
-      await clearPostgresRemains(local);
-      await handOver(data, account);
+      await clearPostgresOrphans(local);
+      await chownTo(data, account);
       // Postgres would refuse to start if the pid in this file now belonged to anything else.
       rmSync(pidFile, { force: true });
       mkdirSync(local.socketDirectory, { mode: 0o700 });
@@ -75,7 +75,7 @@ export function postgresPart({ home, token, bin }: { home: string; token: string
 }
 
 /** A busy backend outlives a killed postmaster, in a session of its own, and blocks the next start. */
-export async function clearPostgresRemains({ backendTitle, socketDirectory }: LocalPostgres): Promise<void> {
+export async function clearPostgresOrphans({ backendTitle, socketDirectory }: LocalPostgres): Promise<void> {
   await Promise.all(findByTitle(backendTitle).map((backend) => terminate(backend, "SIGKILL")));
   // In /tmp the name may have passed to another user. Then it stays, and creating it fails.
   if (lstatSync(socketDirectory, { throwIfNoEntry: false })?.uid !== process.geteuid?.()) return;
@@ -100,7 +100,7 @@ async function createCluster(options: { home: string; bin: string; env: NodeJS.P
   }
   const draft = mkdtempSync(join(stack, "initdb-"));
   const flags = ["--username=drover", "--auth-local=trust", "--auth-host=reject", "--encoding=UTF8", "--locale=C"];
-  await handOver(draft, account);
+  await chownTo(draft, account);
   const command = [...account.wrapper, join(bin, "initdb"), "-D", draft, ...flags];
   const result = await execa({ env, extendEnv: false, reject: false, stdin: "ignore" })`${command}`;
   if (result.failed) throw new Error(`initdb failed.${excerpt(result.stderr || (result.shortMessage ?? ""))}`);
@@ -156,7 +156,7 @@ export async function postgresAccount(): Promise<Account> {
 }
 
 /** The folder stays inside the home, which only its owner may enter. */
-export async function handOver(folder: string, { ownerId }: Account): Promise<void> {
+export async function chownTo(folder: string, { ownerId }: Account): Promise<void> {
   if (ownerId === undefined || statSync(folder).uid === ownerId) return;
   const { execa } = await import("execa");
   // GNU chown does the folder itself last, so an interrupted one is taken up again.

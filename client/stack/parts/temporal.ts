@@ -5,7 +5,7 @@ import { ownPortsPath } from "../../../store/settings/addresses.ts";
 import { layout, replaceJson } from "../home.ts";
 import { listeningPorts } from "../processes.ts";
 import type { TemporalProgram } from "../programs/find.ts";
-import type { State } from "../state.ts";
+import type { StackState } from "../state.ts";
 import { type Addresses, freePort } from "./addresses.ts";
 import type { Part } from "./watchdog.ts";
 
@@ -31,7 +31,10 @@ const SHORT_POLLS = 'matching.longPollExpirationInterval="6s"';
 /** Relative, because Temporal puts the name into a URI without escaping it. */
 const DATABASE = "temporal.db";
 
-export function describeTemporal({ temporalPort, uiPort }: Addresses, cli: string): NonNullable<State["temporal"]> {
+export function describeTemporal(
+  { temporalPort, uiPort }: Addresses,
+  cli: string,
+): NonNullable<StackState["temporal"]> {
   return { address: `127.0.0.1:${temporalPort}`, ui: `http://127.0.0.1:${uiPort}`, cli };
 }
 

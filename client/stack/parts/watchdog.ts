@@ -25,7 +25,7 @@ export interface Launch {
   reasonToRestart?(): string | undefined;
 }
 
-interface KeeperOptions {
+interface WatchdogOptions {
   home: string;
   onChange(running: (ProcessId & { ready: boolean }) | undefined): void;
   /** Called from the second failed start in a row: the first may be a lost race for a port, or a stray kill. */
@@ -42,14 +42,14 @@ const MAX_BACKOFF_MS = 30_000;
 const GATE = 'read -r go && exec "$@" </dev/null';
 
 /** Keeps one part running until stopped. */
-export class Keeper {
+export class Watchdog {
   readonly #part: Part;
-  readonly #options: KeeperOptions;
+  readonly #options: WatchdogOptions;
   readonly #finished: Promise<void>;
   #stopping = false;
   #endPause = () => {};
 
-  constructor(part: Part, options: KeeperOptions) {
+  constructor(part: Part, options: WatchdogOptions) {
     this.#part = part;
     this.#options = options;
     this.#finished = this.#keepRunning();

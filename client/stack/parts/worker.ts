@@ -3,11 +3,11 @@ import type { Settings } from "../../../store/settings/settings.ts";
 import { buildSchema } from "../build.ts";
 import { layout } from "../home.ts";
 import { backgroundEnvironment } from "../settings.ts";
-import { readJson, stackOf, type State } from "../state.ts";
+import { readJson, stackOf, type StackState } from "../state.ts";
 import type { Part } from "./watchdog.ts";
 
 /** Runs the build that a command last asked for. `state` is the supervisor's own, and changes as servers restart. */
-export function workerPart(settings: Settings, state: State): Part {
+export function workerPart(settings: Settings, state: StackState): Part {
   const wantedBuild = () => readJson(layout(settings.home).wantedBuild, buildSchema);
   return {
     name: "worker",

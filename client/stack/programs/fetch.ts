@@ -6,7 +6,7 @@ import { type Lock, tryLock } from "../lock.ts";
 import { excerpt } from "../logs.ts";
 
 /** A program that the stack needs, and every way to get it. */
-export interface Wanted<T> {
+export interface ProgramSpec<T> {
   title: string;
   cacheName: string;
   /** Where it may already be, in order. */
@@ -36,22 +36,22 @@ export function programsDirectory(cacheDirectory: string): string {
 }
 
 /** Installs from the first source that works. Of several processes that race, one fetches and the others wait. */
-export async function fetchProgram<T>(wanted: Wanted<T>, { cacheDirectory, onProgress }: FetchOptions): Promise<T> {
+export async function fetchProgram<T>(spec: ProgramSpec<T>, { cacheDirectory, onProgress }: FetchOptions): Promise<T> {
   const programs = programsDirectory(cacheDirectory);
-  const link = join(programs, wanted.cacheName);
+  const link = join(programs, spec.cacheName);
   let seconds = 0;
   const ticker = setInterval(() => {
-    onProgress(`Still fetching ${wanted.title} (${(seconds += PROGRESS_INTERVAL_MS / 1000)} s)`);
+    onProgress(`Still fetching ${spec.title} (${(seconds += PROGRESS_INTERVAL_MS / 1000)} s)`);
   }, PROGRESS_INTERVAL_MS);
   let lock: Lock | undefined;
   try {
     mkdirSync(programs, { recursive: true, mode: 0o700 });
     while (!(lock = tryLock(`${link}-lock`))) await sleep(100);
-    return (await wanted.inspect(link)) ?? (await install(wanted, programs, onProgress));
+    return (await spec.inspect(link)) ?? (await install(spec, programs, onProgress));
   } catch (cause) {
     if (cause instanceof DroverError) throw cause;
     throw new RefusedError(
-      `Cannot fetch ${wanted.title} (${errorMessage(cause)}). Set XDG_CACHE_HOME to a writable directory with room.`,
+      `Cannot fetch ${spec.title} (${errorMessage(cause)}). Set XDG_CACHE_HOME to a writable directory with room.`,
       { cause },
     );
   } finally {
@@ -61,23 +61,23 @@ export async function fetchProgram<T>(wanted: Wanted<T>, { cacheDirectory, onPro
 }
 
 /** A conda environment cannot be moved, so what appears atomically is a link to it. */
-async function install<T>(wanted: Wanted<T>, programs: string, onProgress: FetchOptions["onProgress"]): Promise<T> {
-  const link = join(programs, wanted.cacheName);
+async function install<T>(spec: ProgramSpec<T>, programs: string, onProgress: FetchOptions["onProgress"]): Promise<T> {
+  const link = join(programs, spec.cacheName);
   const failures: string[] = [];
-  for (const source of wanted.sources) {
-    removeAttempts(programs, wanted.cacheName);
-    onProgress(`Fetching ${wanted.title} from ${source.name}`);
+  for (const source of spec.sources) {
+    removeAttempts(programs, spec.cacheName);
+    onProgress(`Fetching ${spec.title} from ${source.name}`);
     try {
       symlinkSync(relative(programs, await source.install(mkdtempSync(`${link}.`))), link);
-      const program = await wanted.inspect(link);
+      const program = await spec.inspect(link);
       if (program) return program;
       throw new Error("What was fetched does not run on this system.");
     } catch (error) {
       failures.push(`\nFrom ${source.name}:${excerpt(errorMessage(error))}`);
     }
   }
-  removeAttempts(programs, wanted.cacheName);
-  throw new RefusedError(`Drover could not find or fetch ${wanted.title}. ${wanted.cure}${failures.join("")}`);
+  removeAttempts(programs, spec.cacheName);
+  throw new RefusedError(`Drover could not find or fetch ${spec.title}. ${spec.cure}${failures.join("")}`);
 }
 
 function removeAttempts(programs: string, cacheName: string): void {

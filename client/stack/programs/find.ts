@@ -4,7 +4,7 @@ import { dirname, join } from "node:path";
 import { execa } from "execa";
 import type { Settings } from "../../../store/settings/settings.ts";
 import { layout } from "../home.ts";
-import { type FetchOptions, fetchProgram, programsDirectory, type Wanted } from "./fetch.ts";
+import { type FetchOptions, fetchProgram, programsDirectory, type ProgramSpec } from "./fetch.ts";
 import {
   condaSources,
   EMBEDDED_POSTGRES_MAJOR,
@@ -22,7 +22,7 @@ const OLDEST_POSTGRES_MAJOR = 14;
 const onMac = process.platform === "darwin";
 const quietly = execa({ reject: false, stdin: "ignore", timeout: 20_000 });
 
-export function wantedTemporal({ cacheDirectory }: Settings): Wanted<TemporalProgram> {
+export function temporalSpec({ cacheDirectory }: Settings): ProgramSpec<TemporalProgram> {
   const usual = [join(homedir(), ".temporalio/bin"), "/opt/homebrew/bin", "/usr/local/bin"];
   return {
     title: "the Temporal CLI",
@@ -45,7 +45,7 @@ async function inspectTemporal(directory: string): Promise<TemporalProgram | und
   return { cli, canDisableNews: stdout.includes("--ui-disable-news-fetch") };
 }
 
-export function wantedPostgres({ home, cacheDirectory }: Settings): Wanted<PostgresProgram> {
+export function postgresSpec({ home, cacheDirectory }: Settings): ProgramSpec<PostgresProgram> {
   const data = layout(home).postgres;
   const versionFile = join(data, "PG_VERSION");
   // Postgres reads only the data of its own major version.
@@ -99,7 +99,7 @@ function postgresInstallCommand(major: number | undefined): string {
   return `sudo dnf install postgresql${major ?? ""}-server`;
 }
 
-export async function findProgram<T>({ directories, inspect }: Wanted<T>): Promise<T | undefined> {
+export async function findProgram<T>({ directories, inspect }: ProgramSpec<T>): Promise<T | undefined> {
   for (const directory of new Set(directories)) {
     const found = await inspect(directory);
     if (found) return found;
@@ -107,8 +107,8 @@ export async function findProgram<T>({ directories, inspect }: Wanted<T>): Promi
   return undefined;
 }
 
-export async function obtainProgram<T>(wanted: Wanted<T>, options: FetchOptions): Promise<T> {
-  return (await findProgram(wanted)) ?? fetchProgram(wanted, options);
+export async function obtainProgram<T>(spec: ProgramSpec<T>, options: FetchOptions): Promise<T> {
+  return (await findProgram(spec)) ?? fetchProgram(spec, options);
 }
 
 export interface TemporalProgram {

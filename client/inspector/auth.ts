@@ -35,7 +35,7 @@ export function ownOriginOnly(origin: string): MiddlewareHandler {
  * The page keeps the token in its origin's storage and sends it in a header. A cookie would not do: browsers send it to
  * every port of 127.0.0.1, and so to a run's own services.
  */
-export class Admission {
+export class TokenAuth {
   readonly #tickets = new LRUCache<string, true>({ max: 100, ttl: TICKET_MS });
 
   constructor(private readonly token: string) {}

@@ -4,20 +4,20 @@ import { MODEL_VARIABLES, modelAccess, parseModel } from "../../core/model/model
 import type { ModelChoice } from "../../core/run/run.ts";
 import { secretVariables, type Task } from "../../core/task/task.ts";
 import type { Variables } from "../../store/settings/credentials.ts";
-import type { Context } from "../context.ts";
+import type { ClientContext } from "../context.ts";
 
 /**
  * The variables that a run needs: its model's, and those that its task names. They are the caller's or, if those will
  * not do, the ones that run `from` still has. Undefined if it needs none. Throws if neither will do.
  */
 export async function keysFor(
-  context: Context,
+  context: ClientContext,
   needs: ModelChoice & { task: Task },
   from?: string,
 ): Promise<Variables | undefined> {
   const keys = await namedKeys(context, needs, from);
   const agent = agentOf(needs.model);
-  if (agent === undefined || agent.name === "mcp" || context.settings.hasOutsideWorkers) return keys;
+  if (agent === undefined || agent.name === "mcp" || context.settings.hasExternalWorkers) return keys;
   const { AGENT_PROGRAMS, requireAgent } = await import("../../store/agents/check.ts");
   const { loginIn } = await import("../../store/agents/setup.ts");
   const { env } = await requireAgent(agent.name, context.env).catch(async (error: unknown) => {
@@ -35,7 +35,7 @@ export async function keysFor(
 }
 
 async function namedKeys(
-  context: Context,
+  context: ClientContext,
   needs: ModelChoice & { task: Task },
   from?: string,
 ): Promise<Variables | undefined> {
@@ -48,7 +48,7 @@ async function namedKeys(
       `${both} holds the credentials of a database or an MCP server, which the agent must not see. Take it out of grants.env.`,
     );
   // Nothing carries a key to another machine. Workers there have their own.
-  if (context.settings.hasOutsideWorkers) return undefined;
+  if (context.settings.hasExternalWorkers) return undefined;
   // Code may call any model, or none.
   const providers = task.program?.hasRun
     ? Object.values(MODEL_VARIABLES)
@@ -84,6 +84,6 @@ function definedOnly(variables: Variables): Variables {
   return Object.fromEntries(Object.entries(variables).filter(([, value]) => value !== undefined));
 }
 
-export async function saveKeys(context: Context, runIds: string[], keys: Variables | undefined): Promise<void> {
+export async function saveKeys(context: ClientContext, runIds: string[], keys: Variables | undefined): Promise<void> {
   if (keys) await Promise.all(runIds.map((id) => context.credentials.save(id, keys)));
 }
