@@ -11,7 +11,7 @@ const updates = new Signal(0);
 export const isOnline = new Signal(true);
 
 export function refresh(): void {
-  updates.set(changes.value + 1);
+  updates.set(updates.value + 1);
 }
 
 /** Only while the tab is in view: a browser allows six connections to one server. */
