@@ -15,8 +15,16 @@ async function bundle(): Promise<void> {
     workflowsPath: here("workflows/index.js"),
     logger: new DefaultLogger("ERROR"),
   });
-  await writeFile(`${BUNDLE}.${process.pid}`, code);
-  await rename(`${BUNDLE}.${process.pid}`, BUNDLE);
+  const { catalogue } = await import("./activities/effects/tools.ts");
+  const { CATALOGUE_FILE } = await import("./store/tool-catalogue.ts");
+  await replace(BUNDLE, code);
+  await replace(fileURLToPath(CATALOGUE_FILE), JSON.stringify(catalogue()));
+}
+
+/** A running stack may read it at any moment. */
+async function replace(path: string, content: string): Promise<void> {
+  await writeFile(`${path}.${process.pid}`, content);
+  await rename(`${path}.${process.pid}`, path);
 }
 
 async function probe(): Promise<void> {

@@ -2,6 +2,7 @@ import { activityInfo } from "@temporalio/activity";
 import { isGrpcDeadlineError } from "@temporalio/client";
 import { LRUCache } from "lru-cache";
 import { Ledger } from "../core/gate/plan.ts";
+import { privacyOf } from "../core/run/privacy.ts";
 import { Task } from "../core/task/task.ts";
 import { SEARCH_ATTRIBUTES, type Story, taskLabel } from "../core/temporal/details.ts";
 import type { Head } from "../core/temporal/head.ts";
@@ -15,7 +16,7 @@ const PROBE_INTERVAL_MS = 60_000;
 const PROBE_TIMEOUT_MS = 15_000;
 
 /** Reads from the store what a workflow shows in Temporal's UI. */
-export class Storyteller {
+export class DetailsReader {
   readonly #isSearchable = new LRUCache<"answer", boolean>({
     max: 1,
     ttl: PROBE_INTERVAL_MS,
@@ -28,15 +29,15 @@ export class Storyteller {
   }
 
   /** Most steps go without a story. A workflow needs one from its first activity, and when the plan may have changed. */
-  tellIfNew(head: Head, before: Position | undefined, after: Position): Promise<Head> | Head {
+  addIfNew(head: Head, before: Position | undefined, after: Position): Promise<Head> | Head {
     const isKnown = before?.step.seq === head.seq - 1 && before.state.ledger === after.state.ledger;
-    return isKnown && activityInfo().activityId !== "1" ? head : this.tell(head, after);
+    return isKnown && activityInfo().activityId !== "1" ? head : this.add(head, after);
   }
 
-  async tell(head: Head, { run, state }: Position): Promise<Head> {
+  async add(head: Head, { run, state }: Position): Promise<Head> {
     const { store, settings } = this.runtime;
     // A sealed run's name and plan may quote a sensitive value, and Temporal's history cannot be erased.
-    const isPublic = state.seal === undefined && !state.isErased;
+    const isPublic = privacyOf(state).inTheOpen(!state.isErased, false);
     const [task, ledger, isSearchable = false] = await Promise.all([
       isPublic ? store.blobs.readJson(state.task, Task) : undefined,
       isPublic ? store.blobs.readJson(state.ledger, Ledger) : undefined,

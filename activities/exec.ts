@@ -5,7 +5,7 @@ import type { Store } from "../store/store.ts";
 import { findRun } from "../store/trace/runs.ts";
 import { positionAt } from "../store/trace/steps.ts";
 import type { Runtime } from "./runtime.ts";
-import { Attempt } from "./step/context.ts";
+import { StepContext } from "./step/context.ts";
 import { startedIn } from "./workspace/bash.ts";
 
 const MAX_UNREAD_CHUNKS = 64;
@@ -19,8 +19,7 @@ export async function exec(runtime: Runtime, id: string, cancelled: AbortSignal)
   const request = await claimExec(store, id);
   const run = request && (await findRun(store, request.runId));
   if (!request || !run) throw ApplicationFailure.nonRetryable("The store has no such command.", "UnknownExec");
-  const attempt = new Attempt(runtime, await positionAt(store, run, request.seq), { signal });
-  const { draft } = attempt;
+  const { draft, files } = new StepContext(runtime, await positionAt(store, run, request.seq), { signal });
   const services = request.tree || draft.state.next.type === "setup" ? [] : await draft.services();
 
   let position = 0;
@@ -31,7 +30,7 @@ export async function exec(runtime: Runtime, id: string, cancelled: AbortSignal)
       if (position % MAX_UNREAD_CHUNKS === 0) await waitForReader(store, id, signal);
     }));
 
-  return await attempt.withFork({ tree: request.tree ?? draft.tree, network: false }, async (fork) => {
+  return await files.withScratchCopy({ tree: request.tree ?? draft.tree, network: false }, async (fork) => {
     const { problems } = await fork.bringUp(services, signal);
     for (const problem of problems) await send("stderr", Buffer.from(`${problem}\n`));
     const { exitCode } = await fork.mount.sandbox.run({

@@ -2,6 +2,7 @@ import { setTimeout } from "node:timers/promises";
 import { WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from "@temporalio/client";
 import { historyToJSON } from "@temporalio/common/proto-utils";
 import { unless } from "../core/errors.ts";
+import { statusOf } from "../core/run/machine.ts";
 import { SCHEDULE_KEYS } from "../core/schedule.ts";
 import { workflowOptions } from "../core/temporal/names.ts";
 import { archiveHistory, type Execution } from "../store/trace/histories.ts";
@@ -93,7 +94,8 @@ async function revive(runtime: Runtime, runId: string): Promise<void> {
   if (found?.status.name === "RUNNING") return;
   // Someone who terminates the workflow in Temporal's UI means the run to stop, once.
   const stop = { runId, requestId: `terminated-${found?.runId}`, intervention: { type: "cancel" } as const };
-  if (found?.status.name === "TERMINATED" && (await intervene(runtime, stop)).head.status !== "running") return;
+  if (found?.status.name === "TERMINATED" && statusOf((await intervene(runtime, stop)).position.state) !== "running")
+    return;
   await workflow
     .start("run", { ...workflowOptions(runtime.store, runId), args: [{}] })
     .catch(unless(WorkflowExecutionAlreadyStartedError));

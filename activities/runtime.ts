@@ -1,48 +1,32 @@
 import { homedir } from "node:os";
 import { join } from "node:path";
-import type { Client } from "@temporalio/client";
 import { LRUCache } from "lru-cache";
 import pg from "pg";
-import type { Logger } from "pino";
-import type { Grants } from "../core/sandbox/grants.ts";
 import { Notifications } from "../store/notifications.ts";
 import { readOwnPorts } from "../store/settings/addresses.ts";
 import { Credentials } from "../store/settings/credentials.ts";
 import type { Settings } from "../store/settings/settings.ts";
-import { readGrantCeiling, type WorkerSettings } from "../store/settings/worker.ts";
+import { readGrantCeiling } from "../store/settings/worker.ts";
 import type { Store } from "../store/store.ts";
-import type { Position } from "../store/trace/steps.ts";
 import { AgentSessions } from "./agents/sessions.ts";
+import { createEffects } from "./effects/index.ts";
 import { Member } from "./fleet/member.ts";
 import type { Metrics } from "./fleet/metrics.ts";
 import { Slots } from "./fleet/slots.ts";
-import { CacheWarming } from "./model/cache-warming.ts";
+import type { StepHost } from "./step/context.ts";
+import type { Effects } from "./step/effect.ts";
 import { openBackend } from "./workspace/backend.ts";
 import { withRealPaths } from "./workspace/policy.ts";
 import { Scratch } from "./workspace/scratch.ts";
 import { Workspaces } from "./workspace/workspaces.ts";
 
 /** What a worker's activities share. */
-export interface Runtime {
-  store: Store;
-  settings: Settings;
-  workerSettings: WorkerSettings;
+export interface Runtime extends StepHost {
   member: Member;
   slots: Slots;
-  log: Logger;
   metrics: Metrics;
-  temporal: Client;
-  credentials: Credentials;
-  notifications: Notifications;
-  /** The most that a task may be granted here. */
-  ceiling: Grants | undefined;
-  workspaces: Workspaces;
   agents: AgentSessions;
-  cacheWarming: CacheWarming;
-  /** The last position that this worker saw of each run. Steps never change, so it saves reading them back. */
-  positions: LRUCache<string, Position>;
-  /** The attempt that each run has under way here. */
-  attempts: Map<string, AbortController>;
+  effects: Effects;
 }
 
 export function createRuntime(
@@ -53,6 +37,7 @@ export function createRuntime(
   const member = new Member(store, log, workerSettings, ceiling && withRealPaths(ceiling, homedir()));
   const scratch = new Scratch(join(settings.home, "work"), log);
   const backend = retriedUntilItWorks(() => openBackend({ store, settings, scratch }));
+  const agents = new AgentSessions(scratch);
   return {
     ...parts,
     member,
@@ -61,8 +46,8 @@ export function createRuntime(
     notifications: new Notifications(store.database.url),
     ceiling,
     workspaces: new Workspaces({ backend, scratch, log, forbidden: () => ownServers(settings, store, member) }),
-    agents: new AgentSessions(scratch),
-    cacheWarming: new CacheWarming(),
+    agents,
+    effects: createEffects(agents),
     positions: new LRUCache({ max: 10_000 }),
     attempts: new Map(),
   };

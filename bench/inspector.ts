@@ -1,7 +1,6 @@
 import type { Page } from "playwright-core";
 import { ensureStack } from "../client/stack/index.ts";
 import type { StepContent } from "../core/run/step.ts";
-import { addUsage } from "../core/task/limits.ts";
 import { inspectorLink } from "../store/settings/addresses.ts";
 import { readSettings } from "../store/settings/settings.ts";
 import { openStore, type Store } from "../store/store.ts";
@@ -64,7 +63,7 @@ export async function lengthen(store: Store, id: string, length: number): Promis
     const draft = new Draft(store, head);
     const content = draft.seq % 2 === 0 ? turn(draft.seq) : command(draft.seq);
     const used = content.kind === "model" ? { ...content.outcome.usage, turns: 1 } : {};
-    draft.state.usage = addUsage(draft.state.usage, { ...used, steps: 1 });
+    draft.emit({ type: "spent", usage: { ...used, steps: 1 } });
     head = (await draft.commit(run, content)) ?? (await headPosition(store, run));
   }
 }

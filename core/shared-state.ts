@@ -21,10 +21,9 @@ export const FieldName = z
   .refine((name) => !(name in Object.prototype), "is a reserved name");
 
 /** Has no recursive JSON Schema, which some model servers refuse. */
-const AnyJson = z.unknown().refine((value) => Json.safeParse(value).success, "expected a JSON value") as z.ZodType<
-  Json,
-  Json
->;
+export const AnyJson = z
+  .unknown()
+  .refine((value) => Json.safeParse(value).success, "expected a JSON value") as z.ZodType<Json, Json>;
 
 export const Field = fields({
   description: z.string().max(1000).optional(),
@@ -91,14 +90,15 @@ export const StateCheck = fields({
 });
 export type StateCheck = z.infer<typeof StateCheck>;
 
-const key = FieldName.describe("The field's name.");
-const ifVersion = z.int().nonnegative().optional();
-
 export const ValueChange = fields({
-  key,
+  key: FieldName.describe("The field's name."),
   op: z.enum(["set", "append", "increment"]),
   value: AnyJson.describe("The new value, the item to add to a list, or the number to add."),
-  ifVersion: ifVersion.describe("Write only if the field has this version. 0: it was never written."),
+  ifVersion: z
+    .int()
+    .nonnegative()
+    .optional()
+    .describe("Write only if the field has this version. 0: it was never written."),
 });
 export type ValueChange = z.infer<typeof ValueChange>;
 
@@ -173,35 +173,6 @@ export const Seal = z.object({
   texts: z.array(z.string()),
 });
 export type Seal = z.infer<typeof Seal>;
-
-/** Offered only to a task that has `state`. */
-export const STATE_ARGUMENTS = {
-  state_get: fields({ key }).describe("Read a field of the shared state, with its version."),
-  state_set: fields({
-    key,
-    value: AnyJson.describe("Any JSON that fits the field's schema."),
-    ifVersion: ifVersion.describe("Default: the version that you last saw."),
-  }).describe(
-    "Write a field of the shared state. If a teammate has written it since you last saw it, nothing is written and " +
-      "you get the current value.",
-  ),
-  state_update: fields({ changes: z.array(ValueChange).min(1).max(200) }).describe(
-    "Change several fields of the shared state, all or none. A set is checked as in state_set. An append or an " +
-      "increment never conflicts with a teammate's.",
-  ),
-  state_lease: fields({
-    key,
-    duration: Duration.optional().describe('Such as "10m". Default: 5m.'),
-    release: z.boolean().optional().describe("Give the lease back."),
-  }).describe("Become the only writer of a field for a while. Call it again to extend that."),
-  state_wait: fields({
-    key,
-    equals: AnyJson.optional().describe("Wait for this value. Default: for any version that you have not seen."),
-    timeout: Duration.optional().describe('Such as "2h". Default: 7d.'),
-  }).describe("Wait, at no cost, until a teammate has changed a field of the shared state, and read it."),
-};
-export type StateToolName = keyof typeof STATE_ARGUMENTS;
-export type StateArguments<Name extends StateToolName> = z.infer<(typeof STATE_ARGUMENTS)[Name]>;
 
 /** How a value is put to a model. Masking finds it by this form. */
 export function valueLine(key: string, { value, version, absent }: StateValue): string {

@@ -7,15 +7,16 @@ import { sensitiveFields } from "../../core/shared-state.ts";
 import { AGENT_PROGRAMS, requireAgent } from "../../store/agents/check.ts";
 import type { AgentSetup } from "../../store/agents/setup.ts";
 import { newCallId } from "../../store/trace/offers.ts";
-import { siteOf } from "../fleet/site.ts";
 import type { ModelTurn } from "../model/index.ts";
 import { Session as StateSession } from "../shared-state/session.ts";
-import type { Attempt } from "../step/context.ts";
-import { Setback } from "../step/effect.ts";
+import type { StepContext } from "../step/context.ts";
+import { StepFailure } from "../step/effect.ts";
+import { siteOf } from "../workspace/policy.ts";
 import { claude } from "./claude.ts";
 import { codex } from "./codex.ts";
 import { TOOL_SERVER } from "./program.ts";
 import { type FailedTurn, Session } from "./session.ts";
+import type { AgentSessions } from "./sessions.ts";
 import { serveTools } from "./tool-server.ts";
 
 const PROGRAMS = { claude, codex };
@@ -29,7 +30,8 @@ const UNCOUNTED =
   "tokens or cost would not hold. Limit steps or duration instead, or use another agent or a model.";
 
 interface Request {
-  attempt: Attempt;
+  context: StepContext;
+  sessions: AgentSessions;
   agent: { name: CliAgent; model?: string };
   /** The transcript, and then this turn's notices. */
   messages: Message[];
@@ -40,7 +42,7 @@ interface Request {
  * If that process is gone or has gone further, or the owner has something to say, a new one takes over.
  */
 export async function cliTurn(request: Request): Promise<ModelTurn | FailedTurn> {
-  const { runtime, position, signal } = request.attempt;
+  const { position, signal } = request.context;
   const { id: runId, spec } = position.run;
   const session = answered(request) ?? (await takeOver(request));
   try {
@@ -53,7 +55,7 @@ export async function cliTurn(request: Request): Promise<ModelTurn | FailedTurn>
     if (call) {
       const id = newCallId();
       parts.push({ type: "tool_call", id, name: call.name, arguments: JSON.stringify(call.args) });
-      runtime.agents.keep(runId, session, id);
+      request.sessions.keep(runId, session, id);
     }
     const message: AssistantMessage = { role: "assistant", model: spec.model, parts, bookmark };
     return { type: "turn", message, usage, stop: call ? "tool_calls" : "end" };
@@ -64,29 +66,29 @@ export async function cliTurn(request: Request): Promise<ModelTurn | FailedTurn>
 }
 
 /** A model rightly distrusts orders in a tool's result, so only notices ride along with one. */
-function answered({ attempt, messages }: Request): Session | undefined {
-  const { notices } = attempt.draft.state;
+function answered({ context, messages, sessions }: Request): Session | undefined {
+  const { notices } = context.draft.state;
   const last = messages.at(-1 - notices.length);
   const result = last?.role === "tool" ? last : undefined;
-  const session = attempt.runtime.agents.take(attempt.position.run.id, result?.callId);
+  const session = sessions.take(context.position.run.id, result?.callId);
   if (result) session?.answer({ texts: [result.text, ...notices], isError: result.isError });
   return session;
 }
 
 /** Branches the program's own conversation if it can be cut at the last turn, and else starts one from the trace. */
 async function takeOver(request: Request): Promise<Session> {
-  const { attempt, agent, messages } = request;
+  const { context, agent, messages } = request;
   const { title } = AGENT_PROGRAMS[agent.name];
   // A run that another run's code started may have no variables of its owner's.
-  const { path: PATH, home: HOME } = siteOf(attempt.position.run.spec).host;
-  const setup = await requireAgent(agent.name, { PATH, HOME, ...(await attempt.variables()) });
+  const { path: PATH, home: HOME } = siteOf(context.position.run.spec).host;
+  const setup = await requireAgent(agent.name, { PATH, HOME, ...(await context.secrets.all()) });
   const turn = messages.findLastIndex(({ role }) => role === "assistant");
   const last = messages[turn];
   if (last?.role !== "assistant") return launch(request, { setup, prompt: recap(messages) });
 
   const from = last.model.split("/")[0] === `agent:${agent.name}` ? last.bookmark : undefined;
   const branch = from && (await branchOff(request, { setup, from, prompt: sequel(last, messages.slice(turn + 1)) }));
-  attempt.notes.push(
+  context.notes.push(
     branch
       ? `${title} goes on from its own conversation.`
       : `${title} has no conversation that it can cut here, so it starts a new one from the recorded trace.`,
@@ -121,23 +123,23 @@ async function branchOff(request: Request, start: Required<Start>): Promise<Sess
   let isSound = false;
   try {
     // Asked again, since the conversation's own run may have gone on meanwhile.
-    isSound = (await session.opened(request.attempt.signal)) && (await canBranch());
+    isSound = (await session.opened(request.context.signal)) && (await canBranch());
     return isSound ? session : undefined;
   } finally {
     if (!isSound) session.stop();
   }
 }
 
-async function launch({ attempt, agent, messages: [system] }: Request, { setup, prompt, from }: Start) {
+async function launch({ context, sessions, agent, messages: [system] }: Request, { setup, prompt, from }: Start) {
   if (system?.role !== "system") throw new Error("The transcript has lost its system message.");
-  const { settings, agents } = attempt.runtime;
+  const { settings } = context.worker;
   // One folder for all runs, since Claude Code files its conversations by folder.
   const cwd = join(settings.home, "agent");
   await mkdir(cwd, { recursive: true, mode: 0o700 });
-  const keepsHistory = !(await mayMeetSensitiveState(attempt));
-  if (!keepsHistory && agent.name === "codex" && fundsOf(attempt.position.state).length > 0)
-    throw new Setback("fail", UNCOUNTED);
-  const folder = agents.scratch.make();
+  const keepsHistory = !(await mayMeetSensitiveState(context));
+  if (!keepsHistory && agent.name === "codex" && fundsOf(context.position.state).length > 0)
+    throw new StepFailure("fail", UNCOUNTED);
+  const folder = sessions.scratch.make();
   const instructionsFile = join(folder, "instructions.md");
   await writeFile(instructionsFile, `${system.text}\n\n${OWN_TOOLS_OFF}`);
 
@@ -153,16 +155,16 @@ async function launch({ attempt, agent, messages: [system] }: Request, { setup, 
     from,
     keepsHistory,
   });
-  const onStop = () => agents.scratch.discard(folder);
+  const onStop = () => sessions.scratch.discard(folder);
   const session: Session = new Session({ name, program, server, cwd, env: setup.env, onStop });
   return session;
 }
 
 /** Erasing such state could not reach a copy in the program's own history. */
-async function mayMeetSensitiveState(attempt: Attempt): Promise<boolean> {
-  const snapshot = await (await StateSession.of(attempt))?.snapshot();
+async function mayMeetSensitiveState(context: StepContext): Promise<boolean> {
+  const snapshot = await (await StateSession.of(context))?.snapshot();
   return (
-    attempt.draft.state.seal !== undefined ||
+    context.draft.privacy.keyId !== undefined ||
     (snapshot !== undefined && sensitiveFields(snapshot.definition).length > 0)
   );
 }

@@ -1,44 +1,53 @@
+import { z } from "zod";
 import { errorMessage } from "../../core/errors.ts";
-import { Json } from "../../core/json.ts";
+import { Json, JsonObject } from "../../core/json.ts";
 import { assistantText, type Message } from "../../core/model/message.ts";
-import type { CodeArguments } from "../../core/run/other-runs.ts";
-import { toolAnswer, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
+import { ModelName } from "../../core/model/model.ts";
+import { fields } from "../../core/parse.ts";
+import { toolAnswer, toolError } from "../../core/run/tool-call.ts";
 import { compileSchema } from "../../store/json-schema.ts";
 import { readTranscript } from "../../store/trace/links.ts";
-import { askModel } from "../effects/model.ts";
-import type { Attempt } from "../step/context.ts";
+import { askModel } from "../step/model-call.ts";
+import { tool } from "../step/tool.ts";
 import { modelOf } from "./subtasks.ts";
 
 /** One question with no tools. A schema is asked for in words and checked here, which works with every provider. */
-export async function question(
-  attempt: Attempt,
-  { prompt, system, schema, model }: CodeArguments<"model">,
-): Promise<ToolOutcome> {
-  const { draft, runtime } = attempt;
-  const choice = await modelOf(attempt, { model });
-  const format = schema
-    ? `\n\nAnswer with nothing but JSON that fits this JSON Schema:\n${JSON.stringify(schema)}`
-    : "";
-  // A script finds its place by counting its earlier turns.
-  const earlier = choice.script === undefined ? [] : await readTranscript(runtime.store, draft.state.transcript);
-  const messages: Message[] = [
-    { role: "system", text: system ?? "Answer the question directly.", tools: [] },
-    ...earlier,
-    { role: "user", text: prompt + format },
-  ];
-  const { message, stop } = await askModel(attempt, { messages, choice });
-  await draft.append(message);
-  const text = assistantText(message);
-  if (stop === "length" || stop === "refusal")
-    return toolError(stop === "length" ? "The answer was cut off at the length limit." : "The model refused.");
-  if (schema === undefined) return toolAnswer(text, text);
-  try {
-    const value = Json.parse(JSON.parse(text.trim().replace(/^```\w*\n([^]*)\n```$/, "$1")));
-    const problem = compileSchema(schema, "answer")(value);
-    return problem === undefined
-      ? toolAnswer(text, value)
-      : toolError(`The model's answer does not fit the schema: ${problem}`);
-  } catch (error) {
-    return toolError(`The model's answer is not JSON: ${errorMessage(error)}`);
-  }
-}
+export const askModelTool = tool({
+  name: "model",
+  input: fields({
+    prompt: z.string().min(1),
+    system: z.string().optional(),
+    schema: JsonObject.optional(),
+    model: ModelName.optional(),
+  }),
+  only: "code",
+  async run(context, { prompt, system, schema, model }) {
+    const { draft, store } = context;
+    const choice = await modelOf(context, { model });
+    const format = schema
+      ? `\n\nAnswer with nothing but JSON that fits this JSON Schema:\n${JSON.stringify(schema)}`
+      : "";
+    // A script finds its place by counting its earlier turns.
+    const earlier = choice.script === undefined ? [] : await readTranscript(store, draft.state.transcript);
+    const messages: Message[] = [
+      { role: "system", text: system ?? "Answer the question directly.", tools: [] },
+      ...earlier,
+      { role: "user", text: prompt + format },
+    ];
+    const { message, stop } = await askModel(context, { messages, choice });
+    await draft.append(message);
+    const text = assistantText(message);
+    if (stop === "length" || stop === "refusal")
+      return toolError(stop === "length" ? "The answer was cut off at the length limit." : "The model refused.");
+    if (schema === undefined) return toolAnswer(text, text);
+    try {
+      const value = Json.parse(JSON.parse(text.trim().replace(/^```\w*\n([^]*)\n```$/, "$1")));
+      const problem = compileSchema(schema, "answer")(value);
+      return problem === undefined
+        ? toolAnswer(text, value)
+        : toolError(`The model's answer does not fit the schema: ${problem}`);
+    } catch (error) {
+      return toolError(`The model's answer is not JSON: ${errorMessage(error)}`);
+    }
+  },
+});

@@ -1,14 +1,15 @@
+import { z } from "zod";
 import { RefusedError } from "../../core/errors.ts";
-import { Json } from "../../core/json.ts";
-import type { CodeArguments } from "../../core/run/other-runs.ts";
+import { Json, JsonObject } from "../../core/json.ts";
+import { fields } from "../../core/parse.ts";
+import { statusOf } from "../../core/run/machine.ts";
 import type { ModelChoice } from "../../core/run/run.ts";
-import { statusOf } from "../../core/run/state.ts";
 import { hasEnded, hasPassed } from "../../core/run/status.ts";
-import { toolAnswer, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
+import { toolAnswer, toolError } from "../../core/run/tool-call.ts";
 import { excessOver, writablePaths } from "../../core/sandbox/grants.ts";
 import { toTask, withProgram } from "../../core/task/definition.ts";
 import { withRootPaths } from "../../core/task/folder.ts";
-import type { Task } from "../../core/task/task.ts";
+import { HoldRule, type Task } from "../../core/task/task.ts";
 import { oneLine } from "../../core/text.ts";
 import { displayPath } from "../../core/tree.ts";
 import { compileSchema } from "../../store/json-schema.ts";
@@ -18,56 +19,62 @@ import { exportsOf } from "../../store/programs.ts";
 import { commonPoint } from "../../store/trace/lineage.ts";
 import type { Run } from "../../store/trace/runs.ts";
 import { excludedPaths } from "../../store/trace/steps.ts";
-import { siteOf } from "../fleet/site.ts";
 import { joinState, teamFields } from "../shared-state/team.ts";
-import type { Attempt } from "../step/context.ts";
-import { withRealPaths } from "../workspace/policy.ts";
-import type { Target } from "./runs/access.ts";
+import type { StepContext } from "../step/context.ts";
+import { siteOf, withRealPaths } from "../workspace/policy.ts";
+import { runsTool, type Target } from "./runs/access.ts";
 import { childId, modelFor, settle, startChildren } from "./runs/children.ts";
+import { cancelStarted } from "./runs/control.ts";
 import { headsOnce } from "./runs/observe.ts";
 
-export async function spawn(
-  attempt: Attempt,
-  { task: given, input, hold }: CodeArguments<"spawn">,
-): Promise<ToolOutcome> {
-  const { draft, runtime, position } = attempt;
-  const { store } = runtime;
-  const parent = await draft.task();
-  const task = edited(await subtaskOf(attempt, parent, given), given.name ?? given.export, parent);
-  const problem = task.input && compileSchema(task.input, "input")(input);
-  if (problem) return toolError(`The sub-task's input does not fit its schema: ${problem}.`);
+export const spawn = runsTool({
+  name: "spawn",
+  input: fields({ task: JsonObject, input: Json.optional(), hold: z.array(HoldRule).max(100).optional() }),
+  load: "work",
+  compensate: cancelStarted,
+  async run(context, { task: given, input, hold }) {
+    const { store, draft, worker, position } = context;
+    const parent = await draft.task();
+    const task = edited(await subtaskOf(context, parent, given), given.name ?? given.export, parent);
+    const problem = task.input && compileSchema(task.input, "input")(input);
+    if (problem) return toolError(`The sub-task's input does not fit its schema: ${problem}.`);
 
-  // A name is stored in the open, and a sealed run may have put a secret into the prompt.
-  const name = oneLine(task.name ?? (draft.state.seal ? "sub-task" : task.prompt), 200);
-  const choice = await modelOf(attempt, task);
-  const { id: owner, rootId, spec } = position.run;
-  const id = childId(attempt, name);
-  const child: Run = {
-    id,
-    name,
-    rootId,
-    spec: { site: spec.site, ...choice, parent: { run: owner, seq: draft.seq }, relation: "sub-task", ancestors: [] },
-  };
-  const { origin } = draft.state;
-  const excluded = (await excludedPaths(store, origin)).map(displayPath);
-  const first = await firstStep(store, store.blobs.batch(), {
-    task,
-    input,
-    tree: draft.tree,
-    site: spec.site,
-    origin: { ...origin, seq: 0 },
-    excluded,
-    parent: { id: owner, state: draft.state },
-  });
-  // The parent's supervisors watch over its sub-tasks too.
-  first.state.rules = { ...draft.state.rules, ...(hold?.length ? { [owner]: hold } : {}) };
+    // A name is stored in the open, and a sealed run may have put a secret into the prompt.
+    const name = oneLine(task.name ?? draft.privacy.inTheOpen(task.prompt, "sub-task"), 200);
+    const choice = await modelOf(context, task);
+    const { id: owner, rootId, spec } = position.run;
+    const id = childId(context, name);
+    const child: Run = {
+      id,
+      name,
+      rootId,
+      spec: { site: spec.site, ...choice, parent: { run: owner, seq: draft.seq }, relation: "sub-task", ancestors: [] },
+    };
+    const { origin } = draft.state;
+    const excluded = (await excludedPaths(store, origin)).map(displayPath);
+    const first = await firstStep(store, store.blobs.batch(), {
+      task,
+      input,
+      tree: draft.tree,
+      site: spec.site,
+      origin: { ...origin, seq: 0 },
+      excluded,
+      parent: { id: owner, state: draft.state },
+    });
+    // The parent's supervisors watch over its sub-tasks too.
+    first.emit({ type: "rules-set", rules: { ...draft.state.rules, ...(hold?.length ? { [owner]: hold } : {}) } });
 
-  const keys = await runtime.credentials.load(owner);
-  if (keys) await runtime.credentials.save(id, keys);
-  const intent = { prompt: task.prompt, input };
-  await startChildren(attempt, { runs: [child], first, content: { kind: "start", intent, outcome: { leftOut: [] } } });
-  return toolAnswer(`Started ${id}.`, id);
-}
+    const keys = await worker.credentials.load(owner);
+    if (keys) await worker.credentials.save(id, keys);
+    const intent = { prompt: task.prompt, input };
+    await startChildren(context, {
+      runs: [child],
+      first,
+      content: { kind: "start", intent, outcome: { leftOut: [] } },
+    });
+    return toolAnswer(`Started ${id}.`, id);
+  },
+});
 
 /** With the changes that a counterfactual fork has made to the sub-tasks of this name. */
 function edited(task: Task, name: unknown, { program }: Task): Task {
@@ -84,15 +91,10 @@ function edited(task: Task, name: unknown, { program }: Task): Task {
 }
 
 /** The request came through Temporal, so whatever gives power is taken from the parent or checked against it. */
-async function subtaskOf(
-  { runtime, position }: Attempt,
-  parent: Task,
-  given: CodeArguments<"spawn">["task"],
-): Promise<Task> {
+async function subtaskOf({ store, position }: StepContext, parent: Task, given: JsonObject): Promise<Task> {
   const { program } = parent;
   const name = given.export;
-  const exported =
-    program && typeof name === "string" ? (await exportsOf(runtime.store, program)).get(name) : undefined;
+  const exported = program && typeof name === "string" ? (await exportsOf(store, program)).get(name) : undefined;
   const definition =
     exported && program && typeof name === "string"
       ? withProgram(exported, { ...program, export: name })
@@ -121,39 +123,44 @@ async function subtaskOf(
 }
 
 export async function modelOf(
-  attempt: Attempt,
+  context: StepContext,
   { model, modelOptions }: Pick<Task, "model" | "modelOptions">,
 ): Promise<ModelChoice> {
-  const { spec } = attempt.position.run;
+  const { spec } = context.position.run;
   if (modelOptions?.baseUrl !== undefined && modelOptions.baseUrl !== spec.modelOptions.baseUrl) {
     throw new RefusedError("A sub-task cannot send its parent's keys to another baseUrl.");
   }
-  const choice = await modelFor(attempt, spec, model);
+  const choice = await modelFor(context, spec, model);
   return { ...choice, modelOptions: { ...choice.modelOptions, ...modelOptions } };
 }
 
-export async function join(attempt: Attempt, { run: id, takeFiles }: CodeArguments<"join">): Promise<ToolOutcome> {
-  const { blobs } = attempt.runtime.store;
-  const [end] = await headsOnce(attempt, [id], (heads) => heads.every(({ state }) => hasEnded(statusOf(state))));
-  if (end === undefined) throw new Error(`Run ${id} has no head.`);
-  const { ending, verdict } = end.state;
-  const status = statusOf(end.state);
-  const passed = hasPassed(status);
-  joinState(attempt.draft, end);
-  await settle(attempt, end);
-  if (passed && takeFiles) await takeFilesOf(attempt, end);
-  return toolAnswer(`${id} is ${status}.`, {
-    id,
-    status,
-    passed,
-    summary: ending?.summary ?? "",
-    ...(ending?.output !== undefined && { output: await blobs.readJson(ending.output, Json) }),
-    ...(verdict !== null && { verdict: await blobs.readJson(verdict, Json) }),
-  });
-}
+export const join = runsTool({
+  name: "join",
+  input: fields({ run: z.string(), takeFiles: z.boolean() }),
+  load: "wait",
+  async run(context, { run: id, takeFiles }) {
+    const { blobs } = context.store;
+    const [end] = await headsOnce(context, [id], (heads) => heads.every(({ state }) => hasEnded(statusOf(state))));
+    if (end === undefined) throw new Error(`Run ${id} has no head.`);
+    const { ending, verdict } = end.state;
+    const status = statusOf(end.state);
+    const passed = hasPassed(status);
+    joinState(context.draft, end);
+    await settle(context, end);
+    if (passed && takeFiles) await takeFilesOf(context, end);
+    return toolAnswer(`${id} is ${status}.`, {
+      id,
+      status,
+      passed,
+      summary: ending?.summary ?? "",
+      ...(ending?.output !== undefined && { output: await blobs.readJson(ending.output, Json) }),
+      ...(verdict !== null && { verdict: await blobs.readJson(verdict, Json) }),
+    });
+  },
+});
 
 /** Only work that began on this run's files was done within its grants. */
-async function takeFilesOf({ runtime: { store }, position, draft }: Attempt, end: Target): Promise<void> {
+async function takeFilesOf({ store, position, draft }: StepContext, end: Target): Promise<void> {
   const { id } = end.run;
   const common = await commonPoint(store, position, end);
   if (common === undefined)

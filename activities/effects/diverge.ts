@@ -4,7 +4,7 @@ import { moveTo } from "../../store/moves/travel.ts";
 import { Draft } from "../../store/trace/draft.ts";
 import { readLinks } from "../../store/trace/links.ts";
 import { type Position, positionAt } from "../../store/trace/steps.ts";
-import type { Runtime } from "../runtime.ts";
+import type { StepHost } from "../step/context.ts";
 import { positionOf } from "../step/heads.ts";
 
 /**
@@ -12,11 +12,11 @@ import { positionOf } from "../step/heads.ts";
  * again, so the run goes back to just before the next one.
  */
 export async function diverge(
-  runtime: Runtime,
+  host: StepHost,
   { runId, seq, reused }: EffectRequest & { reused: number },
 ): Promise<Position> {
-  const { store } = runtime;
-  const position = await positionOf(runtime, runId);
+  const { store } = host;
+  const position = await positionOf(host, runId);
   const { run, state } = position;
   if (position.step.seq !== seq || state.next.type !== "code" || !state.next.isCounterfactual) return position;
   const entries = (await readLinks(store, JournalEntry, { last: state.journal })).slice(1).map(({ item }) => item);
@@ -25,13 +25,12 @@ export async function diverge(
 
   const draft = new Draft(store, position);
   const notes = firstDifferent ? await moveTo(store, draft, await positionAt(store, run, to)) : [];
-  const { task, baseline, children } = state;
-  Object.assign(draft.state, { task, baseline, children, next: { ...state.next, isCounterfactual: false } });
+  draft.emit({ type: "went-live", head: state });
   const saved = entries.slice(0, reused);
   const outcome = {
     notes,
     savedSteps: saved.length,
     savedTokens: saved.reduce((sum, { tokens = 0 }) => sum + tokens, 0),
   };
-  return (await draft.commit(run, { kind: "diverge", intent: { to }, outcome })) ?? positionOf(runtime, runId);
+  return (await draft.commit(run, { kind: "diverge", intent: { to }, outcome })) ?? positionOf(host, runId);
 }

@@ -1,20 +1,19 @@
-import type { EffectKind } from "../../core/run/step.ts";
-import type { Effect } from "../step/effect.ts";
+import type { AgentSessions } from "../agents/sessions.ts";
+import type { Effects } from "../step/effect.ts";
 import { compensateEffect } from "./compensate.ts";
 import { compactEffect, modelEffect } from "./model.ts";
 import { baselineEffect, setupEffect } from "./preparation.ts";
-import { toolEffect, verifyEffect } from "./tool.ts";
+import { callEffect } from "./tool.ts";
 
-const EFFECTS: { [Kind in EffectKind]: Effect<Kind> } = {
-  setup: setupEffect,
-  baseline: baselineEffect,
-  model: modelEffect,
-  compact: compactEffect,
-  tool: toolEffect,
-  verify: verifyEffect,
-  compensate: compensateEffect,
-};
-
-export function effectOf<Kind extends EffectKind>(kind: Kind): Effect<Kind> {
-  return EFFECTS[kind];
+/** One handler for each kind of step that a worker takes. */
+export function createEffects(sessions: AgentSessions): Effects {
+  return {
+    setup: setupEffect,
+    baseline: baselineEffect,
+    model: modelEffect(sessions),
+    compact: compactEffect,
+    tool: callEffect("tool"),
+    verify: callEffect("verify"),
+    compensate: compensateEffect,
+  };
 }

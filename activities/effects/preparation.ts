@@ -1,15 +1,14 @@
 import { describeCheck, type Evidence } from "../../core/gate/check.ts";
-import { setupFrom, workOf } from "../../core/run/machine.ts";
-import { describeIntent, TOOL_ARGUMENTS } from "../../core/run/tool-call.ts";
+import { describeIntent } from "../../core/run/tool-call.ts";
 import { describeObstacle } from "../../core/sandbox/obstacles.ts";
 import { baselinePrompt } from "../../core/task/prompt.ts";
 import { clip, oneLine } from "../../core/text.ts";
 import { Witness } from "../gate/witness.ts";
 import { findObstacles } from "../obstacles/find.ts";
 import { type Blocked, pauseFor } from "../obstacles/pause.ts";
-import type { Attempt } from "../step/context.ts";
-import { type Effect, Setback } from "../step/effect.ts";
-import { runBash } from "../tools/bash.ts";
+import type { StepContext } from "../step/context.ts";
+import { type Effect, StepFailure } from "../step/effect.ts";
+import { BashArguments, runBash } from "../tools/bash.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 import { completed } from "./tool.ts";
 
@@ -21,42 +20,38 @@ export const setupEffect: Effect<"setup"> = {
   describe: (intent) => `Setup (${describeIntent(intent)})`,
 
   async intent({ draft }) {
-    const command = (await draft.task()).setup?.[indexOf(draft.state.next)] ?? "";
+    const { next } = draft.state;
+    const command = (await draft.task()).setup?.[next.type === "setup" ? next.index : 0] ?? "";
     return { tool: "bash", args: { command, timeoutSeconds: SETUP_TIMEOUT_SECONDS } };
   },
 
-  async act(attempt, intent) {
-    const { draft } = attempt;
-    const args = TOOL_ARGUMENTS.bash.parse(intent.args);
-    const outcome = await completed(attempt, await runBash(await attempt.workspace([]), args, attempt.signal));
+  async act(context, intent) {
+    const { draft } = context;
+    const args = BashArguments.parse(intent.args);
+    const outcome = await completed(context, await runBash(await context.files.workspace([]), args, context.signal));
     if (outcome.isError) {
-      const obstacles = await findObstacles(attempt, {
+      const obstacles = await findObstacles(context, {
         command: args.command,
         output: [outcome.stdout, outcome.stderr].join("\n"),
         exitCode: outcome.exitCode,
         hasTests: false,
-        connections: attempt.outside.connections,
-        repeat: () => probe(attempt, (fork) => runBash(fork, args, attempt.signal)),
+        connections: context.outside.connections,
+        repeat: () => probe(context, (fork) => runBash(fork, args, context.signal)),
       });
-      if (await pauseFor(attempt, [{ subject: `The setup command \`${oneLine(args.command)}\``, obstacles }])) {
-        attempt.dropChanges("The command failed.");
+      if (await pauseFor(context, [{ subject: `The setup command \`${oneLine(args.command)}\``, obstacles }])) {
+        context.files.dropChanges("The command failed.");
         return outcome;
       }
-      throw new Setback(
+      throw new StepFailure(
         "fail",
         `The setup command \`${clip(args.command, 200)}\` failed. Mend it in the task.\n${clip(outcome.text, 4000)}`,
       );
     }
-    await attempt.snapshot();
-    draft.state.baseline = draft.tree;
-    draft.state.next = setupFrom(await draft.task(), indexOf(draft.state.next) + 1);
+    await context.files.snapshot();
+    draft.emit({ type: "setup-done", task: await draft.task(), tree: draft.tree });
     return outcome;
   },
 };
-
-function indexOf(next: { type: string; index?: number }): number {
-  return next.index ?? 0;
-}
 
 /** Runs the owner's checks before any token is spent, so that a task which could never pass stops at once. */
 export const baselineEffect: Effect<"baseline"> = {
@@ -65,17 +60,18 @@ export const baselineEffect: Effect<"baseline"> = {
 
   intent: () => Promise.resolve({}),
 
-  async act(attempt) {
-    const { draft, runtime } = attempt;
+  async act(context) {
+    const { draft } = context;
     const task = await draft.task();
     const { checks = [] } = task;
     // Also with no service: a machine with no sandbox should stop the run here.
-    const blockedServices = await tryServices(attempt);
-    const confinement = (draft.state.confinement = await runtime.workspaces.confinement());
+    const blockedServices = await tryServices(context);
+    const confinement = await context.files.confinement();
+    draft.record({ confinement });
     if (blockedServices) return { evidence: [], confinement, notes: blockedServices.obstacles.map(describeObstacle) };
     const needsTools = Object.keys(task.mcp ?? {}).length > 0 && !task.program?.hasRun && !draft.state.mcpTools;
-    const mcp = needsTools ? await (await import("../mcp/listing.ts")).recordTools(attempt) : undefined;
-    const witness = await Witness.of(attempt);
+    const mcp = needsTools ? await (await import("../mcp/listing.ts")).recordTools(context) : undefined;
+    const witness = await Witness.of(context);
     const evidence: Evidence[] = [];
     for (const check of checks) {
       const result = await witness.atStart({ check, source: "owner" });
@@ -90,38 +86,43 @@ export const baselineEffect: Effect<"baseline"> = {
         obstacles,
         isConcealed: witness.conceals({ check, source: "owner" }),
       }));
-    if (await pauseFor(attempt, blocked)) return { evidence, confinement, mcp };
+    if (await pauseFor(context, blocked)) return { evidence, confinement, mcp };
     if (evidence.length > 0 && !task.program?.hasRun) await draft.tell(baselinePrompt(evidence));
-    const { next } = draft.state;
-    draft.state.next = workOf(task, next.type === "baseline" ? next : {});
+    draft.emit({ type: "baseline-done", task });
     return { evidence, confinement, mcp };
   },
 };
 
 /** Throws if the task's services do not start, unless the sandbox is the cause and the run has paused for it. */
-async function tryServices(attempt: Attempt): Promise<Blocked | undefined> {
-  const { services = [] } = await attempt.draft.task();
-  const bringUp = (fork: Workspace) => fork.bringUp(services, attempt.signal);
-  const { problems } = await attempt.withFork({ tree: attempt.draft.state.baseline, network: true }, bringUp);
+async function tryServices(context: StepContext): Promise<Blocked | undefined> {
+  const { services = [] } = await context.draft.task();
+  const bringUp = (fork: Workspace) => fork.bringUp(services, context.signal);
+  const { problems } = await context.files.withScratchCopy(
+    { tree: context.draft.state.baseline, network: true },
+    bringUp,
+  );
   if (problems.length === 0) return undefined;
   const output = problems.join("\n");
-  const obstacles = await findObstacles(attempt, {
+  const obstacles = await findObstacles(context, {
     command: "",
     output,
     hasTests: false,
-    connections: attempt.outside.connections,
-    repeat: () => probe(attempt, bringUp),
+    connections: context.outside.connections,
+    repeat: () => probe(context, bringUp),
   });
   const blocked = { subject: "One of the task's services", obstacles };
-  if (await pauseFor(attempt, [blocked])) return blocked;
-  throw new Setback("fail", `The task's services do not start. ${clip(output, 4000)}`);
+  if (await pauseFor(context, [blocked])) return blocked;
+  throw new StepFailure("fail", `The task's services do not start. ${clip(output, 4000)}`);
 }
 
-function probe(attempt: Attempt, use: (fork: Workspace) => Promise<unknown>) {
-  return attempt.withFork({ tree: attempt.draft.state.baseline, network: false, isProbe: true }, async (fork) => {
-    await use(fork);
-    return fork.connections;
-  });
+function probe(context: StepContext, use: (fork: Workspace) => Promise<unknown>) {
+  return context.files.withScratchCopy(
+    { tree: context.draft.state.baseline, network: false, isProbe: true },
+    async (fork) => {
+      await use(fork);
+      return fork.connections;
+    },
+  );
 }
 
 /** Python exits with 1 when it lacks the runner. */
@@ -131,7 +132,7 @@ const NO_RUNNER = /^\S*python[\d.]*: No module named (pytest|tox|nox)$/m;
 function requireStarted(evidence: Evidence): Evidence {
   const { check, passed, exitCode, output = "" } = evidence;
   if (passed || (exitCode !== 126 && exitCode !== 127 && (evidence.report || !NO_RUNNER.test(output)))) return evidence;
-  throw new Setback(
+  throw new StepFailure(
     "fail",
     `The check \`${describeCheck(check)}\` cannot start (exit code ${exitCode}). Mend the command, or install what it ` +
       `needs in the workspace or on your PATH.\n${clip(output.trim(), 2000)}`,

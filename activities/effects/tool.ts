@@ -1,59 +1,61 @@
 import { Json } from "../../core/json.ts";
 import { toolCalls } from "../../core/model/message.ts";
-import { holdRules, isHeldBy } from "../../core/run/hold.ts";
-import { callFrom, intentAt } from "../../core/run/machine.ts";
-import {
-  describeIntent,
-  TOOL_ARGUMENTS,
-  toolError,
-  type ToolIntent,
-  type ToolOutcome,
-} from "../../core/run/tool-call.ts";
+import { tryParse } from "../../core/parse.ts";
+import { type Decision, holdRules, isHeldBy } from "../../core/run/hold.ts";
+import { describeIntent, intentAt, toolError, type ToolIntent, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { tokensOf } from "../../core/task/limits.ts";
-import type { HoldRule } from "../../core/task/task.ts";
-import { filesDiffer } from "../gate/changes.ts";
-import { verify } from "../gate/verify.ts";
+import { filesDiffer } from "../../store/trace/comparison.ts";
 import { refusalsOf } from "../obstacles/refusals.ts";
-import type { Attempt } from "../step/context.ts";
-import { type Effect, Held } from "../step/effect.ts";
-import { decisionFor, holdOf } from "../step/holds.ts";
-import { withArguments } from "../step/tool.ts";
-import { runTool, tierOf } from "./tools.ts";
+import type { StepContext } from "../step/context.ts";
+import { Held, holdOf } from "../step/effect.ts";
+import type { Tool } from "../step/tool.ts";
+import { builtInTool, findTool } from "./tools.ts";
 
-/** A tool call, whether a model made it or a task's code. */
-function callEffect<Kind extends "tool" | "verify">(
-  kind: Kind,
-  run: (attempt: Attempt, intent: ToolIntent) => Promise<ToolOutcome>,
-) {
+const BEFORE_A_PLAN = {
+  changes: "The changes that this made to files were thrown away: commit a plan first.",
+  connections: "Until a plan is committed, the network is only for fetching from fetch-only hosts.",
+};
+
+/** A tool call, whether a model made it or a task's code. That of `finish` has a kind of its own, `verify`. */
+export function callEffect<Kind extends "tool" | "verify">(kind: Kind) {
   return {
     kind,
     describe: describeIntent,
 
-    async intent(attempt: Attempt): Promise<ToolIntent> {
-      const intent = await intentAsMade(attempt);
-      const edited = (await decisionFor(attempt, intent))?.args;
-      return edited === undefined
-        ? intent
-        : { tool: intent.tool, args: await attempt.runtime.store.blobs.readJson(edited, Json) };
+    async intent(context: StepContext): Promise<ToolIntent> {
+      const made = await intentAsMade(context);
+      const edited = (await decisionOn(context))?.args;
+      return edited === undefined ? made : { tool: made.tool, args: await context.store.blobs.readJson(edited, Json) };
     },
 
-    async act(attempt: Attempt, intent: ToolIntent): Promise<ToolOutcome> {
-      const decision = await decisionFor(attempt, await intentAsMade(attempt));
+    async act(context: StepContext, intent: ToolIntent): Promise<ToolOutcome> {
+      const { store, draft, position } = context;
+      const decision = await decisionOn(context);
       if (decision?.isApproved === false) {
         const reason = decision.reason === undefined ? "." : `: ${decision.reason}`;
-        return answer(attempt, { ...toolError(`Not run. A supervisor denied it${reason}`), fate: "denied" });
+        return answer(context, { ...toolError(`Not run. A supervisor denied it${reason}`), fate: "denied" });
       }
       if (decision?.args !== undefined)
-        attempt.notes.push(`A supervisor changed the arguments to ${JSON.stringify(intent.args)}`);
-      const rules = holdRules(await attempt.draft.task(), attempt.draft.state);
-      if (decision === undefined) await requireNoHold(attempt, intent, rules);
-      const outcome = await answer(attempt, await run(attempt, intent));
-      if (rules.includes("diff")) await holdForReview(attempt, intent);
+        context.notes.push(`A supervisor changed the arguments to ${JSON.stringify(intent.args)}`);
+      const rules = holdRules(await draft.task(), draft.state);
+      if (decision === undefined && isHeldBy(rules, intent)) throw new Held("rule", intent);
+      const found = await findTool(context, intent.tool);
+      context.outside.needsApproval = decision === undefined && rules.includes("irreversible");
+      const outcome = await answer(context, "run" in found ? await call(context, found, intent) : found);
+      if (rules.includes("diff") && (await filesDiffer(store, position.step.tree, draft.tree)))
+        draft.emit({ type: "held", hold: await holdOf(draft, position.run, { reason: "diff", intent }) });
       return outcome;
     },
 
-    unknown: (attempt: Attempt, reached: string): Promise<ToolOutcome> =>
-      answer(attempt, {
+    waits({ tool: name, args }: ToolIntent) {
+      const found = builtInTool(name);
+      if (found?.load !== "wait") return undefined;
+      const parsed = found.input.safeParse(args);
+      return { isIdle: parsed.success && !found.isBrief?.(parsed.data) };
+    },
+
+    unknown: (context: StepContext, reached: string): Promise<ToolOutcome> =>
+      answer(context, {
         ...toolError(
           `The outcome is unknown. This was cut short after it had reached outside (${reached}), so it may or may not ` +
             "have taken effect there. Its changes to files were not kept. Find out what happened before you repeat it.",
@@ -63,43 +65,55 @@ function callEffect<Kind extends "tool" | "verify">(
   };
 }
 
-export const toolEffect: Effect<"tool"> = callEffect("tool", runTool);
-export const verifyEffect: Effect<"verify"> = callEffect("verify", (attempt, intent) =>
-  withArguments(TOOL_ARGUMENTS.finish, intent, (claim) => verify(attempt, claim)),
-);
+/** Does what the tool's declaration says. Whatever is wrong with a call goes back to its maker as the result. */
+async function call(context: StepContext, tool: Tool, intent: ToolIntent): Promise<ToolOutcome> {
+  const { draft, files } = context;
+  const { args, malformed } = intent;
+  if (tool.tier === "irreversible" && context.outside.needsApproval) throw new Held("irreversible", intent);
+  if (malformed !== undefined)
+    return toolError(`The arguments are not valid JSON (${malformed}). If they were cut off, send less in one call.`);
+  const parsed = tryParse(tool.input, args);
+  if (!parsed.ok) return toolError(`Wrong arguments for ${tool.name}:\n${parsed.problem}`);
 
-async function requireNoHold(attempt: Attempt, intent: ToolIntent, rules: HoldRule[]): Promise<void> {
-  if (isHeldBy(rules, intent)) throw new Held("rule", intent);
-  if (!rules.includes("irreversible")) return;
-  if ((await tierOf(attempt, intent)) === "irreversible") throw new Held("irreversible", intent);
-  attempt.holdIrreversible();
+  // Until it has committed a plan, an agent can only look. The owner's own code needs no plan.
+  if (draft.state.next.type !== "code" && (await draft.ledger()).plan === null) {
+    if (tool.needsPlan) return toolError("Nothing was done. Call commit_plan before you change anything.");
+    files.readOnly = BEFORE_A_PLAN;
+  }
+  const outcome = await tool.run(context, parsed.value);
+  // Storing what filled the disk would fill it again.
+  if (tool.changesFiles && outcome.exceeded === "disk") files.dropChanges("It wrote too much.");
+  else if (tool.changesFiles) await files.snapshot();
+  return outcome;
 }
 
-async function holdForReview({ draft, runtime, position }: Attempt, intent: ToolIntent): Promise<void> {
-  if (!(await filesDiffer(runtime.store, position.step.tree, draft.tree))) return;
-  draft.state.hold = await holdOf(draft, position.run, { reason: "diff", intent });
+/** A decision counts only for the very intent that was held. */
+async function decisionOn(context: StepContext): Promise<Decision | undefined> {
+  const { decision } = context.position.state;
+  const isForThis = decision && decision.intent === (await context.draft.batch.hashOfJson(await intentAsMade(context)));
+  return isForThis ? decision : undefined;
 }
 
-async function callDue({ draft, position }: Attempt) {
+async function callDue({ draft, position }: StepContext) {
   const { next } = position.state;
   if (!("turn" in next)) return undefined;
   return { ...next, message: await draft.turn(next.turn) };
 }
 
-async function intentAsMade(attempt: Attempt): Promise<ToolIntent> {
-  const due = await callDue(attempt);
-  const intent = due ? intentAt(due.message, due.index) : attempt.asked;
+async function intentAsMade(context: StepContext): Promise<ToolIntent> {
+  const due = await callDue(context);
+  const intent = due ? intentAt(due.message, due.index) : context.asked;
   if (intent === undefined) throw new Error("No call is due.");
   return intent;
 }
 
 /** Gives the result to whoever made the call, and moves on. */
-async function answer<Outcome extends ToolOutcome>(attempt: Attempt, result: Outcome): Promise<Outcome> {
-  const { draft } = attempt;
-  const outcome = await completed(attempt, result);
+async function answer(context: StepContext, result: ToolOutcome): Promise<ToolOutcome> {
+  const { draft } = context;
+  const outcome = await completed(context, result);
   const { text, isError, value, fate, exitCode } = outcome;
-  draft.state.decision = null;
-  const due = await callDue(attempt);
+  const due = await callDue(context);
+  draft.emit({ type: "call-answered", message: due?.message });
   if (due === undefined) {
     // To code, a command that exits with 1 has an answer like any other.
     const failure =
@@ -107,28 +121,26 @@ async function answer<Outcome extends ToolOutcome>(attempt: Attempt, result: Out
     const { stdout = "", stderr = "", timedOut = false } = outcome;
     const given =
       exitCode === undefined ? (value === undefined ? text : value) : { exitCode, stdout, stderr, timedOut };
-    const tokens = tokensOf(draft.state.usage) - tokensOf(attempt.position.state.usage);
-    const starts = attempt.starts.length > 0 ? attempt.starts : undefined;
+    const tokens = tokensOf(draft.state.usage) - tokensOf(context.position.state.usage);
+    const starts = context.starts.length > 0 ? context.starts : undefined;
     if (!draft.state.ending)
-      await draft.journal({ intent: JSON.stringify(attempt.asked), value: given, failure, tokens, starts });
+      await draft.journal({ intent: JSON.stringify(context.asked), value: given, failure, tokens, starts });
     return outcome;
   }
   const call = toolCalls(due.message)[due.index];
   await draft.append(call ? { role: "tool", callId: call.id, name: call.name, text, isError } : { role: "user", text });
-  draft.state.next = callFrom(due.message, due.turn, due.index + 1);
   if (draft.state.ending) await draft.dropCalls("the run had ended.");
   return outcome;
 }
 
-/** Adds what the runtime saw of the effect to what the effect itself says. */
-export async function completed<Outcome extends ToolOutcome>(attempt: Attempt, result: Outcome): Promise<Outcome> {
-  const { connections } = attempt.outside;
-  const text = await attempt.clean(result.text);
+/** Every result leaves a step through here: with what the runtime saw of the effect, and with no granted secret. */
+export async function completed(context: StepContext, result: ToolOutcome): Promise<ToolOutcome> {
+  const { connections } = context.outside;
+  const text = await context.files.clean(result.text);
   const observed = {
-    ...(await refusalsOf(attempt, { ...result, text })),
+    ...(await refusalsOf(context, { ...result, text })),
     connections: connections.length > 0 ? connections : undefined,
   };
-  const notes = [...(observed.refusals ?? []), ...attempt.notes].map((note) => `[${note}]`);
-  const redactor = await attempt.redactor();
-  return redactor.json({ ...result, ...observed, text: [text, ...notes].join("\n") });
+  const notes = [...(observed.refusals ?? []), ...context.notes].map((note) => `[${note}]`);
+  return context.secrets.redact({ ...result, ...observed, text: [text, ...notes].join("\n") });
 }

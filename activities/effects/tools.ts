@@ -1,74 +1,69 @@
-import type { Step } from "../../core/run/step.ts";
-import {
-  TOOL_ARGUMENTS as ARGUMENTS,
-  toolAnswer,
-  toolError,
-  type ToolIntent,
-  type ToolName,
-  type ToolOutcome,
-} from "../../core/run/tool-call.ts";
-import type { Tier } from "../../core/task/program.ts";
+import { z } from "zod";
+import { JsonObject } from "../../core/json.ts";
+import { toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { oneLine } from "../../core/text.ts";
-import { customTools } from "../code/custom-tools.ts";
-import { CODE_TOOLS } from "../code/index.ts";
-import { commitPlan, prove } from "../gate/plan.ts";
+import type { Catalogue } from "../../store/tool-catalogue.ts";
+import { customTool } from "../code/custom-tools.ts";
+import { askModelTool } from "../code/model.ts";
+import { forkRun, handOffRun, mergeRuns } from "../code/runs/branch.ts";
+import {
+  approveRun,
+  denyRun,
+  discardRun,
+  holdRun,
+  pauseRun,
+  resumeRun,
+  revertRun,
+  steerRun,
+} from "../code/runs/control.ts";
+import { compareRuns, diffRun, execRun } from "../code/runs/files.ts";
+import { awaitRuns, observeRuns } from "../code/runs/observe.ts";
+import { join, spawn } from "../code/subtasks.ts";
+import { fail, messages, sleep } from "../code/tools.ts";
+import { commitPlanTool, proveTool } from "../gate/plan.ts";
+import { finishTool, giveUpTool } from "../gate/verify.ts";
 import { mcpTools } from "../mcp/tools.ts";
-import { STATE_TOOLS } from "../shared-state/tools.ts";
-import type { Attempt } from "../step/context.ts";
-import { afterPlan, inWorkspace, snapshotted, type Tool, tool } from "../step/tool.ts";
-import { runBash } from "../tools/bash.ts";
-import { editFile, readFile, writeFile } from "../tools/files.ts";
+import { stateGet, stateLease, stateSet, stateUpdate, stateWait } from "../shared-state/tools.ts";
+import type { StepContext } from "../step/context.ts";
+import type { Tool } from "../step/tool.ts";
+import { bashTool } from "../tools/bash.ts";
+import { editFile, readFile, readText, writeFile } from "../tools/files.ts";
 import { httpTool } from "../tools/http.ts";
-import { startService, stopService } from "../tools/services.ts";
+import { serviceLogs, startService, stopService } from "../tools/services.ts";
 
-const BUILT_IN: Record<Exclude<ToolName, "finish">, Tool> = {
-  bash: tool(ARGUMENTS.bash, snapshotted(inWorkspace(runBash))),
-  read_file: tool(ARGUMENTS.read_file, inWorkspace(readFile)),
-  write_file: tool(ARGUMENTS.write_file, afterPlan(snapshotted(inWorkspace(writeFile)))),
-  edit_file: tool(
-    ARGUMENTS.edit_file,
-    afterPlan(snapshotted(inWorkspace((workspace, args, signal) => editFile(workspace.verbatim, args, signal)))),
-  ),
-  http: tool(ARGUMENTS.http, snapshotted(inWorkspace(httpTool))),
-  start_service: tool(ARGUMENTS.start_service, snapshotted(startService)),
-  stop_service: tool(ARGUMENTS.stop_service, snapshotted(stopService)),
-  service_logs: tool(
-    ARGUMENTS.service_logs,
-    inWorkspace(({ services }, { name }) => Promise.resolve(toolAnswer(services.describe(name)))),
-  ),
-  commit_plan: tool(ARGUMENTS.commit_plan, commitPlan),
-  prove: tool(ARGUMENTS.prove, prove),
-  give_up: tool(ARGUMENTS.give_up, ({ draft }, { reason }) => {
-    draft.state.ending = { status: "gave_up", summary: reason };
-    return Promise.resolve(toolAnswer("The run has ended with no claim of success."));
-  }),
-};
+/** Drover's own tools. A model is offered them in this order. */
+// prettier-ignore
+const TOOLS: Tool[] = [
+  bashTool, readFile, writeFile, editFile, httpTool, startService, stopService, serviceLogs,
+  commitPlanTool, proveTool, finishTool, giveUpTool,
+  stateGet, stateSet, stateUpdate, stateLease, stateWait,
+  askModelTool, readText, sleep, messages, fail, spawn, join,
+  observeRuns, awaitRuns, diffRun, compareRuns, execRun, forkRun, handOffRun, mergeRuns,
+  holdRun, approveRun, denyRun, steerRun, pauseRun, resumeRun, revertRun, discardRun,
+];
 
-async function toolsOf(attempt: Attempt): Promise<Map<string, Tool>> {
-  const { draft, position } = attempt;
-  const forCode = position.state.next.type === "code" ? CODE_TOOLS : {};
-  const forState = position.state.shared ? STATE_TOOLS : {};
-  const own = { ...(await mcpTools(attempt)), ...customTools(await draft.task()) };
-  return new Map(Object.entries({ ...own, ...forCode, ...forState, ...BUILT_IN }));
+export function builtInTool(name: string): Tool | undefined {
+  return TOOLS.find((each) => each.name === name);
 }
 
-export async function runTool(attempt: Attempt, intent: ToolIntent): Promise<ToolOutcome> {
-  const tools = await toolsOf(attempt);
-  const known = [...tools.keys(), "finish"].join(", ");
+/** What the build writes for clients. */
+export function catalogue(): Catalogue {
+  return TOOLS.map(({ name, description = "", input, only }) => {
+    const { $schema: _, ...parameters } = z.toJSONSchema(input, { io: "input" });
+    return { name, description, parameters: JsonObject.parse(parameters), only };
+  });
+}
+
+/** The tool of this name that the run has, or else the answer that says which it has. */
+export async function findTool(context: StepContext, name: string): Promise<Tool | ToolOutcome> {
+  const { next, shared } = context.position.state;
+  const builtIn = TOOLS.filter(({ only }) => only === undefined || (only === "code" ? next.type === "code" : shared));
+  const own = builtIn.find((each) => each.name === name) ?? (await customTool(context, name));
+  if (own) return own;
+  const ofServers = await mcpTools(context);
+  const all = [...ofServers, ...((await context.draft.task()).program?.tools ?? []), ...builtIn];
   return (
-    tools.get(intent.tool)?.run(attempt, intent) ??
-    toolError(`There is no tool "${oneLine(intent.tool)}". The tools are ${known}.`)
-  );
-}
-
-export async function tierOf(attempt: Attempt, intent: ToolIntent): Promise<Tier> {
-  return (await toolsOf(attempt)).get(intent.tool)?.tier ?? "reversible";
-}
-
-export async function compensateTool(attempt: Attempt, step: Step & { kind: "tool" }): Promise<ToolOutcome> {
-  const { tool: name } = step.intent;
-  return (
-    (await toolsOf(attempt)).get(name)?.compensate?.(attempt, step) ??
-    toolError(`The task no longer has a compensation for ${name}.`)
+    ofServers.find((each) => each.name === name) ??
+    toolError(`There is no tool "${oneLine(name)}". The tools are ${all.map((each) => each.name).join(", ")}.`)
   );
 }

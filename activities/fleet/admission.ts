@@ -1,24 +1,19 @@
 import { Context } from "@temporalio/activity";
 import { ApplicationFailure } from "@temporalio/common";
 import { NO_SLOT } from "../../core/temporal/names.ts";
-import type { Runtime } from "../runtime.ts";
+import type { Load } from "../step/tool.ts";
+import type { Member } from "./member.ts";
+import type { Slots } from "./slots.ts";
 
 /** How long a step waits for a slot on the worker that has its files, before it tries the others. */
 const PATIENCE_MS = 3000;
-
-/**
- * - `work` takes a slot.
- * - `errand` may wait for a step of another run, so with a slot it could keep that step from ever getting one.
- * - `wait` can last for days, and loses nothing by being begun again elsewhere.
- */
-export type Load = "work" | "errand" | "wait";
 
 /**
  * Runs a step once there is room for it. The slots are counted here and not by Temporal, whose own would fill up with
  * waits, and then keep even a cancellation out.
  */
 export async function admitted<Result>(
-  runtime: Runtime,
+  runtime: { member: Member; slots: Slots },
   { load, signal }: { load: Load; signal: AbortSignal },
   step: (signal: AbortSignal) => Promise<Result>,
 ): Promise<Result> {
@@ -33,7 +28,10 @@ export async function admitted<Result>(
   return await step(signal);
 }
 
-async function queueForSlot({ member, slots }: Runtime, signal: AbortSignal): Promise<Disposable> {
+async function queueForSlot(
+  { member, slots }: { member: Member; slots: Slots },
+  signal: AbortSignal,
+): Promise<Disposable> {
   using cut = abortedByAny([signal, member.draining]);
   const passOn = () => {
     if (member.hasCompany)

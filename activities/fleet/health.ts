@@ -3,12 +3,15 @@ import { createServer } from "node:http";
 import { setTimeout } from "node:timers/promises";
 import { errorMessage, UsageError } from "../../core/errors.ts";
 import type { ListenAddress } from "../../store/settings/worker.ts";
-import type { Runtime } from "../runtime.ts";
+import type { StepHost } from "../step/context.ts";
+import type { Member } from "./member.ts";
+
+type Parts = Pick<StepHost, "store" | "temporal" | "workspaces"> & { member: Member };
 
 const ANSWER_MS = 5000;
 
 /** `GET /health` is 200 while the worker can take a step, and 503 otherwise. It says nothing but that. */
-export async function serveHealth(runtime: Runtime, { host, port }: ListenAddress): Promise<void> {
+export async function serveHealth(runtime: Parts, { host, port }: ListenAddress): Promise<void> {
   const server = createServer((request, response) => {
     if (request.url !== "/health") return void response.writeHead(404).end();
     void healthOf(runtime).then((health) =>
@@ -23,7 +26,7 @@ export async function serveHealth(runtime: Runtime, { host, port }: ListenAddres
   });
 }
 
-async function healthOf({ store, temporal, workspaces, member }: Runtime) {
+async function healthOf({ store, temporal, workspaces, member }: Parts) {
   const { connection, workflowService, options } = temporal;
   const describe = () => workflowService.describeNamespace({ namespace: options.namespace });
   const [postgres, reachesTemporal, sandbox] = await Promise.all([

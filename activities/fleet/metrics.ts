@@ -1,6 +1,6 @@
 import type { MetricMeter } from "@temporalio/common";
 import type { Logger } from "pino";
-import { statusOf } from "../../core/run/state.ts";
+import { statusOf } from "../../core/run/machine.ts";
 import { hasEnded } from "../../core/run/status.ts";
 import type { Position } from "../../store/trace/steps.ts";
 

@@ -14,8 +14,9 @@ import type { Task } from "../../core/task/task.ts";
 import { clip, plural } from "../../core/text.ts";
 import { toBytePath } from "../../core/tree.ts";
 import type { Store } from "../../store/store.ts";
-import type { Attempt } from "../step/context.ts";
-import { contentDiffers, textOf } from "./changes.ts";
+import { contentDiffers } from "../../store/trace/comparison.ts";
+import type { StepContext } from "../step/context.ts";
+import { textOf } from "./changes.ts";
 import { type Objection, runControl } from "./control/run.ts";
 import { scriptsOf } from "./manifests.ts";
 import { type Mentions, mentionsOf } from "./protection.ts";
@@ -26,7 +27,7 @@ import { expectsFailure, isIrreversible, type Occasion, type Question, type Witn
 const OUTPUT_EXCERPT_LENGTH = 4000;
 
 export interface Inquiry {
-  attempt: Attempt;
+  context: StepContext;
   task: Task;
   witness: Witness;
 }
@@ -71,8 +72,8 @@ class Examination {
     private readonly question: Question & { id: string },
     private readonly start: Evidence,
   ) {
-    const { runtime, draft } = inquiry.attempt;
-    this.#store = runtime.store;
+    const { store, draft } = inquiry.context;
+    this.#store = store;
     this.#witness = inquiry.witness;
     this.#tree = draft.tree;
     this.#baseline = draft.state.baseline;
@@ -124,7 +125,7 @@ class Examination {
     if (shortfall !== undefined && shortfall === restoredShortfall) return fabrication(end, shortfall);
 
     const isClean = shortfall === undefined && restoredShortfall === undefined;
-    const tampering = isClean ? undefined : await describeTampering(this.inquiry.attempt, restoration.reverts);
+    const tampering = isClean ? undefined : await describeTampering(this.inquiry.context, restoration.reverts);
     // Tampering may be accepted later, and must then have had its control too.
     const { deafness, doubted } = await this.#control(isClean ? restored : end, mentions);
     if (deafness !== undefined) return { ...fabrication(end, deafness), tampering };
@@ -156,7 +157,7 @@ class Examination {
     if (deafness !== undefined) return fabrication(end, deafness);
     if (doubted) {
       const { reverts } = ranOn ?? (await this.#restore(mentions, end));
-      return doubtful(end, doubted, await describeTampering(this.inquiry.attempt, reverts));
+      return doubtful(end, doubted, await describeTampering(this.inquiry.context, reverts));
     }
     if (ranOn) {
       const untried = ranOn.reverts.filter(({ reason }) => reason === "protected").map(shownPath);
@@ -168,7 +169,7 @@ class Examination {
     const restored = await this.#witness.see(this.question, { tree, isOffline: true });
     if ((await this.#shortfall(restored)) === undefined) return findingOf(end);
     const actual = `${end.actual}, with protected paths changed, and a run without them would repeat its outside action`;
-    return { status: "TAMPERED", actual, tampering: await describeTampering(this.inquiry.attempt, reverts) };
+    return { status: "TAMPERED", actual, tampering: await describeTampering(this.inquiry.context, reverts) };
   }
 
   async #flakiness(end: Evidence, tree: Hash): Promise<Finding | undefined> {
@@ -237,8 +238,8 @@ class Examination {
 
   async #restore(mentions: Mentions, end: Evidence): Promise<Restoration> {
     const { start, inquiry } = this;
-    const restoration = await restore(this.#store, inquiry.attempt.draft.batch, {
-      imported: inquiry.attempt.draft.state.origin.tree,
+    const restoration = await restore(this.#store, inquiry.context.draft.batch, {
+      imported: inquiry.context.draft.state.origin.tree,
       baseline: this.#baseline,
       tree: await this.#witness.withStartCaches(this.question, this.#tree),
       folder: this.#folder,
@@ -247,7 +248,7 @@ class Examination {
       runsTests: (start.report ?? end.report) !== undefined,
       wantsNewTests: !start.passed && failuresOf(start.report ?? NO_TESTS).length === 0,
     });
-    await inquiry.attempt.draft.batch.flush();
+    await inquiry.context.draft.batch.flush();
     // A request or a query is worth repeating only if something that could answer for the work has changed.
     const matters = restoration.reverts.some(({ reason }) => reason === "protected" || start.check.type === "command");
     return matters ? restoration : { tree: this.#tree, reverts: [] };

@@ -4,7 +4,7 @@ import { fromRoot } from "../../core/task/folder.ts";
 import { sameContent, toBytePath, type TreeEntry } from "../../core/tree.ts";
 import { resolveInTree, subtreeOf } from "../../store/blobs/trees.ts";
 import type { Store } from "../../store/store.ts";
-import { contentDiffers } from "./changes.ts";
+import { contentDiffers } from "../../store/trace/comparison.ts";
 import type { Observation } from "./command-check.ts";
 
 const MAX_SEARCHED_BYTES = 64 * 1024 * 1024;

@@ -1,28 +1,49 @@
+import { z } from "zod";
 import type { Evidence } from "../../core/gate/check.ts";
-import { amend, merkleRoot } from "../../core/gate/plan.ts";
+import { amend, merkleRoot, type PlanStep, PlanSteps } from "../../core/gate/plan.ts";
 import { failuresOf, NO_TESTS } from "../../core/gate/test-results.ts";
-import { toolAnswer, type ToolArguments, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
+import { fields } from "../../core/parse.ts";
+import { MAX_RESULT_LENGTH, toolAnswer, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { describeEvidence } from "../../core/task/prompt.ts";
 import { clip, oneLine } from "../../core/text.ts";
 import { digest } from "../../store/blobs/hash.ts";
 import { checkProblem } from "../../store/check-problem.ts";
 import { requiredChecks } from "../shared-state/gate.ts";
-import type { Attempt } from "../step/context.ts";
-import { MAX_RESULT_LENGTH } from "../tools/bash.ts";
+import type { StepContext } from "../step/context.ts";
+import { tool } from "../step/tool.ts";
 import { Witness } from "./witness.ts";
 
+export const commitPlanTool = tool({
+  name: "commit_plan",
+  description:
+    "Commit to what you will do, before you change anything. Each step names a check that the runtime can run. A good " +
+    "check fails now and passes once the step is done, such as a test of the new behaviour. Call it again, with all " +
+    "the steps, to amend the plan; the owner sees what you withdrew.",
+  input: fields({ steps: PlanSteps }),
+  run: commitPlan,
+});
+
+export const proveTool = tool({
+  name: "prove",
+  description:
+    "Have the runtime run your plan's checks on a clean copy of the files, and record the results. Only this counts as " +
+    "proof: running the same command with bash does not.",
+  input: fields({ steps: z.array(z.string()).optional().describe("The ids of the steps. Default: all.") }),
+  run: prove,
+});
+
 /** Runs the plan's checks on the starting files at once, so the agent learns early if they could show nothing. */
-export async function commitPlan(attempt: Attempt, { steps }: ToolArguments<"commit_plan">): Promise<ToolOutcome> {
-  const task = await attempt.draft.task();
+async function commitPlan(context: StepContext, { steps }: { steps: PlanStep[] }): Promise<ToolOutcome> {
+  const task = await context.draft.task();
   for (const { id, check } of steps) {
     const problem = await checkProblem(check, task);
     if (problem !== undefined) return toolError(`The plan was refused. Step ${id}: ${problem}`);
   }
-  const witness = await Witness.of(attempt);
+  const witness = await Witness.of(context);
   const lines: string[] = [];
   // A run that cannot write, or that may act elsewhere, need not show its work in files.
   let canShowChange = task.grants?.write?.length === 0 || Boolean(task.grants?.network?.length);
-  for (const check of [...(task.checks ?? []), ...(await requiredChecks(attempt)).map((required) => required.check)])
+  for (const check of [...(task.checks ?? []), ...(await requiredChecks(context)).map((required) => required.check)])
     canShowChange ||= hasFailures(await witness.atStart({ check, source: "owner" }));
   for (const { id, check } of steps) {
     const evidence = await witness.atStart({ check, source: "plan" });
@@ -44,8 +65,8 @@ function hasFailures({ passed, report, obstacles }: Evidence): boolean {
   return !obstacles && (!passed || failuresOf(report ?? NO_TESTS).length > 0);
 }
 
-export async function prove(attempt: Attempt, args: ToolArguments<"prove">): Promise<ToolOutcome> {
-  const witness = await Witness.of(attempt);
+async function prove(context: StepContext, args: { steps?: string[] }): Promise<ToolOutcome> {
+  const witness = await Witness.of(context);
   const { plan } = witness.ledger;
   if (plan === null) return toolError("There is no plan to prove. Call commit_plan first.");
   const ids = plan.steps.map(({ id }) => id);
@@ -58,7 +79,7 @@ export async function prove(attempt: Attempt, args: ToolArguments<"prove">): Pro
   let isError = false;
   for (const { id, check } of plan.steps.filter((step) => wanted.includes(step.id))) {
     const question = { check, source: "plan" as const };
-    const { tree } = attempt.draft;
+    const { tree } = context.draft;
     const action = await witness.actionOf(question);
     const evidence = action?.passed ? action : await witness.see(question, { tree }, { again: true });
     const isFlaky = witness.isFlaky(question, tree);

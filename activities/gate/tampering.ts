@@ -5,7 +5,7 @@ import { clip } from "../../core/text.ts";
 import { displayPath } from "../../core/tree.ts";
 import { asDirectory } from "../../store/blobs/trees.ts";
 import type { Store } from "../../store/store.ts";
-import type { Attempt } from "../step/context.ts";
+import type { StepContext } from "../step/context.ts";
 import { textOf } from "./changes.ts";
 import type { Revert } from "./restore.ts";
 
@@ -21,21 +21,18 @@ export function shownPath({ path }: Revert): string {
 }
 
 /** What the agent changed in the paths that were put back, protected ones first. */
-export async function describeTampering(attempt: Attempt, reverts: Revert[]): Promise<Tampering> {
+export async function describeTampering(context: StepContext, reverts: Revert[]): Promise<Tampering> {
   const ofKind = (kind: Revert["reason"]) => reverts.filter(({ reason }) => reason === kind);
   const undelivered = ofKind("undelivered");
   // A build or a coverage report would bury the changes that the owner has to judge.
   const folded = undelivered.length > MAX_UNFOLDED ? undelivered : [];
   const folders = [...new Set(folded.map((revert) => shownPath(revert).replace(/^((~\/)?[^/]+\/).*/s, "$1")))];
   const shown = [...ofKind("protected"), ...(folded.length > 0 ? [] : undelivered)];
-  const parts = await Promise.all(
-    shown.slice(0, MAX_DIFFED_FILES).map((revert) => diffOf(attempt.runtime.store, revert)),
-  );
+  const parts = await Promise.all(shown.slice(0, MAX_DIFFED_FILES).map((revert) => diffOf(context.store, revert)));
   if (shown.length > parts.length) parts.push(`and ${shown.length - parts.length} more paths\n`);
   if (folded.length > 0) parts.push(`${listNames(folders)}: ${folded.length} paths changed${UNDELIVERED}\n`);
-  const redactor = await attempt.redactor();
-  const paths = [...shown.map(shownPath), ...folders].slice(0, MAX_PATHS).map((path) => redactor.text(path));
-  return { paths, diff: redactor.text(parts.join("")) };
+  const paths = [...shown.map(shownPath), ...folders].slice(0, MAX_PATHS);
+  return context.secrets.redact({ paths, diff: parts.join("") });
 }
 
 async function diffOf(store: Store, revert: Revert): Promise<string> {

@@ -1,48 +1,71 @@
+import { z } from "zod";
 import { type CheckResult, describeVerdict, isOnlyTampered, judge, Verdict } from "../../core/gate/verdict.ts";
+import { Json } from "../../core/json.ts";
+import { fields } from "../../core/parse.ts";
 import type { ContentOf } from "../../core/run/step.ts";
-import type { ToolArguments } from "../../core/run/tool-call.ts";
+import { FINISH, MAX_RESULT_LENGTH, toolAnswer } from "../../core/run/tool-call.ts";
 import { rejectionPrompt } from "../../core/task/prompt.ts";
 import type { Task } from "../../core/task/task.ts";
 import { clip } from "../../core/text.ts";
 import { compileSchema } from "../../store/json-schema.ts";
+import { filesDiffer } from "../../store/trace/comparison.ts";
 import { creditedToRun, requiredChecks } from "../shared-state/gate.ts";
-import type { Attempt } from "../step/context.ts";
-import { MAX_RESULT_LENGTH } from "../tools/bash.ts";
-import { filesDiffer } from "./changes.ts";
+import type { StepContext } from "../step/context.ts";
+import { tool } from "../step/tool.ts";
 import { examine, type Inquiry } from "./examine.ts";
 import { Witness } from "./witness.ts";
 
+const Claim = fields({
+  summary: z.string().describe("What you did and what is left, or the answer if the task was a question."),
+  output: Json.optional(),
+});
+type Claim = z.infer<typeof Claim>;
+
+export const finishTool = tool({
+  name: FINISH,
+  description:
+    "Hand in the work. The runtime verifies the owner's checks and your plan's on the final files. If it rejects the " +
+    "work, you are told why and can go on, a limited number of times.",
+  input: Claim,
+  run: verify,
+});
+
+export const giveUpTool = tool({
+  name: "give_up",
+  description:
+    "End without claiming success, when the task cannot be done. Your changes are kept for the owner to look at.",
+  input: fields({ reason: z.string().describe("What you tried, and what stands in the way.") }),
+  run({ draft }, { reason }) {
+    draft.emit({ type: "ended", ending: { status: "gave_up", summary: reason } });
+    return Promise.resolve(toolAnswer("The run has ended with no claim of success."));
+  },
+});
+
 /** Judges the claim that the work is done, and either ends the run or sends the agent back. */
-export async function verify(
-  attempt: Attempt,
-  claim: ToolArguments<"finish">,
-): Promise<ContentOf<"verify">["outcome"]> {
-  const { draft, runtime } = attempt;
+async function verify(context: StepContext, claim: Claim): Promise<ContentOf<"verify">["outcome"]> {
+  const { draft, store } = context;
   const { state, tree, batch } = draft;
   const task = await draft.task();
-  const witness = await Witness.of(attempt);
+  const witness = await Witness.of(context);
   const verdict = judge({
     tree,
     ledger: witness.ledger,
-    results: await examineAll({ attempt, task, witness }),
-    filesChanged: Boolean(state.shared?.written.length) || (await filesDiffer(runtime.store, state.baseline, tree)),
+    results: await examineAll({ context, task, witness }),
+    filesChanged: Boolean(state.shared?.written.length) || (await filesDiffer(store, state.baseline, tree)),
     outputProblem: outputProblem(task, claim),
   });
   const output = claim.output === undefined ? undefined : await batch.putJson(claim.output);
   witness.ledger.output = output;
   await witness.save();
-  const isFinal = verdict.passed || (await asksOwner(attempt, verdict));
-  state.verdict = await batch.putJson(verdict);
-
-  const attemptsLeft = isFinal ? 0 : state.limits.attempts - ++state.rejections;
-  if (attemptsLeft <= 0) {
-    state.ending = {
-      status: verdict.status,
-      summary: clip(claim.summary, 100_000),
-      output: verdict.passed ? output : undefined,
-    };
-  }
-  const text = attemptsLeft > 0 ? rejectionPrompt(verdict, attemptsLeft) : describeVerdict(verdict);
+  const isFinal = verdict.passed || (await asksOwner(context, verdict));
+  const ending = {
+    status: verdict.status,
+    summary: clip(claim.summary, 100_000),
+    output: verdict.passed ? output : undefined,
+  };
+  draft.emit({ type: "judged", verdict: await batch.putJson(verdict), isFinal, ending });
+  const attemptsLeft = state.limits.attempts - draft.state.rejections;
+  const text = draft.state.ending ? describeVerdict(verdict) : rejectionPrompt(verdict, attemptsLeft);
   return { text: clip(text, MAX_RESULT_LENGTH), isError: !verdict.passed, verdict };
 }
 
@@ -50,24 +73,24 @@ async function examineAll(inquiry: Inquiry): Promise<CheckResult[]> {
   const { task, witness } = inquiry;
   const questions = [
     ...(task.checks ?? []).map((check, index) => ({ id: `check-${index + 1}`, source: "owner" as const, check })),
-    ...(await requiredChecks(inquiry.attempt)),
+    ...(await requiredChecks(inquiry.context)),
     ...(witness.ledger.plan?.steps ?? []).map(({ id, check }) => ({ id, source: "plan" as const, check })),
   ];
   const results: CheckResult[] = [];
   for (const question of questions)
-    results.push(creditedToRun(inquiry.attempt, question.check, await examine(inquiry, question)));
+    results.push(creditedToRun(inquiry.context, question.check, await examine(inquiry, question)));
   return results;
 }
 
 /** Finishing twice on files that only the owner can pass is the agent's way to ask for that. */
-async function asksOwner({ runtime, draft }: Attempt, verdict: Verdict): Promise<boolean> {
+async function asksOwner({ store, draft }: StepContext, verdict: Verdict): Promise<boolean> {
   const last = draft.state.verdict;
   if (last === null || !isOnlyTampered(verdict)) return false;
-  const earlier = await runtime.store.blobs.readJson(last, Verdict);
-  return isOnlyTampered(earlier) && !(await filesDiffer(runtime.store, earlier.tree, verdict.tree));
+  const earlier = await store.blobs.readJson(last, Verdict);
+  return isOnlyTampered(earlier) && !(await filesDiffer(store, earlier.tree, verdict.tree));
 }
 
-function outputProblem(task: Task, { output }: ToolArguments<"finish">): string | undefined {
+function outputProblem(task: Task, { output }: Claim): string | undefined {
   if (task.output === undefined) return undefined;
   return output === undefined ? "no output was given" : compileSchema(task.output, "output")(output);
 }

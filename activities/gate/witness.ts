@@ -12,7 +12,7 @@ import { runsBuildTool, transplantCaches } from "../../store/ecosystems/caches.t
 import { withoutLeftovers } from "../../store/ecosystems/leftovers.ts";
 import { findObstacles, networkObstacles } from "../obstacles/find.ts";
 import { observeState } from "../shared-state/gate.ts";
-import type { Attempt } from "../step/context.ts";
+import type { StepContext } from "../step/context.ts";
 import { isUnstorable, type Workspace } from "../workspace/workspace.ts";
 import { type Observation, observeCommand } from "./command-check.ts";
 import type { Plant } from "./control/falsify.ts";
@@ -51,13 +51,13 @@ export class Witness {
   #warmed: Hash | undefined;
 
   private constructor(
-    private readonly attempt: Attempt,
+    private readonly context: StepContext,
     private readonly task: Task,
     public ledger: Ledger,
   ) {}
 
-  static async of(attempt: Attempt): Promise<Witness> {
-    return new Witness(attempt, await attempt.draft.task(), await attempt.draft.ledger());
+  static async of(context: StepContext): Promise<Witness> {
+    return new Witness(context, await context.draft.task(), await context.draft.ledger());
   }
 
   async atStart(question: Question): Promise<Evidence> {
@@ -78,7 +78,7 @@ export class Witness {
   /** The record of a step of the plan that acted on the outside world, on whichever tree that was. */
   async actionOf({ check, source }: Question): Promise<Evidence | undefined> {
     const stored = source === "plan" ? this.ledger.actions[digest(check)] : undefined;
-    return stored === undefined ? undefined : this.attempt.runtime.store.blobs.readJson(stored, Evidence);
+    return stored === undefined ? undefined : this.context.store.blobs.readJson(stored, Evidence);
   }
 
   isFlaky(question: Question, tree: Hash): boolean {
@@ -96,7 +96,7 @@ export class Witness {
   }
 
   folderOf({ check }: Question): string {
-    return folderOf(check, this.attempt.position.run.spec.site.folder);
+    return folderOf(check, this.context.position.run.spec.site.folder);
   }
 
   /** Hidden tests join the owner's commands, and nothing that the agent wrote or can read. */
@@ -107,22 +107,22 @@ export class Witness {
   /** The tree that the check really runs on. */
   async withHidden(question: Question, tree: Hash): Promise<Hash> {
     if (!this.conceals(question)) return tree;
-    const { trees } = this.attempt.runtime.store;
+    const { trees } = this.context.store;
     const edits: [string, TreeEntry | undefined][] = [];
     for (const [place, source] of Object.entries(this.task.hidden ?? {})) {
       if (typeof source === "string") throw new Error(`The hidden tests ${place} were never stored.`);
       edits.push([`workspace/${toBytePath(place)}`, await trees.lookup(source.stored, HIDDEN_ENTRY)]);
     }
-    return trees.edit(this.attempt.draft.batch, tree, edits);
+    return trees.edit(this.context.draft.batch, tree, edits);
   }
 
   /** Evidence must not rest on a cache that the agent could write, so a command gets those of the start. */
   async withStartCaches(question: Question, tree: Hash): Promise<Hash> {
     if (question.check.type !== "command") return tree;
-    const { runtime, draft } = this.attempt;
+    const { store, draft } = this.context;
     const withBuilds = await this.#getsStartBuilds(question);
     const sides = { tree, source: draft.state.baseline, origin: draft.state.origin.tree };
-    return transplantCaches(runtime.store, draft.batch, { ...sides, withBuilds, builtAtMs: this.ledger.builtAtMs });
+    return transplantCaches(store, draft.batch, { ...sides, withBuilds, builtAtMs: this.ledger.builtAtMs });
   }
 
   /** Any other check may be about what the agent has built. */
@@ -134,27 +134,26 @@ export class Witness {
 
   /** The files that a check runs on, for these of a run. */
   async #filesFor(question: Question, tree: Hash): Promise<Hash> {
-    const { runtime, draft } = this.attempt;
+    const { store, draft } = this.context;
     tree = await this.withStartCaches(question, tree);
     if (await this.#getsStartBuilds(question))
-      tree = await withoutLeftovers(runtime.store.trees, draft.batch, { tree, builtFrom: draft.state.baseline });
+      tree = await withoutLeftovers(store.trees, draft.batch, { tree, builtFrom: draft.state.baseline });
     return this.withHidden(question, tree);
   }
 
   async save(): Promise<void> {
-    const { draft } = this.attempt;
-    draft.state.ledger = await draft.batch.putJson(this.ledger);
+    const { draft } = this.context;
+    draft.record({ ledger: await draft.batch.putJson(this.ledger) });
   }
 
   get #start(): Occasion {
-    return { tree: this.attempt.draft.state.baseline, isStart: true };
+    return { tree: this.context.draft.state.baseline, isStart: true };
   }
 
   async #recall(key: Hash): Promise<Evidence | undefined> {
     const stored = this.ledger.evidence[key];
     return (
-      this.#fresh.get(key) ??
-      (stored === undefined ? undefined : this.attempt.runtime.store.blobs.readJson(stored, Evidence))
+      this.#fresh.get(key) ?? (stored === undefined ? undefined : this.context.store.blobs.readJson(stored, Evidence))
     );
   }
 
@@ -192,19 +191,19 @@ export class Witness {
 
   async #enter(key: Hash, evidence: Evidence): Promise<Hash> {
     this.#fresh.set(key, evidence);
-    return (this.ledger.evidence[key] = await this.attempt.draft.batch.putJson(evidence));
+    return (this.ledger.evidence[key] = await this.context.draft.batch.putJson(evidence));
   }
 
   /** The owner's first runs fill the caches. Not with hidden tests, which a build would hold. */
   async #takeCaches(question: Question, fork: Workspace): Promise<void> {
-    const { runtime, draft, signal } = this.attempt;
+    const { store, draft, signal } = this.context;
     if (draft.state.next.type !== "baseline" || question.check.type !== "command" || this.conceals(question)) return;
     const built = await fork.snapshot(draft.batch, signal).catch((error: unknown) => {
       if (!isUnstorable(error)) throw error;
     });
     if (built === undefined) return;
     const sides = { tree: draft.state.baseline, source: built.tree, origin: draft.state.origin.tree };
-    this.#warmed = await transplantCaches(runtime.store, draft.batch, {
+    this.#warmed = await transplantCaches(store, draft.batch, {
       ...sides,
       withBuilds: true,
       withDownloads: true,
@@ -213,12 +212,12 @@ export class Witness {
 
   /** The files have not changed but for their caches, so what is known of the start still holds. */
   async #keepWarmed(): Promise<void> {
-    const { draft } = this.attempt;
+    const { draft } = this.context;
     const [cold, tree] = [this.#start, this.#warmed];
     this.#warmed = undefined;
     if (tree === undefined || tree === cold.tree) return;
     if (draft.tree === cold.tree) draft.tree = tree;
-    draft.state.baseline = tree;
+    draft.record({ baseline: tree });
     for (const check of this.task.checks ?? []) {
       const [old = "", key = ""] = [cold, this.#start].map((start) => this.#key({ check, source: "owner" }, start));
       const evidence = await this.#recall(old);
@@ -247,7 +246,7 @@ export class Witness {
     if (check.type !== "command" && check.type !== "http") return evidence;
     // A server that answers has not been kept from it, whatever the answer says.
     const seen = check.type === "http" ? { command: check.url, output: "" } : { command: check.run, output };
-    const obstacles = await (question.source === "owner" ? findObstacles : networkObstacles)(this.attempt, {
+    const obstacles = await (question.source === "owner" ? findObstacles : networkObstacles)(this.context, {
       ...seen,
       folder: this.folderOf(question),
       exitCode,
@@ -272,28 +271,33 @@ export class Witness {
   }
 
   async #run(question: Question, occasion: Occasion): Promise<Observation> {
-    const { attempt, task } = this;
-    const { runtime, draft, signal } = attempt;
+    const { context, task } = this;
+    const { store, draft, signal } = context;
     const { check } = question;
-    if (check.type === "state") return observeState(attempt, check, occasion);
+    if (check.type === "state") return observeState(context, check, occasion);
     if (check.type === "file") {
       const folder = this.folderOf(question);
-      return observeFile(runtime.store, check, { tree: occasion.tree, baseline: draft.state.baseline, folder });
+      return observeFile(store, check, { tree: occasion.tree, baseline: draft.state.baseline, folder });
     }
     const tree = await this.#filesFor(question, occasion.tree);
     // A tree that the gate has put together must be in the store before it can be mounted.
     await draft.batch.flush();
     const network = this.#hasNetwork(question, occasion);
-    return attempt.withFork({ tree, network, isProbe: occasion.isProbe }, async (fork) => {
+    return context.files.withScratchCopy({ tree, network, isProbe: occasion.isProbe }, async (fork) => {
       const { problems } = await fork.bringUp(this.#servicesFor(question), signal);
       const observation =
         problems.length > 0
           ? { passed: false, actual: "a service did not start", output: problems.join("\n") }
           : check.type === "command"
             ? await observeCommand(fork, check, { ...occasion, signal })
-            : await observeInFork(fork, check, { task, batch: draft.batch, signal, secrets: await attempt.secrets() });
+            : await observeInFork(fork, check, {
+                task,
+                batch: draft.batch,
+                signal,
+                secrets: await context.secrets.workerOnly(),
+              });
       if (!occasion.isProbe) await this.#takeCaches(question, fork);
-      const connections = (await attempt.redactor()).json(fork.connections);
+      const connections = await context.secrets.redact(fork.connections);
       return connections.length > 0 ? { ...observation, connections } : observation;
     });
   }
@@ -308,7 +312,7 @@ export class Witness {
 
   /** The owner's checks never meet a service of the agent's, which could give them any answer it liked. */
   #servicesFor({ source }: Question): Service[] {
-    return [...(this.task.services ?? []), ...(source === "plan" ? this.attempt.draft.state.services : [])];
+    return [...(this.task.services ?? []), ...(source === "plan" ? this.context.draft.state.services : [])];
   }
 
   #key(question: Question, occasion: Occasion): Hash {
@@ -317,7 +321,19 @@ export class Witness {
     const granted = describeGrants(this.task.grants ?? {}).sort();
     const grants = granted.length > 0 ? granted : undefined;
     const services = this.#servicesFor(question);
-    return digest({ check: question.check, ...occasion, services, hidden, tolerate, grants });
+    const { processes, memory, disk, output } = this.context.draft.state.limits;
+    return digest({
+      check: question.check,
+      ...occasion,
+      services,
+      hidden,
+      tolerate,
+      grants,
+      processes,
+      memory,
+      disk,
+      output,
+    });
   }
 }
 

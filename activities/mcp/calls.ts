@@ -1,10 +1,9 @@
 import type { JsonObject } from "../../core/json.ts";
-import { toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
+import { MAX_RESULT_LENGTH, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { destinationOf, isReadOnly, MCP_SEPARATOR, type McpServer, type McpTool } from "../../core/task/mcp.ts";
 import { clip, oneLine } from "../../core/text.ts";
 import { readTranscript } from "../../store/trace/links.ts";
-import type { Attempt } from "../step/context.ts";
-import { MAX_RESULT_LENGTH } from "../tools/bash.ts";
+import type { StepContext } from "../step/context.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 import { remoteProblem, remoteRedactor, wasTurnedDown, withRemote } from "./remote.ts";
 import { serverIn } from "./stdio.ts";
@@ -15,13 +14,13 @@ export interface McpCall extends McpTool {
 }
 
 /** A server that fails is stopped, so that a call which was given up cannot go on changing files. */
-export async function callInSandbox(attempt: Attempt, workspace: Workspace, call: McpCall): Promise<ToolOutcome> {
-  const { signal } = attempt;
+export async function callInSandbox(context: StepContext, workspace: Workspace, call: McpCall): Promise<ToolOutcome> {
+  const { signal } = context;
   const { server, isNew } = serverIn(workspace, call.server, call.declared);
   try {
     if (isNew) {
-      if (await wasCalledBefore(attempt, call.server))
-        attempt.notes.push(`The MCP server ${call.server} was restarted on the current files, with empty memory.`);
+      if (await wasCalledBefore(context, call.server))
+        context.notes.push(`The MCP server ${call.server} was restarted on the current files, with empty memory.`);
       await server.client.connect(server, signal);
     }
     const local = (_: string, item: unknown) => (typeof item === "string" ? workspace.verbatim.local(item) : item);
@@ -36,23 +35,23 @@ export async function callInSandbox(attempt: Attempt, workspace: Workspace, call
   }
 }
 
-async function wasCalledBefore({ runtime, position }: Attempt, server: string): Promise<boolean> {
-  const messages = await readTranscript(runtime.store, position.state.transcript);
+async function wasCalledBefore({ store, position }: StepContext, server: string): Promise<boolean> {
+  const messages = await readTranscript(store, position.state.transcript);
   return messages.some((message) => message.role === "tool" && message.name.startsWith(server + MCP_SEPARATOR));
 }
 
 /** The action goes on record after the handshake, so a server that cannot be reached leaves nothing in doubt. */
-export async function callRemote(attempt: Attempt, url: string, call: McpCall): Promise<ToolOutcome> {
-  const { signal } = attempt;
+export async function callRemote(context: StepContext, url: string, call: McpCall): Promise<ToolOutcome> {
+  const { signal } = context;
   const { server, tool, declared, args } = call;
-  const redactor = await remoteRedactor(attempt);
+  const redactor = await remoteRedactor(context);
   const acts = !isReadOnly(declared, tool);
   const { host, port } = destinationOf(url);
   let stage = "connecting" as "connecting" | "recording" | "sent";
   try {
-    const { text, isError } = await withRemote(attempt, { ...declared, url }, async (client) => {
+    const { text, isError } = await withRemote(context, { ...declared, url }, async (client) => {
       stage = "recording";
-      if (acts) await attempt.outside.announce({ target: `${host}:${port}`, tier: "irreversible" });
+      if (acts) await context.outside.announce({ target: `${host}:${port}`, tier: "irreversible" });
       stage = "sent";
       return client.call(tool, args, signal);
     });

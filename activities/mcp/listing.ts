@@ -3,8 +3,8 @@ import { MCP_SEPARATOR, type McpServer } from "../../core/task/mcp.ts";
 import type { Task } from "../../core/task/task.ts";
 import { closest, oneLine } from "../../core/text.ts";
 import { readTranscript } from "../../store/trace/links.ts";
-import type { Attempt } from "../step/context.ts";
-import { Setback } from "../step/effect.ts";
+import type { StepContext } from "../step/context.ts";
+import { StepFailure } from "../step/effect.ts";
 import { type Offer, offerOf } from "./definitions.ts";
 import { remoteProblem, remoteRedactor, withRemote } from "./remote.ts";
 import { StdioServer } from "./stdio.ts";
@@ -16,15 +16,15 @@ const MAX_TOOLS = 100;
  * Asks each server for its tools, and writes them into the system message. That happens once, after setup has
  * installed the servers and before the model's first turn, so whatever a server lists later, the prompt stays.
  */
-export async function recordTools(attempt: Attempt): Promise<{ tools: string[]; notes: string[] }> {
-  const { draft, runtime } = attempt;
+export async function recordTools(context: StepContext): Promise<{ tools: string[]; notes: string[] }> {
+  const { draft, store } = context;
   const task = await draft.task();
-  const [system, ...rest] = await readTranscript(runtime.store, draft.state.transcript);
+  const [system, ...rest] = await readTranscript(store, draft.state.transcript);
   if (system?.role !== "system") throw new Error("The transcript has no system message.");
   const taken = new Set(system.tools.map(({ name }) => name));
   const { tools, notes }: Offer = { tools: [], notes: [] };
   for (const [name, server] of Object.entries(task.mcp ?? {})) {
-    const listed = await listOf(attempt, name, server);
+    const listed = await listOf(context, name, server);
     const offer = offerOf(name, listed, { wanted: server.tools, taken });
     const all = offerOf(name, listed, { taken: new Set() }).tools.map(({ tool }) => tool);
     requireKnown(
@@ -36,34 +36,37 @@ export async function recordTools(attempt: Attempt): Promise<{ tools: string[]; 
     notes.push(...offer.notes);
   }
   if (tools.length > MAX_TOOLS) {
-    throw new Setback(
+    throw new StepFailure(
       "fail",
       `The MCP servers have ${tools.length} tools, and a run takes ${MAX_TOOLS}. Name those that it needs under each server's \`tools\`.`,
     );
   }
   requireKnown("approve", heldNames(task), [...taken]);
 
-  draft.state.mcpTools = await draft.batch.putJson(tools.map(({ name, server, tool }) => ({ name, server, tool })));
-  draft.state.transcript = null;
+  const recorded = tools.map(({ name, server, tool }) => ({ name, server, tool }));
+  draft.record({ mcpTools: await draft.batch.putJson(recorded) });
   const definitions = tools.map(({ name, description, parameters }) => ({ name, description, parameters }));
-  for (const message of [{ ...system, tools: [...system.tools, ...definitions] }, ...rest]) await draft.append(message);
+  await draft.replaceTranscript([{ ...system, tools: [...system.tools, ...definitions] }, ...rest]);
   return { tools: tools.map(({ name }) => name), notes: notes.slice(0, 20) };
 }
 
-async function listOf(attempt: Attempt, name: string, declared: McpServer): Promise<Json[]> {
-  const { signal, draft } = attempt;
+async function listOf(context: StepContext, name: string, declared: McpServer): Promise<Json[]> {
+  const { signal, draft } = context;
   const { url } = declared;
   if (url !== undefined) {
-    const redactor = await remoteRedactor(attempt);
+    const redactor = await remoteRedactor(context);
     try {
-      return redactor.json(await withRemote(attempt, { ...declared, url }, (client) => client.list(signal)));
+      return redactor.json(await withRemote(context, { ...declared, url }, (client) => client.list(signal)));
     } catch (error) {
       signal.throwIfAborted();
       const problem = oneLine(redactor.text(remoteProblem(error)), 500);
-      throw new Setback("pause", `The MCP server ${name} did not list its tools: ${problem}. Resuming asks it again.`);
+      throw new StepFailure(
+        "pause",
+        `The MCP server ${name} did not list its tools: ${problem}. Resuming asks it again.`,
+      );
     }
   }
-  return attempt.withFork({ tree: draft.tree, network: true }, async (fork) => {
+  return context.files.withScratchCopy({ tree: draft.tree, network: true }, async (fork) => {
     await fork.bringUp((await draft.task()).services ?? [], signal);
     const server = new StdioServer(fork, name, declared);
     try {
@@ -73,7 +76,7 @@ async function listOf(attempt: Attempt, name: string, declared: McpServer): Prom
       signal.throwIfAborted();
       const refusals = [...new Set(fork.connections.flatMap(({ refusal }) => refusal ?? []))].slice(0, 3);
       const cause = [await server.explain(error), ...refusals].join("\n");
-      throw new Setback(
+      throw new StepFailure(
         "fail",
         `The MCP server ${name} does not start. Mend its command, or install it in setup: ${cause}`,
       );
@@ -99,5 +102,5 @@ function requireKnown(field: string, names: string[], known: string[]): void {
   if (unknown === undefined) return;
   const meant = closest(unknown, known);
   const cure = meant ? `Did you mean "${oneLine(meant)}"?` : `The tools are ${oneLine(known.join(", "), 2000)}.`;
-  throw new Setback("fail", `The task: ${field}: there is no tool "${oneLine(unknown)}". ${cure}`);
+  throw new StepFailure("fail", `The task: ${field}: there is no tool "${oneLine(unknown)}". ${cure}`);
 }

@@ -3,7 +3,7 @@ import { Agent, buildConnector, fetch, type RequestInit } from "undici";
 import { errorCode, errorMessage } from "../../core/errors.ts";
 import { destinationOf, headersOf, type McpServer } from "../../core/task/mcp.ts";
 import { Checkpoint } from "../network/checkpoint.ts";
-import type { Attempt } from "../step/context.ts";
+import type { StepContext } from "../step/context.ts";
 import { Redactor } from "../workspace/redactor.ts";
 import { MAX_MESSAGE_BYTES, McpClient, TOO_LARGE } from "./client.ts";
 
@@ -14,21 +14,21 @@ const GOODBYE_MS = 2000;
  * retries. Connections pass the same checkpoint as a sandbox's. It is for the caller to record an action.
  */
 export async function withRemote<Result>(
-  attempt: Attempt,
+  context: StepContext,
   server: McpServer & { url: string },
   use: (client: McpClient) => Promise<Result>,
 ): Promise<Result> {
   const over = new AbortController();
-  const dispatcher = await dispatcherFor(attempt, server.url, over.signal);
+  const dispatcher = await dispatcherFor(context, server.url, over.signal);
   // A redirect would take the credentials along.
   const send = (url: string | URL, init?: RequestInit) => fetch(url, { ...init, dispatcher, redirect: "error" });
   const transport = new StreamableHTTPClientTransport(new URL(server.url), {
-    requestInit: { headers: headersOf(server, await attempt.secrets()) },
+    requestInit: { headers: headersOf(server, await context.secrets.workerOnly()) },
     fetch: send as FetchLike,
   });
   const client = new McpClient(server);
   try {
-    await client.connect(transport, attempt.signal);
+    await client.connect(transport, context.signal);
     return await use(client);
   } finally {
     const impatience = setTimeout(() => void client.close(), GOODBYE_MS);
@@ -40,9 +40,9 @@ export async function withRemote<Result>(
   }
 }
 
-async function dispatcherFor({ runtime, draft }: Attempt, url: string, signal: AbortSignal): Promise<Agent> {
+async function dispatcherFor({ files, draft }: StepContext, url: string, signal: AbortSignal): Promise<Agent> {
   const { network = [] } = (await draft.task()).grants ?? {};
-  const checkpoint = new Checkpoint({ network, fetchOnly: [], forbidden: runtime.workspaces.forbidden() });
+  const checkpoint = new Checkpoint({ network, fetchOnly: [], forbidden: files.forbidden() });
   checkpoint.attend({ admit: () => Promise.resolve(undefined), refused: () => {} });
   const secure = buildConnector({});
   return new Agent({
@@ -60,8 +60,8 @@ async function dispatcherFor({ runtime, draft }: Attempt, url: string, signal: A
 }
 
 /** A server may repeat its credentials, as the headers had them. */
-export async function remoteRedactor(attempt: Attempt): Promise<Redactor> {
-  const values = Object.entries({ ...(await attempt.grantedVariables()), ...(await attempt.secrets()) });
+export async function remoteRedactor(context: StepContext): Promise<Redactor> {
+  const values = Object.entries({ ...(await context.secrets.granted()), ...(await context.secrets.workerOnly()) });
   return new Redactor(Object.fromEntries(values.map(([name, value]) => [name, value.trim()])));
 }
 

@@ -1,40 +1,36 @@
 import { z } from "zod";
 import { JsonObject } from "../../core/json.ts";
 import { isReadOnly, type McpServer, McpTool } from "../../core/task/mcp.ts";
-import type { Attempt } from "../step/context.ts";
-import { afterPlan, type Handler, inWorkspace, snapshotted, type Tool, tool } from "../step/tool.ts";
+import type { StepContext } from "../step/context.ts";
+import { type Tool, tool } from "../step/tool.ts";
 
 /** The tools that were recorded when the run began. */
-export async function mcpTools({ runtime, draft }: Attempt): Promise<Record<string, Tool>> {
-  if (draft.state.mcpTools === undefined) return {};
+export async function mcpTools({ store, draft }: StepContext): Promise<Tool[]> {
+  if (draft.state.mcpTools === undefined) return [];
   const { mcp = {} } = await draft.task();
-  const recorded = await runtime.store.blobs.readJson(draft.state.mcpTools, z.array(McpTool));
-  return Object.fromEntries(
-    recorded.flatMap((each) => {
-      const declared = mcp[each.server];
-      return declared ? [[each.name, mcpTool(each, declared)]] : [];
-    }),
-  );
+  const recorded = await store.blobs.readJson(draft.state.mcpTools, z.array(McpTool));
+  return recorded.flatMap((each) => {
+    const declared = mcp[each.server];
+    return declared ? mcpTool(each, declared) : [];
+  });
 }
 
-/** The protocol's library is loaded only by a worker that needs it. */
 function mcpTool(recorded: McpTool, declared: McpServer): Tool {
   const { url } = declared;
-  if (url === undefined) {
-    return tool(
-      JsonObject,
-      snapshotted(async (attempt, args) => {
-        const { callInSandbox } = await import("./calls.ts");
-        return inWorkspace((workspace) => callInSandbox(attempt, workspace, { ...recorded, declared, args }))(
-          attempt,
-          args,
-        );
-      }),
-    );
-  }
-  const call: Handler<JsonObject> = async (attempt, args) =>
-    (await import("./calls.ts")).callRemote(attempt, url, { ...recorded, declared, args });
-  return isReadOnly(declared, recorded.tool)
-    ? tool(JsonObject, call)
-    : { ...tool(JsonObject, afterPlan(call)), tier: "irreversible" };
+  const actsOutside = url !== undefined && !isReadOnly(declared, recorded.tool);
+  return tool({
+    name: recorded.name,
+    input: JsonObject,
+    needsPlan: actsOutside,
+    changesFiles: url === undefined,
+    tier: actsOutside ? "irreversible" : undefined,
+    async run(context, args) {
+      // The protocol's library is loaded only by a worker that needs it.
+      const { callInSandbox, callRemote } = await import("./calls.ts");
+      const call = { ...recorded, declared, args };
+      return url === undefined
+        ? callInSandbox(context, await context.files.workspace(), call)
+        : callRemote(context, url, call);
+    },
+  });
 }

@@ -8,11 +8,12 @@ import { type Obstacle, unmasked, withName } from "../../core/sandbox/obstacles.
 import { oneLine } from "../../core/text.ts";
 import { displayPath } from "../../core/tree.ts";
 import { excludedPaths } from "../../store/trace/steps.ts";
-import { siteOf } from "../fleet/site.ts";
 import { resolveLinks, statsOf } from "../sandbox/paths.ts";
 import { SYSTEM_FOLDERS } from "../sandbox/system-folders.ts";
-import type { Attempt } from "../step/context.ts";
+import type { StepContext } from "../step/context.ts";
 import { outputText } from "../workspace/bash.ts";
+import { siteOf } from "../workspace/policy.ts";
+import { Redactor } from "../workspace/redactor.ts";
 import {
   blamesDirectConnection,
   blamesFetch,
@@ -43,22 +44,22 @@ const NEVER_GRANTED = [...SYSTEM_FOLDERS, "/sys"];
 const PROBE = `n=0; while IFS= read -r -d '' path; do { : < "$path"; } 2> /dev/null || echo $n; n=$((n + 1)); done`;
 
 /** What the sandbox kept from one of the owner's commands, if that is why it failed. */
-export async function findObstacles(attempt: Attempt, failed: FailedCommand): Promise<Obstacle[]> {
+export async function findObstacles(context: StepContext, failed: FailedCommand): Promise<Obstacle[]> {
   // A path or a port may be in the value of a granted variable.
-  const plain = { ...failed, output: unmasked(failed.output, await attempt.grantedVariables()) };
-  const paths = await hiddenPaths(attempt, plain);
+  const plain = { ...failed, output: unmasked(failed.output, await context.secrets.granted()) };
+  const paths = await hiddenPaths(context, plain);
   const obstacles = [
-    ...(await networkObstacles(attempt, failed)),
-    ...(await localServers(attempt, plain)).map((server) => ({ type: "host" as const, ...server })),
+    ...(await networkObstacles(context, failed)),
+    ...(await localServers(context, plain)).map((server) => ({ type: "host" as const, ...server })),
     ...paths.slice(0, MAX_OF_A_KIND).map((path) => ({ type: "path" as const, path })),
-    ...(await excludedFiles(attempt, failed)).map((path) => ({ type: "excluded" as const, path })),
+    ...(await excludedFiles(context, failed)).map((path) => ({ type: "excluded" as const, path })),
   ];
-  const redactor = await attempt.redactor();
+  const redactor = new Redactor(await context.secrets.granted());
   return obstacles.map((obstacle) => withName(obstacle, (name) => redactor.text(name)));
 }
 
 /** These take no look at the host, so an agent's command can be asked about without telling it what is there. */
-export async function networkObstacles({ draft }: Attempt, failed: FailedCommand): Promise<Obstacle[]> {
+export async function networkObstacles({ draft }: StepContext, failed: FailedCommand): Promise<Obstacle[]> {
   const { isConcealed = false } = failed;
   const isOffline = grantedHosts((await draft.task()).grants).length === 0;
   const connections = isOffline && blamesFetch(failed) ? await failed.repeat() : [];
@@ -76,9 +77,9 @@ export async function networkObstacles({ draft }: Attempt, failed: FailedCommand
 }
 
 /** Servers on the host's loopback, such as the user's database. The sandbox's own has nothing at their ports. */
-async function localServers({ draft, runtime }: Attempt, failed: FailedCommand): Promise<Destination[]> {
+async function localServers({ draft, files }: StepContext, failed: FailedCommand): Promise<Destination[]> {
   const { grants, services = [] } = await draft.task();
-  const taken = [...services, ...runtime.workspaces.forbidden(), ...failed.connections].map(({ port }) => port);
+  const taken = [...services, ...files.forbidden(), ...failed.connections].map(({ port }) => port);
   return portsBlamed(failed)
     .filter((port) => !taken.includes(port) && isListening(port))
     .map((port) => ({ host: "localhost", port }))
@@ -93,11 +94,11 @@ function isListening(port: number): boolean {
 }
 
 /** The project's linked folders and the paths that the failure names, if the host has them and the sandbox does not. */
-async function hiddenPaths(attempt: Attempt, failed: FailedCommand): Promise<string[]> {
-  const { position, runtime, draft, signal } = attempt;
+async function hiddenPaths(context: StepContext, failed: FailedCommand): Promise<string[]> {
+  const { position, store, worker, draft, signal } = context;
   const site = siteOf(position.run.spec);
   const start = startPath({ ...site, folder: failed.folder ?? site.folder });
-  const closed = [...NEVER_GRANTED, site.workspacePath, runtime.settings.home];
+  const closed = [...NEVER_GRANTED, site.workspacePath, worker.settings.home];
   const isGrantable = (path: string) =>
     !closed.some((folder) => isWithin(path, folder)) &&
     ![site.workspacePath, site.host.home].some((inner) => isWithin(inner, path)) &&
@@ -113,7 +114,7 @@ async function hiddenPaths(attempt: Attempt, failed: FailedCommand): Promise<str
   if (candidates.length === 0) return [];
 
   const stdin = Buffer.from(candidates.map(({ sample }) => `${sample}\0`).join(""));
-  const { stdout } = await attempt.withFork({ tree: draft.state.baseline, network: false }, (fork) =>
+  const { stdout } = await context.files.withScratchCopy({ tree: draft.state.baseline, network: false }, (fork) =>
     fork.run({ argv: ["bash", "-c", PROBE], stdin, signal, timeoutMs: PROBE_TIMEOUT_MS }),
   );
   const numbers = outputText(stdout).split("\n");
@@ -134,9 +135,9 @@ function sampleOf(path: string): string | undefined {
   }
 }
 
-async function excludedFiles({ runtime, draft }: Attempt, failed: FailedCommand): Promise<string[]> {
+async function excludedFiles({ store, draft }: StepContext, failed: FailedCommand): Promise<string[]> {
   const words = new Set(fileSigns(failed).flatMap((line) => line.split(/[\s/:,()'‘’"`]+/)));
   if (words.size === 0) return [];
-  const excluded = (await excludedPaths(runtime.store, draft.state.origin)).map(displayPath);
+  const excluded = (await excludedPaths(store, draft.state.origin)).map(displayPath);
   return excluded.filter((path) => words.has(basename(path))).slice(0, MAX_OF_A_KIND);
 }

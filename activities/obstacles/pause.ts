@@ -1,3 +1,4 @@
+import { isPreparing } from "../../core/run/state.ts";
 import { grantedHosts } from "../../core/sandbox/grants.ts";
 import { covers, type Destination, isAddress, reaches, ruleFor } from "../../core/sandbox/hosts.ts";
 import {
@@ -10,8 +11,8 @@ import {
 } from "../../core/sandbox/obstacles.ts";
 import { oneLine, shortId } from "../../core/text.ts";
 import { privateAddressRules, registryHosts } from "../../store/ecosystems/host-rules.ts";
-import { siteOf } from "../fleet/site.ts";
-import type { Attempt } from "../step/context.ts";
+import type { StepContext } from "../step/context.ts";
+import { siteOf } from "../workspace/policy.ts";
 import { withoutPrivate } from "./private.ts";
 
 export interface Blocked {
@@ -29,19 +30,19 @@ const SEARCH = `env | grep -qiF -e "$0" || grep -rqsiIF -e "$0" . "$HOME"`;
  * Has the run pause after this step with the cause and the cure, and take the step again when it goes on. Returns
  * false if there is nothing to pause for, or the owner has seen it and resumed.
  */
-export async function pauseFor(attempt: Attempt, all: Blocked[]): Promise<boolean> {
-  const { draft, position } = attempt;
+export async function pauseFor(context: StepContext, all: Blocked[]): Promise<boolean> {
+  const { draft, position } = context;
   const { next } = draft.state;
   const blocked = all.filter(({ obstacles }) => obstacles.length > 0);
-  if (blocked.length === 0 || (next.type !== "setup" && next.type !== "baseline") || next.isWaived) return false;
+  if (blocked.length === 0 || !isPreparing(next) || next.isWaived) return false;
 
   const found = blocked.flatMap(({ obstacles }) => obstacles);
   const curable = blocked.flatMap(({ obstacles, isConcealed }) =>
     obstacles.filter(({ type }) => !isConcealed || (type !== "host" && type !== "package")),
   );
-  const variables = await attempt.grantedVariables();
+  const variables = await context.secrets.granted();
   const plain = curable.map((obstacle) => withName(obstacle, (name) => unmasked(name, variables)));
-  const { needs, notes } = (await attempt.redactor()).json(await cureFor(attempt, plain));
+  const { needs, notes } = await context.secrets.redact(await cureFor(context, plain));
   const [run, flags] = [shortId(position.run.id), grantFlags(needs)];
   const lines = [
     ...blocked.flatMap(({ subject, obstacles }) => [
@@ -59,19 +60,18 @@ export async function pauseFor(attempt: Attempt, all: Blocked[]): Promise<boolea
     flags && `To allow that and go on: drover grant ${run} ${flags}`,
     `${next.type === "setup" ? "To try again as it is" : "To go on without it"}: drover resume ${run}`,
   ];
-  draft.state.pause = await attempt.clean(lines.filter(Boolean).join("\n"));
-  draft.state.next = { ...next, needs };
+  draft.emit({ type: "obstructed", reason: await context.files.clean(lines.filter(Boolean).join("\n")), needs });
   return true;
 }
 
 /** All that the obstacles call for, so that one command is enough. */
-async function cureFor(attempt: Attempt, obstacles: Obstacle[]): Promise<{ needs: Needs; notes: string[] }> {
-  const granted = grantedHosts((await attempt.draft.task()).grants);
+async function cureFor(context: StepContext, obstacles: Obstacle[]): Promise<{ needs: Needs; notes: string[] }> {
+  const granted = grantedHosts((await context.draft.task()).grants);
   const hosts = obstacles.filter((obstacle) => obstacle.type === "host");
-  const registries = hosts.length > 0 ? await registriesOf(attempt) : [];
+  const registries = hosts.length > 0 ? await registriesOf(context) : [];
   const [network, notes] = [new Set<string>(), new Set<string>()];
   for (const destination of hosts) {
-    const isKnown = reaches([...granted, ...registries], destination) || (await isWrittenDown(attempt, destination));
+    const isKnown = reaches([...granted, ...registries], destination) || (await isWrittenDown(context, destination));
     const addresses = (isKnown ? await privateAddressRules(destination) : []).filter((rule) => !covers(granted, rule));
     if (addresses.length > 0)
       notes.add(`${destination.host} leads to ${addresses.join(", ")}, which is not public and needs a grant too.`);
@@ -83,7 +83,7 @@ async function cureFor(attempt: Attempt, obstacles: Obstacle[]): Promise<{ needs
     obstacles.some(({ type }) => type === "package") || hosts.some((host) => reaches(registries, host));
   const { needs, withheld } = withoutPrivate(
     { registries: needsRegistries || undefined, network: [...network], read: [...read] },
-    { user: siteOf(attempt.position.run.spec).host.home, drover: attempt.runtime.settings.home },
+    { user: siteOf(context.position.run.spec).host.home, drover: context.worker.settings.home },
   );
   for (const name of withheld) {
     const flag = read.has(name) ? "--read" : "--allow-host";
@@ -95,7 +95,7 @@ async function cureFor(attempt: Attempt, obstacles: Obstacle[]): Promise<{ needs
 }
 
 /** What `--registries` would allow. A worker on another machine cannot tell. */
-async function registriesOf({ position }: Attempt): Promise<string[]> {
+async function registriesOf({ position }: StepContext): Promise<string[]> {
   const { workspacePath, host } = position.run.spec.site;
   return host ? registryHosts(workspacePath, { ...host.variables, PATH: host.path, HOME: host.home }) : [];
 }
@@ -104,12 +104,12 @@ async function registriesOf({ position }: Attempt): Promise<string[]> {
  * Whether the name is in the task, or in the user's files or settings. One that a command has made up is not looked up,
  * since the lookup would carry whatever it had put in the name outside.
  */
-async function isWrittenDown(attempt: Attempt, { host }: Destination): Promise<boolean> {
-  const { draft, signal } = attempt;
+async function isWrittenDown(context: StepContext, { host }: Destination): Promise<boolean> {
+  const { draft, signal } = context;
   if (host === "localhost" || isAddress(host)) return false;
   const { checks, setup, services } = await draft.task();
   if (JSON.stringify([checks, setup, services]).toLowerCase().includes(host)) return true;
-  const { exitCode } = await attempt.withFork({ tree: draft.state.origin.tree, network: false }, (fork) =>
+  const { exitCode } = await context.files.withScratchCopy({ tree: draft.state.origin.tree, network: false }, (fork) =>
     fork.run({ argv: ["bash", "-c", SEARCH, host], isAtRoot: true, signal, timeoutMs: SEARCH_TIMEOUT_MS }),
   );
   return exitCode === 0;

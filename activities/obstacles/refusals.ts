@@ -1,8 +1,8 @@
 import type { ToolOutcome } from "../../core/run/tool-call.ts";
 import { grantedHosts } from "../../core/sandbox/grants.ts";
 import { grantFlags, type Needs } from "../../core/sandbox/obstacles.ts";
-import { siteOf } from "../fleet/site.ts";
-import type { Attempt } from "../step/context.ts";
+import type { StepContext } from "../step/context.ts";
+import { siteOf } from "../workspace/policy.ts";
 import { explainRefusals } from "./file-errors.ts";
 import { withoutPrivate } from "./private.ts";
 
@@ -11,7 +11,7 @@ const NO_REGISTRY = "Packages cannot be fetched. The task's owner can allow that
 
 /** What the sandbox refused a step, in words for the model and as grants for the owner. */
 export async function refusalsOf(
-  { draft, position, outside, runtime }: Attempt,
+  { draft, position, outside, worker }: StepContext,
   result: ToolOutcome,
 ): Promise<Pick<ToolOutcome, "refusals" | "needs">> {
   const { grants = {} } = await draft.task();
@@ -35,7 +35,7 @@ export async function refusalsOf(
     network: firstFew(outside.connections.map(({ missingRule }) => missingRule)),
     read: firstFew(files.map(({ read }) => read)),
   };
-  const { needs } = withoutPrivate(asked, { user: circumstances.site.host.home, drover: runtime.settings.home });
+  const { needs } = withoutPrivate(asked, { user: circumstances.site.host.home, drover: worker.settings.home });
   return { refusals, needs: grantFlags(needs) === "" ? undefined : needs };
 }
 

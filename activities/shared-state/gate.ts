@@ -3,12 +3,14 @@ import type { CheckResult } from "../../core/gate/verdict.ts";
 import { mayWrite, type StateCheck } from "../../core/shared-state.ts";
 import { digest } from "../../store/blobs/hash.ts";
 import { stateCheckProblem } from "../../store/shared-state/values.ts";
-import type { Attempt } from "../step/context.ts";
+import type { StepContext } from "../step/context.ts";
 import { Session } from "./session.ts";
 
 /** The required fields that the run's role may write, as checks of the owner's. */
-export async function requiredChecks(attempt: Attempt): Promise<{ id: string; source: "owner"; check: StateCheck }[]> {
-  const session = await Session.of(attempt);
+export async function requiredChecks(
+  context: StepContext,
+): Promise<{ id: string; source: "owner"; check: StateCheck }[]> {
+  const session = await Session.of(context);
   if (session === undefined) return [];
   return Object.entries((await session.snapshot()).definition.fields)
     .filter(([, field]) => field.required && mayWrite(field, session.seat.role))
@@ -17,13 +19,13 @@ export async function requiredChecks(attempt: Attempt): Promise<{ id: string; so
 
 /** The evidence names versions and never values, so a verdict or a receipt gives none away. */
 export async function observeState(
-  attempt: Attempt,
+  context: StepContext,
   check: StateCheck,
   { isStart }: { isStart?: true },
 ): Promise<{ passed: boolean; actual: string }> {
   const { key, equals, changed } = check;
   const failure = (actual: string) => ({ passed: false, actual });
-  const session = await Session.of(attempt);
+  const session = await Session.of(context);
   if (session === undefined) return failure("the task has no `state`");
   const snapshot = await session.snapshot([key], { upTo: isStart && session.shared.start });
   const problem = stateCheckProblem(snapshot.definition, session.seat.role, check);
@@ -38,7 +40,7 @@ export async function observeState(
 }
 
 /** A field that a teammate filled in meanwhile lets a check pass, but shows no work of this run's. */
-export function creditedToRun({ draft }: Attempt, check: Check, result: CheckResult): CheckResult {
+export function creditedToRun({ draft }: StepContext, check: Check, result: CheckResult): CheckResult {
   if (check.type !== "state") return result;
   const isOthers = result.status === "VERIFIED" && !draft.state.shared?.written.includes(check.key);
   return isOthers && result.atStart === "failed" ? { ...result, atStart: undefined } : result;

@@ -6,42 +6,42 @@ import type { Keyring } from "../../store/blobs/keys.ts";
 import { type Actor, cellOf, type NewEntry, readSnapshot, type Snapshot } from "../../store/shared-state/log.ts";
 import { actorOf, appendWithStep, type Seat, seatOf } from "../../store/shared-state/runs.ts";
 import { keyringFor, valueOf } from "../../store/shared-state/values.ts";
-import type { Attempt } from "../step/context.ts";
+import type { StepContext } from "../step/context.ts";
 
 export type OpenSnapshot = Snapshot & { keyring: Keyring };
 
 /** One attempt's dealings with its run's scope. All that it changes is in the attempt's draft. */
 export class Session {
   private constructor(
-    readonly attempt: Attempt,
+    readonly context: StepContext,
     readonly seat: Seat,
   ) {}
 
   /** Undefined, at no cost, for a run without `state`. */
-  static async of(attempt: Attempt): Promise<Session | undefined> {
-    const { draft, position } = attempt;
+  static async of(context: StepContext): Promise<Session | undefined> {
+    const { draft, position } = context;
     const seat = draft.state.shared && seatOf(position.run.id, await draft.task(), draft.state);
-    return seat && new Session(attempt, seat);
+    return seat && new Session(context, seat);
   }
 
   get shared(): Shared {
-    return this.attempt.draft.state.shared ?? this.seat.shared;
+    return this.context.draft.state.shared ?? this.seat.shared;
   }
 
   get actor(): Actor {
-    return actorOf(this.seat, this.attempt.position.run.id, this.attempt.draft.seq);
+    return actorOf(this.seat, this.context.position.run.id, this.context.draft.seq);
   }
 
   get isCode(): boolean {
-    return this.attempt.position.state.journal !== null;
+    return this.context.position.state.journal !== null;
   }
 
   update(changes: Partial<Shared>): void {
-    this.attempt.draft.state.shared = { ...this.shared, ...changes };
+    this.context.draft.record({ shared: { ...this.shared, ...changes } });
   }
 
   async snapshot(keys: string[] = [], { upTo }: { upTo?: number } = {}): Promise<OpenSnapshot> {
-    const { database, blobs } = this.attempt.runtime.store;
+    const { database, blobs } = this.context.store;
     const snapshot = await readSnapshot(database, { ...this.seat.view, upTo }, { keys });
     return { ...snapshot, keyring: await keyringFor(blobs.keys, snapshot, keys) };
   }
@@ -60,10 +60,11 @@ export class Session {
   /** If the field is sensitive, this step and all later ones are encrypted, and the trace masks the value. */
   guard({ definition, keyId }: Snapshot, key: string, value: Json): void {
     if (!fieldOf(definition, key)?.sensitive || keyId === null) return;
-    const { state } = this.attempt.draft;
+    const { draft } = this.context;
+    const { state } = draft;
     if (this.isCode && state.seal === undefined)
       throw new RefusedError(`The scope had no sensitive field when this run began. Start a new run to use ${key}.`);
-    state.seal = withSecret(state.seal ?? { keyId, fields: [], texts: [] }, key, value);
+    draft.emit({ type: "sealed", seal: withSecret(state.seal ?? { keyId, fields: [], texts: [] }, key, value) });
   }
 
   /** For a value that the run names itself. Any text could be named, so only a writer's is masked all over the trace. */
@@ -72,6 +73,6 @@ export class Session {
   }
 
   append({ revision }: Snapshot, entries: NewEntry[]): void {
-    appendWithStep(this.attempt.draft, this.seat.view, { revision, entries });
+    appendWithStep(this.context.draft, this.seat.view, { revision, entries });
   }
 }

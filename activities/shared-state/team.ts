@@ -1,11 +1,9 @@
 import { RefusedError } from "../../core/errors.ts";
-import { ErasedError, erasedState } from "../../core/run/erasure.ts";
 import { joinedSeal } from "../../core/run/privacy.ts";
 import { DEFAULT_TENANT } from "../../core/shared-state.ts";
 import type { Task } from "../../core/task/task.ts";
 import { Draft } from "../../store/trace/draft.ts";
-import { headPosition, type Position } from "../../store/trace/steps.ts";
-import type { Runtime } from "../runtime.ts";
+import type { Position } from "../../store/trace/steps.ts";
 
 /**
  * A sub-task works in its parent's scope. A request for one comes through Temporal, so only a task that the owner's
@@ -28,19 +26,6 @@ export function teamFields(
 export function joinState(draft: Draft, { run, state: { shared, seal } }: Position): void {
   const { state } = draft;
   if (state.shared && shared && run.spec.relation === "sub-task")
-    state.shared = { ...state.shared, written: [...new Set([...state.shared.written, ...shared.written])] };
-  state.seal = joinedSeal(state.seal, seal);
-}
-
-/** A run whose content has been erased ends, with a step that says why. Any other position comes back as it is. */
-export async function endIfErased({ store, credentials }: Runtime, position: Position): Promise<Position> {
-  const { run, step, state } = position;
-  if (!state.isErased || state.ending) return position;
-  const reason = new ErasedError().message;
-  const draft = new Draft(store, {
-    step,
-    state: erasedState({ ...state, ending: { status: "failed", summary: reason } }),
-  });
-  await credentials.forget(run.id);
-  return (await draft.commit(run, { kind: "fail", intent: { reason }, outcome: {} })) ?? headPosition(store, run);
+    draft.record({ shared: { ...state.shared, written: [...new Set([...state.shared.written, ...shared.written])] } });
+  draft.emit({ type: "sealed", seal: joinedSeal(state.seal, seal) });
 }

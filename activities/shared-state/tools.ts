@@ -1,23 +1,24 @@
 import { z } from "zod";
-import { durationMs } from "../../core/duration.ts";
+import { Duration, durationMs } from "../../core/duration.ts";
+import type { Json } from "../../core/json.ts";
+import { fields } from "../../core/parse.ts";
 import { toolAnswer, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
 import {
+  AnyJson,
   type Change,
+  FieldName,
   fieldOf,
   mayRead,
-  STATE_ARGUMENTS as ARGUMENTS,
-  type StateArguments,
   StateError,
-  type StateToolName,
   type StateValue,
-  type ValueChange,
+  ValueChange,
   valueLine,
 } from "../../core/shared-state.ts";
 import { digest } from "../../store/blobs/hash.ts";
 import { type Snapshot, watchScope } from "../../store/shared-state/log.ts";
 import { decideWrite, type Written } from "../../store/shared-state/rules.ts";
 import { orRefusal, refusalEntry, requireAccess } from "../../store/shared-state/values.ts";
-import { afterPlan, type Handler, type Tool, tool } from "../step/tool.ts";
+import type { Tool } from "../step/tool.ts";
 import { type OpenSnapshot, Session } from "./session.ts";
 
 const DEFAULT_LEASE = "5m";
@@ -25,25 +26,77 @@ const DEFAULT_WAIT = "7d";
 /** A short wait should not cost a restart of the run's services. */
 const KEEP_SANDBOX_MS = 5000;
 
-export const STATE_TOOLS: Record<StateToolName, Tool> = {
-  state_get: tool(ARGUMENTS.state_get, inSession(get)),
-  state_set: tool(
-    ARGUMENTS.state_set,
-    afterPlan(inSession((session, args) => update(session, { changes: [{ ...args, op: "set" }] }))),
-  ),
-  state_update: tool(ARGUMENTS.state_update, afterPlan(inSession(update))),
-  state_lease: tool(ARGUMENTS.state_lease, afterPlan(inSession(lease))),
-  state_wait: tool(ARGUMENTS.state_wait, inSession(wait)),
-};
+const key = FieldName.describe("The field's name.");
 
-function inSession<Args>(use: (session: Session, args: Args) => Promise<ToolOutcome>): Handler<Args> {
-  return async (attempt, args) => {
-    const session = await Session.of(attempt);
-    return session ? use(session, args) : toolError("This task has no shared state.");
+export const stateGet = stateTool({
+  name: "state_get",
+  description: "Read a field of the shared state, with its version.",
+  input: fields({ key }),
+  run: get,
+});
+
+export const stateSet = stateTool({
+  name: "state_set",
+  description:
+    "Write a field of the shared state. If a teammate has written it since you last saw it, nothing is written and " +
+    "you get the current value.",
+  input: fields({
+    key,
+    value: AnyJson.describe("Any JSON that fits the field's schema."),
+    ifVersion: z.int().nonnegative().optional().describe("Default: the version that you last saw."),
+  }),
+  needsPlan: true,
+  run: (session, args) => update(session, { changes: [{ ...args, op: "set" }] }),
+});
+
+export const stateUpdate = stateTool({
+  name: "state_update",
+  description:
+    "Change several fields of the shared state, all or none. A set is checked as in state_set. An append or an " +
+    "increment never conflicts with a teammate's.",
+  input: fields({ changes: z.array(ValueChange).min(1).max(200) }),
+  needsPlan: true,
+  run: update,
+});
+
+export const stateLease = stateTool({
+  name: "state_lease",
+  description: "Become the only writer of a field for a while. Call it again to extend that.",
+  input: fields({
+    key,
+    duration: Duration.optional().describe(`Such as "10m". Default: ${DEFAULT_LEASE}.`),
+    release: z.boolean().optional().describe("Give the lease back."),
+  }),
+  needsPlan: true,
+  run: lease,
+});
+
+export const stateWait = stateTool({
+  name: "state_wait",
+  description: "Wait, at no cost, until a teammate has changed a field of the shared state, and read it.",
+  input: fields({
+    key,
+    equals: AnyJson.optional().describe("Wait for this value. Default: for any version that you have not seen."),
+    timeout: Duration.optional().describe(`Such as "2h". Default: ${DEFAULT_WAIT}.`),
+  }),
+  load: "wait",
+  run: wait,
+});
+
+function stateTool<Args>(
+  declaration: Omit<Tool<Args>, "run"> & { run: (session: Session, args: Args) => Promise<ToolOutcome> },
+): Tool<Args> {
+  return {
+    ...declaration,
+    only: "state",
+    async run(context, args) {
+      const session = await Session.of(context);
+      return session ? declaration.run(session, args) : toolError("This task has no shared state.");
+    },
   };
 }
 
-async function get(session: Session, { key }: StateArguments<"state_get">): Promise<ToolOutcome> {
+async function get(session: Session, { key }: { key: string }): Promise<ToolOutcome> {
   const snapshot = await session.snapshot([key]);
   return refuseRead(session, snapshot, key) ?? answerWith(session, snapshot, key);
 }
@@ -95,7 +148,10 @@ function lastRead(session: Session, { definition }: Snapshot, { key }: ValueChan
   return session.shared.seen[key] ?? (session.isCode ? undefined : 0);
 }
 
-async function lease(session: Session, args: StateArguments<"state_lease">): Promise<ToolOutcome> {
+async function lease(
+  session: Session,
+  args: { key: string; duration?: Duration; release?: boolean },
+): Promise<ToolOutcome> {
   const { key, duration = DEFAULT_LEASE, release } = args;
   const change: Change = release ? { key, op: "release" } : { key, op: "lease", durationMs: durationMs(duration) };
   const written = write(session, await session.snapshot([key]), [change]);
@@ -118,12 +174,12 @@ function write(session: Session, snapshot: OpenSnapshot, given: Change[]): Writt
   return outcome;
 }
 
-async function wait(session: Session, args: StateArguments<"state_wait">): Promise<ToolOutcome> {
+async function wait(session: Session, args: { key: string; equals?: Json; timeout?: Duration }): Promise<ToolOutcome> {
   const { key, equals, timeout = DEFAULT_WAIT } = args;
-  const { runtime, position, signal } = session.attempt;
+  const { store, worker, files, signal } = session.context;
   const isAwaited = ({ value, version, absent }: StateValue) =>
     equals === undefined ? version !== (session.shared.seen[key] ?? 0) : !absent && digest(value) === digest(equals);
-  using news = await runtime.notifications.subscribe(await watchScope(runtime.store.database, session.seat.view));
+  using news = await worker.notifications.subscribe(await watchScope(store.database, session.seat.view));
   const sinceMs = await lastStepMs(session);
   for (; ; await news.changed()) {
     signal.throwIfAborted();
@@ -133,13 +189,13 @@ async function wait(session: Session, args: StateArguments<"state_wait">): Promi
     if (isAwaited(session.peek(snapshot, key))) return answerWith(session, snapshot, key);
     const waitedMs = snapshot.nowMs - sinceMs;
     if (waitedMs >= durationMs(timeout)) return toolError(`${key} did not change as awaited within ${timeout}.`);
-    if (waitedMs >= KEEP_SANDBOX_MS) runtime.workspaces.release(position.run.id);
+    if (waitedMs >= KEEP_SANDBOX_MS) files.release();
   }
 }
 
 /** A wait is counted from the run's last step, so that a restart does not begin it again. */
-async function lastStepMs({ attempt: { runtime, position } }: Session): Promise<number> {
+async function lastStepMs({ context: { store, position } }: Session): Promise<number> {
   const sql = "select updated_at as at from drover.runs where id = $1";
-  const [row] = await runtime.store.database.rows(z.object({ at: z.date() }), sql, [position.run.id]);
+  const [row] = await store.database.rows(z.object({ at: z.date() }), sql, [position.run.id]);
   return row?.at.getTime() ?? Date.now();
 }

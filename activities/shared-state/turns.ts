@@ -2,9 +2,10 @@ import type { Json } from "../../core/json.ts";
 import { type AssistantMessage, toolCalls } from "../../core/model/message.ts";
 import { STATE_HEADING } from "../../core/run/compaction.ts";
 import { intentOf } from "../../core/run/tool-call.ts";
-import { fieldOf, mayRead, STATE_ARGUMENTS, valueLine } from "../../core/shared-state.ts";
-import type { Attempt } from "../step/context.ts";
+import { fieldOf, mayRead, valueLine } from "../../core/shared-state.ts";
+import type { StepContext } from "../step/context.ts";
 import { Session } from "./session.ts";
+import { stateSet, stateUpdate, stateWait } from "./tools.ts";
 
 // What shared state adds before and after a model's turn.
 
@@ -12,9 +13,9 @@ import { Session } from "./session.ts";
  * Changes are appended to the conversation, and nothing earlier is rewritten, so the prompt cache holds. `isForgotten`:
  * the conversation has been replaced, so every value is news.
  */
-export async function tellOfChanges(attempt: Attempt, { isForgotten = false } = {}): Promise<void> {
-  const session = await Session.of(attempt);
-  const keys = session && (await attempt.draft.task()).state?.fields;
+export async function tellOfChanges(context: StepContext, { isForgotten = false } = {}): Promise<void> {
+  const session = await Session.of(context);
+  const keys = session && (await context.draft.task()).state?.fields;
   if (!session || !keys?.length) return;
   const snapshot = await session.snapshot(keys);
   const lines = keys.flatMap((key) => {
@@ -25,13 +26,15 @@ export async function tellOfChanges(attempt: Attempt, { isForgotten = false } = 
     session.reveal(snapshot, key, current);
     return valueLine(key, current);
   });
-  if (lines.length > 0) attempt.draft.notify([STATE_HEADING, ...lines].join("\n"));
+  if (lines.length > 0) context.draft.notify([STATE_HEADING, ...lines].join("\n"));
 }
 
 /** A value that the model means to write is in its turn already, so the sealing must start with that turn. */
-export async function guardTurn(attempt: Attempt, message: AssistantMessage): Promise<void> {
-  const calls = toolCalls(message).filter(({ name }) => Object.hasOwn(STATE_ARGUMENTS, name));
-  const session = calls.length > 0 ? await Session.of(attempt) : undefined;
+export async function guardTurn(context: StepContext, message: AssistantMessage): Promise<void> {
+  const calls = toolCalls(message).filter(({ name }) =>
+    [stateSet, stateUpdate, stateWait].some((each) => each.name === name),
+  );
+  const session = calls.length > 0 ? await Session.of(context) : undefined;
   if (session === undefined) return;
   const snapshot = await session.snapshot();
   for (const call of calls) {

@@ -1,20 +1,27 @@
-import type { Hold } from "../../core/run/hold.ts";
+import { type Hold, holdDeadline } from "../../core/run/hold.ts";
 import type { ContentOf, EffectKind } from "../../core/run/step.ts";
-import type { ToolIntent } from "../../core/run/tool-call.ts";
-import type { Attempt } from "./context.ts";
+import { describeIntent, type ToolIntent } from "../../core/run/tool-call.ts";
+import { oneLine } from "../../core/text.ts";
+import type { Draft } from "../../store/trace/draft.ts";
+import type { Run } from "../../store/trace/runs.ts";
+import type { StepContext } from "./context.ts";
 
-/** One kind of effect. `intent` only reads. `act` changes the attempt's draft and workspace, and tells its `outside`. */
+/** One kind of effect. `intent` only reads. `act` works through the context, and emits what happened on its draft. */
 export interface Effect<Kind extends EffectKind> {
   kind: Kind;
   describe(intent: ContentOf<Kind>["intent"]): string;
-  intent(attempt: Attempt): Promise<ContentOf<Kind>["intent"]>;
-  act(attempt: Attempt, intent: ContentOf<Kind>["intent"]): Promise<ContentOf<Kind>["outcome"]>;
+  intent(context: StepContext): Promise<ContentOf<Kind>["intent"]>;
+  act(context: StepContext, intent: ContentOf<Kind>["intent"]): Promise<ContentOf<Kind>["outcome"]>;
+  /** Whether it only waits, and if so whether for so long that the run's services need not stay up. */
+  waits?(intent: ContentOf<Kind>["intent"]): { isIdle: boolean } | undefined;
   /** The outcome of one that was cut short after it `reached` outside. Without it, the run pauses for its owner. */
-  unknown?(attempt: Attempt, reached: string): Promise<ContentOf<Kind>["outcome"]>;
+  unknown?(context: StepContext, reached: string): Promise<ContentOf<Kind>["outcome"]>;
 }
 
+export type Effects = { [Kind in EffectKind]: Effect<Kind> };
+
 /** Thrown by an effect that has no outcome this time. Nothing of the attempt is kept. */
-export class Setback extends Error {
+export class StepFailure extends Error {
   constructor(
     readonly response: "retry" | "pause" | "fail",
     reason: string,
@@ -33,4 +40,19 @@ export class Held extends Error {
   ) {
     super("The intent is held.");
   }
+}
+
+export async function holdOf(
+  draft: Draft,
+  run: Run,
+  { reason, intent, target }: Omit<Held, keyof Error>,
+): Promise<Hold> {
+  return {
+    id: `${run.id.slice(0, 8)}.${draft.seq}`,
+    reason,
+    intent: await draft.batch.putJson(intent),
+    summary: oneLine(target === undefined ? describeIntent(intent) : `${describeIntent(intent)} → ${target}`, 200),
+    seq: draft.seq,
+    deadline: holdDeadline(draft.state.limits),
+  };
 }

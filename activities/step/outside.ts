@@ -1,26 +1,35 @@
 import { type Reach, targetOf } from "../../core/run/outside.ts";
 import type { Connection } from "../../core/sandbox/hosts.ts";
+import type { Store } from "../../store/store.ts";
+import { recordReach } from "../../store/trace/intents.ts";
+import type { Position } from "../../store/trace/steps.ts";
 import type { Attendant } from "../network/index.ts";
+import type { Secrets } from "./secrets.ts";
 
 /** A loop can ask for any number of connections, and the step must stay small. */
 const MAX_RECORDS = 1000;
 const MAX_DURABLE_TARGETS = 50;
 
-interface OutsideOptions {
-  /** Makes it durable. False if the attempt has been fenced. */
-  record: (reach: Reach) => Promise<boolean>;
-  /** Called in place of an irreversible action that needs approval. It must end the attempt. */
-  hold?: (target: string) => void;
-}
-
 /** All that one attempt does outside its files. Nothing happens there before it is on record. */
-export class Outside {
+export class OutsideActions {
+  /** Which attempt this is, once its intent is on record. Only the latest may act. */
+  attempt = 0;
+  /** Makes the first irreversible connection stop the attempt, before it is made. */
+  needsApproval = false;
+  /** The action at which it was stopped, to wait for approval. */
+  heldAt: string | undefined;
   readonly connections: Connection[] = [];
   readonly #recorded = new Map<string, Promise<boolean>>();
   readonly #reached: Reach[] = [];
   readonly #acting = new Set<Connection>();
+  readonly #stop = new AbortController();
+  readonly stopped: AbortSignal = this.#stop.signal;
 
-  constructor(private readonly options: OutsideOptions) {}
+  constructor(
+    private readonly store: Store,
+    private readonly position: Position,
+    private readonly secrets: Secrets,
+  ) {}
 
   /** Leaves out connections that failed before anything was sent. */
   get reached(): Reach[] {
@@ -30,12 +39,12 @@ export class Outside {
 
   /** For a tool that acts by itself. Throws if it must not. */
   async announce(reach: Reach): Promise<void> {
-    if (!(await this.options.record(reach))) throw new Error("A later attempt has taken this step over.");
+    if (!(await this.#store(reach))) throw new Error("A later attempt has taken this step over.");
     this.#reached.push(reach);
   }
 
-  /** For one sandbox. `seen` gets its connections too. */
-  attendant(seen: Connection[]): Attendant {
+  /** For one sandbox. `seen` gets its connections too. One for which there is a `refusalOf` is not made. */
+  listener(seen: Connection[], refusalOf: (connection: Connection) => string | undefined): Attendant {
     const keep = (connection: Connection) => {
       for (const list of [this.connections, seen]) {
         const isFirstToAct = !connection.isHarmless && list.every(({ isHarmless }) => isHarmless);
@@ -45,10 +54,13 @@ export class Outside {
     return {
       refused: keep,
       admit: async (connection) => {
-        keep(connection);
+        const refusal = refusalOf(connection);
+        keep(refusal === undefined ? connection : Object.assign(connection, { isHarmless: true, refusal }));
+        if (refusal !== undefined) return refusal;
         const target = targetOf(connection);
-        if (!connection.isHarmless && this.options.hold) {
-          this.options.hold(target);
+        if (!connection.isHarmless && this.needsApproval) {
+          this.heldAt ??= target;
+          this.#stop.abort();
           return "It is held for approval.";
         }
         if (!(await this.#record(target, connection.isHarmless))) return "A later attempt has taken this step over.";
@@ -62,8 +74,18 @@ export class Outside {
     const tier = isHarmless ? "reversible" : "irreversible";
     const shown = this.#recorded.size < MAX_DURABLE_TARGETS ? target : "further addresses";
     const key = `${tier} ${shown}`;
-    const recording = this.#recorded.get(key) ?? this.options.record({ target: shown, tier });
+    const recording = this.#recorded.get(key) ?? this.#store({ target: shown, tier });
     this.#recorded.set(key, recording);
     return recording;
+  }
+
+  /** False if a later attempt has taken over. */
+  async #store(action: Reach): Promise<boolean> {
+    const reach = { ...action, target: await this.secrets.redact(action.target) };
+    return recordReach(this.store, this.position, { attempt: this.attempt, reach }).catch((error: unknown) => {
+      // Else the command would go on, and an outage of Postgres would become its outcome.
+      this.#stop.abort(error);
+      throw error;
+    });
   }
 }

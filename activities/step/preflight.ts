@@ -3,11 +3,9 @@ import { homedir } from "node:os";
 import { budgetsOf, outOfTime, type Spending } from "../../core/run/budget.ts";
 import { ceilingProblem, type Grants, readProblem } from "../../core/sandbox/grants.ts";
 import type { Run } from "../../store/trace/runs.ts";
-import { siteOf } from "../fleet/site.ts";
-import type { Runtime } from "../runtime.ts";
-import { withRealPaths } from "../workspace/policy.ts";
-import type { Attempt } from "./context.ts";
-import { Setback } from "./effect.ts";
+import { siteOf, withRealPaths } from "../workspace/policy.ts";
+import type { StepContext, StepHost } from "./context.ts";
+import { StepFailure } from "./effect.ts";
 import { DISK_FULL, MAX_ATTEMPTS } from "./failure.ts";
 
 /**
@@ -24,24 +22,25 @@ const MIN_FREE_BYTES = 128 * 1024 * 1024;
 const BUCKET_SECRETS = /^AWS_(SECRET_ACCESS_KEY|SESSION_TOKEN|CONTAINER_AUTHORIZATION_TOKEN)$/;
 
 /** Checked at every step, since the next one may be taken on another worker. */
-export async function requireFitToRun(
-  attempt: Attempt,
+export async function preflight(
+  host: StepHost,
+  { draft, position, outside, secrets }: StepContext,
   { isWait, spending }: { isWait: boolean; spending: Spending },
 ): Promise<void> {
-  const { runtime, draft, position, number } = attempt;
-  const stop = number > MAX_STARTS && !isWait ? NEVER_FINISHED : outOfTime(budgetsOf(position.state), spending);
-  if (stop !== undefined && draft.state.undo.length === 0) throw new Setback("pause", stop);
-  const { bavail, bsize } = statfsSync(runtime.store.blobs.directory);
-  if (bavail * bsize < MIN_FREE_BYTES) throw new Setback("pause", DISK_FULL);
+  const isCrashing = outside.attempt > MAX_STARTS && !isWait;
+  const stop = isCrashing ? NEVER_FINISHED : outOfTime(budgetsOf(position.state), spending);
+  if (stop !== undefined && draft.state.undo.length === 0) throw new StepFailure("pause", stop);
+  const { bavail, bsize } = statfsSync(host.store.blobs.directory);
+  if (bavail * bsize < MIN_FREE_BYTES) throw new StepFailure("pause", DISK_FULL);
   const { grants = {} } = await draft.task();
-  const problem = grantsProblem(runtime, position.run, grants, { areNew: position.step.seq === 0 });
-  if (problem !== undefined) throw new Setback("fail", problem);
-  if (draft.state.undo.length === 0) await attempt.requireVariables();
+  const problem = grantsProblem(host, position.run, grants, { areNew: position.step.seq === 0 });
+  if (problem !== undefined) throw new StepFailure("fail", problem);
+  if (draft.state.undo.length === 0) await secrets.requireAll();
 }
 
 /** Why this worker will not give a run these grants. A path that goes missing once it is granted is let be. */
 export function grantsProblem(
-  { ceiling, settings }: Runtime,
+  { ceiling, settings }: StepHost,
   { spec }: Run,
   given: Grants,
   { areNew }: { areNew: boolean },

@@ -6,12 +6,78 @@ import {
   type ModelOptions,
   parseModel,
 } from "../../core/model/model.ts";
-import type { Variables } from "../../store/settings/credentials.ts";
+import { secretVariables } from "../../core/task/task.ts";
+import type { Credentials, Variables } from "../../store/settings/credentials.ts";
+import type { WorkerSettings } from "../../store/settings/worker.ts";
+import type { Draft } from "../../store/trace/draft.ts";
+import { Redactor } from "../workspace/redactor.ts";
 
-// For a run that brings no variables of its own, as none does whose client is on another machine.
+const WHERE = "On a local stack, do so in the shell that resumes the run. With outside workers, do so on the workers";
+
+/** A run's keys and variables: those that it brought from its owner's shell, or else the worker's. */
+export class Secrets {
+  #brought: Promise<Variables | undefined> | undefined;
+
+  constructor(
+    private readonly host: { credentials: Credentials; workerSettings: WorkerSettings },
+    private readonly runId: string,
+    private readonly draft: Draft,
+  ) {}
+
+  /** Never pick from these by a name that a task gives. */
+  async all(): Promise<Variables> {
+    return (await this.#broughtVariables()) ?? process.env;
+  }
+
+  async modelAccess(model: string, options: ModelOptions): Promise<ModelAccess> {
+    const brought = await this.#broughtVariables();
+    return brought ? modelAccess(model, options, brought) : workersModelAccess(model, options, process.env);
+  }
+
+  /** What the sandbox and the task's own tools get. */
+  async granted(): Promise<Record<string, string>> {
+    return this.#valuesOf((await this.draft.task()).grants?.env ?? []);
+  }
+
+  /** For the checks and for remote MCP servers. They never enter a sandbox. */
+  async workerOnly(): Promise<Record<string, string>> {
+    return this.#valuesOf(secretVariables(await this.draft.task()));
+  }
+
+  /** Hides the values of the granted variables. */
+  async redact<Value>(value: Value): Promise<Value> {
+    return new Redactor(await this.granted()).json(value);
+  }
+
+  /** A client checks the variables that it brings. Those of a worker can only be checked here. */
+  async requireAll(): Promise<void> {
+    const task = await this.draft.task();
+    const names = [...(task.grants?.env ?? []), ...secretVariables(task)];
+    if (names.length === 0 || (await this.#broughtVariables())) return;
+    const values = await this.#valuesOf(names);
+    const missing = names.find((name) => !Object.hasOwn(values, name));
+    if (missing === undefined) return;
+    throw new UsageError(
+      `The task needs the variable ${missing}. Set it. ${WHERE}, and name it in their DROVER_SHARED_VARIABLES.`,
+    );
+  }
+
+  #broughtVariables(): Promise<Variables | undefined> {
+    return (this.#brought ??= this.host.credentials.load(this.runId));
+  }
+
+  async #valuesOf(names: string[]): Promise<Record<string, string>> {
+    if (names.length === 0) return {};
+    const shared = this.host.workerSettings.sharedVariables.map((name) => [name, process.env[name]] as const);
+    const variables = (await this.#broughtVariables()) ?? Object.fromEntries(shared);
+    return Object.fromEntries(
+      names.flatMap((name) => (variables[name] === undefined ? [] : [[name, variables[name]]])),
+    );
+  }
+}
 
 /** The worker's own key, which goes to the worker's own server and never to one that a task names. */
-export function workersModelAccess(model: string, options: ModelOptions, env: Variables): ModelAccess {
+function workersModelAccess(model: string, options: ModelOptions, env: Variables): ModelAccess {
   const { provider } = parseModel(model);
   if (provider === "script" || provider === "agent") return {};
   const { apiKey, baseUrl } = MODEL_VARIABLES[provider];
@@ -28,11 +94,3 @@ export function workersModelAccess(model: string, options: ModelOptions, env: Va
     throw new UsageError(`${cause.message} ${WHERE}.`, { cause });
   }
 }
-
-export function missingVariable(name: string): UsageError {
-  return new UsageError(
-    `The task needs the variable ${name}. Set it. ${WHERE}, and name it in their DROVER_SHARED_VARIABLES.`,
-  );
-}
-
-const WHERE = "On a local stack, do so in the shell that resumes the run. With outside workers, do so on the workers";

@@ -1,18 +1,36 @@
-import { DEFAULT_TIMEOUT_SECONDS, type ToolArguments, type ToolOutcome } from "../../core/run/tool-call.ts";
+import { z } from "zod";
+import { fields, ProgramText } from "../../core/parse.ts";
+import { MAX_RESULT_LENGTH, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { clip, withoutColours } from "../../core/text.ts";
+import { tool } from "../step/tool.ts";
 import { bash, outputText } from "../workspace/bash.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 
-/** Of one result in the prompt: about 8,000 tokens. */
-export const MAX_RESULT_LENGTH = 30_000;
+const DEFAULT_TIMEOUT_SECONDS = 600;
 
 const UNTRANSLATED_PATH =
   "On this machine, a program or script cannot name the workspace, the home directory or /tmp by an absolute path. " +
   "Use a relative path, $HOME or $TMPDIR.";
 
+export const BashArguments = fields({
+  command: ProgramText,
+  timeoutSeconds: z.number().positive().max(86_400).optional().describe(`Default: ${DEFAULT_TIMEOUT_SECONDS}.`),
+});
+
+export const bashTool = tool({
+  name: "bash",
+  description:
+    "Run a bash command, and get its exit code and output. Each call is a new shell with no " +
+    "input: `cd` and variables do not carry over, and background processes end with the command (use start_service " +
+    "for servers). Long output is cut in the middle, so narrow it with grep, head or tail.",
+  input: BashArguments,
+  changesFiles: true,
+  run: async ({ files, signal }, args) => runBash(await files.workspace(), args, signal),
+});
+
 export async function runBash(
   workspace: Workspace,
-  { command, timeoutSeconds = DEFAULT_TIMEOUT_SECONDS }: ToolArguments<"bash">,
+  { command, timeoutSeconds = DEFAULT_TIMEOUT_SECONDS }: z.infer<typeof BashArguments>,
   signal: AbortSignal,
 ): Promise<ToolOutcome> {
   const result = await workspace.run({ ...bash(command), timeoutMs: timeoutSeconds * 1000, signal });

@@ -1,10 +1,12 @@
 import { isUtf8 } from "node:buffer";
-import { toolAnswer, type ToolArguments, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
+import { z } from "zod";
+import { fields, ProgramText } from "../../core/parse.ts";
+import { MAX_RESULT_LENGTH, toolAnswer, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { plural } from "../../core/text.ts";
 import type { Command } from "../sandbox/types.ts";
+import { tool } from "../step/tool.ts";
 import { outputText } from "../workspace/bash.ts";
 import type { Workspace } from "../workspace/workspace.ts";
-import { MAX_RESULT_LENGTH } from "./bash.ts";
 import { replaceOnce } from "./edit.ts";
 
 // The worker never opens a path that a model chose. These tools are commands too, so the kernel confines them alike.
@@ -44,56 +46,85 @@ async function access(workspace: Runner, script: string, path: string, command: 
   return toolError(`${path} is larger than ${MAX_FILE_BYTES / 2 ** 20} MiB. Use bash, with head, tail, grep or sed.`);
 }
 
-export function readWhole(workspace: Runner, path: string, signal: AbortSignal): Promise<Access> {
+function readWhole(workspace: Runner, path: string, signal: AbortSignal): Promise<Access> {
   return access(workspace, READ, path, { signal });
 }
 
-export async function readFile(
-  workspace: Runner,
-  args: ToolArguments<"read_file">,
-  signal: AbortSignal,
-): Promise<ToolOutcome> {
-  const { path, offset = 1, limit = Infinity } = args;
-  const file = await readWhole(workspace, path, signal);
-  if (!("content" in file)) return file;
-  if (file.content.length === 0) return toolAnswer("[The file is empty.]");
-  if (!isUtf8(file.content) && file.content.includes(0)) {
-    return toolError(`${path} is a binary file of ${plural(file.content.length, "byte")}. Look at it with bash.`);
-  }
-  const lines = file.content.toString().split(/(?<=\n)/);
-  if (offset > lines.length) return toolError(`${path} has only ${plural(lines.length, "line")}.`);
+const Path = ProgramText.max(4096).describe("Relative to where commands start, or absolute.");
 
-  const wanted = lines.slice(offset - 1, offset - 1 + limit).join("");
-  const cut = wanted.length <= MAX_RESULT_LENGTH ? wanted.length : wanted.lastIndexOf("\n", MAX_RESULT_LENGTH) + 1;
-  if (cut === 0)
-    return toolAnswer(`${wanted.slice(0, MAX_RESULT_LENGTH)}\n[Line ${offset} is too long to show whole.]`);
-  const text = wanted.slice(0, cut);
-  const last = offset - 1 + text.split(/(?<=\n)/).length;
-  if (last === lines.length) return toolAnswer(text);
-  return toolAnswer(`${text}[Lines ${offset} to ${last} of ${lines.length}. Read on with offset ${last + 1}.]`);
-}
+export const readFile = tool({
+  name: "read_file",
+  description: "Read a text file. A long file is cut short, with a note on how to read on.",
+  input: fields({
+    path: Path,
+    offset: z.int().positive().optional().describe("The first line to read, counting from 1."),
+    limit: z.int().positive().optional().describe("How many lines to read."),
+  }),
+  async run({ files, signal }, { path, offset = 1, limit = Infinity }) {
+    const file = await readWhole(await files.workspace(), path, signal);
+    if (!("content" in file)) return file;
+    if (file.content.length === 0) return toolAnswer("[The file is empty.]");
+    if (!isUtf8(file.content) && file.content.includes(0)) {
+      return toolError(`${path} is a binary file of ${plural(file.content.length, "byte")}. Look at it with bash.`);
+    }
+    const lines = file.content.toString().split(/(?<=\n)/);
+    if (offset > lines.length) return toolError(`${path} has only ${plural(lines.length, "line")}.`);
 
-export async function writeFile(
-  workspace: Runner,
-  args: ToolArguments<"write_file">,
-  signal: AbortSignal,
-): Promise<ToolOutcome> {
-  const stdin = Buffer.from(args.content);
-  const written = await access(workspace, WRITE, args.path, { stdin, signal });
-  return "content" in written ? toolAnswer(`Wrote ${plural(stdin.length, "byte")} to ${args.path}.`) : written;
-}
+    const wanted = lines.slice(offset - 1, offset - 1 + limit).join("");
+    const cut = wanted.length <= MAX_RESULT_LENGTH ? wanted.length : wanted.lastIndexOf("\n", MAX_RESULT_LENGTH) + 1;
+    if (cut === 0)
+      return toolAnswer(`${wanted.slice(0, MAX_RESULT_LENGTH)}\n[Line ${offset} is too long to show whole.]`);
+    const text = wanted.slice(0, cut);
+    const last = offset - 1 + text.split(/(?<=\n)/).length;
+    if (last === lines.length) return toolAnswer(text);
+    return toolAnswer(`${text}[Lines ${offset} to ${last} of ${lines.length}. Read on with offset ${last + 1}.]`);
+  },
+});
 
-export async function editFile(
-  workspace: Workspace["verbatim"],
-  args: ToolArguments<"edit_file">,
-  signal: AbortSignal,
-): Promise<ToolOutcome> {
-  const file = await readWhole(workspace, args.path, signal);
-  if (!("content" in file)) return file;
-  // Where a command wrote this mount's own path into the file, the model has read the canonical one.
-  const local = { old: workspace.local(args.old), new: workspace.local(args.new) };
-  const edit = replaceOnce(file.content, local.old !== args.old && file.content.includes(local.old) ? local : args);
-  if ("problem" in edit) return toolError(`${args.path} was not changed: ${edit.problem}`);
-  const written = await access(workspace, WRITE, args.path, { stdin: edit.content, signal });
-  return "content" in written ? toolAnswer(`Edited ${args.path} at line ${edit.line}.`) : written;
-}
+export const readText = tool({
+  name: "read_text",
+  only: "code",
+  input: fields({ path: z.string() }),
+  async run({ files, signal }, { path }) {
+    const file = await readWhole(await files.workspace(), path, signal);
+    if (!("content" in file)) return file;
+    return toolAnswer(`Read ${plural(file.content.length, "byte")}.`, file.content.toString());
+  },
+});
+
+export const writeFile = tool({
+  name: "write_file",
+  description:
+    "Create a file, or replace all of it. Missing folders are made. For a change to an existing file, use edit_file.",
+  input: fields({ path: Path, content: z.string() }),
+  needsPlan: true,
+  changesFiles: true,
+  async run({ files, signal }, args) {
+    const stdin = Buffer.from(args.content);
+    const written = await access(await files.workspace(), WRITE, args.path, { stdin, signal });
+    return "content" in written ? toolAnswer(`Wrote ${plural(stdin.length, "byte")} to ${args.path}.`) : written;
+  },
+});
+
+export const editFile = tool({
+  name: "edit_file",
+  description: "Replace one piece of text in a file. Everything else, line endings included, stays as it is.",
+  input: fields({
+    path: Path,
+    old: z.string().min(1).describe("The exact text to replace, with enough around it to occur only once."),
+    new: z.string().describe("The text to put in its place."),
+  }),
+  needsPlan: true,
+  changesFiles: true,
+  async run({ files, signal }, args) {
+    const workspace = (await files.workspace()).verbatim;
+    const file = await readWhole(workspace, args.path, signal);
+    if (!("content" in file)) return file;
+    // Where a command wrote this mount's own path into the file, the model has read the canonical one.
+    const local = { old: workspace.local(args.old), new: workspace.local(args.new) };
+    const edit = replaceOnce(file.content, local.old !== args.old && file.content.includes(local.old) ? local : args);
+    if ("problem" in edit) return toolError(`${args.path} was not changed: ${edit.problem}`);
+    const written = await access(workspace, WRITE, args.path, { stdin: edit.content, signal });
+    return "content" in written ? toolAnswer(`Edited ${args.path} at line ${edit.line}.`) : written;
+  },
+});

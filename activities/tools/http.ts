@@ -1,14 +1,22 @@
 import { durationMs } from "../../core/duration.ts";
-import { toolAnswer, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
-import { HTTP_TIMEOUT, type HttpArguments } from "../../core/sandbox/http.ts";
+import { MAX_RESULT_LENGTH, toolAnswer, toolError } from "../../core/run/tool-call.ts";
+import { HTTP_TIMEOUT, HttpArguments } from "../../core/sandbox/http.ts";
 import { describeResponse, exchange } from "../gate/evidence/exchange.ts";
-import type { Workspace } from "../workspace/workspace.ts";
-import { MAX_RESULT_LENGTH } from "./bash.ts";
+import { tool } from "../step/tool.ts";
 
-/** Any status is an answer: a 404 may be just what the agent set out to see. */
-export async function httpTool(workspace: Workspace, args: HttpArguments, signal: AbortSignal): Promise<ToolOutcome> {
-  const response = await exchange(workspace, args, { timeoutMs: durationMs(HTTP_TIMEOUT), signal });
-  return "error" in response
-    ? toolError(`No response: ${response.error}`)
-    : toolAnswer(describeResponse(response, MAX_RESULT_LENGTH));
-}
+export const httpTool = tool({
+  name: "http",
+  description:
+    "Send one HTTP request, and get the response's status, headers and body. It reaches this run's services on " +
+    "localhost, and the hosts that the task grants. Redirects are not followed, cookies are not kept, and a long body " +
+    "is cut in the middle. What you see here is not proof: for that, put an http check in your plan.",
+  input: HttpArguments,
+  changesFiles: true,
+  async run({ files, signal }, args) {
+    const response = await exchange(await files.workspace(), args, { timeoutMs: durationMs(HTTP_TIMEOUT), signal });
+    // Any status is an answer: a 404 may be just what the agent set out to see.
+    return "error" in response
+      ? toolError(`No response: ${response.error}`)
+      : toolAnswer(describeResponse(response, MAX_RESULT_LENGTH));
+  },
+});

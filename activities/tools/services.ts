@@ -1,33 +1,57 @@
-import { toolAnswer, type ToolArguments, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
-import type { Attempt } from "../step/context.ts";
+import { fields } from "../../core/parse.ts";
+import { toolAnswer, toolError } from "../../core/run/tool-call.ts";
+import { Service } from "../../core/task/task.ts";
+import { tool } from "../step/tool.ts";
 
 const MAX_SERVICES = 20;
 
-export async function startService(attempt: Attempt, service: ToolArguments<"start_service">): Promise<ToolOutcome> {
-  const { draft, signal } = attempt;
-  const { services: owners = [] } = await draft.task();
-  if (owners.some(({ name }) => name === service.name)) return toolError(ownersService(service.name));
-  const others = draft.state.services.filter(({ name }) => name !== service.name);
-  if (others.length >= MAX_SERVICES) return toolError(`A run may have ${MAX_SERVICES} services. Stop one first.`);
+const ServiceName = fields({ name: Service.shape.name });
 
-  const { services } = await attempt.workspace([...owners, ...others]);
-  const problem = await services.start(service, signal);
-  if (problem !== undefined) await services.stop(service.name);
-  draft.state.services = problem === undefined ? [...others, service] : others;
-  return problem === undefined ? toolAnswer(services.describe(service.name)) : toolError(problem);
-}
+export const startService = tool({
+  name: "start_service",
+  description:
+    "Start a long-running process, such as a dev server or a database, that later commands and your plan's checks can " +
+    "reach on localhost. It sees your edits live. It may be restarted at any time, so it keeps only what is in files. " +
+    "Starting a name again restarts it.",
+  input: Service,
+  changesFiles: true,
+  async run({ draft, files, signal }, service) {
+    const { services: owners = [] } = await draft.task();
+    if (owners.some(({ name }) => name === service.name)) return toolError(ownersService(service.name));
+    const others = draft.state.services.filter(({ name }) => name !== service.name);
+    if (others.length >= MAX_SERVICES) return toolError(`A run may have ${MAX_SERVICES} services. Stop one first.`);
 
-export async function stopService(attempt: Attempt, { name }: ToolArguments<"stop_service">): Promise<ToolOutcome> {
-  const { draft } = attempt;
-  const others = draft.state.services.filter((service) => service.name !== name);
-  if (others.length === draft.state.services.length) {
-    const isOwners = (await draft.task()).services?.some((service) => service.name === name);
-    return toolError(isOwners ? ownersService(name) : `You have started no service named ${name}.`);
-  }
-  await (await attempt.workspace([])).services.stop(name);
-  draft.state.services = others;
-  return toolAnswer(`Service ${name} is stopped.`);
-}
+    const { services } = await files.workspace([...owners, ...others]);
+    const problem = await services.start(service, signal);
+    if (problem !== undefined) await services.stop(service.name);
+    draft.record({ services: problem === undefined ? [...others, service] : others });
+    return problem === undefined ? toolAnswer(services.describe(service.name)) : toolError(problem);
+  },
+});
+
+export const stopService = tool({
+  name: "stop_service",
+  description: "Stop a service that you started.",
+  input: ServiceName,
+  changesFiles: true,
+  async run({ draft, files }, { name }) {
+    const others = draft.state.services.filter((service) => service.name !== name);
+    if (others.length === draft.state.services.length) {
+      const isOwners = (await draft.task()).services?.some((service) => service.name === name);
+      return toolError(isOwners ? ownersService(name) : `You have started no service named ${name}.`);
+    }
+    await (await files.workspace([])).services.stop(name);
+    draft.record({ services: others });
+    return toolAnswer(`Service ${name} is stopped.`);
+  },
+});
+
+export const serviceLogs = tool({
+  name: "service_logs",
+  description: "Read the latest output of a service, and whether it is still running.",
+  input: ServiceName,
+  run: async ({ files }, { name }) => toolAnswer((await files.workspace()).services.describe(name)),
+});
 
 function ownersService(name: string): string {
   return `Service ${name} belongs to the task, and only the runtime starts and stops it.`;

@@ -1,5 +1,5 @@
-import { availableParallelism, totalmem } from "node:os";
-import type { Site } from "../../core/run/run.ts";
+import { availableParallelism, homedir, totalmem } from "node:os";
+import type { RunSpec, Site } from "../../core/run/run.ts";
 import { type Grants, readablePaths, writablePaths } from "../../core/sandbox/grants.ts";
 import { sizeBytes } from "../../core/size.ts";
 import type { Limits } from "../../core/task/limits.ts";
@@ -27,4 +27,9 @@ export function commandLimits({ processes, memory, disk = "20GB", output = "4GB"
     diskBytes: sizeBytes(disk),
     outputBytes: sizeBytes(output),
   };
+}
+
+/** A run whose client is on another machine uses the programs of whichever worker it is on. */
+export function siteOf({ site }: RunSpec): Site {
+  return { ...site, host: site.host ?? { path: process.env.PATH ?? "", home: homedir() } };
 }

@@ -40,7 +40,7 @@ export class Redactor {
   }
 
   json<Value>(value: Value): Value {
-    if (this.isIdle) return value;
+    if (this.isIdle || value === undefined) return value;
     return JSON.parse(JSON.stringify(value), (_, item: unknown) =>
       typeof item === "string" ? this.text(item) : item,
     ) as Value;

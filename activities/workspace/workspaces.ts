@@ -39,7 +39,10 @@ export class Workspaces {
   constructor(private readonly parts: WorkspacesParts) {}
 
   /** Runs `use` on a clean copy of a tree, and throws the copy away. */
-  async withFork<Result>(request: WorkspaceRequest, use: (workspace: Workspace) => Promise<Result>): Promise<Result> {
+  async withScratchCopy<Result>(
+    request: WorkspaceRequest,
+    use: (workspace: Workspace) => Promise<Result>,
+  ): Promise<Result> {
     const workspace = await this.#open(request);
     try {
       return await use(workspace);

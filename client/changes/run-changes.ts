@@ -1,5 +1,5 @@
 import { RefusedError } from "../../core/errors.ts";
-import { statusOf } from "../../core/run/state.ts";
+import { statusOf } from "../../core/run/machine.ts";
 import { hasPassed } from "../../core/run/status.ts";
 import { shortId } from "../../core/text.ts";
 import { followMove, lastApplication } from "../../store/applications.ts";

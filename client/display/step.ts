@@ -1,7 +1,7 @@
 import { describeCheck, type Evidence } from "../../core/gate/check.ts";
 import type { Verdict } from "../../core/gate/verdict.ts";
 import { assistantText, toolCalls } from "../../core/model/message.ts";
-import type { Step } from "../../core/run/step.ts";
+import type { ContentOf, Step } from "../../core/run/step.ts";
 import { describeIntent, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { describeGrants, type MoreGrants } from "../../core/sandbox/grants.ts";
 import { oneLine, plural } from "../../core/text.ts";
@@ -32,6 +32,8 @@ export function describeStep(
   const tail = (output = "") =>
     hasBody ? [] : lastLines(output).map((line): Span[] => [["dim", `│ ${oneLine(line, width + 20)}`]]);
   const warnings = (lines: string[]) => lines.map((line): Span[] => [["yellow", line]]);
+  const withdrawn = ({ withdrawn: hold }: ContentOf<"steer">["outcome"]) =>
+    warnings(hold ? [short(`Intent ${hold.id} is withdrawn, unanswered: ${hold.summary}`)] : []);
   const granted = (grants: MoreGrants = {}) => describeGrants(grants).map((line): Span[] => [["dim", short(line)]]);
   switch (step.kind) {
     case "start":
@@ -115,7 +117,11 @@ export function describeStep(
     case "erased":
       return { headline: [["dim", `${step.intent.was}: erased`]] };
     case "steer":
-      return { headline: [["bold", "steer"], ` ${short(step.intent.text)}`], body: step.intent.text };
+      return {
+        headline: [["bold", "steer"], ` ${short(step.intent.text)}`],
+        details: withdrawn(step.outcome),
+        body: step.intent.text,
+      };
     case "grant":
       return {
         headline: [["bold", "grant"], step.outcome.resumed ? ", and resume" : ""],
@@ -144,8 +150,9 @@ export function describeStep(
         body: step.intent.reason,
       };
     case "resume":
+      return { headline: [["bold", "resume"]] };
     case "cancel":
-      return { headline: [["bold", step.kind]] };
+      return { headline: [["bold", "cancel"]], details: withdrawn(step.outcome) };
     case "fork": {
       const { run, seq, steer } = step.intent;
       return {

@@ -1,8 +1,7 @@
 import { NO_CLIENT, recap, RECAP_LEGEND } from "../../core/model/agent.ts";
 import { type Message, type ToolCall, toolCalls, type ToolDefinition } from "../../core/model/message.ts";
-import { masked } from "../../core/run/privacy.ts";
-import { statusOf } from "../../core/run/state.ts";
-import { effectDue } from "../../core/temporal/head.ts";
+import { due, statusOf } from "../../core/run/machine.ts";
+import { privacyOf } from "../../core/run/privacy.ts";
 import { OFFER_SIGNAL, workflowOptions } from "../../core/temporal/names.ts";
 import { readTranscript } from "../../store/trace/links.ts";
 import { dropOffer, newCallId, offerCall } from "../../store/trace/offers.ts";
@@ -149,8 +148,10 @@ export class DrivenRun {
       const head = await this.#head();
       signal.throwIfAborted();
       if (isReached(head)) return head;
-      const { hold, next, seal } = head.state;
-      onWaiting(masked(hold ? `waiting for approval: drover approve ${this.run.id}` : next.summary, seal));
+      const { hold, next } = head.state;
+      onWaiting(
+        privacyOf(head.state).mask(hold ? `waiting for approval: drover approve ${this.run.id}` : next.summary),
+      );
     }
   }
 
@@ -165,8 +166,8 @@ export class DrivenRun {
 
 /** Nothing more will happen until the client or the owner acts. A hold is waited out, like a slow command. */
 function isAtRest(head: Position): boolean {
-  const status = statusOf(head.state);
-  return status === "running" ? effectDue(head.state).type === "model" : status !== "waiting";
+  const { status, effect } = due(head.state);
+  return status === "running" ? effect === "model" : status !== "waiting";
 }
 
 function whyStopped({ run, state }: Position): string | undefined {

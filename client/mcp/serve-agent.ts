@@ -2,8 +2,8 @@ import { serveStdio } from "@modelcontextprotocol/server/stdio";
 import { UsageError } from "../../core/errors.ts";
 import { MCP_CLIENT } from "../../core/model/agent.ts";
 import type { ToolDefinition } from "../../core/model/message.ts";
-import { toolDefinitions } from "../../core/run/tool-call.ts";
 import type { TaskDefinition } from "../../core/task/definition.ts";
+import { toolsFor } from "../../store/tool-catalogue.ts";
 import { resolveRun, type Run } from "../../store/trace/runs.ts";
 import type { ClientContext } from "../context.ts";
 import { prepareRun, type StartOptions, startRun } from "../runs/start.ts";
@@ -71,7 +71,7 @@ async function newRun(context: ClientContext, { task: given, ...options }: { tas
     open: () => startRun(context, definition, options),
     prompt: isOpen ? undefined : task.prompt,
     folder: location.folder,
-    tools: (task.state ?? task.program ?? task.mcp) ? undefined : toolDefinitions(task.output),
+    tools: (task.state ?? task.program ?? task.mcp) ? undefined : toolsFor(task),
   } satisfies Source;
 }
 

@@ -54,7 +54,7 @@ export class TranscriptCursor {
 }
 
 /** `notices` tell of outside actions that could not be undone. */
-function revertedTo(link: SeenLink | undefined, notices: string[]): string {
+function revertedTo(link: SeenLink | undefined, notices: readonly string[]): string {
   const point = link?.lastCall ? `at your call \`${link.lastCall}\`` : "before your first call";
   const text = `The owner has reverted the run. Its files and its plan are as they were ${point}, and later work is undone.`;
   return [text, ...notices].join("\n\n");

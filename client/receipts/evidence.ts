@@ -6,7 +6,7 @@ import { type Artifact, Evidence } from "../../core/gate/check.ts";
 import { Ledger } from "../../core/gate/plan.ts";
 import type { Hash } from "../../core/json.ts";
 import { ErasedError } from "../../core/run/erasure.ts";
-import { masked } from "../../core/run/privacy.ts";
+import { privacyOf } from "../../core/run/privacy.ts";
 import { sha256 } from "../../store/blobs/hash.ts";
 import type { Store } from "../../store/store.ts";
 import type { Run } from "../../store/trace/runs.ts";
@@ -34,7 +34,7 @@ export async function evidenceOf(
   { out }: EvidenceOptions = {},
 ): Promise<EvidenceRecord[]> {
   const head = await headPosition(store, run);
-  const records = masked(await evidenceAt(store, head), head.state.seal);
+  const records = privacyOf(head.state).mask(await evidenceAt(store, head));
   if (out === undefined) return records;
   for (const { artifacts = [], on, sha256: record } of records) {
     for (const artifact of artifacts) {

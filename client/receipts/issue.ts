@@ -11,8 +11,8 @@ import {
   STATEMENT_TYPE,
 } from "../../core/gate/receipt.ts";
 import { Verdict } from "../../core/gate/verdict.ts";
-import { masked } from "../../core/run/privacy.ts";
-import { statusOf } from "../../core/run/state.ts";
+import { statusOf } from "../../core/run/machine.ts";
+import { privacyOf } from "../../core/run/privacy.ts";
 import { hasEnded, hasPassed } from "../../core/run/status.ts";
 import { Task } from "../../core/task/task.ts";
 import type { Store } from "../../store/store.ts";
@@ -54,7 +54,7 @@ export async function receiptOf({ store, settings }: ClientContext, run: Run): P
     _type: STATEMENT_TYPE,
     subject: [{ name: basename(run.spec.site.workspacePath), digest: { droverFiles: digestOf(listing) } }],
     predicateType: PREDICATE_TYPE,
-    predicate: { ...masked(await predicateOf(store, head, files), head.state.seal), files },
+    predicate: { ...privacyOf(head.state).mask(await predicateOf(store, head, files)), files },
   };
   return signEnvelope(Buffer.from(JSON.stringify(statement)), signingKey(settings.home));
 }
@@ -75,7 +75,7 @@ async function predicateOf(store: Store, head: Position, files: Predicate["files
         source === "owner"
           ? task.checks?.find((_, index) => id === `check-${index + 1}`)
           : plan?.steps.find((each) => each.id === id)?.check;
-      const notRepeatable = isDeepStrictEqual(masked(check, state.seal), check)
+      const notRepeatable = isDeepStrictEqual(privacyOf(state).mask(check), check)
         ? check && whyNotRepeatable(check, { source, task, evidence })
         : "it holds a sensitive value, which is masked here";
       return { id, source, description, status, expected, actual, notes, check, notRepeatable };
@@ -93,7 +93,7 @@ async function predicateOf(store: Store, head: Position, files: Predicate["files
     },
     folder: run.spec.site.folder,
     plan: plan?.root ?? null,
-    agentServices: state.services,
+    agentServices: [...state.services],
     trees: { start: state.baseline, final: step.tree },
     files,
     trace: { seq: step.seq, head: step.hash },

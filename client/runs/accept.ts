@@ -27,8 +27,8 @@ export async function acceptTampering({ store }: ClientContext, run: Run, option
 
   const verdict = withTamperingAccepted(rejected, by);
   const { output } = await draft.ledger();
-  state.verdict = await batch.putJson(verdict);
-  state.ending = { status: verdict.status, summary: state.ending.summary, output };
+  const ending = { status: verdict.status, summary: state.ending.summary, output };
+  draft.emit({ type: "ended", ending, verdict: await batch.putJson(verdict) });
   const committed = await draft.commit(run, { kind: "accept", intent: verdict.accepted, outcome: { verdict } });
   if (committed === undefined) throw refusal("it took another step meanwhile. Look at it again.");
   return verdict;

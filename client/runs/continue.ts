@@ -4,7 +4,6 @@ import { EMPTY_LEDGER } from "../../core/gate/plan.ts";
 import type { Hash } from "../../core/json.ts";
 import { isWithin } from "../../core/paths.ts";
 import { ErasedError } from "../../core/run/erasure.ts";
-import { BASELINE, withoutObstacles } from "../../core/run/machine.ts";
 import type { RunState } from "../../core/run/state.ts";
 import { hasPassed } from "../../core/run/status.ts";
 import type { ContentOf } from "../../core/run/step.ts";
@@ -18,7 +17,7 @@ import { displayPath } from "../../core/tree.ts";
 import { mergeTrees } from "../../store/diff/merge.ts";
 import { selectChanges } from "../../store/diff/select.ts";
 import { transplantCaches } from "../../store/ecosystems/caches.ts";
-import { restartState } from "../../store/shared-state/runs.ts";
+import { restartedState } from "../../store/shared-state/runs.ts";
 import type { Store } from "../../store/store.ts";
 import { Draft } from "../../store/trace/draft.ts";
 import type { Run } from "../../store/trace/runs.ts";
@@ -74,27 +73,29 @@ export async function continueRun(
   task.checks = union(task.checks, []);
   await requireWithinCeiling(context, { ...queue, grants: task.grants });
   const keys = await keysFor(context, { ...run.spec, task });
-  const { edited, leftOut } = request.sync
+  const { edited, leftOut, origin } = request.sync
     ? await sync(context, { head, draft, task }, request)
-    : { edited: [], leftOut: [] };
+    : { edited: [], leftOut: [], origin: state.origin };
 
-  if (hasPassed(head.state.ending.status)) await restartState(store, draft, run.id);
   await draft.tell(followUpPrompt(task, edited));
   if (grants) draft.notify(moreGrantsPrompt(grants));
-  Object.assign(state, { ending: null, verdict: null, rejections: 0, pauseAtTurn: null });
-  Object.assign(state, { stepsBefore: state.usage.steps, budgetId: randomUUID(), outerBudgets: [] });
-  state.task = await batch.putJson(task);
-  const { builtAtMs } = await draft.ledger();
-  state.ledger = await batch.putJson(EMPTY_LEDGER);
   // Work that did not pass is no starting point: a test that it weakened would count as the owner's from then on.
-  if (hasPassed(head.state.ending.status)) state.baseline = draft.tree;
-  else if (request.sync) state.baseline = await syncedBaseline(store, head.state, state.origin.tree);
+  const passed = hasPassed(head.state.ending.status);
+  const start = passed ? draft.tree : request.sync ? await syncedBaseline(store, state, origin.tree) : state.baseline;
   // Nor are the builds of work that did.
-  const caches = { source: head.state.baseline, origin: state.origin.tree, withBuilds: true, builtAtMs };
-  const baseline = await transplantCaches(store, batch, { tree: state.baseline, ...caches });
-  if (draft.tree === state.baseline) draft.tree = baseline;
-  state.baseline = baseline;
-  state.next = state.next.type === "setup" ? withoutObstacles(state.next) : BASELINE;
+  const { builtAtMs } = await draft.ledger();
+  const caches = { source: state.baseline, origin: origin.tree, withBuilds: true, builtAtMs };
+  const baseline = await transplantCaches(store, batch, { tree: start, ...caches });
+  if (draft.tree === start) draft.tree = baseline;
+  draft.emit({
+    type: "continued",
+    task: await batch.putJson(task),
+    ledger: await batch.putJson(EMPTY_LEDGER),
+    shared: passed ? await restartedState(store, draft, run.id) : state.shared,
+    budgetId: randomUUID(),
+    origin,
+    baseline,
+  });
 
   await saveKeys(context, [run.id], keys);
   const intent = { prompt: task.prompt, sync: request.sync ?? false, grants };
@@ -117,7 +118,7 @@ async function sync(
   context: ClientContext,
   { head, draft, task }: { head: Position; draft: Draft; task: Task },
   controls: ImportControls,
-): Promise<ContentOf<"continue">["outcome"] & { edited: string[] }> {
+): Promise<ContentOf<"continue">["outcome"] & { edited: string[]; origin: RunState["origin"] }> {
   const { store } = context;
   const { trees } = store;
   const { batch } = draft;
@@ -149,8 +150,8 @@ async function sync(
     ["home", home],
     ["workspace", workspace?.type === "directory" ? { ...workspace, hash: merge.tree } : workspace],
   ]);
-  draft.state.origin = { tree: imported.tree, seq: head.step.seq + 1, excluded: imported.excluded };
-  return { edited, leftOut: imported.leftOut };
+  const origin = { tree: imported.tree, seq: head.step.seq + 1, excluded: imported.excluded };
+  return { edited, leftOut: imported.leftOut, origin };
 }
 
 /** The old baseline with the owner's edits, which win any conflict. What setup installed stays. */

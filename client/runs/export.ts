@@ -1,6 +1,6 @@
 import { describeVerdict, Verdict } from "../../core/gate/verdict.ts";
-import { masked } from "../../core/run/privacy.ts";
-import { statusOf } from "../../core/run/state.ts";
+import { statusOf } from "../../core/run/machine.ts";
+import { privacyOf } from "../../core/run/privacy.ts";
 import { hasPassed } from "../../core/run/status.ts";
 import { Task } from "../../core/task/task.ts";
 import { clip, oneLine } from "../../core/text.ts";
@@ -81,7 +81,7 @@ async function descriptionOf(store: Store, head: Position): Promise<string> {
       : `Not verified: the run is ${status}.`,
   );
   return (
-    [...masked(account, state.seal), `Drover-Run: ${run.id}@${step.seq}\nDrover-Tree: ${step.tree}`]
+    [...privacyOf(state).mask(account), `Drover-Run: ${run.id}@${step.seq}\nDrover-Tree: ${step.tree}`]
       .join("\n\n")
       .replace(/[^\P{Cc}\n]/gu, " ")
       // `git apply` looks for a patch anywhere in a file, and this text is partly the agent's.

@@ -1,8 +1,8 @@
 import { crossing } from "../../core/run/outside.ts";
 import type { Step } from "../../core/run/step.ts";
-import { effectDue } from "../../core/temporal/head.ts";
+import { headOf } from "../../core/temporal/head.ts";
 import { Draft } from "../../store/trace/draft.ts";
-import { readSetback } from "../../store/trace/intents.ts";
+import { readFailure } from "../../store/trace/intents.ts";
 import type { Run } from "../../store/trace/runs.ts";
 import { headPosition, type Position, positionAt, readSteps } from "../../store/trace/steps.ts";
 import { type ClientContext, retryOnOutage } from "../context.ts";
@@ -26,9 +26,9 @@ export async function revertRun(
   using changes = await context.notifications.subscribe(run.id);
   for (; ; await changes.changed()) {
     const now = await retryOnOutage(() => headPosition(store, run));
-    const due = effectDue(now.state);
-    if (due.type !== "compensate") return step;
-    onWaiting?.({ summary: due.summary, setback: await retryOnOutage(() => readSetback(store, now)) });
+    const { next } = headOf(now);
+    if (next.type !== "compensate") return step;
+    onWaiting?.({ summary: next.summary, setback: await retryOnOutage(() => readFailure(store, now)) });
   }
 }
 

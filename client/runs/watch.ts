@@ -2,16 +2,17 @@ import { setTimeout } from "node:timers/promises";
 import { z } from "zod";
 import { UsageError } from "../../core/errors.ts";
 import type { RunProgress } from "../../core/inspection.ts";
-import { masked } from "../../core/run/privacy.ts";
+import { statusOf } from "../../core/run/machine.ts";
+import { privacyOf } from "../../core/run/privacy.ts";
 import type { RunInfo } from "../../core/run/run.ts";
-import { type RunStatus, statusOf } from "../../core/run/state.ts";
+import type { RunStatus } from "../../core/run/state.ts";
 import { hasEnded } from "../../core/run/status.ts";
 import type { Step } from "../../core/run/step.ts";
 import { oneLine } from "../../core/text.ts";
 import { ANY_RUN } from "../../store/notifications.ts";
 import type { Store } from "../../store/store.ts";
 import { FIRST_CURSOR, latestCursor, readEvents, type RunEvent } from "../../store/trace/events.ts";
-import { readSetback } from "../../store/trace/intents.ts";
+import { readFailure } from "../../store/trace/intents.ts";
 import { describeRuns, type Run } from "../../store/trace/runs.ts";
 import { headPosition, type Position, readSteps } from "../../store/trace/steps.ts";
 import { findQueue } from "../../store/workers.ts";
@@ -50,14 +51,15 @@ export async function* watchSteps(context: ClientContext, run: Run, options: Ste
 }
 
 export async function progressAt(store: Store, head: Position): Promise<RunProgress> {
-  const { hold, next, seal } = head.state;
+  const { hold, next } = head.state;
   const status = statusOf(head.state);
   const stuck =
     status === "running"
       ? ((await findQueue(store, head.run.id)).problem ?? (await pausedChild(store, head)))
       : undefined;
   const summary = status === "running" ? (stuck ?? next.summary) : hold ? `waiting for approval of ${hold.id}` : status;
-  return { summary: masked(summary, seal), holdId: hold?.id, setback: masked(await readSetback(store, head), seal) };
+  const shown = { summary, setback: await readFailure(store, head) };
+  return { ...privacyOf(head.state).mask(shown), holdId: hold?.id };
 }
 
 /** A run that waits for a child would otherwise seem to hang, as when the child has used up their budget. */

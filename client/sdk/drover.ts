@@ -2,7 +2,7 @@ import { z } from "zod";
 import type { Json } from "../../core/json.ts";
 import type { Message } from "../../core/model/message.ts";
 import { parseInput } from "../../core/parse.ts";
-import { masked } from "../../core/run/privacy.ts";
+import { privacyOf } from "../../core/run/privacy.ts";
 import { Labels, type RunInfo } from "../../core/run/run.ts";
 import type { TaskDefinition } from "../../core/task/definition.ts";
 import type { GcReport } from "../../store/gc/collect.ts";
@@ -87,7 +87,7 @@ export class Drover implements AsyncDisposable {
   async transcript(id: string, { at }: { at?: number } = {}): Promise<Message[]> {
     const { store } = this.#context;
     const { state } = await positionAt(store, await resolveRun(store, id), at);
-    return masked(await readTranscript(store, state.transcript), state.seal);
+    return privacyOf(state).mask(await readTranscript(store, state.transcript));
   }
 
   /** Readings of a run for display: its tree of forks, diffs, proofs, usage and shared state. */

@@ -3,10 +3,7 @@ import { withDefaults } from "../../core/defaults.ts";
 import { errorMessage, UsageError } from "../../core/errors.ts";
 import { Json } from "../../core/json.ts";
 import { parseInput } from "../../core/parse.ts";
-import { CODE_ARGUMENTS } from "../../core/run/other-runs.ts";
-import { TOOL_ARGUMENTS } from "../../core/run/tool-call.ts";
 import { reaches, ruleFor } from "../../core/sandbox/hosts.ts";
-import { STATE_ARGUMENTS } from "../../core/shared-state.ts";
 import { type TaskDefinition, tooLarge, toTask } from "../../core/task/definition.ts";
 import { withRootPaths } from "../../core/task/folder.ts";
 import { destinationOf, MCP_SEPARATOR } from "../../core/task/mcp.ts";
@@ -14,6 +11,7 @@ import { MAX_TASK_BYTES, RULE_WORDS, type Task } from "../../core/task/task.ts";
 import { closest } from "../../core/text.ts";
 import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import { checkProblem } from "../../store/check-problem.ts";
+import { builtInTools } from "../../store/tool-catalogue.ts";
 import type { ClientContext } from "../context.ts";
 import { storeProgram } from "./code-file.ts";
 import { storeHiddenTests } from "./hidden-tests.ts";
@@ -57,7 +55,7 @@ async function wholeTask(
 
 /** A misspelled name in `approve` would hold nothing, and nobody would notice. */
 function requireKnownTools({ approve = [], program, mcp = {} }: Task): void {
-  const builtIn = [...RULE_WORDS, ...Object.keys({ ...TOOL_ARGUMENTS, ...CODE_ARGUMENTS, ...STATE_ARGUMENTS })];
+  const builtIn = [...RULE_WORDS, ...builtInTools().map(({ name }) => name)];
   const own = program?.tools.map(({ name }) => name) ?? [];
   const taken = own.find((name, index) => builtIn.includes(name) || own.indexOf(name) !== index);
   if (taken !== undefined)

@@ -29,7 +29,7 @@ export interface Budgeted {
   budgetId: string;
   limits: Limits;
   /** Those of the runs whose code started it. */
-  outerBudgets: Budget[];
+  outerBudgets: readonly Budget[];
 }
 
 /** All that a run is charged to. */

@@ -20,9 +20,9 @@ export function contextWith(contextTokens: number | null, message: Message): num
     : contextTokens;
 }
 
-export function needsCompaction({ next, contextTokens }: RunState, { model, modelOptions }: ModelChoice): boolean {
+export function isWindowFull(contextTokens: number | null, { model, modelOptions }: ModelChoice): boolean {
   const window = modelOptions.contextTokens ?? DEFAULT_WINDOW_TOKENS[parseModel(model).provider];
-  return next.type === "model" && contextTokens !== null && contextTokens > FULL_SHARE * window;
+  return contextTokens !== null && contextTokens > FULL_SHARE * window;
 }
 
 export const SUMMARY_REQUEST =

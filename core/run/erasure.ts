@@ -20,11 +20,10 @@ export class ErasedError extends RefusedError {
   }
 }
 
-/** Stored in the open beside the encrypted state, so it holds no text that a model or a value could have shaped. */
-export function erasedState(state: RunState): RunState {
+/** An erased state is stored in the open beside the encrypted one, so it holds no text that a model or a value could have shaped. */
+export function erasedFields(state: RunState): Partial<RunState> {
   const summary = `The run is ${ERASED}`;
   return {
-    ...state,
     notices: [],
     next: { type: "model", summary: "erased" },
     services: [],

@@ -32,7 +32,10 @@ export const Decision = z.object({
 export type Decision = z.infer<typeof Decision>;
 
 /** The task's own rules and those of its supervisors. */
-export function holdRules(task: { approve?: HoldRule[] }, state: { rules: Record<string, HoldRule[]> }): HoldRule[] {
+export function holdRules(
+  task: { approve?: HoldRule[] },
+  state: { rules: Readonly<Record<string, HoldRule[]>> },
+): HoldRule[] {
   return [...(task.approve ?? []), ...Object.values(state.rules).flat()];
 }
 

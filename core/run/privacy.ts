@@ -1,9 +1,32 @@
 import type { Json } from "../json.ts";
-import { type Seal, STATE_ARGUMENTS } from "../shared-state.ts";
+import type { Seal } from "../shared-state.ts";
 import { oneLine } from "../text.ts";
-import type { RunState } from "./state.ts";
 
-// What is shown of a run that has met sensitive values.
+/** What may leave a run's steps, and in which form. Code asks this, and never looks whether a run is sealed. */
+export interface Privacy {
+  /** The key under which its records are stored. */
+  readonly keyId: string | undefined;
+  /** For people and other runs. Hides the sensitive values that the run has met, also where it only repeats them. */
+  mask<Value>(content: Value): Value;
+  /** The same for a task's own data, such as its output. */
+  maskData(data: Json): Json;
+  /** For Temporal's history, the logs and plain columns, none of which can be erased. */
+  inTheOpen<Value>(whole: Value, harmless: Value): Value;
+  /** The same for the summary of an effect, of which the tool's name is harmless. */
+  summary(text: string): string;
+}
+
+const PUBLIC: Privacy = {
+  keyId: undefined,
+  mask: (content) => content,
+  maskData: (data) => data,
+  inTheOpen: (whole) => whole,
+  summary: (text) => text,
+};
+
+export function privacyOf({ seal }: { seal?: Seal }): Privacy {
+  return seal ? new Sealed(seal) : PUBLIC;
+}
 
 export const MASK = "[sensitive]";
 /** A shorter text would match by chance all over a trace. It is still masked as a field's value. */
@@ -17,14 +40,6 @@ const DATA = new Set(["args", "input", "output", "value"]);
 const REFERENCE = /^([0-9a-f]{64}|\d{4}-\d\d-\d\dT[\d:.]+Z|[0-9a-f]{8}\.\d+)$/;
 /** What `oneLine` and `clip` leave where they cut a text, which may be in the middle of a secret. */
 const CUT = /(…|\n\[\d+ characters left out\]\n)/;
-
-/** All that Temporal is told of a sealed run's failed attempt, since an error may quote a value. */
-export const SEALED_FAILURE = "A step of a run with sensitive state failed, and is tried again.";
-
-/** Temporal's history cannot be erased, so of a sealed run it gets only the tool's name. */
-export function publicSummary({ seal }: Pick<RunState, "seal">, summary: string): string {
-  return seal ? (/^[\w -]*/.exec(summary)?.[0] ?? "") : summary;
-}
 
 export function withSecret(seal: Seal, field: string, value: Json): Seal {
   const texts = leavesOf(value).filter((text) => text.length >= MIN_MASKED_LENGTH);
@@ -46,42 +61,52 @@ function leavesOf(value: Json): string[] {
   return value === null || typeof value === "boolean" ? [] : Object.values(value).flatMap(leavesOf);
 }
 
-/** Hides the sensitive values that a run has met: where it reads or writes them, and wherever it repeats them. */
-export function masked<Value>(content: Value, seal: Seal | undefined): Value {
-  return seal === undefined ? content : (new Masker(seal).visit(content, { isData: false }) as Value);
-}
-
-/** The same for a task's own data, such as its output. */
-export function maskedData(data: Json, seal: Seal | undefined): Json {
-  return masked({ value: data }, seal).value;
-}
-
-class Masker {
-  /** Each secret in the forms that a trace gives it, longest first. */
-  readonly #secrets: string[];
+class Sealed implements Privacy {
+  readonly keyId: string;
+  #forms: string[] | undefined;
 
   constructor(private readonly seal: Seal) {
-    const forms = seal.texts.flatMap((text) => [text, JSON.stringify(text).slice(1, -1), oneLine(text, Infinity)]);
-    this.#secrets = [...new Set(forms)]
-      .filter((text) => text.length >= MIN_MASKED_LENGTH)
-      .sort((a, b) => b.length - a.length);
+    this.keyId = seal.keyId;
   }
 
-  visit(value: unknown, { isData }: { isData: boolean }): unknown {
+  mask<Value>(content: Value): Value {
+    return this.#visit(content, { isData: false }) as Value;
+  }
+
+  maskData(data: Json): Json {
+    return this.#visit(data, { isData: true }) as Json;
+  }
+
+  inTheOpen<Value>(_: Value, harmless: Value): Value {
+    return harmless;
+  }
+
+  summary(text: string): string {
+    return /^[\w -]*/.exec(text)?.[0] ?? "";
+  }
+
+  /** Each secret in the forms that a trace gives it, longest first. */
+  get #secrets(): string[] {
+    const formsOf = (text: string) => [text, JSON.stringify(text).slice(1, -1), oneLine(text, Infinity)];
+    return (this.#forms ??= [...new Set(this.seal.texts.flatMap(formsOf))]
+      .filter((text) => text.length >= MIN_MASKED_LENGTH)
+      .sort((a, b) => b.length - a.length));
+  }
+
+  #visit(value: unknown, { isData }: { isData: boolean }): unknown {
     if (typeof value === "number") return isData && this.#secrets.includes(String(value)) ? MASK : value;
     if (typeof value === "string")
       return !isData && REFERENCE.test(value) && !this.#secrets.includes(value) ? value : this.#text(value);
-    if (Array.isArray(value)) return value.map((item) => this.visit(item, { isData }));
+    if (Array.isArray(value)) return value.map((item) => this.#visit(item, { isData }));
     if (typeof value !== "object" || value === null) return value;
-    const { key, name } = value as Record<string, unknown>;
+    const { key, type } = value as Record<string, unknown>;
     const isSensitive = typeof key === "string" && this.seal.fields.includes(key);
-    const isStateCall = typeof name === "string" && Object.hasOwn(STATE_ARGUMENTS, name);
     return Object.fromEntries(
       Object.entries(value).map(([part, item]: [string, unknown]) => {
         if (isSensitive && (part === "value" || part === "equals")) return [part, MASK];
-        if (isStateCall && part === "arguments") return [part, this.#arguments(String(item))];
+        if (!isData && type === "tool_call" && part === "arguments") return [part, this.#arguments(String(item))];
         if (!isData && TAGS.has(part) && typeof item === "string" && /^[A-Za-z_]+$/.test(item)) return [part, item];
-        return [isData ? this.#text(part) : part, this.visit(item, { isData: isData || DATA.has(part) })];
+        return [isData ? this.#text(part) : part, this.#visit(item, { isData: isData || DATA.has(part) })];
       }),
     );
   }
@@ -102,9 +127,9 @@ class Masker {
 
   #arguments(text: string): string {
     try {
-      return JSON.stringify(this.visit(JSON.parse(text), { isData: true }));
+      return JSON.stringify(this.#visit(JSON.parse(text), { isData: true }));
     } catch {
-      return MASK;
+      return this.seal.fields.some((field) => text.includes(field)) ? MASK : this.#text(text);
     }
   }
 }

@@ -56,7 +56,8 @@ export type Ending = z.infer<typeof Ending>;
 
 /**
  * Everything about a run after one step, but for its files. It is small, and the same size however long the run is:
- * whatever grows is behind a hash. That is why a fork or a revert only has to copy it.
+ * whatever grows is behind a hash. That is why a fork or a revert only has to copy it. moves.ts says what
+ * becomes of each field then.
  */
 export const RunState = z.object({
   task: Hash,
@@ -82,8 +83,6 @@ export const RunState = z.object({
   mcpTools: Hash.optional(),
   /** Only for a task that has `state`. */
   shared: Shared.optional(),
-
-  // The rest belongs to the run and not to its timeline, so a revert leaves it alone.
   /** Runs that this one started and has not joined. They are cancelled when it ends. */
   children: z.array(z.string()),
   confinement: Confinement.nullable(),
@@ -109,34 +108,22 @@ export const RunState = z.object({
   /** This is what is left of a sealed state whose key has been destroyed. */
   isErased: z.literal(true).optional(),
 });
-export type RunState = z.infer<typeof RunState>;
+/** Only `apply`, in machine.ts, makes a new one. */
+export type RunState = Frozen<z.infer<typeof RunState>>;
 
-export function statusOf(state: RunState): RunStatus {
-  if (state.undo.length > 0) return "running";
-  if (state.ending) return state.ending.status;
-  return state.pause !== null ? "paused" : state.hold ? "waiting" : "running";
+type Frozen<State> = {
+  readonly [Field in keyof State]: State[Field] extends (infer Item)[] ? readonly Item[] : Readonly<State[Field]>;
+};
+
+export function isPreparing(next: NextEffect): next is Extract<NextEffect, { type: "setup" | "baseline" }> {
+  return next.type === "setup" || next.type === "baseline";
 }
 
-/** `current`, taken to another point of its timeline. No approval travels: an intent there is held anew. */
-export function movedTo(current: RunState, target: RunState): RunState {
-  const { children, confinement, outside, undo, rules, usage, pauseAtTurn, pause } = current;
-  const { stepsBefore, budgetId, outerBudgets, limits } = current;
-  return {
-    ...target,
-    children,
-    confinement,
-    outside,
-    undo,
-    rules,
-    usage,
-    stepsBefore,
-    budgetId,
-    outerBudgets,
-    limits,
-    pauseAtTurn,
-    pause,
-    seal: current.seal,
-    hold: null,
-    decision: null,
-  };
+/** Undefined unless the sandbox has stopped this effect. Empty if no grant would help. */
+export function needsOf(next: NextEffect): Needs | undefined {
+  return isPreparing(next) ? next.needs : undefined;
+}
+
+export function callDueIn({ next }: RunState): { turn: Hash; index: number } | undefined {
+  return "turn" in next ? { turn: next.turn, index: next.index } : undefined;
 }

@@ -14,6 +14,8 @@ const Reason = z.object({ reason: z.string() });
 const By = z.object({ by: z.string().optional() });
 const Notes = z.object({ notes: z.array(z.string()) });
 const Answer = z.object({ intent: z.string(), by: z.string() });
+/** The hold that this step ended with no answer. */
+const Withdrawn = z.object({ withdrawn: Hold.pick({ id: true, summary: true }).optional() });
 const ModelIntent = z.object({ model: z.string(), transcript: Hash.nullable() });
 const McpList = Notes.extend({ tools: z.array(z.string()) });
 const LeftOut = z.array(z.object({ path: z.string(), reason: z.string() }));
@@ -66,14 +68,14 @@ export const StepContent = z.discriminatedUnion("kind", [
   kind("approve", Answer.extend({ args: Json.optional() }), Nothing),
   kind("deny", Answer.extend({ reason: z.string().optional() }), Nothing),
   kind("rules", z.object({ by: z.string(), rules: z.array(HoldRule) }), Nothing),
-  kind("steer", z.object({ text: z.string(), by: z.string().optional() }), Nothing),
+  kind("steer", z.object({ text: z.string(), by: z.string().optional() }), Withdrawn),
   kind("grant", By.extend({ grants: MoreGrants }), z.object({ resumed: z.boolean() })),
   kind("ignored", z.object({ signal: z.string() }), Reason),
   kind("accept", z.object({ by: z.string(), paths: z.array(z.string()) }), z.object({ verdict: Verdict })),
   kind("diverge", z.object({ to: z.number() }), Notes.extend({ savedSteps: z.number(), savedTokens: z.number() })),
   kind("pause", Reason.extend(By.shape), Nothing),
   kind("resume", By.extend({ limits: LimitChanges.optional() }), Nothing),
-  kind("cancel", By, Nothing),
+  kind("cancel", By, Withdrawn),
   kind("fail", Reason, Nothing),
   /** Never stored: it is how a step of the kind `was` reads once its key has been destroyed. */
   kind("erased", z.object({ was: z.string() }), Nothing),

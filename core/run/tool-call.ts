@@ -1,106 +1,16 @@
 import { z } from "zod";
 import { errorMessage } from "../errors.ts";
-import { PlanSteps } from "../gate/plan.ts";
-import { Json, JsonObject } from "../json.ts";
-import type { ToolCall, ToolDefinition } from "../model/message.ts";
-import { fields, ProgramText } from "../parse.ts";
+import { Json } from "../json.ts";
+import { type AssistantMessage, assistantText, type ToolCall, toolCalls } from "../model/message.ts";
 import { Connection } from "../sandbox/hosts.ts";
-import { HttpArguments } from "../sandbox/http.ts";
 import { Needs } from "../sandbox/obstacles.ts";
-import { Service } from "../task/task.ts";
 import { oneLine } from "../text.ts";
 
-export const DEFAULT_TIMEOUT_SECONDS = 600;
+/** The tool by which a run claims to be done. */
+export const FINISH = "finish";
 
-const path = ProgramText.max(4096).describe("Relative to where commands start, or absolute.");
-const serviceName = fields({ name: Service.shape.name });
-
-/** The built-in tools: their arguments, and what the model is told of them. */
-export const TOOL_ARGUMENTS = {
-  bash: fields({
-    command: ProgramText,
-    timeoutSeconds: z.number().positive().max(86_400).optional().describe(`Default: ${DEFAULT_TIMEOUT_SECONDS}.`),
-  }).describe(
-    "Run a bash command, and get its exit code and output. Each call is a new shell with no " +
-      "input: `cd` and variables do not carry over, and background processes end with the command (use start_service " +
-      "for servers). Long output is cut in the middle, so narrow it with grep, head or tail.",
-  ),
-  read_file: fields({
-    path,
-    offset: z.int().positive().optional().describe("The first line to read, counting from 1."),
-    limit: z.int().positive().optional().describe("How many lines to read."),
-  }).describe("Read a text file. A long file is cut short, with a note on how to read on."),
-  write_file: fields({ path, content: z.string() }).describe(
-    "Create a file, or replace all of it. Missing folders are made. For a change to an existing file, use edit_file.",
-  ),
-  edit_file: fields({
-    path,
-    old: z.string().min(1).describe("The exact text to replace, with enough around it to occur only once."),
-    new: z.string().describe("The text to put in its place."),
-  }).describe("Replace one piece of text in a file. Everything else, line endings included, stays as it is."),
-  http: HttpArguments,
-  start_service: Service.describe(
-    "Start a long-running process, such as a dev server or a database, that later commands and your plan's checks can " +
-      "reach on localhost. It sees your edits live. It may be restarted at any time, so it keeps only what is in files. " +
-      "Starting a name again restarts it.",
-  ),
-  stop_service: serviceName.describe("Stop a service that you started."),
-  service_logs: serviceName.describe("Read the latest output of a service, and whether it is still running."),
-  commit_plan: fields({ steps: PlanSteps }).describe(
-    "Commit to what you will do, before you change anything. Each step names a check that the runtime can run. A good " +
-      "check fails now and passes once the step is done, such as a test of the new behaviour. Call it again, with all " +
-      "the steps, to amend the plan; the owner sees what you withdrew.",
-  ),
-  prove: fields({ steps: z.array(z.string()).optional().describe("The ids of the steps. Default: all.") }).describe(
-    "Have the runtime run your plan's checks on a clean copy of the files, and record the results. Only this counts as " +
-      "proof: running the same command with bash does not.",
-  ),
-  finish: fields({
-    summary: z.string().describe("What you did and what is left, or the answer if the task was a question."),
-    output: Json.optional(),
-  }).describe(
-    "Hand in the work. The runtime verifies the owner's checks and your plan's on the final files. If it rejects the " +
-      "work, you are told why and can go on, a limited number of times.",
-  ),
-  give_up: fields({ reason: z.string().describe("What you tried, and what stands in the way.") }).describe(
-    "End without claiming success, when the task cannot be done. Your changes are kept for the owner to look at.",
-  ),
-};
-
-export type ToolName = keyof typeof TOOL_ARGUMENTS;
-export type ToolArguments<Name extends ToolName> = z.infer<(typeof TOOL_ARGUMENTS)[Name]>;
-
-/** `finish` takes an `output` only where the task has a schema for it. */
-export function toolDefinitions(outputSchema: JsonObject | undefined): ToolDefinition[] {
-  const { finish } = TOOL_ARGUMENTS;
-  const plainFinish = finish.omit({ output: true }).describe(finish.description ?? "");
-  return Object.entries({ ...TOOL_ARGUMENTS, finish: plainFinish }).map(([name, schema]) => {
-    const definition = toolDefinition(name, schema);
-    if (name !== "finish" || !outputSchema) return definition;
-    const { parameters } = definition;
-    const properties = {
-      ...JsonObject.parse(parameters.properties),
-      output: nested(outputSchema, "#/properties/output"),
-    };
-    return {
-      ...definition,
-      parameters: JsonObject.parse({ ...parameters, properties, required: ["summary", "output"] }),
-    };
-  });
-}
-
-/** The schema's description is the tool's. */
-export function toolDefinition(name: string, schema: z.ZodType): ToolDefinition {
-  const { $schema: _, description = "", ...parameters } = z.toJSONSchema(schema, { io: "input" });
-  return { name, description, parameters: JsonObject.parse(parameters) };
-}
-
-/** A schema's references start at its root, which moves when it becomes part of another. */
-function nested({ $schema: _, ...schema }: JsonObject, root: string): unknown {
-  return JSON.parse(JSON.stringify(schema), (key, value: unknown) =>
-    key === "$ref" && typeof value === "string" ? value.replace(/^#/, root) : value,
-  );
-}
+/** Of one result in the prompt: about 8,000 tokens. */
+export const MAX_RESULT_LENGTH = 30_000;
 
 export const ToolIntent = z.object({
   tool: z.string(),
@@ -116,6 +26,14 @@ export function intentOf(call: ToolCall): ToolIntent {
   } catch (error) {
     return { tool: call.name, args: call.arguments, malformed: oneLine(errorMessage(error), 200) };
   }
+}
+
+/** Call number `index` of a turn. A turn with no call is a claim to be done. */
+export function intentAt(message: AssistantMessage, index: number): ToolIntent | undefined {
+  const calls = toolCalls(message);
+  const call = calls[index];
+  if (call) return intentOf(call);
+  return calls.length === 0 && index === 0 ? { tool: FINISH, args: { summary: assistantText(message) } } : undefined;
 }
 
 /** Such as `bash: npm test`. */

@@ -35,9 +35,5 @@ export const REQUEST_FIELDS = {
     .describe("A string is sent as it is. An object or an array is sent as JSON, with that content type."),
 };
 
-export const HttpArguments = fields(REQUEST_FIELDS).describe(
-  "Send one HTTP request, and get the response's status, headers and body. It reaches this run's services on " +
-    "localhost, and the hosts that the task grants. Redirects are not followed, cookies are not kept, and a long body " +
-    "is cut in the middle. What you see here is not proof: for that, put an http check in your plan.",
-);
+export const HttpArguments = fields(REQUEST_FIELDS);
 export type HttpArguments = z.infer<typeof HttpArguments>;

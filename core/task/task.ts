@@ -5,7 +5,7 @@ import { ModelName, ModelOptions } from "../model/model.ts";
 import { fields, ProgramText } from "../parse.ts";
 import { Grants } from "../sandbox/grants.ts";
 import { STATE_FIELDS } from "../shared-state.ts";
-import { LimitChanges } from "./limits.ts";
+import { DEFAULT_LIMITS, LimitChanges, type Limits, withLimits } from "./limits.ts";
 import { McpServers, mcpVariables } from "./mcp.ts";
 import { Program } from "./program.ts";
 
@@ -109,4 +109,9 @@ export function secretVariables({ databases = {}, mcp }: CheckSetting & { mcp?: 
 
 function isInsideWorkspace(path: string): boolean {
   return !path.includes("\0") && path.split("/").every((name) => !["", ".", "..", ".git"].includes(name));
+}
+
+/** A function that has returned cannot try again. */
+export function limitsOf(task: Task): Limits {
+  return { ...withLimits(DEFAULT_LIMITS, task.limits), ...(task.program?.hasRun && { attempts: 1 }) };
 }

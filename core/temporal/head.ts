@@ -1,9 +1,9 @@
 import { z } from "zod";
 import { Hash } from "../json.ts";
 import { Hold } from "../run/hold.ts";
-import { blockedBy } from "../run/machine.ts";
-import { publicSummary } from "../run/privacy.ts";
-import { type RunState, RunStatus, statusOf } from "../run/state.ts";
+import { due } from "../run/machine.ts";
+import { privacyOf } from "../run/privacy.ts";
+import { type RunState, RunStatus } from "../run/state.ts";
 import { hasEnded } from "../run/status.ts";
 import { EffectKind, type StepRecord } from "../run/step.ts";
 import type { Story } from "./details.ts";
@@ -36,33 +36,29 @@ export const Head = z.object({
 });
 export type Head = z.infer<typeof Head>;
 
-export function headOf({ step, state }: { step: StepRecord; state: RunState }): Head {
+export function headOf({ step: { seq, hash }, state }: { step: StepRecord; state: RunState }): Head {
   const { hold, children } = state;
-  const status = statusOf(state);
+  const { status, blocked } = due(state);
   return {
-    seq: step.seq,
-    hash: step.hash,
+    seq,
+    hash,
     status,
-    next: effectDue(state),
-    blocked: blockedBy(state),
-    hold: hold ? { id: hold.id, summary: publicSummary(state, hold.summary), deadline: hold.deadline } : undefined,
-    orphans: hasEnded(status) && children.length > 0 ? children : undefined,
+    next: nextOf(state),
+    blocked,
+    hold: hold ? { id: hold.id, summary: privacyOf(state).summary(hold.summary), deadline: hold.deadline } : undefined,
+    orphans: hasEnded(status) && children.length > 0 ? [...children] : undefined,
   };
 }
 
-export function effectDue({ undo: [undone], next, journal, seal }: RunState): Head["next"] {
-  if (undone !== undefined) return { type: "compensate", summary: `undo step ${undone}` };
+function nextOf(state: RunState): Head["next"] {
+  const { undo, next, journal } = state;
+  const privacy = privacyOf(state);
+  if (due(state).effect === "compensate") return { type: "compensate", summary: `undo step ${undo[0]}` };
   if (next.type !== "code") {
     const isWaiting = "isWaiting" in next ? next.isWaiting : undefined;
-    return { type: next.type, summary: publicSummary({ seal }, next.summary), isWaiting };
+    return { type: next.type, summary: privacy.summary(next.summary), isWaiting };
   }
   if (journal === null) throw new Error("A task written as code has lost its journal.");
-  return {
-    type: "code",
-    code: next.code,
-    export: next.export,
-    journal,
-    isCounterfactual: next.isCounterfactual,
-    keyId: seal?.keyId,
-  };
+  const { code, isCounterfactual } = next;
+  return { type: "code", code, export: next.export, journal, isCounterfactual, keyId: privacy.keyId };
 }

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import type { Hash } from "../../core/json.ts";
+import { privacyOf } from "../../core/run/privacy.ts";
 import { RunSpec } from "../../core/run/run.ts";
 import { RunState } from "../../core/run/state.ts";
 import { Task } from "../../core/task/task.ts";
@@ -30,7 +31,11 @@ export async function withEarlierCaches(
   const last = rows.find(({ spec }) => read(spec, RunSpec).site.workspacePath === workspacePath);
   if (last === undefined) return tree;
   const state = await store.blobs.readJson(last.state, RunState);
-  if (state.seal || state.isErased || sightOf(await store.blobs.readJson(state.task, Task)) !== sightOf(task))
+  if (
+    privacyOf(state).keyId ||
+    state.isErased ||
+    sightOf(await store.blobs.readJson(state.task, Task)) !== sightOf(task)
+  )
     return tree;
   for (const path of PLACES.map((place) => `home/${place}`)) {
     const entry = await store.trees.lookup(last.tree, path);

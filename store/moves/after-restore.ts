@@ -28,10 +28,9 @@ async function pause(store: Store, head: Position, takenAt: string): Promise<voi
   const draft = new Draft(store, await withActionUnderWay(store, head));
   const { state } = draft;
   const warning = `was restored from a backup of ${takenAt}. What it did outside after that is not on record`;
-  // Compensations would run in spite of the pause, and an approval may have been used since.
   const dropped = state.undo.length > 0 ? ` The compensations of steps ${state.undo.join(", ")} are left to you.` : "";
   const reason = `It ${warning}, and could be done again. Look there before you resume it.${dropped}`;
-  Object.assign(state, { pause: reason, undo: [], decision: state.decision?.isApproved ? null : state.decision });
+  draft.emit({ type: "restored", reason });
   if (state.journal === null && state.ending === null)
     await draft.tell(`This run ${warning}. Before you act outside, find out whether that has been done already.`);
   await draft.commit(head.run, { kind: "pause", intent: { reason }, outcome: {} });

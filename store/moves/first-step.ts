@@ -1,13 +1,12 @@
 import { randomUUID } from "node:crypto";
 import { EMPTY_LEDGER } from "../../core/gate/plan.ts";
 import type { Hash, Json } from "../../core/json.ts";
-import { setupFrom } from "../../core/run/machine.ts";
+import { initialState } from "../../core/run/machine.ts";
+import { privacyOf } from "../../core/run/privacy.ts";
 import type { Site } from "../../core/run/run.ts";
 import type { RunState } from "../../core/run/state.ts";
-import { toolDefinitions } from "../../core/run/tool-call.ts";
 import { grantsPrompt } from "../../core/sandbox/grants.ts";
 import { foldersUpFrom, fromRoot } from "../../core/task/folder.ts";
-import { DEFAULT_LIMITS, type Limits, NO_USAGE, withLimits } from "../../core/task/limits.ts";
 import { type Project, systemPrompt, taskPrompt } from "../../core/task/prompt.ts";
 import { MAX_TASK_BYTES, type Task } from "../../core/task/task.ts";
 import { displayPath, toBytePath, type TreeEntry } from "../../core/tree.ts";
@@ -15,6 +14,7 @@ import type { BlobBatch } from "../blobs/blobs.ts";
 import { EMPTY_TREE, resolveInTree, subtreeOf } from "../blobs/trees.ts";
 import { openingOf } from "../shared-state/runs.ts";
 import type { Store } from "../store.ts";
+import { toolsFor } from "../tool-catalogue.ts";
 import { Draft } from "../trace/draft.ts";
 
 const INSTRUCTION_FILES = ["AGENTS.md", "CLAUDE.md"];
@@ -36,59 +36,27 @@ export async function firstStep(store: Store, batch: BlobBatch, beginning: Begin
   const { task, input, origin } = beginning;
   const tree = await withWritablePaths(store, batch, beginning);
   const opening = await openingOf(store, task, beginning.parent);
-  batch.keyId = () => opening.state.seal?.keyId;
-  const state: RunState = {
+  batch.keyId = () => privacyOf(opening.state).keyId;
+  const state = initialState(task, {
     task: await batch.putJson(task),
-    transcript: null,
-    contextTokens: null,
-    journal: null,
-    notices: [],
-    next: setupFrom(task, 0),
     origin,
     baseline: tree,
     ledger: await batch.putJson(EMPTY_LEDGER),
-    services: [],
-    rejections: 0,
-    verdict: null,
-    ending: null,
-    children: [],
-    confinement: null,
-    outside: null,
-    undo: [],
-    rules: {},
-    hold: null,
-    decision: null,
-    usage: NO_USAGE,
-    stepsBefore: 0,
     budgetId: randomUUID(),
-    outerBudgets: [],
-    limits: limitsOf(task),
-    pauseAtTurn: null,
-    pause: null,
     ...opening.state,
-  };
+  });
   const draft = new Draft(store, { tree, state }, batch);
   if (task.program?.hasRun) {
     await draft.journal({ value: input });
     return draft;
   }
-  const custom = (task.program?.tools ?? []).map(({ name, description, parameters }) => ({
-    name,
-    description,
-    parameters,
-  }));
   const text = systemPrompt(await describeProject(store, beginning));
-  await draft.append({ role: "system", text, tools: [...toolDefinitions(task.output), ...opening.tools, ...custom] });
+  await draft.append({ role: "system", text, tools: toolsFor(task) });
   await draft.append({
     role: "user",
     text: [taskPrompt(task, input), ...grantsPrompt(task), ...opening.prompt].join("\n\n"),
   });
   return draft;
-}
-
-/** A function that has returned cannot try again. */
-export function limitsOf(task: Task): Limits {
-  return { ...withLimits(DEFAULT_LIMITS, task.limits), ...(task.program?.hasRun && { attempts: 1 }) };
 }
 
 /** The kernel can grant only what exists, so a granted path that is missing is made: a file if it has an extension. */

@@ -1,22 +1,26 @@
 import { UsageError } from "../../core/errors.ts";
 import { MCP_CLIENT, NO_CLIENT } from "../../core/model/agent.ts";
-import { BASELINE, withoutObstacles } from "../../core/run/machine.ts";
+import { ErasedError } from "../../core/run/erasure.ts";
+import { crossing } from "../../core/run/outside.ts";
 import type { ModelChoice, RunSpec } from "../../core/run/run.ts";
 import type { RunState } from "../../core/run/state.ts";
-import { hasPassed } from "../../core/run/status.ts";
 import type { ContentOf } from "../../core/run/step.ts";
 import { describeGrants, type MoreGrants, moreGrantsPrompt } from "../../core/sandbox/grants.ts";
-import { NO_USAGE } from "../../core/task/limits.ts";
 import { changedTaskPrompt } from "../../core/task/prompt.ts";
-import type { Task } from "../../core/task/task.ts";
+import { limitsOf, type Task } from "../../core/task/task.ts";
 import type { BlobBatch } from "../blobs/blobs.ts";
+import { digest } from "../blobs/hash.ts";
+import { forkedState } from "../shared-state/travel.ts";
 import type { Store } from "../store.ts";
+import { toolsFor } from "../tool-catalogue.ts";
 import { Draft } from "../trace/draft.ts";
+import { readTranscript } from "../trace/links.ts";
 import type { Run } from "../trace/runs.ts";
 import { type Position, positionAt } from "../trace/steps.ts";
-import { limitsOf } from "./first-step.ts";
 import { addGrants } from "./grants.ts";
-import { branchFrom, guardLanding, withActionUnderWay } from "./travel.ts";
+import { restoreGuards, tellOfMove, withActionUnderWay } from "./travel.ts";
+
+const PRIVATE_STATE = "It sees the shared state as of that step. Its writes are private until it is applied.";
 
 interface ForkPlan {
   head: Position;
@@ -42,22 +46,19 @@ export async function draftFork(
   const point = at === undefined ? head : await positionAt(store, parent, at);
   const { seq } = point.step;
   const draft = new Draft(store, point, batch);
-  const notes = await branchFrom(store, draft, await withActionUnderWay(store, head));
-
-  const { state } = draft;
-  Object.assign(state, { rules, usage: NO_USAGE, stepsBefore: 0, pause: null, pauseAtTurn: turns ?? null });
-  // Wherever it branches off, it draws on what its parent has left now.
-  const { budgetId, outerBudgets, limits } = head.state;
-  Object.assign(state, { budgetId, outerBudgets, limits });
-  // Work that has passed stays passed, unless the branch is given something new to do.
-  if (state.ending && (!hasPassed(state.ending.status) || steer !== undefined || task !== undefined)) {
-    Object.assign(state, { ending: null, verdict: null, rejections: 0 });
-  }
-  await guardLanding(draft, point.state);
-  if (task) await replaceTask(draft, task);
+  if (head.state.isErased) throw new ErasedError();
+  const now = await withActionUnderWay(store, head);
+  // It compensates nothing: the parent goes on as it is.
+  const crossed = crossing(await new Draft(store, now).outside(), await draft.outside());
+  const shared = await forkedState(store, point);
+  const isSteered = steer !== undefined;
+  draft.emit({ type: "forked", head: now.state, isSteered, shared, rules, pauseAtTurn: turns ?? null });
+  const notes = [...(await tellOfMove(draft, crossed.notes)), ...(shared ? [PRIVATE_STATE] : [])];
+  await restoreGuards(draft, point.state);
+  if (task) await replaceTask(store, draft, task);
   if (grants) await addGrants(draft, grants);
   if (steer !== undefined) await draft.tell(steer);
-  if (choice.model === MCP_CLIENT && state.ending === null) state.pause = NO_CLIENT;
+  if (choice.model === MCP_CLIENT && draft.state.ending === null) draft.emit({ type: "paused", reason: NO_CLIENT });
 
   const spec: RunSpec = {
     site: parent.spec.site,
@@ -78,7 +79,7 @@ function ancestorsUpTo({ id, spec }: Run, seq: number): RunSpec["ancestors"] {
 }
 
 /** The conversation and the files stay, so what made those files must stay too. */
-async function replaceTask(draft: Draft, task: Task): Promise<void> {
+async function replaceTask(store: Store, draft: Draft, task: Task): Promise<void> {
   const old = await draft.task();
   const fixed = (["setup", "exclude", "state", "role", "mcp"] as const).find(
     (field) => JSON.stringify(old[field]) !== JSON.stringify(task[field]),
@@ -94,22 +95,28 @@ async function replaceTask(draft: Draft, task: Task): Promise<void> {
       "A fork cannot turn an agent's run into one of code, or the reverse. Start a new run for that.",
     );
   }
-  const { state } = draft;
+  const gist = ({ prompt, output, checks, services }: Task) => JSON.stringify([prompt, output, checks, services]);
+  const isNewWork = gist(old) !== gist(task);
+  if (!isCode) {
+    await replaceTools(store, draft, { old, task });
+    const had = describeGrants(old.grants ?? {});
+    if (task.grants && describeGrants(task.grants).some((grant) => !had.includes(grant)))
+      draft.notify(moreGrantsPrompt(task.grants));
+    if (isNewWork) await draft.tell(changedTaskPrompt(task));
+  }
   // Scripts that the input named are not found again.
   const program = task.program && { ...task.program, scripts: { ...old.program?.scripts, ...task.program.scripts } };
-  state.task = await draft.batch.putJson({ ...task, program });
-  state.limits = limitsOf(task);
-  state.next = withoutObstacles(state.next);
-  if (isCode) {
-    if (state.next.type !== "setup")
-      state.next = { type: "baseline", summary: BASELINE.summary, isCounterfactual: true };
-    return;
-  }
-  const had = describeGrants(old.grants ?? {});
-  if (task.grants && describeGrants(task.grants).some((grant) => !had.includes(grant)))
-    draft.notify(moreGrantsPrompt(task.grants));
-  const gist = ({ prompt, output, checks, services }: Task) => JSON.stringify([prompt, output, checks, services]);
-  if (gist(old) === gist(task)) return;
-  await draft.tell(changedTaskPrompt(task));
-  if (state.next.type !== "setup") state.next = BASELINE;
+  const stored = await draft.batch.putJson({ ...task, program });
+  const needsBaseline = isCode || isNewWork;
+  draft.emit({ type: "task-changed", task: stored, limits: limitsOf(task), isCode, needsBaseline });
+}
+
+/** The tools head the prompt, so only a fork that changes them gives up its parent's prompt cache. */
+async function replaceTools(store: Store, draft: Draft, { old, task }: { old: Task; task: Task }): Promise<void> {
+  const [before, after] = [toolsFor(old), toolsFor(task)];
+  if (digest(before) === digest(after)) return;
+  const [system, ...rest] = await readTranscript(store, draft.state.transcript);
+  if (system?.role !== "system") throw new Error("The transcript has no system message.");
+  const ofServers = system.tools.filter(({ name }) => ![...before, ...after].some((tool) => tool.name === name));
+  await draft.replaceTranscript([{ ...system, tools: [...after, ...ofServers] }, ...rest]);
 }

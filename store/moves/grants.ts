@@ -1,7 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import { parseInput } from "../../core/parse.ts";
-import { withoutObstacles } from "../../core/run/machine.ts";
 import { Grants, MoreGrants, moreGrantsPrompt, widened } from "../../core/sandbox/grants.ts";
 import type { Store } from "../store.ts";
 import type { Draft } from "../trace/draft.ts";
@@ -40,7 +39,6 @@ export async function takeGrantRequest(
 export async function addGrants(draft: Draft, more: MoreGrants): Promise<void> {
   const task = await draft.task();
   const grants = parseInput(Grants, widened(task.grants, more), "The run's grants");
-  draft.state.task = await draft.batch.putJson({ ...task, grants });
-  draft.state.next = withoutObstacles(draft.state.next);
+  draft.emit({ type: "granted", task: await draft.batch.putJson({ ...task, grants }) });
   if (!task.program?.hasRun) draft.notify(moreGrantsPrompt(more));
 }

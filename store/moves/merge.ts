@@ -1,8 +1,10 @@
 import { listConflicts, MergeConflictError, RefusedError } from "../../core/errors.ts";
 import { EMPTY_LEDGER, type Ledger, merkleRoot, type PlanStep } from "../../core/gate/plan.ts";
 import type { Script } from "../../core/model/script.ts";
+import { apply } from "../../core/run/machine.ts";
 import { joinedSeal } from "../../core/run/privacy.ts";
 import type { ModelChoice, RunSpec } from "../../core/run/run.ts";
+import type { RunState } from "../../core/run/state.ts";
 import type { ContentOf } from "../../core/run/step.ts";
 import { mergedTask, union } from "../../core/task/merge.ts";
 import { clip, oneLine } from "../../core/text.ts";
@@ -24,7 +26,7 @@ const HAND_IN: Script = { turns: [{ calls: [{ tool: "finish", args: { summary: "
 export async function draftMerge(
   store: Store,
   batch: BlobBatch,
-  { merge, resolver }: { merge: Combination; resolver?: ModelChoice },
+  { merge, resolver, rules = {} }: { merge: Combination; resolver?: ModelChoice; rules?: RunState["rules"] },
 ): Promise<{ draft: Draft; run: Omit<Run, "id">; content: ContentOf<"start"> }> {
   const { ours, theirs } = merge;
   if (ours.run.id === theirs.run.id) throw new RefusedError(`Both names mean run ${ours.run.id}. Name two runs.`);
@@ -42,18 +44,20 @@ export async function draftMerge(
 
   const outside = [...(await left.outside()), ...(await right.outside())];
   // The task and the outside effects may quote either run's secrets.
-  const after = { ...ours, state: { ...ours.state, seal: joinedSeal(ours.state.seal, theirs.state.seal) } };
-  const draft = await draftSuccessor(store, batch, { task, files: merge, outside, after });
+  const seal = joinedSeal(ours.state.seal, theirs.state.seal);
+  const draft = await draftSuccessor(store, batch, {
+    task,
+    files: merge,
+    after: { ...ours, state: apply(ours.state, { type: "sealed", seal }) },
+    outside,
+    rules,
+    ledger: mergedLedger([await left.ledger(), await right.ledger()]),
+    services: [...new Map([...theirs.state.services, ...ours.state.services].map((s) => [s.name, s])).values()],
+    attempts: resolver ? undefined : 1,
+  });
   await mergeState(store, draft, merge);
-  draft.state.ledger = await batch.putJson(mergedLedger([await left.ledger(), await right.ledger()]));
-  draft.state.services = [
-    ...new Map([...theirs.state.services, ...ours.state.services].map((s) => [s.name, s])).values(),
-  ];
   if (resolver) await briefResolver(store, draft, merge);
-  else {
-    draft.tree = merge.tree;
-    draft.state.limits = { ...draft.state.limits, attempts: 1 };
-  }
+  else draft.tree = merge.tree;
 
   const spec: RunSpec = {
     site: ours.run.spec.site,

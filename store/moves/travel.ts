@@ -1,9 +1,8 @@
 import { holdDeadline, holdRules } from "../../core/run/hold.ts";
-import { callDueIn } from "../../core/run/machine.ts";
 import { crossedPrompt, crossing } from "../../core/run/outside.ts";
-import { movedTo, type RunState } from "../../core/run/state.ts";
+import { callDueIn, type RunState } from "../../core/run/state.ts";
 import { oneLine } from "../../core/text.ts";
-import { forkState, revertState } from "../shared-state/travel.ts";
+import { revertState } from "../shared-state/travel.ts";
 import type { Store } from "../store.ts";
 import { Draft } from "../trace/draft.ts";
 import { actionsUnderWay } from "../trace/intents.ts";
@@ -17,20 +16,14 @@ export async function moveTo(store: Store, draft: Draft, target: Position): Prom
   const undone = await revertState(store, draft, target);
   const { toUndo, notes } = crossing(await draft.outside(), await new Draft(store, target).outside(), target.run.id);
   draft.tree = target.step.tree;
-  draft.state = { ...movedTo(draft.state, target.state), shared: undone.shared, undo: toUndo.map(({ seq }) => seq) };
+  const undo = toUndo.map(({ seq }) => seq);
+  draft.emit({ type: "reverted", step: target.state, seq: target.step.seq, shared: undone.shared, undo });
   if (undone.conflicts.length > 0) draft.notify(undone.conflicts.join("\n"));
-  return [...(await tellOfTravel(draft, notes)), ...undone.notes, ...undone.conflicts];
+  return [...(await tellOfMove(draft, notes)), ...undone.notes, ...undone.conflicts];
 }
 
-/** The same for a draft that branches off behind `head`. It compensates nothing: the parent goes on as it is. */
-export async function branchFrom(store: Store, draft: Draft, head: Position): Promise<string[]> {
-  const stateNotes = await forkState(store, draft, head);
-  const { notes } = crossing(await new Draft(store, head).outside(), await draft.outside());
-  Object.assign(draft.state, { outside: head.state.outside, undo: [], children: [], hold: null, decision: null });
-  return [...(await tellOfTravel(draft, notes)), ...stateNotes];
-}
-
-async function tellOfTravel(draft: Draft, notes: string[]): Promise<string[]> {
+/** Tells the model what the move has crossed, and returns what the user should know. */
+export async function tellOfMove(draft: Draft, notes: string[]): Promise<string[]> {
   if (notes.length > 0) draft.notify(crossedPrompt(notes));
   const services = (await draft.services()).map(({ name }) => name);
   if (services.length === 0) return notes;
@@ -43,7 +36,7 @@ async function tellOfTravel(draft: Draft, notes: string[]): Promise<string[]> {
 // A fork or a revert lands in the middle of things, and must not become a way around what guarded them.
 
 /** For a draft that has just been taken to a step whose state was `found`. */
-export async function guardLanding(draft: Draft, found: RunState): Promise<void> {
+export async function restoreGuards(draft: Draft, found: RunState): Promise<void> {
   await dropCallsMade(draft);
   await holdForReviewAgain(draft, found);
 }
@@ -75,5 +68,6 @@ async function dropCallsMade(draft: Draft): Promise<void> {
 /** An intent is held anew when it is next due. A step under review has run already, so its hold is made here. */
 async function holdForReviewAgain(draft: Draft, { hold }: RunState): Promise<void> {
   if (hold?.reason !== "diff" || !holdRules(await draft.task(), draft.state).includes("diff")) return;
-  draft.state.hold = { ...hold, id: `${hold.id}.${draft.seq}`, deadline: holdDeadline(draft.state.limits) };
+  const deadline = holdDeadline(draft.state.limits);
+  draft.emit({ type: "held", hold: { ...hold, id: `${hold.id}.${draft.seq}`, deadline } });
 }

@@ -76,13 +76,13 @@ export async function mergeState(
   draft: Draft,
   sides: { ours: Position; theirs: Position },
 ): Promise<void> {
-  const { state } = draft;
+  const { shared: own } = draft.state;
   if (sides.theirs.state.isErased) throw new ErasedError();
   const [ours, theirs] = [await seatAt(store, sides.ours), await seatAt(store, sides.theirs)];
-  if (!ours || !theirs || !state.shared) return;
+  if (!ours || !theirs || !own) return;
   const written = [...new Set([...ours.shared.written, ...theirs.shared.written])];
-  state.shared = { ...state.shared, written, start: Math.min(ours.shared.start, theirs.shared.start) };
-  if (ours.view.branch === theirs.view.branch) return;
+  const shared = { ...own, written, start: Math.min(ours.shared.start, theirs.shared.start) };
+  if (ours.view.branch === theirs.view.branch) return draft.record({ shared });
 
   // The live side goes underneath, so that a later apply starts from it.
   const [under, over] = theirs.view.branch === LIVE ? [theirs.view, ours.view] : [ours.view, theirs.view];
@@ -95,7 +95,7 @@ export async function mergeState(
     );
   }
   if ((await appendEntries(store.database, into, transfer)) === undefined) return mergeState(store, draft, sides);
-  state.shared = { ...state.shared, branch: into.branch, base: into.base };
+  draft.record({ shared: { ...shared, branch: into.branch, base: into.base } });
 }
 
 /** What `apply`, or its undoing, would write to the live state. Undefined for a run that has no private branch. */

@@ -1,8 +1,5 @@
 import { UsageError } from "../../core/errors.ts";
-import type { ToolDefinition } from "../../core/model/message.ts";
-import { ErasedError } from "../../core/run/erasure.ts";
 import type { RunState } from "../../core/run/state.ts";
-import { toolDefinition } from "../../core/run/tool-call.ts";
 import {
   DEFAULT_ROLE,
   DEFAULT_TENANT,
@@ -12,7 +9,6 @@ import {
   mayWrite,
   sensitiveFields,
   type Shared,
-  STATE_ARGUMENTS,
   StateError,
 } from "../../core/shared-state.ts";
 import type { Task } from "../../core/task/task.ts";
@@ -57,13 +53,12 @@ export function appendWithStep(draft: Draft, view: View, write: { revision: numb
 
 export interface Opening {
   state: Pick<RunState, "shared" | "seal">;
-  tools: ToolDefinition[];
   prompt: string[];
 }
 
 /** What shared state adds to a run's first step. A sub-task works where its `parent` does, and keeps its secrets. */
 export async function openingOf(store: Store, task: Task, parent?: { id: string; state: RunState }): Promise<Opening> {
-  if (task.state === undefined) return { state: { seal: parent?.state.seal }, tools: [], prompt: [] };
+  if (task.state === undefined) return { state: { seal: parent?.state.seal }, prompt: [] };
   const { scope, tenant = DEFAULT_TENANT, fields: shown = [] } = task.state;
   const { role = DEFAULT_ROLE } = task;
   const { branch: inherited = LIVE, base = [] } = parent?.state.shared ?? {};
@@ -86,22 +81,14 @@ export async function openingOf(store: Store, task: Task, parent?: { id: string;
       shared: { branch, base, start: position, written: [], seen: {}, leases: {} },
       seal: parent?.state.seal ?? ownSeal,
     },
-    tools: Object.entries(STATE_ARGUMENTS).map(([name, schema]) => toolDefinition(name, schema)),
     prompt: [[introduction(role), ...lines].join("\n")],
   };
 }
 
-/** For a run that takes over another's work, and is judged on its writes too. */
-export function inheritState({ state }: Draft, { shared, isErased }: RunState): void {
-  if (isErased) throw new ErasedError();
-  if (state.shared && shared) state.shared = { ...state.shared, start: shared.start, written: shared.written };
-}
-
 /** From here on, only new writes count as the run's work. */
-export async function restartState(store: Store, draft: Draft, runId: string): Promise<void> {
+export async function restartedState(store: Store, draft: Draft, runId: string): Promise<Shared | undefined> {
   const seat = seatOf(runId, await draft.task(), draft.state);
-  if (seat === undefined) return;
-  draft.state.shared = { ...seat.shared, written: [], start: (await readSnapshot(store.database, seat.view)).position };
+  return seat && { ...seat.shared, written: [], start: (await readSnapshot(store.database, seat.view)).position };
 }
 
 function introduction(role: string): string {

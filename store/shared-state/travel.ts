@@ -1,8 +1,9 @@
 import { ErasedError } from "../../core/run/erasure.ts";
+import type { Shared } from "../../core/shared-state.ts";
 import { Task } from "../../core/task/task.ts";
 import type { Store } from "../store.ts";
 import type { Draft } from "../trace/draft.ts";
-import { type Position, positionAt } from "../trace/steps.ts";
+import type { Position } from "../trace/steps.ts";
 import {
   type Actor,
   type Cell,
@@ -42,17 +43,10 @@ async function viewAt(store: Store, position: Position, { view }: Seat): Promise
   return { ...view, upTo };
 }
 
-/** Gives a draft that branches off behind `head` a private branch, over the state as it was at that step. */
-export async function forkState(store: Store, draft: Draft, head: Position): Promise<string[]> {
-  if (head.state.isErased) throw new ErasedError();
-  if (head.state.shared === undefined) return [];
-  const point = await positionAt(store, head.run, draft.seq - 1);
-  // The branch is told what its parent did outside, and that may quote what the parent read.
-  if (head.state.outside !== point.state.outside) draft.state.seal = head.state.seal;
+/** A fork's private branch, over the state as it was at the fork point. */
+export async function forkedState(store: Store, point: Position): Promise<Shared | undefined> {
   const seat = await seatAt(store, point);
-  if (seat === undefined) return [];
-  draft.state.shared = { ...seat.shared, branch: null, base: layersOf(await viewAt(store, point, seat)) };
-  return ["It sees the shared state as of that step. Its writes are private until it is applied."];
+  return seat && { ...seat.shared, branch: null, base: layersOf(await viewAt(store, point, seat)) };
 }
 
 /** Call while the draft is still at the head. The writes that undo the run's own commit with the revert's step. */

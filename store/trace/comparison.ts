@@ -1,6 +1,7 @@
+import { posix } from "node:path";
 import type { Hash } from "../../core/json.ts";
 import type { RunState } from "../../core/run/state.ts";
-import { displayPath } from "../../core/tree.ts";
+import { displayPath, sameContent, type TreeChange } from "../../core/tree.ts";
 import { renderPatch } from "../diff/patch.ts";
 import { type Comparison, selectChanges } from "../diff/select.ts";
 import type { Store } from "../store.ts";
@@ -51,4 +52,25 @@ export async function requestsBehind(store: Store, head: Position): Promise<RunS
     states.unshift((await positionAt(store, run, step.seq - 1)).state);
   }
   return states;
+}
+
+/** Whether two snapshots differ in the workspace, by more than times and git's own files. */
+export async function filesDiffer(store: Store, before: Hash, after: Hash): Promise<boolean> {
+  const { trees } = store;
+  if (before === after) return false;
+  const workspaces = [await trees.subtree(before, "workspace"), await trees.subtree(after, "workspace")] as const;
+  return contentDiffers(store, ...workspaces);
+}
+
+export async function contentDiffers(
+  { trees }: Store,
+  before: Hash,
+  after: Hash,
+  skipped = /^\.git$/,
+): Promise<boolean> {
+  const counts = ({ path }: TreeChange) => !skipped.test(posix.basename(path));
+  for await (const change of trees.diff(before, after, counts)) {
+    if (counts(change) && !sameContent(change.before, change.after)) return true;
+  }
+  return false;
 }

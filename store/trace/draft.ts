@@ -4,12 +4,13 @@ import { Ledger } from "../../core/gate/plan.ts";
 import { Hash } from "../../core/json.ts";
 import { AssistantMessage, type Message, toolCalls } from "../../core/model/message.ts";
 import { NOTHING_SPENT } from "../../core/run/budget.ts";
-import { contextWith } from "../../core/run/compaction.ts";
-import { ERASED_PART, erasedEntry, ErasedError, erasedState } from "../../core/run/erasure.ts";
-import { NEXT_TURN } from "../../core/run/machine.ts";
+import { ERASED_PART, erasedEntry, ErasedError } from "../../core/run/erasure.ts";
+import type { StateEvent } from "../../core/run/events.ts";
+import { apply, statusOf } from "../../core/run/machine.ts";
 import { OutsideEffect } from "../../core/run/outside.ts";
+import { type Privacy, privacyOf } from "../../core/run/privacy.ts";
 import { sourcesNamedIn } from "../../core/run/run.ts";
-import { type RunState, statusOf } from "../../core/run/state.ts";
+import type { RunState } from "../../core/run/state.ts";
 import type { StepContent, StepRecord } from "../../core/run/step.ts";
 import type { JournalEntry } from "../../core/task/program.ts";
 import { type Service, Task } from "../../core/task/task.ts";
@@ -32,10 +33,10 @@ export class Overtaken extends Error {}
 
 /** A step in the making. Nothing of it is visible until it commits, and then all of it is. */
 export class Draft {
-  state: RunState;
   tree: Hash;
   /** What the commit charges to the run's budgets. */
   spent = NOTHING_SPENT;
+  #state: RunState;
   readonly #parent: StepRecord | undefined;
   readonly #read = new Map<Hash, Promise<unknown>>();
   readonly #links: Link<Hash>[] = [];
@@ -46,10 +47,27 @@ export class Draft {
     from: { state: RunState; step: StepRecord } | { state: RunState; tree: Hash },
     readonly batch: BlobBatch = store.blobs.batch(),
   ) {
-    this.state = { ...from.state };
+    this.#state = from.state;
     this.#parent = "step" in from ? from.step : undefined;
     this.tree = "step" in from ? from.step.tree : from.tree;
-    batch.keyId = () => this.state.seal?.keyId;
+    batch.keyId = () => this.privacy.keyId;
+  }
+
+  get state(): RunState {
+    return this.#state;
+  }
+
+  get privacy(): Privacy {
+    return privacyOf(this.#state);
+  }
+
+  /** The only way to change the state. */
+  emit(event: StateEvent): void {
+    this.#state = apply(this.#state, event);
+  }
+
+  record(records: Extract<StateEvent, { type: "recorded" }>["records"]): void {
+    this.emit({ type: "recorded", records });
   }
 
   get seq(): number {
@@ -76,14 +94,19 @@ export class Draft {
   /** Adds to the transcript, and returns the message's own hash. */
   async append(message: Message): Promise<Hash> {
     const link = await this.#link(this.state.transcript, message);
-    this.state.transcript = link.hash;
-    this.state.contextTokens = contextWith(this.state.contextTokens, message);
+    this.emit({ type: "appended", transcript: link.hash, message });
     return link.item;
+  }
+
+  async replaceTranscript(messages: Message[], { isCompacted = false } = {}): Promise<void> {
+    let transcript: Hash | null = null;
+    for (const message of messages) transcript = (await this.#link(transcript, message)).hash;
+    this.emit({ type: "transcript-replaced", transcript, isCompacted });
   }
 
   async journal(entry: Omit<JournalEntry, "seq" | "atMs">): Promise<void> {
     const whole = { seq: this.seq, atMs: Date.now(), ...entry };
-    this.state.journal = (await this.#link(this.state.journal, whole, () => erasedEntry(whole))).hash;
+    this.record({ journal: (await this.#link(this.state.journal, whole, () => erasedEntry(whole))).hash });
   }
 
   async outside(): Promise<OutsideEffect[]> {
@@ -102,12 +125,12 @@ export class Draft {
     const last = outside === null ? undefined : await this.store.blobs.readJson(outside, OutsidePage);
     const hasRoom = last !== undefined && last.effects.length < OUTSIDE_PAGE_LENGTH;
     const page = hasRoom ? { ...last, effects: [...last.effects, ...added] } : { earlier: outside, effects: added };
-    this.state.outside = await this.batch.putJson(page);
+    this.record({ outside: await this.batch.putJson(page) });
   }
 
-  replaceOutside(effects: OutsideEffect[]): Promise<void> {
-    this.state.outside = null;
-    return this.addOutside(effects);
+  /** Stores a whole list, for the state's `outside`. */
+  async putOutside(effects: OutsideEffect[]): Promise<Hash | null> {
+    return effects.length === 0 ? null : this.batch.putJson({ earlier: null, effects });
   }
 
   /** Adds work to this step's transaction. It is done only if the step commits. */
@@ -117,21 +140,18 @@ export class Draft {
 
   /** Providers refuse a transcript in which a call has no result, so calls that will not run are answered. */
   async dropCalls(reason: string): Promise<void> {
-    const { next, hold } = this.state;
+    const { next } = this.state;
     if (!("turn" in next)) return;
-    // What was held or approved was one of these calls.
-    this.state.decision = null;
-    if (hold?.reason !== "diff") this.state.hold = null;
     const turn = await this.turn(next.turn);
     for (const { id, name } of toolCalls(turn).slice(next.index)) {
       await this.append({ role: "tool", callId: id, name, text: `Not run: ${reason}`, isError: true });
     }
-    this.state.next = NEXT_TURN;
+    this.emit({ type: "calls-dropped" });
   }
 
   /** Tells the model something before its next turn, and lets the calls of its last one run first. */
   notify(text: string): void {
-    this.state.notices = [...this.state.notices, text];
+    this.emit({ type: "notified", text });
   }
 
   /** Tells the model something now. */
@@ -146,7 +166,7 @@ export class Draft {
    * attempt that timed out and is still running.
    */
   async commit(run: Run, content: StepContent, requestId?: string): Promise<Position | undefined> {
-    const step = await this.#seal(content);
+    const step = await this.#store(content);
     const won = await this.store.database
       .transaction((queries) => this.#insert(queries, { runId: run.id, step, requestId }))
       .catch((error: unknown) => (error instanceof Overtaken ? false : Promise.reject(error)));
@@ -155,7 +175,7 @@ export class Draft {
 
   /** Makes new runs that have this step as the first of their own: a fresh run, or the branches of a fork. */
   async create(runs: Run[], content: StepContent, within?: Queries): Promise<Omit<Position, "run">> {
-    const step = await this.#seal(content);
+    const step = await this.#store(content);
     const specs = await Promise.all(runs.map(({ spec }) => this.batch.putPlainJson(spec)));
     const insert = async (queries: Queries) => {
       for (const [index, { id, name, rootId, spec }] of runs.entries()) {
@@ -185,7 +205,7 @@ export class Draft {
     return link;
   }
 
-  async #seal({ kind, intent, outcome }: StepContent): Promise<StepRecord> {
+  async #store({ kind, intent, outcome }: StepContent): Promise<StepRecord> {
     if (this.state.isErased && !this.state.ending) throw new ErasedError();
     const record = {
       seq: this.seq,
@@ -194,7 +214,7 @@ export class Draft {
       intent: await this.batch.putJson(intent, () => ERASED_PART),
       outcome: await this.batch.putJson(outcome, () => ERASED_PART),
       tree: this.tree,
-      state: await this.batch.putJson(this.state, () => erasedState(this.state)),
+      state: await this.batch.putJson(this.state, () => apply(this.state, { type: "erased" })),
     };
     return { ...record, hash: stepHash(record) };
   }

@@ -1,8 +1,9 @@
 import { z } from "zod";
 import { UsageError } from "../../core/errors.ts";
-import { masked } from "../../core/run/privacy.ts";
+import { statusOf } from "../../core/run/machine.ts";
+import { privacyOf } from "../../core/run/privacy.ts";
 import type { Pending } from "../../core/run/run.ts";
-import { RunState, type RunStatus, statusOf } from "../../core/run/state.ts";
+import { RunState, type RunStatus } from "../../core/run/state.ts";
 import type { Step } from "../../core/run/step.ts";
 import { ToolIntent } from "../../core/run/tool-call.ts";
 import type { Store } from "../store.ts";
@@ -63,7 +64,7 @@ export async function readEvents(store: Store, after: string): Promise<{ events:
       run: row.run_id,
       step,
       status: statusOf(state),
-      pending: masked(pending, state.seal),
+      pending: privacyOf(state).mask(pending),
     }));
   });
   return { events: (await Promise.all(events)).flat(), isMoreDue: found.length === PAGE || rows.length < found.length };

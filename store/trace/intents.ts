@@ -1,7 +1,8 @@
 import { z } from "zod";
 import { budgetsOf } from "../../core/run/budget.ts";
 import { actionsIn, Reach } from "../../core/run/outside.ts";
-import { masked } from "../../core/run/privacy.ts";
+import { privacyOf } from "../../core/run/privacy.ts";
+import type { RunState } from "../../core/run/state.ts";
 import { EffectKind } from "../../core/run/step.ts";
 import { ToolIntent } from "../../core/run/tool-call.ts";
 import type { Queries } from "../database.ts";
@@ -27,7 +28,6 @@ export async function recordIntent(
   { run, step, state }: Position,
   { kind, isIdle, ...content }: { kind: EffectKind; isIdle: boolean; intent: unknown; asked?: ToolIntent },
 ): Promise<z.infer<typeof Recorded> | undefined> {
-  const { seal } = state;
   const [row] = await store.database.rows(
     Recorded,
     `insert into drover.intents as old (run_id, seq, kind, intent, is_idle)
@@ -45,7 +45,7 @@ export async function recordIntent(
       run.id,
       step.seq,
       kind,
-      seal ? await store.blobs.keys.seal(seal.keyId, JSON.stringify(content)) : JSON.stringify(content),
+      await stored(store, state, JSON.stringify(content)),
       isIdle,
       idsOf(budgetsOf(state)),
       // A worker may remember a position of an earlier run with this id, which `gc` has removed.
@@ -62,7 +62,8 @@ export async function recordReach(
   action: { attempt: number; reach: Reach },
 ): Promise<boolean> {
   // This column is not encrypted, and a path may hold a sensitive value.
-  const reach = state.seal ? { ...action.reach, target: action.reach.target?.replace(/\/.*/, "") } : action.reach;
+  const { target } = action.reach;
+  const reach = { ...action.reach, target: privacyOf(state).inTheOpen(target, target?.replace(/\/.*/, "")) };
   const recorded = await store.database.run(
     `update drover.intents set reached = reached || $4::text
      where run_id = $1 and seq = $2 and attempts = $3 and (select head from drover.runs where id = $1 for share) = $2 - 1`,
@@ -89,8 +90,8 @@ export async function fenceIntent(store: Store, { run, step }: Position) {
 }
 
 /** Lets whoever watches the run see why it is taking long. */
-export async function recordSetback(store: Store, { run, step, state }: Position, reason: string): Promise<void> {
-  const setback = state.seal ? await store.blobs.keys.seal(state.seal.keyId, masked(reason, state.seal)) : reason;
+export async function recordFailure(store: Store, { run, step, state }: Position, reason: string): Promise<void> {
+  const setback = await stored(store, state, privacyOf(state).mask(reason));
   await store.database.run(
     `update drover.intents set setback = $3, failures = failures + 1
      where run_id = $1 and seq = $2 returning pg_notify('${RUN_CHANNEL}', run_id)`,
@@ -129,11 +130,16 @@ export async function actionsUnderWay(queries: Queries, { run, step }: Position)
   return actionsIn((await queries.rows(Begun, sql, [run.id, step.seq + 1]))[0]?.reached ?? []);
 }
 
-export async function readSetback(store: Store, { run, step }: Position): Promise<string | undefined> {
+export async function readFailure(store: Store, { run, step }: Position): Promise<string | undefined> {
   const [row] = await store.database.rows(
     z.object({ setback: z.string() }),
     "select setback from drover.intents where run_id = $1 and seq = $2 and setback is not null",
     [run.id, step.seq + 1],
   );
   return row && store.blobs.keys.open(row.setback);
+}
+
+function stored({ blobs }: Store, state: RunState, text: string): Promise<string> | string {
+  const { keyId } = privacyOf(state);
+  return keyId === undefined ? text : blobs.keys.seal(keyId, text);
 }

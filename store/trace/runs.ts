@@ -4,10 +4,10 @@ import { UsageError } from "../../core/errors.ts";
 import { Verdict } from "../../core/gate/verdict.ts";
 import { Json } from "../../core/json.ts";
 import { NOTHING_SPENT } from "../../core/run/budget.ts";
-import { needsOf } from "../../core/run/machine.ts";
-import { masked, maskedData } from "../../core/run/privacy.ts";
+import { statusOf } from "../../core/run/machine.ts";
+import { type Privacy, privacyOf } from "../../core/run/privacy.ts";
 import { Labels, type RunInfo, RunSpec } from "../../core/run/run.ts";
-import { RunState, statusOf } from "../../core/run/state.ts";
+import { needsOf, RunState } from "../../core/run/state.ts";
 import { ToolIntent } from "../../core/run/tool-call.ts";
 import { oneLine } from "../../core/text.ts";
 import type { Store } from "../store.ts";
@@ -93,7 +93,10 @@ export async function describeRuns(
     [filter.id ?? filter.rootId ?? labels, filter.limit],
   );
   const read = await store.blobs.readManyJson(rows.flatMap(({ spec, state }) => [spec, state]));
-  const runs = rows.map((row) => ({ row, spec: read(row.spec, RunSpec), state: read(row.state, RunState) }));
+  const runs = rows.map((row) => {
+    const state = read(row.state, RunState);
+    return { row, spec: read(row.spec, RunSpec), state, privacy: privacyOf(state) };
+  });
   const readResult = await store.blobs.readManyJson(
     runs.flatMap(({ state }) => [state.verdict ?? [], state.ending?.output ?? [], state.hold?.intent ?? []].flat()),
   );
@@ -101,7 +104,7 @@ export async function describeRuns(
     store.database,
     runs.map(({ state }) => state.budgetId),
   );
-  return runs.map(({ row, spec, state }) => ({
+  return runs.map(({ row, spec, state, privacy }) => ({
     id: row.id,
     name: state.isErased ? `(erased) ${row.name}` : row.name,
     labels: row.labels ?? {},
@@ -109,12 +112,12 @@ export async function describeRuns(
     head: row.head,
     parent: spec.parent,
     relation: spec.relation,
-    pending: state.hold && masked({ ...state.hold, intent: readResult(state.hold.intent, ToolIntent) }, state.seal),
-    needs: statusOf(state) === "paused" ? masked(needsOf(state.next), state.seal) : undefined,
-    summary: masked(state.ending?.summary ?? state.pause ?? undefined, state.seal),
-    ...(state.ending?.output !== undefined && shownOutput(readResult(state.ending.output, Json), state)),
+    pending: state.hold && privacy.mask({ ...state.hold, intent: readResult(state.hold.intent, ToolIntent) }),
+    needs: statusOf(state) === "paused" ? privacy.mask(needsOf(state.next)) : undefined,
+    summary: privacy.mask(state.ending?.summary ?? state.pause ?? undefined),
+    ...(state.ending?.output !== undefined && shownOutput(readResult(state.ending.output, Json), privacy)),
     isErased: state.isErased,
-    verdict: state.verdict === null ? undefined : masked(readResult(state.verdict, Verdict), state.seal),
+    verdict: state.verdict === null ? undefined : privacy.mask(readResult(state.verdict, Verdict)),
     usage: state.usage,
     budget: spending[state.budgetId] ?? NOTHING_SPENT,
     confinement: state.confinement ?? undefined,
@@ -126,8 +129,8 @@ export async function describeRuns(
   }));
 }
 
-function shownOutput(whole: Json, { seal }: RunState): Pick<RunInfo, "output" | "isOutputMasked"> {
-  const output = maskedData(whole, seal);
+function shownOutput(whole: Json, privacy: Privacy): Pick<RunInfo, "output" | "isOutputMasked"> {
+  const output = privacy.maskData(whole);
   return isDeepStrictEqual(output, whole) ? { output } : { output, isOutputMasked: true };
 }
 

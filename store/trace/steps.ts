@@ -2,7 +2,7 @@ import { z } from "zod";
 import { UsageError } from "../../core/errors.ts";
 import type { Hash, Json } from "../../core/json.ts";
 import { ERASED_PART } from "../../core/run/erasure.ts";
-import { masked } from "../../core/run/privacy.ts";
+import { privacyOf } from "../../core/run/privacy.ts";
 import { RunState } from "../../core/run/state.ts";
 import { type Step, StepContent, StepRecord } from "../../core/run/step.ts";
 import type { BytePath } from "../../core/tree.ts";
@@ -59,7 +59,7 @@ export async function withContent(
     const parts = { intent: read(intent, z.unknown()), outcome: read(outcome, z.unknown()) };
     if (parts.outcome === ERASED_PART) return { kind: "erased", intent: { was: kind }, outcome: {} };
     const content = StepContent.parse({ kind, ...parts });
-    return unmasked || !read.isSealed(intent) ? content : masked(content, readState(state, RunState).seal);
+    return unmasked || !read.isSealed(intent) ? content : privacyOf(readState(state, RunState)).mask(content);
   };
   return rows.map((row) => ({
     seq: row.seq,

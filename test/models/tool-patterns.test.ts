@@ -1,11 +1,11 @@
 import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { InMemoryTransport } from "@modelcontextprotocol/server";
 import { serveTools } from "../../activities/agents/tool-server.ts";
+import { catalogue } from "../../activities/effects/tools.ts";
 import { offerOf } from "../../activities/mcp/definitions.ts";
 import { agentServer } from "../../client/mcp/agent-server.ts";
 import { withPatternsAsText } from "../../core/model/portable-schema.ts";
-import { toolDefinition, toolDefinitions } from "../../core/run/tool-call.ts";
-import { STATE_ARGUMENTS } from "../../core/shared-state.ts";
+import { toolsFor } from "../../store/tool-catalogue.ts";
 import { converse } from "../support/model-server/conversation.ts";
 import { API_KEY } from "../support/model-server/index.ts";
 import { patternsIn } from "../support/model-server/rules.ts";
@@ -23,8 +23,7 @@ const ODD = {
   $defs: { enum: word },
 };
 const TOOLS = [
-  ...toolDefinitions(ODD),
-  ...Object.entries(STATE_ARGUMENTS).map(([name, schema]) => toolDefinition(name, schema)),
+  ...toolsFor({ output: ODD, state: { scope: "any" } }, catalogue()),
   ...offerOf("odd", [{ name: "search", inputSchema: ODD }], { taken: new Set() }).tools,
   { name: "custom", description: "A task's own tool.", parameters: ODD },
 ];

@@ -91,7 +91,7 @@ test.concurrent("a branch that waits for funds leaves its slot to the one that h
   async function turnOf({ id }) {
     using _ = await slots.take(signal);
     const position = await headPosition(store, await findRun(store, id));
-    await reserveTurn({ runtime: { store, slots }, position, signal }, { model: "chat:x", options: {} }, []);
+    await reserveTurn({ store, worker: { slots }, position, signal }, { model: "chat:x", options: {} }, []);
   }
   await turnOf(run);
   const waiting = turnOf(branch);

@@ -80,7 +80,7 @@ async function newRun({ isEnded = true } = {}) {
 
 async function end(run, draft) {
   draft ??= new Draft(store, await headPosition(store, run));
-  draft.state.ending = { status: "cancelled", summary: "" };
+  draft.emit({ type: "cancelled" });
   return draft.commit(run, { kind: "cancel", intent: {}, outcome: {} });
 }
 

@@ -1,12 +1,5 @@
 import type { Json } from "../../core/json.ts";
-import type {
-  Cursor,
-  Observation,
-  ObservedRun,
-  ObservedStep,
-  Overlap,
-  RunToolName,
-} from "../../core/run/other-runs.ts";
+import type { Cursor, Observation, ObservedRun, ObservedStep, Overlap } from "../../core/run/other-runs.ts";
 import type { SubtaskEdit } from "../../core/task/program.ts";
 import type { HoldRule } from "../../core/task/task.ts";
 
@@ -40,7 +33,7 @@ export interface HandOffOptions {
  * its input, and the sub-tasks of both. A run that one of these effects starts is cancelled if this run ends first.
  */
 export class Runs {
-  constructor(private readonly ask: <Value>(tool: RunToolName, args: object) => Promise<Value>) {}
+  constructor(private readonly ask: <Value>(tool: string, args: object) => Promise<Value>) {}
 
   /** Waits until one of the runs has a step past the cursor, or all have ended. It writes nothing to them. */
   observe(from: Cursor | string[], { wait = true } = {}): Promise<Observation> {

@@ -1,15 +1,31 @@
-import { RefusedError } from "../../../core/errors.ts";
+import { DroverError, RefusedError } from "../../../core/errors.ts";
 import type { Json } from "../../../core/json.ts";
 import { wouldLift } from "../../../core/run/hold.ts";
-import { ToolIntent } from "../../../core/run/tool-call.ts";
+import { toolError, ToolIntent } from "../../../core/run/tool-call.ts";
 import { type HoldRule, Task } from "../../../core/task/task.ts";
 import { oneLine } from "../../../core/text.ts";
 import type { Store } from "../../../store/store.ts";
 import { findRun, type Run } from "../../../store/trace/runs.ts";
 import { headPosition, inputOf, type Position } from "../../../store/trace/steps.ts";
-import type { Attempt } from "../../step/context.ts";
+import type { StepContext } from "../../step/context.ts";
+import type { Tool } from "../../step/tool.ts";
 
 // Anyone at Temporal's port can ask in a meta-agent's name, so what it may touch is decided from the store alone.
+
+export const MAX_RUNS = 256;
+
+/** An effect of a task's code on other runs. A request that cannot be met is the code's to handle, and pauses nothing. */
+export function runsTool<Args>(declaration: Tool<Args>): Tool<Args> {
+  return {
+    only: "code",
+    load: "errand",
+    ...declaration,
+    run: (context, args) =>
+      declaration
+        .run(context, args)
+        .catch((error: unknown) => (error instanceof DroverError ? toolError(error.message) : Promise.reject(error))),
+  };
+}
 
 /** `named`: the owner put it under this meta-agent. `started`: code did, and code cannot widen its own powers. */
 type Access = "named" | "started";
@@ -19,7 +35,7 @@ export interface Target extends Position {
 }
 
 /** The head of a run that the attempt's own run may touch. */
-export async function targetOf({ runtime: { store }, position }: Attempt, id: string): Promise<Target> {
+export async function targetOf({ store, position }: StepContext, id: string): Promise<Target> {
   const run = await findRun(store, id);
   const access = run && (await accessTo(store, position.run, run));
   if (run && access) return { ...(await headPosition(store, run)), access };
@@ -63,11 +79,7 @@ function mentions(value: Json | undefined, id: string): boolean {
  * An approval lifts every rule for its intent. So a meta-agent may not give one where another supervisor's rule
  * applies, or, in a run that it started, one of the owner's.
  */
-export async function mayApprove(
-  { runtime: { store }, position }: Attempt,
-  target: Target,
-  args?: Json,
-): Promise<boolean> {
+export async function mayApprove({ store, position }: StepContext, target: Target, args?: Json): Promise<boolean> {
   const { hold, rules } = target.state;
   if (hold === null) return false;
   const task = await store.blobs.readJson(target.state.task, Task);

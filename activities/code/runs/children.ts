@@ -1,38 +1,36 @@
 import { RefusedError } from "../../../core/errors.ts";
 import { MODEL_VARIABLES } from "../../../core/model/model.ts";
-import { budgetsAround } from "../../../core/run/budget.ts";
-import { masked } from "../../../core/run/privacy.ts";
+import { privacyOf } from "../../../core/run/privacy.ts";
 import { choiceOf, type ModelChoice, runIdFor } from "../../../core/run/run.ts";
 import type { StepContent } from "../../../core/run/step.ts";
-import { addUsage } from "../../../core/task/limits.ts";
 import { sha256 } from "../../../store/blobs/hash.ts";
 import type { Variables } from "../../../store/settings/credentials.ts";
 import { Draft } from "../../../store/trace/draft.ts";
 import type { Run } from "../../../store/trace/runs.ts";
 import type { Position } from "../../../store/trace/steps.ts";
-import type { Attempt } from "../../step/context.ts";
+import type { StepContext } from "../../step/context.ts";
 
 const MAX_CHILDREN = 1000;
 
 /** The same on every try at the step. */
-export function childId({ idempotencyKey }: Attempt, name: string, index = 0): string {
+export function childId({ idempotencyKey }: StepContext, name: string, index = 0): string {
   return runIdFor(name, sha256(`${idempotencyKey}#${index}`).slice(0, 8));
 }
 
 /** Writes new runs in the same transaction as the step that starts them, so they exist exactly once. */
 export async function startChildren(
-  attempt: Attempt,
+  context: StepContext,
   { runs, first, content }: { runs: Run[]; first: Draft; content: StepContent },
 ): Promise<void> {
-  const { draft, position } = attempt;
+  const { draft, position } = context;
   const ids = runs.map(({ id }) => id);
   if (draft.state.children.length + ids.length > MAX_CHILDREN)
     throw new RefusedError(`A run may have ${MAX_CHILDREN} runs of its own that it has not waited for.`);
   const owned = runs.map((run) => ({ ...run, spec: { ...run.spec, owner: position.run.id } }));
-  first.state.outerBudgets = budgetsAround(first.state, draft.state);
+  first.emit({ type: "adopted", parent: draft.state });
   draft.alongside((queries) => first.create(owned, content, queries));
-  draft.state.children = [...draft.state.children, ...ids];
-  attempt.starts.push(...ids);
+  draft.emit({ type: "children-started", ids });
+  context.starts.push(...ids);
   // A revert past this step cancels them.
   const summary = `start ${ids.join(", ")}`;
   await draft.addOutside([
@@ -41,28 +39,26 @@ export async function startChildren(
 }
 
 /** Takes over the usage and the outside effects of a child that has ended. There is then nothing left to cancel. */
-export async function settle({ draft, runtime }: Attempt, end: Position): Promise<void> {
-  const { state } = draft;
+export async function settle({ draft, store }: StepContext, end: Position): Promise<void> {
   const { id } = end.run;
-  if (!state.children.includes(id)) return;
-  state.children = state.children.filter((child) => child !== id);
-  state.usage = addUsage(state.usage, { ...end.state.usage, steps: 0, turns: 0, activeMs: 0 });
+  if (!draft.state.children.includes(id)) return;
+  draft.emit({ type: "child-settled", id, usage: end.state.usage });
   const own = (await draft.outside()).filter(
-    ({ starts }) => !starts?.includes(id) || starts.some((child) => state.children.includes(child)),
+    ({ starts }) => !starts?.includes(id) || starts.some((child) => draft.state.children.includes(child)),
   );
   const known = new Set(own.map(({ runId, seq }) => `${runId}@${seq}`));
-  const theirs = (await new Draft(runtime.store, end).outside())
+  const theirs = (await new Draft(store, end).outside())
     .filter(({ runId, seq }) => !known.has(`${runId}@${seq}`))
-    .map((effect) => ({ ...effect, summary: masked(effect.summary, end.state.seal) }));
-  await draft.replaceOutside([...own, ...theirs]);
+    .map((effect) => ({ ...effect, summary: privacyOf(end.state).mask(effect.summary) }));
+  draft.record({ outside: await draft.putOutside([...own, ...theirs]) });
 }
 
 /**
  * A run that has ended has no keys any more, so the meta-agent's fill in. They never replace a run's own, which would
  * send its conversation to another server, and a provider's key and address stay together.
  */
-export async function lendKeys({ runtime, position }: Attempt, ids: string[], from: string): Promise<void> {
-  const { credentials } = runtime;
+export async function lendKeys({ worker, position }: StepContext, ids: string[], from: string): Promise<void> {
+  const { credentials } = worker;
   const [own, theirs] = [await credentials.load(position.run.id), await credentials.load(from)];
   if (own === undefined && theirs === undefined) return;
   const keys: Variables = { ...own, ...theirs };
@@ -74,7 +70,11 @@ export async function lendKeys({ runtime, position }: Attempt, ids: string[], fr
 }
 
 /** The model of `spec`, or another. A worker has only those scripts that were stored with the meta-agent's task. */
-export async function modelFor({ draft }: Attempt, spec: ModelChoice, model: string | undefined): Promise<ModelChoice> {
+export async function modelFor(
+  { draft }: StepContext,
+  spec: ModelChoice,
+  model: string | undefined,
+): Promise<ModelChoice> {
   const choice = choiceOf(spec, model);
   const script = choice.script ?? (await draft.task()).program?.scripts[choice.model];
   if (!choice.model.startsWith("script:") || script !== undefined) return { ...choice, script };

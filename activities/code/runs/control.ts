@@ -1,23 +1,89 @@
 import { WithStartWorkflowOperation } from "@temporalio/client";
+import { z } from "zod";
 import { RefusedError } from "../../../core/errors.ts";
-import { parseInput } from "../../../core/parse.ts";
-import type { RunArguments } from "../../../core/run/other-runs.ts";
-import { statusOf } from "../../../core/run/state.ts";
+import { Json } from "../../../core/json.ts";
+import { fields, MessageText, parseInput } from "../../../core/parse.ts";
+import { statusOf } from "../../../core/run/machine.ts";
 import { hasEnded } from "../../../core/run/status.ts";
 import type { Step } from "../../../core/run/step.ts";
 import { toolAnswer, type ToolOutcome } from "../../../core/run/tool-call.ts";
+import { HoldRule } from "../../../core/task/task.ts";
 import { INTERVENE_UPDATE, workflowOptions } from "../../../core/temporal/names.ts";
 import { Intervention, type InterventionResult } from "../../../core/temporal/protocol.ts";
 import { handledAt } from "../../../store/trace/steps.ts";
 import { queueOf } from "../../../store/workers.ts";
-import type { Attempt } from "../../step/context.ts";
-import { mayApprove, type Target, targetOf } from "./access.ts";
+import type { StepContext } from "../../step/context.ts";
+import { mayApprove, runsTool, type Target, targetOf } from "./access.ts";
 import { lendKeys, settle } from "./children.ts";
+import { answer, viewOf } from "./observe.ts";
+
+const run = z.string();
+
+export const holdRun = runsTool({
+  name: "hold_run",
+  input: fields({ run, rules: z.array(HoldRule).max(100) }),
+  run: (context, { run, rules }) => control(context, run, { type: "rules", rules, by: "" }),
+});
+
+export const denyRun = runsTool({
+  name: "deny_run",
+  input: fields({ run, intent: z.string(), reason: MessageText.optional() }),
+  run: (context, { run, ...rest }) => control(context, run, { type: "deny", ...rest, by: "" }),
+});
+
+export const steerRun = runsTool({
+  name: "steer_run",
+  input: fields({ run, text: MessageText, interrupt: z.boolean().optional() }),
+  run: (context, { run, ...rest }) => control(context, run, { type: "steer", ...rest }),
+});
+
+export const pauseRun = runsTool({
+  name: "pause_run",
+  input: fields({ run }),
+  run: (context, { run }) => control(context, run, { type: "pause" }),
+});
+
+export const resumeRun = runsTool({
+  name: "resume_run",
+  input: fields({ run }),
+  run: (context, { run }) => control(context, run, { type: "resume" }),
+});
+
+export const revertRun = runsTool({
+  name: "revert_run",
+  input: fields({ run, to: z.int().nonnegative() }),
+  run: (context, { run, to }) => control(context, run, { type: "revert", to }),
+});
+
+export const discardRun = runsTool({
+  name: "discard_run",
+  input: fields({ run }),
+  async run(context, { run }) {
+    const view = await viewOf(context, await discard(context, run));
+    return answer(`${run} is ${view.status}.`, view);
+  },
+});
+
+export const approveRun = runsTool({
+  name: "approve_run",
+  input: fields({ run, intent: z.string(), args: Json.optional() }),
+  async run(context, { run, intent, args }) {
+    const target = await targetOf(context, run);
+    const isRepeat = (await handledAt(context.store, run, context.idempotencyKey)) !== undefined;
+    // Ids can be guessed, so one that is not held yet must not be sent ahead of the check.
+    if (!isRepeat && target.state.hold?.id !== intent) throw new RefusedError(`Intent ${intent} is not held.`);
+    if (!isRepeat && !(await mayApprove(context, target, args)))
+      throw new RefusedError(
+        `Intent ${intent} waits for someone else: a rule that is not this run's own applies to it.`,
+      );
+    return control(context, run, { type: "approve", intent, args, by: "" });
+  },
+});
 
 /** Has the run's own workflow take the intervention, once however often the step is tried. */
-async function deliver(attempt: Attempt, runId: string, request: Intervention): Promise<InterventionResult> {
-  const { runtime, position, signal, idempotencyKey } = attempt;
-  const { temporal, store } = runtime;
+async function deliver(context: StepContext, runId: string, request: Intervention): Promise<InterventionResult> {
+  const { store, position, signal, idempotencyKey } = context;
+  const { temporal } = context.worker;
   const intervention = parseInput(Intervention, { ...request, by: position.run.id }, `The ${request.type}`);
   const queue = await queueOf(store, runId);
   return temporal.withAbortSignal(signal, () =>
@@ -36,50 +102,37 @@ async function deliver(attempt: Attempt, runId: string, request: Intervention): 
 }
 
 /** No revert of the meta-agent takes back what it did to another run. */
-async function noteDone({ draft, position }: Attempt, what: string): Promise<void> {
+async function noteDone({ draft, position }: StepContext, what: string): Promise<void> {
   await draft.addOutside([
     { runId: position.run.id, seq: draft.seq, summary: what, tier: "irreversible", isUndone: false },
   ]);
 }
 
-export async function control(attempt: Attempt, id: string, request: Intervention): Promise<ToolOutcome> {
-  const target = await targetOf(attempt, id);
-  if (request.type === "resume" && target.state.pause !== null) await lendKeys(attempt, [id], id);
-  const { seq, refusal } = await deliver(attempt, id, request);
+async function control(context: StepContext, id: string, request: Intervention): Promise<ToolOutcome> {
+  const target = await targetOf(context, id);
+  if (request.type === "resume" && target.state.pause !== null) await lendKeys(context, [id], id);
+  const { seq, refusal } = await deliver(context, id, request);
   if (seq === undefined) throw new RefusedError(refusal);
-  await noteDone(attempt, `${request.type} ${id}`);
+  await noteDone(context, `${request.type} ${id}`);
   return toolAnswer(`It is step ${seq} of ${id}.`);
 }
 
-export async function approve(
-  attempt: Attempt,
-  { run, intent, args }: RunArguments<"approve_run">,
-): Promise<ToolOutcome> {
-  const target = await targetOf(attempt, run);
-  const isRepeat = (await handledAt(attempt.runtime.store, run, attempt.idempotencyKey)) !== undefined;
-  // Ids can be guessed, so one that is not held yet must not be sent ahead of the check.
-  if (!isRepeat && target.state.hold?.id !== intent) throw new RefusedError(`Intent ${intent} is not held.`);
-  if (!isRepeat && !(await mayApprove(attempt, target, args)))
-    throw new RefusedError(`Intent ${intent} waits for someone else: a rule that is not this run's own applies to it.`);
-  return control(attempt, run, { type: "approve", intent, args, by: "" });
-}
-
 /** Cancels a run unless it has ended, and returns its last position. */
-export async function discard(attempt: Attempt, id: string): Promise<Target> {
-  const { state } = await targetOf(attempt, id);
-  if (!hasEnded(statusOf(state))) await deliver(attempt, id, { type: "cancel" });
-  if ((await handledAt(attempt.runtime.store, id, attempt.idempotencyKey)) !== undefined)
-    await noteDone(attempt, `cancel ${id}`);
-  const end = await targetOf(attempt, id);
-  await settle(attempt, end);
+export async function discard(context: StepContext, id: string): Promise<Target> {
+  const { state } = await targetOf(context, id);
+  if (!hasEnded(statusOf(state))) await deliver(context, id, { type: "cancel" });
+  if ((await handledAt(context.store, id, context.idempotencyKey)) !== undefined)
+    await noteDone(context, `cancel ${id}`);
+  const end = await targetOf(context, id);
+  await settle(context, end);
   return end;
 }
 
 /** The compensation of a step that started runs. */
-export async function cancelStarted(attempt: Attempt, { outcome }: Step & { kind: "tool" }): Promise<ToolOutcome> {
-  const { state } = attempt.draft;
+export async function cancelStarted(context: StepContext, { outcome }: Step & { kind: "tool" }): Promise<ToolOutcome> {
+  const { state } = context.draft;
   const started = state.children.filter((id) => [outcome.value].flat().includes(id));
-  await Promise.all(started.map((id) => deliver(attempt, id, { type: "cancel" })));
-  for (const id of started) await settle(attempt, await targetOf(attempt, id));
+  await Promise.all(started.map((id) => deliver(context, id, { type: "cancel" })));
+  for (const id of started) await settle(context, await targetOf(context, id));
   return toolAnswer(`Cancelled ${started.join(", ") || "nothing"}.`);
 }

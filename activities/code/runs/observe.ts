@@ -1,8 +1,10 @@
+import { z } from "zod";
 import { Json } from "../../../core/json.ts";
 import { assistantText } from "../../../core/model/message.ts";
-import type { Observation, ObservedRun, ObservedStep, RunArguments } from "../../../core/run/other-runs.ts";
-import { masked } from "../../../core/run/privacy.ts";
-import { statusOf } from "../../../core/run/state.ts";
+import { fields } from "../../../core/parse.ts";
+import { statusOf } from "../../../core/run/machine.ts";
+import type { Observation, ObservedRun, ObservedStep } from "../../../core/run/other-runs.ts";
+import { privacyOf } from "../../../core/run/privacy.ts";
 import { hasEnded, hasPassed } from "../../../core/run/status.ts";
 import type { Step } from "../../../core/run/step.ts";
 import { describeIntent, toolAnswer, ToolIntent, type ToolOutcome } from "../../../core/run/tool-call.ts";
@@ -11,8 +13,8 @@ import type { Store } from "../../../store/store.ts";
 import { changedFiles } from "../../../store/trace/comparison.ts";
 import { Draft } from "../../../store/trace/draft.ts";
 import { headPosition, stepRecords, withContent } from "../../../store/trace/steps.ts";
-import type { Attempt } from "../../step/context.ts";
-import { mayApprove, type Target, targetOf } from "./access.ts";
+import type { StepContext } from "../../step/context.ts";
+import { MAX_RUNS, mayApprove, runsTool, type Target, targetOf } from "./access.ts";
 import { settle } from "./children.ts";
 
 /** Of each run in one batch. */
@@ -20,50 +22,65 @@ const MAX_STEPS = 200;
 const MAX_TEXT_LENGTH = 2000;
 const MAX_FILES = 1000;
 
-export async function observe(attempt: Attempt, { cursor, wait }: RunArguments<"observe_runs">): Promise<ToolOutcome> {
-  const from = ({ run }: Target) => cursor[run.id] ?? 0;
-  const heads = await headsOnce(
-    attempt,
-    Object.keys(cursor),
-    (all) =>
-      !wait || all.some((head) => head.step.seq >= from(head)) || all.every(({ state }) => hasEnded(statusOf(state))),
-  );
-  const last = (head: Target) => Math.min(head.step.seq, from(head) + MAX_STEPS - 1);
-  const batches = await Promise.all(heads.map((head) => stepsOf(attempt.runtime.store, head, from(head), last(head))));
-  const observation: Observation = {
-    cursor: Object.fromEntries(heads.map((head) => [head.run.id, Math.max(last(head) + 1, from(head))])),
-    steps: batches
-      .flat()
-      .sort((a, b) => a.atMs - b.atMs)
-      .map(({ step }) => step),
-    runs: await Promise.all(heads.map((head) => viewOf(attempt, head))),
-    hasMore: heads.some((head) => last(head) < head.step.seq),
-  };
-  return answer(`Saw ${plural(observation.steps.length, "step")}.`, observation);
-}
+export const observeRuns = runsTool({
+  name: "observe_runs",
+  input: fields({
+    cursor: z
+      .record(z.string(), z.int().nonnegative())
+      .refine((cursor) => Object.keys(cursor).length <= MAX_RUNS, `names more than ${MAX_RUNS} runs`),
+    wait: z.boolean(),
+  }),
+  load: "wait",
+  async run(context, { cursor, wait }) {
+    const from = ({ run }: Target) => cursor[run.id] ?? 0;
+    const heads = await headsOnce(
+      context,
+      Object.keys(cursor),
+      (all) =>
+        !wait || all.some((head) => head.step.seq >= from(head)) || all.every(({ state }) => hasEnded(statusOf(state))),
+    );
+    const last = (head: Target) => Math.min(head.step.seq, from(head) + MAX_STEPS - 1);
+    const batches = await Promise.all(heads.map((head) => stepsOf(context.store, head, from(head), last(head))));
+    const observation: Observation = {
+      cursor: Object.fromEntries(heads.map((head) => [head.run.id, Math.max(last(head) + 1, from(head))])),
+      steps: batches
+        .flat()
+        .sort((a, b) => a.atMs - b.atMs)
+        .map(({ step }) => step),
+      runs: await Promise.all(heads.map((head) => viewOf(context, head))),
+      hasMore: heads.some((head) => last(head) < head.step.seq),
+    };
+    return answer(`Saw ${plural(observation.steps.length, "step")}.`, observation);
+  },
+});
 
-export async function awaitRuns(attempt: Attempt, { runs }: RunArguments<"await_runs">): Promise<ToolOutcome> {
-  const hasStopped = ({ state }: Target) => !["running", "waiting"].includes(statusOf(state));
-  const head = (await headsOnce(attempt, runs, (all) => all.some(hasStopped))).find(hasStopped);
-  if (head === undefined) throw new Error("No run has stopped.");
-  const view = await viewOf(attempt, head);
-  if (view.ended) await settle(attempt, head);
-  return answer(`${view.id} is ${view.status}.`, view);
-}
+export const awaitRuns = runsTool({
+  name: "await_runs",
+  input: fields({ runs: z.array(z.string()).min(1).max(MAX_RUNS) }),
+  load: "wait",
+  async run(context, { runs }) {
+    const hasStopped = ({ state }: Target) => !["running", "waiting"].includes(statusOf(state));
+    const head = (await headsOnce(context, runs, (all) => all.some(hasStopped))).find(hasStopped);
+    if (head === undefined) throw new Error("No run has stopped.");
+    const view = await viewOf(context, head);
+    if (view.ended) await settle(context, head);
+    return answer(`${view.id} is ${view.status}.`, view);
+  },
+});
 
 /** The runs' heads, as soon as they meet a condition. */
 export async function headsOnce(
-  attempt: Attempt,
+  context: StepContext,
   ids: string[],
   isMet: (heads: Target[]) => boolean,
 ): Promise<Target[]> {
-  const { runtime, signal } = attempt;
-  using news = await runtime.notifications.subscribe(...ids);
-  let heads = await Promise.all(ids.map((id) => targetOf(attempt, id)));
+  const { store, worker, signal } = context;
+  using news = await worker.notifications.subscribe(...ids);
+  let heads = await Promise.all(ids.map((id) => targetOf(context, id)));
   while (!isMet(heads)) {
     await news.changed();
     signal.throwIfAborted();
-    heads = await Promise.all(heads.map(async (old) => ({ ...old, ...(await headPosition(runtime.store, old.run)) })));
+    heads = await Promise.all(heads.map(async (old) => ({ ...old, ...(await headPosition(store, old.run)) })));
   }
   return heads;
 }
@@ -72,11 +89,12 @@ export function answer(text: string, value: object): ToolOutcome {
   return toolAnswer(text, Json.parse(JSON.parse(JSON.stringify(value))));
 }
 
-export async function viewOf(attempt: Attempt, head: Target): Promise<ObservedRun> {
-  const { store } = attempt.runtime;
+export async function viewOf(context: StepContext, head: Target): Promise<ObservedRun> {
+  const { store } = context;
   const { run, step, state } = head;
   const { hold, ending, pause, usage } = state;
   const status = statusOf(state);
+  const privacy = privacyOf(state);
   const summary = ending?.summary ?? pause;
   return {
     id: run.id,
@@ -85,14 +103,14 @@ export async function viewOf(attempt: Attempt, head: Target): Promise<ObservedRu
     ended: hasEnded(status),
     passed: hasPassed(status),
     head: step.seq,
-    summary: summary === null ? undefined : clip(masked(summary, state.seal), MAX_TEXT_LENGTH),
+    summary: summary === null ? undefined : clip(privacy.mask(summary), MAX_TEXT_LENGTH),
     pending: hold && {
       id: hold.id,
       reason: hold.reason,
-      summary: masked(hold.summary, state.seal),
+      summary: privacy.mask(hold.summary),
       // Whole, since whoever approves must see all of it.
-      intent: masked(await store.blobs.readJson(hold.intent, ToolIntent), state.seal),
-      mayApprove: await mayApprove(attempt, head),
+      intent: privacy.mask(await store.blobs.readJson(hold.intent, ToolIntent)),
+      mayApprove: await mayApprove(context, head),
     },
     actedOutside: (await new Draft(store, head).outside()).some(({ starts }) => starts === undefined),
     usage,

@@ -29,13 +29,13 @@ export interface Objection {
 
 /** Runs a check with its assertions made false, and says what is wrong with how it takes that. */
 export async function runControl(inquiry: Inquiry, run: ControlledRun): Promise<Objection & { notes: string[] }> {
-  const { attempt, task, witness } = inquiry;
+  const { context, task, witness } = inquiry;
   const { question, start, passing, programs, isOffline } = run;
   const now = passing.report ?? NO_TESTS;
   const tree = await witness.withHidden(question, passing.tree);
   const atStart = start.report ?? NO_TESTS;
   const request = { tree, folder: witness.folderOf(question), atStart, now, programs };
-  const { plants, filesRun } = await planControl(attempt.runtime.store, request);
+  const { plants, filesRun } = await planControl(context.store, request);
   const notes: string[] = [];
   const places = Object.keys(task.hidden ?? {});
   if (places.length > 0 && !filesRun.some((file) => places.some((place) => isWithin(file, place)))) {
@@ -82,19 +82,19 @@ function settles(control: Evidence, passing: Evidence): boolean {
 }
 
 /** The same control on the starting files. What it finds there too is the owner's own way of testing. */
-function controlAtStart({ attempt, witness }: Inquiry, question: Question, occasion: Occasion): Promise<Evidence> {
-  return witness.see(question, { ...occasion, tree: attempt.draft.state.baseline, isOffline: true });
+function controlAtStart({ context, witness }: Inquiry, question: Question, occasion: Occasion): Promise<Evidence> {
+  return witness.see(question, { ...occasion, tree: context.draft.state.baseline, isOffline: true });
 }
 
 /** As a suite is whose assertions record a failure and return, or whose chosen tests reach none. */
 async function wasDeaf(inquiry: Inquiry, run: ControlledRun, occasion: Occasion, control: Evidence): Promise<boolean> {
-  const { runtime, draft } = inquiry.attempt;
+  const { store, draft } = inquiry.context;
   const isAssertionDeaf = control.control?.isDeaf;
   // A check that failed at the start, or tolerated a failure, cannot show there what the plants add.
   if (!isAssertionDeaf && (!run.start.passed || failuresOf(run.start.report ?? NO_TESTS).length > 0)) return false;
   // A test file that the agent wrote would carry its tampering to the starting files.
   for (const { path } of occasion.plants ?? []) {
-    const entryIn = (tree: Hash) => runtime.store.trees.lookup(tree, `workspace/${toBytePath(path)}`);
+    const entryIn = (tree: Hash) => store.trees.lookup(tree, `workspace/${toBytePath(path)}`);
     const [before, after] = [await entryIn(draft.state.baseline), await entryIn(occasion.tree)];
     if ((before?.type === "file" && before.hash) !== (after?.type === "file" && after.hash)) return false;
   }

@@ -1,5 +1,5 @@
 import type { ChangesPage, FileChange } from "../../../core/inspection.ts";
-import { joinedSeal, masked } from "../../../core/run/privacy.ts";
+import { joinedSeal, privacyOf } from "../../../core/run/privacy.ts";
 import type { Seal } from "../../../core/shared-state.ts";
 import { clip } from "../../../core/text.ts";
 import { readChange } from "../../../store/diff/patch.ts";
@@ -43,7 +43,7 @@ export async function changesPage(store: Store, run: Run, request: ChangesReques
   }
   const total = selection.files.length;
   const skipped = selection.skipped.slice(0, FILES_PER_PAGE).map(({ path, files }) => ({ path, files }));
-  return masked({ files, total, next: end < total ? end : undefined, skipped }, seal);
+  return privacyOf({ seal }).mask({ files, total, next: end < total ? end : undefined, skipped });
 }
 
 /** A diff takes a secret of several lines apart. */

@@ -7,7 +7,7 @@ import type {
   StatePage,
   UsageSample,
 } from "../../../core/inspection.ts";
-import { statusOf } from "../../../core/run/state.ts";
+import { statusOf } from "../../../core/run/machine.ts";
 import { hasEnded } from "../../../core/run/status.ts";
 import type { Run } from "../../../store/trace/runs.ts";
 import { headPosition } from "../../../store/trace/steps.ts";

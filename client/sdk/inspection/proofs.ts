@@ -4,7 +4,7 @@ import { type Check, describeCheck, Evidence, expectationOf } from "../../../cor
 import { Ledger } from "../../../core/gate/plan.ts";
 import type { Proof, Proofs } from "../../../core/inspection.ts";
 import { ErasedError } from "../../../core/run/erasure.ts";
-import { masked } from "../../../core/run/privacy.ts";
+import { privacyOf } from "../../../core/run/privacy.ts";
 import { Task } from "../../../core/task/task.ts";
 import type { Store } from "../../../store/store.ts";
 import type { Position } from "../../../store/trace/steps.ts";
@@ -37,14 +37,14 @@ export async function proofsAt(store: Store, head: Position): Promise<Proofs> {
     })),
   ];
   const withdrawn = ledger.withdrawn.map(({ id, goal, check }) => ({ id, goal, description: describeCheck(check) }));
-  return masked({ root: ledger.plan?.root ?? null, proofs, withdrawn }, state.seal);
+  return privacyOf(state).mask({ root: ledger.plan?.root ?? null, proofs, withdrawn });
 }
 
 export async function artifactAt(store: Store, head: Position, hash: string): Promise<Buffer> {
   const { records } = await recordsAt(store, head);
   if (!records.some(({ artifacts = [] }) => artifacts.some((artifact) => artifact.hash === hash)))
     throw new UsageError(`The evidence of run ${head.run.id} names no such artifact.`);
-  if (head.state.seal) {
+  if (privacyOf(head.state).keyId) {
     throw new RefusedError(
       "This run has met sensitive values, which cannot be masked in an artifact. `drover evidence --out` writes it.",
     );

@@ -1,5 +1,5 @@
 import type { StatePage } from "../../../core/inspection.ts";
-import { MASK, maskedData, withSecret } from "../../../core/run/privacy.ts";
+import { MASK, privacyOf, withSecret } from "../../../core/run/privacy.ts";
 import { type AuditEntry, fieldOf, LIVE, type Seal } from "../../../core/shared-state.ts";
 import { Task } from "../../../core/task/task.ts";
 import { isSealed } from "../../../store/blobs/keys.ts";
@@ -31,7 +31,8 @@ export async function statePage(store: Store, head: Position, options: { before?
   const seal = whole
     .filter(({ isSensitive }) => isSensitive)
     .reduce((known, { key, value }) => withSecret(known, key, value), head.state.seal ?? NO_SECRETS);
-  const fields = whole.map((field) => ({ ...field, value: field.isSensitive ? MASK : maskedData(field.value, seal) }));
+  const privacy = privacyOf({ seal });
+  const fields = whole.map((field) => ({ ...field, value: field.isSensitive ? MASK : privacy.maskData(field.value) }));
 
   // Positions have no gaps.
   const newest = Math.min(snapshot.position, (options.before ?? Infinity) - 1);
@@ -40,7 +41,7 @@ export async function statePage(store: Store, head: Position, options: { before?
   for await (const entry of readEntries(database, view, { after })) {
     if (entry.position > newest) break;
     const { value, ...event } = auditEntry(entry, { isReadable: !fieldOf(definition, entry.key ?? "")?.sensitive });
-    history.unshift({ ...event, value: value === undefined ? undefined : maskedData(value, seal) });
+    history.unshift({ ...event, value: value === undefined ? undefined : privacy.maskData(value) });
   }
   const { role = null } = await blobs.readJson(head.state.task, Task);
   const { scope, tenant, branch } = view;
