@@ -1,6 +1,5 @@
 import { z } from "zod";
 import { type CheckResult, describeVerdict, isOnlyTampered, judge, Verdict } from "../../core/gate/verdict.ts";
-import { Json } from "../../core/json.ts";
 import { fields } from "../../core/parse.ts";
 import type { ContentOf } from "../../core/run/step.ts";
 import { FINISH, MAX_RESULT_LENGTH, toolAnswer } from "../../core/run/tool-call.ts";
@@ -17,7 +16,8 @@ import { Witness } from "./witness.ts";
 
 const Claim = fields({
   summary: z.string().describe("What you did and what is left, or the answer if the task was a question."),
-  output: Json.optional(),
+  /** The model is shown the task's own schema for it, and that is what it must fit. */
+  output: z.unknown().optional(),
 });
 type Claim = z.infer<typeof Claim>;
 

@@ -95,7 +95,7 @@ function isListening(port: number): boolean {
 
 /** The project's linked folders and the paths that the failure names, if the host has them and the sandbox does not. */
 async function hiddenPaths(context: StepContext, failed: FailedCommand): Promise<string[]> {
-  const { position, store, worker, draft, signal } = context;
+  const { position, worker, draft, signal } = context;
   const site = siteOf(position.run.spec);
   const start = startPath({ ...site, folder: failed.folder ?? site.folder });
   const closed = [...NEVER_GRANTED, site.workspacePath, worker.settings.home];

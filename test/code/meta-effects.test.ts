@@ -132,7 +132,7 @@ test("a meta-agent's keys fill in for a run's own, and never replace them", asyn
     agent: { OPENAI_BASE_URL: "http://localhost:1" },
   };
   const credentials = { load: async (id) => saved[id], save: async (id, keys) => void (saved[id] = keys) };
-  await lendKeys({ runtime: { credentials }, position: { run: { id: "meta" } } }, ["agent"], "agent");
+  await lendKeys({ worker: { credentials }, position: { run: { id: "meta" } } }, ["agent"], "agent");
   expect(saved.agent).toEqual({ OPENAI_BASE_URL: "http://localhost:1", ANTHROPIC_API_KEY: "lent" });
 });
 
