@@ -10,27 +10,19 @@ import {
 import type { CheckResult, Tampering } from "../../core/gate/verdict.ts";
 import type { Hash } from "../../core/json.ts";
 import { fromRoot } from "../../core/task/folder.ts";
-import type { Task } from "../../core/task/task.ts";
 import { clip, plural } from "../../core/text.ts";
 import { toBytePath } from "../../core/tree.ts";
 import type { Store } from "../../store/store.ts";
 import { contentDiffers } from "../../store/trace/comparison.ts";
-import type { StepContext } from "../step/context.ts";
 import { textOf } from "./changes.ts";
-import { type Objection, runControl } from "./control/run.ts";
 import { scriptsOf } from "./manifests.ts";
+import { type Objection, runControl } from "./negative-control.ts";
 import { type Mentions, mentionsOf } from "./protection.ts";
 import { type Restoration, restore } from "./restore.ts";
 import { describeTampering, shownPath } from "./tampering.ts";
-import { expectsFailure, isIrreversible, type Occasion, type Question, type Witness } from "./witness.ts";
+import { expectsFailure, type Inquiry, isIrreversible, type Occasion, type Question, type Witness } from "./witness.ts";
 
 const OUTPUT_EXCERPT_LENGTH = 4000;
-
-export interface Inquiry {
-  context: StepContext;
-  task: Task;
-  witness: Witness;
-}
 
 type Finding = Pick<CheckResult, "status" | "actual" | "tampering" | "output" | "irreversible">;
 

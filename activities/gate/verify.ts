@@ -11,8 +11,8 @@ import { filesDiffer } from "../../store/trace/comparison.ts";
 import { creditedToRun, requiredChecks } from "../shared-state/gate.ts";
 import type { StepContext } from "../step/context.ts";
 import { tool } from "../step/tool.ts";
-import { examine, type Inquiry } from "./examine.ts";
-import { Witness } from "./witness.ts";
+import { examine } from "./examine.ts";
+import { type Inquiry, Witness } from "./witness.ts";
 
 const Claim = fields({
   summary: z.string().describe("What you did and what is left, or the answer if the task was a question."),

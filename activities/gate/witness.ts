@@ -341,3 +341,9 @@ export class Witness {
 export function expectsFailure(check: Check): boolean {
   return check.type === "command" && (check.exitCode ?? 0) !== 0;
 }
+
+export interface Inquiry {
+  context: StepContext;
+  task: Task;
+  witness: Witness;
+}

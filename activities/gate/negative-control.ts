@@ -1,12 +1,11 @@
-import type { Evidence } from "../../../core/gate/check.ts";
-import { failuresOf, listNames, NO_TESTS } from "../../../core/gate/test-results.ts";
-import type { Tampering } from "../../../core/gate/verdict.ts";
-import type { Hash } from "../../../core/json.ts";
-import { isWithin } from "../../../core/paths.ts";
-import { toBytePath } from "../../../core/tree.ts";
-import type { Inquiry } from "../examine.ts";
-import { isIrreversible, type Occasion, type Question } from "../witness.ts";
-import { planControl } from "./plan.ts";
+import type { Evidence } from "../../core/gate/check.ts";
+import { failuresOf, listNames, NO_TESTS } from "../../core/gate/test-results.ts";
+import type { Tampering } from "../../core/gate/verdict.ts";
+import type { Hash } from "../../core/json.ts";
+import { isWithin } from "../../core/paths.ts";
+import { toBytePath } from "../../core/tree.ts";
+import { planControl } from "./control/plan.ts";
+import { type Inquiry, isIrreversible, type Occasion, type Question } from "./witness.ts";
 
 const MAX_SHOWN_DOUBTS = 20;
 
