@@ -11,7 +11,7 @@ import { startedIn } from "./workspace/bash.ts";
 const MAX_UNREAD_CHUNKS = 64;
 const PULSE_CHECK_MS = 10_000;
 
-/** Runs the owner's command on a throw-away fork of a step, with that step's services up. Returns its exit code. */
+/** Runs the owner's command on a scratch copy of a step, with that step's services up. Returns its exit code. */
 export async function exec(runtime: Runtime, id: string, cancelled: AbortSignal): Promise<number> {
   const { store } = runtime;
   using client = watchClient(store, id);
@@ -30,15 +30,15 @@ export async function exec(runtime: Runtime, id: string, cancelled: AbortSignal)
       if (position % MAX_UNREAD_CHUNKS === 0) await waitForReader(store, id, signal);
     }));
 
-  return await files.withScratchCopy({ tree: request.tree ?? draft.tree, network: false }, async (fork) => {
-    const { problems } = await fork.bringUp(services, signal);
+  return await files.withScratchCopy({ tree: request.tree ?? draft.tree, network: false }, async (copy) => {
+    const { problems } = await copy.startServices(services, signal);
     for (const problem of problems) await send("stderr", Buffer.from(`${problem}\n`));
-    const { exitCode } = await fork.mount.sandbox.run({
-      argv: request.tree ? request.argv : startedIn(fork.parts.folder, request.argv),
+    const { exitCode } = await copy.mount.sandbox.run({
+      argv: request.tree ? request.argv : startedIn(copy.parts.folder, request.argv),
       signal,
       keepBytes: 0,
       onOutput: send,
-      limits: fork.parts.defaults.limits,
+      limits: copy.parts.defaults.limits,
     });
     await sent;
     return exitCode;

@@ -8,7 +8,7 @@ import { Credentials } from "../store/settings/credentials.ts";
 import type { Settings } from "../store/settings/settings.ts";
 import { readGrantCeiling } from "../store/settings/worker.ts";
 import type { Store } from "../store/store.ts";
-import { AgentSessions } from "./agents/sessions.ts";
+import { AgentProcesses } from "./agents/sessions.ts";
 import { createEffects } from "./effects/index.ts";
 import { Member } from "./fleet/member.ts";
 import type { Metrics } from "./fleet/metrics.ts";
@@ -17,7 +17,7 @@ import type { StepHost } from "./step/context.ts";
 import type { Effects } from "./step/effect.ts";
 import { openBackend } from "./workspace/backend.ts";
 import { withRealPaths } from "./workspace/policy.ts";
-import { Scratch } from "./workspace/scratch.ts";
+import { TempFolders } from "./workspace/scratch.ts";
 import { Workspaces } from "./workspace/workspaces.ts";
 
 /** What a worker's activities share. */
@@ -25,7 +25,7 @@ export interface Runtime extends StepHost {
   member: Member;
   slots: Slots;
   metrics: Metrics;
-  agents: AgentSessions;
+  agents: AgentProcesses;
   effects: Effects;
 }
 
@@ -35,9 +35,9 @@ export function createRuntime(
   const { store, settings, workerSettings, log } = parts;
   const ceiling = readGrantCeiling(settings);
   const member = new Member(store, log, workerSettings, ceiling && withRealPaths(ceiling, homedir()));
-  const scratch = new Scratch(join(settings.home, "work"), log);
-  const backend = retriedUntilItWorks(() => openBackend({ store, settings, scratch }));
-  const agents = new AgentSessions(scratch);
+  const temp = new TempFolders(join(settings.home, "work"), log);
+  const backend = retriedUntilItWorks(() => openBackend({ store, settings, temp }));
+  const agents = new AgentProcesses(temp);
   return {
     ...parts,
     member,
@@ -45,7 +45,7 @@ export function createRuntime(
     credentials: new Credentials(settings.home),
     notifications: new Notifications(store.database.url),
     ceiling,
-    workspaces: new Workspaces({ backend, scratch, log, forbidden: () => ownServers(settings, store, member) }),
+    workspaces: new Workspaces({ backend, temp, log, forbidden: () => ownServers(settings, store, member) }),
     agents,
     effects: createEffects(agents),
     positions: new LRUCache({ max: 10_000 }),

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { pino } from "pino";
 import { openBackend } from "../activities/workspace/backend.ts";
-import { Scratch } from "../activities/workspace/scratch.ts";
+import { TempFolders } from "../activities/workspace/scratch.ts";
 import type { Mount } from "../activities/workspace/types.ts";
 import { ensureStack } from "../client/stack/index.ts";
 import { importWorkspace } from "../store/import/import.ts";
@@ -23,12 +23,12 @@ export async function mounterOf(
 ): Promise<() => Promise<Mount>> {
   const settings = readSettings({ ...bench.env, DROVER_WORKSPACE_BACKEND: request.backend });
   // The back end outlives the store, and would warn that it cannot trim its cache.
-  const scratch = new Scratch(join(bench.root, "work"), pino({ level: "error" }));
-  const backend = await openBackend({ store, settings, scratch });
+  const temp = new TempFolders(join(bench.root, "work"), pino({ level: "error" }));
+  const backend = await openBackend({ store, settings, temp });
   const { tree, workspacePath } = await importWorkspace(store, { directory: request.directory, home: settings.home });
   const site = { workspacePath, host: { path: process.env.PATH ?? "", home: process.env.HOME ?? "" } };
   const { signal } = new AbortController();
-  return () => backend.mount({ site, tree, nearby: () => Promise.resolve([]), tmpDirectory: scratch.make(), signal });
+  return () => backend.mount({ site, tree, nearby: () => Promise.resolve([]), tmpDirectory: temp.make(), signal });
 }
 
 export async function runTrue({ sandbox }: Mount): Promise<void> {

@@ -2,7 +2,7 @@
  * The holder stands above all processes of a sandbox, and they end when it does.
  *
  * It greets the driver with its process id on the host. Its first request names the socket for commands, followed by
- * the ports of the outlet and the plan of the files. Later requests are "pause", "resume" and "listening PORT". It
+ * the ports to relay and the plan of the files. Later requests are "pause", "resume" and "listening PORT". It
  * exits when the driver hangs up.
  */
 #include "launcher.h"
@@ -77,11 +77,11 @@ static void reap_children(void) {
   }
 }
 
-static _Noreturn void serve(int listener, int outlet) {
+static _Noreturn void serve(int listener, int ports_fd) {
   int children = watch_children();
-  struct pollfd events[] = {{driver_fd, POLLIN, 0}, {children, POLLIN, 0}, {listener, POLLIN, 0}, {outlet, POLLIN, 0}};
+  struct pollfd events[] = {{driver_fd, POLLIN, 0}, {children, POLLIN, 0}, {listener, POLLIN, 0}, {ports_fd, POLLIN, 0}};
   for (;;) {
-    events[3].fd = has_room_for_relay() ? outlet : -1;
+    events[3].fd = has_room_for_relay() ? ports_fd : -1;
     MUST(poll(events, COUNT(events), -1), "wait for commands");
     if (events[0].revents) obey_driver();
     if (events[1].revents) {
@@ -89,7 +89,7 @@ static _Noreturn void serve(int listener, int outlet) {
       reap_children();
     }
     if (events[2].revents) start_command(listener);
-    if (events[3].revents) start_relay(outlet);
+    if (events[3].revents) start_relay(ports_fd);
   }
 }
 
@@ -138,11 +138,11 @@ void hold_sandbox(uid_t host_uid, gid_t host_gid, const struct views *views) {
   if (!receive_block(&plan)) leave(0);
   if (sandbox.has_namespaces) take_identity(&plan, host_uid, host_gid);
   const char *name = next_word(&plan);
-  int listener = listen_at(name), outlet = open_outlet(&plan, name);
+  int listener = listen_at(name), ports_fd = open_relay_ports(&plan, name);
   if (sandbox.has_namespaces) {
     set_up_overlay(&plan, views);
   } else {
     set_up_directory(&plan);
   }
-  serve(listener, outlet);
+  serve(listener, ports_fd);
 }

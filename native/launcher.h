@@ -2,7 +2,7 @@
  * The sandbox launcher. It is mechanism only: activities/sandbox decides what a sandbox shows.
  *
  *   launcher       main.c      one per worker; forks a holder for each connection
- *    holder        holder.c    one per sandbox; owns its rules, mounts and outlet; forks an init for each connection
+ *    holder        holder.c    one per sandbox; owns its rules, mounts and relays; forks an init for each connection
  *     init         command.c   one per command; adopts its orphans, answers its trapped calls, watches its limits
  *      command
  *
@@ -220,12 +220,12 @@ void publish_port(int family, uint16_t port, int fd);
 /* False unless a socket that was published for this port still listens. */
 bool find_port(int family, uint16_t port, struct endpoint *endpoint);
 
-/* outlet.c */
+/* relay.c */
 
 /* Reads the ports from the plan and listens on them. Returns a descriptor that is readable when a connection waits. */
-int open_outlet(struct block *plan, const char *sandbox_name);
+int open_relay_ports(struct block *plan, const char *sandbox_name);
 bool has_room_for_relay(void);
-void start_relay(int outlet_fd);
+void start_relay(int ports_fd);
 void forget_relay(pid_t pid);
 
 /* limits.c */

@@ -6,11 +6,11 @@ import { AGENT_PROGRAMS } from "../../store/agents/check.ts";
 import {
   type Cause,
   failure,
-  type Heard,
   type Launch,
   LONGEST_CALL_MS,
   type Program,
   type ProgramKind,
+  type Progress,
   strayTool,
   TOKEN_VARIABLE,
   TOOL_SERVER,
@@ -95,7 +95,7 @@ export const claude: ProgramKind = {
 
 class Claude implements Program {
   readonly command: Program["command"];
-  readonly heard: Heard = { parts: [], usage: NO_TOKENS, openCalls: new Set(), isReplying: false };
+  readonly progress: Progress = { parts: [], usage: NO_TOKENS, openCalls: new Set(), isReplying: false };
   readonly callIdField = "claudecode/toolUseId";
   /** By the id of the reply. Its events each repeat or complete the counts. */
   readonly #counts = new Map<string, Counts>();
@@ -113,7 +113,7 @@ class Claude implements Program {
     this.command = { args: argumentsOf(launch, settingsFile), env: SWITCHES, input: `${JSON.stringify(message)}\n` };
   }
 
-  hear(given: unknown): void {
+  onEvent(given: unknown): void {
     const event = Event.safeParse(given).data;
     if (event?.type === "system") this.#opened(event);
     else if (event?.type === "stream_event") this.#streamed(event);
@@ -121,58 +121,58 @@ class Claude implements Program {
     else if (event?.type === "user") this.#answered(event);
     else if (event?.type === "result") {
       const said = event.result ?? event.errors?.join(" ") ?? "";
-      this.heard.end ??= event.is_error
+      this.progress.end ??= event.is_error
         ? failure("claude", causeOf(this.#error, event.api_error_status), said)
         : { type: "done" };
     }
   }
 
   #opened({ session_id, tools }: EventOf<"system">): void {
-    this.heard.session = session_id;
+    this.progress.session = session_id;
     const stray = tools.filter((tool) => !tool.startsWith(OURS));
-    if (stray.length > 0) this.heard.end = strayTool("claude", stray.join(", "));
+    if (stray.length > 0) this.progress.end = strayTool("claude", stray.join(", "));
     else if (tools.length === 0) {
       const reason = `${title} did not connect to Drover's tools. Managed settings may forbid the MCP server "${TOOL_SERVER}".`;
-      this.heard.end = { type: "retry", reason };
+      this.progress.end = { type: "retry", reason };
     }
   }
 
   #streamed({ event }: EventOf<"stream_event">): void {
     if (event.type === "message_start") this.#reply = event.message?.id ?? "";
     if (event.type === "message_start" || event.type === "message_stop")
-      this.heard.isReplying = event.type === "message_start";
+      this.progress.isReplying = event.type === "message_start";
     if (event.usage) this.#count(this.#reply, event.usage);
   }
 
   #replied({ uuid, message, error }: EventOf<"assistant">): void {
-    const { heard } = this;
+    const { progress } = this;
     // A stream that broke is asked for again in one piece.
-    if (message.id !== this.#reply) heard.isReplying = false;
+    if (message.id !== this.#reply) progress.isReplying = false;
     this.#error = error;
     if (error !== undefined) return;
-    heard.at = uuid;
+    progress.at = uuid;
     this.#count(message.id, message.usage);
     for (const block of message.content) {
-      if (block.type === "text") heard.parts.push({ type: "text", text: block.text });
-      else if (block.thinking) heard.parts.push({ type: "reasoning", text: block.thinking });
-      else if (block.type === "tool_use" && block.name.startsWith(OURS)) heard.openCalls.add(block.id);
+      if (block.type === "text") progress.parts.push({ type: "text", text: block.text });
+      else if (block.thinking) progress.parts.push({ type: "reasoning", text: block.thinking });
+      else if (block.type === "tool_use" && block.name.startsWith(OURS)) progress.openCalls.add(block.id);
       else if (block.type === "tool_use") this.#strayCalls.set(block.id, block.name);
     }
   }
 
   #answered({ uuid, message }: EventOf<"user">): void {
-    this.heard.at = uuid;
+    this.progress.at = uuid;
     for (const { tool_use_id: id, is_error } of message.content) {
-      this.heard.openCalls.delete(id);
+      this.progress.openCalls.delete(id);
       const stray = this.#strayCalls.get(id);
-      if (stray !== undefined && !is_error) this.heard.end = strayTool("claude", stray);
+      if (stray !== undefined && !is_error) this.progress.end = strayTool("claude", stray);
     }
   }
 
   #count(reply: string, given: Counts): void {
     const known = this.#counts.get(reply) ?? {};
     for (const key of Counts.keyof().options) known[key] = Math.max(known[key] ?? 0, given[key] ?? 0);
-    this.heard.usage = usageOf([...this.#counts.set(reply, known).values()]);
+    this.progress.usage = usageOf([...this.#counts.set(reply, known).values()]);
   }
 }
 

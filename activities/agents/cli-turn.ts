@@ -8,15 +8,15 @@ import { AGENT_PROGRAMS, requireAgent } from "../../store/agents/check.ts";
 import type { AgentSetup } from "../../store/agents/setup.ts";
 import { newCallId } from "../../store/trace/offers.ts";
 import type { ModelTurn } from "../model/index.ts";
-import { Session as StateSession } from "../shared-state/session.ts";
+import { Session } from "../shared-state/session.ts";
 import type { StepContext } from "../step/context.ts";
 import { StepFailure } from "../step/effect.ts";
 import { siteOf } from "../workspace/policy.ts";
 import { claude } from "./claude.ts";
 import { codex } from "./codex.ts";
 import { TOOL_SERVER } from "./program.ts";
-import { type FailedTurn, Session } from "./session.ts";
-import type { AgentSessions } from "./sessions.ts";
+import { AgentProcess, type FailedTurn } from "./session.ts";
+import type { AgentProcesses } from "./sessions.ts";
 import { serveTools } from "./tool-server.ts";
 
 const PROGRAMS = { claude, codex };
@@ -31,7 +31,7 @@ const UNCOUNTED =
 
 interface Request {
   context: StepContext;
-  sessions: AgentSessions;
+  processes: AgentProcesses;
   agent: { name: CliAgent; model?: string };
   /** The transcript, and then this turn's notices. */
   messages: Message[];
@@ -44,39 +44,39 @@ interface Request {
 export async function cliTurn(request: Request): Promise<ModelTurn | FailedTurn> {
   const { position, signal } = request.context;
   const { id: runId, spec } = position.run;
-  const session = answered(request) ?? (await takeOver(request));
+  const running = answered(request) ?? (await takeOver(request));
   try {
-    const turn = await session.nextTurn(signal);
+    const turn = await running.nextTurn(signal);
     if (turn.type !== "turn") {
-      session.stop();
+      running.stop();
       return turn;
     }
     const { call, parts, usage, bookmark } = turn;
     if (call) {
       const id = newCallId();
       parts.push({ type: "tool_call", id, name: call.name, arguments: JSON.stringify(call.args) });
-      request.sessions.keep(runId, session, id);
+      request.processes.keep(runId, running, id);
     }
     const message: AssistantMessage = { role: "assistant", model: spec.model, parts, bookmark };
     return { type: "turn", message, usage, stop: call ? "tool_calls" : "end" };
   } catch (error) {
-    session.stop();
+    running.stop();
     throw error;
   }
 }
 
 /** A model rightly distrusts orders in a tool's result, so only notices ride along with one. */
-function answered({ context, messages, sessions }: Request): Session | undefined {
+function answered({ context, messages, processes }: Request): AgentProcess | undefined {
   const { notices } = context.draft.state;
   const last = messages.at(-1 - notices.length);
   const result = last?.role === "tool" ? last : undefined;
-  const session = sessions.take(context.position.run.id, result?.callId);
-  if (result) session?.answer({ texts: [result.text, ...notices], isError: result.isError });
-  return session;
+  const running = processes.take(context.position.run.id, result?.callId);
+  if (result) running?.answer({ texts: [result.text, ...notices], isError: result.isError });
+  return running;
 }
 
 /** Branches the program's own conversation if it can be cut at the last turn, and else starts one from the trace. */
-async function takeOver(request: Request): Promise<Session> {
+async function takeOver(request: Request): Promise<AgentProcess> {
   const { context, agent, messages } = request;
   const { title } = AGENT_PROGRAMS[agent.name];
   // A run that another run's code started may have no variables of its owner's.
@@ -115,22 +115,22 @@ interface Start {
   from?: Bookmark;
 }
 
-async function branchOff(request: Request, start: Required<Start>): Promise<Session | undefined> {
+async function branchOff(request: Request, start: Required<Start>): Promise<AgentProcess | undefined> {
   const result = request.messages.findLast((message) => message.role === "tool")?.text;
   const canBranch = () => PROGRAMS[request.agent.name].canBranch(start.from, { setup: start.setup, result });
   if (!(await canBranch())) return undefined;
-  const session = await launch(request, start);
+  const running = await launch(request, start);
   let isSound = false;
   try {
     // Asked again, since the conversation's own run may have gone on meanwhile.
-    isSound = (await session.opened(request.context.signal)) && (await canBranch());
-    return isSound ? session : undefined;
+    isSound = (await running.opened(request.context.signal)) && (await canBranch());
+    return isSound ? running : undefined;
   } finally {
-    if (!isSound) session.stop();
+    if (!isSound) running.stop();
   }
 }
 
-async function launch({ context, sessions, agent, messages: [system] }: Request, { setup, prompt, from }: Start) {
+async function launch({ context, processes, agent, messages: [system] }: Request, { setup, prompt, from }: Start) {
   if (system?.role !== "system") throw new Error("The transcript has lost its system message.");
   const { settings } = context.worker;
   // One folder for all runs, since Claude Code files its conversations by folder.
@@ -139,11 +139,11 @@ async function launch({ context, sessions, agent, messages: [system] }: Request,
   const keepsHistory = !(await mayMeetSensitiveState(context));
   if (!keepsHistory && agent.name === "codex" && fundsOf(context.position.state).length > 0)
     throw new StepFailure("fail", UNCOUNTED);
-  const folder = sessions.scratch.make();
+  const folder = processes.temp.make();
   const instructionsFile = join(folder, "instructions.md");
   await writeFile(instructionsFile, `${system.text}\n\n${OWN_TOOLS_OFF}`);
 
-  const server = await serveTools(system.tools, (call) => session.receive(call));
+  const server = await serveTools(system.tools, (call) => running.receive(call));
   const { name, model } = agent;
   const program = PROGRAMS[name].start({
     ...setup,
@@ -155,14 +155,14 @@ async function launch({ context, sessions, agent, messages: [system] }: Request,
     from,
     keepsHistory,
   });
-  const onStop = () => sessions.scratch.discard(folder);
-  const session: Session = new Session({ name, program, server, cwd, env: setup.env, onStop });
-  return session;
+  const onStop = () => processes.temp.discard(folder);
+  const running: AgentProcess = new AgentProcess({ name, program, server, cwd, env: setup.env, onStop });
+  return running;
 }
 
 /** Erasing such state could not reach a copy in the program's own history. */
 async function mayMeetSensitiveState(context: StepContext): Promise<boolean> {
-  const snapshot = await (await StateSession.of(context))?.snapshot();
+  const snapshot = await (await Session.of(context))?.snapshot();
   return (
     context.draft.privacy.keyId !== undefined ||
     (snapshot !== undefined && sensitiveFields(snapshot.definition).length > 0)

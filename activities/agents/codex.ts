@@ -8,11 +8,11 @@ import { withoutSkills } from "./codex-skills.ts";
 import {
   type Cause,
   failure,
-  type Heard,
   type Launch,
   LONGEST_CALL_MS,
   type Program,
   type ProgramKind,
+  type Progress,
   strayTool,
   TOKEN_VARIABLE,
   TOOL_SERVER,
@@ -74,7 +74,7 @@ export const codex: ProgramKind = {
 
 class Codex implements Program {
   readonly command: Program["command"];
-  readonly heard: Heard = { parts: [], usage: NO_TOKENS, openCalls: new Set(), isReplying: false };
+  readonly progress: Progress = { parts: [], usage: NO_TOKENS, openCalls: new Set(), isReplying: false };
   #history: CodexHistory | undefined;
 
   constructor(private readonly launch: Launch) {
@@ -82,40 +82,40 @@ class Codex implements Program {
     this.command = { args: argumentsOf(launch, rules), env: NO_ENVIRONMENT, input: prompt };
   }
 
-  hear(given: unknown): void {
-    const { heard, launch } = this;
+  onEvent(given: unknown): void {
+    const { progress, launch } = this;
     const event = Event.safeParse(given).data;
     if (event === undefined) return;
     if (event.type === "thread.started") {
-      heard.session = event.thread_id;
+      progress.session = event.thread_id;
       if (launch.keepsHistory) this.#history = new CodexHistory(codexHome(launch.env), event.thread_id);
     } else if (event.type === "turn.completed") {
       // In a branch, this count includes the parent's.
-      if (launch.from === undefined) heard.usage = event.usage;
-      heard.end ??= { type: "done" };
+      if (launch.from === undefined) progress.usage = event.usage;
+      progress.end ??= { type: "done" };
     } else if (event.type === "turn.failed")
-      heard.end ??= failure("codex", causeOf(event.error.message), event.error.message);
-    else this.#hearItem(event.item, event.type === "item.completed");
+      progress.end ??= failure("codex", causeOf(event.error.message), event.error.message);
+    else this.#onItem(event.item, event.type === "item.completed");
   }
 
   async catchUp(meta: Record<string, unknown> | undefined): Promise<void> {
     const history = this.#history;
     const call = z.string().safeParse(meta?.callId).data;
-    this.heard.at = meta === undefined ? THE_END : call;
+    this.progress.at = meta === undefined ? THE_END : call;
     if (history === undefined) return;
     const deadline = Date.now() + LONGEST_COUNT_WAIT_MS;
     while ((await history.readOn()) && call && !history.counted.has(call) && Date.now() < deadline)
       await setTimeout(20);
-    if (history.usage.inputTokens > this.heard.usage.inputTokens) this.heard.usage = history.usage;
+    if (history.usage.inputTokens > this.progress.usage.inputTokens) this.progress.usage = history.usage;
   }
 
-  #hearItem({ id, type, text, server, tool }: z.infer<typeof Item>, isComplete: boolean): void {
-    const { heard } = this;
+  #onItem({ id, type, text, server, tool }: z.infer<typeof Item>, isComplete: boolean): void {
+    const { progress } = this;
     // Codex answers these itself, by asking the one server that it has.
     if (type === "mcp_tool_call" && /^(list|read)_mcp_resource/.test(tool)) return;
-    if (type === "mcp_tool_call" && server === TOOL_SERVER) heard.openCalls[isComplete ? "delete" : "add"](id);
-    else if (!HARMLESS_ITEMS.includes(type)) heard.end = strayTool("codex", server ? `${server}.${tool}` : type);
-    else if (isComplete && text) heard.parts.push({ type: type === "reasoning" ? "reasoning" : "text", text });
+    if (type === "mcp_tool_call" && server === TOOL_SERVER) progress.openCalls[isComplete ? "delete" : "add"](id);
+    else if (!HARMLESS_ITEMS.includes(type)) progress.end = strayTool("codex", server ? `${server}.${tool}` : type);
+    else if (isComplete && text) progress.parts.push({ type: type === "reasoning" ? "reasoning" : "text", text });
   }
 }
 

@@ -7,12 +7,12 @@ import type { StepContext } from "../step/context.ts";
 import { StepFailure } from "../step/effect.ts";
 import { reserveTurn } from "../step/model-call.ts";
 import { clientTurn } from "./client-turn.ts";
-import type { AgentSessions } from "./sessions.ts";
+import type { AgentProcesses } from "./sessions.ts";
 
 /** An outside agent's next turn. Its calls then go through the gate and the sandbox like any model's. */
 export async function agentTurn(
   context: StepContext,
-  { agent, messages, sessions }: { agent: Agent; messages: Message[]; sessions: AgentSessions },
+  { agent, messages, processes }: { agent: Agent; messages: Message[]; processes: AgentProcesses },
 ): Promise<ModelTurn & { usage: PricedUsage }> {
   const { model, modelOptions: options } = context.position.run.spec;
   const priced = { model, options, baseUrl: undefined };
@@ -20,7 +20,7 @@ export async function agentTurn(
   // Loaded on first use, to keep a worker's start short.
   const turn = await (agent.name === "mcp"
     ? clientTurn(context)
-    : (await import("./cli-turn.ts")).cliTurn({ context, agent, messages, sessions }));
+    : (await import("./cli-turn.ts")).cliTurn({ context, agent, messages, processes }));
   const usage = { ...turn.usage, cost: await costOf(turn.usage, priced) };
   context.spend({ ...usage, turns: 1 });
   if (turn.type !== "turn") throw new StepFailure(turn.type, turn.reason);

@@ -31,7 +31,7 @@ export interface Failure {
 }
 
 /** What a program's event stream has said. */
-export interface Heard {
+export interface Progress {
   /** The id of its conversation, once that is open. */
   session?: string;
   /** The last message at which that can be cut. */
@@ -50,12 +50,12 @@ export interface Heard {
 /** One run of one agent's command-line program. */
 export interface Program {
   readonly command: { args: string[]; env: Record<string, string>; input: string };
-  readonly heard: Heard;
+  readonly progress: Progress;
   /** Takes one event of its standard output. */
-  hear(event: unknown): void;
+  onEvent(event: unknown): void;
   /** The field of an MCP request's `_meta` that gives the call's id as it is in `openCalls`, if one does. */
   readonly callIdField?: string;
-  /** Completes `heard` at the end of a turn with what the stream leaves out. `meta` is that of the turn's call. */
+  /** Completes `progress` at the end of a turn with what the stream leaves out. `meta` is that of the turn's call. */
   catchUp?(meta: Record<string, unknown> | undefined): Promise<void>;
 }
 

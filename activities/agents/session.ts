@@ -7,7 +7,7 @@ import { AGENT_PROGRAMS } from "../../store/agents/check.ts";
 import { loginIn } from "../../store/agents/setup.ts";
 import { Redactor } from "../workspace/redactor.ts";
 import { type Failure, type Program, TOKEN_VARIABLE } from "./program.ts";
-import { startTethered, type Tethered } from "./tether.ts";
+import { type Child, spawnWithWatchdog } from "./tether.ts";
 import type { IncomingCall, ToolServer } from "./tool-server.ts";
 
 /** For a program that hangs, or that keeps its model busy with tools that are switched off. No limit sees either. */
@@ -27,7 +27,7 @@ export interface AgentTurn {
 /** The replies before a failure are paid for all the same. */
 export type FailedTurn = Failure & { usage: TokenUsage };
 
-export interface SessionParts {
+export interface AgentProcessParts {
   name: CliAgent;
   program: Program;
   server: ToolServer;
@@ -37,28 +37,28 @@ export interface SessionParts {
 }
 
 /** One process of an agent's program, cut into turns: each ends when it calls a tool or stops. */
-export class Session {
-  readonly #process: Tethered;
+export class AgentProcess {
+  readonly #process: Child;
   readonly #changes = new EventEmitter();
   readonly #incoming: IncomingCall[] = [];
   /** The call that is the run's last turn, and the one before it, each with its id in the program's stream. */
   #pending: { call: IncomingCall; id: string } | undefined;
   #answeredId: string | undefined;
-  #lastWords: string | undefined;
+  #exitReport: string | undefined;
   #counted = NO_TOKENS;
   #isStopped = false;
 
-  constructor(private readonly parts: SessionParts) {
+  constructor(private readonly parts: AgentProcessParts) {
     const { name, program, server, cwd, env } = parts;
     const direct = [env.no_proxy ?? env.NO_PROXY ?? [], "127.0.0.1"].flat().join(",");
-    this.#process = startTethered([name, ...program.command.args], {
+    this.#process = spawnWithWatchdog([name, ...program.command.args], {
       cwd,
       env: { ...env, ...program.command.env, NO_PROXY: direct, no_proxy: direct, [TOKEN_VARIABLE]: server.token },
       input: program.command.input,
-      onLine: (line) => this.#hear(line),
+      onLine: (line) => this.#onLine(line),
     });
-    void this.#process.exited.then((lastWords) => {
-      this.#lastWords = lastWords;
+    void this.#process.exited.then((exitReport) => {
+      this.#exitReport = exitReport;
       this.#changes.emit("change");
       this.stop();
     });
@@ -70,10 +70,10 @@ export class Session {
 
   /** Resolves with false if the program ends first, as it does when it cannot find the conversation to branch from. */
   async opened(signal: AbortSignal): Promise<boolean> {
-    const { heard } = this.parts.program;
+    const { progress } = this.parts.program;
     using _ = this.#deadline();
-    while (heard.session === undefined && this.#lastWords === undefined) await this.#change(signal);
-    return heard.session !== undefined;
+    while (progress.session === undefined && this.#exitReport === undefined) await this.#change(signal);
+    return progress.session !== undefined;
   }
 
   receive(call: IncomingCall): void {
@@ -91,14 +91,14 @@ export class Session {
     const { name, program } = this.parts;
     using _ = this.#deadline();
     for (; ; await this.#change(signal)) {
-      const { end } = program.heard;
+      const { end } = program.progress;
       if (end !== undefined && end.type !== "done") return this.#failed(end);
       // Its history is whole only once it has exited.
-      if (this.#lastWords !== undefined) {
+      if (this.#exitReport !== undefined) {
         if (end) return this.#turn(undefined);
         return this.#failed({
           type: "retry",
-          reason: `${AGENT_PROGRAMS[name].title} stopped unasked (${this.#lastWords})`,
+          reason: `${AGENT_PROGRAMS[name].title} stopped unasked (${this.#exitReport})`,
         });
       }
       this.#pending = this.#dueCall();
@@ -119,9 +119,9 @@ export class Session {
 
   /** Calls and events come by different ways. A call is due once the stream has told of all that came before it. */
   #dueCall(): { call: IncomingCall; id: string } | undefined {
-    const { heard, callIdField } = this.parts.program;
-    if (heard.isReplying || heard.openCalls.has(this.#answeredId ?? "")) return undefined;
-    for (const id of heard.openCalls) {
+    const { progress, callIdField } = this.parts.program;
+    if (progress.isReplying || progress.openCalls.has(this.#answeredId ?? "")) return undefined;
+    for (const id of progress.openCalls) {
       const index = this.#incoming.findIndex(({ meta }) => callIdField === undefined || meta[callIdField] === id);
       const [call] = index < 0 ? [] : this.#incoming.splice(index, 1);
       if (call) return { call, id };
@@ -132,7 +132,7 @@ export class Session {
   async #turn(call: IncomingCall | undefined): Promise<AgentTurn> {
     const { program } = this.parts;
     await program.catchUp?.(call?.meta);
-    const { session, at, parts, usage: total } = program.heard;
+    const { session, at, parts, usage: total } = program.progress;
     const usage = { ...total };
     for (const key of TokenUsage.keyof().options) usage[key] -= this.#counted[key];
     this.#counted = total;
@@ -146,14 +146,14 @@ export class Session {
     return { type, reason: oneLine(clean, 1000), usage: (await this.#turn(undefined)).usage };
   }
 
-  #hear(line: string): void {
+  #onLine(line: string): void {
     const { program } = this.parts;
     try {
-      program.hear(JSON.parse(line));
+      program.onEvent(JSON.parse(line));
     } catch {
       return; // A wrapper script may print lines of its own.
     }
-    const { end, openCalls } = program.heard;
+    const { end, openCalls } = program.progress;
     // Once it has given up on a call, its conversation and the run's have parted.
     const hasGivenUp = this.#pending !== undefined && !openCalls.has(this.#pending.id);
     if (hasGivenUp || (end !== undefined && end.type !== "done")) this.stop();
@@ -164,7 +164,7 @@ export class Session {
     const { name, program } = this.parts;
     const reason = `${AGENT_PROGRAMS[name].title} called none of Drover's tools for ${LONGEST_TURN_MINUTES} minutes.`;
     const onReached = () => {
-      program.heard.end ??= { type: "retry", reason };
+      program.progress.end ??= { type: "retry", reason };
       this.stop();
     };
     return new ActiveClock({ afterMs: LONGEST_TURN_MINUTES * 60_000, onReached });

@@ -6,17 +6,17 @@ import { oneLine } from "../../core/text.ts";
  * Descriptor 3 leads to the worker, which never writes to it. When it closes, even by the worker's being killed, the
  * whole process group goes.
  */
-const TETHER = '{ read -r _ <&3; kill -s KILL 0; } >/dev/null 2>&1 & exec "$@" 3<&-';
+const WATCHDOG = '{ read -r _ <&3; kill -s KILL 0; } >/dev/null 2>&1 & exec "$@" 3<&-';
 const KEPT_ERROR_LENGTH = 4000;
 
-export interface Tethered {
-  /** Resolves with its last words, once all its output has been heard. */
+export interface Child {
+  /** Resolves with how it ended and its last errors, once all its output has been read. */
   exited: Promise<string>;
   /** Ends it and all that it started. */
   kill(): void;
 }
 
-export interface TetherOptions {
+export interface SpawnOptions {
   cwd: string;
   env: Record<string, string>;
   input: string;
@@ -24,8 +24,8 @@ export interface TetherOptions {
 }
 
 /** Starts a program that cannot outlive this process. */
-export function startTethered(argv: string[], { cwd, env, input, onLine }: TetherOptions): Tethered {
-  const child = execa("/bin/sh", ["-c", TETHER, "sh", ...argv], {
+export function spawnWithWatchdog(argv: string[], { cwd, env, input, onLine }: SpawnOptions): Child {
+  const child = execa("/bin/sh", ["-c", WATCHDOG, "sh", ...argv], {
     cwd,
     env,
     extendEnv: false,

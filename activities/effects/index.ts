@@ -1,4 +1,4 @@
-import type { AgentSessions } from "../agents/sessions.ts";
+import type { AgentProcesses } from "../agents/sessions.ts";
 import type { Effects } from "../step/effect.ts";
 import { compensateEffect } from "./compensate.ts";
 import { compactEffect, modelEffect } from "./model.ts";
@@ -6,11 +6,11 @@ import { baselineEffect, setupEffect } from "./preparation.ts";
 import { callEffect } from "./tool.ts";
 
 /** One handler for each kind of step that a worker takes. */
-export function createEffects(sessions: AgentSessions): Effects {
+export function createEffects(processes: AgentProcesses): Effects {
   return {
     setup: setupEffect,
     baseline: baselineEffect,
-    model: modelEffect(sessions),
+    model: modelEffect(processes),
     compact: compactEffect,
     tool: callEffect("tool"),
     verify: callEffect("verify"),

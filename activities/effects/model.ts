@@ -4,7 +4,7 @@ import { compacted, SUMMARY_REQUEST } from "../../core/run/compaction.ts";
 import { tokensOf } from "../../core/task/limits.ts";
 import { readTranscript } from "../../store/trace/links.ts";
 import { agentTurn } from "../agents/index.ts";
-import type { AgentSessions } from "../agents/sessions.ts";
+import type { AgentProcesses } from "../agents/sessions.ts";
 import { guardTurn, tellOfChanges } from "../shared-state/turns.ts";
 import type { StepContext } from "../step/context.ts";
 import type { Effect } from "../step/effect.ts";
@@ -14,7 +14,7 @@ const intent = ({ position: { run, state } }: StepContext) =>
   Promise.resolve({ model: run.spec.model, transcript: state.transcript });
 
 /** One turn of the run's model, or of the outside agent that stands in for it. */
-export function modelEffect(sessions: AgentSessions): Effect<"model"> {
+export function modelEffect(processes: AgentProcesses): Effect<"model"> {
   return {
     kind: "model",
     describe: ({ model }) => model,
@@ -27,7 +27,7 @@ export function modelEffect(sessions: AgentSessions): Effect<"model"> {
       const messages = [...(await readTranscript(store, transcript)), ...notices];
       const agent = agentOf(model);
       const { message, usage, stop } = await (agent
-        ? agentTurn(context, { agent, messages, sessions })
+        ? agentTurn(context, { agent, messages, processes })
         : askModel(context, { messages }));
       await guardTurn(context, message);
       for (const notice of notices) await draft.append(notice);

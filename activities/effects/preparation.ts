@@ -36,7 +36,7 @@ export const setupEffect: Effect<"setup"> = {
         exitCode: outcome.exitCode,
         hasTests: false,
         connections: context.outside.connections,
-        repeat: () => probe(context, (fork) => runBash(fork, args, context.signal)),
+        repeat: () => probe(context, (copy) => runBash(copy, args, context.signal)),
       });
       if (await pauseFor(context, [{ subject: `The setup command \`${oneLine(args.command)}\``, obstacles }])) {
         context.files.dropChanges("The command failed.");
@@ -96,10 +96,10 @@ export const baselineEffect: Effect<"baseline"> = {
 /** Throws if the task's services do not start, unless the sandbox is the cause and the run has paused for it. */
 async function tryServices(context: StepContext): Promise<Blocked | undefined> {
   const { services = [] } = await context.draft.task();
-  const bringUp = (fork: Workspace) => fork.bringUp(services, context.signal);
+  const startServices = (copy: Workspace) => copy.startServices(services, context.signal);
   const { problems } = await context.files.withScratchCopy(
     { tree: context.draft.state.baseline, network: true },
-    bringUp,
+    startServices,
   );
   if (problems.length === 0) return undefined;
   const output = problems.join("\n");
@@ -108,19 +108,19 @@ async function tryServices(context: StepContext): Promise<Blocked | undefined> {
     output,
     hasTests: false,
     connections: context.outside.connections,
-    repeat: () => probe(context, bringUp),
+    repeat: () => probe(context, startServices),
   });
   const blocked = { subject: "One of the task's services", obstacles };
   if (await pauseFor(context, [blocked])) return blocked;
   throw new StepFailure("fail", `The task's services do not start. ${clip(output, 4000)}`);
 }
 
-function probe(context: StepContext, use: (fork: Workspace) => Promise<unknown>) {
+function probe(context: StepContext, use: (copy: Workspace) => Promise<unknown>) {
   return context.files.withScratchCopy(
     { tree: context.draft.state.baseline, network: false, isProbe: true },
-    async (fork) => {
-      await use(fork);
-      return fork.connections;
+    async (copy) => {
+      await use(copy);
+      return copy.connections;
     },
   );
 }

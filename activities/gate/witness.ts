@@ -9,7 +9,7 @@ import { HIDDEN_ENTRY, type Service, type Task } from "../../core/task/task.ts";
 import { toBytePath, type TreeEntry } from "../../core/tree.ts";
 import { digest } from "../../store/blobs/hash.ts";
 import { runsBuildTool, transplantCaches } from "../../store/ecosystems/caches.ts";
-import { withoutLeftovers } from "../../store/ecosystems/leftovers.ts";
+import { withoutStaleOutput } from "../../store/ecosystems/leftovers.ts";
 import { findObstacles, networkObstacles } from "../obstacles/find.ts";
 import { observeState } from "../shared-state/gate.ts";
 import type { StepContext } from "../step/context.ts";
@@ -137,7 +137,7 @@ export class Witness {
     const { store, draft } = this.context;
     tree = await this.withStartCaches(question, tree);
     if (await this.#getsStartBuilds(question))
-      tree = await withoutLeftovers(store.trees, draft.batch, { tree, builtFrom: draft.state.baseline });
+      tree = await withoutStaleOutput(store.trees, draft.batch, { tree, builtFrom: draft.state.baseline });
     return this.withHidden(question, tree);
   }
 
@@ -284,7 +284,7 @@ export class Witness {
     await draft.batch.flush();
     const network = this.#hasNetwork(question, occasion);
     return context.files.withScratchCopy({ tree, network, isProbe: occasion.isProbe }, async (fork) => {
-      const { problems } = await fork.bringUp(this.#servicesFor(question), signal);
+      const { problems } = await fork.startServices(this.#servicesFor(question), signal);
       const observation =
         problems.length > 0
           ? { passed: false, actual: "a service did not start", output: problems.join("\n") }

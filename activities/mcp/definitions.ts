@@ -14,30 +14,30 @@ const MAX_SCHEMA_LENGTH = 32_000;
 
 const Listed = z.object({ name: z.string().min(1), description: z.string().catch(""), inputSchema: Json.optional() });
 
-export interface Offer {
+export interface ToolList {
   tools: (McpTool & ToolDefinition)[];
   /** What the owner should know of the list. */
   notes: string[];
 }
 
-/** Adds a server's list to the offer. `taken` holds the names in use, and gains the new ones. */
-export function offerOf(
+/** A server's tools, as a model gets them. `taken` holds the names in use, and gains the new ones. */
+export function toolListOf(
   server: string,
   listed: Json[],
   { wanted, taken }: { wanted?: string[]; taken: Set<string> },
-): Offer {
-  const offer: Offer = { tools: [], notes: [] };
+): ToolList {
+  const list: ToolList = { tools: [], notes: [] };
   for (const entry of listed) {
     const { name: tool, description = "", inputSchema = {} } = Listed.safeParse(entry).data ?? {};
-    if (tool === undefined) offer.notes.push(`${server} lists a tool with no name, which is left out.`);
-    if (tool === undefined || wanted?.includes(tool) === false || offer.tools.some((each) => each.tool === tool))
+    if (tool === undefined) list.notes.push(`${server} lists a tool with no name, which is left out.`);
+    if (tool === undefined || wanted?.includes(tool) === false || list.tools.some((each) => each.tool === tool))
       continue;
     const name = nameFor(server, tool, taken);
     taken.add(name);
     const parameters = parametersOf(inputSchema);
     const told = parameters ? "" : `\n\nIts arguments: ${clip(JSON.stringify(inputSchema), MAX_DESCRIPTION_LENGTH)}`;
-    if (!parameters) offer.notes.push(`Providers would refuse the schema of ${name}, so it is given as text.`);
-    offer.tools.push({
+    if (!parameters) list.notes.push(`Providers would refuse the schema of ${name}, so it is given as text.`);
+    list.tools.push({
       name,
       server,
       tool,
@@ -45,7 +45,7 @@ export function offerOf(
       parameters: parameters ?? { type: "object", properties: {}, additionalProperties: true },
     });
   }
-  return offer;
+  return list;
 }
 
 function nameFor(server: string, tool: string, taken: Set<string>): string {

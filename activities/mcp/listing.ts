@@ -5,7 +5,7 @@ import { closest, oneLine } from "../../core/text.ts";
 import { readTranscript } from "../../store/trace/links.ts";
 import type { StepContext } from "../step/context.ts";
 import { StepFailure } from "../step/effect.ts";
-import { type Offer, offerOf } from "./definitions.ts";
+import { type ToolList, toolListOf } from "./definitions.ts";
 import { remoteProblem, remoteRedactor, withRemote } from "./remote.ts";
 import { StdioServer } from "./stdio.ts";
 
@@ -22,18 +22,18 @@ export async function recordTools(context: StepContext): Promise<{ tools: string
   const [system, ...rest] = await readTranscript(store, draft.state.transcript);
   if (system?.role !== "system") throw new Error("The transcript has no system message.");
   const taken = new Set(system.tools.map(({ name }) => name));
-  const { tools, notes }: Offer = { tools: [], notes: [] };
+  const { tools, notes }: ToolList = { tools: [], notes: [] };
   for (const [name, server] of Object.entries(task.mcp ?? {})) {
     const listed = await listOf(context, name, server);
-    const offer = offerOf(name, listed, { wanted: server.tools, taken });
-    const all = offerOf(name, listed, { taken: new Set() }).tools.map(({ tool }) => tool);
+    const list = toolListOf(name, listed, { wanted: server.tools, taken });
+    const all = toolListOf(name, listed, { taken: new Set() }).tools.map(({ tool }) => tool);
     requireKnown(
       `mcp.${name}`,
       [...(server.tools ?? []), ...(Array.isArray(server.readOnly) ? server.readOnly : [])],
       all,
     );
-    tools.push(...offer.tools);
-    notes.push(...offer.notes);
+    tools.push(...list.tools);
+    notes.push(...list.notes);
   }
   if (tools.length > MAX_TOOLS) {
     throw new StepFailure(
@@ -66,15 +66,15 @@ async function listOf(context: StepContext, name: string, declared: McpServer): 
       );
     }
   }
-  return context.files.withScratchCopy({ tree: draft.tree, network: true }, async (fork) => {
-    await fork.bringUp((await draft.task()).services ?? [], signal);
-    const server = new StdioServer(fork, name, declared);
+  return context.files.withScratchCopy({ tree: draft.tree, network: true }, async (copy) => {
+    await copy.startServices((await draft.task()).services ?? [], signal);
+    const server = new StdioServer(copy, name, declared);
     try {
       await server.client.connect(server, signal);
-      return cleaned(await server.client.list(signal), (text) => fork.clean(text));
+      return cleaned(await server.client.list(signal), (text) => copy.clean(text));
     } catch (error) {
       signal.throwIfAborted();
-      const refusals = [...new Set(fork.connections.flatMap(({ refusal }) => refusal ?? []))].slice(0, 3);
+      const refusals = [...new Set(copy.connections.flatMap(({ refusal }) => refusal ?? []))].slice(0, 3);
       const cause = [await server.explain(error), ...refusals].join("\n");
       throw new StepFailure(
         "fail",

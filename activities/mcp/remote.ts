@@ -2,7 +2,7 @@ import { type FetchLike, SdkHttpError, StreamableHTTPClientTransport } from "@mo
 import { Agent, buildConnector, fetch, type RequestInit } from "undici";
 import { errorCode, errorMessage } from "../../core/errors.ts";
 import { destinationOf, headersOf, type McpServer } from "../../core/task/mcp.ts";
-import { Checkpoint } from "../network/checkpoint.ts";
+import { Firewall } from "../network/checkpoint.ts";
 import type { StepContext } from "../step/context.ts";
 import { Redactor } from "../workspace/redactor.ts";
 import { MAX_MESSAGE_BYTES, McpClient, TOO_LARGE } from "./client.ts";
@@ -11,7 +11,7 @@ const GOODBYE_MS = 2000;
 
 /**
  * Runs `use` in a session of its own, so that nothing a server remembers can differ between a run, its forks and its
- * retries. Connections pass the same checkpoint as a sandbox's. It is for the caller to record an action.
+ * retries. Connections pass the same firewall as a sandbox's. It is for the caller to record an action.
  */
 export async function withRemote<Result>(
   context: StepContext,
@@ -42,15 +42,15 @@ export async function withRemote<Result>(
 
 async function dispatcherFor({ files, draft }: StepContext, url: string, signal: AbortSignal): Promise<Agent> {
   const { network = [] } = (await draft.task()).grants ?? {};
-  const checkpoint = new Checkpoint({ network, fetchOnly: [], forbidden: files.forbidden() });
-  checkpoint.attend({ admit: () => Promise.resolve(undefined), refused: () => {} });
+  const firewall = new Firewall({ network, fetchOnly: [], forbidden: files.forbidden() });
+  firewall.setListener({ admit: () => Promise.resolve(undefined), refused: () => {} });
   const secure = buildConnector({});
   return new Agent({
     maxResponseSize: MAX_MESSAGE_BYTES,
     headersTimeout: 0,
     bodyTimeout: 0,
     connect(options, done) {
-      checkpoint.open({ ...destinationOf(url), protocol: "tunnel" }, signal).then(
+      firewall.open({ ...destinationOf(url), protocol: "tunnel" }, signal).then(
         ({ socket }) =>
           options.protocol === "https:" ? secure({ ...options, httpSocket: socket }, done) : done(null, socket),
         (error: Error) => done(error, null),

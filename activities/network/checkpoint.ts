@@ -2,16 +2,16 @@ import { EventEmitter, once } from "node:events";
 import type { Socket } from "node:net";
 import { errorCode, errorMessage } from "../../core/errors.ts";
 import { type Connection, withoutBrackets } from "../../core/sandbox/hosts.ts";
-import { Policy } from "./policy.ts";
-import { type Attendant, type EgressOptions, Refusal, type Request, type Wires } from "./types.ts";
+import { NetworkPolicy } from "./policy.ts";
+import { type ConnectionListener, type ConnectionRequest, type Dialer, type EgressOptions, Refusal } from "./types.ts";
 import { dialUpstream, tunnelThrough, upstreamFor } from "./upstream.ts";
-import { systemWires } from "./wires.ts";
+import { systemDialer } from "./wires.ts";
 
 export const MAX_CONNECTIONS = 256;
 const MAX_RECORDED_PATH_LENGTH = 300;
 
 /** A connection that was judged, recorded and made. */
-export interface Passage {
+export interface OpenConnection {
   socket: Socket;
   /** Set if `socket` leads to the worker's own proxy, which takes a plain request with its whole URL. */
   upstream?: URL;
@@ -22,32 +22,32 @@ export interface Passage {
 }
 
 interface Admission {
-  attendant: Attendant;
+  listener: ConnectionListener;
   connection: Connection;
 }
 
 /** The one place where a connection is made, in this order: judge, record, resolve, judge the addresses, dial. */
-export class Checkpoint {
-  private attendant: Attendant | { closedReason: string } = { closedReason: "No step is running." };
+export class Firewall {
+  private listener: ConnectionListener | { closedReason: string } = { closedReason: "No step is running." };
   private readonly changes = new EventEmitter().setMaxListeners(MAX_CONNECTIONS);
-  private readonly policy: Policy;
-  private readonly wires: Wires;
+  private readonly policy: NetworkPolicy;
+  private readonly dialer: Dialer;
   private readonly env: NodeJS.ProcessEnv;
   private openCount = 0;
 
   constructor(options: EgressOptions) {
-    this.wires = options.wires ?? systemWires;
+    this.dialer = options.dialer ?? systemDialer;
     this.env = options.env ?? process.env;
-    this.policy = new Policy(options, this.wires);
+    this.policy = new NetworkPolicy(options, this.dialer);
   }
 
-  attend(attendant: Attendant | { closedReason: string }): void {
-    this.attendant = attendant;
+  setListener(listener: ConnectionListener | { closedReason: string }): void {
+    this.listener = listener;
     this.changes.emit("change");
   }
 
   /** Rejects with a message for the client. The caller must abort `signal` in the end, which closes the connection. */
-  async open(request: Request, signal: AbortSignal): Promise<Passage> {
+  async open(request: ConnectionRequest, signal: AbortSignal): Promise<OpenConnection> {
     signal.throwIfAborted();
     this.openCount++;
     signal.addEventListener("abort", () => this.openCount--);
@@ -62,10 +62,10 @@ export class Checkpoint {
     }
   }
 
-  private async admit(request: Request): Promise<Admission> {
-    const { attendant } = this;
+  private async admit(request: ConnectionRequest): Promise<Admission> {
+    const { listener } = this;
     const refusal = this.policy.refusalOf(request);
-    if ("closedReason" in attendant) throw refusal ?? new Refusal(attendant.closedReason);
+    if ("closedReason" in listener) throw refusal ?? new Refusal(listener.closedReason);
     const connection: Connection = {
       ...request,
       ...(request.path !== undefined && { path: shorten(request.path) }),
@@ -74,27 +74,30 @@ export class Checkpoint {
     };
     if (refusal || this.openCount > MAX_CONNECTIONS) {
       const error = neverMade(connection, refusal ?? new Refusal(`${MAX_CONNECTIONS} connections are open already.`));
-      attendant.refused(connection);
+      listener.refused(connection);
       throw error;
     }
     try {
-      const objection = await attendant.admit(connection);
+      const objection = await listener.admit(connection);
       if (objection !== undefined) throw new Refusal(objection);
     } catch (error) {
       // The store's own errors name its address, which is no business of the sandbox.
       const unrecorded = new Refusal("The connection could not be recorded, so it was not made.", { cause: error });
       throw neverMade(connection, error instanceof Refusal ? error : unrecorded);
     }
-    return { attendant, connection };
+    return { listener, connection };
   }
 
   /** An admission can take hours, and holds only for the step that recorded it. */
-  private confirm({ attendant }: Admission, signal: AbortSignal): void {
+  private confirm({ listener }: Admission, signal: AbortSignal): void {
     if (signal.aborted) throw new Error("the command hung up first");
-    if (attendant !== this.attendant) throw new Refusal("The step ended before the connection was made.");
+    if (listener !== this.listener) throw new Refusal("The step ended before the connection was made.");
   }
 
-  private async dial(request: Request, signal: AbortSignal): Promise<Pick<Passage, "socket" | "upstream">> {
+  private async dial(
+    request: ConnectionRequest,
+    signal: AbortSignal,
+  ): Promise<Pick<OpenConnection, "socket" | "upstream">> {
     const { host, port, protocol } = request;
     // An upstream resolves the name again, and a second answer could lead it to one of Drover's servers.
     const mustDialItself = port !== 80 && port !== 443 && this.policy.ownHostsOn(port).length > 0;
@@ -106,10 +109,10 @@ export class Checkpoint {
     });
     if (!upstream) {
       const addresses = await this.policy.screen(request, resolved);
-      return { socket: await this.wires.dial(addresses.map(withoutBrackets), port, signal) };
+      return { socket: await this.dialer.dial(addresses.map(withoutBrackets), port, signal) };
     }
     for (const address of resolved) await this.policy.screen(request, [address]);
-    const socket = await dialUpstream(upstream, this.wires, signal);
+    const socket = await dialUpstream(upstream, this.dialer, signal);
     if (protocol === "http") return { socket, upstream };
     await tunnelThrough(socket, upstream, request);
     return { socket };
@@ -119,11 +122,15 @@ export class Checkpoint {
    * A service can keep a connection open for many steps. Each step in which it sends gets a record first, or a crash
    * would repeat that step blindly. Between steps, what it sends waits.
    */
-  private meter(request: Request, first: Admission, signal: AbortSignal): Pick<Passage, "sending" | "receiving"> {
+  private meter(
+    request: ConnectionRequest,
+    first: Admission,
+    signal: AbortSignal,
+  ): Pick<OpenConnection, "sending" | "receiving"> {
     let admission = first;
     const renew = async () => {
-      while (admission.attendant !== this.attendant) {
-        if ("closedReason" in this.attendant) await once(this.changes, "change", { signal });
+      while (admission.listener !== this.listener) {
+        if ("closedReason" in this.listener) await once(this.changes, "change", { signal });
         else admission = await this.admit(request);
       }
     };

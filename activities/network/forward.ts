@@ -3,8 +3,8 @@ import type { Duplex } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { errorMessage } from "../../core/errors.ts";
 import { canonicalHost, type Destination } from "../../core/sandbox/hosts.ts";
-import type { Checkpoint, Passage } from "./checkpoint.ts";
-import { Refusal, type Request } from "./types.ts";
+import type { Firewall, OpenConnection } from "./checkpoint.ts";
+import { type ConnectionRequest, Refusal } from "./types.ts";
 import { upstreamHeaders } from "./upstream.ts";
 import { ignore } from "./wires.ts";
 
@@ -19,12 +19,12 @@ class BadRequest extends Error {
 }
 
 /** Answers a CONNECT. */
-export async function tunnel(checkpoint: Checkpoint, authority: string, client: Duplex): Promise<void> {
+export async function tunnel(firewall: Firewall, authority: string, client: Duplex): Promise<void> {
   const signal = untilClosed(client);
   try {
-    const passage = await checkpoint.open({ ...parseAuthority(authority), protocol: "tunnel" }, signal);
+    const opened = await firewall.open({ ...parseAuthority(authority), protocol: "tunnel" }, signal);
     client.write("HTTP/1.1 200 Connection Established\r\n\r\n");
-    await splice(client, passage);
+    await splice(client, opened);
   } catch (error) {
     const { status, headers, body } = explain(error);
     const lines = Object.entries({ ...headers, connection: "close" }).map(([name, value]) => `${name}: ${value}\r\n`);
@@ -35,9 +35,9 @@ export async function tunnel(checkpoint: Checkpoint, authority: string, client: 
 }
 
 /** Joins a connection to a port of the sandbox's loopback with the same port of the host's. */
-export async function relay(checkpoint: Checkpoint, port: number, client: Duplex): Promise<void> {
+export async function relay(firewall: Firewall, port: number, client: Duplex): Promise<void> {
   try {
-    await splice(client, await checkpoint.open({ host: "localhost", port, protocol: "tcp" }, untilClosed(client)));
+    await splice(client, await firewall.open({ host: "localhost", port, protocol: "tcp" }, untilClosed(client)));
   } catch {
     // Plain TCP has no way to give a reason. The step's record has it.
     client.destroy();
@@ -45,24 +45,24 @@ export async function relay(checkpoint: Checkpoint, port: number, client: Duplex
 }
 
 /** Answers a plain request, over a connection of its own. */
-export async function forward(checkpoint: Checkpoint, incoming: IncomingMessage, response: ServerResponse) {
+export async function forward(firewall: Firewall, incoming: IncomingMessage, response: ServerResponse) {
   const signal = untilClosed(response, incoming.socket);
   try {
     const [, authority, rest = ""] = /^http:\/\/(?:[^/?#]*@)?([^/?#]+)([^#]*)/i.exec(incoming.url ?? "") ?? [];
     const target = rest.startsWith("/") ? rest : `/${rest}`;
-    const request: Request = {
+    const request: ConnectionRequest = {
       ...parseAuthority(authority ?? "", 80),
       protocol: "http",
       method: incoming.method,
       path: target.replace(/\?.*/, ""),
     };
-    const passage = await checkpoint.open(request, signal);
-    const answer = await exchange(incoming, { request, target, passage });
+    const opened = await firewall.open(request, signal);
+    const answer = await exchange(incoming, { request, target, opened });
     const status = answer.statusCode ?? 502;
-    passage.connection.status = status;
-    if (status === 407 && passage.upstream) throw new Error("The worker's own proxy refused its credentials.");
+    opened.connection.status = status;
+    if (status === 407 && opened.upstream) throw new Error("The worker's own proxy refused its credentials.");
     response.writeHead(status, without(NOT_RETURNED, answer.rawHeaders)).flushHeaders();
-    await pipeline(answer, passage.receiving, response);
+    await pipeline(answer, opened.receiving, response);
   } catch (error) {
     const { status, headers, body } = explain(error);
     if (response.headersSent) response.destroy();
@@ -72,9 +72,9 @@ export async function forward(checkpoint: Checkpoint, incoming: IncomingMessage,
 
 function exchange(
   incoming: IncomingMessage,
-  { request, target, passage }: { request: Request; target: string; passage: Passage },
+  { request, target, opened }: { request: ConnectionRequest; target: string; opened: OpenConnection },
 ): Promise<IncomingMessage> {
-  const { socket, upstream, sending } = passage;
+  const { socket, upstream, sending } = opened;
   // The client's own Host could pick another site on the same server.
   const host = request.port === 80 ? request.host : `${request.host}:${request.port}`;
   const added = { Host: host, Connection: "close", ...(upstream && upstreamHeaders(upstream)) };
@@ -94,7 +94,7 @@ function exchange(
 }
 
 /** Each direction ends by itself, so a client that has finished sending still gets its answer. */
-async function splice(client: Duplex, { socket, sending, receiving }: Passage): Promise<void> {
+async function splice(client: Duplex, { socket, sending, receiving }: OpenConnection): Promise<void> {
   const chunksOf = (stream: Duplex) => stream.iterator({ destroyOnReturn: false });
   await Promise.all([pipeline(sending(chunksOf(client)), socket), pipeline(receiving(chunksOf(socket)), client)]).catch(
     ignore,

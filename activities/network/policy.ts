@@ -12,18 +12,18 @@ import {
   ruleFor,
 } from "../../core/sandbox/hosts.ts";
 import { grantFlags } from "../../core/sandbox/obstacles.ts";
-import { type EgressOptions, Refusal, type Request, type Wires } from "./types.ts";
+import { type ConnectionRequest, type Dialer, type EgressOptions, Refusal } from "./types.ts";
 
 /** Queries that happen to be sent as a POST: npm's audit, which is part of every install, and git's fetch. */
 const READING_POST = /\/-\/npm\/v1\/security\/(advisories\/bulk|audits\/quick)$|\/git-upload-pack$/;
 
 /** Decides where a sandbox may go. It makes no connection. */
-export class Policy {
+export class NetworkPolicy {
   private readonly rules: string[];
 
   constructor(
     private readonly options: Pick<EgressOptions, "network" | "fetchOnly" | "forbidden">,
-    private readonly wires: Pick<Wires, "resolve">,
+    private readonly dialer: Pick<Dialer, "resolve">,
   ) {
     this.rules = [...options.network, ...options.fetchOnly];
   }
@@ -37,7 +37,7 @@ export class Policy {
   }
 
   /** The closer rule decides, so `api.example.com` in `network` is an exception to a fetch-only `*.example.com`. */
-  isHarmless({ host, port, protocol, method, path = "" }: Request): boolean {
+  isHarmless({ host, port, protocol, method, path = "" }: ConnectionRequest): boolean {
     const isFetchOnly = hostsMeantBy(host).every(
       (each) =>
         closeness(this.options.fetchOnly, { host: each, port }) >=
@@ -49,7 +49,7 @@ export class Policy {
 
   async resolve(host: string): Promise<string[]> {
     if (host === "localhost" || isAddress(host)) return hostsMeantBy(host);
-    return (await this.wires.resolve(host)).flatMap((address) => canonicalHost(address) ?? []);
+    return (await this.dialer.resolve(host)).flatMap((address) => canonicalHost(address) ?? []);
   }
 
   /** Those of a granted host's addresses that may be dialled. Throws a `Refusal` if there is none. */

@@ -11,13 +11,13 @@ export interface EgressOptions {
   /** Where HTTPS_PROXY, HTTP_PROXY and NO_PROXY are read. Default: the worker's environment. */
   env?: NodeJS.ProcessEnv;
   /** Default: the machine's own. */
-  wires?: Wires;
+  dialer?: Dialer;
 }
 
 /** Hears of each connection once, through one of its methods. The same object is filled in afterwards. */
-export interface Attendant {
+export interface ConnectionListener {
   /**
-   * Awaited before a name is resolved or a connection is made, and before a connection from an earlier attendant's
+   * Awaited before a name is resolved or a connection is made, and before a connection from an earlier listener's
    * time sends more. A returned string refuses it with that reason, and so does a throw. It can still be refused or
    * fail later, which sets `refusal` or `failure`, and `isHarmless`.
    */
@@ -27,14 +27,14 @@ export interface Attendant {
 }
 
 /** All that the proxy asks of the machine's network. */
-export interface Wires {
+export interface Dialer {
   resolve(name: string): Promise<string[]>;
   /** Connects to one of these addresses, and resolves nothing. The signal destroys the socket, also once connected. */
   dial(addresses: string[], port: number, signal: AbortSignal): Promise<Socket>;
 }
 
 /** What a sandbox asked for. */
-export type Request = Pick<Connection, "host" | "port" | "protocol" | "method" | "path">;
+export type ConnectionRequest = Pick<Connection, "host" | "port" | "protocol" | "method" | "path">;
 
 /** Drover will not make a connection. Any other error means that it could not. */
 export class Refusal extends Error {

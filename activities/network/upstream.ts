@@ -4,11 +4,11 @@ import { unescape } from "node:querystring";
 import { connect as secure } from "node:tls";
 import ipaddr from "ipaddr.js";
 import { type Destination, isAddress, isLoopback, withoutBrackets } from "../../core/sandbox/hosts.ts";
-import type { Request, Wires } from "./types.ts";
+import type { ConnectionRequest, Dialer } from "./types.ts";
 import { ignore } from "./wires.ts";
 
 /** The proxy through which the worker's own machine reaches this destination, if any. */
-export function upstreamFor(destination: Request, env: NodeJS.ProcessEnv): URL | undefined {
+export function upstreamFor(destination: ConnectionRequest, env: NodeJS.ProcessEnv): URL | undefined {
   const name = destination.protocol === "http" || destination.port === 80 ? "HTTP_PROXY" : "HTTPS_PROXY";
   const setting = env[name.toLowerCase()] || env[name];
   const exceptions = (env.no_proxy || env.NO_PROXY || "").toLowerCase().split(/[\s,]+/);
@@ -35,11 +35,11 @@ function excepts(entry: string, { host, port }: Destination): boolean {
   );
 }
 
-export async function dialUpstream(proxy: URL, wires: Wires, signal: AbortSignal): Promise<Socket> {
+export async function dialUpstream(proxy: URL, dialer: Dialer, signal: AbortSignal): Promise<Socket> {
   const host = withoutBrackets(proxy.hostname);
   const isSecure = proxy.protocol === "https:";
-  const addresses = isIP(host) ? [host] : await wires.resolve(host);
-  const socket = await wires.dial(addresses, Number(proxy.port || (isSecure ? 443 : 80)), signal);
+  const addresses = isIP(host) ? [host] : await dialer.resolve(host);
+  const socket = await dialer.dial(addresses, Number(proxy.port || (isSecure ? 443 : 80)), signal);
   return isSecure ? secure({ socket, host, servername: isIP(host) ? undefined : host }).on("error", ignore) : socket;
 }
 

@@ -2,12 +2,12 @@ import { lookup } from "node:dns/promises";
 import { once } from "node:events";
 import { connect, isIP } from "node:net";
 import { addAbortSignal } from "node:stream";
-import type { Wires } from "./types.ts";
+import type { Dialer } from "./types.ts";
 
 /** Node's default, a quarter of a second, gives up on an address that is merely far away. */
 const NEXT_ADDRESS_AFTER_MS = 2000;
 
-export const systemWires: Wires = {
+export const systemDialer: Dialer = {
   async resolve(name) {
     return (await lookup(name, { all: true })).map(({ address }) => address);
   },

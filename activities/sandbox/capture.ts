@@ -3,7 +3,7 @@ import type { CapturedOutput } from "./types.ts";
 const DEFAULT_KEEP_BYTES = 1024 * 1024;
 
 /** Keeps the start and the end of a stream, in bounded memory. */
-export class Capture {
+export class OutputBuffer {
   readonly #headLimit: number;
   readonly #tailLimit: number;
   readonly #head: Buffer[] = [];

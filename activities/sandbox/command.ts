@@ -1,5 +1,5 @@
 import { ActiveClock } from "../../core/active-clock.ts";
-import { Capture } from "./capture.ts";
+import { OutputBuffer } from "./capture.ts";
 import type { Command, CommandResult, LimitName, StreamName } from "./types.ts";
 import { type Channel, encodeWords } from "./wire.ts";
 
@@ -17,7 +17,7 @@ export class RunningCommand {
   readonly result: Promise<CommandResult>;
   readonly #channel: Channel;
   readonly #command: Command;
-  readonly #captures: Record<StreamName, Capture>;
+  readonly #captures: Record<StreamName, OutputBuffer>;
   #ending: Ending | undefined;
   #exceeded: LimitName | undefined;
   #outputBytes = 0;
@@ -28,7 +28,7 @@ export class RunningCommand {
     const { keepBytes } = command;
     this.#channel = channel;
     this.#command = command;
-    this.#captures = { stdout: new Capture(keepBytes), stderr: new Capture(keepBytes) };
+    this.#captures = { stdout: new OutputBuffer(keepBytes), stderr: new OutputBuffer(keepBytes) };
     const started = this.#start();
     this.started = started.catch(() => {});
     this.result = this.#supervise(started);

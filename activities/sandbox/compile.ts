@@ -30,14 +30,14 @@ export async function compileLauncher(cacheDirectory: string): Promise<string> {
 
   await mkdir(cacheDirectory, { recursive: true });
   // Renamed into place when whole, so that neither a race nor a crash leaves half a program there.
-  const draft = `${program}.${randomUUID()}`;
+  const partial = `${program}.${randomUUID()}`;
   try {
-    await compile(directory, [...FLAGS, "-o", draft, ...names.filter((name) => name.endsWith(".c"))]);
-    const file = await open(draft);
+    await compile(directory, [...FLAGS, "-o", partial, ...names.filter((name) => name.endsWith(".c"))]);
+    const file = await open(partial);
     await file.sync().finally(() => file.close());
-    await rename(draft, program);
+    await rename(partial, program);
   } finally {
-    await rm(draft, { force: true });
+    await rm(partial, { force: true });
   }
   return program;
 }

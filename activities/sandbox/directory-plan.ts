@@ -4,7 +4,7 @@ import { basename, dirname, isAbsolute, join, relative, resolve } from "node:pat
 import { isWithin } from "../../core/paths.ts";
 import { resolveLinks, statsOf } from "./paths.ts";
 import { FETCH_PRELOAD, type Plan, writableOf } from "./plan.ts";
-import { DEVICES, type Entry, mayRead, type Policy } from "./policy.ts";
+import { DEVICES, type Entry, mayRead, type ReadPolicy } from "./policy.ts";
 import type { SandboxSpec } from "./types.ts";
 
 /** A socket's path has 107 bytes at most, and programs add up to 60 of their own to TMPDIR. */
@@ -17,12 +17,12 @@ interface HostPart {
   pathEntries: { path: string; inWorkspace?: true }[];
 }
 
-const hostParts = new WeakMap<Policy, HostPart>();
+const hostParts = new WeakMap<ReadPolicy, HostPart>();
 
 interface Layout {
   spec: SandboxSpec;
   root: string;
-  policy: Policy;
+  policy: ReadPolicy;
   /** Does not exist yet. It stands in for /dev/shm. */
   memoryDirectory: string;
 }
@@ -43,7 +43,7 @@ export function planDirectory({ spec, policy, memoryDirectory, ...layout }: Layo
     ["grant", tmp, "."],
     ["memory", join(realpathSync.native(dirname(memoryDirectory)), basename(memoryDirectory))],
     ...(TMPDIR === tmp ? [] : [["alias", TMPDIR, tmp]]),
-    ...(spec.outlet?.hasGrantedHosts ? [["read", FETCH_PRELOAD]] : []),
+    ...(spec.egress?.hasGrantedHosts ? [["read", FETCH_PRELOAD]] : []),
   ];
   // Root's tar would try to give files to their owners in the archive, which takes a capability.
   const forRoot = process.geteuid?.() === 0 && { TAR_OPTIONS: "--no-same-owner" };
@@ -58,7 +58,7 @@ export function planDirectory({ spec, policy, memoryDirectory, ...layout }: Layo
   };
 }
 
-function planHost(spec: SandboxSpec, policy: Policy): HostPart {
+function planHost(spec: SandboxSpec, policy: ReadPolicy): HostPart {
   const holes = policy.entries.filter(({ kind }) => kind === "hide" || kind === "branch");
   const steps = [
     ...[...DEVICES, "ptmx"].map((name) => ["device", resolveLinks(`/dev/${name}`).path]),

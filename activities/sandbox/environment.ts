@@ -1,9 +1,9 @@
 import { HOME, PROXY_PORT, resolveEnvironment, TMPDIR, WORKSPACE } from "../../core/sandbox/environment.ts";
 import { gitVariables } from "./git.ts";
-import { outletPorts } from "./outlet.ts";
+import { egressPorts } from "./outlet.ts";
 import type { Plan } from "./plan.ts";
-import { mayRead, type Policy } from "./policy.ts";
-import type { Outlet, SandboxSpec } from "./types.ts";
+import { mayRead, type ReadPolicy } from "./policy.ts";
+import type { EgressHandler, SandboxSpec } from "./types.ts";
 
 /** Nobody is there to answer a question or to page through output. */
 export const QUIET_TOOLS = {
@@ -29,7 +29,7 @@ const CERTIFICATE_VARIABLES = [
 interface Sources {
   spec: SandboxSpec;
   plan: Plan;
-  policy: Policy;
+  policy: ReadPolicy;
   /** Further addresses at which its commands may find their own listeners. */
   ownAddresses: string[];
 }
@@ -38,10 +38,10 @@ interface Sources {
 export function environmentOf(sources: Sources): Record<string, string> {
   const { spec, plan, policy } = sources;
   const { HOME: home, TMPDIR: tmp } = plan.variables;
-  const own = projectVariables(spec, { home, tmp, workspace: plan.workspace, proxyPort: outletPorts(spec.outlet)[0] });
+  const own = projectVariables(spec, { home, tmp, workspace: plan.workspace, proxyPort: egressPorts(spec.egress)[0] });
   const entries = [...own.path, ...plan.pathEntries, "/usr/local/bin", "/usr/bin", "/bin", `${home}/.local/bin`];
   const PATH = [...new Set(entries.filter((entry) => entry !== ""))].join(":");
-  const network = spec.outlet && networkVariables(spec.outlet, sources);
+  const network = spec.egress && networkVariables(spec.egress, sources);
   const variables = {
     ...FIXED,
     ...gitVariables(home),
@@ -57,10 +57,10 @@ export function environmentOf(sources: Sources): Record<string, string> {
 
 /** What the project's ecosystems ask for, in a sandbox that has its folders at these paths. */
 export function projectVariables(
-  { environment, outlet, files }: SandboxSpec,
+  { environment, egress, files }: SandboxSpec,
   places: { home: string; workspace: string; tmp: string; proxyPort: number | undefined },
 ): ReturnType<typeof resolveEnvironment> {
-  const network = outlet?.hasGrantedHosts ? "online" : "offline";
+  const network = egress?.hasGrantedHosts ? "online" : "offline";
   return resolveEnvironment(environment, {
     conditions: files.type === "directory" ? [network, "relocated"] : [network],
     places: {
@@ -72,13 +72,13 @@ export function projectVariables(
   });
 }
 
-function networkVariables(outlet: Outlet, { plan, policy, ownAddresses }: Sources): Record<string, string> {
-  const proxy = `http://127.0.0.1:${outletPorts(outlet)[0]}`;
+function networkVariables(egress: EgressHandler, { plan, policy, ownAddresses }: Sources): Record<string, string> {
+  const proxy = `http://127.0.0.1:${egressPorts(egress)[0]}`;
   const direct = ["localhost", "127.0.0.1", "::1", "0.0.0.0", ...ownAddresses].join(",");
   const variables = { HTTP_PROXY: proxy, HTTPS_PROXY: proxy, NO_PROXY: direct };
   const lowerCase = { http_proxy: proxy, https_proxy: proxy, no_proxy: direct };
   // The rest slows the start of Node, and is of no use with no host to reach.
-  if (!outlet.hasGrantedHosts) return { ...variables, ...lowerCase };
+  if (!egress.hasGrantedHosts) return { ...variables, ...lowerCase };
   const certificates = CERTIFICATE_VARIABLES.flatMap((name): [string, string][] => {
     const path = process.env[name];
     return path?.startsWith("/") && mayRead(policy, path) ? [[name, path]] : [];

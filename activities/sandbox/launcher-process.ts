@@ -2,8 +2,8 @@ import { closeSync, openSync } from "node:fs";
 import { mkdir, mkdtemp, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { execa } from "execa";
-import { OutletServer } from "./outlet.ts";
-import { SYSTEM_FOLDERS, realFolders } from "./system-folders.ts";
+import { RelayServer } from "./outlet.ts";
+import { realFolders, SYSTEM_FOLDERS } from "./system-folders.ts";
 import type { LauncherOptions, Sandbox, SandboxFiles } from "./types.ts";
 import { Channel } from "./wire.ts";
 
@@ -20,14 +20,14 @@ interface Parts {
   greeting: string;
 }
 
-/** One life of the native launcher, with the folder that holds its sockets. */
+/** One instance of the native launcher, with the folder that holds its sockets. */
 export class LauncherProcess {
   /** Those not yet closed. */
   readonly sandboxes = new Set<Sandbox>();
   readonly landlockAbi: number;
   /** The system folders that it shows with root's files given to nobody. */
   readonly remappedFolders: string[];
-  readonly outlets: OutletServer;
+  readonly relays: RelayServer;
   readonly #parts: Parts;
   readonly #directoryFd: number;
   readonly #spareHolders = new Map<Kind, Channel>();
@@ -40,7 +40,7 @@ export class LauncherProcess {
     this.remappedFolders = remappedFolders;
     this.#parts = parts;
     this.#directoryFd = openSync(parts.directory, "r");
-    this.outlets = new OutletServer(this.#socketPath("outlet.socket"));
+    this.relays = new RelayServer(this.#socketPath("outlet.socket"));
   }
 
   static async start(
@@ -113,7 +113,7 @@ export class LauncherProcess {
     await Promise.all([...this.sandboxes].map((sandbox) => sandbox.close()));
     await this.#parts.channel.close();
     await this.#parts.exited;
-    await this.outlets.close();
+    await this.relays.close();
     closeSync(this.#directoryFd);
     await rm(this.#parts.directory, { recursive: true, force: true });
   }

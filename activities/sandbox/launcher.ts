@@ -8,7 +8,7 @@ import { SandboxDiedError, SandboxError } from "./wire.ts";
 
 const MAX_LAYERS = 50;
 
-interface Life {
+interface Instance {
   native: LauncherProcess;
   policies: PolicyCache;
 }
@@ -16,10 +16,10 @@ interface Life {
 /** Opens sandboxes through one small native process, which forks far faster than the worker could. */
 export class Launcher {
   readonly #options: LauncherOptions;
-  /** A dead launcher's sandboxes keep their `root` until they are closed, so every life is kept. */
-  readonly #lives: LauncherProcess[] = [];
+  /** A dead launcher's sandboxes keep their `root` until they are closed, so every instance is kept. */
+  readonly #instances: LauncherProcess[] = [];
   readonly #opening = new Set<Promise<Sandbox>>();
-  #current: Promise<Life>;
+  #current: Promise<Instance>;
   #closing: Promise<void> | undefined;
 
   private constructor(options: LauncherOptions) {
@@ -28,7 +28,7 @@ export class Launcher {
       cacheDirectory: resolve(options.cacheDirectory),
       stateDirectory: resolve(options.stateDirectory),
     };
-    this.#current = this.#startLife();
+    this.#current = this.#startInstance();
   }
 
   static async start(options: LauncherOptions): Promise<Launcher> {
@@ -68,31 +68,31 @@ export class Launcher {
 
   async #shutDown(): Promise<void> {
     await Promise.allSettled(this.#opening);
-    await Promise.all(this.#lives.map((life) => life.close()));
+    await Promise.all(this.#instances.map((instance) => instance.close()));
   }
 
-  async #startLife(): Promise<Life> {
+  async #startInstance(): Promise<Instance> {
     const { cacheDirectory, stateDirectory } = this.#options;
     const native = await LauncherProcess.start(await compileLauncher(cacheDirectory), this.#options);
-    this.#lives.push(native);
+    this.#instances.push(native);
     return { native, policies: new PolicyCache([cacheDirectory, stateDirectory], native.remappedFolders) };
   }
 
   async #openOrRestart(spec: SandboxSpec): Promise<Sandbox> {
-    const open = async ({ native, policies }: Life): Promise<Sandbox> =>
+    const open = async ({ native, policies }: Instance): Promise<Sandbox> =>
       openSandbox(native, spec, await policies.get(spec));
     const tried = this.#current;
-    const life = await tried.catch(() => undefined);
-    if (life !== undefined) {
+    const instance = await tried.catch(() => undefined);
+    if (instance !== undefined) {
       try {
-        return await open(life);
+        return await open(instance);
       } catch (error) {
         if (!(error instanceof SandboxDiedError)) throw error;
         // Only the spare holder died, or this one before it was ready.
-        if (await life.native.isAlive()) return open(life);
+        if (await instance.native.isAlive()) return open(instance);
       }
     }
-    if (this.#current === tried) this.#current = this.#startLife();
+    if (this.#current === tried) this.#current = this.#startInstance();
     return open(await this.#current);
   }
 }

@@ -1,14 +1,14 @@
 import { createServer, type Server, type Socket } from "node:net";
 import { UsageError } from "../../core/errors.ts";
-import type { Outlet } from "./types.ts";
+import type { EgressHandler } from "./types.ts";
 
 /** Above the ports that the kernel hands out, and unlikely to be one that a project serves on. */
 const PROXY_PORT = 61080;
 
 /** The ports of a sandbox's loopback that lead out, the proxy's first. */
-export function outletPorts(outlet: Outlet | undefined): number[] {
-  if (outlet === undefined) return [];
-  const relayed = new Set(outlet.relayedPorts);
+export function egressPorts(egress: EgressHandler | undefined): number[] {
+  if (egress === undefined) return [];
+  const relayed = new Set(egress.relayedPorts);
   for (const port of relayed) {
     if (!Number.isInteger(port) || port < 1 || port > 65535)
       throw new UsageError(`${port} is not a port: use 1 to 65535.`);
@@ -18,10 +18,10 @@ export function outletPorts(outlet: Outlet | undefined): number[] {
   return [proxyPort, ...relayed];
 }
 
-/** Takes the connections of native/outlet.c. One socket serves all sandboxes, so an outlet costs nothing to open. */
-export class OutletServer {
+/** Takes the connections of native/relay.c. One socket serves all sandboxes, so adding one costs nothing. */
+export class RelayServer {
   readonly #server: Server;
-  readonly #open = new Map<string, { outlet: Outlet; sockets: Set<Socket> }>();
+  readonly #open = new Map<string, { egress: EgressHandler; sockets: Set<Socket> }>();
 
   constructor(path: string) {
     this.#server = createServer({ allowHalfOpen: true }, (socket) => {
@@ -32,8 +32,8 @@ export class OutletServer {
     this.#server.listen({ path, backlog: 4096 });
   }
 
-  add(sandboxName: string, outlet: Outlet): void {
-    this.#open.set(sandboxName, { outlet, sockets: new Set() });
+  add(sandboxName: string, egress: EgressHandler): void {
+    this.#open.set(sandboxName, { egress, sockets: new Set() });
   }
 
   remove(sandboxName: string): void {
@@ -50,14 +50,14 @@ export class OutletServer {
     const port = Number(portText);
     const found = this.#open.get(name);
     if (found === undefined) return void socket.destroy();
-    const { outlet, sockets } = found;
+    const { egress, sockets } = found;
     sockets.add(socket);
     socket.once("close", () => sockets.delete(socket));
     socket.write("\n");
     // By then the stream has forgotten this reader, and is as a server would hand it over.
     setImmediate(() => {
       if (socket.destroyed) return;
-      outlet.accept(socket, outlet.relayedPorts.includes(port) ? { type: "relay", port } : { type: "proxy" });
+      egress.accept(socket, egress.relayedPorts.includes(port) ? { type: "relay", port } : { type: "proxy" });
     });
   }
 }

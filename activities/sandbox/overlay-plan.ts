@@ -2,7 +2,7 @@ import { basename, dirname, join } from "node:path";
 import { ancestorsOf } from "../../core/paths.ts";
 import { AGENT_ID, CANONICAL_HOME as HOME } from "../../core/sandbox/environment.ts";
 import { FETCH_PRELOAD, type Plan, writableOf } from "./plan.ts";
-import { DEVICES, type Entry, type Policy } from "./policy.ts";
+import { DEVICES, type Entry, type ReadPolicy } from "./policy.ts";
 import type { OverlayFiles, SandboxSpec } from "./types.ts";
 
 const HOST_NAME = "drover";
@@ -27,13 +27,13 @@ const GENERATED_FILES = {
 };
 
 /** For native/mounts.c. */
-export function planOverlay(spec: SandboxSpec, files: OverlayFiles, policy: Policy): Plan {
+export function planOverlay(spec: SandboxSpec, files: OverlayFiles, policy: ReadPolicy): Plan {
   const { upperDirectory, workDirectory, lowerDirectories } = files;
   const steps = [
     ["overlay", upperDirectory, workDirectory, String(lowerDirectories.length), ...lowerDirectories],
     ["write", spec.tmpDirectory, "/tmp"],
     ...FIXED_STEPS,
-    ...(spec.outlet?.hasGrantedHosts ? [["show", FETCH_PRELOAD, SHOWN_PRELOAD]] : []),
+    ...(spec.egress?.hasGrantedHosts ? [["show", FETCH_PRELOAD, SHOWN_PRELOAD]] : []),
     ...pinnedInTmp(policy.entries).map((folder) => ["folder", folder]),
     ...policy.entries.flatMap((entry) => stepsFor(entry, spec)),
     ...Object.entries(GENERATED_FILES).map(([path, text]) => ["text", path, text]),

@@ -21,7 +21,7 @@ export type Entry = { path: string } & (
 );
 
 /** What a sandbox may read of the host. */
-export interface Policy {
+export interface ReadPolicy {
   /** Outer ones first. Each overrides the one around it. */
   entries: Entry[];
   /** Variables that its toolchains need. */
@@ -32,7 +32,7 @@ export interface Policy {
 export class PolicyCache {
   readonly #alwaysHidden: string[];
   readonly #remappedFolders: string[];
-  readonly #policies = new Map<string, Policy>();
+  readonly #policies = new Map<string, ReadPolicy>();
   #clearedAt = performance.now();
 
   constructor(alwaysHidden: string[], remappedFolders: string[]) {
@@ -40,7 +40,7 @@ export class PolicyCache {
     this.#remappedFolders = remappedFolders;
   }
 
-  async get(spec: SandboxSpec): Promise<Policy> {
+  async get(spec: SandboxSpec): Promise<ReadPolicy> {
     const { files, workspacePath, gitPath, host, hiddenPaths, readable, environment } = spec;
     const rootOnlyPaths = await findRootOnlyPaths(files.type === "overlay" ? this.#remappedFolders : []);
     if (performance.now() - this.#clearedAt > POLICY_LIFETIME_MS) {
@@ -66,23 +66,29 @@ export class PolicyCache {
   }
 }
 
-export function mayRead({ entries }: Policy, path: string): boolean {
+export function mayRead({ entries }: ReadPolicy, path: string): boolean {
   const real = resolveLinks(path).path;
   return entries.findLast((entry) => isWithin(real, entry.path))?.kind === "read";
 }
 
-function makePolicy(spec: SandboxSpec, rootOnlyPaths: string[]): Policy {
+function makePolicy(spec: SandboxSpec, rootOnlyPaths: string[]): ReadPolicy {
   const { workspacePath, gitPath, host, environment, readable = [] } = spec;
   const hiddenPaths = [...spec.hiddenPaths, ...(environment?.hidden ?? [])];
   const branches = [branch("workspace", workspacePath), ...(gitPath === undefined ? [] : [branch("git", gitPath)])];
-  const branchPaths = branches.map(({ path }) => path);
+  const workspacePaths = branches.map(({ path }) => path);
   const home = resolveLinks(resolve(host.home)).path;
-  const toolchains = findToolchains({ path: host.path, home, branchPaths, programs: [process.execPath], environment });
+  const toolchains = findToolchains({
+    path: host.path,
+    home,
+    workspacePaths,
+    programs: [process.execPath],
+    environment,
+  });
   const system = realFolders(SYSTEM_FOLDERS);
   const granted = readable.map(resolveReadable);
   const links = [...SYSTEM_FOLDERS.map(resolveLinks), toolchains, ...granted].flatMap((found) => found.links);
   // What lies around a workspace in a private folder is private too, and root's commands could not pass through it.
-  const privateFolders = [home, ...branchPaths.flatMap(ancestorsOf).filter(isClosedToOthers)].filter(
+  const privateFolders = [home, ...workspacePaths.flatMap(ancestorsOf).filter(isClosedToOthers)].filter(
     (folder) => !system.includes(folder) && !granted.some(({ path }) => isWithin(folder, path)),
   );
 

@@ -1,7 +1,7 @@
 import { readFile, statfs } from "node:fs/promises";
 import { DroverError, errorMessage } from "../../core/errors.ts";
 import { Launcher } from "./launcher.ts";
-import { type Guard, runTrial } from "./trial.ts";
+import { type Guard, runSelfTest } from "./trial.ts";
 import type { LauncherOptions, SandboxFiles } from "./types.ts";
 import { SandboxError } from "./wire.ts";
 
@@ -36,7 +36,7 @@ export async function probeSandbox(options: ProbeOptions): Promise<ProbeResult> 
     const launcher = await Launcher.start(options);
     try {
       const { stateDirectory, backend = "overlay", quick = false } = options;
-      const guards = await runTrial(launcher, { stateDirectory, backend, quick });
+      const guards = await runSelfTest(launcher, { stateDirectory, backend, quick });
       return { ok: true, backend, landlockAbi: await launcher.landlockAbi(), guards };
     } finally {
       await launcher.close();

@@ -5,9 +5,9 @@ import { planDirectory } from "./directory-plan.ts";
 import { environmentOf } from "./environment.ts";
 import { type HeldFiles, holdDirectory, holdOverlay } from "./held-files.ts";
 import type { LauncherProcess } from "./launcher-process.ts";
-import { outletPorts } from "./outlet.ts";
+import { egressPorts } from "./outlet.ts";
 import { planOverlay } from "./overlay-plan.ts";
-import type { Policy } from "./policy.ts";
+import type { ReadPolicy } from "./policy.ts";
 import { linkTmp } from "./tmp-links.ts";
 import type { Command, CommandResult, Sandbox, SandboxFiles, SandboxSpec } from "./types.ts";
 import { type Channel, encodeWords, SandboxError } from "./wire.ts";
@@ -25,7 +25,7 @@ interface Parts {
   environment: Record<string, string>;
 }
 
-export async function openSandbox(launcher: LauncherProcess, spec: SandboxSpec, policy: Policy): Promise<Sandbox> {
+export async function openSandbox(launcher: LauncherProcess, spec: SandboxSpec, policy: ReadPolicy): Promise<Sandbox> {
   const name = randomUUID();
   const ownPath = launcher.pathOf(`${name}.files`);
   const [plan, files] =
@@ -36,14 +36,14 @@ export async function openSandbox(launcher: LauncherProcess, spec: SandboxSpec, 
           holdDirectory(spec.files, ownPath),
         ];
   linkTmp(spec, plan.variables.HOME);
-  const ports = outletPorts(spec.outlet).map(String);
+  const ports = egressPorts(spec.egress).map(String);
   const request = encodeWords([...plan.identity, name, String(ports.length), ...ports, ...plan.words]);
   const holder = launcher.takeHolder(spec.files.type);
   try {
     const pid = (await holder.receive()).payload.toString();
     const { ownAddresses } = files.attach(pid, (await holder.ask(request)).split(" "));
     const environment = environmentOf({ spec, plan, policy, ownAddresses });
-    if (spec.outlet) launcher.outlets.add(name, spec.outlet);
+    if (spec.egress) launcher.relays.add(name, spec.egress);
     return new NativeSandbox({ launcher, holder, kind: spec.files.type, name, files, environment, alias: plan.alias });
   } catch (error) {
     files.detach();
@@ -153,7 +153,7 @@ class NativeSandbox implements Sandbox {
     // Each init ends its own command first, so that no folder is left half renamed.
     for (const command of this.#running) command.abort(new SandboxError("The sandbox was closed."));
     await Promise.allSettled([this.#exchange, ...[...this.#running].map((command) => command.result)]);
-    launcher.outlets.remove(name);
+    launcher.relays.remove(name);
     files.detach();
     const gone = holder.close();
     rmSync(launcher.pathOf(name), { force: true });

@@ -38,7 +38,7 @@ interface Search {
   /** Free of links, as are the others. */
   home: string;
   /** Where the sandbox shows the branch's files in place of the host's. */
-  branchPaths: string[];
+  workspacePaths: string[];
   /** Programs to show whether or not PATH leads to them. */
   programs?: string[];
   /** What the project's ecosystems ask for. It is held to the same rules as PATH. */
@@ -64,28 +64,28 @@ class Finder {
   constructor(search: Search) {
     const inHome = PRIVATE_IN_HOME.map((name) => resolveLinks(join(search.home, name)).path);
     this.#search = search;
-    this.#private = [search.home, ...inHome, ...PRIVATE_ON_HOST, ...search.branchPaths];
+    this.#private = [search.home, ...inHome, ...PRIVATE_ON_HOST, ...search.workspacePaths];
   }
 
   addPathEntry(entry: string): void {
     const { path, links, stats } = resolveLinks(entry);
-    const inBranch = [...links.map((link) => link.path), path].find((step) => this.#isInBranch(step));
-    if (inBranch !== undefined) {
+    const inWorkspace = [...links.map((link) => link.path), path].find((step) => this.#isInWorkspace(step));
+    if (inWorkspace !== undefined) {
       this.found.links.push(...links);
-      if (inBranch === path) this.#addVenvInterpreter(path);
+      if (inWorkspace === path) this.#addVenvInterpreter(path);
     } else if (stats?.isDirectory() === true && this.#mayShow(path)) {
       this.found.links.push(...links);
       this.#addProgramFolder(path);
     }
   }
 
-  #isInBranch(path: string): boolean {
-    return this.#search.branchPaths.some((branch) => isWithin(path, branch));
+  #isInWorkspace(path: string): boolean {
+    return this.#search.workspacePaths.some((branch) => isWithin(path, branch));
   }
 
   #mayShow(path: string): boolean {
     if (this.#private.some((secret) => isWithin(secret, path))) return false;
-    return !this.#isInBranch(path) && !RESERVED.some((folder) => isWithin(path, folder));
+    return !this.#isInWorkspace(path) && !RESERVED.some((folder) => isWithin(path, folder));
   }
 
   show(wanted: string): boolean {

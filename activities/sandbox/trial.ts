@@ -22,29 +22,29 @@ const CONNECT = `const [to, isWanted] = JSON.parse(process.argv[1]);
   require("net").connect(to, () => process.exit(isWanted ? 0 : 1)).on("error", () => process.exit(isWanted ? 1 : 0))`;
 
 /** Runs a command in a real sandbox, and unless `quick`, tries its guards on files and listeners made for that. */
-export async function runTrial(
+export async function runSelfTest(
   launcher: Launcher,
   { stateDirectory, backend, quick }: { stateDirectory: string; backend: Backend; quick: boolean },
 ): Promise<Guard[]> {
   const directory = await mkdtemp(join(stateDirectory, "probe-"));
-  const inTrial = (name: string): string => join(directory, name);
+  const inDirectory = (name: string): string => join(directory, name);
   try {
     const folders = ["files/workspace/open/folder", "files/home", "upper", "work", "tmp"];
-    for (const name of folders) await mkdir(inTrial(name), { recursive: true });
-    for (const name of ["files/workspace/closed", "secret"]) await writeFile(inTrial(name), "text");
+    for (const name of folders) await mkdir(inDirectory(name), { recursive: true });
+    for (const name of ["files/workspace/closed", "secret"]) await writeFile(inDirectory(name), "text");
     const layers = {
-      lowerDirectories: [inTrial("files")],
-      upperDirectory: inTrial("upper"),
-      workDirectory: inTrial("work"),
+      lowerDirectories: [inDirectory("files")],
+      upperDirectory: inDirectory("upper"),
+      workDirectory: inDirectory("work"),
     };
     const sandbox = await launcher.open({
-      files: backend === "overlay" ? { type: "overlay", ...layers } : { type: "directory", root: inTrial("files") },
-      tmpDirectory: inTrial("tmp"),
+      files: backend === "overlay" ? { type: "overlay", ...layers } : { type: "directory", root: inDirectory("files") },
+      tmpDirectory: inDirectory("tmp"),
       workspacePath: "/drover/workspace",
       host: { path: process.env.PATH ?? "", home: homedir() },
       hiddenPaths: [],
       writable: ["open"],
-      outlet: { relayedPorts: [1], accept: (socket) => socket.destroy() },
+      egress: { relayedPorts: [1], accept: (socket) => socket.destroy() },
     });
     try {
       await tryWork(sandbox, backend);

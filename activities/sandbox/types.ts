@@ -33,16 +33,16 @@ export interface DirectoryFiles {
   root: string;
 }
 
-type OutletRoute = { type: "proxy" } | { type: "relay"; port: number };
+type EgressRoute = { type: "proxy" } | { type: "relay"; port: number };
 
 /** The only way out. Commands get proxy variables that name a loopback port. */
-export interface Outlet {
+export interface EgressHandler {
   /** A connection to one of these ports of localhost, by IPv4 or IPv6, leaves the sandbox too. */
   relayedPorts: number[];
   /** Whether the proxy lets anything through. Only then is Node's `fetch` taught to use it, which slows its start. */
   hasGrantedHosts?: boolean;
   /** Takes over one connection, which allows half-open use. It is destroyed when the sandbox closes. */
-  accept(socket: Socket, via: OutletRoute): void;
+  accept(socket: Socket, via: EgressRoute): void;
 }
 
 export interface SandboxSpec {
@@ -66,7 +66,7 @@ export interface SandboxSpec {
   writable?: string[];
   /** More absolute host paths to read. `hiddenPaths` and the original workspace stay hidden even inside them. */
   readable?: string[];
-  outlet?: Outlet;
+  egress?: EgressHandler;
   /** Where listeners cannot be told apart (macOS), the ports that commands may serve on. */
   ports?: number[];
 }

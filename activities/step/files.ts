@@ -1,5 +1,6 @@
 import { RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
+import type { Confinement } from "../../core/run/step.ts";
 import type { Destination } from "../../core/sandbox/hosts.ts";
 import type { Service, Task } from "../../core/task/task.ts";
 import { plural } from "../../core/text.ts";
@@ -9,7 +10,6 @@ import { filesDiffer } from "../../store/trace/comparison.ts";
 import type { Draft } from "../../store/trace/draft.ts";
 import { earlierTrees, type Position } from "../../store/trace/steps.ts";
 import { siteOf } from "../workspace/policy.ts";
-import type { Confinement } from "../workspace/types.ts";
 import { isUnstorable, type Workspace } from "../workspace/workspace.ts";
 import type { WorkspaceRequest, Workspaces } from "../workspace/workspaces.ts";
 import type { OutsideActions } from "./outside.ts";
@@ -50,11 +50,11 @@ export class StepFiles {
       // Setup is the owner's, and what it installs lies outside what the agent may write.
       const request = await this.#requestFor(step.tree, state.next.type === "setup" ? { write: undefined } : {});
       this.#workspace = await this.workspaces.take(run.id, request);
-      this.#workspace.attend(
+      this.#workspace.setListener(
         outside.listener([], ({ isHarmless }) => (isHarmless ? undefined : this.readOnly?.connections)),
       );
     }
-    const { started, problems } = await this.#workspace.bringUp(services ?? (await draft.services()), signal);
+    const { started, problems } = await this.#workspace.startServices(services ?? (await draft.services()), signal);
     const restarted = started.filter((name) => state.services.some((service) => service.name === name));
     if (restarted.length > 0) notes.push(`Restarted on the current files, with empty memory: ${restarted.join(", ")}.`);
     notes.push(...problems);
@@ -99,7 +99,9 @@ export class StepFiles {
   ): Promise<Result> {
     const request = await this.#requestFor(tree, { write: undefined, ...(isProbe && PROXY_ONLY) });
     return this.workspaces.withScratchCopy(request, (copy) => {
-      copy.attend(this.step.outside.listener(copy.connections, () => (network && !isProbe ? undefined : NO_NETWORK)));
+      copy.setListener(
+        this.step.outside.listener(copy.connections, () => (network && !isProbe ? undefined : NO_NETWORK)),
+      );
       return use(copy);
     });
   }
@@ -126,9 +128,10 @@ export class StepFiles {
   /** Call once, with the position that this attempt committed, if it did. */
   close(committed: Position | undefined): void {
     if (this.#workspace === undefined) return;
-    this.#workspace.attend({ closedReason: BETWEEN_STEPS });
+    this.#workspace.setListener({ closedReason: BETWEEN_STEPS });
     if (committed === undefined) this.workspaces.discard(this.#workspace);
-    else this.workspaces.giveBack(committed.run.id, this.#workspace, this.#isDirty ? undefined : committed.step.tree);
+    else
+      this.workspaces.returnToPool(committed.run.id, this.#workspace, this.#isDirty ? undefined : committed.step.tree);
   }
 
   async #requestFor(tree: Hash, overrides: Task["grants"]): Promise<WorkspaceRequest> {

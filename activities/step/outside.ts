@@ -3,7 +3,7 @@ import type { Connection } from "../../core/sandbox/hosts.ts";
 import type { Store } from "../../store/store.ts";
 import { recordReach } from "../../store/trace/intents.ts";
 import type { Position } from "../../store/trace/steps.ts";
-import type { Attendant } from "../network/index.ts";
+import type { ConnectionListener } from "../network/index.ts";
 import type { Secrets } from "./secrets.ts";
 
 /** A loop can ask for any number of connections, and the step must stay small. */
@@ -44,7 +44,7 @@ export class OutsideActions {
   }
 
   /** For one sandbox. `seen` gets its connections too. One for which there is a `refusalOf` is not made. */
-  listener(seen: Connection[], refusalOf: (connection: Connection) => string | undefined): Attendant {
+  listener(seen: Connection[], refusalOf: (connection: Connection) => string | undefined): ConnectionListener {
     const keep = (connection: Connection) => {
       for (const list of [this.connections, seen]) {
         const isFirstToAct = !connection.isHarmless && list.every(({ isHarmless }) => isHarmless);

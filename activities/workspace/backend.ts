@@ -9,7 +9,7 @@ import { keepTidy } from "./upkeep.ts";
 
 /** The back end that the settings name, or else the best that works. Throws `RefusedError` if there is none. */
 export async function openBackend(parts: Omit<BackendParts, "launcher">): Promise<WorkspaceBackend> {
-  const stateDirectory = parts.scratch.make();
+  const stateDirectory = parts.temp.make();
   const choice = await chooseBackend(parts.settings, { stateDirectory, quick: true });
   if (!choice.ok) throw new RefusedError(`This machine cannot confine the agent's commands. ${choice.problem}`);
   const { backend, mechanisms, landlockAbi } = choice;

@@ -1,12 +1,12 @@
 import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
 import { dirname, join } from "node:path";
+import type { Confinement } from "../../core/run/step.ts";
 import { toBytePath } from "../../core/tree.ts";
 import { removeTree } from "../../store/files/restore.ts";
 import { BACKEND_NAMES, type BackendName, type Settings } from "../../store/settings/settings.ts";
 import { probeSandbox } from "../sandbox/index.ts";
 import { probeSeatbelt } from "../sandbox/seatbelt/probe.ts";
-import type { Confinement } from "./types.ts";
 
 type BackendChoice =
   | (Confinement & {
@@ -19,8 +19,8 @@ type BackendChoice =
   | { ok: false; problem: string };
 
 /** Tries each back end that the settings allow with a real command, best first. Never throws. */
-export async function chooseBackend(settings: Settings, trial?: Trial): Promise<BackendChoice> {
-  if (trial) return tryBackends(settings, trial);
+export async function chooseBackend(settings: Settings, setup?: ProbeSetup): Promise<BackendChoice> {
+  if (setup) return tryBackends(settings, setup);
   // Asking must not create the home, yet the answer depends on the file system that it will be on.
   let parent = settings.home;
   while (!existsSync(parent)) parent = dirname(parent);
@@ -32,13 +32,13 @@ export async function chooseBackend(settings: Settings, trial?: Trial): Promise<
   }
 }
 
-interface Trial {
+interface ProbeSetup {
   stateDirectory: string;
   /** Leaves `enforced` empty. */
   quick?: boolean;
 }
 
-async function tryBackends(settings: Settings, { stateDirectory, quick }: Trial): Promise<BackendChoice> {
+async function tryBackends(settings: Settings, { stateDirectory, quick }: ProbeSetup): Promise<BackendChoice> {
   if (process.platform === "darwin") return chooseOnMac(settings, stateDirectory);
   const { cacheDirectory, landlockAbi } = settings;
   const problems: string[] = [];

@@ -18,7 +18,7 @@ import { errorCode } from "../../core/errors.ts";
 import { Hash } from "../../core/json.ts";
 import { sha256 } from "../../store/blobs/hash.ts";
 import { findAndUnlock, LockedFolders, lockFolders, unlockFolders } from "./locked-folders.ts";
-import { isAnotherProcess, type Scratch } from "./scratch.ts";
+import { isAnotherProcess, type TempFolders } from "./scratch.ts";
 
 /** A launch slows down with every layer, and the kernel takes 500 at most. */
 export const MAX_DEPTH = 24;
@@ -65,17 +65,17 @@ export class Layers {
 
   /** Until the returned function is called, no worker trims the stack, and its folders have their true modes. */
   async hold(stack: Stack): Promise<() => void> {
-    const letGo = this.#announce(stack.at(-1)?.tree ?? "");
+    const release = this.#announce(stack.at(-1)?.tree ?? "");
     const locked = stack.flatMap(({ tree }) => {
       const folders = this.#lockedIn(tree);
       return folders ? { tree, folders, root: join(this.directory, tree, "files") } : [];
     });
-    if (locked.length === 0) return letGo;
+    if (locked.length === 0) return release;
     // A worker that began to unlock before this hold was written has not seen it.
     while (this.#heldTrees().has(UNLOCKING)) await setTimeout(1);
     for (const { root, folders } of locked) lockFolders(root, folders);
     return () => {
-      letGo();
+      release();
       const done = this.#announce(UNLOCKING);
       try {
         const inUse = [...this.#heldTrees()].flatMap((top) => ifPresent(() => this.#read(top)) ?? []);
@@ -100,7 +100,7 @@ export class Layers {
   }
 
   /** Removes the least recently used layers that nothing lies on, until the rest is within the limits. */
-  async trim(scratch: Scratch, limits: CacheLimits): Promise<void> {
+  async trim(temp: TempFolders, limits: CacheLimits): Promise<void> {
     await this.#measure();
     const staleBeforeMs = Date.now() - limits.graceMs;
     // Holds first: a mount adds its layer before it lets go of those below.
@@ -117,9 +117,9 @@ export class Layers {
         ({ tree }) => !bearing.has(tree) && !needed.has(tree) && (isOver || limits.dead?.has(tree)),
       );
       if (oldest === undefined || (ifPresent(() => this.#usedMs(oldest.tree)) ?? Infinity) > staleBeforeMs) break;
-      const trash = scratch.make();
+      const trash = temp.make();
       ifPresent(() => renameSync(join(this.directory, oldest.tree), join(trash, "layer")));
-      scratch.discard(trash);
+      temp.discard(trash);
       layers.splice(layers.indexOf(oldest), 1);
       bytes -= this.#bytes.get(oldest.tree) ?? 0;
     }

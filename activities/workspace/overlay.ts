@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import type { Hash } from "../../core/json.ts";
+import type { Confinement } from "../../core/run/step.ts";
 import { toBytePath } from "../../core/tree.ts";
 import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import { EMPTY_TREE } from "../../store/blobs/trees.ts";
@@ -9,7 +10,7 @@ import { privatePaths } from "../../store/settings/settings.ts";
 import type { Sandbox } from "../sandbox/types.ts";
 import { bootId } from "./boot.ts";
 import { compactionBase, Layers, LIMITS, MAX_DEPTH, type Stack } from "./layers.ts";
-import type { BackendParts, Confinement, Mount, MountRequest, Snapshot, WorkspaceBackend } from "./types.ts";
+import type { BackendParts, Mount, MountRequest, Snapshot, WorkspaceBackend } from "./types.ts";
 
 interface Overlay {
   sandbox: Sandbox;
@@ -19,7 +20,7 @@ interface Overlay {
   close(layer?: { tree: Hash; entries: number }): Promise<void>;
 }
 
-/** Workspaces as overlayfs mounts, so that a fork copies nothing and a snapshot reads only what was written. */
+/** Workspaces as overlayfs mounts, so that a new one copies nothing and a snapshot reads only what was written. */
 export class OverlayBackend implements WorkspaceBackend {
   readonly #layers: Layers;
   /** Layers that are being sealed or built. */
@@ -32,7 +33,7 @@ export class OverlayBackend implements WorkspaceBackend {
     const parent = join(parts.settings.home, "layers", parts.store.id);
     const boot = bootId();
     this.#layers = new Layers(join(parent, boot));
-    parts.scratch.discardAllIn(parent, (name) => name !== boot);
+    parts.temp.discardAllIn(parent, (name) => name !== boot);
   }
 
   async mount(request: MountRequest): Promise<Mount> {
@@ -60,8 +61,8 @@ export class OverlayBackend implements WorkspaceBackend {
   }
 
   async trim(): Promise<void> {
-    const { store, scratch } = this.parts;
-    await this.#layers.trim(scratch, { ...LIMITS, dead: await store.blobs.missing(this.#layers.trees()) });
+    const { store, temp } = this.parts;
+    await this.#layers.trim(temp, { ...LIMITS, dead: await store.blobs.missing(this.#layers.trees()) });
   }
 
   async #stackFor(request: MountRequest): Promise<Stack> {
@@ -83,7 +84,7 @@ export class OverlayBackend implements WorkspaceBackend {
   /** Makes a tree's layer from the store, as a difference from the nearest tree that has one. */
   async #build(request: MountRequest): Promise<void> {
     const { tree, site, signal } = request;
-    const { store, scratch } = this.parts;
+    const { store, temp } = this.parts;
     let related: Stack | undefined;
     for (const candidate of await request.nearby()) related ??= this.#layers.stackOf(candidate);
     const nearest = compactionBase(
@@ -94,7 +95,7 @@ export class OverlayBackend implements WorkspaceBackend {
     const from = base.at(-1)?.tree;
 
     if (from === undefined) {
-      const folder = scratch.make("files");
+      const folder = temp.make("files");
       try {
         const entries = await restoreTree(store, {
           directory: join(folder, "files"),
@@ -104,11 +105,11 @@ export class OverlayBackend implements WorkspaceBackend {
         });
         this.#layers.add(folder, tree, [{ tree, entries }]);
       } finally {
-        scratch.discard(folder);
+        temp.discard(folder);
       }
     } else {
       // Writing through a mount has the kernel make the whiteouts.
-      const overlay = await this.#open(base, { ...request, confinement: {}, site: { ...site, gitPath: undefined } });
+      const overlay = await this.#open(base, { ...request, access: {}, site: { ...site, gitPath: undefined } });
       let entries: number | undefined;
       try {
         entries = await restoreTree(store, { directory: overlay.sandbox.root, from, to: tree, signal });
@@ -119,14 +120,14 @@ export class OverlayBackend implements WorkspaceBackend {
     if (related === undefined) this.#layers.setLatestFor(site.workspacePath, tree);
   }
 
-  async #open(stack: Stack, { site, tmpDirectory, confinement }: MountRequest): Promise<Overlay> {
-    const { launcher, scratch, settings } = this.parts;
-    const folder = scratch.make("files", "work");
-    const letGo = await this.#layers.hold(stack);
+  async #open(stack: Stack, { site, tmpDirectory, access }: MountRequest): Promise<Overlay> {
+    const { launcher, temp, settings } = this.parts;
+    const folder = temp.make("files", "work");
+    const release = await this.#layers.hold(stack);
     try {
       const sandbox = await launcher.open({
         ...site,
-        ...confinement,
+        ...access,
         files: {
           type: "overlay",
           lowerDirectories: this.#layers.directoriesOf(stack),
@@ -142,14 +143,14 @@ export class OverlayBackend implements WorkspaceBackend {
           await removeTree(toBytePath(join(folder, "work")));
           if (layer) this.#layers.add(folder, layer.tree, [...stack, layer]);
         } finally {
-          letGo();
-          scratch.discard(folder);
+          release();
+          temp.discard(folder);
         }
       };
       return { sandbox, folder, close };
     } catch (error) {
-      letGo();
-      scratch.discard(folder);
+      release();
+      temp.discard(folder);
       throw error;
     }
   }

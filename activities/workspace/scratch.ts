@@ -8,7 +8,7 @@ import { toBytePath } from "../../core/tree.ts";
 import { removeTree } from "../../store/files/restore.ts";
 
 /** One worker's temporary folders, under a name that tells the next worker whether their owner is still alive. */
-export class Scratch {
+export class TempFolders {
   readonly directory: string;
   readonly #tidying = new Set<Promise<void>>();
 

@@ -1,12 +1,13 @@
 import type { Hash } from "../../core/json.ts";
 import type { Site } from "../../core/run/run.ts";
+import type { Confinement } from "../../core/run/step.ts";
 import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import type { LeftOut } from "../../store/files/scan.ts";
-import type { BackendName, Settings } from "../../store/settings/settings.ts";
+import type { Settings } from "../../store/settings/settings.ts";
 import type { Store } from "../../store/store.ts";
 import type { SeatbeltSpec } from "../sandbox/seatbelt/index.ts";
 import type { Sandbox, SandboxSpec } from "../sandbox/types.ts";
-import type { Scratch } from "./scratch.ts";
+import type { TempFolders } from "./scratch.ts";
 
 export interface MountRequest {
   site: Site;
@@ -14,7 +15,7 @@ export interface MountRequest {
   /** Trees that are probably like this one, nearest first. Asked for only if the tree is not at hand. */
   nearby: () => Promise<Hash[]>;
   tmpDirectory: string;
-  confinement?: Pick<SeatbeltSpec, "writable" | "readable" | "outlet" | "ports" | "closedPorts">;
+  access?: Pick<SeatbeltSpec, "writable" | "readable" | "egress" | "ports" | "closedPorts">;
   /** The run's id. Where a mount has a path of its own, those of one run get the same if it is free. */
   affinity?: string;
   signal: AbortSignal;
@@ -38,13 +39,6 @@ export interface Mount {
   close(committed?: Snapshot): Promise<void>;
 }
 
-/** How commands are confined on this worker. */
-export interface Confinement {
-  backend: BackendName;
-  mechanisms: string[];
-  landlockAbi?: number;
-}
-
 export interface WorkspaceBackend {
   readonly confinement: Confinement;
   mount(request: MountRequest): Promise<Mount>;
@@ -57,6 +51,6 @@ export interface WorkspaceBackend {
 export interface BackendParts {
   store: Store;
   settings: Settings;
-  scratch: Scratch;
+  temp: TempFolders;
   launcher: { open(spec: SandboxSpec): Promise<Sandbox> };
 }

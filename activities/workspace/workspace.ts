@@ -42,7 +42,7 @@ export function isUnstorable(error: unknown): boolean {
 /** A mount, with a run's variables and limits, and the services in it. Only one attempt holds it at a time. */
 export class Workspace {
   readonly services: Services;
-  /** Those of a throw-away fork. */
+  /** Those of a scratch copy. */
   readonly connections: Connection[] = [];
   /** For whoever must write back what it reads. Its output has yet to go through `clean`. */
   readonly verbatim: Pick<Workspace, "run"> & Pick<Mount, "local">;
@@ -99,8 +99,8 @@ export class Workspace {
     return this.mount.canonical(this.#redactor.text(text));
   }
 
-  attend(attendant: Parameters<Egress["attend"]>[0]): void {
-    this.parts.egress.attend(attendant);
+  setListener(listener: Parameters<Egress["setListener"]>[0]): void {
+    this.parts.egress.setListener(listener);
   }
 
   /** Services are paused meanwhile, so their files are as a crash would have left them. */
@@ -110,7 +110,7 @@ export class Workspace {
   }
 
   /** Starts, in order, those that this mount has not started yet. Returns their names, and what went wrong. */
-  async bringUp(services: Service[], signal: AbortSignal): Promise<{ started: string[]; problems: string[] }> {
+  async startServices(services: Service[], signal: AbortSignal): Promise<{ started: string[]; problems: string[] }> {
     const missing = services.filter(({ name }) => !this.services.has(name));
     const problems: string[] = [];
     for (const service of missing) problems.push((await this.services.start(service, signal)) ?? "");

@@ -1,14 +1,15 @@
 import type { Logger } from "pino";
 import type { Hash } from "../../core/json.ts";
+import type { Confinement } from "../../core/run/step.ts";
 import type { Grants } from "../../core/sandbox/grants.ts";
 import type { Limits } from "../../core/task/limits.ts";
 import { Egress, type EgressOptions } from "../network/index.ts";
 import { commandLimits, fileRules } from "./policy.ts";
-import type { Scratch } from "./scratch.ts";
-import type { Confinement, MountRequest, WorkspaceBackend } from "./types.ts";
+import type { TempFolders } from "./scratch.ts";
+import type { MountRequest, WorkspaceBackend } from "./types.ts";
 import { Workspace } from "./workspace.ts";
 
-export interface WorkspaceRequest extends Omit<MountRequest, "tmpDirectory" | "confinement"> {
+export interface WorkspaceRequest extends Omit<MountRequest, "tmpDirectory" | "access"> {
   grants: Grants;
   /** The values of the granted variables. */
   variables: Record<string, string>;
@@ -19,7 +20,7 @@ export interface WorkspaceRequest extends Omit<MountRequest, "tmpDirectory" | "c
 
 interface WorkspacesParts {
   backend: () => Promise<WorkspaceBackend>;
-  scratch: Scratch;
+  temp: TempFolders;
   log: Logger;
   /** Drover's own servers. */
   forbidden: () => EgressOptions["forbidden"];
@@ -62,11 +63,11 @@ export class Workspaces {
   }
 
   /** After a commit. `tree` is the committed one, or undefined if the step's changes were not kept. */
-  giveBack(runId: string, workspace: Workspace, tree: Hash | undefined): void {
+  returnToPool(runId: string, workspace: Workspace, tree: Hash | undefined): void {
     this.#drop(runId);
     const { tmpDirectory, mountedTree } = workspace.parts;
     const isCurrent = tree === workspace.tree;
-    // Closing a changed mount freezes its files for forks and checks. A service needs its mount to stay.
+    // Closing a changed mount freezes its files for forks and scratch copies. A service needs its mount to stay.
     const stays = isCurrent && (workspace.services.any || tree === mountedTree);
     if (!stays) this.#inBackground(workspace.close({ isCommitted: isCurrent }));
     this.#kept.set(runId, stays ? { tmpDirectory, workspace } : { tmpDirectory });
@@ -74,7 +75,7 @@ export class Workspaces {
 
   /** After a failed attempt, so that the next one starts from clean files. */
   discard(workspace: Workspace): void {
-    this.#inBackground(workspace.close().finally(() => this.parts.scratch.discard(workspace.parts.tmpDirectory)));
+    this.#inBackground(workspace.close().finally(() => this.parts.temp.discard(workspace.parts.tmpDirectory)));
   }
 
   /** Ends whatever the run has on this worker, services included. */
@@ -93,7 +94,7 @@ export class Workspaces {
   async close(): Promise<void> {
     for (const runId of this.runIds()) this.#drop(runId);
     await Promise.all(this.#closing);
-    await this.parts.scratch.close();
+    await this.parts.temp.close();
   }
 
   async confinement(): Promise<Confinement> {
@@ -108,21 +109,19 @@ export class Workspaces {
     return [...this.#kept.keys()];
   }
 
-  async #open(request: WorkspaceRequest, tmpDirectory = this.parts.scratch.make()): Promise<Workspace> {
+  async #open(request: WorkspaceRequest, tmpDirectory = this.parts.temp.make()): Promise<Workspace> {
     try {
       const { grants, variables, limits, ports, ...rest } = request;
       const { network = [], fetchOnly = [] } = grants;
       const forbidden = this.parts.forbidden();
       const egress = new Egress({ network, fetchOnly, forbidden });
-      const hasGrantedHosts = network.length + fetchOnly.length > 0;
-      const outlet = { relayedPorts: egress.relayedPorts, hasGrantedHosts, accept: egress.accept.bind(egress) };
-      const confinement = {
+      const access = {
         ...fileRules(grants, request.site),
-        outlet,
+        egress,
         ports,
         closedPorts: forbidden.map(({ port }) => port),
       };
-      const mount = await (await this.parts.backend()).mount({ ...rest, tmpDirectory, confinement });
+      const mount = await (await this.parts.backend()).mount({ ...rest, tmpDirectory, access });
       const defaults = { env: variables, limits: commandLimits(limits) };
       return new Workspace({
         mount,
@@ -134,7 +133,7 @@ export class Workspaces {
         defaults,
       });
     } catch (error) {
-      this.parts.scratch.discard(tmpDirectory);
+      this.parts.temp.discard(tmpDirectory);
       throw error;
     }
   }
@@ -143,7 +142,7 @@ export class Workspaces {
     const kept = this.#kept.get(runId);
     this.#kept.delete(runId);
     if (kept?.workspace) this.discard(kept.workspace);
-    else if (kept) this.parts.scratch.discard(kept.tmpDirectory);
+    else if (kept) this.parts.temp.discard(kept.tmpDirectory);
   }
 
   #inBackground(closing: Promise<void>): void {

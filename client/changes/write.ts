@@ -20,7 +20,7 @@ import type { Hash } from "../../core/json.ts";
 import { type BytePath, displayPath, pathBytes, sameContent, toBytePath, type TreeChange } from "../../core/tree.ts";
 import { asDirectory, asLeaf, type LeafEntry, subtreeOf } from "../../store/blobs/trees.ts";
 import { stampOf } from "../../store/files/entry.ts";
-import { pacer } from "../../store/files/pace.ts";
+import { timeSlicer } from "../../store/files/pace.ts";
 import type { Store } from "../../store/store.ts";
 import type { Plan } from "./plan.ts";
 
@@ -36,7 +36,7 @@ export async function writePlan(
   plan: Plan,
   { id, signal }: { id: string; signal?: AbortSignal },
 ): Promise<void> {
-  await new Writer(store, plan, partialName(id), pacer(signal)).writeDirectory("", plan);
+  await new Writer(store, plan, partialName(id), timeSlicer(signal)).writeDirectory("", plan);
 }
 
 class Writer {
@@ -46,7 +46,7 @@ class Writer {
     private readonly store: Store,
     private readonly plan: Plan,
     private readonly partialName: string,
-    private readonly pace: ReturnType<typeof pacer>,
+    private readonly yieldIfDue: ReturnType<typeof timeSlicer>,
   ) {
     this.#root = toBytePath(plan.directory);
   }
@@ -55,7 +55,7 @@ class Writer {
     const changes = await this.store.trees.compare(trees.before, trees.after, parent);
     // Deletions first: where case is ignored, `readme` must go before `README` comes.
     for (const change of [...changes.filter(({ after }) => !after), ...changes.filter(({ after }) => after)]) {
-      await this.pace();
+      await this.yieldIfDue();
       const [before, after] = [asLeaf(change.before), asLeaf(change.after)];
       if (before && !after) unlinkSync(this.#unchanged(change.path));
       if (asDirectory(change.before) ?? asDirectory(change.after)) await this.#writeFolder(change);

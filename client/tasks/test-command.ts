@@ -7,7 +7,7 @@ import { parseJson } from "../../core/json.ts";
 import { foldersUpFrom } from "../../core/task/folder.ts";
 import { union } from "../../core/task/merge.ts";
 import { shellWord } from "../../core/text.ts";
-import { attempt, byVersion, captures, glob, namesIn, textAt } from "../../store/ecosystems/disk.ts";
+import { byVersion, captures, glob, namesIn, orUndefined, textAt } from "../../store/ecosystems/disk.ts";
 import { Project } from "../../store/ecosystems/project.ts";
 import type { Variables } from "../../store/settings/credentials.ts";
 import type { WorkspaceLocation } from "./location.ts";
@@ -95,7 +95,7 @@ class Folder {
 }
 
 function isExecutable(path: string): boolean {
-  return attempt(() => accessSync(path, constants.X_OK) ?? true) ?? false;
+  return orUndefined(() => accessSync(path, constants.X_OK) ?? true) ?? false;
 }
 
 const Manifest = z.object({

@@ -96,10 +96,10 @@ function linkCrates(run: Provision, project: Project, home: string): void {
       `src/${registry}/${name}-${version}`,
     ]),
   ]);
-  run.farm(".cargo/registry", join(home, "registry"), paths);
+  run.linkEntries(".cargo/registry", join(home, "registry"), paths);
   if (!lock.includes('source = "git+')) return;
   const git = join(home, "git");
-  run.farm(".cargo/git", git, [...glob(git, "db", ANY), ...glob(git, "checkouts", ANY, ANY)]);
+  run.linkEntries(".cargo/git", git, [...glob(git, "db", ANY), ...glob(git, "checkouts", ANY, ANY)]);
 }
 
 function indexPathOf(name: string): string {

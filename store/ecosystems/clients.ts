@@ -7,7 +7,7 @@ import type { Environment } from "../settings/settings.ts";
 const TIMEOUT_MS = 20_000;
 
 /** Asks the user's own package clients about their settings, outside the project, whose settings must not count. */
-export class Clients {
+export class PackageClients {
   constructor(private readonly env: Environment) {}
 
   /** What a command prints in a folder with only these files. Empty if there is no such program. */

@@ -6,7 +6,7 @@ import { join } from "node:path";
 /** Above any lock file. */
 const MAX_TEXT_BYTES = 64 * 1024 * 1024;
 
-export function attempt<Value>(work: () => Value): Value | undefined {
+export function orUndefined<Value>(work: () => Value): Value | undefined {
   try {
     return work();
   } catch {
@@ -15,7 +15,7 @@ export function attempt<Value>(work: () => Value): Value | undefined {
 }
 
 export function entriesOf(folder: string): Dirent[] {
-  return attempt(() => readdirSync(folder, { withFileTypes: true })) ?? [];
+  return orUndefined(() => readdirSync(folder, { withFileTypes: true })) ?? [];
 }
 
 export function namesIn(folder: string): string[] {
@@ -23,14 +23,14 @@ export function namesIn(folder: string): string[] {
 }
 
 export function realPathOf(path: string): string | undefined {
-  return attempt(() => realpathSync.native(path));
+  return orUndefined(() => realpathSync.native(path));
 }
 
 /** Empty for anything but a file of at most this size. */
 export function textAt(path: string, maxBytes = MAX_TEXT_BYTES): string {
-  const stats = attempt(() => statSync(path));
+  const stats = orUndefined(() => statSync(path));
   const isText = stats?.isFile() === true && stats.size <= maxBytes;
-  return (isText && attempt(() => new TextDecoder().decode(readFileSync(path)))) || "";
+  return (isText && orUndefined(() => new TextDecoder().decode(readFileSync(path)))) || "";
 }
 
 /** The paths below a folder, relative to it, whose names match these patterns one level after another. */

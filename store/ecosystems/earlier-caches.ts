@@ -34,7 +34,7 @@ export async function withEarlierCaches(
   if (
     privacyOf(state).keyId ||
     state.isErased ||
-    sightOf(await store.blobs.readJson(state.task, Task)) !== sightOf(task)
+    visibilityKey(await store.blobs.readJson(state.task, Task)) !== visibilityKey(task)
   )
     return tree;
   for (const path of PLACES.map((place) => `home/${place}`)) {
@@ -46,6 +46,6 @@ export async function withEarlierCaches(
 }
 
 /** A cache could hold whatever that run was able to see. */
-function sightOf({ exclude, hidden, grants, setup }: Task): Hash {
+function visibilityKey({ exclude, hidden, grants, setup }: Task): Hash {
   return digest({ exclude, hidden, grants, setup });
 }

@@ -1,4 +1,4 @@
-import type { Clients } from "./clients.ts";
+import type { PackageClients } from "./clients.ts";
 import type { Project } from "./project.ts";
 import type { Provision } from "./provision.ts";
 import type { User } from "./user.ts";
@@ -17,7 +17,7 @@ export interface Ecosystem {
   /** Gives a run the user's installed packages, and a copy of their settings that holds no credential. */
   provide?: (run: Provision, project: Project, user: User) => void | Promise<void>;
   /** The URLs that the user's client fetches packages from. */
-  registries?: (clients: Clients, project: Project, user: User) => Promise<string[]>;
+  registries?: (clients: PackageClients, project: Project, user: User) => Promise<string[]>;
   /** The folders that the project takes packages from, absolute. Those outside it need a grant. */
   linked?: (project: Project) => string[];
   /** How the client says that it lacks a package and cannot fetch it. */
@@ -33,5 +33,5 @@ export interface Ecosystem {
   /** The same in the project: `folders` beside a `manifest`, which `programs` make again if they are stale. */
   builds?: { manifest: RegExp; folders: string[]; programs: RegExp };
   /** Those of its `folders` in which a build leaves what it made of a file that is gone from `sources`. */
-  leftovers?: { manifest: string; sources: string; folders: string[] };
+  staleOutput?: { manifest: string; sources: string; folders: string[] };
 }

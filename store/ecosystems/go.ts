@@ -35,7 +35,7 @@ export const go: Ecosystem = {
     if (run.show(modules)) {
       // These clones keep the URLs that they were fetched from.
       run.hide(join(modules, "cache/vcs"));
-      // With nothing to add, the cache serves where it is, at a path that the build cache knows in every fork.
+      // With nothing to add, the cache serves where it is, at a path that the build cache knows in every copy.
       run.set("GOMODCACHE", modules, "offline");
       proxies.unshift(pathToFileURL(join(modules, "cache/download")).href);
     }

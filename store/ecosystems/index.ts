@@ -8,7 +8,7 @@ import type { BlobBatch } from "../blobs/blobs.ts";
 import { EMPTY_TREE, type Trees } from "../blobs/trees.ts";
 import { isPrivatePath } from "../import/secrets.ts";
 import type { Environment } from "../settings/settings.ts";
-import { Clients } from "./clients.ts";
+import { PackageClients } from "./clients.ts";
 import { mayHoldCredential, withCleanUrls } from "./credentials.ts";
 import { realPathOf } from "./disk.ts";
 import type { Ecosystem } from "./ecosystem.ts";
@@ -66,7 +66,11 @@ export async function provideEnvironment(
 
 /** The URLs that the user's clients fetch packages from, for the ecosystems that the project in this folder uses. */
 export async function userRegistries(folder: string, env: Environment): Promise<string[]> {
-  const [project, user, clients] = [new Project(realPathOf(folder) ?? folder), new User(hostOf(env)), new Clients(env)];
+  const [project, user, clients] = [
+    new Project(realPathOf(folder) ?? folder),
+    new User(hostOf(env)),
+    new PackageClients(env),
+  ];
   const lists = await Promise.all(
     ecosystemsOf(project).map(async ({ registries }) => (await registries?.(clients, project, user)) ?? []),
   );
@@ -89,11 +93,11 @@ function ecosystemsOf(project: Project): Ecosystem[] {
 function linkedFolders(project: Project, used: Ecosystem[], user: User): string[] {
   const home = realPathOf(user.home()) ?? user.home();
   const named = [...project.links, ...used.flatMap(({ linked }) => linked?.(project) ?? [])];
-  const outside = named
+  const external = named
     .flatMap((path) => realPathOf(path) ?? [])
     .filter((path) => !isWithin(path, project.root) && !isWithin(project.root, path) && !isPrivatePath(path, home));
-  const all = new Set(outside);
-  return [...all].filter((path) => !outside.some((other) => isWithin(dirname(path), other)));
+  const all = new Set(external);
+  return [...all].filter((path) => !external.some((other) => isWithin(dirname(path), other)));
 }
 
 async function stored(batch: BlobBatch, entry: HomeEntry): Promise<TreeEntry> {

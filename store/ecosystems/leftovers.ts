@@ -6,7 +6,7 @@ import { asDirectory, subtreeOf, type Trees } from "../blobs/trees.ts";
 import { isBuildFolder } from "./caches.ts";
 import { ECOSYSTEMS } from "./table.ts";
 
-const LEFTOVERS = ECOSYSTEMS.flatMap(({ leftovers }) => leftovers ?? []);
+const STALE_OUTPUT = ECOSYSTEMS.flatMap(({ staleOutput }) => staleOutput ?? []);
 const NO_MODULE = /^(\..*|src|target|node_modules)$/;
 
 /** What has happened in a folder, at any depth, that a build tool would not notice. */
@@ -17,7 +17,7 @@ interface Unnoticed {
 }
 
 /** A snapshot without the output in which a build would keep what only the files of `builtFrom` give. */
-export async function withoutLeftovers(
+export async function withoutStaleOutput(
   trees: Trees,
   batch: BlobBatch,
   { tree, builtFrom }: { tree: Hash; builtFrom: Hash },
@@ -35,7 +35,7 @@ export async function withoutLeftovers(
       (await trees.compare(subtreeOf(before), subtreeOf(after), path)).map((each) => [posix.basename(each.path), each]),
     );
     const isEdited = (name: string) => !sameContent(changes.get(name)?.before, changes.get(name)?.after);
-    const changed = [...changedAbove, ...LEFTOVERS.map(({ manifest }) => manifest).filter(isEdited)];
+    const changed = [...changedAbove, ...STALE_OUTPUT.map(({ manifest }) => manifest).filter(isEdited)];
     for (const entry of changed.length > 0 ? entries : []) {
       if (entry.type === "directory" && !NO_MODULE.test(entry.name) && !changes.has(entry.name))
         changes.set(entry.name, { path: `${path}/${entry.name}`, before: entry, after: entry });
@@ -44,7 +44,7 @@ export async function withoutLeftovers(
     for (const [name, change] of changes) found.set(name, await visit(change, changed));
     const any = (fact: keyof Unnoticed) => [...found.values()].some((each) => each[fact]);
 
-    for (const { manifest, sources, folders } of LEFTOVERS) {
+    for (const { manifest, sources, folders } of STALE_OUTPUT) {
       const isStale = changed.includes(manifest) || Object.values(found.get(sources) ?? {}).includes(true);
       if (isStale && entries.some(({ name }) => name === manifest))
         removals.push(...folders.map((name) => `${path}/${name}`));

@@ -91,10 +91,10 @@ export class Provision {
   }
 
   /**
-   * Makes a link farm: a private cache whose entries, those of `paths` that exist, are links into the user's. A tool
+   * Makes a private cache whose entries, those of `paths` that exist, are links into the user's. A tool
    * finds the user's packages there and can add its own beside them, with nothing copied and nothing mounted.
    */
-  farm(place: string, source: string, paths = namesIn(source)): void {
+  linkEntries(place: string, source: string, paths = namesIn(source)): void {
     const found = paths.filter((path) => !path.split("/").includes("..") && existsSync(join(source, path)));
     if (found.length > 0) this.show(source);
     for (const path of found) this.link(join(place, path), join(source, path));

@@ -1,5 +1,5 @@
 import { keepKeys } from "./credentials.ts";
-import { attempt, textAt } from "./disk.ts";
+import { orUndefined, textAt } from "./disk.ts";
 
 // The parsers are loaded only for a file that exists: every start of a run comes through here.
 
@@ -7,14 +7,14 @@ export async function readToml(path: string): Promise<Record<string, unknown>> {
   const text = textAt(path);
   if (text === "") return {};
   const { parse } = await import("smol-toml");
-  return attempt(() => parse(text)) ?? {};
+  return orUndefined(() => parse(text)) ?? {};
 }
 
 export async function readYaml(path: string): Promise<unknown> {
   const text = textAt(path);
   if (text === "") return {};
   const { parse } = await import("yaml");
-  return attempt((): unknown => parse(text));
+  return orUndefined((): unknown => parse(text));
 }
 
 /** The text of a file with only these keys of some settings. Empty if they have none. */

@@ -14,7 +14,7 @@ import { type BytePath, type FileEntry, pathBytes, toBytePath, type TreeEntry } 
 import type { Blobs } from "../blobs/blobs.ts";
 import { INLINE_BYTES } from "../blobs/hash.ts";
 import { subtreeOf, type Trees } from "../blobs/trees.ts";
-import { pacer } from "./pace.ts";
+import { timeSlicer } from "./pace.ts";
 
 const FETCH_COUNT = 500;
 const FETCH_BYTES = 4 * 1024 * 1024;
@@ -45,8 +45,8 @@ type Rewriter = (content: Buffer) => Buffer;
 export async function restoreTree(store: { blobs: Blobs; trees: Trees }, options: RestoreOptions): Promise<number> {
   const { adaptation, onDirectory } = options;
   const root = toBytePath(options.directory);
-  const pace = pacer(options.signal);
-  const files = new FileWriter(store.blobs, pace);
+  const yieldIfDue = timeSlicer(options.signal);
+  const files = new FileWriter(store.blobs, yieldIfDue);
   const directories: [BytePath, TreeEntry][] = [];
   let touched = 0;
 
@@ -54,10 +54,10 @@ export async function restoreTree(store: { blobs: Blobs; trees: Trees }, options
     if (adaptation && from !== to) adaptation.enter(directory, await store.trees.list(to));
     for (const { path: relative, before, after } of await store.trees.compare(from, to, directory)) {
       const path = `${root}/${relative}`;
-      await pace();
+      await yieldIfDue();
       touched++;
       const staysDirectory = before?.type === "directory" && after?.type === "directory";
-      if (before && !staysDirectory) await removeTree(path, pace);
+      if (before && !staysDirectory) await removeTree(path, yieldIfDue);
       if (after?.type === "file") {
         await files.add(path, after, adaptation?.rewriter(relative, after));
       } else if (after?.type === "link") {
@@ -81,14 +81,14 @@ export async function restoreTree(store: { blobs: Blobs; trees: Trees }, options
 }
 
 /** Like `rm -rf`, but also empties directories whose mode forbids it, such as Go's module cache. */
-export async function removeTree(path: BytePath, pace = pacer(undefined)): Promise<void> {
+export async function removeTree(path: BytePath, yieldIfDue = timeSlicer(undefined)): Promise<void> {
   const stats = lstatSync(pathBytes(path), { throwIfNoEntry: false });
   if (stats === undefined) return;
   if (!stats.isDirectory()) return unlinkSync(pathBytes(path));
   if ((stats.mode & 0o700) !== 0o700) chmodSync(pathBytes(path), 0o700);
   for (const name of readdirSync(pathBytes(path), "latin1")) {
-    await pace();
-    await removeTree(`${path}/${name}`, pace);
+    await yieldIfDue();
+    await removeTree(`${path}/${name}`, yieldIfDue);
   }
   rmdirSync(pathBytes(path));
 }
@@ -107,7 +107,7 @@ class FileWriter {
 
   constructor(
     private readonly blobs: Blobs,
-    private readonly pace: ReturnType<typeof pacer>,
+    private readonly yieldIfDue: ReturnType<typeof timeSlicer>,
   ) {}
 
   async add(path: BytePath, entry: FileEntry, rewrite?: Rewriter): Promise<void> {
@@ -123,7 +123,7 @@ class FileWriter {
   async flush(): Promise<void> {
     const contentOf = await this.blobs.readMany(this.#waiting.map(([, entry]) => entry.hash));
     for (const [path, entry, rewrite] of this.#waiting.splice(0)) {
-      await this.pace();
+      await this.yieldIfDue();
       const content = contentOf(entry.hash);
       writeFileSync(pathBytes(path), rewrite?.(content) ?? content, { flag: "wx", mode: 0o600 });
       setAttributes(path, entry);

@@ -5,7 +5,7 @@ import { type BytePath, joinPath, pathBytes, toBytePath, type TreeEntry } from "
 import type { BlobBatch } from "../blobs/blobs.ts";
 import { EMPTY_TREE, subtreeOf, type Trees } from "../blobs/trees.ts";
 import { attributesOf, stampOf, storeLeaf } from "./entry.ts";
-import { pacer } from "./pace.ts";
+import { timeSlicer } from "./pace.ts";
 
 export const MAX_FILES = 2_000_000;
 const MAX_BYTES = 50 * 1024 ** 3;
@@ -75,12 +75,12 @@ interface Found {
 class Scanner {
   readonly result: Omit<Scan, "tree"> = { memo: new Map(), leftOut: [], files: 0, bytes: 0 };
   readonly #root: BytePath;
-  readonly #pace: ReturnType<typeof pacer>;
+  readonly #yieldIfDue: ReturnType<typeof timeSlicer>;
   readonly #trustedBeforeNs: bigint;
 
   constructor(private readonly options: ScanOptions) {
     this.#root = toBytePath(options.directory);
-    this.#pace = pacer(options.signal);
+    this.#yieldIfDue = timeSlicer(options.signal);
     this.#trustedBeforeNs = BigInt(Date.now() - CLOCK_TICK_MS[options.owned ? "owned" : "foreign"]) * 1_000_000n;
   }
 
@@ -111,7 +111,7 @@ class Scanner {
     const found: Found[] = [];
     for (const name of names) {
       const path = joinPath(parent, name);
-      const rest = this.#pace();
+      const rest = this.#yieldIfDue();
       if (rest) await rest;
       try {
         const stats = lstatSync(this.#absolute(path), { bigint: true });
@@ -151,7 +151,7 @@ class Scanner {
     const entries: TreeEntry[] = [];
     for (const item of found) {
       const path = joinPath(parent, item.name);
-      await this.#pace();
+      await this.#yieldIfDue();
       try {
         entries.push((unchanged.has(item.stamp) && previous.get(item.name)) || (await this.#entry(path, item)));
       } catch (error) {

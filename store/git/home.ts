@@ -40,7 +40,7 @@ export async function agentHome({ trees }: Store, batch: BlobBatch, user: UserGi
     sandboxSettings(
       user.settings.filter(({ scope }) => scopes.includes(scope)),
       user.home,
-    ).map(withoutOutsideHooks);
+    ).map(withoutHostHooks);
   // Apple's git has a file of its own before the system's, whose scope is "unknown".
   const [system, global] = [clean("unknown", "system"), clean("global", "command")];
   const contents = {
@@ -58,7 +58,7 @@ export async function agentHome({ trees }: Store, batch: BlobBatch, user: UserGi
 }
 
 /** The user's own hooks cannot be read in a sandbox. The repository's stay off, as they are on the host. */
-function withoutOutsideHooks({ key, value }: Setting): Setting {
+function withoutHostHooks({ key, value }: Setting): Setting {
   return { key, value: key === "core.hookspath" && value.startsWith("/") ? "/dev/null" : value };
 }
 

@@ -28,9 +28,9 @@ const userOf = ({ tools: names, settings, variables }) =>
     variables: filled(variables),
   });
 
-const offline = { outlet: { relayedPorts: [], accept: (socket) => socket.destroy() } };
+const offline = { egress: { relayedPorts: [], accept: (socket) => socket.destroy() } };
 const online = () => ({
-  outlet: {
+  egress: {
     relayedPorts: [registry.port],
     hasGrantedHosts: true,
     accept: (socket) => registry.server.emit("connection", socket) && socket.resume(),

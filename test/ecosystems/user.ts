@@ -24,7 +24,7 @@ export function makeUser(
     const parts = { trees: store.trees, batch: store.blobs.batch() };
     const { tree, ...provided } = await provideEnvironment(parts, { tree: made.tree, workspacePath }, host);
     const site = { workspacePath, host, ...provided };
-    return { site, workspacePath, mount: (confinement = {}, at = tree) => made.mount(at, { site, confinement }) };
+    return { site, workspacePath, mount: (access = {}, at = tree) => made.mount(at, { site, access }) };
   }
 
   /** Changes if a file in the home does, or its mode or its time. */

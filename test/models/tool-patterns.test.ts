@@ -2,7 +2,7 @@ import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/cli
 import { InMemoryTransport } from "@modelcontextprotocol/server";
 import { serveTools } from "../../activities/agents/tool-server.ts";
 import { catalogue } from "../../activities/effects/tools.ts";
-import { offerOf } from "../../activities/mcp/definitions.ts";
+import { toolListOf } from "../../activities/mcp/definitions.ts";
 import { agentServer } from "../../client/mcp/agent-server.ts";
 import { withPatternsAsText } from "../../core/model/portable-schema.ts";
 import { toolsFor } from "../../store/tool-catalogue.ts";
@@ -24,7 +24,7 @@ const ODD = {
 };
 const TOOLS = [
   ...toolsFor({ output: ODD, state: { scope: "any" } }, catalogue()),
-  ...offerOf("odd", [{ name: "search", inputSchema: ODD }], { taken: new Set() }).tools,
+  ...toolListOf("odd", [{ name: "search", inputSchema: ODD }], { taken: new Set() }).tools,
   { name: "custom", description: "A task's own tool.", parameters: ODD },
 ];
 

@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { execa } from "execa";
 import { MAX_CONNECTIONS } from "../../activities/network/checkpoint.ts";
 import { Egress, type EgressOptions } from "../../activities/network/index.ts";
-import { systemWires } from "../../activities/network/wires.ts";
+import { systemDialer } from "../../activities/network/wires.ts";
 import type { Connection } from "../../core/sandbox/hosts.ts";
 import { listen, site, until } from "../support/network.ts";
 
@@ -33,7 +33,7 @@ async function start({
     forbidden: [],
     env: {},
     ...options,
-    wires: {
+    dialer: {
       async resolve(name) {
         resolved.push(name);
         return names[name] ?? Promise.reject(Object.assign(new Error(), { code: "ENOTFOUND" }));
@@ -41,12 +41,12 @@ async function start({
       async dial(addresses, port, signal) {
         dialled.push(`${addresses.join()} ${port}`);
         if (addresses[0] !== "127.0.0.1" || !servers.some((server) => server.port === port)) throw new Error("no line");
-        return systemWires.dial(["127.0.0.1"], port, signal);
+        return systemDialer.dial(["127.0.0.1"], port, signal);
       },
     },
   });
-  const attendant = recorder();
-  egress.attend(attendant);
+  const listener = recorder();
+  egress.setListener(listener);
   const via = relayTo ? ({ type: "relay", port: relayTo } as const) : ({ type: "proxy" } as const);
   const door = await listen(createServer({ pauseOnConnect: true }, (socket) => egress.accept(socket, via)));
   const open = () => connect(door.port, "127.0.0.1").on("error", () => {});
@@ -62,7 +62,7 @@ async function start({
     send,
     resolved,
     dialled,
-    records: attendant.records,
+    records: listener.records,
     tunnel: (authority: string, early = "") => send(`CONNECT ${authority} HTTP/1.1\r\n\r\n${early}`),
     curl: (...args: string[]) => execa("curl", ["-sS", "--noproxy", "", "-x", door.url, ...args], { reject: false }),
   };
@@ -204,28 +204,28 @@ describe("admission", () => {
     const network = [`a.example:${server.port}`, server.host];
     const proxy = await start({ network, servers: [server], names: { "a.example": ["127.0.0.1"] } });
     let release!: (value: undefined) => void;
-    const attendant = recorder(() => new Promise((resolve) => (release = resolve)));
-    proxy.egress.attend(attendant);
+    const listener = recorder(() => new Promise((resolve) => (release = resolve)));
+    proxy.egress.setListener(listener);
     const answer = proxy.tunnel(network[0]!, GET);
-    await until(() => attendant.records.length === 1);
+    await until(() => listener.records.length === 1);
     await sleep(50);
     expect([proxy.resolved, proxy.dialled]).toEqual([[], []]);
 
     release(undefined);
     expect(await answer).toMatch(/^HTTP\/1.1 200 Connection[^]*hello$/);
-    expect(attendant.records).toMatchObject([{ protocol: "tunnel", bytesSent: GET.length, isHarmless: false }]);
+    expect(listener.records).toMatchObject([{ protocol: "tunnel", bytesSent: GET.length, isHarmless: false }]);
   });
 
   test("an objection, a failed record, an ended step and no step all refuse", async () => {
     const { egress, tunnel, resolved } = await start({ network: ["a.example"] });
     const closed = { closedReason: "Commit a plan first." };
-    for (const [attendant, reason] of [
+    for (const [listener, reason] of [
       [recorder(async () => "Denied."), "Denied."],
       [recorder(() => Promise.reject(new Error("at /secret/socket"))), "could not be recorded, so it was not made."],
-      [recorder(async () => (egress.attend(closed), undefined)), "The step ended before the connection was made."],
+      [recorder(async () => (egress.setListener(closed), undefined)), "The step ended before the connection was made."],
       [closed, closed.closedReason],
     ] as const) {
-      egress.attend(attendant);
+      egress.setListener(listener);
       expect(await tunnel("a.example:443")).toMatch(new RegExp(`^HTTP/1.1 403[^]*${reason}\n$`));
     }
     expect(resolved).toEqual([]);
@@ -238,16 +238,16 @@ describe("admission", () => {
     socket.write("one");
     expect(await reply(socket)).toBe("one");
 
-    egress.attend({ closedReason: "No step is running." });
+    egress.setListener({ closedReason: "No step is running." });
     socket.write("two");
     await sleep(50);
     expect(server.sockets[0]!.bytesRead).toBe(3);
     const next = recorder();
-    egress.attend(next);
+    egress.setListener(next);
     expect(await reply(socket)).toBe("two");
     expect(next.records).toMatchObject([{ protocol: "tcp", bytesSent: 3, isHarmless: false }]);
 
-    egress.attend(recorder(async () => "Denied."));
+    egress.setListener(recorder(async () => "Denied."));
     socket.write("three");
     await once(socket, "close");
     expect(server.sockets[0]!.bytesRead).toBe(6);

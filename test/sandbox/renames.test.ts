@@ -1,7 +1,7 @@
 import { chmodSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
-import { Capture } from "../../activities/sandbox/capture.ts";
+import { OutputBuffer } from "../../activities/sandbox/capture.ts";
 import { repeatAsOtherUser } from "../support/ordinary-user.ts";
 import { printed, python, sh, useSandboxes } from "../support/sandbox.ts";
 
@@ -9,7 +9,7 @@ const { folder, open } = useSandboxes();
 
 test("what is kept does not depend on how the stream was cut", () => {
   const property = fc.property(fc.array(fc.uint8Array()), fc.nat(40), (chunks, keepBytes) => {
-    const [capture, whole] = [new Capture(keepBytes), Buffer.concat(chunks)];
+    const [capture, whole] = [new OutputBuffer(keepBytes), Buffer.concat(chunks)];
     for (const chunk of chunks) capture.add(Buffer.from(chunk));
     const head = whole.subarray(0, Math.ceil(keepBytes / 2));
     const tail = whole.subarray(Math.max(head.length, whole.length - Math.floor(keepBytes / 2)));

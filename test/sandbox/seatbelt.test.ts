@@ -53,7 +53,7 @@ test("only the named ports of localhost are open, and only declared ones can be 
 });
 
 test("a granted port of localhost is refused, since its connections could not be recorded", async () => {
-  const spec = { files: { type: "directory", root: "/unused" }, outlet: { relayedPorts: [5432] } };
+  const spec = { files: { type: "directory", root: "/unused" }, egress: { relayedPorts: [5432] } };
   await expect(openSeatbelt(spec)).rejects.toThrow(/localhost:5432.*`services`/);
 });
 

@@ -5,7 +5,7 @@ import { pino } from "pino";
 import { Launcher } from "../../activities/sandbox/index.ts";
 import { DirectoryBackend } from "../../activities/workspace/directory/index.ts";
 import { OverlayBackend } from "../../activities/workspace/overlay.ts";
-import { Scratch } from "../../activities/workspace/scratch.ts";
+import { TempFolders } from "../../activities/workspace/scratch.ts";
 import { BlobBatch, Blobs } from "../../store/blobs/blobs.ts";
 import { sha256 } from "../../store/blobs/hash.ts";
 import { RecordCache } from "../../store/blobs/record-cache.ts";
@@ -77,8 +77,8 @@ export function useBackends() {
     const site = { workspacePath, host: { path: process.env.PATH, home: homedir() }, ...more(original) };
     const startWorker = () => {
       mkdirSync(home, { recursive: true });
-      const scratch = new Scratch(folder(), pino({ level: "silent" }));
-      const parts = { store, launcher, scratch, settings: readSettings({ DROVER_HOME: home }) };
+      const temp = new TempFolders(folder(), pino({ level: "silent" }));
+      const parts = { store, launcher, temp, settings: readSettings({ DROVER_HOME: home }) };
       const backend = new (name === "overlay" ? OverlayBackend : DirectoryBackend)(parts, { backend: name });
       return { backend, mount: (tree, options) => mountOn(backend, { site, tree, ...options }) };
     };

@@ -1,5 +1,5 @@
 import fc from "fast-check";
-import { Policy } from "../../activities/network/policy.ts";
+import { NetworkPolicy } from "../../activities/network/policy.ts";
 import { upstreamFor } from "../../activities/network/upstream.ts";
 import { allows, canonicalHost, covers, HostRule, isPublicAddress, relayedPorts } from "../../core/sandbox/hosts.ts";
 
@@ -105,7 +105,7 @@ test.each([
   ["other.test", "http", "GET", "/a", false],
 ] as const)("%s by %s %s %s is harmless: %s", (host, protocol, method, path, expected) => {
   const grants = { network: ["*", "api.example"], fetchOnly: ["*.example"], forbidden: [] };
-  const policy = new Policy(grants, { resolve: async () => [] });
+  const policy = new NetworkPolicy(grants, { resolve: async () => [] });
   expect(policy.isHarmless({ host, port: 80, protocol, method, path })).toBe(expected);
 });
 

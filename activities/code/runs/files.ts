@@ -42,7 +42,7 @@ export const execRun = runsTool({
     const { draft, files, signal } = context.at(await positionAt(context.store, run, at));
     const services = draft.state.next.type === "setup" ? [] : await draft.services();
     return files.withScratchCopy({ tree: draft.tree, network: false }, async (copy) => {
-      context.notes.push(...(await copy.bringUp(services, signal)).problems);
+      context.notes.push(...(await copy.startServices(services, signal)).problems);
       return runBash(copy, command, signal);
     });
   },

@@ -9,7 +9,7 @@ import { gitVariables, privateGitConfigs } from "../git.ts";
 import { resolveLinks } from "../paths.ts";
 import { linkTmp } from "../tmp-links.ts";
 import { findToolchains } from "../toolchains.ts";
-import type { Command, CommandResult, Outlet, Sandbox, SandboxSpec } from "../types.ts";
+import type { Command, CommandResult, EgressHandler, Sandbox, SandboxSpec } from "../types.ts";
 import { SandboxError } from "../wire.ts";
 import { ProcessGroup } from "./process-group.ts";
 import { compileProfile, SYSTEM_FOLDERS } from "./profile.ts";
@@ -24,7 +24,7 @@ export interface SeatbeltSpec extends SandboxSpec {
 
 export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
   if (spec.files.type !== "directory") throw new SandboxError("macOS has no overlay file system.");
-  const [relayed] = spec.outlet?.relayedPorts ?? [];
+  const [relayed] = spec.egress?.relayedPorts ?? [];
   // Seatbelt can open a port, but not lead it through the worker. A crash could then repeat what a command did there.
   if (relayed !== undefined) {
     throw new RefusedError(
@@ -37,12 +37,12 @@ export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
   const [workspace, home] = [join(root, "workspace"), join(root, "home")];
   const originals = [spec.workspacePath, spec.gitPath ?? []].flat();
   const { host, environment } = spec;
-  const toolchains = findToolchains({ path: host.path, home: real(host.home), branchPaths: originals, environment });
+  const toolchains = findToolchains({ path: host.path, home: real(host.home), workspacePaths: originals, environment });
   const granted = spec.writable?.map((path) => join(workspace, path)) ?? [workspace];
   // A port that something else already serves, such as Temporal, is not this run's to reach.
   const ports = await Promise.all((spec.ports ?? []).map(async (port) => ((await isListening(port)) ? [] : [port])));
   const isOpen = (port: number) => !spec.closedPorts?.includes(port);
-  const proxy = spec.outlet && (await listenFor(spec.outlet));
+  const proxy = spec.egress && (await listenFor(spec.egress));
   const profile = compileProfile({
     readable: [...SYSTEM_FOLDERS, ...toolchains.paths, ...(spec.readable ?? []).map(real)],
     hidden: [...spec.hiddenPaths, ...(environment?.hidden ?? []), ...(await privateGitConfigs(host)), ...originals].map(
@@ -53,13 +53,17 @@ export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
     outboundPorts: proxy ? [proxy.port] : [],
     servedPorts: ports.flat().filter(isOpen),
   });
-  const inBranch = (path: string) =>
+  const inWorkspace = (path: string) =>
     isWithin(path, spec.workspacePath) ? workspace + path.slice(spec.workspacePath.length) : path;
   linkTmp(spec, home);
   const own = projectVariables(spec, { home, workspace, tmp, proxyPort: proxy?.port });
-  const PATH = [...own.path, ...host.path.split(":").map(inBranch), "/usr/bin", "/bin", join(home, ".local/bin")].join(
-    ":",
-  );
+  const PATH = [
+    ...own.path,
+    ...host.path.split(":").map(inWorkspace),
+    "/usr/bin",
+    "/bin",
+    join(home, ".local/bin"),
+  ].join(":");
   const env = {
     ...QUIET_TOOLS,
     ...gitVariables(home),
@@ -122,11 +126,13 @@ async function isListening(port: number): Promise<boolean> {
   return !(await execa("/usr/sbin/lsof", ["-nPt", `-iTCP:${port}`, "-sTCP:LISTEN"], { reject: false })).failed;
 }
 
-async function listenFor(outlet: Outlet): Promise<{ port: number; env: Record<string, string>; close: () => void }> {
+async function listenFor(
+  egress: EgressHandler,
+): Promise<{ port: number; env: Record<string, string>; close: () => void }> {
   const sockets = new Set<Socket>();
   const server = createServer({ allowHalfOpen: true }, (socket) => {
     sockets.add(socket.on("close", () => sockets.delete(socket)));
-    outlet.accept(socket, { type: "proxy" });
+    egress.accept(socket, { type: "proxy" });
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   const { port } = server.address() as AddressInfo;

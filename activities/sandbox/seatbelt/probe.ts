@@ -11,8 +11,8 @@ export async function probeSeatbelt(
 ): Promise<{ ok: true; enforced: string[] } | { ok: false; problem: string }> {
   try {
     await mkdir(stateDirectory, { recursive: true, mode: 0o700 });
-    const trial = await realpath(await mkdtemp(join(stateDirectory, "probe-")));
-    await runTrial(trial).finally(() => rm(trial, { recursive: true, force: true }));
+    const directory = await realpath(await mkdtemp(join(stateDirectory, "probe-")));
+    await runSelfTest(directory).finally(() => rm(directory, { recursive: true, force: true }));
     const enforced = ["files: Seatbelt", "network: Seatbelt, by port", "time and output limits: the worker"];
     return { ok: true, enforced };
   } catch (error) {
@@ -21,8 +21,12 @@ export async function probeSeatbelt(
   }
 }
 
-async function runTrial(trial: string): Promise<void> {
-  const [root, tmpDirectory, workspacePath] = [join(trial, "root"), join(trial, "tmp"), join(trial, "original")];
+async function runSelfTest(directory: string): Promise<void> {
+  const [root, tmpDirectory, workspacePath] = [
+    join(directory, "root"),
+    join(directory, "tmp"),
+    join(directory, "original"),
+  ];
   for (const path of [join(root, "workspace"), tmpDirectory, workspacePath]) await mkdir(path, { recursive: true });
   await writeFile(join(workspacePath, "file"), "");
   const host = { path: "/usr/bin:/bin", home: homedir() };

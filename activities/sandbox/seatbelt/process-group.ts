@@ -5,7 +5,7 @@ import { constants } from "node:os";
 import type { Readable } from "node:stream";
 import { ActiveClock } from "../../../core/active-clock.ts";
 import { errorCode } from "../../../core/errors.ts";
-import { Capture } from "../capture.ts";
+import { OutputBuffer } from "../capture.ts";
 import type { CapturedOutput, Command, CommandResult, StreamName } from "../types.ts";
 
 /** How long output may stay open after the command, held by a process that has left its group. */
@@ -77,7 +77,7 @@ export class ProcessGroup {
 
   async #read(name: StreamName, stream: Readable, drained: AbortSignal): Promise<CapturedOutput> {
     const { keepBytes, limits, onOutput } = this.command;
-    const capture = new Capture(keepBytes);
+    const capture = new OutputBuffer(keepBytes);
     const copy = async () => {
       for await (const chunk of stream as AsyncIterable<Buffer>) {
         capture.add(chunk);

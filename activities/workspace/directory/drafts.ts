@@ -5,23 +5,23 @@ import type { Relocation } from "./relocation.ts";
 import { type Found, Rescan, type RescanOptions } from "./rescan.ts";
 
 /** Trees that say which parts of a directory are still good, for `restoreTree` to start from. They are never stored. */
-export class Drafts extends Trees {
-  readonly #drafts = new Map<Hash, TreeEntry[]>();
+export class ReusableTrees extends Trees {
+  readonly #reusable = new Map<Hash, TreeEntry[]>();
 
   add(entries: TreeEntry[]): Hash {
-    const name = `draft-${this.#drafts.size}`;
-    this.#drafts.set(name, entries);
+    const name = `reusable-${this.#reusable.size}`;
+    this.#reusable.set(name, entries);
     return name;
   }
 
   override async list(tree: Hash): Promise<TreeEntry[]> {
-    return this.#drafts.get(tree) ?? super.list(tree);
+    return this.#reusable.get(tree) ?? super.list(tree);
   }
 }
 
-/** Drafts a directory after commands have run in it. It reads no file. */
-export class Damage extends Rescan {
-  constructor(protected override readonly options: RescanOptions & { trees: Drafts }) {
+/** Finds what is still good in a directory after commands have run in it. It reads no file. */
+export class DirtyScan extends Rescan {
+  constructor(protected override readonly options: RescanOptions & { trees: ReusableTrees }) {
     super(options);
   }
 
@@ -34,19 +34,24 @@ export class Damage extends Rescan {
   }
 }
 
-/** Drafts a copy of another directory that held `tree`: all is good but what names that directory. */
-export async function draftCopy(drafts: Drafts, relocation: Relocation, tree: Hash, parent = ""): Promise<Hash> {
-  const entries = await drafts.list(tree);
+/** What is good in a clone of another directory that held `tree`: all but what names that directory. */
+export async function reusableInClone(
+  reusable: ReusableTrees,
+  relocation: Relocation,
+  tree: Hash,
+  parent = "",
+): Promise<Hash> {
+  const entries = await reusable.list(tree);
   relocation.enter(parent, entries);
-  const drafted: TreeEntry[] = [];
+  const kept: TreeEntry[] = [];
   for (const entry of entries) {
     const path = joinPath(parent, entry.name);
     if (entry.type === "directory") {
-      drafted.push({ ...entry, hash: await draftCopy(drafts, relocation, entry.hash, path) });
+      kept.push({ ...entry, hash: await reusableInClone(reusable, relocation, entry.hash, path) });
     } else {
       const isLocal = entry.type === "link" ? entry.target.startsWith("/") : relocation.rewriter(path, entry);
-      drafted.push(isLocal ? unreadEntry(entry.name) : entry);
+      kept.push(isLocal ? unreadEntry(entry.name) : entry);
     }
   }
-  return JSON.stringify(drafted) === JSON.stringify(entries) ? tree : drafts.add(drafted);
+  return JSON.stringify(kept) === JSON.stringify(entries) ? tree : reusable.add(kept);
 }

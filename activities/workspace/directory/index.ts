@@ -3,14 +3,15 @@ import { existsSync, mkdirSync, realpathSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { LRUCache } from "lru-cache";
 import { isWithin } from "../../../core/paths.ts";
+import type { Confinement } from "../../../core/run/step.ts";
 import { sha256 } from "../../../store/blobs/hash.ts";
 import { EMPTY_TREE } from "../../../store/blobs/trees.ts";
 import { privatePaths } from "../../../store/settings/settings.ts";
 import { bootId } from "../boot.ts";
-import type { BackendParts, Confinement, Mount, MountRequest, WorkspaceBackend } from "../types.ts";
+import type { BackendParts, Mount, MountRequest, WorkspaceBackend } from "../types.ts";
 import { type PathPair, snapshotRoots, toCanonical, toLocal } from "./path-map.ts";
-import { type IdleSlot, MAX_IDLE, Pool, poolsDirectory } from "./pool.ts";
-import { Slot } from "./slot.ts";
+import { type IdleCopy, MAX_IDLE, Pool, poolsDirectory } from "./pool.ts";
+import { WorkingCopy } from "./slot.ts";
 import { makeRoom } from "./space.ts";
 
 /** While the pool has room, a run's directory waits this long for its next step. Some builds start over if it moves. */
@@ -21,7 +22,7 @@ const LAYOUT = 2;
 
 interface Held {
   name: string;
-  slot: Slot;
+  copy: WorkingCopy;
 }
 
 /** Workspaces as real directories, which are kept and moved from tree to tree. It needs no mounts. */
@@ -29,7 +30,7 @@ export class DirectoryBackend implements WorkspaceBackend {
   readonly #pool: Pool;
   readonly #marksDirectory: string;
   /** What this worker knows about idle directories, by their version. */
-  readonly #known = new LRUCache<string, Slot>({ max: 2 * MAX_IDLE });
+  readonly #known = new LRUCache<string, WorkingCopy>({ max: 2 * MAX_IDLE });
   /** Directories that will be idle soon. */
   readonly #returning = new Set<{ project: string; affinity?: string; done: Promise<unknown> }>();
 
@@ -44,38 +45,38 @@ export class DirectoryBackend implements WorkspaceBackend {
     mkdirSync(this.#marksDirectory, { recursive: true, mode: 0o700 });
     // The pool may have moved out of the home since the last boot.
     for (const folder of [...new Set([parent, join(parts.settings.home, "pool")])].filter(existsSync))
-      parts.scratch.discardAllIn(folder, (name) => name !== boot);
-    parts.scratch.inBackground(this.#pool.trim());
+      parts.temp.discardAllIn(folder, (name) => name !== boot);
+    parts.temp.inBackground(this.#pool.trim());
   }
 
   async mount(request: MountRequest): Promise<Mount> {
     const { launcher, settings, store } = this.parts;
-    const { site, tree, confinement, signal } = request;
+    const { site, tree, access, signal } = request;
     const tmpDirectory = realpathSync(request.tmpDirectory);
     const held = await this.#acquire(request);
-    const { slot } = held;
+    const { copy } = held;
     await this.#orDestroy(held, async () => {
-      await makeRoom(this.#pool, store.trees, { from: slot.tree, to: tree });
-      slot.surroundings.link(readableIn(request));
-      await slot.begin(tree, { tmpDirectory, signal });
+      await makeRoom(this.#pool, store.trees, { from: copy.tree, to: tree });
+      copy.parents.link(readableIn(request));
+      await copy.begin(tree, { tmpDirectory, signal });
     });
     const hiddenPaths = [...privatePaths(settings), dirname(this.#pool.directory)];
     const sandbox = await launcher
-      .open({ ...site, ...confinement, files: { type: "directory", root: slot.root }, tmpDirectory, hiddenPaths })
+      .open({ ...site, ...access, files: { type: "directory", root: copy.root }, tmpDirectory, hiddenPaths })
       .catch(async (error: unknown) => {
-        await this.#giveBack(held, request, () => slot.end(undefined));
+        await this.#returnToPool(held, request, () => copy.end(undefined));
         throw error;
       });
     let closing: Promise<void> | undefined;
     const snapshots: Promise<unknown>[] = [];
     return {
       sandbox,
-      ...textMaps(request, slot, [tmpDirectory, sandbox.tmpAlias ?? []].flat()),
-      snapshot: (batch, stop) => (snapshots[0] = slot.snapshot(batch, stop)),
+      ...textMaps(request, copy, [tmpDirectory, sandbox.tmpAlias ?? []].flat()),
+      snapshot: (batch, stop) => (snapshots[0] = copy.snapshot(batch, stop)),
       close: (committed) =>
-        (closing ??= this.#giveBack(held, request, async () => {
+        (closing ??= this.#returnToPool(held, request, async () => {
           await Promise.all([sandbox.close(), Promise.allSettled(snapshots)]);
-          await slot.end(committed?.tree);
+          await copy.end(committed?.tree);
         })),
     };
   }
@@ -88,13 +89,13 @@ export class DirectoryBackend implements WorkspaceBackend {
         if (isClaimed) this.#pool.release(idle.name, { ...idle, releasedAtMs: Date.now() - RESERVED_MS });
       }
     };
-    this.parts.scratch.inBackground(unreserve());
+    this.parts.temp.inBackground(unreserve());
   }
 
   async trim(): Promise<void> {
     const idle = this.#pool.idle();
     const dead = await this.parts.store.blobs.missing(idle.map(({ tree }) => tree));
-    for (const slot of idle) if (dead.has(slot.tree) && this.#pool.claim(slot)) await this.#pool.destroy(slot.name);
+    for (const copy of idle) if (dead.has(copy.tree) && this.#pool.claim(copy)) await this.#pool.destroy(copy.name);
     await this.#pool.trim();
   }
 
@@ -110,7 +111,7 @@ export class DirectoryBackend implements WorkspaceBackend {
   }
 
   /** The run's own directory; else one that no run waits for; else, in a full pool, the least recently used. */
-  #claimBest(request: MountRequest): IdleSlot | undefined {
+  #claimBest(request: MountRequest): IdleCopy | undefined {
     const all = this.#pool.idle();
     const usable = all
       .filter(({ project }) => project === this.#projectOf(request))
@@ -121,15 +122,15 @@ export class DirectoryBackend implements WorkspaceBackend {
     return [...own, ...free, ...oldest].find((idle) => this.#pool.claim(idle));
   }
 
-  async #reuse({ name, version, tree }: IdleSlot, request: MountRequest): Promise<Held> {
+  async #reuse({ name, version, tree }: IdleCopy, request: MountRequest): Promise<Held> {
     const known = this.#known.get(version);
     this.#known.delete(version);
-    const held = { name, slot: known ?? this.#slotAt(name, request) };
+    const held = { name, copy: known ?? this.#copyAt(name, request) };
     try {
       await this.#orDestroy(held, async () => {
         const isStored = tree === request.tree || (await this.parts.store.blobs.has(tree));
         if (!isStored) throw new Error("The store has collected this directory's tree.");
-        if (!known) await held.slot.adopt(tree);
+        if (!known) await held.copy.adopt(tree);
       });
       return held;
     } catch {
@@ -141,14 +142,14 @@ export class DirectoryBackend implements WorkspaceBackend {
   async #create(request: MountRequest): Promise<Held> {
     await makeRoom(this.#pool, this.parts.store.trees, { from: EMPTY_TREE, to: request.tree });
     const name = this.#pool.create();
-    const held = { name, slot: this.#slotAt(name, request) };
+    const held = { name, copy: this.#copyAt(name, request) };
     const source = (this.#pool.canClone() ? this.#pool.idle() : []).find(
       (idle) => idle.project === this.#projectOf(request) && this.#pool.claim(idle),
     );
     if (source && !(await this.parts.store.blobs.has(source.tree))) {
-      this.parts.scratch.inBackground(this.#pool.destroy(source.name));
+      this.parts.temp.inBackground(this.#pool.destroy(source.name));
     } else if (source) {
-      const cloning = held.slot
+      const cloning = held.copy
         .cloneFrom({ folder: this.#pool.pathOf(source.name), tree: source.tree }, request.signal)
         .finally(() => this.#pool.release(source.name, source));
       await this.#orDestroy(held, () => this.#expectReturn(source, cloning));
@@ -156,14 +157,14 @@ export class DirectoryBackend implements WorkspaceBackend {
     return held;
   }
 
-  #giveBack(held: Held, request: MountRequest, clean: () => Promise<void>): Promise<void> {
+  #returnToPool(held: Held, request: MountRequest, clean: () => Promise<void>): Promise<void> {
     const owner = { project: this.#projectOf(request), affinity: request.affinity };
     const returning = this.#orDestroy(held, async () => {
       await clean();
       const version = randomUUID();
-      this.#known.set(version, held.slot);
-      this.#pool.release(held.name, { ...owner, tree: held.slot.tree, releasedAtMs: Date.now(), version });
-      this.parts.scratch.inBackground(this.#pool.trim());
+      this.#known.set(version, held.copy);
+      this.#pool.release(held.name, { ...owner, tree: held.copy.tree, releasedAtMs: Date.now(), version });
+      this.parts.temp.inBackground(this.#pool.trim());
     });
     return this.#expectReturn(owner, returning);
   }
@@ -182,13 +183,17 @@ export class DirectoryBackend implements WorkspaceBackend {
     try {
       await work();
     } catch (error) {
-      this.parts.scratch.inBackground(this.#pool.destroy(name));
+      this.parts.temp.inBackground(this.#pool.destroy(name));
       throw error;
     }
   }
 
-  #slotAt(name: string, { site }: MountRequest): Slot {
-    return new Slot(this.#pool.pathOf(name), { store: this.parts.store, site, marksDirectory: this.#marksDirectory });
+  #copyAt(name: string, { site }: MountRequest): WorkingCopy {
+    return new WorkingCopy(this.#pool.pathOf(name), {
+      store: this.parts.store,
+      site,
+      marksDirectory: this.#marksDirectory,
+    });
   }
 
   #projectOf({ site }: MountRequest): string {
@@ -196,19 +201,19 @@ export class DirectoryBackend implements WorkspaceBackend {
   }
 }
 
-function readableIn({ site, confinement }: MountRequest): string[] {
-  return [...(confinement?.readable ?? []), ...(site.environment?.readable ?? [])].map((path) => resolve(path));
+function readableIn({ site, access }: MountRequest): string[] {
+  return [...(access?.readable ?? []), ...(site.environment?.readable ?? [])].map((path) => resolve(path));
 }
 
-function textMaps(request: MountRequest, slot: Slot, tmpPaths: string[]): Pick<Mount, "canonical" | "local"> {
+function textMaps(request: MountRequest, copy: WorkingCopy, tmpPaths: string[]): Pick<Mount, "canonical" | "local"> {
   const { site } = request;
-  const pairs: PathPair[] = [...snapshotRoots(site, slot.root), ["/tmp", slot.tmpLink]];
+  const pairs: PathPair[] = [...snapshotRoots(site, copy.root), ["/tmp", copy.tmpLink]];
   // What the sandbox shows of the host's own /tmp stays where it is.
   const shown = [...readableIn(request), ...site.host.path.split(":")].filter(
     (path) => path.startsWith("/tmp/") && !isWithin(path, site.workspacePath),
   );
-  const unchanged = [...shown, slot.folder, ...tmpPaths].map((path): PathPair => [path, path]);
-  const above = slot.surroundings.levels.map(([original, local]): PathPair => [join(original, "/"), `${local}/`]);
+  const unchanged = [...shown, copy.folder, ...tmpPaths].map((path): PathPair => [path, path]);
+  const above = copy.parents.levels.map(([original, local]): PathPair => [join(original, "/"), `${local}/`]);
   return {
     canonical: toCanonical([...pairs, ...above, ...tmpPaths.map((path): PathPair => ["/tmp", path])]),
     local: toLocal([...unchanged, ...pairs]),

@@ -17,25 +17,25 @@ export type Changes = Set<BytePath>;
  * A point in a file system's time. The kernel sets a file's change time at every write and no command can set it back,
  * so this is all that must be remembered to find what changed since.
  */
-export class Moment {
+export class ChangeMarker {
   readonly #clockOffsetMs = clockOffsetMs();
 
   private constructor(
     private readonly marker: string,
-    private readonly witness: string,
+    private readonly canary: string,
   ) {}
 
   /** Resolves once the file system's clock has moved on. Nothing may write meanwhile. Keeps two files in `folder`. */
-  static async now(folder: string, name: string): Promise<Moment> {
-    const [marker, witness] = [join(folder, name), join(folder, `${name}-witness`)];
+  static async now(folder: string, name: string): Promise<ChangeMarker> {
+    const [marker, canary] = [join(folder, name), join(folder, `${name}-witness`)];
     // Neither is truncated: ext4 would then write it out at once.
-    for (const path of [witness, marker]) writeFileSync(path, "-", { flag: existsSync(path) ? "r+" : "w" });
-    const moment = new Moment(marker, witness);
+    for (const path of [canary, marker]) writeFileSync(path, "-", { flag: existsSync(path) ? "r+" : "w" });
+    const made = new ChangeMarker(marker, canary);
     const markedNs = lstatSync(marker, { bigint: true }).mtimeNs;
     for (let waitedMs = 0; waitedMs < LONGEST_TICK_MS; waitedMs++) {
-      renameSync(witness, `${witness}~`);
-      renameSync(`${witness}~`, witness);
-      if (lstatSync(witness, { bigint: true }).ctimeNs > markedNs) return moment;
+      renameSync(canary, `${canary}~`);
+      renameSync(`${canary}~`, canary);
+      if (lstatSync(canary, { bigint: true }).ctimeNs > markedNs) return made;
       await setTimeout(1);
     }
     throw new RefusedError(
@@ -49,7 +49,7 @@ export class Moment {
     const special = ["!", "-type", "f", "!", "-type", "d", "!", "-type", "l"];
     const changed = ["(", "-newercm", this.marker, "-o", ...special, ")", "-print0"];
     // `find` reads attributes three times as fast as Node, and off the worker's thread.
-    const { stdout, failed } = await execa("find", [this.witness, root, ...locked, "-o", ...changed], {
+    const { stdout, failed } = await execa("find", [this.canary, root, ...locked, "-o", ...changed], {
       env: { PATH: "/usr/bin:/bin", LC_ALL: "C" },
       extendEnv: false,
       stdin: "ignore",
@@ -62,8 +62,8 @@ export class Moment {
     signal?.throwIfAborted();
     const clockWasSetBack = clockOffsetMs() < this.#clockOffsetMs - CLOCK_SLACK_MS;
     const [first, ...paths] = failed ? [] : stdout.split("\0").slice(0, -1);
-    // The witness is the smallest change that there can be. A `find` that misses it would miss others.
-    if (first !== toBytePath(this.witness) || clockWasSetBack) return undefined;
+    // The canary is the smallest change that there can be. A `find` that misses it would miss others.
+    if (first !== toBytePath(this.canary) || clockWasSetBack) return undefined;
     const prefixLength = toBytePath(root).length + 1;
     return withAncestors(paths.map((path) => path.slice(prefixLength)));
   }

@@ -39,7 +39,7 @@ const Contents = z.object({
   version: z.string(),
 });
 export type Contents = z.infer<typeof Contents>;
-export type IdleSlot = Contents & { name: string };
+export type IdleCopy = Contents & { name: string };
 
 /**
  * The directories that a home's workers share. Each has one lease file, `NAME.idle` or `NAME.OWNER`, and changes hands
@@ -74,13 +74,13 @@ export class Pool {
   }
 
   /** Most recently used first. */
-  idle(): IdleSlot[] {
+  idle(): IdleCopy[] {
     const names = this.#list().flatMap(({ name, owner }) => (owner === IDLE ? [name] : []));
     return names.flatMap((name) => this.#read(name, IDLE) ?? []).sort((a, b) => b.releasedAtMs - a.releasedAtMs);
   }
 
   /** Undefined if another worker was quicker. */
-  claim({ name, version }: IdleSlot): IdleSlot | undefined {
+  claim({ name, version }: IdleCopy): IdleCopy | undefined {
     const claimed = this.#takeOver(name, IDLE) ? this.#read(name, THIS_PROCESS) : undefined;
     if (claimed === undefined || claimed.version === version) return claimed;
     this.release(name, claimed);
@@ -113,7 +113,7 @@ export class Pool {
     const surplus = this.idle().slice(keep);
     const doomed = [
       ...this.#list().filter(({ name, owner }) => isDead(owner) && this.#takeOver(name, owner)),
-      ...surplus.filter((slot) => this.claim(slot)),
+      ...surplus.filter((copy) => this.claim(copy)),
     ];
     for (const { name } of doomed) await this.destroy(name);
   }
@@ -129,7 +129,7 @@ export class Pool {
     return join(this.#leases, `${name}.${owner}`);
   }
 
-  #read(name: string, owner: string): IdleSlot | undefined {
+  #read(name: string, owner: string): IdleCopy | undefined {
     try {
       return { ...Contents.parse(JSON.parse(readFileSync(this.#lease(name, owner), "utf8"))), name };
     } catch (error) {

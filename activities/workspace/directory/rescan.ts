@@ -4,7 +4,7 @@ import { type BytePath, isSnapshotRoot, joinPath, pathBytes, toBytePath, type Tr
 import type { BlobBatch } from "../../../store/blobs/blobs.ts";
 import { EMPTY_TREE, type Trees } from "../../../store/blobs/trees.ts";
 import { attributesOf, readRegularFile, storeLeaf } from "../../../store/files/entry.ts";
-import { pacer } from "../../../store/files/pace.ts";
+import { timeSlicer } from "../../../store/files/pace.ts";
 import { checkSize, type LeftOut } from "../../../store/files/scan.ts";
 import type { Changes } from "./moment.ts";
 import { MAX_RELOCATED_BYTES, type Relocation } from "./relocation.ts";
@@ -28,10 +28,10 @@ export interface Found {
 
 /** Walks only where something has changed, and takes the rest from the tree that the directory held. */
 export abstract class Rescan {
-  readonly #pace: ReturnType<typeof pacer>;
+  readonly #yieldIfDue: ReturnType<typeof timeSlicer>;
 
   constructor(protected readonly options: RescanOptions) {
-    this.#pace = pacer(options.signal);
+    this.#yieldIfDue = timeSlicer(options.signal);
   }
 
   /** The entry for anything but a directory that was there before. */
@@ -69,7 +69,7 @@ export abstract class Rescan {
       const path = joinPath(parent, name);
       let entry = known.get(name);
       if (entry === undefined || changes?.has(path)) {
-        await this.#pace();
+        await this.#yieldIfDue();
         const found = { path, name, stats: lstatSync(this.absolute(path), { bigint: true }) };
         // `find` does not look into a locked directory.
         const isOpen = found.stats.isDirectory() && (found.stats.mode & 0o500n) === 0o500n;
@@ -84,7 +84,7 @@ export abstract class Rescan {
 }
 
 /** Stores what has changed, in its canonical form. */
-export class Capture extends Rescan {
+export class SnapshotScan extends Rescan {
   readonly leftOut: LeftOut[] = [];
   /** Of the directories that are new at their paths. */
   readonly inodes = new Map<BytePath, bigint>();

@@ -10,43 +10,43 @@ import { removeTree, restoreTree } from "../../../store/files/restore.ts";
 import type { Store } from "../../../store/store.ts";
 import { lockedIn, lockFolders, unlockFolders } from "../locked-folders.ts";
 import type { Snapshot } from "../types.ts";
-import { Damage, draftCopy, Drafts } from "./drafts.ts";
-import { Moment } from "./moment.ts";
+import { DirtyScan, reusableInClone, ReusableTrees } from "./drafts.ts";
+import { ChangeMarker } from "./moment.ts";
 import type { PathPair } from "./path-map.ts";
 import { Relocation } from "./relocation.ts";
-import { Capture } from "./rescan.ts";
-import { Surroundings } from "./surroundings.ts";
+import { SnapshotScan } from "./rescan.ts";
+import { ParentFolders } from "./surroundings.ts";
 
 /** The copies share their blocks with the originals, on APFS, Btrfs and XFS. */
 const CLONE = process.platform === "darwin" ? ["/bin/cp", "-cpR"] : ["/bin/cp", "-a", "--reflink=auto"];
 
 /** One stretch of use, from `begin` to `end`. */
-interface Use {
+interface Usage {
   relocation: Relocation;
-  began: Moment;
+  began: ChangeMarker;
   /** The last snapshot, or else the beginning. */
-  latest: { tree: Hash; moment: Moment };
+  latest: { tree: Hash; marker: ChangeMarker };
   newInodes: Map<BytePath, bigint>;
   isExact: boolean;
 }
 
 /** One directory of the pool. After any method has failed, its files are unknown and it must be destroyed. */
-export class Slot {
+export class WorkingCopy {
   readonly root: string;
-  readonly surroundings: Surroundings;
+  readonly parents: ParentFolders;
   /** A link to the mount's temporary folder, under a path that needs no quoting. */
   readonly tmpLink: string;
   /** What the files are, except while in use. */
   tree: Hash = EMPTY_TREE;
   readonly #inodes = new Map<BytePath, bigint>();
-  #use: Use | undefined;
+  #use: Usage | undefined;
 
   constructor(
     readonly folder: string,
     private readonly parts: { store: Store; site: Site; marksDirectory: string },
   ) {
-    this.surroundings = new Surroundings(join(folder, "files"), parts.site.workspacePath);
-    this.root = this.surroundings.root;
+    this.parents = new ParentFolders(join(folder, "files"), parts.site.workspacePath);
+    this.root = this.parents.root;
     this.tmpLink = join(folder, "tmp");
     mkdirSync(this.root, { recursive: true, mode: 0o700 });
   }
@@ -62,7 +62,7 @@ export class Slot {
     if (parent === "") this.tree = tree;
   }
 
-  /** Fills an empty slot from an idle one. It stays empty if a file's mode forbids reading it. */
+  /** Fills an empty copy from an idle one. It stays empty if a file's mode forbids reading it. */
   async cloneFrom(source: { folder: string; tree: Hash }, signal: AbortSignal): Promise<void> {
     const contents = `${join(source.folder, relative(this.folder, this.root))}/.`;
     const { failed } = await execa({ reject: false, cancelSignal: signal })`${CLONE} ${contents} ${this.root}`;
@@ -72,9 +72,9 @@ export class Slot {
       return;
     }
     await this.adopt(source.tree);
-    const drafts = new Drafts(this.parts.store.blobs);
-    const from = await draftCopy(drafts, this.#relocation([]), source.tree);
-    await this.#restore({ drafts, from, to: source.tree, signal });
+    const reusable = new ReusableTrees(this.parts.store.blobs);
+    const from = await reusableInClone(reusable, this.#relocation([]), source.tree);
+    await this.#restore({ reusable, from, to: source.tree, signal });
   }
 
   async begin(tree: Hash, { tmpDirectory, signal }: { tmpDirectory: string; signal: AbortSignal }): Promise<void> {
@@ -83,25 +83,25 @@ export class Slot {
     rmSync(this.tmpLink, { force: true });
     symlinkSync(tmpDirectory, this.tmpLink);
     const relocation = this.#relocation([this.tmpLink, tmpDirectory].map((local) => ["/tmp", local]));
-    const began = await Moment.now(this.folder, "began");
-    this.#use = { relocation, began, latest: { tree, moment: began }, newInodes: new Map(), isExact: true };
+    const began = await ChangeMarker.now(this.folder, "began");
+    this.#use = { relocation, began, latest: { tree, marker: began }, newInodes: new Map(), isExact: true };
   }
 
   async snapshot(batch: BlobBatch, signal: AbortSignal): Promise<Snapshot> {
     const use = this.#inUse();
-    const { tree: before, moment } = use.latest;
-    const changes = await moment.changesIn(this.root, signal);
+    const { tree: before, marker } = use.latest;
+    const changes = await marker.changesIn(this.root, signal);
     if (changes?.size === 0) return { tree: before, leftOut: [] };
     const inodeOf = (path: BytePath) => use.newInodes.get(path) ?? this.#inodes.get(path);
-    const capture = new Capture(
+    const scan = new SnapshotScan(
       { root: this.root, trees: this.parts.store.trees, tree: before, changes, inodeOf, signal },
       { batch, relocation: use.relocation },
     );
-    const tree = await capture.run();
-    use.latest = { tree, moment: await Moment.now(this.folder, "latest") };
-    for (const [path, inode] of capture.inodes) use.newInodes.set(path, inode);
-    use.isExact &&= capture.isExact;
-    return { tree, leftOut: capture.leftOut };
+    const tree = await scan.run();
+    use.latest = { tree, marker: await ChangeMarker.now(this.folder, "latest") };
+    for (const [path, inode] of scan.inodes) use.newInodes.set(path, inode);
+    use.isExact &&= scan.isExact;
+    return { tree, leftOut: scan.leftOut };
   }
 
   /** Once no process is left. Keeps the files of `committed` as they are, or else undoes what was done to them. */
@@ -119,16 +119,30 @@ export class Slot {
       return;
     }
     const { root, tree } = this;
-    const drafts = new Drafts(this.parts.store.blobs);
+    const reusable = new ReusableTrees(this.parts.store.blobs);
     const changes = await began.changesIn(root);
-    const from = await new Damage({ root, trees: drafts, tree, changes, inodeOf: (at) => this.#inodes.get(at) }).run();
-    await this.#restore({ drafts, from, to: committed ?? tree });
+    const from = await new DirtyScan({
+      root,
+      trees: reusable,
+      tree,
+      changes,
+      inodeOf: (at) => this.#inodes.get(at),
+    }).run();
+    await this.#restore({ reusable, from, to: committed ?? tree });
   }
 
-  async #restore({ drafts, ...move }: { drafts?: Drafts; from: Hash; to: Hash; signal?: AbortSignal }): Promise<void> {
+  async #restore({
+    reusable,
+    ...move
+  }: {
+    reusable?: ReusableTrees;
+    from: Hash;
+    to: Hash;
+    signal?: AbortSignal;
+  }): Promise<void> {
     const { blobs, trees } = this.parts.store;
     const hooks = { adaptation: this.#relocation([]), onDirectory: (path: BytePath) => this.#noteDirectory(path) };
-    await restoreTree({ blobs, trees: drafts ?? trees }, { directory: this.root, ...move, ...hooks });
+    await restoreTree({ blobs, trees: reusable ?? trees }, { directory: this.root, ...move, ...hooks });
     this.tree = move.to;
   }
 
@@ -140,7 +154,7 @@ export class Slot {
     return new Relocation({ ...this.parts, root: this.root, oneWay });
   }
 
-  #inUse(): Use {
+  #inUse(): Usage {
     if (this.#use === undefined) throw new Error("The workspace is closed.");
     return this.#use;
   }

@@ -12,7 +12,7 @@ const LEVEL = "_";
  * The folders above a copy of the workspace, one for each above the original. They hold links to what the sandbox may
  * read, so that `../sibling` in a manifest or a link leads where it does for the user.
  */
-export class Surroundings {
+export class ParentFolders {
   /** The innermost, which holds `workspace/`. */
   readonly root: string;
   /** Each folder above the original, from `/` down, with its stand-in. */

@@ -24,7 +24,7 @@ export const bun: Ecosystem = {
       join(user.named("BUN_INSTALL") ?? user.home(".bun"), "install/cache");
     const locked = new Set(captures(project.readAll(/^bun\.lock$/), /: \["(@?[^@"]+)@/g));
     const packages = [...glob(cache, /^[^@].*@/), ...glob(cache, /^@/, ANY)];
-    run.farm(
+    run.linkEntries(
       PLACE,
       cache,
       packages.filter((path) => locked.has(/^(@?[^@]+)@/.exec(path)?.[1] ?? "")),

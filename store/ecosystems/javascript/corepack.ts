@@ -16,7 +16,7 @@ export const corepack: Ecosystem = {
     const home = user.named("COREPACK_HOME") ?? user.xdg("cache", "node/corepack");
     const managers = glob(home, /^v\d+$/, /^(npm|pnpm|yarn)$/, ANY);
     if (managers.length === 0) return;
-    run.farm(PLACE, home, managers);
+    run.linkEntries(PLACE, home, managers);
     // Without it, corepack asks the registry for the newest version.
     run.write(`${PLACE}/lastKnownGood.json`, textAt(join(home, "lastKnownGood.json")));
     run.set("COREPACK_HOME", `${HOME}/${PLACE}`);

@@ -26,7 +26,7 @@ export const npm: Ecosystem = {
         .toString("hex")
         .replace(/^(..)(..)/, "sha512/$1/$2/"),
     );
-    run.farm(".npm/_cacache/content-v2", join(cache, "_cacache/content-v2"), paths);
+    run.linkEntries(".npm/_cacache/content-v2", join(cache, "_cacache/content-v2"), paths);
   },
 
   async registries(clients, _project, user) {

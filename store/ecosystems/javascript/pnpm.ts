@@ -24,7 +24,7 @@ export const pnpm: Ecosystem = {
     // With a global virtual store, node_modules holds only links into it.
     for (const path of glob(store, ANY, "links")) run.show(join(store, path));
     // These are the versions of itself that pnpm has fetched for a `packageManager` field.
-    run.farm(PLACE, home, glob(home, ".tools", ANY, ANY));
+    run.linkEntries(PLACE, home, glob(home, ".tools", ANY, ANY));
     run.set("PNPM_HOME", `${HOME}/${PLACE}`);
     run.write(".config/pnpm/config.yaml", await cleanYaml(settings, /^(registry|registries\..+|minimumReleaseAge)$/));
 

@@ -40,7 +40,7 @@ function provideClassic(run: Provision, lock: string, user: User): void {
   const cache = join(user.named("YARN_CACHE_FOLDER") ?? user.path(lineValue(settings, "cache-folder")) ?? usual, "v6");
   const names = new Set(captures(lock, /^"?(@?[^@\s"]+)@/gm).map((name) => name.replace("/", "-")));
   const isLocked = (entry: string) => names.has(/^npm-(.+?)-\d+\.\d+\.\d+/.exec(entry)?.[1] ?? "");
-  run.farm(".cache/yarn/v6", cache, namesIn(cache).filter(isLocked));
+  run.linkEntries(".cache/yarn/v6", cache, namesIn(cache).filter(isLocked));
   run.set("YARN_CACHE_FOLDER", `${HOME}/.cache/yarn`);
 }
 
@@ -55,7 +55,7 @@ async function provideModern(run: Provision, lock: string, user: User): Promise<
   );
   const names = new Set(captures(lock, /^ {2}resolution: "(@?[^@]+)@/gm).map((name) => name.replace("/", "-")));
   const isLocked = (entry: string) => names.has(/^(.+?)-(npm|patch|https?|file)-/.exec(entry)?.[1] ?? "");
-  run.farm(".yarn/berry/cache", cache, namesIn(cache).filter(isLocked));
+  run.linkEntries(".yarn/berry/cache", cache, namesIn(cache).filter(isLocked));
   run.set("YARN_ENABLE_TELEMETRY", "0");
   // It reads no proxy variable but its own.
   for (const name of ["YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"]) run.set(name, `http://127.0.0.1:${PROXY_PORT}`);

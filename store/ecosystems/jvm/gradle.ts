@@ -42,12 +42,12 @@ export const gradle: Ecosystem = {
         run.hideSecretUrls(join(home, "caches/modules-2", metadata), /^resource-at-url\.bin$/);
     }
     // The wrapper locks a file beside each distribution.
-    run.farm(
+    run.linkEntries(
       ".gradle/wrapper/dists",
       join(home, "wrapper/dists"),
       glob(join(home, "wrapper/dists"), ANY, ANY, /(?<!\.lck)$/),
     );
-    run.farm(".gradle/jdks", join(home, "jdks"), glob(join(home, "jdks"), /(?<!\.lock)$/));
+    run.linkEntries(".gradle/jdks", join(home, "jdks"), glob(join(home, "jdks"), /(?<!\.lock)$/));
     const settings = keepLines(textAt(join(home, "gradle.properties")), HARMLESS);
     // A daemon would end with the command that started it.
     const own = `${provideJdks(run, user, settings)}org.gradle.daemon=false\norg.gradle.vfs.watch=false\n`;

@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { HOME } from "../../../core/sandbox/environment.ts";
 import { hasSecretUrl, keepKeys, urlsIn } from "../credentials.ts";
-import { ANY, attempt, captures, glob, namesIn, textAt } from "../disk.ts";
+import { ANY, captures, glob, namesIn, orUndefined, textAt } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";
 import type { Project } from "../project.ts";
 import type { Provision } from "../provision.ts";
@@ -27,7 +27,7 @@ export const maven: Ecosystem = {
   missing: /in offline mode and the artifact|requires online mode for execution/,
   downloads: [".m2/fetched"],
   builds: { manifest: MANIFEST, folders: ["target"], programs: /\bmvn[wd]?\b/ },
-  leftovers: { manifest: "pom.xml", sources: "src", folders: ["target/classes", "target/test-classes"] },
+  staleOutput: { manifest: "pom.xml", sources: "src", folders: ["target/classes", "target/test-classes"] },
 
   async provide(run, project, user) {
     const text = textAt(user.home(".m2/settings.xml"));
@@ -37,14 +37,14 @@ export const maven: Ecosystem = {
     passOptions(run, user, "MAVEN_OPTS");
     run.write(".m2/settings.xml", await cleanSettings(settings, repository));
     const wrappers = join(user.named("MAVEN_USER_HOME") ?? user.home(".m2"), "wrapper/dists");
-    run.farm(".m2/wrapper/dists", wrappers, glob(wrappers, ANY, ANY));
+    run.linkEntries(".m2/wrapper/dists", wrappers, glob(wrappers, ANY, ANY));
     await provideToolchains(run, user);
 
     // Maven notes the address at which it failed to find something.
     if (hasSecretUrl(text)) run.hideSecretUrls(repository, /\.lastUpdated$|^resolver-status\.properties$/);
 
     // Offline, Maven writes only what the project itself installs.
-    run.farm(".m2/repository", repository, around(repository, await ownPaths(project, repository)));
+    run.linkEntries(".m2/repository", repository, around(repository, await ownPaths(project, repository)));
     run.set("DROVER_MAVEN_ARGS", "--offline", "offline");
     // Online it may write anywhere. Maven 3.9 reads a tail in place, and an older one copies from the tier.
     const online = `-Dmaven.repo.local=${HOME}/.m2/fetched -Dmaven.repo.local.tail=${repository}`;
@@ -67,7 +67,7 @@ async function parseXml(text: string, element: string): Promise<unknown> {
   if (text === "") return {};
   const { XMLParser } = await import("fast-xml-parser");
   const parser = new XMLParser({ parseTagValue: false, isArray: (name) => LISTS.includes(name) });
-  const document = attempt((): unknown => parser.parse(text));
+  const document = orUndefined((): unknown => parser.parse(text));
   return valueAt(document, element);
 }
 

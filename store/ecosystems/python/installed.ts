@@ -1,7 +1,7 @@
 import { readlinkSync } from "node:fs";
 import { basename, dirname, isAbsolute, join } from "node:path";
 import { CANONICAL_HOME, HOME } from "../../../core/sandbox/environment.ts";
-import { ANY, attempt, captures, glob, namesIn, textAt } from "../disk.ts";
+import { ANY, captures, glob, namesIn, orUndefined, textAt } from "../disk.ts";
 import type { Project } from "../project.ts";
 import type { Provision } from "../provision.ts";
 
@@ -38,8 +38,8 @@ export function editableSources(prefix: string): string[] {
 }
 
 /** Links to the packages, and copies of the pointers, which a back end that moves the project then translates. */
-export function farmSite(run: Provision, place: string, site: string): void {
-  run.farm(place, site, glob(site, /^(?!__pycache__$)/));
+export function linkSite(run: Provision, place: string, site: string): void {
+  run.linkEntries(place, site, glob(site, /^(?!__pycache__$)/));
   for (const { name, text } of pointersIn(site)) run.write(join(place, name), text);
 }
 
@@ -48,7 +48,7 @@ export function copyVenv(run: Provision, venv: string): string {
   const bin = join(venv, "bin");
   run.toolchain(bin);
   run.write(`${VENV}/pyvenv.cfg`, textAt(join(venv, "pyvenv.cfg")));
-  for (const site of sitesIn(venv)) farmSite(run, join(VENV, site), join(venv, site));
+  for (const site of sitesIn(venv)) linkSite(run, join(VENV, site), join(venv, site));
   if (namesIn(venv).includes("lib64")) run.link(`${VENV}/lib64`, "lib");
   for (const name of glob(bin, ANY)) {
     const [path, place] = [join(bin, name), join(VENV, "bin", name)];
@@ -56,7 +56,7 @@ export function copyVenv(run: Provision, venv: string): string {
       run.hide(path);
       continue;
     }
-    const target = attempt(() => readlinkSync(path));
+    const target = orUndefined(() => readlinkSync(path));
     const script = target === undefined ? textAt(path, MAX_SCRIPT_LENGTH) : "";
     if (script.includes(venv)) run.write(place, script.replaceAll(venv, join(CANONICAL_HOME, VENV)), 0o755);
     else run.link(place, target ?? path);

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
 import { askGit } from "../../git/git.ts";
-import type { Clients } from "../clients.ts";
+import type { PackageClients } from "../clients.ts";
 import { keepLines, urlsIn } from "../credentials.ts";
 import { ANY, captures, glob, textAt } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";
@@ -11,7 +11,7 @@ import type { User } from "../user.ts";
 import {
   copyVenv,
   editableSources,
-  farmSite,
+  linkSite,
   pointersIn,
   PYTHON_MARKERS,
   sitesIn,
@@ -47,7 +47,7 @@ export const pip: Ecosystem = {
     }
     const active = user.named("VIRTUAL_ENV");
     if (active && !project.holds(active) && sitesIn(active).length > 0) run.putOnPath(copyVenv(run, active));
-    for (const site of sitesIn(user.home(".local"))) farmSite(run, join(".local", site), user.home(".local", site));
+    for (const site of sitesIn(user.home(".local"))) linkSite(run, join(".local", site), user.home(".local", site));
     followEditableInstalls(run, project, user);
   },
 
@@ -62,7 +62,7 @@ export const pip: Ecosystem = {
 };
 
 /** An index may keep its files on another host, which only its pages name. */
-export async function withFileHosts(clients: Clients, indexes: string[]): Promise<string[]> {
+export async function withFileHosts(clients: PackageClients, indexes: string[]): Promise<string[]> {
   const pages = await Promise.all(indexes.map((url) => clients.get(`${url.replace(/\/$/, "")}/pip/`)));
   return [...indexes, ...pages.flatMap((page) => captures(page, /href="(https?:\/\/[^/"]+)[^"]*\.whl/g).slice(-1))];
 }

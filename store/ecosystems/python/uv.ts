@@ -48,7 +48,7 @@ export const uv: Ecosystem = {
     const settings = await settingsOf(user);
     run.write(".config/uv/uv.toml", await cleanToml(settings, HARMLESS));
     const pythons = user.named("UV_PYTHON_INSTALL_DIR") ?? user.xdg("data", "uv/python");
-    run.farm(".local/share/uv/python", pythons, glob(pythons, /^[^.]/));
+    run.linkEntries(".local/share/uv/python", pythons, glob(pythons, /^[^.]/));
     const isLocked = project.find(LOCK).length > 0;
     const cache = user.named("UV_CACHE_DIR") ?? user.path(settings["cache-dir"]) ?? user.xdg("cache", "uv");
     if (isLocked) linkCache(run, project, cache);
@@ -104,7 +104,7 @@ function linkCache(run: Provision, project: Project, cache: string): void {
   const unpacked = wheels.flatMap(
     (path) => /archive-v\d+\/[^/]+$/.exec(realPathOf(join(cache, path)) ?? "")?.[0] ?? [],
   );
-  run.farm(PLACE, cache, [...entries(/^simple-v/), ...wheels, ...unpacked]);
+  run.linkEntries(PLACE, cache, [...entries(/^simple-v/), ...wheels, ...unpacked]);
   // These clones keep the URLs that they were fetched from.
   for (const name of glob(cache, /^git-v/)) run.hide(join(cache, name));
 }

@@ -114,7 +114,7 @@ print(has_namespaces or all(s.getsockopt(SOL_SOCKET, SO_BINDTODEVICE, 16) == b"l
 import os, socket
 for to in [("127.0.0.1", int(os.environ["https_proxy"].split(":")[2])), ("127.0.0.1", ${port}), ("::1", ${port})]:
     s = socket.create_connection(to); s.sendall(bytes(3000000)); s.shutdown(socket.SHUT_WR); print(s.makefile().read())`;
-      const sandbox = await open({ outlet: { relayedPorts: [port], accept } });
+      const sandbox = await open({ egress: { relayedPorts: [port], accept } });
       const relayed = `relay ${port} 3000000\n`;
       expect([await python(sandbox, code), connections]).toEqual([
         printed(`proxy undefined 3000000\n${relayed}${relayed}`),
@@ -125,7 +125,7 @@ for to in [("127.0.0.1", int(os.environ["https_proxy"].split(":")[2])), ("127.0.
     test("a connection to the worker ends with its sandbox", async () => {
       const sockets = [];
       const sandbox = await open({
-        outlet: { relayedPorts: [80], accept: (socket) => (sockets.push(socket), socket.write("hi\n")) },
+        egress: { relayedPorts: [80], accept: (socket) => (sockets.push(socket), socket.write("hi\n")) },
       });
       expect(await readFrom(sandbox, 80)).toEqual(printed("hi\n"));
       await sandbox.close();

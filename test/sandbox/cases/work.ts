@@ -67,7 +67,7 @@ export function describeWork({ scratch, folder, spec, open }) {
       const script = `python3 -m venv --without-pip --system-site-packages v && . v/bin/activate &&
       python -m pip install -q --disable-pip-version-check http://files.test/a-1-py3-none-any.whl &&
       PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest -q`;
-      expect(await sh(await open({ files, outlet: proxyFor(served) }), script)).toEqual(succeeded("1 passed"));
+      expect(await sh(await open({ files, egress: proxyFor(served) }), script)).toEqual(succeeded("1 passed"));
     });
 
     test("curl, git, npm and Node's fetch go through the proxy", async () => {
@@ -82,7 +82,7 @@ export function describeWork({ scratch, folder, spec, open }) {
       const script = `set -e; curl -sS http://files.test/text; git clone -q http://files.test/r/.git; git -C r log --format=%s
       npm install --silent --no-audit http://files.test/a.tgz
       node -e 'require("a"); fetch("http://files.test/text").then((r) => r.text()).then(console.log)'`;
-      const sandbox = await open({ files: { "workspace/package.json": "{}" }, outlet: proxyFor(served) });
+      const sandbox = await open({ files: { "workspace/package.json": "{}" }, egress: proxyFor(served) });
       expect(await sh(sandbox, script)).toEqual(succeeded("text\ngit\nnpm\ntext\n"));
     });
 

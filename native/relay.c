@@ -18,7 +18,7 @@ static int driver_socket_fd;
 static pid_t relays[MAX_RELAYS];
 static size_t relay_count;
 
-static void listen_on(int outlet_fd, int family, uint16_t port) {
+static void listen_on(int ports_fd, int family, uint16_t port) {
   struct endpoint endpoint = {family == AF_INET ? mapped_address(INADDR_LOOPBACK) : in6addr_loopback,
                               sandbox.has_namespaces ? port : 0};
   int fd = socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -29,25 +29,25 @@ static void listen_on(int outlet_fd, int family, uint16_t port) {
   }
   MUST(listen(fd, 4096), "listen on the port %d", port);
   struct epoll_event event = {EPOLLIN, {.u64 = (uint64_t)port << 32 | fd}};
-  MUST(epoll_ctl(outlet_fd, EPOLL_CTL_ADD, fd, &event), "watch the port %d", port);
+  MUST(epoll_ctl(ports_fd, EPOLL_CTL_ADD, fd, &event), "watch the port %d", port);
   if (sandbox.has_namespaces) return;
   publish_port(AF_INET, port, fd);
   publish_port(AF_INET6, port, fd);
 }
 
-int open_outlet(struct block *plan, const char *sandbox_name) {
+int open_relay_ports(struct block *plan, const char *sandbox_name) {
   int count = atoi(next_word(plan));
   if (count == 0) return -1;
   name = sandbox_name;
-  driver_socket_fd = MUST(open("outlet.socket", O_PATH | O_CLOEXEC), "open the outlet");
-  int outlet_fd = MUST(epoll_create1(EPOLL_CLOEXEC), "watch the outlet");
+  driver_socket_fd = MUST(open("outlet.socket", O_PATH | O_CLOEXEC), "open the socket for relays");
+  int ports_fd = MUST(epoll_create1(EPOLL_CLOEXEC), "watch the relayed ports");
   for (int i = 0; i < count; i++) {
     uint16_t port = atoi(next_word(plan));
-    listen_on(outlet_fd, AF_INET, port);
+    listen_on(ports_fd, AF_INET, port);
     /* The first is the proxy's, which commands know by its IPv4 address. */
-    if (sandbox.has_namespaces && i > 0) listen_on(outlet_fd, AF_INET6, port);
+    if (sandbox.has_namespaces && i > 0) listen_on(ports_fd, AF_INET6, port);
   }
-  return outlet_fd;
+  return ports_fd;
 }
 
 /* Copies from the first socket to the second, and then passes on the end. */
@@ -82,9 +82,9 @@ static _Noreturn void relay(int inside, uint16_t port) {
 
 bool has_room_for_relay(void) { return relay_count < MAX_RELAYS; }
 
-void start_relay(int outlet_fd) {
+void start_relay(int ports_fd) {
   struct epoll_event event;
-  if (epoll_wait(outlet_fd, &event, 1, 0) != 1) return;
+  if (epoll_wait(ports_fd, &event, 1, 0) != 1) return;
   int inside = accept4((uint32_t)event.data.u64, NULL, NULL, SOCK_CLOEXEC);
   if (inside < 0) return;
   pid_t pid = fork();
