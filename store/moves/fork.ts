@@ -1,5 +1,6 @@
 import { UsageError } from "../../core/errors.ts";
 import { MCP_CLIENT, NO_CLIENT } from "../../core/model/agent.ts";
+import type { Message } from "../../core/model/message.ts";
 import { ErasedError } from "../../core/run/erasure.ts";
 import { crossing } from "../../core/run/outside.ts";
 import type { ModelChoice, RunSpec } from "../../core/run/run.ts";
@@ -118,5 +119,12 @@ async function replaceTools(store: Store, draft: Draft, { old, task }: { old: Ta
   const [system, ...rest] = await readTranscript(store, draft.state.transcript);
   if (system?.role !== "system") throw new Error("The transcript has no system message.");
   const ofServers = system.tools.filter(({ name }) => ![...before, ...after].some((tool) => tool.name === name));
-  await draft.replaceTranscript([{ ...system, tools: [...after, ...ofServers] }, ...rest]);
+  await draft.replaceTranscript([{ ...system, tools: [...after, ...ofServers] }, ...rest.map(withoutReasoning)]);
+}
+
+/** A provider signs its reasoning together with all that came before, and refuses it after other tools. */
+function withoutReasoning(message: Message): Message {
+  if (message.role !== "assistant") return message;
+  const parts = message.parts.filter(({ type }) => type !== "reasoning");
+  return { ...message, parts: parts.map(({ provider: _, ...part }) => part) };
 }
