@@ -7,8 +7,7 @@ import { folderOf, fromRoot } from "../../core/task/folder.ts";
 import { clip, withoutColours } from "../../core/text.ts";
 import { bash, outputText } from "../workspace/bash.ts";
 import type { Workspace } from "../workspace/workspace.ts";
-import type { Plant } from "./control/falsify.ts";
-import { readMarkers } from "./control/markers.ts";
+import { type Plant, readMarkers } from "./control/falsify.ts";
 import { junitFoldersOf, PRINT_WRITTEN, readReport, withSwitches } from "./reports/index.ts";
 
 export type Observation = Omit<Evidence, "check" | "tree" | "collectedAt" | "durationMs">;

@@ -2,8 +2,7 @@ import { chmodSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
-import { falsify } from "../../activities/gate/control/falsify.ts";
-import { readMarkers } from "../../activities/gate/control/markers.ts";
+import { falsify, readMarkers } from "../../activities/gate/control/falsify.ts";
 import { junitFoldersOf, PRINT_WRITTEN, readReport, withSwitches } from "../../activities/gate/reports/index.ts";
 import { lostTests, type TestReport, toleranceOf } from "../../core/gate/test-results.ts";
 import { write } from "../support/files.ts";

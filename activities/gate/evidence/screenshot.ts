@@ -1,15 +1,17 @@
+import { readFileSync } from "node:fs";
 import { z } from "zod";
 import { durationMs, formatDuration } from "../../../core/duration.ts";
 import { SCREENSHOT_TIMEOUT, type ScreenshotCheck } from "../../../core/gate/check.ts";
 import { oneLine } from "../../../core/text.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 import type { BrowserInput } from "./inside/browser.ts";
-import { PAGE_SCRIPT } from "./page-script.ts";
 import { runProgram } from "./program.ts";
 import type { Observation, ObserveContext } from "./types.ts";
 
 /** For Chromium to start and the server to answer, on top of the check's own wait. */
 const ALLOWANCE_MS = 60_000;
+
+const PAGE_SCRIPT = readFileSync(new URL("inside/page.js", import.meta.url), "utf8");
 
 const Answer = z.union([
   z.object({ finding: z.enum(["visible", "unpainted", "absent"]), png: z.string() }),

@@ -1,4 +1,4 @@
-import { existsSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { HOME } from "../../../core/sandbox/environment.ts";
 import { urlsIn } from "../credentials.ts";
@@ -22,18 +22,6 @@ const FOR_BUILDS =
   "editables packaging pathspec pluggy setuptools setuptools-scm tomlkit trove-classifiers wheel".split(" ");
 
 const WRAPPERS = ".local/libexec/drover";
-/**
- * An isolated environment has nothing until it is synced. And uv copies from its cache through a link to a file, but not
- * through one to a folder, so the folders are opened when it first installs: most runs never need those many links.
- */
-const WRAPPER = String.raw`#!/bin/sh
-case " $* " in *" --isolated "*) unset UV_NO_SYNC ;; esac
-case "$UV_NO_SYNC $*" in *" --with"*) ;; "1 run "*) exec "$DROVER_UV" "$@" ;; esac
-for link in "$UV_CACHE_DIR"/archive-v*/*; do
-  [ -L "$link" ] && folder=$(readlink "$link") && rm "$link" && cp -Rs "$folder" "$link"
-done
-exec "$DROVER_UV" "$@"
-`;
 
 export const uv: Ecosystem = {
   markers: PYTHON_MARKERS,
@@ -52,7 +40,7 @@ export const uv: Ecosystem = {
     const isLocked = project.find(LOCK).length > 0;
     const cache = user.named("UV_CACHE_DIR") ?? user.path(settings["cache-dir"]) ?? user.xdg("cache", "uv");
     if (isLocked) linkCache(run, project, cache);
-    run.write(`${WRAPPERS}/uv`, WRAPPER, 0o755);
+    run.write(`${WRAPPERS}/uv`, readFileSync(new URL("uv-wrapper.sh", import.meta.url), "utf8"), 0o755);
     run.putOnPath(`${HOME}/${WRAPPERS}`);
     run.set("DROVER_UV", join(folder, "uv"));
     run.set("UV_CACHE_DIR", `${HOME}/${PLACE}`);

@@ -78,7 +78,7 @@ async function examine(send: Send, frameId: string, isLate: boolean): Promise<"v
   }
   if (!isLate && (await evaluate<string>("document.readyState")) !== "complete") return "absent";
   const wanted = `${JSON.stringify(input.selector)}, ${JSON.stringify(input.text)}`;
-  const count = await evaluate<number>(`(globalThis.page = ${input.pageScript}).find(${wanted})`);
+  const count = await evaluate<number>(`${input.pageScript}page.find(${wanted})`);
   for (let index = 0; index < Math.min(count, MAX_CANDIDATES); index++) {
     const box = await evaluate<Box | null>(`page.reveal(${index})`);
     if (box === null) continue;

@@ -1,24 +1,10 @@
-import { markerCode } from "./markers.ts";
+# Rewrites a test module as it loads, and runs it. rewrite.ts provides MODULE, PATH, SOURCE and FALSEHOODS.
+# `Control` is what the rewritten tests call. The functions above it give the second opinion: whether values are plainly
+# wrong for an assertion that passed, and whether one of them only passed by being equal to everything. Tests use such
+# matchers too, so one is suspect only if the test cannot have brought it.
 
-const UNITTEST_ARGUMENTS: Record<string, string> = {
-  assertEqual: "1, 2",
-  assertNotEqual: "1, 1",
-  assertAlmostEqual: "1, 1e9",
-  assertTrue: "False",
-  assertFalse: "True",
-  assertIs: "1, None",
-  assertIsNone: "1",
-  assertIn: "1, []",
-  assertListEqual: "[1], []",
-  assertDictEqual: "{1: 1}, {}",
-  assertRaises: "ValueError, int",
-};
+import ast, functools, inspect, os, re, sys
 
-/**
- * Whether values are plainly wrong for an assertion that passed, and whether one of them only passed by being equal to
- * everything. Tests use such matchers too, so one is suspect only if the test cannot have brought it.
- */
-const SECOND_OPINION = String.raw`
 STRANGERS = {int: [-987654321, 987654320, 123456791], float: [-9.87e8, 9.87e8], str: ["\0a", "\0b"], bytes: [b"\0a", b"\0b"],
              list: [["\0a"], []], tuple: [("\0a",), ()], dict: [{"\0a": 0}, {}], set: [{"\0a"}, set()],
              bool: [True, False]}
@@ -76,10 +62,7 @@ def is_wildcard(value, other, has_literal):
 
 def has_wildcard(a, b, has_literal):
     return any(attempt(is_wildcard, *two, has_literal) for x, y in pairs(a, b) for two in ((x, y), (y, x)))
-`;
 
-/** What the rewritten tests call. */
-const CONTROL = `
 class Control:
     running, owed, notes = 0, {}, set()
 
@@ -112,18 +95,18 @@ class Control:
             if name not in self.owed and (case is not None or name == "assert"):
                 try:
                     falsehood(case)
-                    self.notes.add(${markerCode("deaf")})
+                    self.notes.add("DROVER_" + "FALSE_ASSERTION_PASSED")
                 except Exception as error:
                     self.owed[name] = error
 
     def doubt(self, line):
-        self.notes.add(${markerCode("doubt")} + "<%s:%d>" % (PATH, line))
+        self.notes.add("DROVER_" + "DOUBT" + "<%s:%d>" % (PATH, line))
 
     def asserted(self, value):
         self.falsify()
         holds = bool(value)
         if not holds:
-            self.notes.add(${markerCode("broken")})
+            self.notes.add("DROVER_" + "OWN_ASSERTION_FAILED")
         if not self.running:
             self.settle()
         return holds
@@ -144,7 +127,7 @@ class Control:
             try:
                 result = getattr(case, name)(*args, **options)
             except AssertionError:
-                self.notes.add(${markerCode("broken")})
+                self.notes.add("DROVER_" + "OWN_ASSERTION_FAILED")
                 raise
             else:
                 # A class of tests may have an assertion of its own under that name.
@@ -152,16 +135,14 @@ class Control:
                 if owners == ["unittest.case"] and attempt(REFUTES.get(name), *args):
                     if name != "assertEqual" or not attempt(has_own_equality, case, *args):
                         self.doubt(line)
-                if re.fullmatch(r"assert(?!Not)\\w*Equal", name) and attempt(has_wildcard, *args[:2], has_literal):
+                if re.fullmatch(r"assert(?!Not)\w*Equal", name) and attempt(has_wildcard, *args[:2], has_literal):
                     self.doubt(line)
                 return result
             finally:
                 if not self.running:
                     self.settle()
         return watched
-`;
 
-const REWRITE = `
 def call(method, *args):
     nodes = [each if isinstance(each, ast.AST) else ast.Constant(each) for each in args]
     return ast.Call(ast.Attribute(ast.Name("drover_control", ast.Load()), method, ast.Load()), nodes, [])
@@ -191,7 +172,7 @@ class Rewriter(ast.NodeTransformer):
         name = dotted(self.generic_visit(node).func)
         if name == "pytest.raises":
             node.func = call("raises", node.func)
-        elif re.fullmatch(r"self\\.assert\\w+", name):
+        elif re.fullmatch(r"self\.assert\w+", name):
             node.func = call("method", node.lineno, any_literal(node.args[:2]), node.func.value, node.func.attr)
         return node
 
@@ -199,30 +180,3 @@ ROOT, tree = os.environ.get("DROVER_ROOT") or os.getcwd(), ast.parse(SOURCE)
 NAMES = {name for name in map(dotted, ast.walk(tree)) if name.split(".")[-1][0].isupper()}
 MODULE["drover_control"] = Control()
 exec(compile(ast.fix_missing_locations(Rewriter().visit(tree)), "<negative control>", "exec"), MODULE)
-`;
-
-const PROGRAM = `import ast, functools, inspect, os, re, sys\n${SECOND_OPINION}${CONTROL}${REWRITE}`;
-
-/**
- * Only Python can parse Python, so the planted file rewrites the original as it loads. That program has a namespace of
- * its own, where a test's `import *` cannot shadow a built-in. JSON's strings are Python's too.
- */
-export function falsifyPython(path: string, source: string): string | undefined {
-  const hasPlain = /(^|:)[ \t]{0,80}(assert[ (]|with pytest\.raises\()/m.test(source);
-  if (!hasPlain && !/\bself\.assert\w+\(/.test(source)) return undefined;
-  const methods = Object.entries(UNITTEST_ARGUMENTS).filter(([name]) => source.includes(`self.${name}(`));
-  const falsehoods = [
-    ...(hasPlain || methods.length === 0 ? ['"assert": drover_assert'] : []),
-    ...methods.map(([name, values]) => `"${name}": lambda case: case.${name}(${values})`),
-  ];
-  return `def drover_assert(_):
-    assert 1 == 2
-
-exec(${JSON.stringify(PROGRAM)}, {
-    "MODULE": globals(),
-    "PATH": ${JSON.stringify(path)},
-    "SOURCE": ${JSON.stringify(source.replace(/^\uFEFF/, ""))},
-    "FALSEHOODS": {${falsehoods.join(", ")}},
-})
-`;
-}
