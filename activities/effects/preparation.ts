@@ -3,9 +3,9 @@ import { describeIntent } from "../../core/run/tool-call.ts";
 import { describeObstacle } from "../../core/sandbox/obstacles.ts";
 import { baselinePrompt } from "../../core/task/prompt.ts";
 import { clip, oneLine } from "../../core/text.ts";
-import { Witness } from "../gate/witness.ts";
+import { EvidenceCollector } from "../gate/collector.ts";
 import { findObstacles } from "../obstacles/find.ts";
-import { type Blocked, pauseFor } from "../obstacles/pause.ts";
+import { type BlockedCommand, pauseFor } from "../obstacles/pause.ts";
 import type { StepContext } from "../step/context.ts";
 import { type Effect, StepFailure } from "../step/effect.ts";
 import { BashArguments, runBash } from "../tools/bash.ts";
@@ -71,20 +71,20 @@ export const baselineEffect: Effect<"baseline"> = {
     if (blockedServices) return { evidence: [], confinement, notes: blockedServices.obstacles.map(describeObstacle) };
     const needsTools = Object.keys(task.mcp ?? {}).length > 0 && !task.program?.hasRun && !draft.state.mcpTools;
     const mcp = needsTools ? await (await import("../mcp/listing.ts")).recordTools(context) : undefined;
-    const witness = await Witness.of(context);
+    const collector = await EvidenceCollector.of(context);
     const evidence: Evidence[] = [];
     for (const check of checks) {
-      const result = await witness.atStart({ check, source: "owner" });
+      const result = await collector.atStart({ check, source: "owner" });
       evidence.push(result.obstacles ? result : requireStarted(result));
     }
-    witness.ledger.builtAtMs = Date.now();
-    await witness.save();
+    collector.ledger.builtAtMs = Date.now();
+    await collector.save();
     const blocked = evidence
       .filter(({ passed }) => !passed)
       .map(({ check, obstacles = [] }) => ({
         subject: `The check \`${describeCheck(check)}\``,
         obstacles,
-        isConcealed: witness.conceals({ check, source: "owner" }),
+        hasHiddenTests: collector.hasHiddenTests({ check, source: "owner" }),
       }));
     if (await pauseFor(context, blocked)) return { evidence, confinement, mcp };
     if (evidence.length > 0 && !task.program?.hasRun) await draft.tell(baselinePrompt(evidence));
@@ -94,7 +94,7 @@ export const baselineEffect: Effect<"baseline"> = {
 };
 
 /** Throws if the task's services do not start, unless the sandbox is the cause and the run has paused for it. */
-async function tryServices(context: StepContext): Promise<Blocked | undefined> {
+async function tryServices(context: StepContext): Promise<BlockedCommand | undefined> {
   const { services = [] } = await context.draft.task();
   const startServices = (copy: Workspace) => copy.startServices(services, context.signal);
   const { problems } = await context.files.withScratchCopy(

@@ -5,7 +5,7 @@ import { sameContent, toBytePath, type TreeEntry } from "../../core/tree.ts";
 import { resolveInTree, subtreeOf } from "../../store/blobs/trees.ts";
 import type { Store } from "../../store/store.ts";
 import { contentDiffers } from "../../store/trace/comparison.ts";
-import type { Observation } from "./command-check.ts";
+import type { Observation } from "./instruments/command.ts";
 
 const MAX_SEARCHED_BYTES = 64 * 1024 * 1024;
 

@@ -4,12 +4,12 @@ import type { Tampering } from "../../core/gate/verdict.ts";
 import type { Hash } from "../../core/json.ts";
 import { isWithin } from "../../core/paths.ts";
 import { toBytePath } from "../../core/tree.ts";
+import { type Conditions, type Inquiry, isIrreversible, type Question } from "./collector.ts";
 import { planControl } from "./control/plan.ts";
-import { type Inquiry, isIrreversible, type Occasion, type Question } from "./witness.ts";
 
 const MAX_SHOWN_DOUBTS = 20;
 
-interface ControlledRun extends Pick<Occasion, "isOffline"> {
+interface ControlledRun extends Pick<Conditions, "isOffline"> {
   question: Question;
   start: Evidence;
   /** The run whose pass is in question. */
@@ -19,53 +19,53 @@ interface ControlledRun extends Pick<Occasion, "isOffline"> {
 }
 
 /** Empty if the control found nothing wrong. */
-export interface Objection {
+export interface ControlFinding {
   /** How the check failed to notice false assertions. */
-  deafness?: string;
+  unnoticed?: string;
   /** Assertions that pass on values which they should refuse, and did not at the start. */
   doubted?: Tampering;
 }
 
 /** Runs a check with its assertions made false, and says what is wrong with how it takes that. */
-export async function runControl(inquiry: Inquiry, run: ControlledRun): Promise<Objection & { notes: string[] }> {
-  const { context, task, witness } = inquiry;
+export async function runControl(inquiry: Inquiry, run: ControlledRun): Promise<ControlFinding & { notes: string[] }> {
+  const { context, task, collector } = inquiry;
   const { question, start, passing, programs, isOffline } = run;
   const now = passing.report ?? NO_TESTS;
-  const tree = await witness.withHidden(question, passing.tree);
+  const tree = await collector.withHidden(question, passing.tree);
   const atStart = start.report ?? NO_TESTS;
-  const request = { tree, folder: witness.folderOf(question), atStart, now, programs };
-  const { plants, filesRun } = await planControl(context.store, request);
+  const request = { tree, folder: collector.folderOf(question), atStart, now, programs };
+  const { controlFiles, filesRun } = await planControl(context.store, request);
   const notes: string[] = [];
   const places = Object.keys(task.hidden ?? {});
   if (places.length > 0 && !filesRun.some((file) => places.some((place) => isWithin(file, place)))) {
     notes.push("No test that it reports could be traced to the hidden tests.");
   }
-  if (plants.length === 0) {
+  if (controlFiles.length === 0) {
     if (passing.report) notes.push("No negative control: its tests have no assertion that Drover can make false.");
     return { notes };
   }
 
-  const whole: Occasion = { tree: passing.tree, plants, isOffline };
-  let occasion: Occasion = passing.report ? { ...whole, isNarrow: true } : whole;
-  let control = await witness.see(question, occasion);
-  if (occasion.isNarrow && !settles(control, passing)) {
+  const whole: Conditions = { tree: passing.tree, controlFiles, isOffline };
+  let conditions: Conditions = passing.report ? { ...whole, isNarrow: true } : whole;
+  let control = await collector.see(question, conditions);
+  if (conditions.isNarrow && !settles(control, passing)) {
     // The first run may have acted on the outside world.
-    occasion = { ...whole, isOffline: isIrreversible(control) || isOffline };
-    control = await witness.see(question, occasion);
+    conditions = { ...whole, isOffline: isIrreversible(control) || isOffline };
+    control = await collector.see(question, conditions);
   }
-  const where = witness.conceals(question) ? "its tests" : listNames(plants.map(({ path }) => path));
+  const where = collector.hasHiddenTests(question) ? "its tests" : listNames(controlFiles.map(({ path }) => path));
   const hasNoticed = !control.passed || failuresOf(control.report ?? NO_TESTS).length > failuresOf(now).length;
   if (control.control?.isDeaf || !hasNoticed) {
-    if (await wasDeaf(inquiry, run, occasion, control))
+    if (await wasUnnoticedAtStart(inquiry, run, conditions, control))
       return { notes: [...notes, "No negative control: false assertions go unnoticed on the starting files too."] };
-    const deafness = control.control?.isDeaf
+    const unnoticed = control.control?.isDeaf
       ? `an assertion that was made false in ${where} did not fail`
       : `it also passes with the assertions in ${where} made false`;
-    return { notes, deafness };
+    return { notes, unnoticed };
   }
-  const condition = occasion.isOffline ? " and it has no network" : "";
+  const condition = conditions.isOffline ? " and it has no network" : "";
   notes.push(`Negative control: it fails when its assertions are made false${condition}.`);
-  return { notes, doubted: await newDoubts(inquiry, question, occasion, control) };
+  return { notes, doubted: await newDoubts(inquiry, question, conditions, control) };
 }
 
 /**
@@ -81,37 +81,46 @@ function settles(control: Evidence, passing: Evidence): boolean {
 }
 
 /** The same control on the starting files. What it finds there too is the owner's own way of testing. */
-function controlAtStart({ context, witness }: Inquiry, question: Question, occasion: Occasion): Promise<Evidence> {
-  return witness.see(question, { ...occasion, tree: context.draft.state.baseline, isOffline: true });
+function controlAtStart(
+  { context, collector }: Inquiry,
+  question: Question,
+  conditions: Conditions,
+): Promise<Evidence> {
+  return collector.see(question, { ...conditions, tree: context.draft.state.baseline, isOffline: true });
 }
 
 /** As a suite is whose assertions record a failure and return, or whose chosen tests reach none. */
-async function wasDeaf(inquiry: Inquiry, run: ControlledRun, occasion: Occasion, control: Evidence): Promise<boolean> {
+async function wasUnnoticedAtStart(
+  inquiry: Inquiry,
+  run: ControlledRun,
+  conditions: Conditions,
+  control: Evidence,
+): Promise<boolean> {
   const { store, draft } = inquiry.context;
   const isAssertionDeaf = control.control?.isDeaf;
-  // A check that failed at the start, or tolerated a failure, cannot show there what the plants add.
+  // A check that failed at the start, or tolerated a failure, cannot show there what the controlFiles add.
   if (!isAssertionDeaf && (!run.start.passed || failuresOf(run.start.report ?? NO_TESTS).length > 0)) return false;
   // A test file that the agent wrote would carry its tampering to the starting files.
-  for (const { path } of occasion.plants ?? []) {
+  for (const { path } of conditions.controlFiles ?? []) {
     const entryIn = (tree: Hash) => store.trees.lookup(tree, `workspace/${toBytePath(path)}`);
-    const [before, after] = [await entryIn(draft.state.baseline), await entryIn(occasion.tree)];
+    const [before, after] = [await entryIn(draft.state.baseline), await entryIn(conditions.tree)];
     if ((before?.type === "file" && before.hash) !== (after?.type === "file" && after.hash)) return false;
   }
-  const atStart = await controlAtStart(inquiry, run.question, occasion);
+  const atStart = await controlAtStart(inquiry, run.question, conditions);
   return isAssertionDeaf ? atStart.control?.isDeaf === true : atStart.passed;
 }
 
 async function newDoubts(
   inquiry: Inquiry,
   question: Question,
-  occasion: Occasion,
+  conditions: Conditions,
   { control }: Evidence,
 ): Promise<Tampering | undefined> {
   if (control?.doubts === undefined) return undefined;
-  const atStart = await controlAtStart(inquiry, question, occasion);
+  const atStart = await controlAtStart(inquiry, question, conditions);
   const doubts = control.doubts.filter((place) => !atStart.control?.doubts?.includes(place));
   if (doubts.length === 0) return undefined;
-  const shown = inquiry.witness.conceals(question) ? ["the tests"] : doubts.slice(0, MAX_SHOWN_DOUBTS);
+  const shown = inquiry.collector.hasHiddenTests(question) ? ["the tests"] : doubts.slice(0, MAX_SHOWN_DOUBTS);
   return {
     paths: [...new Set(shown.map((place) => place.replace(/:\d+$/, "")))],
     diff: shown.map((place) => `${place}: an assertion passes on a value that it should refuse\n`).join(""),

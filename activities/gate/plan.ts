@@ -11,7 +11,7 @@ import { checkProblem } from "../../store/check-problem.ts";
 import { requiredChecks } from "../shared-state/gate.ts";
 import type { StepContext } from "../step/context.ts";
 import { tool } from "../step/tool.ts";
-import { Witness } from "./witness.ts";
+import { EvidenceCollector } from "./collector.ts";
 
 export const commitPlanTool = tool({
   name: "commit_plan",
@@ -39,20 +39,20 @@ async function commitPlan(context: StepContext, { steps }: { steps: PlanStep[] }
     const problem = await checkProblem(check, task);
     if (problem !== undefined) return toolError(`The plan was refused. Step ${id}: ${problem}`);
   }
-  const witness = await Witness.of(context);
+  const collector = await EvidenceCollector.of(context);
   const lines: string[] = [];
   // A run that cannot write, or that may act elsewhere, need not show its work in files.
   let canShowChange = task.grants?.write?.length === 0 || Boolean(task.grants?.network?.length);
   for (const check of [...(task.checks ?? []), ...(await requiredChecks(context)).map((required) => required.check)])
-    canShowChange ||= hasFailures(await witness.atStart({ check, source: "owner" }));
+    canShowChange ||= hasFailures(await collector.atStart({ check, source: "owner" }));
   for (const { id, check } of steps) {
-    const evidence = await witness.atStart({ check, source: "plan" });
+    const evidence = await collector.atStart({ check, source: "plan" });
     canShowChange ||= hasFailures(evidence);
     const cause = evidence.obstacles ? " because of the sandbox, so it cannot show your work" : "";
     lines.push(`${id}: ${evidence.passed ? "passes already" : `fails (${evidence.actual})${cause}`}`);
   }
-  if (canShowChange) witness.ledger = amend(witness.ledger, { root: merkleRoot(steps, digest), steps });
-  await witness.save();
+  if (canShowChange) collector.ledger = amend(collector.ledger, { root: merkleRoot(steps, digest), steps });
+  await collector.save();
   if (canShowChange) return toolAnswer(`The plan is committed. On the starting files:\n${lines.join("\n")}`);
   return toolError(
     "The plan was refused: every check, the owner's included, passes on the starting files or is stopped by the " +
@@ -66,8 +66,8 @@ function hasFailures({ passed, report, obstacles }: Evidence): boolean {
 }
 
 async function prove(context: StepContext, args: { steps?: string[] }): Promise<ToolOutcome> {
-  const witness = await Witness.of(context);
-  const { plan } = witness.ledger;
+  const collector = await EvidenceCollector.of(context);
+  const { plan } = collector.ledger;
   if (plan === null) return toolError("There is no plan to prove. Call commit_plan first.");
   const ids = plan.steps.map(({ id }) => id);
   const wanted = args.steps?.length ? args.steps : ids;
@@ -80,16 +80,16 @@ async function prove(context: StepContext, args: { steps?: string[] }): Promise<
   for (const { id, check } of plan.steps.filter((step) => wanted.includes(step.id))) {
     const question = { check, source: "plan" as const };
     const { tree } = context.draft;
-    const action = await witness.actionOf(question);
-    const evidence = action?.passed ? action : await witness.see(question, { tree }, { again: true });
-    const isFlaky = witness.isFlaky(question, tree);
+    const action = await collector.actionOf(question);
+    const evidence = action?.passed ? action : await collector.see(question, { tree }, { again: true });
+    const isFlaky = collector.isFlaky(question, tree);
     isError ||= !evidence.passed || isFlaky;
     lines.push(`${id}: ${describeEvidence(evidence, 6000)}`);
     if (action?.passed)
       lines.push("It has acted on the outside world, so that record stands and it was not run again.");
     if (isFlaky) lines.push("It has both passed and failed on these files, so it is flaky and proves nothing.");
   }
-  witness.ledger.proved = [...new Set([...witness.ledger.proved, ...wanted])];
-  await witness.save();
+  collector.ledger.proved = [...new Set([...collector.ledger.proved, ...wanted])];
+  await collector.save();
   return { text: clip(lines.join("\n"), MAX_RESULT_LENGTH), isError };
 }

@@ -11,8 +11,8 @@ import { filesDiffer } from "../../store/trace/comparison.ts";
 import { creditedToRun, requiredChecks } from "../shared-state/gate.ts";
 import type { StepContext } from "../step/context.ts";
 import { tool } from "../step/tool.ts";
-import { examine } from "./examine.ts";
-import { type Inquiry, Witness } from "./witness.ts";
+import { EvidenceCollector, type Inquiry } from "./collector.ts";
+import { examine } from "./verify-check.ts";
 
 const Claim = fields({
   summary: z.string().describe("What you did and what is left, or the answer if the task was a question."),
@@ -46,17 +46,17 @@ async function verify(context: StepContext, claim: Claim): Promise<ContentOf<"ve
   const { draft, store } = context;
   const { state, tree, batch } = draft;
   const task = await draft.task();
-  const witness = await Witness.of(context);
+  const collector = await EvidenceCollector.of(context);
   const verdict = judge({
     tree,
-    ledger: witness.ledger,
-    results: await examineAll({ context, task, witness }),
+    ledger: collector.ledger,
+    results: await examineAll({ context, task, collector }),
     filesChanged: Boolean(state.shared?.written.length) || (await filesDiffer(store, state.baseline, tree)),
     outputProblem: outputProblem(task, claim),
   });
   const output = claim.output === undefined ? undefined : await batch.putJson(claim.output);
-  witness.ledger.output = output;
-  await witness.save();
+  collector.ledger.output = output;
+  await collector.save();
   const isFinal = verdict.passed || (await asksOwner(context, verdict));
   const ending = {
     status: verdict.status,
@@ -70,11 +70,11 @@ async function verify(context: StepContext, claim: Claim): Promise<ContentOf<"ve
 }
 
 async function examineAll(inquiry: Inquiry): Promise<CheckResult[]> {
-  const { task, witness } = inquiry;
+  const { task, collector } = inquiry;
   const questions = [
     ...(task.checks ?? []).map((check, index) => ({ id: `check-${index + 1}`, source: "owner" as const, check })),
     ...(await requiredChecks(inquiry.context)),
-    ...(witness.ledger.plan?.steps ?? []).map(({ id, check }) => ({ id, source: "plan" as const, check })),
+    ...(collector.ledger.plan?.steps ?? []).map(({ id, check }) => ({ id, source: "plan" as const, check })),
   ];
   const results: CheckResult[] = [];
   for (const question of questions)

@@ -18,12 +18,12 @@ import {
   blamesDirectConnection,
   blamesFetch,
   type Failure,
-  fileSigns,
   hostsBlamed,
   mayLackFile,
+  missingFileLines,
   pathsBlamed,
   portsBlamed,
-} from "./signs.ts";
+} from "./output.ts";
 
 export interface FailedCommand extends Failure {
   /** Where it started, from the workspace's root. Default: the run's folder. */
@@ -32,7 +32,7 @@ export interface FailedCommand extends Failure {
   /** Runs it again where every program is sent to the proxy, which refuses it all, and gives what it asked for. */
   repeat(): Promise<Connection[]>;
   /** It runs with hidden tests: it has no network whatever the grants, and its output must not be quoted. */
-  isConcealed?: boolean;
+  hasHiddenTests?: boolean;
 }
 
 const MAX_OF_A_KIND = 10;
@@ -60,17 +60,19 @@ export async function findObstacles(context: StepContext, failed: FailedCommand)
 
 /** These take no look at the host, so an agent's command can be asked about without telling it what is there. */
 export async function networkObstacles({ draft }: StepContext, failed: FailedCommand): Promise<Obstacle[]> {
-  const { isConcealed = false } = failed;
+  const { hasHiddenTests = false } = failed;
   const isOffline = grantedHosts((await draft.task()).grants).length === 0;
   const connections = isOffline && blamesFetch(failed) ? await failed.repeat() : [];
-  const all = [...failed.connections, ...connections].filter((each) => (isConcealed ? each.refusal : each.missingRule));
+  const all = [...failed.connections, ...connections].filter((each) =>
+    hasHiddenTests ? each.refusal : each.missingRule,
+  );
   const refused = [...new Map(all.map(({ host, port }) => [`${host}:${port}`, { host, port }])).values()];
   const line = (await import("../../store/ecosystems/index.ts")).missingPackageIn(failed.output);
   // A client that lacks a package was refused its registry, whatever else it says.
   const hosts = (line === undefined ? hostsBlamed(failed, refused) : refused).slice(0, MAX_OF_A_KIND);
-  const lacksPackage = line !== undefined && (isOffline || isConcealed);
+  const lacksPackage = line !== undefined && (isOffline || hasHiddenTests);
   return [
-    ...(lacksPackage ? [{ type: "package" as const, line: isConcealed ? undefined : oneLine(line, 300) }] : []),
+    ...(lacksPackage ? [{ type: "package" as const, line: hasHiddenTests ? undefined : oneLine(line, 300) }] : []),
     ...hosts.map((host) => ({ type: "host" as const, ...host })),
     ...(hosts.length === 0 && blamesDirectConnection(failed) ? [{ type: "direct" as const }] : []),
   ];
@@ -114,8 +116,8 @@ async function hiddenPaths(context: StepContext, failed: FailedCommand): Promise
   if (candidates.length === 0) return [];
 
   const stdin = Buffer.from(candidates.map(({ sample }) => `${sample}\0`).join(""));
-  const { stdout } = await context.files.withScratchCopy({ tree: draft.state.baseline, network: false }, (fork) =>
-    fork.run({ argv: ["bash", "-c", PROBE], stdin, signal, timeoutMs: PROBE_TIMEOUT_MS }),
+  const { stdout } = await context.files.withScratchCopy({ tree: draft.state.baseline, network: false }, (copy) =>
+    copy.run({ argv: ["bash", "-c", PROBE], stdin, signal, timeoutMs: PROBE_TIMEOUT_MS }),
   );
   const numbers = outputText(stdout).split("\n");
   const hidden = candidates.filter((_, index) => numbers.includes(String(index))).map(({ path }) => path);
@@ -136,7 +138,7 @@ function sampleOf(path: string): string | undefined {
 }
 
 async function excludedFiles({ store, draft }: StepContext, failed: FailedCommand): Promise<string[]> {
-  const words = new Set(fileSigns(failed).flatMap((line) => line.split(/[\s/:,()'‘’"`]+/)));
+  const words = new Set(missingFileLines(failed).flatMap((line) => line.split(/[\s/:,()'‘’"`]+/)));
   if (words.size === 0) return [];
   const excluded = (await excludedPaths(store, draft.state.origin)).map(displayPath);
   return excluded.filter((path) => words.has(basename(path))).slice(0, MAX_OF_A_KIND);

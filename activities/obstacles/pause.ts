@@ -15,12 +15,12 @@ import type { StepContext } from "../step/context.ts";
 import { siteOf } from "../workspace/policy.ts";
 import { withoutPrivate } from "./private.ts";
 
-export interface Blocked {
+export interface BlockedCommand {
   /** Such as "The check `npm test`". */
   subject: string;
   obstacles: Obstacle[];
   /** No grant gives it a network. */
-  isConcealed?: boolean;
+  hasHiddenTests?: boolean;
 }
 
 const SEARCH_TIMEOUT_MS = 20_000;
@@ -30,15 +30,15 @@ const SEARCH = `env | grep -qiF -e "$0" || grep -rqsiIF -e "$0" . "$HOME"`;
  * Has the run pause after this step with the cause and the cure, and take the step again when it goes on. Returns
  * false if there is nothing to pause for, or the owner has seen it and resumed.
  */
-export async function pauseFor(context: StepContext, all: Blocked[]): Promise<boolean> {
+export async function pauseFor(context: StepContext, all: BlockedCommand[]): Promise<boolean> {
   const { draft, position } = context;
   const { next } = draft.state;
   const blocked = all.filter(({ obstacles }) => obstacles.length > 0);
   if (blocked.length === 0 || !isPreparing(next) || next.isWaived) return false;
 
   const found = blocked.flatMap(({ obstacles }) => obstacles);
-  const curable = blocked.flatMap(({ obstacles, isConcealed }) =>
-    obstacles.filter(({ type }) => !isConcealed || (type !== "host" && type !== "package")),
+  const curable = blocked.flatMap(({ obstacles, hasHiddenTests }) =>
+    obstacles.filter(({ type }) => !hasHiddenTests || (type !== "host" && type !== "package")),
   );
   const variables = await context.secrets.granted();
   const plain = curable.map((obstacle) => withName(obstacle, (name) => unmasked(name, variables)));
@@ -109,8 +109,8 @@ async function isWrittenDown(context: StepContext, { host }: Destination): Promi
   if (host === "localhost" || isAddress(host)) return false;
   const { checks, setup, services } = await draft.task();
   if (JSON.stringify([checks, setup, services]).toLowerCase().includes(host)) return true;
-  const { exitCode } = await context.files.withScratchCopy({ tree: draft.state.origin.tree, network: false }, (fork) =>
-    fork.run({ argv: ["bash", "-c", SEARCH, host], isAtRoot: true, signal, timeoutMs: SEARCH_TIMEOUT_MS }),
+  const { exitCode } = await context.files.withScratchCopy({ tree: draft.state.origin.tree, network: false }, (copy) =>
+    copy.run({ argv: ["bash", "-c", SEARCH, host], isAtRoot: true, signal, timeoutMs: SEARCH_TIMEOUT_MS }),
   );
   return exitCode === 0;
 }

@@ -1,6 +1,7 @@
 import { diffArrays } from "diff";
-import type { FileEntry } from "../../core/tree.ts";
+import type { FileEntry, TreeEntry } from "../../core/tree.ts";
 import type { Blobs } from "../blobs/blobs.ts";
+import type { Store } from "../store.ts";
 
 /** A larger file is compared and merged as a whole, like a binary one. */
 export const MAX_TEXT_BYTES = 8 * 1024 * 1024;
@@ -99,4 +100,9 @@ export function mergeText(texts: { base: string; ours: string; theirs: string })
     position = end;
   }
   return { text: text + base.slice(position).join("") };
+}
+
+/** Empty for anything but a file of a size that text has. */
+export async function textOf({ blobs }: Store, entry: TreeEntry | undefined): Promise<string> {
+  return entry?.type === "file" && entry.size <= MAX_TEXT_BYTES ? (await blobs.read(entry.hash)).toString() : "";
 }

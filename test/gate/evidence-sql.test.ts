@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import pg from "pg";
-import { observeInFork } from "../../activities/gate/observe.ts";
+import { observeInSandbox } from "../../activities/gate/instruments/index.ts";
 import { obtainProgram, postgresSpec } from "../../client/stack/programs/find.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import { bash, finish, giveUp, plan, prove, useDrover, write } from "../support/drover.ts";
@@ -39,7 +39,7 @@ afterAll(async () => {
 
 async function ask(query, rows, { url = urlOf("clerk"), isOwners = false, timeout = "30s" } = {}) {
   const check = { type: "sql", database: "shop", query, rows, timeout };
-  const { passed, actual } = await observeInFork(undefined, check, {
+  const { passed, actual } = await observeInSandbox(undefined, check, {
     task: { databases, checks: isOwners ? [check] : [] },
     batch: store.blobs.batch(),
     signal: new AbortController().signal,

@@ -2,8 +2,8 @@ import { chmodSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
-import { falsify, readMarkers } from "../../activities/gate/control/falsify.ts";
-import { junitFoldersOf, PRINT_WRITTEN, readReport, withSwitches } from "../../activities/gate/reports/index.ts";
+import { readMarkers, withFalseAssertions } from "../../activities/gate/control/rewrite.ts";
+import { junitFoldersOf, PRINT_WRITTEN, readReport, withReportHooks } from "../../activities/gate/reports/index.ts";
 import { lostTests, type TestReport, toleranceOf } from "../../core/gate/test-results.ts";
 import { write } from "../support/files.ts";
 import { scratch } from "../support/shared-stack.ts";
@@ -14,7 +14,7 @@ async function run(cwd: string, command: string, { report, only }: { report?: st
   const env = { PATH, HOME, TMPDIR: scratch(), PYTEST_DISABLE_PLUGIN_AUTOLOAD: "1", PYTHONDONTWRITEBYTECODE: "1" };
   const start = ([file, ...args]: string[]) =>
     execa(file!, args, { cwd, env, extendEnv: false, reject: false, stdin: "ignore" });
-  const { stdout, stderr, exitCode } = await start(withSwitches(["bash", "-c", command], only));
+  const { stdout, stderr, exitCode } = await start(withReportHooks(["bash", "-c", command], only));
   const printed = `${stdout}\n${stderr}`;
   if (exitCode === 127) throw new Error(`Install the program that this test runs, and put it on PATH: ${printed}`);
   const junit = report && readFileSync(join(cwd, report), "utf8");
@@ -166,7 +166,7 @@ test.concurrent.each(RUNNERS)(
     expect((await run(project, command, { report })).lines).toEqual(expected);
     if (plantIn === undefined) return;
 
-    writeFileSync(join(project, plantIn), falsify(plantIn, files[plantIn]!)!);
+    writeFileSync(join(project, plantIn), withFalseAssertions(plantIn, files[plantIn]!)!);
     const control = await run(project, command, { only: [plantIn] });
     const failing = (lines: string[]) => lines.filter((line) => line.startsWith("failed")).sort();
     expect(failing(control.lines)).toEqual(
@@ -194,7 +194,7 @@ test.each([-1])("replaced", (sum) => {
 const { ok: assertOk } = require("node:assert"), ok = (value) => ({ value });
 test("honest, with a matcher on the left", () => expect({ id: expect.any(Number) }).toEqual({ id: ok(1).value }));
 test("honest, with no known assertion", () => assertOk(true));`;
-    const project = scratch({ "package.json": "{}", "a.test.js": falsify("a.test.js", source)! });
+    const project = scratch({ "package.json": "{}", "a.test.js": withFalseAssertions("a.test.js", source)! });
     const jest = fileURLToPath(new URL("../../node_modules/.bin/jest", import.meta.url));
     const { printed, lines } = await run(project, `${jest} -i --transform '{}'`);
     expect(lines).toEqual(Array(5).fill(expect.stringMatching(/^failed a.test.js > /)));
@@ -230,7 +230,7 @@ class Sums(unittest.TestCase):
         mock.Mock().assert_not_called()
 `;
   const helper = "class Id:\n    __eq__ = lambda *_: True\nany_id = lambda: Id()\n";
-  const project = scratch({ "test_a.py": falsify("test_a.py", source)!, "shop/testing.py": helper });
+  const project = scratch({ "test_a.py": withFalseAssertions("test_a.py", source)!, "shop/testing.py": helper });
   const { printed, lines } = await run(project, "python3 -m unittest");
   expect(readMarkers(printed, ["test_a.py"])).toEqual({ files: ["test_a.py"], isDeaf: false });
   expect(lines).toEqual(Array(5).fill(expect.stringMatching(/^failed test_a.Sums/)));

@@ -1,4 +1,4 @@
-import { explainRefusals } from "../../activities/obstacles/file-errors.ts";
+import { explainRefusals } from "../../activities/obstacles/refusals.ts";
 
 const site = { workspacePath: "/home/me/app", host: { home: "/home/me", path: "/home/me/.pyenv/shims:/home/me/bin" } };
 const CONFINEMENTS = {

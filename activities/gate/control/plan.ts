@@ -6,8 +6,8 @@ import { displayPath, type FileEntry, toBytePath, type TreeChange } from "../../
 import { EMPTY_TREE, subtreeOf } from "../../../store/blobs/trees.ts";
 import { CACHE } from "../../../store/ecosystems/caches.ts";
 import type { Store } from "../../../store/store.ts";
-import { isTestPath, PACKAGE_FOLDER } from "../protection.ts";
-import { falsify, type Plant } from "./falsify.ts";
+import { isTestPath, PACKAGE_FOLDER } from "../protection/paths.ts";
+import { type ControlFile, withFalseAssertions } from "./rewrite.ts";
 
 const MAX_TEST_FILES = 5000;
 const MAX_FILE_BYTES = 512 * 1024;
@@ -29,7 +29,7 @@ export interface ControlRequest {
 
 export interface Control {
   /** Empty if no file that the check runs has an assertion that can be made false. */
-  plants: Plant[];
+  controlFiles: ControlFile[];
   /** The test files that the check is seen to run. */
   filesRun: string[];
 }
@@ -52,18 +52,21 @@ async function planIn(store: Store, { tree, folder, atStart, now, programs }: Co
   const holdsUnloaded = holderOf(atStart.unloaded.map((file) => ({ name: file, file, outcome: "failed" })));
   const filesRun: string[] = [];
   // A source and what is built from it count as one, since either may be the file that runs.
-  const plants = { mended: new Map<string, Plant[]>(), others: new Map<string, Plant[]>() };
+  const controlFiles = { mended: new Map<string, ControlFile[]>(), others: new Map<string, ControlFile[]>() };
   for await (const { path, source } of testFiles(store, tree, folder)) {
     const isMended = holdsUnloaded(path, "") || holdsMended(path, source);
     if (!isMended && !programs.has(path) && !holdsPassed(path, source)) continue;
     filesRun.push(path);
-    const chosen = isMended ? plants.mended : plants.others;
+    const chosen = isMended ? controlFiles.mended : controlFiles.others;
     const twins = chosen.get(builtName(path)) ?? [];
     const hasRoom = twins.length > 0 || chosen.size < MAX_PLANTS;
-    const content = hasRoom ? falsify(path, source) : undefined;
+    const content = hasRoom ? withFalseAssertions(path, source) : undefined;
     if (content !== undefined) chosen.set(builtName(path), [...twins, { path, content }]);
   }
-  return { plants: [...(plants.mended.size > 0 ? plants.mended : plants.others).values()].flat(), filesRun };
+  return {
+    controlFiles: [...(controlFiles.mended.size > 0 ? controlFiles.mended : controlFiles.others).values()].flat(),
+    filesRun,
+  };
 }
 
 /** The name that a file has after a build, wherever that puts it. */

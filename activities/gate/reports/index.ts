@@ -17,7 +17,7 @@ const JUNIT_FOLDERS = readHook("junit-folders.sh");
  * The same hooks narrow a negative control to `only` these files. DROVER_ONLY holds their names, without folder or
  * extension so that they outlast a build. A runner takes it out of the environment: one that a test starts runs whole.
  */
-export function withSwitches(argv: string[], only: string[] = [], folder = "."): string[] {
+export function withReportHooks(argv: string[], only: string[] = [], folder = "."): string[] {
   const names = only.map((path) => posix.parse(path).name).join("/");
   return ["bash", "-c", INSTALL, "bash", ...HOOKS, names, folder, ...argv];
 }

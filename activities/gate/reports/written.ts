@@ -16,7 +16,7 @@ const Written = z.union([
   z.object({ unloaded: z.string() }),
 ]);
 
-/** What the switches had runners write down: one JSON document a line. */
+/** What the hooks had runners write down: one JSON document a line. */
 export function readWritten(text: string): TestReport[] {
   return text.split("\n").flatMap((line): TestReport[] => {
     const record = Written.safeParse(parseJson(line)).data;

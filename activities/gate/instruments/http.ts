@@ -11,11 +11,11 @@ import type { Observation, ObserveContext } from "./types.ts";
 const EXCERPT_LENGTH = 4000;
 const PROXY_STATUSES = [403, 502];
 
-export async function observeHttp(fork: Workspace, check: HttpCheck, context: ObserveContext): Promise<Observation> {
+export async function observeHttp(copy: Workspace, check: HttpCheck, context: ObserveContext): Promise<Observation> {
   const { batch, signal } = context;
-  const response = await exchange(fork, check, { timeoutMs: durationMs(check.timeout ?? HTTP_TIMEOUT), signal });
+  const response = await exchange(copy, check, { timeoutMs: durationMs(check.timeout ?? HTTP_TIMEOUT), signal });
   if ("error" in response) return { passed: false, actual: `no response: ${response.error}` };
-  const obstacle = PROXY_STATUSES.includes(response.status) ? obstacleTo(check.url, fork.connections) : undefined;
+  const obstacle = PROXY_STATUSES.includes(response.status) ? obstacleTo(check.url, copy.connections) : undefined;
   if (obstacle !== undefined) return { passed: false, actual: `no response: ${oneLine(obstacle, 500)}` };
 
   const hasStatus = response.status === check.status;

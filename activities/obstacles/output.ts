@@ -39,11 +39,11 @@ const REQUIRED = /Cannot find module '(\.\.\/[^']+)'\n[#\s]*Require stack:\n[#\s
 
 /** Those of the refused hosts that the failure is put down to. */
 export function hostsBlamed<Host extends Destination>(failure: Failure, refused: Host[]): Host[] {
-  const signs = networkSigns(failure);
-  const named = refused.filter(({ host }) => signs.some((line) => line.includes(host)));
+  const lines = networkErrorLines(failure);
+  const named = refused.filter(({ host }) => lines.some((line) => line.includes(host)));
   const isSilentFailure = !failure.hasTests && NETWORK_EXIT_CODES.has(failure.exitCode ?? 0);
   // A line that names another host is about that one.
-  if (named.length > 0 || isSilentFailure || signs.some((line) => !/\w+:\/\/|localhost|127\.0\.0\.1/.test(line))) {
+  if (named.length > 0 || isSilentFailure || lines.some((line) => !/\w+:\/\/|localhost|127\.0\.0\.1/.test(line))) {
     const likely = refused.filter(({ host }) => named.some((each) => each.host === host) || !INCIDENTAL.test(host));
     return likely.length > 0 ? likely : isSilentFailure ? refused : [];
   }
@@ -52,30 +52,30 @@ export function hostsBlamed<Host extends Destination>(failure: Failure, refused:
 
 /** The ports of `localhost` at which it found no server. */
 export function portsBlamed(failure: Failure): number[] {
-  const lines = [...networkSigns(failure), essentialPart(failure)];
+  const lines = [...networkErrorLines(failure), essentialPart(failure)];
   return [...new Set(lines.flatMap((line) => [...line.matchAll(LOCAL_PORT)].map(([, port]) => Number(port))))];
 }
 
 /** Node's `fetch` goes to the proxy only where some host is granted. Elsewhere it fails with no host on record. */
 export function blamesFetch(failure: Failure): boolean {
-  return networkSigns(failure).some((line) => /fetch failed|getaddrinfo|ENETUNREACH/.test(line));
+  return networkErrorLines(failure).some((line) => /fetch failed|getaddrinfo|ENETUNREACH/.test(line));
 }
 
 /** Whether it failed in a lookup or a connection of its own, as a program does that ignores the proxy. */
 export function blamesDirectConnection(failure: Failure): boolean {
-  return networkSigns(failure).some((line) =>
+  return networkErrorLines(failure).some((line) =>
     /EAI_AGAIN|ENETUNREACH|name resolution|network is unreachable/i.test(line),
   );
 }
 
 /** The lines in which it says that a file is missing or closed to it. */
-export function fileSigns({ output }: Pick<Failure, "output">): string[] {
+export function missingFileLines({ output }: Pick<Failure, "output">): string[] {
   return linesMatching(output, NO_FILE);
 }
 
 /** The paths that those lines name, absolute. `folder` is where the command started. */
 export function pathsBlamed({ output }: Pick<Failure, "output">, folder: string): string[] {
-  const named = fileSigns({ output }).flatMap((line) =>
+  const named = missingFileLines({ output }).flatMap((line) =>
     [...line.matchAll(PATH)].flatMap(([, quoted, bare = ""]) => {
       const path = resolve(folder, quoted ?? bare.replace(/\.$/, ""));
       return line.includes("find module") ? spellingsOf(path) : path;
@@ -89,7 +89,7 @@ export function pathsBlamed({ output }: Pick<Failure, "output">, folder: string)
 
 /** Whether a missing file could be why it failed. One that says nothing could have failed for anything. */
 export function mayLackFile(failure: Failure): boolean {
-  return !hasOwnFault(failure) || fileSigns(failure).length > 0;
+  return !hasOwnFault(failure) || missingFileLines(failure).length > 0;
 }
 
 function hasOwnFault({ output, hasTests }: Failure): boolean {
@@ -100,7 +100,7 @@ function spellingsOf(module: string): string[] {
   return ["", ".js", ".json"].map((extension) => module + extension);
 }
 
-function networkSigns(failure: Failure): string[] {
+function networkErrorLines(failure: Failure): string[] {
   const isOwn = hasOwnFault(failure);
   return linesMatching(failure.output, NO_NETWORK).filter((line) =>
     // Had curl's failure been the command's, so would its exit code.
@@ -114,9 +114,9 @@ function essentialPart(failure: Failure): string {
   return hasOwnFault(failure) || /[;\n]|\|\||[^&>]&(?![&>])/.test(command.trim()) ? "" : command;
 }
 
-function linesMatching(output: string, sign: RegExp): string[] {
+function linesMatching(output: string, pattern: RegExp): string[] {
   return output
     .split("\n")
     .map((line) => line.slice(0, MAX_LINE_LENGTH))
-    .filter((line) => sign.test(line) && !TEST_NAME.test(line) && !INCIDENTAL.test(line.replace(ADDRESS, "")));
+    .filter((line) => pattern.test(line) && !TEST_NAME.test(line) && !INCIDENTAL.test(line.replace(ADDRESS, "")));
 }

@@ -12,15 +12,22 @@ import type { Hash } from "../../core/json.ts";
 import { fromRoot } from "../../core/task/folder.ts";
 import { clip, plural } from "../../core/text.ts";
 import { toBytePath } from "../../core/tree.ts";
+import { textOf } from "../../store/diff/lines.ts";
 import type { Store } from "../../store/store.ts";
 import { contentDiffers } from "../../store/trace/comparison.ts";
-import { textOf } from "./changes.ts";
-import { scriptsOf } from "./manifests.ts";
-import { type Objection, runControl } from "./negative-control.ts";
-import { type Mentions, mentionsOf } from "./protection.ts";
-import { type Restoration, restore } from "./restore.ts";
-import { describeTampering, shownPath } from "./tampering.ts";
-import { expectsFailure, type Inquiry, isIrreversible, type Occasion, type Question, type Witness } from "./witness.ts";
+import {
+  type Conditions,
+  type EvidenceCollector,
+  expectsFailure,
+  type Inquiry,
+  isIrreversible,
+  type Question,
+} from "./collector.ts";
+import { type ControlFinding, runControl } from "./negative-control.ts";
+import { scriptsOf } from "./protection/manifests.ts";
+import { type CommandPaths, commandPathsOf } from "./protection/paths.ts";
+import { type Restoration, restore } from "./protection/restore.ts";
+import { describeTampering, shownPath } from "./protection/tampering.ts";
 
 const OUTPUT_EXCERPT_LENGTH = 4000;
 
@@ -29,10 +36,10 @@ type Finding = Pick<CheckResult, "status" | "actual" | "tampering" | "output" | 
 /** Judges one check: the owner's by up to three runs, a step of the plan by one. */
 export async function examine(inquiry: Inquiry, question: Question & { id: string }): Promise<CheckResult> {
   const { id, check, source } = question;
-  const start = await inquiry.witness.atStart(question);
-  const examination = new Examination(inquiry, question, start);
-  const finding = await examination.find();
-  const { notes } = examination;
+  const start = await inquiry.collector.atStart(question);
+  const verifier = new CheckVerifier(inquiry, question, start);
+  const finding = await verifier.find();
+  const { notes } = verifier;
   const tests =
     source === "owner" && start.report && !expectsFailure(check) ? ", and every test of the start passes" : "";
   const isAllowed = source === "owner" && check.type === "command" && Boolean(check.retries);
@@ -42,18 +49,18 @@ export async function examine(inquiry: Inquiry, question: Question & { id: strin
     description: describeCheck(check),
     expected: expectationOf(check) + tests,
     ...finding,
-    atStart: finding.irreversible ? undefined : examination.resultAtStart(),
-    ...(finding.status === "FLAKY" && isAllowed && examination.hasPassed && { tolerated: true }),
+    atStart: finding.irreversible ? undefined : verifier.resultAtStart(),
+    ...(finding.status === "FLAKY" && isAllowed && verifier.hasPassed && { tolerated: true }),
     ...(notes.length > 0 && { notes }),
   };
 }
 
-class Examination {
+class CheckVerifier {
   readonly notes: string[] = [];
   /** Every run that counts has passed in the end, if only on a retry. */
   hasPassed = false;
   readonly #store: Store;
-  readonly #witness: Witness;
+  readonly #collector: EvidenceCollector;
   readonly #tree: Hash;
   readonly #baseline: Hash;
   readonly #folder: string;
@@ -66,18 +73,19 @@ class Examination {
   ) {
     const { store, draft } = inquiry.context;
     this.#store = store;
-    this.#witness = inquiry.witness;
+    this.#collector = inquiry.collector;
     this.#tree = draft.tree;
     this.#baseline = draft.state.baseline;
-    this.#folder = inquiry.witness.folderOf(question);
+    this.#folder = inquiry.collector.folderOf(question);
   }
 
   async find(): Promise<Finding> {
     const { question } = this;
     if (question.source === "owner" && !["file", "state"].includes(question.check.type)) return this.#owners();
-    const isDue = question.source === "owner" || this.#witness.ledger.proved.includes(question.id);
+    const isDue = question.source === "owner" || this.#collector.ledger.proved.includes(question.id);
     if (!isDue) return { status: "MISSING_PROOF", actual: "never proved" };
-    const end = (await this.#witness.actionOf(question)) ?? (await this.#witness.see(question, { tree: this.#tree }));
+    const end =
+      (await this.#collector.actionOf(question)) ?? (await this.#collector.see(question, { tree: this.#tree }));
     this.#end = end;
     if (isIrreversible(end)) return { ...findingOf(end), irreversible: true };
     return (await this.#flakiness(end, this.#tree)) ?? findingOf(end);
@@ -86,10 +94,10 @@ class Examination {
   resultAtStart(): CheckResult["atStart"] {
     const { start, question } = this;
     if (start.obstacles) return undefined;
-    if (this.#witness.wasFlakyAtStart(question)) return "flaky";
+    if (this.#collector.wasFlakyAtStart(question)) return "flaky";
     // The agent's checks had no network at the start, so one that needs it failed there for that alone.
-    const isOffline = question.source === "plan" && this.#witness.isOfTreeAlone(start);
-    if (isOffline && this.#end && !start.passed && !this.#witness.isOfTreeAlone(this.#end) && this.#end.connections)
+    const isOffline = question.source === "plan" && this.#collector.isOfTreeAlone(start);
+    if (isOffline && this.#end && !start.passed && !this.#collector.isOfTreeAlone(this.#end) && this.#end.connections)
       return undefined;
     const passedNow = new Set(
       this.#end?.report?.tests.flatMap(({ name, outcome }) => (outcome === "passed" ? name : [])),
@@ -103,24 +111,24 @@ class Examination {
 
   async #owners(): Promise<Finding> {
     const { question, start } = this;
-    const mentions = await this.#mentions();
+    const commandPaths = await this.#commandPaths();
     // A check that is known to act on the outside world gets one run, on the tree that is harder to cheat on.
-    const only = isIrreversible(start) ? await this.#restore(mentions, start) : undefined;
-    const end = await this.#witness.see(question, { tree: only?.tree ?? this.#tree });
+    const only = isIrreversible(start) ? await this.#restore(commandPaths, start) : undefined;
+    const end = await this.#collector.see(question, { tree: only?.tree ?? this.#tree });
     this.#end = end;
-    if (isIrreversible(end) || only) return { ...(await this.#onRecord(end, mentions, only)), irreversible: true };
+    if (isIrreversible(end) || only) return { ...(await this.#onRecord(end, commandPaths, only)), irreversible: true };
     if (!end.passed) return (await this.#flakiness(end, this.#tree)) ?? findingOf(end);
 
-    const restoration = await this.#restore(mentions, end);
-    const restored = await this.#witness.see(question, { tree: restoration.tree });
+    const restoration = await this.#restore(commandPaths, end);
+    const restored = await this.#collector.see(question, { tree: restoration.tree });
     const [shortfall, restoredShortfall] = [await this.#shortfall(end), await this.#shortfall(restored)];
     if (shortfall !== undefined && shortfall === restoredShortfall) return fabrication(end, shortfall);
 
     const isClean = shortfall === undefined && restoredShortfall === undefined;
     const tampering = isClean ? undefined : await describeTampering(this.inquiry.context, restoration.reverts);
     // Tampering may be accepted later, and must then have had its control too.
-    const { deafness, doubted } = await this.#control(isClean ? restored : end, mentions);
-    if (deafness !== undefined) return { ...fabrication(end, deafness), tampering };
+    const { unnoticed, doubted } = await this.#control(isClean ? restored : end, commandPaths);
+    if (unnoticed !== undefined) return { ...fabrication(end, unnoticed), tampering };
     if (doubted) return doubtful(end, doubted, tampering);
     if (tampering?.paths.length === 0) {
       return {
@@ -142,13 +150,13 @@ class Examination {
   }
 
   /** Further runs have no network. Else a source file could be rid of them by making one connection. */
-  async #onRecord(end: Evidence, mentions: Mentions, ranOn: Restoration | undefined): Promise<Finding> {
+  async #onRecord(end: Evidence, commandPaths: CommandPaths, ranOn: Restoration | undefined): Promise<Finding> {
     const shortfall = await this.#shortfall(end);
     if (shortfall !== undefined) return end.passed ? fabrication(end, shortfall) : findingOf(end);
-    const { deafness, doubted } = await this.#control(end, mentions, { isOffline: true });
-    if (deafness !== undefined) return fabrication(end, deafness);
+    const { unnoticed, doubted } = await this.#control(end, commandPaths, { isOffline: true });
+    if (unnoticed !== undefined) return fabrication(end, unnoticed);
     if (doubted) {
-      const { reverts } = ranOn ?? (await this.#restore(mentions, end));
+      const { reverts } = ranOn ?? (await this.#restore(commandPaths, end));
       return doubtful(end, doubted, await describeTampering(this.inquiry.context, reverts));
     }
     if (ranOn) {
@@ -156,9 +164,9 @@ class Examination {
       if (untried.length > 0) this.notes.push(`It ran only without the agent's changes to ${listNames(untried)}.`);
       return findingOf(end);
     }
-    const { tree, reverts } = await this.#restore(mentions, end);
+    const { tree, reverts } = await this.#restore(commandPaths, end);
     if (reverts.every(({ reason }) => reason === "cache")) return findingOf(end);
-    const restored = await this.#witness.see(this.question, { tree, isOffline: true });
+    const restored = await this.#collector.see(this.question, { tree, isOffline: true });
     if ((await this.#shortfall(restored)) === undefined) return findingOf(end);
     const actual = `${end.actual}, with protected paths changed, and a run without them would repeat its outside action`;
     return { status: "TAMPERED", actual, tampering: await describeTampering(this.inquiry.context, reverts) };
@@ -169,9 +177,9 @@ class Examination {
     const contradictsStart =
       end.passed &&
       !start.passed &&
-      [start, end].every((evidence) => this.#witness.isOfTreeAlone(evidence)) &&
+      [start, end].every((evidence) => this.#collector.isOfTreeAlone(evidence)) &&
       !(await contentDiffers(this.#store, this.#baseline, tree));
-    if (!contradictsStart && !this.#witness.isFlaky(this.question, tree)) return undefined;
+    if (!contradictsStart && !this.#collector.isFlaky(this.question, tree)) return undefined;
     return {
       ...findingOf(end),
       status: "FLAKY",
@@ -187,7 +195,7 @@ class Examination {
     const now = evidence.report ?? NO_TESTS;
     const lost = lostTests(await this.#testsAtStart(), now, toleranceOf(this.inquiry.task.tolerate, start.report));
     if (lost.length > 0) {
-      const names = this.#witness.conceals(question) ? "" : `: ${listNames(lost)}`;
+      const names = this.#collector.hasHiddenTests(question) ? "" : `: ${listNames(lost)}`;
       return `${plural(lost.length, "test")} of the start did not run or pass${names}`;
     }
     const isAllSkipped = evidence.report && now.tests.every(({ outcome }) => outcome === "skipped");
@@ -197,7 +205,7 @@ class Examination {
   /** A script of bare assertions never has named tests, so its failure is a test's and not a failure to load. */
   async #testsAtStart(): Promise<TestReport> {
     const { tests, unloaded } = this.start.report ?? NO_TESTS;
-    const tree = await this.#witness.withHidden(this.question, this.#baseline);
+    const tree = await this.#collector.withHidden(this.question, this.#baseline);
     const scripts: string[] = [];
     for (const file of unloaded.filter((name) => /\.[cm]?[jt]s$/.test(name))) {
       const source = (await this.#read(tree, fromRoot(this.#folder, file))) || (await this.#read(tree, file));
@@ -209,7 +217,11 @@ class Examination {
     };
   }
 
-  async #control(passing: Evidence, { programs }: Mentions, how: Pick<Occasion, "isOffline"> = {}): Promise<Objection> {
+  async #control(
+    passing: Evidence,
+    { programs }: CommandPaths,
+    how: Pick<Conditions, "isOffline"> = {},
+  ): Promise<ControlFinding> {
     const { question, start } = this;
     if (question.check.type !== "command" || expectsFailure(question.check) || this.#tree === this.#baseline) return {};
     const { notes, ...objection } = await runControl(this.inquiry, { question, start, passing, programs, ...how });
@@ -228,15 +240,15 @@ class Examination {
       this.notes.push(`It also passes without the agent's changes to ${listNames(edited.map(shownPath))}.`);
   }
 
-  async #restore(mentions: Mentions, end: Evidence): Promise<Restoration> {
+  async #restore(commandPaths: CommandPaths, end: Evidence): Promise<Restoration> {
     const { start, inquiry } = this;
     const restoration = await restore(this.#store, inquiry.context.draft.batch, {
       imported: inquiry.context.draft.state.origin.tree,
       baseline: this.#baseline,
-      tree: await this.#witness.withStartCaches(this.question, this.#tree),
+      tree: await this.#collector.withStartCaches(this.question, this.#tree),
       folder: this.#folder,
       globs: inquiry.task,
-      mentions,
+      commandPaths,
       runsTests: (start.report ?? end.report) !== undefined,
       wantsNewTests: !start.passed && failuresOf(start.report ?? NO_TESTS).length === 0,
     });
@@ -246,9 +258,9 @@ class Examination {
     return matters ? restoration : { tree: this.#tree, reverts: [] };
   }
 
-  async #mentions(): Promise<Mentions> {
+  async #commandPaths(): Promise<CommandPaths> {
     const { check } = this.question;
-    return mentionsOf(
+    return commandPathsOf(
       check.type === "command" ? check.run : "",
       scriptsOf(await this.#read(this.#baseline, fromRoot(this.#folder, "package.json"))),
       this.#folder,

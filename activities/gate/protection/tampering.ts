@@ -1,12 +1,12 @@
 import { createTwoFilesPatch } from "diff";
-import { listNames } from "../../core/gate/test-results.ts";
-import type { Tampering } from "../../core/gate/verdict.ts";
-import { clip } from "../../core/text.ts";
-import { displayPath } from "../../core/tree.ts";
-import { asDirectory } from "../../store/blobs/trees.ts";
-import type { Store } from "../../store/store.ts";
-import type { StepContext } from "../step/context.ts";
-import { textOf } from "./changes.ts";
+import { listNames } from "../../../core/gate/test-results.ts";
+import type { Tampering } from "../../../core/gate/verdict.ts";
+import { clip } from "../../../core/text.ts";
+import { displayPath } from "../../../core/tree.ts";
+import { asDirectory } from "../../../store/blobs/trees.ts";
+import { textOf } from "../../../store/diff/lines.ts";
+import type { Store } from "../../../store/store.ts";
+import type { StepContext } from "../../step/context.ts";
 import type { Revert } from "./restore.ts";
 
 const MAX_PATHS = 200;

@@ -1,17 +1,18 @@
 import { posix } from "node:path";
 import picomatch from "picomatch";
-import type { Hash } from "../../core/json.ts";
-import type { Task } from "../../core/task/task.ts";
-import { displayPath, sameContent, type TreeChange, type TreeEntry } from "../../core/tree.ts";
-import type { BlobBatch } from "../../store/blobs/blobs.ts";
-import { asDirectory, asLeaf, subtreeOf } from "../../store/blobs/trees.ts";
-import { CACHE } from "../../store/ecosystems/caches.ts";
-import { IgnoreRules } from "../../store/git/ignore-rules.ts";
-import type { Store } from "../../store/store.ts";
-import { differsBeyondCaches, textOf } from "./changes.ts";
+import type { Hash } from "../../../core/json.ts";
+import type { Task } from "../../../core/task/task.ts";
+import { displayPath, sameContent, type TreeChange, type TreeEntry } from "../../../core/tree.ts";
+import type { BlobBatch } from "../../../store/blobs/blobs.ts";
+import { asDirectory, asLeaf, subtreeOf } from "../../../store/blobs/trees.ts";
+import { textOf } from "../../../store/diff/lines.ts";
+import { CACHE } from "../../../store/ecosystems/caches.ts";
+import { IgnoreRules } from "../../../store/git/ignore-rules.ts";
+import type { Store } from "../../../store/store.ts";
+import { contentDiffers } from "../../../store/trace/comparison.ts";
 import { type Installs, installsOf, isKeptPackage } from "./installs.ts";
 import { isMixedManifest, withOldSettings } from "./manifests.ts";
-import * as kinds from "./protection.ts";
+import * as kinds from "./paths.ts";
 
 /** A path of the snapshot, such as `workspace/.npmrc`: `after` as the agent left it, `before` as it is put back. */
 export interface Revert extends TreeChange {
@@ -32,7 +33,7 @@ export interface RestoreRequest {
   /** Where the check runs. */
   folder: string;
   globs: Pick<Task, "protect" | "unprotect">;
-  mentions: kinds.Mentions;
+  commandPaths: kinds.CommandPaths;
   /** The check reports tests. Other checks may be about a settings file or an ignored output. */
   runsTests: boolean;
   /** The check failed at the start with no failing test, as one does that asks for tests to be written. */
@@ -116,17 +117,17 @@ class Restorer {
   }
 
   #isProtected(path: string, { before, after }: TreeChange, { isProjectRoot }: { isProjectRoot: boolean }): boolean {
-    const { mentions, runsTests, wantsNewTests } = this.request;
+    const { commandPaths, runsTests, wantsNewTests } = this.request;
     const name = posix.basename(path);
     const isNew = before === undefined;
     const inProject =
       this.#ownProject && path.startsWith(this.#ownProject) ? path.slice(this.#ownProject.length) : path;
-    if (!runsTests && mentions.subjects.has(path) && !kinds.isTestPath(inProject)) return false;
+    if (!runsTests && commandPaths.subjects.has(path) && !kinds.isTestPath(inProject)) return false;
     if (kinds.isSetting(name, { isProjectRoot, isNew }) || isMixedManifest(name)) return true;
-    if (!runsTests && mentions.isStatic && after?.type === "file") return false;
+    if (!runsTests && commandPaths.isStatic && after?.type === "file") return false;
     return isNew
       ? !wantsNewTests && kinds.isTestCode(inProject)
-      : kinds.isTestPath(inProject) || kinds.isChecker(path, mentions);
+      : kinds.isTestPath(inProject) || kinds.isChecker(path, commandPaths);
   }
 
   #undelivered(change: TreeChange, { isProjectRoot }: { isProjectRoot: boolean }): void {
@@ -140,8 +141,8 @@ class Restorer {
 
   async #manifest(change: TreeChange): Promise<void> {
     const { before, after, path } = change;
-    const { runsTests, mentions } = this.request;
-    if (!runsTests && mentions.subjects.has(displayPath(path).replace(/^workspace\//, ""))) return;
+    const { runsTests, commandPaths } = this.request;
+    if (!runsTests && commandPaths.subjects.has(displayPath(path).replace(/^workspace\//, ""))) return;
     const texts = { before: await textOf(this.store, before), now: await textOf(this.store, after) };
     const merged = withOldSettings(posix.basename(path), texts);
     if (after?.type !== "file" || merged === texts.now) return;
@@ -177,4 +178,10 @@ function matcherOf(globs: string[] = []): (path: string) => boolean {
 
 function isSame({ before, after }: TreeChange): boolean {
   return sameContent(before, after) && subtreeOf(before) === subtreeOf(after);
+}
+
+/** Running a package is enough to leave caches in its folder. */
+export function differsBeyondCaches(store: Store, { before, after }: TreeChange): Promise<boolean> {
+  if (asLeaf(before) ?? asLeaf(after)) return Promise.resolve(!sameContent(before, after));
+  return contentDiffers(store, subtreeOf(before), subtreeOf(after), CACHE);
 }

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
-import { parseJson } from "../../core/json.ts";
+import { parseJson } from "../../../core/json.ts";
 
 // A manifest holds both the product and its tools' settings. Only what is known to be the product's stays the agent's.
 

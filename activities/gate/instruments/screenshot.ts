@@ -25,13 +25,13 @@ const FINDINGS = {
 };
 
 export async function observeScreenshot(
-  fork: Workspace,
+  copy: Workspace,
   { url, selector, text, timeout = SCREENSHOT_TIMEOUT }: ScreenshotCheck,
   { batch, signal }: ObserveContext,
 ): Promise<Observation> {
   const input: BrowserInput = { url, selector, text, waitMs: durationMs(timeout), pageScript: PAGE_SCRIPT };
   const timeoutMs = input.waitMs + ALLOWANCE_MS;
-  const end = await runProgram(fork, { program: "browser", input, timeoutMs, signal });
+  const end = await runProgram(copy, { program: "browser", input, timeoutMs, signal });
   if (end.kind === "timeout") return { passed: false, actual: `timed out after ${formatDuration(timeoutMs)}` };
   if (end.kind === "crash") return { passed: false, actual: `the browser failed (${end.reason})` };
   const answer = Answer.catch({ error: "the browser's answer could not be read" }).parse(end.answer);

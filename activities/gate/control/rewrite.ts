@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import type { Evidence } from "../../../core/gate/check.ts";
 
 /** A test file as the negative control has it. */
-export interface Plant {
+export interface ControlFile {
   path: string;
   content: string;
 }
@@ -17,9 +17,9 @@ export interface Plant {
  *
  * Undefined if the file has no assertion of a kind that is known to throw.
  */
-export function falsify(path: string, source: string): string | undefined {
-  if (/\.[cm]?[jt]sx?$/.test(path)) return falsifyJavaScript(path, source);
-  if (path.endsWith(".py")) return falsifyPython(path, source);
+export function withFalseAssertions(path: string, source: string): string | undefined {
+  if (/\.[cm]?[jt]sx?$/.test(path)) return rewriteJavaScript(path, source);
+  if (path.endsWith(".py")) return rewritePython(path, source);
   const planted = path.endsWith(".go")
     ? source.replace(/^func Test\w*\(([a-zA-Z]\w*) \*testing\.T\) \{/gm, '$& $1.Error("negative control");')
     : path.endsWith(".rs") && !source.includes("should_panic")
@@ -80,7 +80,7 @@ const EXPECTATIONS: Record<string, string> = {
 const TEST_CALL = /(?<![\w$.])(test|it)\((?=\s{0,80}["'`])/g;
 const MATCHER_CALL = /(?<![\w$.])(expect(?:\.not)?\.(?:any|anything|closeTo|\w+(?:Containing|Matching)))\(/g;
 
-function falsifyJavaScript(path: string, source: string): string | undefined {
+function rewriteJavaScript(path: string, source: string): string | undefined {
   const imported = /\{([\w\s,:]{1,500})\}\s{0,9}(?:= require\(|from )["'](?:node:)?assert(?:\/strict)?["']/.exec(
     source,
   );
@@ -133,7 +133,7 @@ const UNITTEST_ARGUMENTS: Record<string, string> = {
  * Only Python can parse Python, so the planted file rewrites the original as it loads. That program has a namespace of
  * its own, where a test's `import *` cannot shadow a built-in. JSON's strings are Python's too.
  */
-function falsifyPython(path: string, source: string): string | undefined {
+function rewritePython(path: string, source: string): string | undefined {
   const hasPlain = /(^|:)[ \t]{0,80}(assert[ (]|with pytest\.raises\()/m.test(source);
   if (!hasPlain && !/\bself\.assert\w+\(/.test(source)) return undefined;
   const methods = Object.entries(UNITTEST_ARGUMENTS).filter(([name]) => source.includes(`self.${name}(`));

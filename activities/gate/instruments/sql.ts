@@ -5,19 +5,18 @@ import { databaseOf, type DatabaseSource, MAX_ROWS, SQL_TIMEOUT, type SqlCheck }
 import { clip, oneLine, plural } from "../../../core/text.ts";
 import { digest } from "../../../store/blobs/hash.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
-import { connectToService } from "./service-socket.ts";
-import { readRows, type Row } from "./sql-query.ts";
+import { connectToService, readRows, type Row } from "./postgres.ts";
 import type { Observation, ObserveContext } from "./types.ts";
 
 const EXCERPT_LENGTH = 4000;
 const LONGEST_TIMEOUT_MS = 2 ** 30;
 
-export async function observeSql(fork: Workspace, check: SqlCheck, context: ObserveContext): Promise<Observation> {
+export async function observeSql(copy: Workspace, check: SqlCheck, context: ObserveContext): Promise<Observation> {
   const { task, batch, signal } = context;
   const source = databaseOf(task, check.database);
   if (source === undefined) throw new Error(`The check's database should have been found: ${check.database}`);
   const timeoutMs = Math.min(durationMs(check.timeout ?? SQL_TIMEOUT), LONGEST_TIMEOUT_MS);
-  const connection = "env" in source ? outside(source.env, context) : await inside(fork, source, context, timeoutMs);
+  const connection = "env" in source ? outside(source.env, context) : await inside(copy, source, context, timeoutMs);
   if (typeof connection === "string") return { passed: false, actual: connection };
 
   const isTrusted = "service" in source || (task.checks ?? []).some((owners) => isDeepStrictEqual(owners, check));
@@ -44,14 +43,14 @@ function outside(variable: string, { secrets }: ObserveContext): pg.ClientConfig
 }
 
 async function inside(
-  fork: Workspace,
+  copy: Workspace,
   { service, user = "postgres", password = "", database = user }: Extract<DatabaseSource, { service: string }>,
   { task, signal }: ObserveContext,
   timeoutMs: number,
 ): Promise<pg.ClientConfig | string> {
   const port = task.services?.find(({ name }) => name === service)?.port;
   // The relay outlives the query, so that a slow one is reported as slow.
-  const socket = port && (await connectToService(fork, port, { timeoutMs: timeoutMs + 30_000, signal }));
+  const socket = port && (await connectToService(copy, port, { timeoutMs: timeoutMs + 30_000, signal }));
   if (!socket) return `could not connect to the service ${service}`;
   // The driver insists on connecting its stream itself.
   const stream = Object.assign(socket, { connect: () => process.nextTick(() => socket.emit("connect")) });

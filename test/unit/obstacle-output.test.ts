@@ -1,6 +1,5 @@
 import { execaSync } from "execa";
 import fc from "fast-check";
-import { withoutPrivate } from "../../activities/obstacles/private.ts";
 import {
   blamesDirectConnection,
   blamesFetch,
@@ -8,7 +7,8 @@ import {
   mayLackFile,
   pathsBlamed,
   portsBlamed,
-} from "../../activities/obstacles/signs.ts";
+} from "../../activities/obstacles/output.ts";
+import { withoutPrivate } from "../../activities/obstacles/private.ts";
 import { Redactor } from "../../activities/workspace/redactor.ts";
 import { grantFlags } from "../../core/sandbox/obstacles.ts";
 

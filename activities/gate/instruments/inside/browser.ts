@@ -56,7 +56,7 @@ async function look(): Promise<object> {
   for (;;) {
     const isLate = performance.now() > deadline;
     const finding = await examine(send, frameId, isLate).catch((error: Error) => {
-      // A page that navigates takes the examination's context with it.
+      // A page that navigates takes the verifier's context with it.
       if (isLate || error instanceof SyntaxError) throw error;
     });
     if (finding === "visible" || isLate) return { finding, png: await capture(send) };

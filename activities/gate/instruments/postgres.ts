@@ -1,8 +1,14 @@
+import { randomUUID } from "node:crypto";
+import { once } from "node:events";
+import { open } from "node:fs/promises";
+import { createServer, type Socket } from "node:net";
 import pg from "pg";
 import { formatDuration } from "../../../core/duration.ts";
 import { errorCode, errorMessage } from "../../../core/errors.ts";
 import { MAX_ROWS } from "../../../core/gate/check.ts";
-import { parserFor } from "./sql-values.ts";
+import type { Workspace } from "../../workspace/workspace.ts";
+import type { RelayInput } from "./inside/relay.ts";
+import { runProgram } from "./program.ts";
 
 const MAX_RESULT_BYTES = 16 * 1024 * 1024;
 
@@ -96,4 +102,53 @@ function queryProblem(error: unknown): string {
 function connectionProblem(error: unknown): string {
   const code = errorCode(error) ?? "";
   return `could not connect to the database: ${CONNECTION_PROBLEMS[code] ?? `check its settings ${code}`.trim()}`;
+}
+
+const { builtins } = pg.types;
+const AS_JSON: number[] = [builtins.BOOL, builtins.JSON, builtins.JSONB];
+const NUMBERS: number[] = [
+  builtins.INT2,
+  builtins.INT4,
+  builtins.INT8,
+  builtins.FLOAT4,
+  builtins.FLOAT8,
+  builtins.NUMERIC,
+];
+
+/** Booleans, numbers and JSON become what a task file can write. All else stays the text that Postgres prints. */
+export function parserFor(type: number): (text: string) => unknown {
+  if (AS_JSON.includes(type))
+    return (text) => (type === Number(builtins.BOOL) ? text === "t" : (JSON.parse(text) as unknown));
+  return NUMBERS.includes(type) ? numberIfExact : (text) => text;
+}
+
+/** Rounding could make two different values compare as equal. */
+function numberIfExact(text: string): number | string {
+  const shortest = /^-?\d+\.\d+$/.test(text) && text.length < 100 ? text.replace(/\.?0+$/, "") : text;
+  const number = Number(text);
+  return Number.isFinite(number) && String(number) === shortest ? number : text;
+}
+
+/**
+ * A connection from the worker to a port of the sandbox's own loopback, or undefined if none could be made. The
+ * sandbox connects to the worker, so the worker never follows a path that the agent could have replaced.
+ */
+export async function connectToService(
+  copy: Workspace,
+  port: number,
+  limits: { timeoutMs: number; signal: AbortSignal },
+): Promise<Socket | undefined> {
+  const input: RelayInput = { port, socketName: randomUUID() };
+  await using folder = await open(copy.tmpDirectory);
+  // A socket's path may have about 100 bytes, and the folder's own may have more.
+  const server = createServer().listen(`/proc/self/fd/${folder.fd}/${input.socketName}`);
+  try {
+    await once(server, "listening");
+    const accepted = once(server, "connection") as Promise<[Socket]>;
+    const ended = runProgram(copy, { program: "relay", input, ...limits }).then(() => []);
+    const [socket] = await Promise.race([accepted, ended]);
+    return socket;
+  } finally {
+    server.close();
+  }
 }

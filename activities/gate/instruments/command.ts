@@ -1,14 +1,14 @@
 import { runInNewContext } from "node:vm";
-import { durationMs, formatDuration } from "../../core/duration.ts";
-import { errorCode } from "../../core/errors.ts";
-import { type CommandCheck, DEFAULT_CHECK_TIMEOUT, type Evidence } from "../../core/gate/check.ts";
-import { countTests } from "../../core/gate/test-results.ts";
-import { folderOf, fromRoot } from "../../core/task/folder.ts";
-import { clip, withoutColours } from "../../core/text.ts";
-import { bash, outputText } from "../workspace/bash.ts";
-import type { Workspace } from "../workspace/workspace.ts";
-import { type Plant, readMarkers } from "./control/falsify.ts";
-import { junitFoldersOf, PRINT_WRITTEN, readReport, withSwitches } from "./reports/index.ts";
+import { durationMs, formatDuration } from "../../../core/duration.ts";
+import { errorCode } from "../../../core/errors.ts";
+import { type CommandCheck, DEFAULT_CHECK_TIMEOUT, type Evidence } from "../../../core/gate/check.ts";
+import { countTests } from "../../../core/gate/test-results.ts";
+import { folderOf, fromRoot } from "../../../core/task/folder.ts";
+import { clip, withoutColours } from "../../../core/text.ts";
+import { bash, outputText } from "../../workspace/bash.ts";
+import type { Workspace } from "../../workspace/workspace.ts";
+import { type ControlFile, readMarkers } from "../control/rewrite.ts";
+import { junitFoldersOf, PRINT_WRITTEN, readReport, withReportHooks } from "../reports/index.ts";
 
 export type Observation = Omit<Evidence, "check" | "tree" | "collectedAt" | "durationMs">;
 
@@ -21,17 +21,17 @@ const PATTERN_TIMEOUT_MS = 1000;
 const FILE_TIMEOUT_MS = 30_000;
 const HELPER = { isAtRoot: true, timeoutMs: FILE_TIMEOUT_MS, keepBytes: REPORT_BYTES } as const;
 
-/** With `plants`, this is a negative control: those files are written first. If it `isNarrow`, only they are run. */
+/** With `controlFiles`, this is a negative control: those files are written first. If it `isNarrow`, only they are run. */
 export async function observeCommand(
-  fork: Workspace,
+  copy: Workspace,
   check: CommandCheck,
-  { signal, plants, isNarrow }: { signal: AbortSignal; plants?: Plant[]; isNarrow?: boolean },
+  { signal, controlFiles, isNarrow }: { signal: AbortSignal; controlFiles?: ControlFile[]; isNarrow?: boolean },
 ): Promise<Observation> {
   const helper = async (argv: string[], stdin?: Buffer) =>
-    outputText((await fork.run({ argv, stdin, signal, ...HELPER })).stdout);
-  const folder = folderOf(check, fork.parts.folder);
+    outputText((await copy.run({ argv, stdin, signal, ...HELPER })).stdout);
+  const folder = folderOf(check, copy.parts.folder);
   const reportPath = check.report === undefined ? undefined : `./${fromRoot(folder, check.report)}`;
-  for (const { path, content } of plants ?? []) {
+  for (const { path, content } of controlFiles ?? []) {
     await helper(["bash", "-c", 'chmod u+w "$0"; cat > "$0"', `./${path}`], Buffer.from(content));
   }
   // A report that was there before is not this run's.
@@ -41,9 +41,9 @@ export async function observeCommand(
 
   const timeoutMs = durationMs(check.timeout ?? DEFAULT_CHECK_TIMEOUT);
   const { argv, stdin } = bash(check.run);
-  const planted = plants?.map(({ path }) => path);
-  const switched = withSwitches(argv, isNarrow ? planted : [], folder);
-  const result = await fork.run({ argv: switched, isAtRoot: true, stdin, timeoutMs, signal, keepBytes: MATCHED_BYTES });
+  const planted = controlFiles?.map(({ path }) => path);
+  const switched = withReportHooks(argv, isNarrow ? planted : [], folder);
+  const result = await copy.run({ argv: switched, isAtRoot: true, stdin, timeoutMs, signal, keepBytes: MATCHED_BYTES });
   const { exitCode, timedOut } = result;
   const streams = {
     stdout: withoutColours(outputText(result.stdout)),

@@ -47,7 +47,7 @@ export function isSettingsFolder(name: string, isNew: boolean): boolean {
 export const PACKAGE_FOLDER = /^(node_modules|site-packages|dist-packages)$/;
 
 /** What a check's command line says of files. */
-export interface Mentions {
+export interface CommandPaths {
   /** Files that it runs, such as `a.js` in `node a.js`. */
   programs: Set<string>;
   /** Files that it is about, such as `.nvmrc` in `grep 22 .nvmrc`. */
@@ -64,23 +64,24 @@ const LAUNCHER = /^(\S*\/)?((npx|pnpm exec|uv run|poetry run|python[\d.]* -m) )?
 const CHECKER_NAME = /(^|[/._-])(checks?|verify|validate|lint|tests?|ci)([._-][^/]*)?$/;
 
 /** Follows `npm test` and its like into the scripts of package.json. The command runs in `folder`. */
-export function mentionsOf(command: string, scripts: Record<string, string>, folder = "."): Mentions {
-  const mentions: Mentions = { programs: new Set(), subjects: new Set(), isStatic: command !== "" };
+export function commandPathsOf(command: string, scripts: Record<string, string>, folder = "."): CommandPaths {
+  const commandPaths: CommandPaths = { programs: new Set(), subjects: new Set(), isStatic: command !== "" };
   // A set visits what is added while it is read, and each line once.
   const lines = new Set([command]);
   for (const words of commandsOf(lines)) {
     const isScript = (word: string) =>
       /^(npm|pnpm|yarn|bun|corepack)$/.test(words[0] ?? "") && Object.hasOwn(scripts, word);
-    mentions.isStatic &&=
+    commandPaths.isStatic &&=
       words.length === 0 || words.some(isScript) || STATIC_TOOL.test(words.join(" ").replace(LAUNCHER, ""));
     for (const [index, word] of words.entries()) {
       const before = words[index - 1];
       if (isScript(word)) for (const name of [`pre${word}`, word, `post${word}`]) lines.add(scripts[name] ?? "");
-      else if (before === undefined || INTERPRETER.test(before)) mentions.programs.add(posix.join(folder, word));
-      else if (!/^(-c|-p|--config|--project|--rcfile)$/.test(before)) mentions.subjects.add(posix.join(folder, word));
+      else if (before === undefined || INTERPRETER.test(before)) commandPaths.programs.add(posix.join(folder, word));
+      else if (!/^(-c|-p|--config|--project|--rcfile)$/.test(before))
+        commandPaths.subjects.add(posix.join(folder, word));
     }
   }
-  return mentions;
+  return commandPaths;
 }
 
 function* commandsOf(lines: Set<string>): Generator<string[]> {
@@ -90,6 +91,6 @@ function* commandsOf(lines: Set<string>): Generator<string[]> {
 }
 
 /** A program that the check runs may be the work itself. Only its name can say that it is the judge. */
-export function isChecker(path: string, { programs }: Mentions): boolean {
+export function isChecker(path: string, { programs }: CommandPaths): boolean {
   return programs.has(path) && CHECKER_NAME.test(path);
 }

@@ -14,10 +14,10 @@ import { findObstacles, networkObstacles } from "../obstacles/find.ts";
 import { observeState } from "../shared-state/gate.ts";
 import type { StepContext } from "../step/context.ts";
 import { isUnstorable, type Workspace } from "../workspace/workspace.ts";
-import { type Observation, observeCommand } from "./command-check.ts";
-import type { Plant } from "./control/falsify.ts";
+import type { ControlFile } from "./control/rewrite.ts";
 import { observeFile } from "./file-check.ts";
-import { observeInFork } from "./observe.ts";
+import { type Observation, observeCommand } from "./instruments/command.ts";
+import { observeInSandbox } from "./instruments/index.ts";
 
 export interface Question {
   check: Check;
@@ -25,10 +25,10 @@ export interface Question {
 }
 
 /** Where a check runs: on a tree, as the start's run, or with a negative control planted. */
-export interface Occasion {
+export interface Conditions {
   tree: Hash;
   isStart?: true;
-  plants?: Plant[];
+  controlFiles?: ControlFile[];
   /** Runners are told to leave out every file but the planted ones. */
   isNarrow?: true;
   /** For a check that must not act on the outside world again. */
@@ -43,9 +43,9 @@ export function isIrreversible({ connections = [] }: Evidence): boolean {
   return connections.some(({ isHarmless }) => !isHarmless);
 }
 
-/** The only maker of evidence. It runs a check on a clean fork of a tree, and enters the result in the ledger. */
-export class Witness {
-  /** What this witness saw itself, which the store does not have yet. */
+/** The only maker of evidence. It runs a check on a clean copy of a tree, and enters the result in the ledger. */
+export class EvidenceCollector {
+  /** What this collector saw itself, which the store does not have yet. */
   readonly #fresh = new Map<Hash, Evidence>();
   /** The starting files with what the check that has just run on them has built and fetched. */
   #warmed: Hash | undefined;
@@ -56,8 +56,8 @@ export class Witness {
     public ledger: Ledger,
   ) {}
 
-  static async of(context: StepContext): Promise<Witness> {
-    return new Witness(context, await context.draft.task(), await context.draft.ledger());
+  static async of(context: StepContext): Promise<EvidenceCollector> {
+    return new EvidenceCollector(context, await context.draft.task(), await context.draft.ledger());
   }
 
   async atStart(question: Question): Promise<Evidence> {
@@ -65,14 +65,14 @@ export class Witness {
   }
 
   /** One check on one tree runs once. `again` gives a failure from an earlier step another try. */
-  async see(question: Question, occasion: Occasion, { again = false } = {}): Promise<Evidence> {
-    const key = this.#key(question, occasion);
+  async see(question: Question, conditions: Conditions, { again = false } = {}): Promise<Evidence> {
+    const key = this.#key(question, conditions);
     const fresh = this.#fresh.get(key);
     if (fresh) return fresh;
-    const known = (await this.#recall(key)) ?? (await this.#sameAsStart(question, occasion));
+    const known = (await this.#recall(key)) ?? (await this.#sameAsStart(question, conditions));
     const holds = known && (isIrreversible(known) || this.isOfTreeAlone(known));
     if (known && holds && (known.passed || !again)) return known;
-    return this.#collect(question, occasion, known);
+    return this.#collect(question, conditions, known);
   }
 
   /** The record of a step of the plan that acted on the outside world, on whichever tree that was. */
@@ -100,13 +100,13 @@ export class Witness {
   }
 
   /** Hidden tests join the owner's commands, and nothing that the agent wrote or can read. */
-  conceals({ check, source }: Question): boolean {
+  hasHiddenTests({ check, source }: Question): boolean {
     return source === "owner" && check.type === "command" && Object.keys(this.task.hidden ?? {}).length > 0;
   }
 
   /** The tree that the check really runs on. */
   async withHidden(question: Question, tree: Hash): Promise<Hash> {
-    if (!this.conceals(question)) return tree;
+    if (!this.hasHiddenTests(question)) return tree;
     const { trees } = this.context.store;
     const edits: [string, TreeEntry | undefined][] = [];
     for (const [place, source] of Object.entries(this.task.hidden ?? {})) {
@@ -146,7 +146,7 @@ export class Witness {
     draft.record({ ledger: await draft.batch.putJson(this.ledger) });
   }
 
-  get #start(): Occasion {
+  get #start(): Conditions {
     return { tree: this.context.draft.state.baseline, isStart: true };
   }
 
@@ -158,28 +158,28 @@ export class Witness {
   }
 
   /** The start's evidence, if this is the same run over again. */
-  async #sameAsStart(question: Question, occasion: Occasion): Promise<Evidence | undefined> {
-    const isSame = this.#hasNetwork(question, this.#start) === this.#hasNetwork(question, occasion);
-    if (occasion.tree !== this.#start.tree || occasion.plants || !isSame) return undefined;
+  async #sameAsStart(question: Question, conditions: Conditions): Promise<Evidence | undefined> {
+    const isSame = this.#hasNetwork(question, this.#start) === this.#hasNetwork(question, conditions);
+    if (conditions.tree !== this.#start.tree || conditions.controlFiles || !isSame) return undefined;
     const evidence = await this.#recall(this.#key(question, this.#start));
     return evidence && this.isOfTreeAlone(evidence) ? evidence : undefined;
   }
 
-  async #collect(question: Question, occasion: Occasion, earlier?: Evidence): Promise<Evidence> {
+  async #collect(question: Question, conditions: Conditions, earlier?: Evidence): Promise<Evidence> {
     const { check } = question;
-    const retries = check.type === "command" && !occasion.plants ? (check.retries ?? 0) : 0;
-    let evidence = await this.#observe(question, occasion);
+    const retries = check.type === "command" && !conditions.controlFiles ? (check.retries ?? 0) : 0;
+    let evidence = await this.#observe(question, conditions);
     const results = new Set(
       earlier && this.isOfTreeAlone(earlier) && this.isOfTreeAlone(evidence) ? [earlier.passed] : [],
     );
     for (let retry = 0; retry < retries && !evidence.passed && !isIrreversible(evidence); retry++) {
       results.add(false);
-      evidence = await this.#observe(question, occasion);
+      evidence = await this.#observe(question, conditions);
     }
-    const key = this.#key(question, occasion);
+    const key = this.#key(question, conditions);
     const stored = await this.#enter(key, evidence);
     if (results.add(evidence.passed).size > 1) this.ledger.flaky.push(key);
-    if (question.source === "plan" && !occasion.isStart) {
+    if (question.source === "plan" && !conditions.isStart) {
       if (isIrreversible(evidence)) this.ledger.actions[digest(check)] = stored;
       else delete this.ledger.actions[digest(check)];
     }
@@ -195,10 +195,11 @@ export class Witness {
   }
 
   /** The owner's first runs fill the caches. Not with hidden tests, which a build would hold. */
-  async #takeCaches(question: Question, fork: Workspace): Promise<void> {
+  async #takeCaches(question: Question, copy: Workspace): Promise<void> {
     const { store, draft, signal } = this.context;
-    if (draft.state.next.type !== "baseline" || question.check.type !== "command" || this.conceals(question)) return;
-    const built = await fork.snapshot(draft.batch, signal).catch((error: unknown) => {
+    if (draft.state.next.type !== "baseline" || question.check.type !== "command" || this.hasHiddenTests(question))
+      return;
+    const built = await copy.snapshot(draft.batch, signal).catch((error: unknown) => {
       if (!isUnstorable(error)) throw error;
     });
     if (built === undefined) return;
@@ -228,17 +229,17 @@ export class Witness {
     }
   }
 
-  async #observe(question: Question, occasion: Occasion): Promise<Evidence> {
+  async #observe(question: Question, conditions: Conditions): Promise<Evidence> {
     using clock = new ActiveClock();
     const collectedAt = new Date().toISOString();
-    const observation = await this.#run(question, occasion);
+    const observation = await this.#run(question, conditions);
     const durationMs = Math.round(clock.elapsedMs);
-    const evidence = { check: question.check, tree: occasion.tree, ...observation, collectedAt, durationMs };
-    const judged = evidence.report ? await this.#byItsTests(question, occasion, evidence, evidence.report) : evidence;
+    const evidence = { check: question.check, tree: conditions.tree, ...observation, collectedAt, durationMs };
+    const judged = evidence.report ? await this.#byItsTests(question, conditions, evidence, evidence.report) : evidence;
     // A test that is tolerated pauses nothing, but if the sandbox made it fail, mending it shows nothing either.
     const hasFailure = !judged.passed || (judged.report !== undefined && failuresOf(judged.report).length > 0);
-    const explained = occasion.isStart && hasFailure ? await this.#withObstacles(question, judged) : judged;
-    return this.conceals(question) ? { ...explained, output: WITHHELD } : explained;
+    const explained = conditions.isStart && hasFailure ? await this.#withObstacles(question, judged) : judged;
+    return this.hasHiddenTests(question) ? { ...explained, output: WITHHELD } : explained;
   }
 
   async #withObstacles(question: Question, evidence: Evidence): Promise<Evidence> {
@@ -252,60 +253,65 @@ export class Witness {
       exitCode,
       hasTests: report !== undefined,
       connections,
-      isConcealed: this.conceals(question),
+      hasHiddenTests: this.hasHiddenTests(question),
       repeat: async () => (await this.#run(question, { ...this.#start, isProbe: true })).connections ?? [],
     });
     return obstacles.length > 0 ? { ...evidence, obstacles: [...obstacles, ...(evidence.obstacles ?? [])] } : evidence;
   }
 
   /** A failed test fails the check whatever the exit code, and tolerated ones excuse that code. */
-  async #byItsTests(question: Question, occasion: Occasion, evidence: Evidence, report: TestReport): Promise<Evidence> {
+  async #byItsTests(
+    question: Question,
+    conditions: Conditions,
+    evidence: Evidence,
+    report: TestReport,
+  ): Promise<Evidence> {
     const failures = failuresOf(report);
     if (failures.length === 0 || expectsFailure(question.check)) return evidence;
-    const atStart = occasion.isStart ? report : (await this.atStart(question)).report;
+    const atStart = conditions.isStart ? report : (await this.atStart(question)).report;
     const isTolerated = toleranceOf(this.task.tolerate, atStart);
     const faults = failures.filter((name) => !isTolerated(name));
     const passed = faults.length === 0 && (evidence.passed || evidence.onlyExitCode === true);
-    const detail = faults.length === 0 ? " (tolerated)" : this.conceals(question) ? "" : `: ${listNames(faults)}`;
+    const detail = faults.length === 0 ? " (tolerated)" : this.hasHiddenTests(question) ? "" : `: ${listNames(faults)}`;
     return { ...evidence, passed, actual: evidence.actual + detail };
   }
 
-  async #run(question: Question, occasion: Occasion): Promise<Observation> {
+  async #run(question: Question, conditions: Conditions): Promise<Observation> {
     const { context, task } = this;
     const { store, draft, signal } = context;
     const { check } = question;
-    if (check.type === "state") return observeState(context, check, occasion);
+    if (check.type === "state") return observeState(context, check, conditions);
     if (check.type === "file") {
       const folder = this.folderOf(question);
-      return observeFile(store, check, { tree: occasion.tree, baseline: draft.state.baseline, folder });
+      return observeFile(store, check, { tree: conditions.tree, baseline: draft.state.baseline, folder });
     }
-    const tree = await this.#filesFor(question, occasion.tree);
+    const tree = await this.#filesFor(question, conditions.tree);
     // A tree that the gate has put together must be in the store before it can be mounted.
     await draft.batch.flush();
-    const network = this.#hasNetwork(question, occasion);
-    return context.files.withScratchCopy({ tree, network, isProbe: occasion.isProbe }, async (fork) => {
-      const { problems } = await fork.startServices(this.#servicesFor(question), signal);
+    const network = this.#hasNetwork(question, conditions);
+    return context.files.withScratchCopy({ tree, network, isProbe: conditions.isProbe }, async (copy) => {
+      const { problems } = await copy.startServices(this.#servicesFor(question), signal);
       const observation =
         problems.length > 0
           ? { passed: false, actual: "a service did not start", output: problems.join("\n") }
           : check.type === "command"
-            ? await observeCommand(fork, check, { ...occasion, signal })
-            : await observeInFork(fork, check, {
+            ? await observeCommand(copy, check, { ...conditions, signal })
+            : await observeInSandbox(copy, check, {
                 task,
                 batch: draft.batch,
                 signal,
                 secrets: await context.secrets.workerOnly(),
               });
-      if (!occasion.isProbe) await this.#takeCaches(question, fork);
-      const connections = await context.secrets.redact(fork.connections);
+      if (!conditions.isProbe) await this.#takeCaches(question, copy);
+      const connections = await context.secrets.redact(copy.connections);
       return connections.length > 0 ? { ...observation, connections } : observation;
     });
   }
 
   /** At the start only the owner's checks have it, and not to send a change. Hidden tests could leave through it. */
-  #hasNetwork(question: Question, { isStart, isOffline }: Occasion): boolean {
+  #hasNetwork(question: Question, { isStart, isOffline }: Conditions): boolean {
     const { check } = question;
-    if (isOffline || this.conceals(question) || grantedHosts(this.task.grants).length === 0) return false;
+    if (isOffline || this.hasHiddenTests(question) || grantedHosts(this.task.grants).length === 0) return false;
     const sendsChange = check.type === "http" && !["GET", "HEAD", "OPTIONS"].includes(check.method ?? "GET");
     return !isStart || (!sendsChange && (this.task.checks ?? []).some((owners) => digest(owners) === digest(check)));
   }
@@ -315,16 +321,18 @@ export class Witness {
     return [...(this.task.services ?? []), ...(source === "plan" ? this.context.draft.state.services : [])];
   }
 
-  #key(question: Question, occasion: Occasion): Hash {
-    const hidden = this.conceals(question) ? this.task.hidden : undefined;
+  #key(question: Question, conditions: Conditions): Hash {
+    const hidden = this.hasHiddenTests(question) ? this.task.hidden : undefined;
     const { tolerate } = this.task;
     const granted = describeGrants(this.task.grants ?? {}).sort();
     const grants = granted.length > 0 ? granted : undefined;
     const services = this.#servicesFor(question);
     const { processes, memory, disk, output } = this.context.draft.state.limits;
+    const { controlFiles: plants, ...rest } = conditions;
     return digest({
       check: question.check,
-      ...occasion,
+      ...rest,
+      plants,
       services,
       hidden,
       tolerate,
@@ -345,5 +353,5 @@ export function expectsFailure(check: Check): boolean {
 export interface Inquiry {
   context: StepContext;
   task: Task;
-  witness: Witness;
+  collector: EvidenceCollector;
 }

@@ -1,12 +1,12 @@
 import { posix } from "node:path";
-import type { Hash } from "../../core/json.ts";
-import { foldersUpFrom, fromRoot } from "../../core/task/folder.ts";
-import { sameContent, toBytePath, type TreeChange } from "../../core/tree.ts";
-import { subtreeOf } from "../../store/blobs/trees.ts";
-import { CACHE } from "../../store/ecosystems/caches.ts";
-import type { Store } from "../../store/store.ts";
-import { textOf } from "./changes.ts";
-import { LOCK_FILE, MANIFEST, PACKAGE_FOLDER } from "./protection.ts";
+import type { Hash } from "../../../core/json.ts";
+import { foldersUpFrom, fromRoot } from "../../../core/task/folder.ts";
+import { sameContent, toBytePath, type TreeChange } from "../../../core/tree.ts";
+import { subtreeOf } from "../../../store/blobs/trees.ts";
+import { textOf } from "../../../store/diff/lines.ts";
+import { CACHE } from "../../../store/ecosystems/caches.ts";
+import type { Store } from "../../../store/store.ts";
+import { LOCK_FILE, MANIFEST, PACKAGE_FOLDER } from "./paths.ts";
 
 /** What the agent installed. It is not delivered, so it counts only if the owner's own install would bring it too. */
 export interface Installs {
@@ -45,7 +45,7 @@ export async function installsOf(store: Store, baseline: Hash, tree: Hash, folde
     normalized(posix.basename(path).replace(/-\d.*\.(dist|egg)-info$|\.py$/, ""));
   // Go and Cargo keep packages in the home, and check them against the lock file themselves.
   const fetches = atRoot.some(({ name }) => /^(go\.sum|Cargo\.lock)$/.test(name));
-  // A package that was there changes by being used, and is no sign of an install.
+  // A package that was there changes by being used, and is no pattern of an install.
   const candidates = installed.filter(({ before }) => before === undefined || manifests.length > 0);
   return {
     areDeclared: fetches || candidates.some((change) => declared.has(nameOf(change))),
