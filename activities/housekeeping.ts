@@ -6,9 +6,17 @@ import { statusOf } from "../core/run/machine.ts";
 import { SCHEDULE_KEYS } from "../core/schedule.ts";
 import { workflowOptions } from "../core/temporal/names.ts";
 import { archiveHistory, type Execution } from "../store/trace/histories.ts";
-import { movedPast, quietRuns, unarchived, untouchedRuns, withStatus } from "../store/trace/housekeeping.ts";
+import {
+  movedPast,
+  quietRuns,
+  unarchived,
+  untouchedRuns,
+  wakeUnwatched,
+  withStatus,
+} from "../store/trace/housekeeping.ts";
 import { idleAmong } from "../store/trace/intents.ts";
 import { intervene } from "./effects/intervene.ts";
+import { wake } from "./effects/waits.ts";
 import type { Runtime } from "./runtime.ts";
 
 const INTERVAL_MS = 5000;
@@ -23,9 +31,9 @@ const BATCH = 100;
  */
 export function keepHouse(runtime: Runtime): void {
   const { member, log } = runtime;
-  const repeat = async (chore: () => Promise<void>, { forAll = false } = {}) => {
+  const repeat = async (chore: () => Promise<void>, { forAll = false, everyMs = INTERVAL_MS } = {}) => {
     for (;;) {
-      await setTimeout(INTERVAL_MS);
+      await setTimeout(everyMs);
       if (forAll && !member.isHousekeeper) continue;
       await chore().catch((error: unknown) => log.warn({ err: error }, "housekeeping failed, and will be tried again"));
     }
@@ -34,6 +42,7 @@ export function keepHouse(runtime: Runtime): void {
   void repeat(() => releaseIdle(runtime));
   void repeat(() => releaseAgents(runtime));
   void repeat(() => forgetStrayCredentials(runtime));
+  void repeat(() => wakeUnwatched(runtime.store, (id) => wake(runtime, id)), { forAll: true, everyMs: 1000 });
   void repeat(reviver(runtime), { forAll: true });
   void repeat(archiver(runtime), { forAll: true });
 }

@@ -3,17 +3,19 @@ import { ApplicationFailure, TemporalFailure } from "@temporalio/common";
 import { errorMessage } from "../core/errors.ts";
 import { privacyOf } from "../core/run/privacy.ts";
 import type { EffectKind } from "../core/run/step.ts";
-import { ToolIntent } from "../core/run/tool-call.ts";
+import { WAITING_TOOLS } from "../core/task/program.ts";
 import { type Head, headOf } from "../core/temporal/head.ts";
 import { HANDED_OVER } from "../core/temporal/names.ts";
-import type { Content, EffectRequest, Reference } from "../core/temporal/protocol.ts";
+import { Calls, type Content, type EffectRequest, type Reference, type Waiting } from "../core/temporal/protocol.ts";
 import { oneLine } from "../core/text.ts";
+import { readQueue } from "../store/trace/queue.ts";
 import type { Position } from "../store/trace/steps.ts";
 import { awaitsClient } from "./agents/client-turn.ts";
 import { DetailsReader } from "./details.ts";
 import { diverge } from "./effects/diverge.ts";
-import { intervene, type InterventionRequest } from "./effects/intervene.ts";
+import { intervene, type InterventionRequest, takeQueue } from "./effects/intervene.ts";
 import { builtInTool } from "./effects/tools.ts";
+import { chooseCall } from "./effects/waits.ts";
 import { exec } from "./exec.ts";
 import { fire, type FiringRequest } from "./fire.ts";
 import { admitted } from "./fleet/admission.ts";
@@ -25,30 +27,37 @@ import type { Load } from "./step/tool.ts";
 
 export type Activities = ReturnType<typeof createActivities>;
 
-type CodeRequest = EffectRequest & Content<ToolIntent> & { unlessWait?: boolean };
-
 /** The names are in every recorded history, and are what Temporal's UI shows. */
 export function createActivities(runtime: Runtime) {
   const activity = activityMaker(runtime);
   const details = new DetailsReader(runtime);
   const step = async (request: StepRequest, load: Load) => {
     const before = runtime.positions.get(request.runId);
-    const position = await admitted(runtime, { load, signal: request.signal }, async (signal) => {
+    const position = await admitted(runtime, { load, signal: request.signal }, async () => {
       const startedMs = performance.now();
       runtime.member.begun.set(request.runId, request.seq + 1);
-      const reached = await perform(runtime, runtime.effects, { ...request, signal });
+      const reached = await perform(runtime, runtime.effects, request);
       if (reached.step.seq === request.seq + 1) reportStep(runtime, reached, performance.now() - startedMs);
       return reached;
     });
     return { position, head: await details.addIfNew(placed(runtime, position), before, position) };
   };
   const stepOf = (effect: EffectKind) =>
-    activity(async ({ runId, seq, isWaiting }: EffectRequest & { isWaiting?: true }, signal) => {
-      const idle = effect === "model" && (await awaitsClient(runtime, { runId, seq }));
-      if (idle) return { ...placed(runtime, idle), awaitsClient: true as const };
-      const load = isWaiting ? "wait" : effect === "compensate" ? "errand" : "work";
-      return (await step({ runId, seq, effect, signal }, load)).head;
-    });
+    activity(
+      async ({ runId, seq, isWaiting }: EffectRequest & { isWaiting?: true }, signal): Promise<Head & Waiting> => {
+        const idle = effect === "model" && (await awaitsClient(runtime, { runId, seq }));
+        if (idle) return { ...placed(runtime, idle), waiting: {} };
+        const chosen = isWaiting && (await chooseCall(runtime, { runId, seq }, { waits: [{}] }));
+        if (chosen && "waiting" in chosen) return { ...placed(runtime, chosen.position), waiting: chosen.waiting };
+        return (await step({ runId, seq, effect, signal }, isWaiting || effect === "compensate" ? "errand" : "work"))
+          .head;
+      },
+    );
+  const stepIn = async <Result extends { position: Position }>(runId: string, act: () => Promise<Result>) => {
+    const before = runtime.positions.get(runId);
+    const { position, ...result } = await act();
+    return { ...result, head: await details.addIfNew(arrive(runtime, position), before, position) };
+  };
   return {
     setup: stepOf("setup"),
     baseline: stepOf("baseline"),
@@ -56,19 +65,25 @@ export function createActivities(runtime: Runtime) {
     tool: stepOf("tool"),
     verify: stepOf("verify"),
     compensate: stepOf("compensate"),
-    /**
-     * An effect that a task's code asks for. The answer is the last link of the journal. With `unlessWait`, an effect
-     * that only waits is not begun, and the answer says so.
-     */
+    /** One of the calls that a task's code has made. The answer is the last link of the journal. */
     effect: activity(
       async (
-        { content, unlessWait, runId, seq }: CodeRequest,
+        { content, runId, seq }: EffectRequest & Content<Calls> & { keyId?: string },
         signal,
-      ): Promise<{ head: Head; isWait?: true } & Partial<Reference>> => {
-        const asked = ToolIntent.parse(content);
-        const load = builtInTool(asked.tool)?.load ?? "work";
-        if (unlessWait && load === "wait") return { head: headOf(await positionOf(runtime, runId)), isWait: true };
-        const { head, position } = await step({ runId, seq, effect: "code", asked, signal }, load);
+      ): Promise<{ head: Head; isWait?: true } & Waiting & Partial<Reference>> => {
+        const calls = Calls.parse(content);
+        // 0.1.0 asked for a wait as for any effect. Its workflow then asks again, as today's does.
+        if ("tool" in calls && WAITING_TOOLS.has(calls.tool))
+          return { head: headOf(await positionOf(runtime, runId)), isWait: true };
+        const waits = "waits" in calls ? calls.waits.map(({ asked, ...wait }) => ({ asked, wait })) : [];
+        const chosen = await chooseCall(
+          runtime,
+          { runId, seq },
+          { waits, other: "waits" in calls ? calls.other : calls },
+        );
+        if ("waiting" in chosen) return { head: placed(runtime, chosen.position), waiting: chosen.waiting };
+        const load = builtInTool(chosen.asked?.tool ?? "")?.load ?? "work";
+        const { head, position } = await step({ runId, seq, effect: "code", ...chosen, signal }, load);
         const { journal } = position.state;
         return { head, ...(journal !== null && { stored: { kind: "last", hash: journal } }) };
       },
@@ -78,14 +93,15 @@ export function createActivities(runtime: Runtime) {
     diverge: activity(async (request: EffectRequest & { reused: number }) =>
       arrive(runtime, await diverge(runtime, request)),
     ),
-    intervene: activity(async (request: InterventionRequest) => {
-      const before = runtime.positions.get(request.runId);
-      const { position, ...result } = await intervene(runtime, request);
-      return { ...result, head: await details.addIfNew(arrive(runtime, position), before, position) };
-    }),
+    intervene: activity((request: InterventionRequest) => stepIn(request.runId, () => intervene(runtime, request))),
+    dequeue: activity((runId: string) =>
+      stepIn(runId, async () => ({
+        position: (await takeQueue(runtime, runId)) ?? (await positionOf(runtime, runId)),
+      })),
+    ),
     loadHead: activity(async (runId: string) => {
-      const position = await positionOf(runtime, runId);
-      return details.add(headOf(position), position);
+      const [position, queue] = await Promise.all([positionOf(runtime, runId), readQueue(runtime.store, [runId], 1)]);
+      return { ...(await details.add(headOf(position), position)), hasQueue: queue.length > 0 || undefined };
     }),
     fire: activity((request: FiringRequest, signal) => fire(runtime, request, signal)),
     exec: activity((id: string, signal) => exec(runtime, id, signal)),

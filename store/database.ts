@@ -4,7 +4,7 @@ import type { z } from "zod";
 import { errorCode, RefusedError } from "../core/errors.ts";
 
 /** The number of files in migrations/. Knowing it spares every command the loading of the migration tool. */
-export const SCHEMA_VERSION = 7;
+export const SCHEMA_VERSION = 8;
 
 const UNDEFINED_TABLE = "42P01";
 

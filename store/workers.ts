@@ -5,7 +5,7 @@ import type { Store } from "./store.ts";
 
 /** How often a worker reports. */
 export const WORKER_REPORT_MS = 2000;
-const PRESENT = "seen_at > now() - interval '10 seconds'";
+export const PRESENT = "seen_at > now() - interval '10 seconds'";
 
 export const NO_WORKER =
   "No worker is serving this store's task queue, so runs will wait. Start one with `drover worker`, or set DROVER_LOCAL_WORKER=true.";

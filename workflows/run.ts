@@ -12,7 +12,8 @@ import {
 import type { EndStatus } from "../core/run/state.ts";
 import { hasEnded } from "../core/run/status.ts";
 import type { Head } from "../core/temporal/head.ts";
-import { FORK_UPDATE, OFFER_SIGNAL } from "../core/temporal/names.ts";
+import { FORK_UPDATE, OFFER_SIGNAL, READY_SIGNAL } from "../core/temporal/names.ts";
+import type { Waiting } from "../core/temporal/protocol.ts";
 import { Placement } from "./activities.ts";
 import type { CodeDriver } from "./code/driver.ts";
 import { fork } from "./fork.ts";
@@ -30,10 +31,12 @@ export async function run(input: unknown): Promise<{ status: EndStatus; steps: n
   const code = async () =>
     (driver ??= new (await import(/* webpackMode: "eager" */ "./code/driver.ts")).CodeDriver(placement));
   setHandler(defineUpdate<void, [unknown]>(FORK_UPDATE), fork);
-  const offers = { count: 0 };
-  setHandler(defineSignal(OFFER_SIGNAL), () => {
-    offers.count++;
-  });
+  const news = { count: 0 };
+  for (const name of [OFFER_SIGNAL, READY_SIGNAL]) {
+    setHandler(defineSignal(name), () => {
+      news.count++;
+    });
+  }
   // Temporal's own Cancel button. The run must still record its end, so all that follows is shielded from it.
   CancellationScope.current().cancelRequested.catch(() => steering.intervene({ type: "cancel" }));
 
@@ -46,12 +49,13 @@ export async function run(input: unknown): Promise<{ status: EndStatus; steps: n
       if (head.orphans && head !== buried) await cancelAll((buried = head).orphans);
       if (head !== steering.head || !steering.isSettled) continue;
       const isClosing = hasEnded(head.status) || workflowInfo().continueAsNewSuggested;
-      if (isClosing && !allHandlersFinished()) await condition(allHandlersFinished);
+      if (steering.hasQueue) await steering.takeQueue();
+      else if (isClosing && !allHandlersFinished()) await condition(allHandlersFinished);
       else if (hasEnded(head.status)) return { status: head.status, steps: head.seq };
       else if (isClosing) await continueAsNew<typeof run>({ head: { ...head, worker: placement.worker } });
       else if (head.status !== "running") await rest(steering, head);
       else if (head.blocked !== undefined) await steering.intervene({ type: "pause", reason: head.blocked });
-      else await takeStep(head, { steering, placement, code, offers });
+      else await takeStep(head, { steering, placement, code, news });
     }
   });
 }
@@ -74,8 +78,7 @@ function headIn(input: unknown): Partial<Head> {
 
 /** Waits for someone to step in. A hold that nobody answers in time is a denial. */
 async function rest(steering: Steering, head: Head): Promise<void> {
-  // Forks and refused updates fill the history without moving the head.
-  const isOver = () => steering.head !== head || workflowInfo().continueAsNewSuggested;
+  const isOver = () => mustGoOn(steering, head);
   const { hold } = head;
   if (hold === undefined) return condition(isOver);
   const waitMs = Math.max(Date.parse(hold.deadline) - Date.now(), 1);
@@ -87,35 +90,38 @@ interface Parts {
   steering: Steering;
   placement: Placement;
   code: () => Promise<CodeDriver>;
-  /** How many calls an MCP client has announced. */
-  offers: { count: number };
+  /** How many signals have said that an MCP client has called, or that a wait may be over. */
+  news: { count: number };
 }
 
 /** Runs the next effect, until it is done or someone moves the head past it. */
-async function takeStep(head: Head, { steering, placement, code, offers }: Parts): Promise<void> {
+async function takeStep(head: Head, { steering, placement, code, news }: Parts): Promise<void> {
   const { next, seq } = head;
-  const offered = offers.count;
+  const seen = news.count;
   const scope = new CancellationScope();
-  steering.isBusy = next.type === "code" || !next.isWaiting;
-  const effect = scope.run(async () =>
+  steering.wasBusy = next.type === "code" || !next.isWaiting;
+  const effect = scope.run(async (): Promise<Head & Waiting> =>
     next.type === "code"
-      ? (await code()).step(head, next, () => (steering.isBusy = false))
+      ? (await code()).step(head, next, () => (steering.wasBusy = false))
       : placement.step(next.summary, (on) =>
           on[next.type]({ runId: workflowInfo().workflowId, seq, isWaiting: next.isWaiting }),
         ),
   );
-  try {
-    const reached = await Promise.race([effect, condition(() => steering.head !== head)]);
-    if (!reached) return scope.cancel();
-    placement.prefer(reached.worker);
-    steering.advance(reached, head);
-    if (!("awaitsClient" in reached)) return;
-    // No effect began, and none is asked for until the client calls.
-    steering.isBusy = false;
-    await condition(() => steering.head !== head || offers.count > offered || workflowInfo().continueAsNewSuggested);
-  } finally {
-    steering.isBusy = false;
-  }
+  const reached = await Promise.race([effect, condition(() => steering.head !== head)]);
+  steering.wasBusy = false;
+  if (!reached) return scope.cancel();
+  placement.prefer(reached.worker);
+  steering.advance(reached, head);
+  // 0.1.0 said `awaitsClient`.
+  if (!reached.waiting && !("awaitsClient" in reached)) return;
+  const isOver = () => mustGoOn(steering, head) || news.count > seen;
+  const forMs = reached.waiting?.forMs;
+  await (forMs === undefined ? condition(isOver) : condition(isOver, forMs, { summary: "wait" }));
+}
+
+/** Ends any wait. Forks and refused updates fill the history without moving the head. */
+function mustGoOn(steering: Steering, head: Head): boolean {
+  return steering.head !== head || steering.hasQueue || workflowInfo().continueAsNewSuggested;
 }
 
 /** Those that have closed already cannot be signalled, and need not be. */

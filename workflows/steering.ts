@@ -5,6 +5,7 @@ import {
   currentUpdateInfo,
   defineSignal,
   defineUpdate,
+  patched,
   proxySinks,
   setDefaultSignalHandler,
   setHandler,
@@ -12,20 +13,26 @@ import {
   workflowInfo,
 } from "@temporalio/workflow";
 import type { Parsed } from "../core/parse.ts";
+import { isUrgent } from "../core/run/status.ts";
 import type { Head } from "../core/temporal/head.ts";
-import { INTERVENE_UPDATE, WAKE_SIGNAL } from "../core/temporal/names.ts";
+import { INTERVENE_SIGNAL, INTERVENE_UPDATE, WAKE_SIGNAL } from "../core/temporal/names.ts";
 import type { Intervention, InterventionResult, TraceSinks } from "../core/temporal/protocol.ts";
 import { oneLine } from "../core/text.ts";
 import { activities, localActivities } from "./activities.ts";
 import { Showing } from "./details.ts";
+
+const QUEUE = "queue";
 
 const { trace } = proxySinks<TraceSinks>();
 
 /** The workflow's view of the run's head, and the signals and updates by which people move it. */
 export class Steering {
   head: Head | undefined;
-  /** Set by the run while an effect is under way that should be let finish. */
-  isBusy = false;
+  /** The store holds interventions that wait for the running effect. */
+  hasQueue = false;
+  /** Only for histories of 0.1.0, whose workflow itself kept interventions back while this was set. */
+  wasBusy = false;
+  #keptBack: Promise<void> | undefined;
   #waiting = 0;
   #turn: Promise<unknown> = Promise.resolve();
   readonly #runId = workflowInfo().workflowId;
@@ -38,6 +45,10 @@ export class Steering {
       const parsed = await parse(input);
       if (!parsed.ok) throw ApplicationFailure.nonRetryable(parsed.problem);
       return this.intervene(parsed.value);
+    });
+    setHandler(defineSignal<[unknown]>(INTERVENE_SIGNAL), (input) => {
+      const { requestId, ...fields } = Object(input) as Record<string, unknown>;
+      return this.#follow(fields, typeof requestId === "string" ? oneLine(requestId, 200) : undefined);
     });
     setHandler(defineSignal(WAKE_SIGNAL), () => this.reload());
 
@@ -81,46 +92,62 @@ export class Steering {
 
   async reload(): Promise<void> {
     const known = this.head;
-    this.advance(await activities("load the run").loadHead(this.#runId), known);
+    const { hasQueue, ...head } = await activities("load the run").loadHead(this.#runId);
+    this.hasQueue ||= hasQueue === true;
+    this.advance(head, known);
   }
 
   /** Shielded from Temporal's own Cancel, which must itself become a step. */
-  intervene(intervention: Intervention): Promise<InterventionResult> {
-    return CancellationScope.nonCancellable(() => this.#deliver(intervention));
-  }
-
-  async #deliver(intervention: Intervention): Promise<InterventionResult> {
-    // Temporal drops a repeated update only within one execution. The store does for good.
-    const updateId = currentUpdateInfo()?.id;
-    const requestId = updateId ?? uuid4();
-    // A local activity may run before its workflow task is on record, so it needs an id that comes from outside.
-    const via = intervention.type === "revert" && updateId !== undefined ? localActivities : activities;
-    this.#waiting++;
-    try {
-      if (!isUrgent(intervention)) await condition(() => !this.isBusy);
-      const request = { runId: this.#runId, requestId, intervention };
-      const known = this.head;
-      const handled = this.#turn.then(() => via(intervention.type).intervene(request));
-      this.#turn = handled.catch(() => {});
-      const result = await handled;
-      this.advance(result.head, known);
-      return result;
-    } finally {
-      this.#waiting--;
-    }
-  }
-
-  #onSignal(type: Intervention["type"], fieldsOf: (argument: unknown) => object): void {
-    setHandler(defineSignal<[unknown]>(type), async (argument) => {
-      const parsed = await parse({ ...fieldsOf(argument), type });
-      const problem = parsed.ok ? (await this.intervene(parsed.value)).refusal : parsed.problem;
-      if (problem !== undefined)
-        await this.#ignore(type, problem === "intent: is missing" ? "Nothing was held." : problem);
+  intervene(intervention: Intervention, givenId?: string): Promise<InterventionResult> {
+    return CancellationScope.nonCancellable(async () => {
+      // Temporal drops a repeated update only within one execution. The store does for good.
+      const updateId = currentUpdateInfo()?.id;
+      const request = { runId: this.#runId, requestId: givenId ?? updateId ?? uuid4(), intervention };
+      // A local activity may run before its workflow task is on record, so it needs an id that comes from outside.
+      const via = intervention.type === "revert" && updateId !== undefined ? localActivities : activities;
+      this.#waiting++;
+      try {
+        if (patched(QUEUE)) await this.#keptBack;
+        else if (!isUrgent(intervention)) await (this.#keptBack = condition(() => !this.wasBusy || patched(QUEUE)));
+        return await this.#inTurn(() => via(intervention.type).intervene(request));
+      } finally {
+        this.#waiting--;
+      }
     });
   }
 
-  async #ignore(signal: string, reason: string): Promise<void> {
-    await this.intervene({ type: "ignored", signal: oneLine(signal) || "?", reason: oneLine(reason, 400) });
+  /** Call between effects. */
+  async takeQueue(): Promise<void> {
+    this.hasQueue = false;
+    await this.#inTurn(() => activities("take what was queued").dequeue(this.#runId));
+  }
+
+  /** One at a time, so that the store gets them in the order in which they came. */
+  async #inTurn(call: () => Promise<InterventionResult>): Promise<InterventionResult> {
+    const known = this.head;
+    const handled = this.#turn.then(call);
+    this.#turn = handled.catch(() => {});
+    const result = await handled;
+    this.hasQueue ||= result.isQueued === true;
+    this.advance(result.head, known);
+    return result;
+  }
+
+  #onSignal(type: Intervention["type"], fieldsOf: (argument: unknown) => object): void {
+    setHandler(defineSignal<[unknown]>(type), (argument) => this.#follow({ ...fieldsOf(argument), type }));
+  }
+
+  /** A signal has no answer, so the trace says why one was not followed. */
+  async #follow(fields: { type?: unknown }, requestId?: string): Promise<void> {
+    const parsed = await parse(fields);
+    const problem = parsed.ok ? (await this.intervene(parsed.value, requestId)).refusal : parsed.problem;
+    if (problem === undefined) return;
+    const signal = typeof fields.type === "string" ? fields.type : INTERVENE_SIGNAL;
+    await this.#ignore(signal, problem === "intent: is missing" ? "Nothing was held." : problem, requestId);
+  }
+
+  async #ignore(signal: string, reason: string, requestId?: string): Promise<void> {
+    await this.intervene({ type: "ignored", signal: oneLine(signal) || "?", reason: oneLine(reason, 400) }, requestId);
   }
 }
 
@@ -131,11 +158,4 @@ async function parse(input: unknown): Promise<Parsed<Intervention>> {
 
 function gistOf({ seq, hash, status, next, blocked }: Head): string {
   return [seq, hash, status, next.type, blocked].join();
-}
-
-/** Whether it need not wait for the running effect: it makes that pointless, or can only succeed when there is none. */
-function isUrgent(intervention: Intervention): boolean {
-  return intervention.type === "steer"
-    ? intervention.interrupt === true
-    : ["cancel", "revert", "approve", "deny"].includes(intervention.type);
 }

@@ -4,7 +4,7 @@ import { Json, JsonObject } from "../../core/json.ts";
 import { fields } from "../../core/parse.ts";
 import { statusOf } from "../../core/run/machine.ts";
 import type { ModelChoice } from "../../core/run/run.ts";
-import { hasEnded, hasPassed } from "../../core/run/status.ts";
+import { hasPassed } from "../../core/run/status.ts";
 import { toolAnswer, toolError } from "../../core/run/tool-call.ts";
 import { excessOver, writablePaths } from "../../core/sandbox/grants.ts";
 import { toTask, withProgram } from "../../core/task/definition.ts";
@@ -25,7 +25,7 @@ import { siteOf, withRealPaths } from "../workspace/policy.ts";
 import { runsTool, type Target } from "./runs/access.ts";
 import { childId, modelFor, settle, startChildren } from "./runs/children.ts";
 import { cancelStarted } from "./runs/control.ts";
-import { headsOnce } from "./runs/observe.ts";
+import { allEnd, headsThatMeet, untilRuns } from "./runs/observe.ts";
 
 export const spawn = runsTool({
   name: "spawn",
@@ -137,10 +137,10 @@ export async function modelOf(
 export const join = runsTool({
   name: "join",
   input: fields({ run: z.string(), takeFiles: z.boolean() }),
-  load: "wait",
+  until: (context, { run }) => untilRuns(context, allEnd([run])),
   async run(context, { run: id, takeFiles }) {
     const { blobs } = context.store;
-    const [end] = await headsOnce(context, [id], (heads) => heads.every(({ state }) => hasEnded(statusOf(state))));
+    const [end] = await headsThatMeet(context, allEnd([id]));
     if (end === undefined) throw new Error(`Run ${id} has no head.`);
     const { ending, verdict } = end.state;
     const status = statusOf(end.state);

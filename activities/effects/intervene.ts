@@ -3,12 +3,14 @@ import { budgetsOf, outOfFunds, outOfTime } from "../../core/run/budget.ts";
 import type { Hold } from "../../core/run/hold.ts";
 import { requireUnended } from "../../core/run/machine.ts";
 import { needsOf } from "../../core/run/state.ts";
+import { isUrgent } from "../../core/run/status.ts";
 import type { StepContent } from "../../core/run/step.ts";
 import { Intervention, type InterventionResult } from "../../core/temporal/protocol.ts";
 import { addGrants, takeGrantRequest } from "../../store/moves/grants.ts";
 import { moveTo, restoreGuards } from "../../store/moves/travel.ts";
 import { Draft, Overtaken } from "../../store/trace/draft.ts";
 import { actionsUnderWay, fenceIntent } from "../../store/trace/intents.ts";
+import { enqueue, readQueue, removeFromQueue } from "../../store/trace/queue.ts";
 import { idsOf, readSpending } from "../../store/trace/spending.ts";
 import { handledAt, type Position, positionAt } from "../../store/trace/steps.ts";
 import { StepContext, type StepHost } from "../step/context.ts";
@@ -24,18 +26,52 @@ export interface InterventionRequest {
   intervention: Intervention;
 }
 
-/** Commits the intervention on whatever the head is by now. An effect that is under way then loses its own commit. */
-export async function intervene(
-  host: StepHost & { effects: Effects },
-  request: InterventionRequest,
-): Promise<Omit<InterventionResult, "head"> & { position: Position }> {
-  const { store } = host;
-  const { runId, requestId } = request;
+type Host = StepHost & { effects: Effects };
+type Intervened = Omit<InterventionResult, "head"> & { position: Position };
+
+/**
+ * Makes the intervention a step, or queues it behind the running effect. An urgent one cuts that effect short, and
+ * brings in what was queued before it. Only a cancellation comes first, and those are then ignored.
+ */
+export async function intervene(host: Host, request: InterventionRequest): Promise<Intervened> {
   const intervention = Intervention.parse(request.intervention);
+  const result = await take(host, { ...request, intervention }, { isFromQueue: false });
+  const isOver = intervention.type === "cancel" || result.position.state.isErased;
+  return { ...result, position: (isOver && (await takeQueue(host, request.runId))) || result.position };
+}
+
+/** Makes a step of each queued intervention, also of one that is refused. Returns the last, if there was any. */
+export async function takeQueue(host: Host, runId: string): Promise<Position | undefined> {
+  for (let last: Position | undefined; ;) {
+    const [first] = await readQueue(host.store, [runId], 1);
+    if (first === undefined) return last;
+    const { refusal, position } = await take(host, first, { isFromQueue: true });
+    last = position;
+    if (refusal === undefined) continue;
+    const { type, ...given } = first.intervention;
+    const text = "text" in given ? given.text : undefined;
+    const intervention = { type: "ignored", signal: type, text, by: given.by, reason: refusal } as const;
+    last = (await take(host, { ...first, intervention }, { isFromQueue: true })).position;
+  }
+}
+
+/** Commits on whatever the head is by now. An effect that is under way then loses its own commit. */
+async function take(
+  host: Host,
+  request: InterventionRequest,
+  { isFromQueue }: { isFromQueue: boolean },
+): Promise<Intervened> {
+  const { store } = host;
+  const { runId, requestId, intervention } = request;
+  const mayWait = !isFromQueue && !isUrgent(intervention);
   for (;;) {
     const position = await positionOf(host, runId);
     const seq = await handledAt(store, runId, requestId);
-    if (seq !== undefined) return { position, seq };
+    if (seq !== undefined) {
+      if (isFromQueue) await removeFromQueue(store.database, runId, requestId);
+      return { position, seq };
+    }
+    if (mayWait && (await enqueue(store, position, request))) return { position, isQueued: true };
     const draft = new Draft(store, position);
     let content: StepContent;
     try {
@@ -44,10 +80,12 @@ export async function intervene(
       if (!(error instanceof DroverError)) throw error;
       return { position, refusal: error.message };
     }
-    if (await closeInterrupted(host, position)) continue;
-    // An attempt that began after the fence can reach outside until this step has locked the head.
+    if (!isFromQueue && !mayWait && intervention.type !== "cancel" && (await takeQueue(host, runId))) continue;
+    if (!mayWait && (await closeInterrupted(host, position))) continue;
+    // An attempt that was not fenced can reach outside until this step has locked the head.
     draft.alongside(async (queries) => {
       if ((await actionsUnderWay(queries, position)).length > 0) throw new Overtaken();
+      if (isFromQueue) await removeFromQueue(queries, runId, requestId);
     });
     const committed = await commit(host, { draft, run: position.run, requestId }, content);
     if (committed === undefined) continue;
@@ -58,7 +96,7 @@ export async function intervene(
 }
 
 /** An effect that has reached outside gets a step of its own before it is cut short. Returns whether there was one. */
-async function closeInterrupted(host: StepHost & { effects: Effects }, position: Position): Promise<boolean> {
+async function closeInterrupted(host: Host, position: Position): Promise<boolean> {
   const begun = await fenceIntent(host.store, position);
   if (begun === undefined) return false;
   const context = new StepContext(host, position, { signal: new AbortController().signal, asked: begun.asked });
@@ -74,6 +112,10 @@ interface Target {
 
 async function change(target: Target, intervention: Intervention): Promise<StepContent> {
   if (intervention.type === "revert") return revert(target, intervention);
+  if (intervention.type === "ignored") {
+    const { type, reason, ...intent } = intervention;
+    return { kind: type, intent, outcome: { reason } };
+  }
   const { draft } = target;
   const { hold } = draft.state;
   const ofHold = () => ({ withdrawn: hold && !draft.state.hold ? { id: hold.id, summary: hold.summary } : undefined });
@@ -108,8 +150,6 @@ async function change(target: Target, intervention: Intervention): Promise<StepC
       draft.emit({ type: "rules-set", rules: { [by]: rules } });
       return { kind: "rules", intent: { by, rules }, outcome: {} };
     }
-    case "ignored":
-      return { kind: "ignored", intent: { signal: intervention.signal }, outcome: { reason: intervention.reason } };
   }
 }
 

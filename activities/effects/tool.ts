@@ -8,7 +8,7 @@ import { filesDiffer } from "../../store/trace/comparison.ts";
 import { refusalsOf } from "../obstacles/refusals.ts";
 import type { StepContext } from "../step/context.ts";
 import { Held, holdOf } from "../step/effect.ts";
-import type { Tool } from "../step/tool.ts";
+import type { Tool, Until } from "../step/tool.ts";
 import { builtInTool, findTool } from "./tools.ts";
 
 const BEFORE_A_PLAN = {
@@ -22,11 +22,7 @@ export function callEffect<Kind extends "tool" | "verify">(kind: Kind) {
     kind,
     describe: describeIntent,
 
-    async intent(context: StepContext): Promise<ToolIntent> {
-      const made = await intentAsMade(context);
-      const edited = (await decisionOn(context))?.args;
-      return edited === undefined ? made : { tool: made.tool, args: await context.store.blobs.readJson(edited, Json) };
-    },
+    intent: intentToRun,
 
     async act(context: StepContext, intent: ToolIntent): Promise<ToolOutcome> {
       const { store, draft, position } = context;
@@ -47,12 +43,7 @@ export function callEffect<Kind extends "tool" | "verify">(kind: Kind) {
       return outcome;
     },
 
-    waits({ tool: name, args }: ToolIntent) {
-      const found = builtInTool(name);
-      if (found?.load !== "wait") return undefined;
-      const parsed = found.input.safeParse(args);
-      return { isIdle: parsed.success && !found.isBrief?.(parsed.data) };
-    },
+    isWait: ({ tool }: ToolIntent) => builtInTool(tool)?.until !== undefined,
 
     unknown: (context: StepContext, reached: string): Promise<ToolOutcome> =>
       answer(context, {
@@ -63,6 +54,24 @@ export function callEffect<Kind extends "tool" | "verify">(kind: Kind) {
         fate: "unknown",
       }),
   };
+}
+
+/** What the call waits for. Undefined if its step can be taken now, if only to refuse it or, with `mayHold`, to hold it. */
+export async function untilOf(context: StepContext, { mayHold }: { mayHold: boolean }): Promise<Until | undefined> {
+  const { draft } = context;
+  const [intent, decision] = await Promise.all([intentToRun(context), decisionOn(context)]);
+  if (decision ? !decision.isApproved : mayHold && isHeldBy(holdRules(await draft.task(), draft.state), intent))
+    return undefined;
+  const found = await findTool(context, intent.tool);
+  if (!("run" in found)) return undefined;
+  const args = found.input.safeParse(intent.args);
+  return args.success ? found.until?.(context, args.data) : undefined;
+}
+
+async function intentToRun(context: StepContext): Promise<ToolIntent> {
+  const made = await intentAsMade(context);
+  const edited = (await decisionOn(context))?.args;
+  return edited === undefined ? made : { tool: made.tool, args: await context.store.blobs.readJson(edited, Json) };
 }
 
 /** Does what the tool's declaration says. Whatever is wrong with a call goes back to its maker as the result. */
@@ -123,8 +132,9 @@ async function answer(context: StepContext, result: ToolOutcome): Promise<ToolOu
       exitCode === undefined ? (value === undefined ? text : value) : { exitCode, stdout, stderr, timedOut };
     const tokens = tokensOf(draft.state.usage) - tokensOf(context.position.state.usage);
     const starts = context.starts.length > 0 ? context.starts : undefined;
+    const overtakes = context.wait?.overtakes || undefined;
     if (!draft.state.ending)
-      await draft.journal({ intent: JSON.stringify(context.asked), value: given, failure, tokens, starts });
+      await draft.journal({ intent: JSON.stringify(context.asked), overtakes, value: given, failure, tokens, starts });
     return outcome;
   }
   const call = toolCalls(due.message)[due.index];

@@ -9,23 +9,19 @@ import type { Slots } from "./slots.ts";
 const PATIENCE_MS = 3000;
 
 /**
- * Runs a step once there is room for it. The slots are counted here and not by Temporal, whose own would fill up with
- * waits, and then keep even a cancellation out.
+ * Runs a step once there is room for it. The slots are counted here and not by Temporal, whose own would keep a
+ * cancellation out of a full worker.
  */
 export async function admitted<Result>(
   runtime: { member: Member; slots: Slots },
   { load, signal }: { load: Load; signal: AbortSignal },
-  step: (signal: AbortSignal) => Promise<Result>,
+  step: () => Promise<Result>,
 ): Promise<Result> {
   const { member, slots } = runtime;
   member.draining.throwIfAborted();
-  if (load === "errand") return step(signal);
-  if (load === "wait") {
-    using cut = abortedByAny([signal, member.draining]);
-    return await step(cut.signal);
-  }
+  if (load === "errand") return step();
   using _slot = await (slots.isFull ? queueForSlot(runtime, signal) : slots.take(signal));
-  return await step(signal);
+  return await step();
 }
 
 async function queueForSlot(

@@ -10,7 +10,6 @@ import {
   fieldOf,
   mayRead,
   StateError,
-  type StateValue,
   ValueChange,
   valueLine,
 } from "../../core/shared-state.ts";
@@ -18,13 +17,12 @@ import { digest } from "../../store/blobs/hash.ts";
 import { type Snapshot, watchScope } from "../../store/shared-state/log.ts";
 import { decideWrite, type Written } from "../../store/shared-state/rules.ts";
 import { orRefusal, refusalEntry, requireAccess } from "../../store/shared-state/values.ts";
+import { NotYet } from "../step/effect.ts";
 import type { Tool } from "../step/tool.ts";
 import { type OpenSnapshot, Session } from "./session.ts";
 
 const DEFAULT_LEASE = "5m";
 const DEFAULT_WAIT = "7d";
-/** A short wait should not cost a restart of the run's services. */
-const KEEP_SANDBOX_MS = 5000;
 
 const key = FieldName.describe("The field's name.");
 
@@ -79,8 +77,20 @@ export const stateWait = stateTool({
     equals: AnyJson.optional().describe("Wait for this value. Default: for any version that you have not seen."),
     timeout: Duration.optional().describe(`Such as "2h". Default: ${DEFAULT_WAIT}.`),
   }),
-  load: "wait",
-  run: wait,
+  load: "errand",
+  async until(context, args) {
+    const session = await Session.of(context);
+    if (session === undefined) return { timeMs: 0 };
+    const topics = [await watchScope(context.store.database, session.seat.view)];
+    const leftMs = await timeLeftMs(session, args.timeout);
+    return { timeMs: Date.now() + leftMs, topics, isMet: async () => (await awaited(session, args)) !== undefined };
+  },
+  async run(session, { timeout = DEFAULT_WAIT, ...args }) {
+    const outcome = await awaited(session, args);
+    if (outcome) return outcome;
+    if ((await timeLeftMs(session, timeout)) > 0) throw new NotYet();
+    return toolError(`${args.key} did not change as awaited within ${timeout}.`);
+  },
 });
 
 function stateTool<Args>(
@@ -174,28 +184,24 @@ function write(session: Session, snapshot: OpenSnapshot, given: Change[]): Writt
   return outcome;
 }
 
-async function wait(session: Session, args: { key: string; equals?: Json; timeout?: Duration }): Promise<ToolOutcome> {
-  const { key, equals, timeout = DEFAULT_WAIT } = args;
-  const { store, worker, files, signal } = session.context;
-  const isAwaited = ({ value, version, absent }: StateValue) =>
+/** Undefined while the field is not as awaited. */
+async function awaited(session: Session, { key, equals }: { key: string; equals?: Json }) {
+  const snapshot = await session.snapshot([key]);
+  const refusal = refuseRead(session, snapshot, key);
+  if (refusal) return refusal;
+  const { value, version, absent } = session.peek(snapshot, key);
+  const isAwaited =
     equals === undefined ? version !== (session.shared.seen[key] ?? 0) : !absent && digest(value) === digest(equals);
-  using news = await worker.notifications.subscribe(await watchScope(store.database, session.seat.view));
-  const sinceMs = await lastStepMs(session);
-  for (; ; await news.changed()) {
-    signal.throwIfAborted();
-    const snapshot = await session.snapshot([key]);
-    const refusal = refuseRead(session, snapshot, key);
-    if (refusal) return refusal;
-    if (isAwaited(session.peek(snapshot, key))) return answerWith(session, snapshot, key);
-    const waitedMs = snapshot.nowMs - sinceMs;
-    if (waitedMs >= durationMs(timeout)) return toolError(`${key} did not change as awaited within ${timeout}.`);
-    if (waitedMs >= KEEP_SANDBOX_MS) files.release();
-  }
+  return isAwaited ? answerWith(session, snapshot, key) : undefined;
 }
 
 /** A wait is counted from the run's last step, so that a restart does not begin it again. */
-async function lastStepMs({ context: { store, position } }: Session): Promise<number> {
-  const sql = "select updated_at as at from drover.runs where id = $1";
-  const [row] = await store.database.rows(z.object({ at: z.date() }), sql, [position.run.id]);
-  return row?.at.getTime() ?? Date.now();
+async function timeLeftMs(
+  { context: { store, position } }: Session,
+  timeout: Duration = DEFAULT_WAIT,
+): Promise<number> {
+  const sql =
+    "select extract(epoch from clock_timestamp() - updated_at)::float8 * 1000 as ms from drover.runs where id = $1";
+  const [waited] = await store.database.rows(z.object({ ms: z.number() }), sql, [position.run.id]);
+  return Math.ceil(durationMs(timeout) - (waited?.ms ?? 0));
 }

@@ -5,6 +5,7 @@ import { addSpent } from "../../core/run/budget.ts";
 import type { ToolIntent } from "../../core/run/tool-call.ts";
 import type { Grants } from "../../core/sandbox/grants.ts";
 import { NO_USAGE, tokensOf, type Usage } from "../../core/task/limits.ts";
+import type { AskedWait } from "../../core/temporal/protocol.ts";
 import type { Notifications } from "../../store/notifications.ts";
 import type { Credentials } from "../../store/settings/credentials.ts";
 import type { Settings } from "../../store/settings/settings.ts";
@@ -40,6 +41,8 @@ export interface StepOptions {
   signal: AbortSignal;
   /** What a task's code asks for. */
   asked?: ToolIntent;
+  /** If that is a wait, more about the call. */
+  wait?: Omit<AskedWait, "asked">;
 }
 
 /** What an effect works with, for one attempt at one step. Nobody sees any of it until the draft commits. */
@@ -53,6 +56,7 @@ export class StepContext {
   readonly worker: Pick<StepHost, "settings" | "temporal" | "credentials" | "notifications" | "slots">;
   readonly signal: AbortSignal;
   readonly asked: ToolIntent | undefined;
+  readonly wait: StepOptions["wait"];
   /** What the model should know besides the effect's own result. */
   readonly notes: string[] = [];
   /** Runs that this step writes to the store. */
@@ -64,11 +68,12 @@ export class StepContext {
   constructor(
     host: StepHost,
     readonly position: Position,
-    { signal, asked }: StepOptions,
+    { signal, asked, wait }: StepOptions,
   ) {
     this.#host = this.worker = host;
     this.store = host.store;
     this.asked = asked;
+    this.wait = wait;
     this.draft = new Draft(host.store, position);
     this.secrets = new Secrets(host, position.run.id, this.draft);
     this.outside = new OutsideActions(host.store, position, this.secrets);

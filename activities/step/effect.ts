@@ -12,8 +12,8 @@ export interface Effect<Kind extends EffectKind> {
   describe(intent: ContentOf<Kind>["intent"]): string;
   intent(context: StepContext): Promise<ContentOf<Kind>["intent"]>;
   act(context: StepContext, intent: ContentOf<Kind>["intent"]): Promise<ContentOf<Kind>["outcome"]>;
-  /** Whether it only waits, and if so whether for so long that the run's services need not stay up. */
-  waits?(intent: ContentOf<Kind>["intent"]): { isIdle: boolean } | undefined;
+  /** Whether it ends a wait. That uses no active time. */
+  isWait?(intent: ContentOf<Kind>["intent"]): boolean;
   /** The outcome of one that was cut short after it `reached` outside. Without it, the run pauses for its owner. */
   unknown?(context: StepContext, reached: string): Promise<ContentOf<Kind>["outcome"]>;
 }
@@ -28,6 +28,13 @@ export class StepFailure extends Error {
     readonly retryAfterMs?: number,
   ) {
     super(reason);
+  }
+}
+
+/** Thrown by a wait's tool if what ended the wait no longer holds. */
+export class NotYet extends StepFailure {
+  constructor() {
+    super("retry", "What it waited for has changed again.");
   }
 }
 

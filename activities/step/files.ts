@@ -120,11 +120,6 @@ export class StepFiles {
     return this.workspaces.forbidden();
   }
 
-  /** Ends what the run has kept on this worker, services included. */
-  release(): void {
-    this.workspaces.release(this.step.position.run.id);
-  }
-
   /** Call once, with the position that this attempt committed, if it did. */
   close(committed: Position | undefined): void {
     if (this.#workspace === undefined) return;

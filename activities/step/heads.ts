@@ -40,6 +40,7 @@ export function commit(
   step: { draft: Draft; run: Run; requestId?: string },
   content: StepContent,
 ): Promise<Position | undefined> {
-  if (hasEnded(statusOf(step.draft.state))) step.draft.alongside(() => host.credentials.forget(step.run.id));
+  if (hasEnded(statusOf(step.draft.state)) && content.kind !== "ignored")
+    step.draft.alongside(() => host.credentials.forget(step.run.id));
   return step.draft.commit(step.run, content, step.requestId);
 }

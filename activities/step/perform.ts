@@ -43,20 +43,15 @@ export function effectOf<Kind extends EffectKind>(effects: Effects, kind: Kind):
 async function attempt(
   host: StepHost,
   effect: Effect<EffectKind>,
-  { position, asked, signal }: StepOptions & { position: Position },
+  { position, signal, ...options }: StepOptions & { position: Position },
 ): Promise<Position | undefined> {
   const { store, attempts } = host;
   const superseded = new AbortController();
-  const context = new StepContext(host, position, { asked, signal: AbortSignal.any([signal, superseded.signal]) });
+  const context = new StepContext(host, position, { ...options, signal: AbortSignal.any([signal, superseded.signal]) });
   const { draft, outside } = context;
   const intent = await effect.intent(context);
-  const wait = effect.waits?.(intent);
-  const begun = await recordIntent(store, position, {
-    kind: effect.kind,
-    intent,
-    asked,
-    isIdle: wait?.isIdle ?? false,
-  });
+  const isWait = effect.isWait?.(intent) ?? false;
+  const begun = await recordIntent(store, position, { kind: effect.kind, intent, asked: options.asked });
   if (begun === undefined) return undefined;
   outside.attempt = begun.attempts;
   attempts.get(position.run.id)?.abort();
@@ -66,12 +61,12 @@ async function attempt(
   try {
     committed = await closeAsUnknown(host, { context, effect, reached: begun.reached });
     if (committed !== undefined) return committed;
-    await preflight(host, context, { isWait: wait !== undefined, spending: begun.spending });
+    await preflight(host, context, { isWait, spending: begun.spending });
     using clock = new ActiveClock();
     const outcome = await effect.act(context, intent);
     context.signal.throwIfAborted();
     const steps = ["model", "compact", "tool", "verify"].includes(effect.kind) ? 1 : 0;
-    context.spend({ steps, activeMs: wait ? 0 : Math.round(clock.elapsedMs - context.waitedMs) });
+    context.spend({ steps, activeMs: isWait ? 0 : Math.round(clock.elapsedMs - context.waitedMs) });
     await draft.addOutside(await outsideEffects(context, effect.describe(intent), outside.reached));
     committed = await commit(host, { draft, run: position.run }, { kind: effect.kind, intent, outcome } as StepContent);
     return committed;

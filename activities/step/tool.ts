@@ -20,8 +20,8 @@ export interface Tool<Args = unknown> {
   tier?: Tier;
   /** Default: `work`. */
   load?: Load;
-  /** For a wait that may be too short to be worth stopping the run's services. */
-  isBrief?(args: Args): boolean;
+  /** Makes it a wait: `run` is called once that is over. The workflow must know too, from `WAITING_TOOLS`. */
+  until?(context: StepContext, args: Args): Promise<Until>;
   run(context: StepContext, args: Args): Promise<ToolOutcome>;
   compensate?(context: StepContext, step: Step & { kind: "tool" }): Promise<ToolOutcome>;
 }
@@ -29,9 +29,15 @@ export interface Tool<Args = unknown> {
 /**
  * - `work` takes one of the worker's slots.
  * - `errand` may wait for a step of another run, so with a slot it could keep that step from ever getting one.
- * - `wait` can last for days, and loses nothing by being begun again elsewhere.
  */
-export type Load = "work" | "errand" | "wait";
+export type Load = "work" | "errand";
+
+/** A wait is over at `timeMs`, or once `isMet`. That is asked again whenever one of the `topics` has a notification. */
+export interface Until {
+  timeMs?: number;
+  topics?: string[];
+  isMet?: () => Promise<boolean>;
+}
 
 /** Infers the type of `run`'s arguments from `input`. */
 export function tool<Args>(declaration: Tool<Args>): Tool<Args> {

@@ -31,6 +31,9 @@ export async function showRun(terminal: Terminal, run: RunHandle, info: RunInfo)
     if (summary?.trim()) terminal.line("\n", ["dim", status === "unchanged" ? "" : "The agent says: "], summary.trim());
   }
   if (info.pending) await showPending(terminal, run, info.pending);
+  if (info.queued) terminal.line("\n", ["dim", "Queued behind the running step:"]);
+  for (const { type, text, by } of info.queued ?? [])
+    terminal.line(`  ${type}${text ? ` ${text}` : ""}`, ["dim", by ? `  by ${oneLine(by)}` : ""]);
   if (output !== undefined) terminal.line("\n", JSON.stringify(output, null, 2));
 
   const changes = await run.changes({ at: info.head });

@@ -130,6 +130,7 @@ export function describeStep(
     case "ignored":
       return {
         headline: [["yellow", "ignored"], ` ${short(`the signal ${step.intent.signal}: ${step.outcome.reason}`)}`],
+        body: step.intent.text,
       };
     case "accept":
       return { headline: [["bold", "accepted"], ` by ${short(`${step.intent.by}: ${step.intent.paths.join(", ")}`)}`] };

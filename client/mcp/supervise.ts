@@ -104,8 +104,8 @@ function addForkTools(server: McpServer, context: ClientContext): void {
       interrupt: z.boolean().optional().describe("Kill the running command, instead of waiting for it."),
     }).describe("Tell a run's agent something. The calls that it had yet to make are not run."),
     async ({ run: name, text, interrupt }) => {
-      await (await drover.get(name)).steer(text, { interrupt, by });
-      return "The agent has been told.";
+      const { queued } = await (await drover.get(name)).steer(text, { interrupt, by });
+      return queued ? "Queued. The agent will be told when its running step is done." : "The agent has been told.";
     },
   );
 }

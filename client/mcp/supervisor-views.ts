@@ -11,7 +11,7 @@ import type { RunHandle } from "../sdk/run-handle.ts";
 const PAGE_LENGTH = 30_000;
 const STEP_PART_LENGTH = 1000;
 
-export function runView({ id, name, status, head, parent, summary, pending, usage }: RunInfo) {
+export function runView({ id, name, status, head, parent, summary, pending, queued, usage }: RunInfo) {
   return {
     id,
     name: oneLine(name),
@@ -22,6 +22,7 @@ export function runView({ id, name, status, head, parent, summary, pending, usag
     pending: pending
       ? { id: pending.id, reason: pending.reason, summary: pending.summary, seq: pending.seq }
       : undefined,
+    queued: queued?.length,
     cost: usage.cost,
   };
 }

@@ -20,7 +20,7 @@ export async function revertRun(
   const [head, target] = await Promise.all([headPosition(store, run), positionAt(store, run, to)]);
   if (head.state.ending) await restoreKeys(context, { head, target });
   const seq = await intervene(context, run.id, { type: "revert", to, by });
-  const [step] = await readSteps(store, run, seq, seq);
+  const [step] = seq === undefined ? [] : await readSteps(store, run, seq, seq);
   if (step?.kind !== "revert") throw new Error(`Step ${seq} should be the revert.`);
 
   using changes = await context.notifications.subscribe(run.id);

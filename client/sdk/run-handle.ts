@@ -31,6 +31,11 @@ export interface Answer {
   by?: string;
 }
 
+export interface Sent {
+  /** It is stored, and becomes a step once the running effect is done. If not, it is a step already. */
+  queued: boolean;
+}
+
 export interface DiffOptions {
   /** Default: the head. */
   at?: number;
@@ -95,15 +100,16 @@ export class RunHandle<Output = Json> {
     return describeRuns(this.#context.store, { rootId: this.#run.rootId });
   }
 
-  /** Lets the running effect finish first. */
-  async pause(): Promise<void> {
-    await this.#intervene({ type: "pause" });
+  /** Returns at once. If the pause is `queued` behind the running effect, `result()` waits for it. */
+  pause(): Promise<Sent> {
+    return this.#send({ type: "pause" });
   }
 
   /** Goes on, with the caller's keys if it has any. */
   async resume(options: { limits?: LimitChanges } = {}): Promise<void> {
+    const isPausing = (await this.info()).queued?.some(({ type }) => type === "pause");
     const { state } = await this.#at();
-    if (state.pause === null && (state.ending || options.limits === undefined)) {
+    if (state.pause === null && (state.ending || (options.limits === undefined && !isPausing))) {
       throw new RefusedError(`Run ${this.id} is not paused: it is ${statusOf(state)}.`);
     }
     const task = await this.#context.store.blobs.readJson(state.task, Task);
@@ -128,9 +134,9 @@ export class RunHandle<Output = Json> {
     await this.#intervene({ type: "cancel" });
   }
 
-  /** Tells the model something. It waits for the running effect, unless `interrupt` is set. */
-  async steer(text: string, options: { interrupt?: boolean; by?: string } = {}): Promise<void> {
-    await this.#intervene({ type: "steer", text, ...options });
+  /** Tells the model something, and returns at once. It is `queued` behind the running effect, unless `interrupt` is set. */
+  steer(text: string, options: { interrupt?: boolean; by?: string } = {}): Promise<Sent> {
+    return this.#send({ type: "steer", text, ...options });
   }
 
   /** Lets the held intent run, with `args` in place of its own if they are given. */
@@ -258,7 +264,11 @@ export class RunHandle<Output = Json> {
     return { intent: id, by };
   }
 
-  async #intervene(intervention: Intervention): Promise<number> {
-    return (await import("../runs/intervene.ts")).intervene(this.#context, this.id, intervention);
+  async #intervene(intervention: Intervention, options?: { mayQueue: true }): Promise<number | undefined> {
+    return (await import("../runs/intervene.ts")).intervene(this.#context, this.id, intervention, options);
+  }
+
+  async #send(intervention: Intervention): Promise<Sent> {
+    return { queued: (await this.#intervene(intervention, { mayQueue: true })) === undefined };
   }
 }

@@ -100,6 +100,15 @@ export type Labels = z.infer<typeof Labels>;
 export const TRIAL_LABELS = { "drover/trial": "init" };
 
 /** A run as the SDK and `--json` give it. */
+/** An intervention that waits for the running effect. */
+export interface Queued {
+  type: string;
+  /** The start of a steer's text. */
+  text?: string;
+  by?: string;
+  queuedAt: string;
+}
+
 export interface RunInfo<Output = Json> {
   id: string;
   name: string;
@@ -111,6 +120,8 @@ export interface RunInfo<Output = Json> {
   parent?: { run: string; seq: number };
   relation?: Relation;
   pending: Pending | null;
+  /** Oldest first. Absent if nothing waits. */
+  queued?: Queued[];
   /** The agent's last words, or why the run is paused or failed. */
   summary?: string;
   /** It is paused because the sandbox stops a check or its setup, and these grants would let it go on. */

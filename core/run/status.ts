@@ -9,3 +9,8 @@ export function hasEnded<Status extends string>(status: Status): status is Exclu
 export function hasPassed(status: string): boolean {
   return status === "verified" || status === "self_checked" || status === "unchanged";
 }
+
+/** Whether an intervention goes ahead of the running effect: it makes that pointless, or needs there to be none. */
+export function isUrgent({ type, interrupt }: { type: string; interrupt?: boolean }): boolean {
+  return type === "steer" ? interrupt === true : ["cancel", "revert", "approve", "deny"].includes(type);
+}

@@ -70,7 +70,7 @@ export const StepContent = z.discriminatedUnion("kind", [
   kind("rules", z.object({ by: z.string(), rules: z.array(HoldRule) }), Nothing),
   kind("steer", z.object({ text: z.string(), by: z.string().optional() }), Withdrawn),
   kind("grant", By.extend({ grants: MoreGrants }), z.object({ resumed: z.boolean() })),
-  kind("ignored", z.object({ signal: z.string() }), Reason),
+  kind("ignored", z.object({ signal: z.string(), text: z.string().optional(), by: z.string().optional() }), Reason),
   kind("accept", z.object({ by: z.string(), paths: z.array(z.string()) }), z.object({ verdict: Verdict })),
   kind("diverge", z.object({ to: z.number() }), Notes.extend({ savedSteps: z.number(), savedTokens: z.number() })),
   kind("pause", Reason.extend(By.shape), Nothing),

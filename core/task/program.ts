@@ -42,6 +42,8 @@ export const JournalEntry = z.object({
   atMs: z.number(),
   /** The intent's JSON, as the function made it. */
   intent: z.string().optional(),
+  /** For a wait: how many calls that were made before it were still unanswered. */
+  overtakes: z.number().optional(),
   value: Json.optional(),
   failure: z.object({ message: z.string(), reason: z.enum(["failed", "denied", "unknown"]) }).optional(),
   tokens: z.number().optional(),

@@ -2,11 +2,15 @@
 // building the schemas would be a large part of a fork's time.
 
 export const INTERVENE_UPDATE = "intervene";
+/** For what may be sent in any number: Temporal lets a workflow have only ten updates at a time. */
+export const INTERVENE_SIGNAL = "intervention";
 export const FORK_UPDATE = "fork";
 /** Tells the workflow that a client has moved the head. */
 export const WAKE_SIGNAL = "wake";
 /** Tells it that an MCP client's call is in the store. */
 export const OFFER_SIGNAL = "offer";
+/** Tells it that its wait may be over. */
+export const READY_SIGNAL = "ready";
 
 export function workflowOptions(
   { taskQueue }: { taskQueue: string },

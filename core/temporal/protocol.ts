@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { Hash, Json } from "../json.ts";
 import { MessageText } from "../parse.ts";
+import { ToolIntent } from "../run/tool-call.ts";
 import { LimitChanges } from "../task/limits.ts";
 import { HoldRule } from "../task/task.ts";
 import type { Head } from "./head.ts";
@@ -12,6 +13,19 @@ export interface EffectRequest {
   runId: string;
   seq: number;
 }
+
+/** No step was taken, and none is asked for until a signal comes or `forMs` have passed. */
+export interface Waiting {
+  waiting?: { forMs?: number };
+}
+
+/** A wait that a task's code has asked for. `overtakes` counts the unanswered calls that were made before it. */
+export const AskedWait = z.object({ asked: ToolIntent, atMs: z.number(), overtakes: z.int().nonnegative() });
+export type AskedWait = z.infer<typeof AskedWait>;
+
+/** One call, or several of which one is to be answered: the first wait that is over, or else the `other`. */
+export const Calls = z.union([z.object({ waits: z.array(AskedWait), other: ToolIntent.optional() }), ToolIntent]);
+export type Calls = z.infer<typeof Calls>;
 
 /** Content that workflow code has or needs. In the history, the codec makes it a reference into the store. */
 export type Content<Value> = { content: Value };
@@ -44,7 +58,13 @@ export const Intervention = z.discriminatedUnion("type", [
   /** `request` names what the owner has put in the store. */
   z.object({ type: z.literal("grant"), request: z.uuid(), by }),
   z.object({ type: z.literal("rules"), by: Name, rules: z.array(HoldRule).max(100) }),
-  z.object({ type: z.literal("ignored"), signal: Name, reason: z.string().max(1000) }),
+  z.object({
+    type: z.literal("ignored"),
+    signal: Name,
+    reason: z.string().max(1000),
+    text: MessageText.optional(),
+    by,
+  }),
 ]);
 export type Intervention = z.infer<typeof Intervention>;
 
@@ -54,6 +74,8 @@ export interface InterventionResult {
   seq?: number;
   /** Why nothing was done. */
   refusal?: string;
+  /** It is in the store's queue, behind the running effect. */
+  isQueued?: true;
 }
 
 /** Runs that are in the store and need their child workflows. A `head` saves a workflow its first activity. */

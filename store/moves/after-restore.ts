@@ -2,6 +2,7 @@ import { z } from "zod";
 import { Task } from "../../core/task/task.ts";
 import type { Store } from "../store.ts";
 import { Draft } from "../trace/draft.ts";
+import { readQueue, removeFromQueue } from "../trace/queue.ts";
 import { findRun } from "../trace/runs.ts";
 import { headPosition, type Position } from "../trace/steps.ts";
 import { withActionUnderWay } from "./travel.ts";
@@ -33,6 +34,9 @@ async function pause(store: Store, head: Position, takenAt: string): Promise<voi
   draft.emit({ type: "restored", reason });
   if (state.journal === null && state.ending === null)
     await draft.tell(`This run ${warning}. Before you act outside, find out whether that has been done already.`);
+  // A resume that was sent before the backup must not lift this pause.
+  for (const { runId, requestId, intervention } of await readQueue(store, [head.run.id]))
+    if (intervention.type === "resume") draft.alongside((queries) => removeFromQueue(queries, runId, requestId));
   await draft.commit(head.run, { kind: "pause", intent: { reason }, outcome: {} });
 }
 

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import type { RunStatus } from "../../core/run/state.ts";
 import type { Store } from "../store.ts";
+import { PRESENT } from "../workers.ts";
 import type { Execution } from "./histories.ts";
 
 // What housekeeping asks. Each question is one query, however many runs there are.
@@ -35,6 +36,24 @@ export function untouchedRuns(store: Store, { quietMs, limit }: QuietPage): Prom
      order by run.updated_at desc limit $3`,
     [quietMs, store.taskQueue, limit],
   );
+}
+
+/** Has `wake` called for each run of this task queue that waits for a signal from a worker that is gone. */
+export async function wakeUnwatched(store: Store, wake: (runId: string) => Promise<void>): Promise<void> {
+  const lost = await store.database.rows(
+    Id.extend({ watcher: z.string() }),
+    `select run.id, watcher from drover.intents join drover.runs run on run.id = run_id
+     join drover.runs root on root.id = run.root_id
+     where watcher is not null and watcher not in (select id from drover.workers where ${PRESENT}) and root.task_queue = $1`,
+    [store.taskQueue],
+  );
+  for (const { id, watcher } of lost) {
+    await wake(id);
+    await store.database.run("update drover.intents set watcher = null where run_id = $1 and watcher = $2", [
+      id,
+      watcher,
+    ]);
+  }
 }
 
 export function withStatus(store: Store, runIds: string[], statuses: RunStatus[]): Promise<string[]> {

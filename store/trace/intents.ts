@@ -26,33 +26,61 @@ const Recorded = Begun.extend({ failures: z.number(), spending: SpendingColumn }
 export async function recordIntent(
   store: Store,
   { run, step, state }: Position,
-  { kind, isIdle, ...content }: { kind: EffectKind; isIdle: boolean; intent: unknown; asked?: ToolIntent },
+  { kind, ...content }: { kind: EffectKind; intent: unknown; asked?: ToolIntent },
 ): Promise<z.infer<typeof Recorded> | undefined> {
   const [row] = await store.database.rows(
     Recorded,
-    `insert into drover.intents as old (run_id, seq, kind, intent, is_idle)
-     select id, head + 1, $3, $4, $5 from drover.runs join drover.steps on run_id = id and seq = head
-     where id = $1 and head = $2 and hash = $7
+    `insert into drover.intents as old (run_id, seq, kind, intent)
+     select id, head + 1, $3, $4 from drover.runs join drover.steps on run_id = id and seq = head
+     where id = $1 and head = $2 and hash = $6
      on conflict (run_id) do update set
-       seq = excluded.seq, kind = excluded.kind, intent = excluded.intent, is_idle = excluded.is_idle,
+       seq = excluded.seq, kind = excluded.kind, intent = excluded.intent, is_idle = false, watcher = null,
        failures = case when old.seq = excluded.seq then old.failures else 0 end,
        attempts = case when old.seq = excluded.seq then old.attempts + 1 else 1 end,
        reached = case when old.seq = excluded.seq then old.reached else '{}' end,
        setback = case when old.seq = excluded.seq then old.setback end
      where old.seq <= excluded.seq
-     returning attempts, failures, reached, ${spendingSql("$6")} as spending`,
+     returning attempts, failures, reached, ${spendingSql("$5")} as spending`,
     [
       run.id,
       step.seq,
       kind,
       await stored(store, state, JSON.stringify(content)),
-      isIdle,
       idsOf(budgetsOf(state)),
       // A worker may remember a position of an earlier run with this id, which `gc` has removed.
       step.hash,
     ],
   );
   return row;
+}
+
+/**
+ * Notes that the run waits. It has begun nothing, so whoever steps in goes ahead at once. `watcher` is the worker that
+ * will wake it. Returns false if the head has moved on.
+ */
+export async function recordWait(
+  store: Store,
+  { run, step }: Position,
+  { isIdle, watcher }: { isIdle: boolean; watcher: string | undefined },
+): Promise<boolean> {
+  const recorded = await store.database.run(
+    `insert into drover.intents as old (run_id, seq, kind, intent, attempts, is_idle, watcher)
+     select id, head + 1, 'tool', '{}', 0, $3, $4 from drover.runs where id = $1 and head = $2
+     on conflict (run_id) do update set (seq, kind, intent, attempts, failures, reached, setback, is_idle, watcher) =
+       (excluded.seq, 'tool', '{}', 0, 0, '{}', null, $3, $4)
+     where old.seq < excluded.seq or old.seq = excluded.seq and old.reached = '{}'`,
+    [run.id, step.seq, isIdle, watcher],
+  );
+  return recorded > 0;
+}
+
+/** Whether a run's next step has been begun, as an SQL condition on `$1`, its id. */
+export const HAS_BEGUN = `exists (
+  select from drover.intents join drover.runs on id = run_id
+  where run_id = $1 and seq = head + 1 and (attempts > 0 or reached <> '{}'))`;
+
+export async function hasBegun({ database }: Store, runId: string): Promise<boolean> {
+  return (await database.run(`select where ${HAS_BEGUN}`, [runId])) > 0;
 }
 
 /** Returns false, and the action must not happen, if a later attempt or an intervention has taken the step over. */

@@ -11,6 +11,7 @@ import { needsOf, RunState } from "../../core/run/state.ts";
 import { ToolIntent } from "../../core/run/tool-call.ts";
 import { oneLine } from "../../core/text.ts";
 import type { Store } from "../store.ts";
+import { describeQueue, readQueue } from "./queue.ts";
 import { readSpending } from "./spending.ts";
 
 /** The part of a run that never changes. */
@@ -61,6 +62,14 @@ export async function resolveRun(store: Store, name: string): Promise<Run> {
   throw new UsageError(`There is no run "${oneLine(name)}" in this store. \`drover list\` shows those that it holds.`);
 }
 
+const RunHead = z.object({ id: z.string(), head: z.number(), status: z.string() });
+export type RunHead = z.infer<typeof RunHead>;
+
+/** Of those that exist. */
+export function readHeads({ database }: Store, ids: string[]): Promise<RunHead[]> {
+  return database.rows(RunHead, "select id, head, status from drover.runs where id = any($1)", [ids]);
+}
+
 const InfoRow = z.object({
   id: z.string(),
   name: z.string(),
@@ -70,6 +79,7 @@ const InfoRow = z.object({
   state: z.string(),
   created_at: z.date(),
   updated_at: z.date(),
+  has_queue: z.boolean(),
 });
 
 /** Newest first. With no filter, all runs. */
@@ -87,7 +97,8 @@ export async function describeRuns(
         : "$1::text is null";
   const rows = await store.database.rows(
     InfoRow,
-    `select run.id, run.name, run.spec, root.labels, run.head, state, run.created_at, run.updated_at
+    `select run.id, run.name, run.spec, root.labels, run.head, state, run.created_at, run.updated_at,
+       exists (select from drover.queue where queue.run_id = run.id) as has_queue
      from drover.runs run join drover.runs root on root.id = run.root_id join drover.steps on run_id = run.id and seq = run.head
      where ${condition} order by run.created_at desc limit $2`,
     [filter.id ?? filter.rootId ?? labels, filter.limit],
@@ -104,6 +115,8 @@ export async function describeRuns(
     store.database,
     runs.map(({ state }) => state.budgetId),
   );
+  const queueing = rows.flatMap(({ id, has_queue }) => (has_queue ? id : []));
+  const queue = queueing.length > 0 ? await readQueue(store, queueing) : [];
   return runs.map(({ row, spec, state, privacy }) => ({
     id: row.id,
     name: state.isErased ? `(erased) ${row.name}` : row.name,
@@ -113,6 +126,7 @@ export async function describeRuns(
     parent: spec.parent,
     relation: spec.relation,
     pending: state.hold && privacy.mask({ ...state.hold, intent: readResult(state.hold.intent, ToolIntent) }),
+    queued: row.has_queue ? describeQueue(queue, row.id, privacy) : undefined,
     needs: statusOf(state) === "paused" ? privacy.mask(needsOf(state.next)) : undefined,
     summary: privacy.mask(state.ending?.summary ?? state.pause ?? undefined),
     ...(state.ending?.output !== undefined && shownOutput(readResult(state.ending.output, Json), privacy)),

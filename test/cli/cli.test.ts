@@ -130,7 +130,8 @@ test("Ctrl-C detaches, and the run goes on until it is cancelled", async () => {
 test("a detached run can be paused", async () => {
   const turns = [Array(500).fill(bash("sleep 0.1"))];
   const { id } = await cliJson(["run", "Wait.", "--model", script(turns), "--detach"]);
-  expect((await cliJson(["pause", id])).status).toBe("paused");
+  expect((await cli(["pause", id])).exitCode).toBe(0);
+  expect((await cliJson(["wait", id])).status).toBe("paused");
   await (await (await drover()).get(id)).cancel();
 });
 

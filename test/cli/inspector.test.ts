@@ -11,6 +11,7 @@ import {
   finish,
   giveUp,
   held,
+  hold,
   KEYS,
   plan,
   prove,
@@ -102,6 +103,24 @@ test("a held intent is approved by a click, a step is forked, and the branches a
   await page.getByRole("link", { name: "Plan", exact: true }).click();
   await see("1 of 1 artifact verified", ".verdict");
   expect(await page.getByRole("row", { name: /The check passes/ }).innerText()).toMatch(/failed.*passed/s);
+});
+
+test("a steer and a pause that wait for a command are shown as queued", async () => {
+  const busy = hold();
+  const { run } = await start({ turns: [bash(busy.command), giveUp] });
+  await busy.reached();
+  await open(`/runs/${run.id}`);
+  await seeStatus("running");
+  await page.keyboard.press("p");
+  await see("Queued: pause", ".queued");
+  await page.keyboard.press("s");
+  await confirm("Send", "Go slow.");
+  await see("Queued: steer: Go slow.", ".queued");
+  await busy.release();
+  await seeStatus("paused");
+  await see("Go slow.", ".steps");
+  expect(await page.locator(".queued").count()).toBe(0);
+  await run.cancel();
 });
 
 test("the keyboard steers, pauses, reverts and cancels, and a refusal is shown", async () => {

@@ -157,7 +157,10 @@ function* lostWork(store: Reader, { acknowledged }: Observed) {
   for (const { run, seq, hash } of acknowledged.steps) {
     if (!stored.delete(`${run}@${seq} ${hash}`)) yield `Step ${seq} of ${run} is lost, or was announced twice.`;
   }
-  const steers = steps.filter(({ kind }) => kind === "steer").map((step) => step.run_id + store.json(step.intent).text);
+  // One that was queued when its run ended is an ignored step.
+  const steers = steps
+    .filter(({ kind, intent }) => kind === "steer" || (kind === "ignored" && store.json(intent).text))
+    .map((step) => step.run_id + store.json(step.intent).text);
   if (new Set(steers).size < steers.length) yield "A steer was taken twice.";
   for (const { run, text } of acknowledged.steers) if (!steers.includes(run + text)) yield `${run} lost "${text}"`;
 }

@@ -6,11 +6,13 @@ import { loadTask, verifyReceipt } from "../../client/index.ts";
 import { archivedHistories } from "../../store/trace/histories.ts";
 import {
   answersOf,
+  bash,
   byTurn,
   cli,
   eventually,
   finish,
   giveUp,
+  hold,
   KEYS,
   plan,
   prove,
@@ -274,12 +276,34 @@ test.concurrent("sub-tasks share their parent's scope, and cannot choose a role"
 /** Where a text occurs in the clear in Drover's tables. */
 async function placesOf(text) {
   const { database } = temporal.store();
-  const columns = { blobs: "encode(content, 'escape')", state_log: "t::text", intents: "t::text", runs: "t::text" };
+  const columns = {
+    blobs: "encode(content, 'escape')",
+    state_log: "t::text",
+    intents: "t::text",
+    runs: "t::text",
+    queue: "t::text",
+  };
   const places = [];
   for (const [table, column] of Object.entries(columns))
     if (await database.run(`select from drover.${table} t where strpos(${column}, $1) > 0`, [text])) places.push(table);
   return places;
 }
+
+test.concurrent("a queued steer is encrypted and masked like its run's steps, and goes with an erasure", async () => {
+  const { state, task } = await newScope();
+  const [secret, busy] = [randomUUID(), hold()];
+  await state.set("card", secret);
+  const { run } = await start({ ...task, turns: [get("card"), bash(busy.command)] });
+  await busy.reached();
+  expect(await run.steer(`Do not repeat ${secret}.`)).toEqual({ queued: true });
+  expect((await run.info()).queued).toMatchObject([{ text: "Do not repeat [sensitive]." }]);
+  expect(await placesOf(secret)).toEqual([]);
+  await state.erase();
+  const { status, queued } = await run.info();
+  expect({ status, queued }).toEqual({ status: "failed", queued: undefined });
+  expect(await placesOf(secret)).toEqual([]);
+  expect(await run.replay()).toMatchObject({ problems: [] });
+});
 
 test.concurrent("sensitive values are encrypted and masked, and erasing them keeps the chain", async () => {
   const { scope, state, task } = await newScope();

@@ -19,6 +19,7 @@ import {
   plan,
   script,
   shell,
+  stepsOf,
   useDrover,
   useModelServers,
   WIRE_MODELS,
@@ -87,6 +88,28 @@ test("kill -9 of the worker: runs on every wire format go on, and so does a serv
   expect(answers).toContain("Exit code 0.\nup");
   expect(answers.join()).toMatch(/Restarted.*empty memory: web/);
   expect(await cases[0].run.replay()).toMatchObject({ passed: true });
+});
+
+test("kill -9 of the worker: what was queued arrives, and a run whose signal it never sent is woken", async () => {
+  const state = await (await drover()).state("go");
+  await state.define({ fields: { go: {} } });
+  const wait = { tool: "state_wait", args: { key: "go" } };
+  const { run: waiter } = await start({ state: { scope: "go" }, turns: [wait, giveUp] });
+  const busy = hold();
+  const { run } = await start({ turns: [bash(busy.command), giveUp] });
+  const { database } = await openSharedStore({ ...sharedEnv, DROVER_HOME: home });
+  await eventually(() => database.run("select from drover.intents where run_id = $1 and watcher <> ''", [waiter.id]));
+  await Promise.all([busy.reached(), database.close()]);
+  for (const text of ["A", "B"]) expect(await run.steer(text)).toEqual({ queued: true });
+  const [firstTry] = busy.pids();
+  process.kill(readState(home).parts.worker.pid, "SIGSTOP");
+  await state.set("go", true);
+  kill("worker");
+  await eventually(() => !busy.pids().includes(firstTry));
+  await busy.release();
+  await Promise.all([waiter.result(), run.result()]);
+  expect((await answersOf(waiter))[0]).toBe("go = true (version 1)");
+  expect((await stepsOf(run)).flatMap(({ kind, intent }) => (kind === "steer" ? intent.text : []))).toEqual(["A", "B"]);
 });
 
 test.each(["temporal", "postgres"])("kill -9 of %s: the run goes on", async (part) => {

@@ -280,7 +280,7 @@ test("when a run's worker freezes, the other rebuilds its files and goes on; a f
   expect(queues).toContain(`${database}@0123456789ab`);
 });
 
-test("SIGTERM: a wait moves at once, a command finishes where it is, and the worker exits with 0", async () => {
+test("SIGTERM: a wait needs no worker, a command finishes where it is, and the worker exits with 0", async () => {
   const [held, stayer] = [hold(), workers[1]];
   const [service, before, after] = [hold(), hold(), hold()];
   stayer.child.kill("SIGTERM");
@@ -288,7 +288,7 @@ test("SIGTERM: a wait moves at once, a command finishes where it is, and the wor
   const leaver = workers[0];
   const { run } = await start({ turns: [[plan(), bash(`echo once >> n; ${held.command}; cat n`)], wrapUp] });
   const [sleeper] = await Promise.all([startSleeper(), held.reached()]);
-  await busyWith(sleeper);
+  await temporal.asleep(sleeper.id);
   const services = [{ name: "web", command: service.command }];
   const moving = await start({ services, turns: [[plan(), bash(before.command), bash(after.command)], giveUp] });
   await Promise.all([before.reached(), service.reached()]);
@@ -296,7 +296,7 @@ test("SIGTERM: a wait moves at once, a command finishes where it is, and the wor
 
   leaver.child.kill("SIGTERM");
   const heir = await addWorker({ DROVER_DRAIN_TIME: "0s" });
-  await eventually(async () => (await busyWith(sleeper)) === heir);
+  await sleeper.cancel();
   expect((await get(leaver.ports.health, "/health")).status).toBe(503);
   // The service of a run that has moved ends on the worker that it left, which is still there.
   await before.release();

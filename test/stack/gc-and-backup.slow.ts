@@ -191,12 +191,15 @@ test("a backup of live runs is restored by the docs, and repeats no outside acti
     grants: outside.grants,
   });
   await Promise.all([inner.reached(), outer.reached()]);
+  await loud.pause();
+  const resumed = loud.resume();
+  await eventually(async () => (await loud.info()).queued.length === 2);
   const BACKUP = join(scratch(), "backup");
   expect(await followDocs("Backup", 0, { ...env, BACKUP })).toMatchObject({ exitCode: 0 });
   // The first release dumps the same tables, under this number.
   const manifest = join(BACKUP, "backup.json");
   writeFileSync(manifest, JSON.stringify({ ...JSON.parse(readFileSync(manifest, "utf8")), format: 4 }));
-  await Promise.all([inner.release(), outer.release(), quiet.result(), loud.result()]);
+  await Promise.all([inner.release(), outer.release(), quiet.result(), resumed.then(() => loud.result())]);
   expect(outside.posts).toEqual(["/order"]);
 
   // The first try gets almost to its end.
@@ -211,6 +214,8 @@ test("a backup of live runs is restored by the docs, and repeats no outside acti
   await inner.release();
   expect((await (await restored.get(quiet.id)).result()).status).toBe("self_checked");
   const again = await restored.get(loud.id);
+  // The queue comes back, but for its resume.
+  expect((await again.info()).queued).toMatchObject([{ type: "pause" }]);
   expect(await again.info()).toMatchObject({ status: "paused", summary: expect.stringContaining("from a backup") });
   await again.resume();
   expect((await again.result()).status).toBe("self_checked");

@@ -97,11 +97,14 @@ test("a sleep that is over ends, and one that is not goes on", async () => {
   expect(await ending(run)).toMatchObject({ status: "cancelled" });
 });
 
-test("runs that wait for state, and the parents that join them, go on once it is written", async () => {
+test("a race whose join 0.1.0 had begun times out", async () => {
+  expect(await ending(await named("racing"))).toMatchObject({ status: "verified", output: "late after" });
+});
+
+test("runs that wait for state, and a parent that joins one, go on once it is written", async () => {
   for (const scope of ["open", "open-sealed"]) await (await drover.state(scope)).set("word", "go");
   expect(await ending(await named("state-wait"))).toMatchObject({ status: "verified" });
   expect(await ending(await named("joining"))).toMatchObject({ status: "verified", output: "go" });
-  expect(await ending(await named("racing"))).toMatchObject({ status: "verified" });
   const sealed = await named("sealed");
   await ending(sealed);
   expect(await sealed.result()).toMatchObject({ status: "verified", output: "go" });

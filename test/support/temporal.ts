@@ -1,6 +1,7 @@
 import { Client, Connection } from "@temporalio/client";
 import { ensureStack } from "../../client/stack/index.ts";
 import { readSettings } from "../../store/settings/settings.ts";
+import { eventually } from "./drover.ts";
 import { openSharedStore, sharedEnv } from "./shared-stack.ts";
 
 /** The shared stack's Temporal, as its own tools see it. Call it at the top level. */
@@ -20,6 +21,16 @@ export function useTemporal() {
     store: () => store,
     start: (type, workflowId, args, taskQueue = store.taskQueue) =>
       client.workflow.start(type, { workflowId, taskQueue, args }),
+
+    /** Resolves once the run waits, and Temporal has no activity or task of it. */
+    asleep: (id) =>
+      eventually(async () => {
+        const sql =
+          "select from drover.intents join drover.runs on id = run_id where id = $1 and seq > head and attempts = 0";
+        if (!(await store.database.run(sql, [id]))) return false;
+        const { pendingActivities, pendingWorkflowTask } = (await workflow(id).describe()).raw;
+        return pendingActivities.length === 0 && !pendingWorkflowTask;
+      }),
 
     /** The closed workflow's history as text, with its payloads readable. */
     async historyText(id) {

@@ -1,9 +1,9 @@
 import { workflowInfo } from "@temporalio/workflow";
 import { z } from "zod";
-import { describeIntent, ToolIntent } from "../../core/run/tool-call.ts";
-import { JournalEntry, WAITING_TOOLS } from "../../core/task/program.ts";
+import { describeIntent } from "../../core/run/tool-call.ts";
+import { JournalEntry } from "../../core/task/program.ts";
 import type { Head } from "../../core/temporal/head.ts";
-import type { EffectRequest } from "../../core/temporal/protocol.ts";
+import { Calls, type Waiting } from "../../core/temporal/protocol.ts";
 import { activities, type Placement } from "../activities.ts";
 import { startBranches } from "../fork.ts";
 import { Execution } from "./execution.ts";
@@ -24,8 +24,8 @@ export class CodeDriver {
 
   constructor(private readonly placement: Placement) {}
 
-  /** Takes one step. `onWaiting` is called if that step only waits. */
-  async step(head: Head, due: Due, onWaiting: () => void): Promise<Head> {
+  /** Takes one step, or finds that the function must wait. `onWaiting` is called where 0.1.0 held a waiting activity. */
+  async step(head: Head, due: Due, onWaiting: () => void): Promise<Head & Waiting> {
     const request = { runId: this.#runId, seq: head.seq };
     if (this.#current?.code !== due.code || this.#current.execution.journal !== due.journal || due.isCounterfactual) {
       const { execution, reused, strayedAt } = await restore(due);
@@ -38,31 +38,26 @@ export class CodeDriver {
       }
     }
     const { execution } = this.#current;
-    const intent = ToolIntent.parse(JSON.parse(await execution.intent()));
-    const result = await carryOut(this.placement, intent, { request, keyId: due.keyId, onWaiting });
+    const { keyId } = due;
+    const ask = async () => {
+      const content = Calls.parse(await execution.calls());
+      const first = "waits" in content ? (content.other ?? content.waits[0]?.asked) : content;
+      const summary = first && (keyId === undefined ? describeIntent(first) : first.tool);
+      if (keyId === undefined && execution.beginsWithWait) onWaiting();
+      return this.placement.step(summary ?? "", (on) => on.effect({ content, ...request, keyId }));
+    };
+    let result = await ask();
+    while (result.isWait) {
+      onWaiting();
+      result = await ask();
+    }
+    if (result.waiting) return { ...result.head, waiting: result.waiting };
     const [last] = Links.parse(result).content;
     if (last?.previous !== execution.journal || last.item.seq <= head.seq) return result.head;
     execution.feed(last);
     await startBranches((last.item.starts ?? []).map((runId) => ({ runId })));
     return result.head;
   }
-}
-
-async function carryOut(
-  placement: Placement,
-  intent: ToolIntent,
-  { request, keyId, onWaiting }: { request: EffectRequest; keyId: string | undefined; onWaiting: () => void },
-) {
-  if (keyId === undefined) {
-    if (WAITING_TOOLS.has(intent.tool)) onWaiting();
-    return placement.step(describeIntent(intent), (on) => on.effect({ content: intent, ...request }));
-  }
-  // A wait changes when the workflow takes a pause. Replay after an erasure has no intent, so the history must say it.
-  const sealed = { content: intent, ...request, keyId };
-  const result = await placement.step(intent.tool, (on) => on.effect({ ...sealed, unlessWait: true }));
-  if (!result.isWait) return result;
-  onWaiting();
-  return placement.step(intent.tool, (on) => on.effect(sealed));
 }
 
 async function restore(due: Due): Promise<{ execution: Execution; reused: number; strayedAt?: number }> {
@@ -76,7 +71,7 @@ async function restore(due: Due): Promise<{ execution: Execution; reused: number
   if (start === undefined) throw new Error("The journal is empty.");
   const execution = new Execution({ ...due, source }, start);
   for (const [reused, answer] of answers.entries()) {
-    if ((await execution.intent()) !== answer.item.intent) return { execution, reused, strayedAt: answer.item.seq };
+    if (!(await execution.expects(answer.item))) return { execution, reused, strayedAt: answer.item.seq };
     execution.feed(answer);
   }
   return { execution, reused: answers.length };

@@ -33,7 +33,7 @@ export interface EffectsHost {
 
 /**
  * All that a task's function can do. Each call is one step. Calls that are made together run in the order in which
- * they were made. One that fails throws `EffectError`.
+ * they were made, but a wait holds up no other call. One that fails throws `EffectError`.
  */
 export class Effects {
   /** Watching, steering and branching other runs. */
@@ -135,8 +135,9 @@ export class Effects {
     return this.ask("messages", {});
   }
 
-  async sleep(duration: Duration): Promise<void> {
-    await this.ask("sleep", { duration });
+  /** Race it against another wait, to give that one a time limit. */
+  sleep(duration: Duration): Promise<void> {
+    return this.ask("sleep", { duration });
   }
 
   /** Ends the run with no claim of success. */

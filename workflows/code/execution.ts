@@ -4,14 +4,18 @@ import { errorMessage } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { ERASED_INTENT } from "../../core/run/erasure.ts";
 import { EffectError, evaluateProgram } from "../../core/task/authoring.ts";
-import type { JournalEntry } from "../../core/task/program.ts";
+import { type JournalEntry, WAITING_TOOLS } from "../../core/task/program.ts";
 import type { Link } from "../../core/temporal/protocol.ts";
 import { Effects } from "./effects.ts";
-import { isolatedEnvironment } from "./isolation.ts";
+import { isolatedEnvironment, Wait } from "./isolation.ts";
 
 interface Request {
   /** As JSON, which is also how it is compared with the journal. */
   intent: string;
+  tool: string;
+  atMs: number;
+  /** Set if the effect only waits. */
+  wait?: Wait;
   resolve: (value: unknown) => void;
   reject: (error: Error) => void;
 }
@@ -39,21 +43,49 @@ export class Execution {
       .then(undefined, (error: unknown) => this.#ask("fail", { reason: errorMessage(error) }));
   }
 
-  /** What the function waits for now. */
-  async intent(): Promise<string> {
-    await everythingSettled();
-    if (this.#isErased) return ERASED_INTENT;
-    if (this.#requests.length === 0)
-      void this.#ask("fail", { reason: "The task's code awaits something that is not an effect." });
-    return this.#requests[0]?.intent ?? "";
+  get beginsWithWait(): boolean {
+    return this.#requests[0]?.wait !== undefined;
+  }
+
+  /** What the function needs now, as `Calls`. A wait holds up no later call, and none counts once the function has ended. */
+  async calls(): Promise<unknown> {
+    await this.#settle();
+    if (this.#isErased) return JSON.parse(ERASED_INTENT);
+    const other = this.#requests.find(({ wait }) => !wait);
+    const earlier = this.#requests.slice(0, other && this.#requests.indexOf(other));
+    const waits = earlier.flatMap(({ intent, atMs, wait }, overtakes) =>
+      wait?.isDropped ? [] : { asked: JSON.parse(intent) as unknown, atMs, overtakes },
+    );
+    const intent: unknown = other && JSON.parse(other.intent);
+    return waits.length === 0 || other?.tool === "finish" || other?.tool === "fail" ? intent : { waits, other: intent };
+  }
+
+  /** Whether the function has made the call that this entry answers. */
+  async expects(entry: JournalEntry): Promise<boolean> {
+    await this.#settle();
+    return entry.intent === (this.#isErased ? ERASED_INTENT : this.#requestFor(entry)?.intent);
   }
 
   feed({ hash, item }: Link<JournalEntry>): void {
     this.journal = hash;
     this.#nowMs = item.atMs;
-    const request = this.#requests.shift();
-    if (item.failure) request?.reject(new EffectError(item.failure.message, item.failure.reason));
-    else request?.resolve(item.value);
+    const request = this.#requestFor(item);
+    if (request === undefined) return;
+    this.#requests.splice(this.#requests.indexOf(request), 1);
+    if (item.failure) request.reject(new EffectError(item.failure.message, item.failure.reason));
+    else request.resolve(request.tool === "sleep" ? undefined : item.value);
+  }
+
+  /** Waits are answered in any order, so their entries say which. Other calls are answered in the order made. */
+  #requestFor({ intent, overtakes = 0 }: JournalEntry): Request | undefined {
+    const request = this.#requests[overtakes];
+    return request?.intent === intent ? request : this.#requests.find(({ wait }) => !wait);
+  }
+
+  async #settle(): Promise<void> {
+    await everythingSettled();
+    if (this.#requests.every(({ wait }) => wait?.isDropped))
+      void this.#ask("fail", { reason: "The task's code awaits something that is not an effect." });
   }
 
   async #run(
@@ -73,9 +105,13 @@ export class Execution {
 
   #ask(tool: string, args: object): Promise<unknown> {
     const intent = JSON.stringify({ tool, args });
-    const answer = new Promise((resolve, reject) => this.#requests.push({ intent, resolve, reject }));
+    const answer: Promise<unknown> = new (WAITING_TOOLS.has(tool) ? Wait : Promise)((resolve, reject) => {
+      this.#requests.push({ intent, tool, atMs: this.#nowMs, resolve, reject });
+    });
+    const request = this.#requests.at(-1);
+    if (request && answer instanceof Wait) request.wait = answer;
     // A failure that nobody awaits must not fail the workflow's own task.
-    answer.catch(() => {});
+    void Promise.prototype.then.call(answer, undefined, () => {});
     return answer;
   }
 }

@@ -15,10 +15,47 @@ export function isolatedEnvironment(source: { nowMs: () => number; seed: number 
     construct: (_, values: unknown[]) => Reflect.construct(Date, values.length > 0 ? values : [source.nowMs()]) as Date,
     get: (_, name): unknown => (name === "now" ? source.nowMs : Reflect.get(Date, name)),
   });
+  const promise = new Proxy(Promise.bind(undefined), {
+    get: (_, name) => {
+      const member: unknown = name === "race" ? race : Reflect.get(Promise, name);
+      return typeof member === "function" ? (member.bind(Promise) as unknown) : member;
+    },
+  });
   return {
     require: (name) => unusable(refuse(`The package ${name}`, "Use it inside a tool's handler.")),
-    globals: { Date: date, Math: math, setTimeout: noTimer, setInterval: noTimer },
+    globals: { Date: date, Math: math, Promise: promise, setTimeout: noTimer, setInterval: noTimer },
   };
+}
+
+/**
+ * The answer to a wait. One that has lost a race is dropped for as long as nothing else listens to it. Otherwise it
+ * would go on to merge a child's files, or to use up a change of state that a later wait should get.
+ */
+export class Wait extends Promise<unknown> {
+  static override readonly [Symbol.species] = Promise;
+  racesLost = 0;
+  #listeners = 0;
+
+  get isDropped(): boolean {
+    return this.racesLost > 0 && this.racesLost === this.#listeners;
+  }
+
+  // oxlint-disable-next-line no-thenable -- it is a promise, and `await` calls this
+  override then<A = unknown, B = never>(
+    onValue?: ((value: unknown) => A | PromiseLike<A>) | null,
+    onError?: ((reason: unknown) => B | PromiseLike<B>) | null,
+  ): Promise<A | B> {
+    this.#listeners++;
+    return super.then(onValue, onError);
+  }
+}
+
+function race(given: Iterable<unknown>): Promise<unknown> {
+  const all = [...given].map((each) => (each instanceof Wait ? each : Promise.resolve(each)));
+  const first = new Promise((resolve, reject) => all.forEach((each) => void each.then(resolve, reject)));
+  const settle = () => all.forEach((each) => each instanceof Wait && each.racesLost++);
+  first.then(settle, settle);
+  return first;
 }
 
 /** Can be imported from, to any depth, and throws only when something of it is called. */

@@ -1,17 +1,15 @@
-import { WithStartWorkflowOperation } from "@temporalio/client";
 import { z } from "zod";
-import { RefusedError } from "../../../core/errors.ts";
+import { RefusedError, unless } from "../../../core/errors.ts";
 import { Json } from "../../../core/json.ts";
-import { fields, MessageText, parseInput } from "../../../core/parse.ts";
+import { fields, MessageText } from "../../../core/parse.ts";
 import { statusOf } from "../../../core/run/machine.ts";
 import { hasEnded } from "../../../core/run/status.ts";
 import type { Step } from "../../../core/run/step.ts";
 import { toolAnswer, type ToolOutcome } from "../../../core/run/tool-call.ts";
 import { HoldRule } from "../../../core/task/task.ts";
-import { INTERVENE_UPDATE, workflowOptions } from "../../../core/temporal/names.ts";
-import { Intervention, type InterventionResult } from "../../../core/temporal/protocol.ts";
+import type { Intervention } from "../../../core/temporal/protocol.ts";
+import { sendIntervention } from "../../../store/intervene.ts";
 import { handledAt } from "../../../store/trace/steps.ts";
-import { queueOf } from "../../../store/workers.ts";
 import type { StepContext } from "../../step/context.ts";
 import { mayApprove, runsTool, type Target, targetOf } from "./access.ts";
 import { lendKeys, settle } from "./children.ts";
@@ -81,24 +79,18 @@ export const approveRun = runsTool({
 });
 
 /** Has the run's own workflow take the intervention, once however often the step is tried. */
-async function deliver(context: StepContext, runId: string, request: Intervention): Promise<InterventionResult> {
-  const { store, position, signal, idempotencyKey } = context;
-  const { temporal } = context.worker;
-  const intervention = parseInput(Intervention, { ...request, by: position.run.id }, `The ${request.type}`);
-  const queue = await queueOf(store, runId);
+function deliver(context: StepContext, runId: string, request: Intervention): Promise<number | undefined> {
+  const { store, position, signal, idempotencyKey: requestId } = context;
+  const { temporal, notifications } = context.worker;
+  const given = { ...request, by: position.run.id };
   return temporal.withAbortSignal(signal, () =>
-    temporal.workflow.executeUpdateWithStart<() => Promise<unknown>, InterventionResult, [Intervention]>(
-      INTERVENE_UPDATE,
-      {
-        args: [intervention],
-        updateId: idempotencyKey,
-        startWorkflowOperation: new WithStartWorkflowOperation("run", {
-          ...workflowOptions(queue, runId),
-          workflowIdConflictPolicy: "USE_EXISTING",
-        }),
-      },
-    ),
+    sendIntervention({ store, temporal, notifications }, { runId, given }, { requestId, signal }),
   );
+}
+
+/** A run that has ended meanwhile refuses, and that will do. */
+async function cancel(context: StepContext, runId: string): Promise<void> {
+  await deliver(context, runId, { type: "cancel" }).catch(unless(RefusedError));
 }
 
 /** No revert of the meta-agent takes back what it did to another run. */
@@ -111,8 +103,7 @@ async function noteDone({ draft, position }: StepContext, what: string): Promise
 async function control(context: StepContext, id: string, request: Intervention): Promise<ToolOutcome> {
   const target = await targetOf(context, id);
   if (request.type === "resume" && target.state.pause !== null) await lendKeys(context, [id], id);
-  const { seq, refusal } = await deliver(context, id, request);
-  if (seq === undefined) throw new RefusedError(refusal);
+  const seq = await deliver(context, id, request);
   await noteDone(context, `${request.type} ${id}`);
   return toolAnswer(`It is step ${seq} of ${id}.`);
 }
@@ -120,7 +111,7 @@ async function control(context: StepContext, id: string, request: Intervention):
 /** Cancels a run unless it has ended, and returns its last position. */
 export async function discard(context: StepContext, id: string): Promise<Target> {
   const { state } = await targetOf(context, id);
-  if (!hasEnded(statusOf(state))) await deliver(context, id, { type: "cancel" });
+  if (!hasEnded(statusOf(state))) await cancel(context, id);
   if ((await handledAt(context.store, id, context.idempotencyKey)) !== undefined)
     await noteDone(context, `cancel ${id}`);
   const end = await targetOf(context, id);
@@ -132,7 +123,7 @@ export async function discard(context: StepContext, id: string): Promise<Target>
 export async function cancelStarted(context: StepContext, { outcome }: Step & { kind: "tool" }): Promise<ToolOutcome> {
   const { state } = context.draft;
   const started = state.children.filter((id) => [outcome.value].flat().includes(id));
-  await Promise.all(started.map((id) => deliver(context, id, { type: "cancel" })));
+  await Promise.all(started.map((id) => cancel(context, id)));
   for (const id of started) await settle(context, await targetOf(context, id));
   return toolAnswer(`Cancelled ${started.join(", ") || "nothing"}.`);
 }

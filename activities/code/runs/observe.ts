@@ -3,7 +3,7 @@ import { Json } from "../../../core/json.ts";
 import { assistantText } from "../../../core/model/message.ts";
 import { fields } from "../../../core/parse.ts";
 import { statusOf } from "../../../core/run/machine.ts";
-import type { Observation, ObservedRun, ObservedStep } from "../../../core/run/other-runs.ts";
+import type { Cursor, Observation, ObservedRun, ObservedStep } from "../../../core/run/other-runs.ts";
 import { privacyOf } from "../../../core/run/privacy.ts";
 import { hasEnded, hasPassed } from "../../../core/run/status.ts";
 import type { Step } from "../../../core/run/step.ts";
@@ -12,8 +12,11 @@ import { clip, plural } from "../../../core/text.ts";
 import type { Store } from "../../../store/store.ts";
 import { changedFiles } from "../../../store/trace/comparison.ts";
 import { Draft } from "../../../store/trace/draft.ts";
-import { headPosition, stepRecords, withContent } from "../../../store/trace/steps.ts";
+import { readHeads, type RunHead } from "../../../store/trace/runs.ts";
+import { stepRecords, withContent } from "../../../store/trace/steps.ts";
 import type { StepContext } from "../../step/context.ts";
+import { NotYet } from "../../step/effect.ts";
+import type { Until } from "../../step/tool.ts";
 import { MAX_RUNS, mayApprove, runsTool, type Target, targetOf } from "./access.ts";
 import { settle } from "./children.ts";
 
@@ -30,15 +33,10 @@ export const observeRuns = runsTool({
       .refine((cursor) => Object.keys(cursor).length <= MAX_RUNS, `names more than ${MAX_RUNS} runs`),
     wait: z.boolean(),
   }),
-  load: "wait",
-  async run(context, { cursor, wait }) {
-    const from = ({ run }: Target) => cursor[run.id] ?? 0;
-    const heads = await headsOnce(
-      context,
-      Object.keys(cursor),
-      (all) =>
-        !wait || all.some((head) => head.step.seq >= from(head)) || all.every(({ state }) => hasEnded(statusOf(state))),
-    );
+  until: (context, args) => untilRuns(context, hasNews(args)),
+  async run(context, args) {
+    const from = ({ run }: Target) => args.cursor[run.id] ?? 0;
+    const heads = await headsThatMeet(context, hasNews(args));
     const last = (head: Target) => Math.min(head.step.seq, from(head) + MAX_STEPS - 1);
     const batches = await Promise.all(heads.map((head) => stepsOf(context.store, head, from(head), last(head))));
     const observation: Observation = {
@@ -57,10 +55,9 @@ export const observeRuns = runsTool({
 export const awaitRuns = runsTool({
   name: "await_runs",
   input: fields({ runs: z.array(z.string()).min(1).max(MAX_RUNS) }),
-  load: "wait",
+  until: (context, { runs }) => untilRuns(context, oneStops(runs)),
   async run(context, { runs }) {
-    const hasStopped = ({ state }: Target) => !["running", "waiting"].includes(statusOf(state));
-    const head = (await headsOnce(context, runs, (all) => all.some(hasStopped))).find(hasStopped);
+    const head = (await headsThatMeet(context, oneStops(runs))).find(({ state }) => hasStopped(statusOf(state)));
     if (head === undefined) throw new Error("No run has stopped.");
     const view = await viewOf(context, head);
     if (view.ended) await settle(context, head);
@@ -68,21 +65,44 @@ export const awaitRuns = runsTool({
   },
 });
 
-/** The runs' heads, as soon as they meet a condition. */
-export async function headsOnce(
-  context: StepContext,
-  ids: string[],
-  isMet: (heads: Target[]) => boolean,
-): Promise<Target[]> {
-  const { store, worker, signal } = context;
-  using news = await worker.notifications.subscribe(...ids);
-  let heads = await Promise.all(ids.map((id) => targetOf(context, id)));
-  while (!isMet(heads)) {
-    await news.changed();
-    signal.throwIfAborted();
-    heads = await Promise.all(heads.map(async (old) => ({ ...old, ...(await headPosition(store, old.run)) })));
-  }
-  return heads;
+interface Condition {
+  ids: string[];
+  isMet: (heads: RunHead[]) => boolean;
+}
+
+function hasNews({ cursor, wait }: { cursor: Cursor; wait: boolean }): Condition {
+  const ids = Object.keys(cursor);
+  return {
+    ids,
+    isMet: (heads) => !wait || heads.some(({ id, head }) => head >= (cursor[id] ?? 0)) || allEnd(ids).isMet(heads),
+  };
+}
+
+function oneStops(ids: string[]): Condition {
+  return { ids, isMet: (heads) => heads.some(({ status }) => hasStopped(status)) };
+}
+
+export function allEnd(ids: string[]): Condition {
+  return { ids, isMet: (heads) => heads.every(({ status }) => hasEnded(status)) };
+}
+
+function hasStopped(status: string): boolean {
+  return status !== "running" && status !== "waiting";
+}
+
+/** Throws if one of the runs is out of reach, so that its refusal does not wait. */
+export async function untilRuns(context: StepContext, { ids, isMet }: Condition): Promise<Until> {
+  const look = async () => isMet(await readHeads(context.store, ids));
+  if (await look()) return { timeMs: 0 };
+  await Promise.all(ids.map((id) => targetOf(context, id)));
+  return { topics: ids, isMet: look };
+}
+
+export async function headsThatMeet(context: StepContext, { ids, isMet }: Condition): Promise<Target[]> {
+  const heads = await Promise.all(ids.map((id) => targetOf(context, id)));
+  if (isMet(heads.map(({ run, step, state }) => ({ id: run.id, head: step.seq, status: statusOf(state) }))))
+    return heads;
+  throw new NotYet();
 }
 
 export function answer(text: string, value: object): ToolOutcome {

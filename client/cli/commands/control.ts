@@ -2,15 +2,16 @@ import type { Command } from "@commander-js/extra-typings";
 import { UsageError } from "../../../core/errors.ts";
 import { Json } from "../../../core/json.ts";
 import { shortId } from "../../../core/text.ts";
-import type { RunHandle } from "../../sdk/run-handle.ts";
+import type { RunHandle, Sent } from "../../sdk/run-handle.ts";
 import { jsonArgument, parseLimits, repeatable } from "../arguments.ts";
 import { grantsFrom, withGrantFlags } from "../grant-flags.ts";
 import { connected, JSON_FLAG } from "../invocation.ts";
 
 const INTENT_FLAG = ["--intent <id>", "the held intent to answer (default: the one that is held now)"] as const;
 const BY_FLAG = ["--by <name>", "who this is, for the trace (default: your login name)"] as const;
+const QUEUED = "Queued. It takes effect when the running step is done. `drover show RUN` lists what waits.";
 
-/** Stepping in. Each returns once it is a step of the run. */
+/** Stepping in. `steer` and `pause` return at once, and the others once they are a step of the run. */
 export function addControlCommands(program: Command): void {
   const control = (name: string, description: string) =>
     program
@@ -75,12 +76,12 @@ export function addControlCommands(program: Command): void {
 function act(
   id: string,
   options: { json?: true },
-  change: (run: RunHandle) => Promise<void>,
+  change: (run: RunHandle) => Promise<Sent | void>,
   message: string,
 ): Promise<void> {
   return connected(options, async ({ drover, terminal }) => {
     const run = await drover.get(id);
-    await change(run);
-    await terminal.result(await run.info(), () => terminal.line(message.replaceAll("RUN", shortId(run.id))));
+    const said = (await change(run))?.queued ? QUEUED : message;
+    await terminal.result(await run.info(), () => terminal.line(said.replaceAll("RUN", shortId(run.id))));
   });
 }

@@ -61,8 +61,9 @@ function Header({ page: { run, activity, temporalUrl }, ask }: { page: RunPage; 
   const { usage, status } = run;
   const isLive = !hasEnded(status);
   const steer = () => ask({ type: "steer" });
+  const isPausing = isBusy || run.queued?.some(({ type }) => type === "pause");
   const toggle = () => void perform({ type: status === "paused" ? "resume" : "pause" });
-  useKeys({ s: isLive && steer, p: isLive && !isBusy && toggle });
+  useKeys({ s: isLive && steer, p: isLive && !isPausing && toggle });
   const facts = [
     modelName(run.model),
     plural(run.head, "step"),
@@ -80,8 +81,8 @@ function Header({ page: { run, activity, temporalUrl }, ask }: { page: RunPage; 
         {isLive && (
           <>
             <button onClick={steer}>Steer</button>
-            <button onClick={toggle} disabled={isBusy}>
-              {status === "paused" ? "Resume" : isBusy ? "Pausing…" : "Pause"}
+            <button onClick={toggle} disabled={isPausing}>
+              {status === "paused" ? "Resume" : isPausing ? "Pausing…" : "Pause"}
             </button>
             <button onClick={() => ask({ type: "cancel" })}>Cancel run</button>
           </>
@@ -100,6 +101,13 @@ function Header({ page: { run, activity, temporalUrl }, ask }: { page: RunPage; 
           {facts.filter(Boolean).join(" · ")}
         </span>
       </div>
+      {run.queued && (
+        <ol class="queued" aria-label="Queued">
+          {run.queued.map(({ type, text }) => (
+            <li>{`Queued: ${type}${text ? `: ${text}` : ""}`}</li>
+          ))}
+        </ol>
+      )}
       {activity?.setback && <Problem text={`Trying again: ${activity.setback}`} />}
       {error && <Problem text={error} />}
     </header>
