@@ -28,7 +28,7 @@ async function replace(path: string, content: string): Promise<void> {
 }
 
 async function probe(): Promise<void> {
-  const { chooseBackend } = await import("./activities/workspace/choice.ts");
+  const { chooseBackend } = await import("./activities/sandbox/probe.ts");
   console.log(JSON.stringify(await chooseBackend(readSettings(process.env))));
 }
 

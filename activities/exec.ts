@@ -34,11 +34,11 @@ export async function exec(runtime: Runtime, id: string, cancelled: AbortSignal)
     const { problems } = await copy.startServices(services, signal);
     for (const problem of problems) await send("stderr", Buffer.from(`${problem}\n`));
     const { exitCode } = await copy.mount.sandbox.run({
-      argv: request.tree ? request.argv : startedIn(copy.parts.folder, request.argv),
+      argv: request.tree ? request.argv : startedIn(copy.folder, request.argv),
       signal,
       keepBytes: 0,
       onOutput: send,
-      limits: copy.parts.defaults.limits,
+      limits: copy.limits,
     });
     await sent;
     return exitCode;

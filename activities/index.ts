@@ -10,7 +10,7 @@ import { Calls, type Content, type EffectRequest, type Reference, type Waiting }
 import { oneLine } from "../core/text.ts";
 import { readQueue } from "../store/trace/queue.ts";
 import type { Position } from "../store/trace/steps.ts";
-import { awaitsClient } from "./agents/client-turn.ts";
+import { awaitsClient } from "./agents/turn.ts";
 import { DetailsReader } from "./details.ts";
 import { diverge } from "./effects/diverge.ts";
 import { intervene, type InterventionRequest, takeQueue } from "./effects/intervene.ts";

@@ -8,7 +8,7 @@ import { Credentials } from "../store/settings/credentials.ts";
 import type { Settings } from "../store/settings/settings.ts";
 import { readGrantCeiling } from "../store/settings/worker.ts";
 import type { Store } from "../store/store.ts";
-import { AgentProcesses } from "./agents/sessions.ts";
+import { AgentProcesses } from "./agents/processes.ts";
 import { createEffects } from "./effects/index.ts";
 import { Member } from "./fleet/member.ts";
 import type { Metrics } from "./fleet/metrics.ts";
@@ -16,9 +16,9 @@ import { Slots } from "./fleet/slots.ts";
 import type { StepHost } from "./step/context.ts";
 import type { Effects } from "./step/effect.ts";
 import { openBackend } from "./workspace/backend.ts";
-import { withRealPaths } from "./workspace/policy.ts";
-import { TempFolders } from "./workspace/scratch.ts";
-import { Workspaces } from "./workspace/workspaces.ts";
+import { withRealPaths } from "./workspace/site.ts";
+import { TempFolders } from "./workspace/temp-folders.ts";
+import { Workspaces } from "./workspace/workspace.ts";
 
 /** What a worker's activities share. */
 export interface Runtime extends StepHost {
@@ -45,7 +45,7 @@ export function createRuntime(
     credentials: new Credentials(settings.home),
     notifications: new Notifications(store.database.url),
     ceiling,
-    workspaces: new Workspaces({ backend, temp, log, forbidden: () => ownServers(settings, store, member) }),
+    workspaces: new Workspaces({ backend, temp, forbidden: () => ownServers(settings, store, member) }),
     agents,
     effects: createEffects(agents),
     positions: new LRUCache({ max: 10_000 }),

@@ -1,8 +1,8 @@
 import { join } from "node:path";
 import { pino } from "pino";
 import { openBackend } from "../activities/workspace/backend.ts";
-import { TempFolders } from "../activities/workspace/scratch.ts";
-import type { Mount } from "../activities/workspace/types.ts";
+import type { Mount } from "../activities/workspace/mount.ts";
+import { TempFolders } from "../activities/workspace/temp-folders.ts";
 import { ensureStack } from "../client/stack/index.ts";
 import { importWorkspace } from "../store/import/import.ts";
 import { type BackendName, readSettings } from "../store/settings/settings.ts";

@@ -18,3 +18,10 @@ export function parseJson(text: string): unknown {
     return undefined;
   }
 }
+
+/** A copy of a JSON value with each of its strings changed. Keys stay as they are. */
+export function mapStrings<Value>(value: Value, change: (text: string) => string): Value {
+  return JSON.parse(JSON.stringify(value), (_, item: unknown) =>
+    typeof item === "string" ? change(item) : item,
+  ) as Value;
+}

@@ -77,11 +77,11 @@ static void reap_children(void) {
   }
 }
 
-static _Noreturn void serve(int listener, int ports_fd) {
+static _Noreturn void serve(int listener, int ports) {
   int children = watch_children();
-  struct pollfd events[] = {{driver_fd, POLLIN, 0}, {children, POLLIN, 0}, {listener, POLLIN, 0}, {ports_fd, POLLIN, 0}};
+  struct pollfd events[] = {{driver_fd, POLLIN, 0}, {children, POLLIN, 0}, {listener, POLLIN, 0}, {ports, POLLIN, 0}};
   for (;;) {
-    events[3].fd = has_room_for_relay() ? ports_fd : -1;
+    events[3].fd = has_room_for_relay() ? ports : -1;
     MUST(poll(events, COUNT(events), -1), "wait for commands");
     if (events[0].revents) obey_driver();
     if (events[1].revents) {
@@ -89,7 +89,7 @@ static _Noreturn void serve(int listener, int ports_fd) {
       reap_children();
     }
     if (events[2].revents) start_command(listener);
-    if (events[3].revents) start_relay(ports_fd);
+    if (events[3].revents) start_relay(ports);
   }
 }
 
@@ -138,11 +138,11 @@ void hold_sandbox(uid_t host_uid, gid_t host_gid, const struct views *views) {
   if (!receive_block(&plan)) leave(0);
   if (sandbox.has_namespaces) take_identity(&plan, host_uid, host_gid);
   const char *name = next_word(&plan);
-  int listener = listen_at(name), ports_fd = open_relay_ports(&plan, name);
+  int listener = listen_at(name), ports = open_relay_ports(&plan, name);
   if (sandbox.has_namespaces) {
     set_up_overlay(&plan, views);
   } else {
     set_up_directory(&plan);
   }
-  serve(listener, ports_fd);
+  serve(listener, ports);
 }

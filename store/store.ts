@@ -6,7 +6,7 @@ import { Blobs } from "./blobs/blobs.ts";
 import { Trees } from "./blobs/trees.ts";
 import { Database } from "./database.ts";
 import { BucketObjects } from "./objects/bucket.ts";
-import { DirectoryObjects } from "./objects/directory.ts";
+import { DirectoryObjects } from "./objects/objects.ts";
 import type { Settings } from "./settings/settings.ts";
 
 /** Everything durable but Temporal's history. Clients and workers each open their own. */

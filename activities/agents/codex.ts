@@ -4,7 +4,6 @@ import type { Json } from "../../core/json.ts";
 import { NO_TOKENS } from "../../core/model/message.ts";
 import { codexHome } from "../../store/agents/setup.ts";
 import { CodexHistory, CodexUsage } from "./codex-history.ts";
-import { withoutSkills } from "./codex-skills.ts";
 import {
   type Cause,
   failure,
@@ -48,6 +47,14 @@ const THE_END = "end";
 const LONGEST_COUNT_WAIT_MS = 2000;
 
 const HARMLESS_ITEMS = ["agent_message", "reasoning", "todo_list", "error"];
+
+/** The rules are one argument of a command, which Linux limits to 128 KiB. */
+const MAX_RULES = 1000;
+const MAX_NAME_LENGTH = 64;
+const MENTION = /\$([\w:-]+)/g;
+/** `[$any](PATH)` names a skill by its file. */
+const LINK_START = /\[(?=\$[\w:-]+\]\s*\()/g;
+
 const Item = z.object({
   id: z.string(),
   type: z.string(),
@@ -161,4 +168,17 @@ function causeOf(said: string): Cause {
   if (/usage limit|quota|out of credits|spend cap/i.test(said)) return "allowance";
   if (/\b401\b|log ?in|sign in/i.test(said)) return "login";
   return /\b40[034]\b|invalid_request/.test(said) ? "lasting" : "passing";
+}
+
+/**
+ * `$name` in a prompt has Codex read the user's skill of that name into it, and no setting stops that. A prompt quotes
+ * files and output, so each name in it is switched off. The text changes only where no such rule can be made.
+ */
+export function withoutSkills(prompt: string): { prompt: string; rules: Json[] } {
+  const names = new Set<string>();
+  const harmless = prompt.replace(LINK_START, "[ ").replace(MENTION, (mention, name: string) => {
+    if (names.size < MAX_RULES && name.length <= MAX_NAME_LENGTH) names.add(name);
+    return names.has(name) ? mention : `$ ${name}`;
+  });
+  return { prompt: harmless, rules: [...names].map((name) => ({ name, enabled: false })) };
 }

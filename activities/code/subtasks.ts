@@ -21,7 +21,7 @@ import type { Run } from "../../store/trace/runs.ts";
 import { excludedPaths } from "../../store/trace/steps.ts";
 import { joinState, teamFields } from "../shared-state/team.ts";
 import type { StepContext } from "../step/context.ts";
-import { siteOf, withRealPaths } from "../workspace/policy.ts";
+import { siteOf, withRealPaths } from "../workspace/site.ts";
 import { runsTool, type Target } from "./runs/access.ts";
 import { childId, modelFor, settle, startChildren } from "./runs/children.ts";
 import { cancelStarted } from "./runs/control.ts";

@@ -1,4 +1,4 @@
-import type { AgentProcesses } from "../agents/sessions.ts";
+import type { AgentProcesses } from "../agents/processes.ts";
 import type { Effects } from "../step/effect.ts";
 import { compensateEffect } from "./compensate.ts";
 import { compactEffect, modelEffect } from "./model.ts";

@@ -3,8 +3,8 @@ import { assistantText, type Message, toolCalls } from "../../core/model/message
 import { compacted, SUMMARY_REQUEST } from "../../core/run/compaction.ts";
 import { tokensOf } from "../../core/task/limits.ts";
 import { readTranscript } from "../../store/trace/links.ts";
-import { agentTurn } from "../agents/index.ts";
-import type { AgentProcesses } from "../agents/sessions.ts";
+import type { AgentProcesses } from "../agents/processes.ts";
+import { agentTurn } from "../agents/turn.ts";
 import { guardTurn, tellOfChanges } from "../shared-state/turns.ts";
 import type { StepContext } from "../step/context.ts";
 import type { Effect } from "../step/effect.ts";

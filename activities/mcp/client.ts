@@ -4,7 +4,7 @@ import { ActiveClock } from "../../core/active-clock.ts";
 import { durationMs, formatDuration } from "../../core/duration.ts";
 import { Json, type JsonObject } from "../../core/json.ts";
 import { toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
-import { DEFAULT_MCP_TIMEOUT, type McpServer } from "../../core/task/mcp.ts";
+import { DEFAULT_MCP_TIMEOUT, type McpServer, type McpTool } from "../../core/task/mcp.ts";
 import { plural } from "../../core/text.ts";
 
 export const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
@@ -101,4 +101,9 @@ function blockText({ type, text, uri, mimeType, data, resource }: z.infer<typeof
   if (resource) return `[resource ${resource.uri}]${resource.text === undefined ? "" : `\n${resource.text}`}`;
   if (uri !== undefined) return `[link to ${uri}]`;
   return `[${mimeType ?? type} content${data ? `, ${plural(Buffer.byteLength(data, "base64"), "byte")}` : ""}, not shown]`;
+}
+
+export interface McpCall extends McpTool {
+  declared: McpServer;
+  args: JsonObject;
 }

@@ -1,16 +1,23 @@
-import type { Json } from "../../core/json.ts";
-import { MCP_SEPARATOR, type McpServer } from "../../core/task/mcp.ts";
+import { Ajv2020 } from "ajv/dist/2020.js";
+import { z } from "zod";
+import { Json, JsonObject, mapStrings } from "../../core/json.ts";
+import type { ToolDefinition } from "../../core/model/message.ts";
+import { MCP_SEPARATOR, type McpServer, type McpTool } from "../../core/task/mcp.ts";
 import type { Task } from "../../core/task/task.ts";
-import { closest, oneLine } from "../../core/text.ts";
+import { clip, closest, oneLine } from "../../core/text.ts";
+import { sha256 } from "../../store/blobs/hash.ts";
 import { readTranscript } from "../../store/trace/links.ts";
 import type { StepContext } from "../step/context.ts";
 import { StepFailure } from "../step/effect.ts";
-import { type ToolList, toolListOf } from "./definitions.ts";
 import { remoteProblem, remoteRedactor, withRemote } from "./remote.ts";
 import { StdioServer } from "./stdio.ts";
 
 /** With the built-in ones, this stays within the 128 that OpenAI takes. */
 const MAX_TOOLS = 100;
+
+const MAX_NAME_LENGTH = 64;
+const MAX_DESCRIPTION_LENGTH = 4000;
+const MAX_SCHEMA_LENGTH = 32_000;
 
 /**
  * Asks each server for its tools, and writes them into the system message. That happens once, after setup has
@@ -71,7 +78,7 @@ async function listOf(context: StepContext, name: string, declared: McpServer): 
     const server = new StdioServer(copy, name, declared);
     try {
       await server.client.connect(server, signal);
-      return cleaned(await server.client.list(signal), (text) => copy.clean(text));
+      return mapStrings(await server.client.list(signal), (text) => copy.clean(text));
     } catch (error) {
       signal.throwIfAborted();
       const refusals = [...new Set(copy.connections.flatMap(({ refusal }) => refusal ?? []))].slice(0, 3);
@@ -82,12 +89,6 @@ async function listOf(context: StepContext, name: string, declared: McpServer): 
       );
     }
   });
-}
-
-function cleaned(tools: Json[], clean: (text: string) => string): Json[] {
-  return JSON.parse(JSON.stringify(tools), (_, item: unknown) =>
-    typeof item === "string" ? clean(item) : item,
-  ) as Json[];
 }
 
 function heldNames({ approve = [], mcp = {} }: Task): string[] {
@@ -103,4 +104,63 @@ function requireKnown(field: string, names: string[], known: string[]): void {
   const meant = closest(unknown, known);
   const cure = meant ? `Did you mean "${oneLine(meant)}"?` : `The tools are ${oneLine(known.join(", "), 2000)}.`;
   throw new StepFailure("fail", `The task: ${field}: there is no tool "${oneLine(unknown)}". ${cure}`);
+}
+
+// A provider rejects the whole request over one name or schema that it does not like, so each is made fit here.
+
+const Listed = z.object({ name: z.string().min(1), description: z.string().catch(""), inputSchema: Json.optional() });
+
+interface ToolList {
+  tools: (McpTool & ToolDefinition)[];
+  /** What the owner should know of the list. */
+  notes: string[];
+}
+
+/** A server's tools, as a model gets them. `taken` holds the names in use, and gains the new ones. */
+export function toolListOf(
+  server: string,
+  listed: Json[],
+  { wanted, taken }: { wanted?: string[]; taken: Set<string> },
+): ToolList {
+  const list: ToolList = { tools: [], notes: [] };
+  for (const entry of listed) {
+    const { name: tool, description = "", inputSchema = {} } = Listed.safeParse(entry).data ?? {};
+    if (tool === undefined) list.notes.push(`${server} lists a tool with no name, which is left out.`);
+    if (tool === undefined || wanted?.includes(tool) === false || list.tools.some((each) => each.tool === tool))
+      continue;
+    const name = nameFor(server, tool, taken);
+    taken.add(name);
+    const parameters = parametersOf(inputSchema);
+    const told = parameters ? "" : `\n\nIts arguments: ${clip(JSON.stringify(inputSchema), MAX_DESCRIPTION_LENGTH)}`;
+    if (!parameters) list.notes.push(`Providers would refuse the schema of ${name}, so it is given as text.`);
+    list.tools.push({
+      name,
+      server,
+      tool,
+      description: (clip(description, MAX_DESCRIPTION_LENGTH) || oneLine(tool)) + told,
+      parameters: parameters ?? { type: "object", properties: {}, additionalProperties: true },
+    });
+  }
+  return list;
+}
+
+function nameFor(server: string, tool: string, taken: Set<string>): string {
+  const name = `${server}${MCP_SEPARATOR}${tool.replace(/[^\w-]/gu, "_")}`;
+  if (name.length <= MAX_NAME_LENGTH && !taken.has(name)) return name;
+  return `${name.slice(0, MAX_NAME_LENGTH - 9)}_${sha256(tool).slice(0, 8)}`;
+}
+
+let validator: Ajv2020 | undefined;
+
+/** Undefined unless it is a plain object's schema in draft 2020-12. The server checks the arguments in any case. */
+function parametersOf(given: Json): JsonObject | undefined {
+  const parsed = JsonObject.safeParse(given);
+  if (!parsed.success || JSON.stringify(given).length > MAX_SCHEMA_LENGTH) return undefined;
+  const { $schema: _, ...rest } = parsed.data;
+  const schema: JsonObject = { type: "object", properties: {}, ...rest };
+  const isPlain =
+    schema.type === "object" &&
+    ["oneOf", "anyOf", "allOf", "not", "enum", "$ref"].every((keyword) => !(keyword in schema)) &&
+    Object.keys(Object(schema.properties) as object).every((key) => /^[\w.-]{1,64}$/.test(key));
+  return isPlain && (validator ??= new Ajv2020()).validateSchema(schema) === true ? schema : undefined;
 }

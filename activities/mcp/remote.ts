@@ -1,11 +1,13 @@
 import { type FetchLike, SdkHttpError, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { Agent, buildConnector, fetch, type RequestInit } from "undici";
 import { errorCode, errorMessage } from "../../core/errors.ts";
-import { destinationOf, headersOf, type McpServer } from "../../core/task/mcp.ts";
-import { Firewall } from "../network/checkpoint.ts";
+import { MAX_RESULT_LENGTH, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
+import { destinationOf, headersOf, isReadOnly, type McpServer } from "../../core/task/mcp.ts";
+import { clip, oneLine } from "../../core/text.ts";
+import { Firewall } from "../network/firewall.ts";
 import type { StepContext } from "../step/context.ts";
 import { Redactor } from "../workspace/redactor.ts";
-import { MAX_MESSAGE_BYTES, McpClient, TOO_LARGE } from "./client.ts";
+import { MAX_MESSAGE_BYTES, type McpCall, McpClient, TOO_LARGE } from "./client.ts";
 
 const GOODBYE_MS = 2000;
 
@@ -66,7 +68,7 @@ export async function remoteRedactor(context: StepContext): Promise<Redactor> {
 }
 
 /** The server turned the request down before it looked at it. */
-export function wasTurnedDown(error: unknown): boolean {
+function wasTurnedDown(error: unknown): boolean {
   return error instanceof SdkHttpError && [401, 403, 404, 429].includes(error.status);
 }
 
@@ -77,4 +79,31 @@ export function remoteProblem(error: unknown): string {
   if (!(error instanceof SdkHttpError)) return errorMessage(cause).replace(/\.$/, "");
   const cure = error.status === 401 || error.status === 403 ? ", so check the credentials in its headers" : "";
   return `it answered HTTP ${error.status}${cure}`;
+}
+
+/** The action goes on record after the handshake, so a server that cannot be reached leaves nothing in doubt. */
+export async function callRemote(context: StepContext, url: string, call: McpCall): Promise<ToolOutcome> {
+  const { signal } = context;
+  const { server, tool, declared, args } = call;
+  const redactor = await remoteRedactor(context);
+  const acts = !isReadOnly(declared, tool);
+  const { host, port } = destinationOf(url);
+  let stage = "connecting" as "connecting" | "recording" | "sent";
+  try {
+    const { text, isError } = await withRemote(context, { ...declared, url }, async (client) => {
+      stage = "recording";
+      if (acts) await context.outside.announce({ target: `${host}:${port}`, tier: "irreversible" });
+      stage = "sent";
+      return client.call(tool, args, signal);
+    });
+    return { text: clip(redactor.text(text), MAX_RESULT_LENGTH), isError, refusals: [] };
+  } catch (error) {
+    signal.throwIfAborted();
+    if (stage === "recording") throw error;
+    const failure = `The MCP server ${server} failed: ${oneLine(redactor.text(remoteProblem(error)), 500)}.`;
+    if (!acts || stage === "connecting" || wasTurnedDown(error))
+      return { ...toolError(`${failure} Nothing was done.`), refusals: [] };
+    const doubt = "The call had been sent, so it may or may not have taken effect. Find out before you repeat it.";
+    return { ...toolError(`The outcome is unknown. ${failure} ${doubt}`), fate: "unknown" };
+  }
 }

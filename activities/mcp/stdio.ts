@@ -5,11 +5,15 @@ import { join } from "node:path";
 import { type JSONRPCMessage, ReadBuffer, serializeMessage, type Transport } from "@modelcontextprotocol/client";
 import { execa } from "execa";
 import { errorMessage } from "../../core/errors.ts";
-import type { McpServer } from "../../core/task/mcp.ts";
+import { mapStrings } from "../../core/json.ts";
+import { MAX_RESULT_LENGTH, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
+import { MCP_SEPARATOR, type McpServer } from "../../core/task/mcp.ts";
 import { clip } from "../../core/text.ts";
+import { readTranscript } from "../../store/trace/links.ts";
+import type { StepContext } from "../step/context.ts";
 import type { RunningService } from "../workspace/services.ts";
 import type { Workspace } from "../workspace/workspace.ts";
-import { MAX_MESSAGE_BYTES, McpClient, TOO_LARGE } from "./client.ts";
+import { MAX_MESSAGE_BYTES, type McpCall, McpClient, TOO_LARGE } from "./client.ts";
 
 /** A server in a sandbox. It runs as a service does, so it is paused for snapshots and ends with its mount. */
 export class StdioServer implements Transport {
@@ -98,15 +102,37 @@ async function openPipe(path: string): Promise<Socket> {
 const started = new WeakMap<Workspace, Map<string, StdioServer>>();
 
 /** The server that this mount has running, or a new one that has yet to be connected to. */
-export function serverIn(
-  workspace: Workspace,
-  name: string,
-  declared: McpServer,
-): { server: StdioServer; isNew: boolean } {
+function serverIn(workspace: Workspace, name: string, declared: McpServer): { server: StdioServer; isNew: boolean } {
   const servers = started.get(workspace) ?? new Map<string, StdioServer>();
   const known = servers.get(name);
   if (known && !known.isOver) return { server: known, isNew: false };
   const server = new StdioServer(workspace, name, declared);
   started.set(workspace, servers.set(name, server));
   return { server, isNew: true };
+}
+
+/** A server that fails is stopped, so that a call which was given up cannot go on changing files. */
+export async function callInSandbox(context: StepContext, workspace: Workspace, call: McpCall): Promise<ToolOutcome> {
+  const { signal } = context;
+  const { server, isNew } = serverIn(workspace, call.server, call.declared);
+  try {
+    if (isNew) {
+      if (await wasCalledBefore(context, call.server))
+        context.notes.push(`The MCP server ${call.server} was restarted on the current files, with empty memory.`);
+      await server.client.connect(server, signal);
+    }
+    const args = mapStrings(call.args, (text) => workspace.verbatim.local(text));
+    const { text, isError } = await server.client.call(call.tool, args, signal);
+    return { text: clip(workspace.clean(text), MAX_RESULT_LENGTH), isError };
+  } catch (error) {
+    signal.throwIfAborted();
+    return toolError(
+      `The MCP server ${call.server} failed, and starts afresh at the next call: ${await server.explain(error)}`,
+    );
+  }
+}
+
+async function wasCalledBefore({ store, position }: StepContext, server: string): Promise<boolean> {
+  const messages = await readTranscript(store, position.state.transcript);
+  return messages.some((message) => message.role === "tool" && message.name.startsWith(server + MCP_SEPARATOR));
 }

@@ -25,12 +25,10 @@ function mcpTool(recorded: McpTool, declared: McpServer): Tool {
     changesFiles: url === undefined,
     tier: actsOutside ? "irreversible" : undefined,
     async run(context, args) {
-      // The protocol's library is loaded only by a worker that needs it.
-      const { callInSandbox, callRemote } = await import("./calls.ts");
       const call = { ...recorded, declared, args };
-      return url === undefined
-        ? callInSandbox(context, await context.files.workspace(), call)
-        : callRemote(context, url, call);
+      // The protocol's library is loaded only by a worker that needs it.
+      if (url !== undefined) return (await import("./remote.ts")).callRemote(context, url, call);
+      return (await import("./stdio.ts")).callInSandbox(context, await context.files.workspace(), call);
     },
   });
 }

@@ -1,10 +1,12 @@
+import { ReadableStream } from "node:stream/web";
 import type { LanguageModelV3StreamResult } from "@ai-sdk/provider";
+import { Agent, request as send } from "undici";
+import { z } from "zod";
+import type { Message } from "../../core/model/message.ts";
 import { type ModelOptions, parseModel } from "../../core/model/model.ts";
 import { withPatternsAsText } from "../../core/model/portable-schema.ts";
-import { cacheBreakpoints } from "./cache-breakpoints.ts";
-import { toPrompt, toTools } from "./prompt.ts";
-import { createFetch } from "./transport.ts";
-import type { Format, ModelRequest } from "./types.ts";
+import type { Format, ModelRequest } from "./model.ts";
+import { sendableJson, toPrompt, toTools } from "./prompt.ts";
 
 /** Anthropic demands a limit. Every model since Claude 4 accepts this one, and a large file fits in it. */
 const ANTHROPIC_MAX_TOKENS = 32_000;
@@ -19,6 +21,10 @@ export const FORMATS: Record<Format, (request: ModelRequest) => Promise<Language
   openai: streamOpenAi,
   chat: streamChat,
 };
+
+/** Node's own fetch gives up after five minutes, less than a CPU may need for a long prompt. */
+const STALL_TIMEOUT_MS = 10 * 60_000;
+const MAX_BREAKPOINTS = 4;
 
 /** Without a trailing slash. Anthropic's convention leaves `/v1` out of a base URL, and OpenAI's includes it. */
 export function baseUrl(format: Format, { access }: ModelRequest): string {
@@ -96,4 +102,49 @@ async function streamChat(request: ModelRequest): Promise<LanguageModelV3StreamR
 function bodyFields(options: ModelOptions, limitField: string): ModelOptions {
   const { baseUrl: _baseUrl, contextTokens: _contextTokens, prices: _prices, maxOutputTokens, ...fields } = options;
   return maxOutputTokens === undefined ? fields : { [limitField]: maxOutputTokens, ...fields };
+}
+
+const Body = z.record(z.string(), z.unknown());
+const dispatcher = new Agent();
+
+/** The `fetch` for a provider's package. It adds `fields` to the body, and follows no redirect: the key would too. */
+function createFetch(
+  { signal, stallTimeoutMs = STALL_TIMEOUT_MS }: ModelRequest,
+  fields: Record<string, unknown>,
+): typeof fetch {
+  return async (url, init) => {
+    const body = Body.parse(JSON.parse(z.string().parse(init?.body)));
+    const response = await send(z.string().parse(url), {
+      method: "POST",
+      headers: Object.fromEntries(new Headers(init?.headers)),
+      body: sendableJson({ ...body, ...fields }),
+      headersTimeout: stallTimeoutMs,
+      bodyTimeout: stallTimeoutMs,
+      signal,
+      dispatcher,
+    });
+    const headers = Object.entries(response.headers).map(([name, value]): [string, string] => [name, String(value)]);
+    // Given the body itself, Response throws an uncaught error when it is cancelled in mid-read.
+    return new Response(ReadableStream.from(response.body), { status: response.statusCode, headers });
+  };
+}
+
+/**
+ * The indexes of the messages that end in one of Anthropic's cache breakpoints. The service writes an entry only at
+ * a breakpoint, and looks for one no more than 20 blocks back from each.
+ */
+function cacheBreakpoints(messages: Message[]): number[] {
+  const last = messages.length - 1;
+  const byPriority = [
+    // Writes the entry that the next turn reads, and so does a fork from this step.
+    last,
+    // The end of the previous request, however many blocks have come since.
+    messages.findLastIndex((message) => message.role === "assistant") - 1,
+    // Sibling forks share everything but their steering message.
+    messages[last]?.role === "user" ? last - 1 : -1,
+    // The system message and the task. Each turn renews these, so they serve a fork whose own entry has expired.
+    0,
+    1,
+  ];
+  return [...new Set(byPriority)].filter((index) => index >= 0 && index <= last).slice(0, MAX_BREAKPOINTS);
 }

@@ -5,11 +5,9 @@ import type {
   SharedV3ProviderOptions,
 } from "@ai-sdk/provider";
 import { type JsonObject, parseJson } from "../../core/json.ts";
-import type { AssistantMessage, Message } from "../../core/model/message.ts";
+import { type AssistantMessage, type Message, toolCalls } from "../../core/model/message.ts";
 import { parseModel } from "../../core/model/model.ts";
-import { positionalCallId } from "./call-ids.ts";
-import { sendableJson } from "./sendable-json.ts";
-import type { ModelRequest } from "./types.ts";
+import type { ModelRequest } from "./model.ts";
 
 type AssistantContent = Extract<LanguageModelV3Message, { role: "assistant" }>["content"];
 
@@ -106,4 +104,34 @@ function toolName(name: string): string {
 
 function nonBlank(text: string, placeholder: string): string {
   return text.trim() === "" ? placeholder : text;
+}
+
+/** Nine letters and digits: the one form that every provider accepts, Mistral being the strictest. */
+function positionalCallId(messageIndex: number, partIndex: number): string {
+  return `c${messageIndex.toString(36).padStart(5, "0")}${partIndex.toString(36).padStart(3, "0")}`;
+}
+
+/** Replaces the ids that are missing, or that this turn or an earlier one has used. */
+export function withUniqueCallIds(turn: AssistantMessage, transcript: Message[]): AssistantMessage {
+  const earlierCalls = transcript.flatMap((message) => (message.role === "assistant" ? toolCalls(message) : []));
+  const taken = new Set(["", ...earlierCalls.map((call) => call.id)]);
+  const parts = turn.parts.map((part, partIndex) => {
+    if (part.type !== "tool_call") return part;
+    let id = part.id;
+    for (let offset = 0; taken.has(id); offset++) id = positionalCallId(transcript.length, partIndex + offset);
+    taken.add(id);
+    return { ...part, id };
+  });
+  return { ...turn, parts };
+}
+
+/**
+ * Serializes a value without lone surrogates, which the providers' JSON parsers reject, and without NUL, which
+ * gateways that log to Postgres do. `JSON.stringify` writes both as escapes, and never escapes a proper pair.
+ */
+export function sendableJson(value: unknown): string {
+  return JSON.stringify(value).replace(/\\(?:\\|u0000|ud[89a-f][0-9a-f]{2})/g, (escape) => {
+    if (escape === "\\\\") return escape;
+    return escape === "\\u0000" ? "\u2400" : "\ufffd";
+  });
 }

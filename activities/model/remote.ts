@@ -6,10 +6,10 @@ import {
   toolCalls,
 } from "../../core/model/message.ts";
 import { type Answer, readAnswer } from "./answer.ts";
-import { withUniqueCallIds } from "./call-ids.ts";
 import { classifyError, contextExceeded, notAStream } from "./failure.ts";
 import { FORMATS } from "./formats.ts";
-import type { Format, ModelRequest, ModelResult, ModelTurn } from "./types.ts";
+import type { Format, ModelRequest, ModelResult, ModelTurn } from "./model.ts";
+import { withUniqueCallIds } from "./prompt.ts";
 
 /** How often one turn is sent back after `pause_turn` before the attempt is given up. */
 const MAX_PAUSES = 8;

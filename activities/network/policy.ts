@@ -12,7 +12,7 @@ import {
   ruleFor,
 } from "../../core/sandbox/hosts.ts";
 import { grantFlags } from "../../core/sandbox/obstacles.ts";
-import { type ConnectionRequest, type Dialer, type EgressOptions, Refusal } from "./types.ts";
+import type { ConnectionRequest, Dialer } from "./dialer.ts";
 
 /** Queries that happen to be sent as a POST: npm's audit, which is part of every install, and git's fetch. */
 const READING_POST = /\/-\/npm\/v1\/security\/(advisories\/bulk|audits\/quick)$|\/git-upload-pack$/;
@@ -90,4 +90,29 @@ function notGranted(destination: Destination, cause: string): Refusal {
   const missingRule = ruleFor(destination);
   const flag = grantFlags({ network: [missingRule] });
   return new Refusal(`${cause} The task's owner can allow it with ${flag}, or under grants.network.`, { missingRule });
+}
+
+export interface EgressOptions {
+  /** Rules that have been through `HostRule`. */
+  network: string[];
+  /** These are granted too. */
+  fetchOnly: string[];
+  /** Drover's own servers, which are refused under any name or address. */
+  forbidden: { host: string; port: number }[];
+  /** Where HTTPS_PROXY, HTTP_PROXY and NO_PROXY are read. Default: the worker's environment. */
+  env?: NodeJS.ProcessEnv;
+  /** Default: the machine's own. */
+  dialer?: Dialer;
+}
+
+/** Drover will not make a connection. Any other error means that it could not. */
+export class Refusal extends Error {
+  override name = "Refusal";
+  /** The rule that would allow it. */
+  readonly missingRule: string | undefined;
+
+  constructor(message: string, options: ErrorOptions & { missingRule?: string } = {}) {
+    super(message, options);
+    this.missingRule = options.missingRule;
+  }
 }

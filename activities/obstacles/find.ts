@@ -9,11 +9,11 @@ import { oneLine } from "../../core/text.ts";
 import { displayPath } from "../../core/tree.ts";
 import { excludedPaths } from "../../store/trace/steps.ts";
 import { resolveLinks, statsOf } from "../sandbox/paths.ts";
-import { SYSTEM_FOLDERS } from "../sandbox/system-folders.ts";
+import { SYSTEM_FOLDERS } from "../sandbox/policy.ts";
 import type { StepContext } from "../step/context.ts";
 import { outputText } from "../workspace/bash.ts";
-import { siteOf } from "../workspace/policy.ts";
 import { Redactor } from "../workspace/redactor.ts";
+import { siteOf } from "../workspace/site.ts";
 import {
   blamesDirectConnection,
   blamesFetch,
@@ -67,7 +67,7 @@ export async function networkObstacles({ draft }: StepContext, failed: FailedCom
     hasHiddenTests ? each.refusal : each.missingRule,
   );
   const refused = [...new Map(all.map(({ host, port }) => [`${host}:${port}`, { host, port }])).values()];
-  const line = (await import("../../store/ecosystems/index.ts")).missingPackageIn(failed.output);
+  const line = (await import("../../store/ecosystems/environment.ts")).missingPackageIn(failed.output);
   // A client that lacks a package was refused its registry, whatever else it says.
   const hosts = (line === undefined ? hostsBlamed(failed, refused) : refused).slice(0, MAX_OF_A_KIND);
   const lacksPackage = line !== undefined && (isOffline || hasHiddenTests);

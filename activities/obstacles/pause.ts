@@ -12,7 +12,7 @@ import {
 import { oneLine, shortId } from "../../core/text.ts";
 import { privateAddressRules, registryHosts } from "../../store/ecosystems/host-rules.ts";
 import type { StepContext } from "../step/context.ts";
-import { siteOf } from "../workspace/policy.ts";
+import { siteOf } from "../workspace/site.ts";
 import { withoutPrivate } from "./private.ts";
 
 export interface BlockedCommand {

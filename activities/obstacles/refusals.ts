@@ -5,10 +5,10 @@ import type { ToolOutcome } from "../../core/run/tool-call.ts";
 import { grantedHosts, type Grants, readablePaths, writablePaths } from "../../core/sandbox/grants.ts";
 import { grantFlags, type Needs } from "../../core/sandbox/obstacles.ts";
 import { oneLine } from "../../core/text.ts";
-import { CANNOT_EXECUTE } from "../sandbox/command.ts";
-import { SYSTEM_FOLDERS } from "../sandbox/system-folders.ts";
+import { CANNOT_EXECUTE } from "../sandbox/native-sandbox.ts";
+import { SYSTEM_FOLDERS } from "../sandbox/policy.ts";
 import type { StepContext } from "../step/context.ts";
-import { siteOf } from "../workspace/policy.ts";
+import { siteOf } from "../workspace/site.ts";
 import { withoutPrivate } from "./private.ts";
 
 interface Circumstances {
@@ -146,7 +146,7 @@ export async function refusalsOf(
   const lacksPackage =
     isError &&
     grantedHosts(grants).length === 0 &&
-    (await import("../../store/ecosystems/index.ts")).missingPackageIn(text) !== undefined;
+    (await import("../../store/ecosystems/environment.ts")).missingPackageIn(text) !== undefined;
   const refusals = firstFew([
     ...(result.refusals ?? []),
     ...(lacksPackage ? [NO_REGISTRY] : []),

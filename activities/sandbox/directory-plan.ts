@@ -1,11 +1,14 @@
 import { randomBytes } from "node:crypto";
-import { existsSync, readdirSync, realpathSync } from "node:fs";
+import { existsSync, realpathSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, relative, resolve } from "node:path";
 import { isWithin } from "../../core/paths.ts";
+import { toBytePath } from "../../core/tree.ts";
+import { entriesOf } from "../../store/ecosystems/disk.ts";
+import { removeTree } from "../../store/files/restore.ts";
 import { resolveLinks, statsOf } from "./paths.ts";
 import { FETCH_PRELOAD, type Plan, writableOf } from "./plan.ts";
 import { DEVICES, type Entry, mayRead, type ReadPolicy } from "./policy.ts";
-import type { SandboxSpec } from "./types.ts";
+import type { SandboxSpec } from "./sandbox.ts";
 
 /** A socket's path has 107 bytes at most, and programs add up to 60 of their own to TMPDIR. */
 const LONGEST_TMPDIR_BYTES = 47;
@@ -33,12 +36,12 @@ export function planDirectory({ spec, policy, memoryDirectory, ...layout }: Layo
   const tmp = realpathSync.native(spec.tmpDirectory);
   const [workspace, home] = [join(root, "workspace"), join(root, "home")];
   const TMPDIR = Buffer.byteLength(tmp) > LONGEST_TMPDIR_BYTES ? `/tmp/drover-${randomBytes(8).toString("hex")}` : tmp;
-  const branches = ["workspace", ...(existsSync(join(root, "git")) ? ["git"] : [])];
+  const roots = ["workspace", ...(existsSync(join(root, "git")) ? ["git"] : [])];
   const host = hostParts.get(policy) ?? planHost(spec, policy);
   hostParts.set(policy, host);
   const steps = [
     ["read", root],
-    ...branches.flatMap((name) => writableOf(name, spec).map((path) => ["grant", join(root, name), path])),
+    ...roots.flatMap((name) => writableOf(name, spec).map((path) => ["grant", join(root, name), path])),
     ["grant", home, "."],
     ["grant", tmp, "."],
     ["memory", join(realpathSync.native(dirname(memoryDirectory)), basename(memoryDirectory))],
@@ -55,11 +58,17 @@ export function planDirectory({ spec, policy, memoryDirectory, ...layout }: Layo
     variables: { HOME: home, TMPDIR, GIT_CEILING_DIRECTORIES: root, ...forRoot },
     fetchPreload: FETCH_PRELOAD,
     alias: TMPDIR === tmp ? undefined : TMPDIR,
+    files: {
+      root: layout.root,
+      attach: (_pid, ownAddresses) => ({ ownAddresses }),
+      detach() {},
+      cleanUp: () => removeTree(toBytePath(memoryDirectory)),
+    },
   };
 }
 
 function planHost(spec: SandboxSpec, policy: ReadPolicy): HostPart {
-  const holes = policy.entries.filter(({ kind }) => kind === "hide" || kind === "branch");
+  const holes = policy.entries.filter(({ kind }) => kind === "hide" || kind === "replace");
   const steps = [
     ...[...DEVICES, "ptmx"].map((name) => ["device", resolveLinks(`/dev/${name}`).path]),
     ["read", "/proc"],
@@ -82,16 +91,8 @@ function readAround(path: string, allHoles: Entry[]): string[][] {
   if (holes.some((hole) => hole.path === path)) return [];
   // The right to list reaches down into hidden folders. The names in the system's own are no secret.
   const mayList = holes.every((hole) => (hole.kind === "hide" && hole.isRootOnly) || statsOf(hole.path)?.isFile());
-  const inside = listWithoutLinks(path).flatMap((name) => readAround(join(path, name), holes));
+  const inside = entriesOf(path).flatMap((entry) =>
+    entry.isSymbolicLink() ? [] : readAround(join(path, entry.name), holes),
+  );
   return mayList ? [["list", path], ...inside] : inside;
-}
-
-function listWithoutLinks(folder: string): string[] {
-  try {
-    return readdirSync(folder, { withFileTypes: true }).flatMap((entry) =>
-      entry.isSymbolicLink() ? [] : [entry.name],
-    );
-  } catch {
-    return []; // Nothing is granted in a folder that is missing or cannot be listed.
-  }
 }

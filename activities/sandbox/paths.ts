@@ -1,5 +1,6 @@
 import { lstatSync, readlinkSync, type Stats } from "node:fs";
 import { isAbsolute, join } from "node:path";
+import { orUndefined } from "../../store/ecosystems/disk.ts";
 
 /** As many as the kernel follows. */
 const MAX_LINKS = 40;
@@ -20,11 +21,7 @@ export interface Resolved {
 
 /** Undefined for any path that cannot be reached, whatever the reason: a PATH may hold anything. */
 export function statsOf(path: string): Stats | undefined {
-  try {
-    return lstatSync(path, { throwIfNoEntry: false });
-  } catch {
-    return undefined;
-  }
+  return orUndefined(() => lstatSync(path, { throwIfNoEntry: false }));
 }
 
 /** Like realpath, but tells which links it followed, so that a sandbox can have them too. */

@@ -1,22 +1,38 @@
 import { isAbsolute, resolve } from "node:path";
-import { UsageError } from "../../core/errors.ts";
+import { execa } from "execa";
+import { RefusedError, UsageError } from "../../core/errors.ts";
 import { ancestorsOf, isWithin } from "../../core/paths.ts";
+import type { Site } from "../../core/run/run.ts";
 import { readProblem } from "../../core/sandbox/grants.ts";
-import { privateGitConfigs } from "./git.ts";
+import { readSettingsIn } from "../../store/git/config.ts";
+import { filesWithCredentials } from "../../store/git/redact.ts";
 import { type Resolved, resolveLinks, statsOf } from "./paths.ts";
-import { findRootOnlyPaths, realFolders, SYSTEM_FOLDERS } from "./system-folders.ts";
+import type { SandboxSpec } from "./sandbox.ts";
 import { findToolchains } from "./toolchains.ts";
-import type { SandboxSpec } from "./types.ts";
 
 export const DEVICES = ["null", "zero", "full", "random", "urandom", "tty"];
 /** A toolchain that the user installs shows up after this long. */
 const POLICY_LIFETIME_MS = 60_000;
 
-/** A place on the host, free of links, and what a sandbox has there. A "branch" is the original of the run's files. */
+/** Readable in every sandbox, where they exist. */
+export const SYSTEM_FOLDERS = [
+  "/usr",
+  "/bin",
+  "/sbin",
+  "/lib",
+  "/lib32",
+  "/lib64",
+  "/etc",
+  "/opt",
+  "/nix/store",
+  "/sys/devices/system/cpu",
+];
+
+/** A place on the host, free of links, and what a sandbox has there. "replace" marks the original of the run's files. */
 export type Entry = { path: string } & (
   | { kind: "read" }
   | { kind: "hide"; isRootOnly?: boolean }
-  | { kind: "branch"; name: string }
+  | { kind: "replace"; name: string }
   | { kind: "link"; destination: string }
 );
 
@@ -74,8 +90,11 @@ export function mayRead({ entries }: ReadPolicy, path: string): boolean {
 function makePolicy(spec: SandboxSpec, rootOnlyPaths: string[]): ReadPolicy {
   const { workspacePath, gitPath, host, environment, readable = [] } = spec;
   const hiddenPaths = [...spec.hiddenPaths, ...(environment?.hidden ?? [])];
-  const branches = [branch("workspace", workspacePath), ...(gitPath === undefined ? [] : [branch("git", gitPath)])];
-  const workspacePaths = branches.map(({ path }) => path);
+  const originals = [
+    original("workspace", workspacePath),
+    ...(gitPath === undefined ? [] : [original("git", gitPath)]),
+  ];
+  const workspacePaths = originals.map(({ path }) => path);
   const home = resolveLinks(resolve(host.home)).path;
   const toolchains = findToolchains({
     path: host.path,
@@ -103,7 +122,7 @@ function makePolicy(spec: SandboxSpec, rootOnlyPaths: string[]): ReadPolicy {
     })),
     ...links.map((link): Entry => ({ kind: "link", ...link })),
   ].filter(({ path }) => !hidden.some((folder) => isWithin(path, folder.path)));
-  const entries = [...branches, ...shown, ...privateFolders.map((path): Entry => ({ kind: "hide", path })), ...hidden];
+  const entries = [...originals, ...shown, ...privateFolders.map((path): Entry => ({ kind: "hide", path })), ...hidden];
   return { entries: arrange(entries), environment: toolchains.environment };
 }
 
@@ -115,12 +134,12 @@ function resolveReadable(path: string): Resolved {
   return resolved;
 }
 
-function branch(name: string, path: string): Entry {
+function original(name: string, path: string): Entry {
   const isReserved = ["/tmp", "/usr", "/etc", "/drover"].includes(resolve(path)) || resolve(path) === "/";
   if (!isAbsolute(path) || isReserved || isWithin(path, "/proc")) {
     throw new UsageError(`${path} cannot be a workspace: the sandbox needs that place. Use a project's own folder.`);
   }
-  return { kind: "branch", name, path: resolve(path) };
+  return { kind: "replace", name, path: resolve(path) };
 }
 
 function isClosedToOthers(path: string): boolean {
@@ -140,7 +159,55 @@ function arrange(entries: Entry[]): Entry[] {
 }
 
 function isNeeded(entry: Entry, around: Entry["kind"] | undefined): boolean {
-  if (entry.kind === "branch") return true;
+  if (entry.kind === "replace") return true;
   if (entry.kind === "hide") return around === "read";
   return around === undefined || around === "hide";
+}
+
+/**
+ * This machine's git settings that must be hidden, such as an `/etc/gitconfig` with a token. The others stay in view,
+ * since git fails on a file that it may not read, and a test suite may clear the variable above.
+ */
+export async function privateGitConfigs(host: Site["host"]): Promise<string[]> {
+  return filesWithCredentials(await readSettingsIn("/", { PATH: `${host.path}:/usr/bin:/bin`, HOME: host.home }));
+}
+
+const searches = new Map<string, Promise<string[]>>();
+
+/** The folders that these paths lead to, without those that lie inside another. */
+export function realFolders(paths: string[]): string[] {
+  const existing = paths.map(resolveLinks).filter(({ stats }) => stats?.isDirectory() === true);
+  const folders = [...new Set(existing.map(({ path }) => path))];
+  return folders.filter((folder) => !folders.some((other) => other !== folder && isWithin(folder, other)));
+}
+
+/**
+ * A command of a root worker owns root's files. The launcher takes that ownership away where the kernel lets it;
+ * in the other system folders, what is not for everyone to read has to be found and hidden.
+ */
+function findRootOnlyPaths(remappedFolders: string[]): Promise<string[]> {
+  // The search reads all of /usr, and a worker starts a launcher for its probe and then another.
+  const key = remappedFolders.join("\0");
+  const search = searches.get(key) ?? searchForRootOnlyPaths(remappedFolders);
+  searches.set(key, search);
+  search.catch(() => searches.delete(key));
+  return search;
+}
+
+async function searchForRootOnlyPaths(remappedFolders: string[]): Promise<string[]> {
+  const folders = realFolders(SYSTEM_FOLDERS)
+    .filter((path) => !remappedFolders.includes(path))
+    // The root of a user namespace does not own the host's folders.
+    .filter((path) => statsOf(path)?.uid === 0);
+  if (process.geteuid?.() !== 0 || folders.length === 0) return [];
+  const isPrivate = ["(", "-type", "d", "!", "-perm", "-005", "-o", "!", "-perm", "-004", ")"];
+  const result = await execa("find", [...folders, ...isPrivate, "-prune", "-print0"], { reject: false });
+  // Exit code 1 is for a file that vanished, or a folder that no command could read either.
+  if (result.exitCode !== 0 && result.exitCode !== 1) {
+    throw new RefusedError(
+      `Cannot list the files that only root may read, to hide them: ${result.shortMessage}\n` +
+        "Install `find`, or run Drover as an ordinary user.",
+    );
+  }
+  return result.stdout.split("\0").filter((path) => path !== "");
 }

@@ -1,18 +1,25 @@
+import { randomUUID } from "node:crypto";
+import { existsSync } from "node:fs";
 import { readFile, statfs } from "node:fs/promises";
+import { dirname, join } from "node:path";
 import { DroverError, errorMessage } from "../../core/errors.ts";
+import type { Confinement } from "../../core/run/step.ts";
+import { toBytePath } from "../../core/tree.ts";
+import { removeTree } from "../../store/files/restore.ts";
+import { BACKEND_NAMES, type BackendName, type Settings } from "../../store/settings/settings.ts";
 import { Launcher } from "./launcher.ts";
-import { type Guard, runSelfTest } from "./trial.ts";
-import type { LauncherOptions, SandboxFiles } from "./types.ts";
-import { SandboxError } from "./wire.ts";
+import { type LauncherOptions, SandboxError, type SandboxFiles } from "./sandbox.ts";
+import { probeSeatbelt } from "./seatbelt/seatbelt.ts";
+import { type Guard, runSelfTest } from "./self-test.ts";
 
-export interface ProbeOptions extends LauncherOptions {
+interface ProbeOptions extends LauncherOptions {
   /** Default: overlay. */
   backend?: SandboxFiles["type"];
   /** Only find out whether a sandbox works, and leave `guards` empty. */
   quick?: boolean;
 }
 
-export type ProbeResult =
+type ProbeResult =
   { ok: true; backend: SandboxFiles["type"]; landlockAbi: number; guards: Guard[] } | { ok: false; problem: string };
 
 /** By the magic number that statfs gives. */
@@ -22,6 +29,66 @@ const UNFIT_FILE_SYSTEMS = new Map([
   [0x01021997, "9p"],
   [0x65735546, "FUSE"],
 ]);
+
+const MECHANISMS: Record<BackendName, string[]> = {
+  overlay: ["landlock", "seccomp", "namespaces"],
+  directory: ["landlock", "seccomp"],
+};
+
+type BackendChoice =
+  | (Confinement & {
+      ok: true;
+      /** A line for each guarantee, with what enforces it. */
+      enforced: string[];
+      /** Why the faster back end does not work here, and the cure. */
+      faster?: string;
+    })
+  | { ok: false; problem: string };
+
+/** Tries each back end that the settings allow with a real command, best first. Never throws. */
+export async function chooseBackend(settings: Settings, setup?: ProbeSetup): Promise<BackendChoice> {
+  if (setup) return tryBackends(settings, setup);
+  // Asking must not create the home, yet the answer depends on the file system that it will be on.
+  let parent = settings.home;
+  while (!existsSync(parent)) parent = dirname(parent);
+  const stateDirectory = join(parent, `.drover-probe-${randomUUID().slice(0, 8)}`);
+  try {
+    return await tryBackends(settings, { stateDirectory });
+  } finally {
+    if (existsSync(stateDirectory)) await removeTree(toBytePath(stateDirectory));
+  }
+}
+
+interface ProbeSetup {
+  stateDirectory: string;
+  /** Leaves `enforced` empty. */
+  quick?: boolean;
+}
+
+async function tryBackends(settings: Settings, { stateDirectory, quick }: ProbeSetup): Promise<BackendChoice> {
+  if (process.platform === "darwin") return chooseOnMac(settings, stateDirectory);
+  const { cacheDirectory, landlockAbi } = settings;
+  const problems: string[] = [];
+  for (const backend of settings.workspaceBackend ? [settings.workspaceBackend] : BACKEND_NAMES) {
+    const probe = await probeSandbox({ cacheDirectory, stateDirectory, landlockAbi, backend, quick });
+    if (probe.ok) {
+      const enforced = probe.guards.map(({ what, by }) => `${what}: ${by}`);
+      const mechanisms = MECHANISMS[backend];
+      return { ok: true, backend, mechanisms, landlockAbi: probe.landlockAbi, enforced, faster: problems[0] };
+    }
+    problems.push(probe.problem);
+  }
+  const forced = settings.workspaceBackend ? ` DROVER_WORKSPACE_BACKEND is set to ${settings.workspaceBackend}.` : "";
+  return { ok: false, problem: `${[...new Set(problems)].reverse().join("\n")}${forced}` };
+}
+
+async function chooseOnMac({ workspaceBackend }: Settings, stateDirectory: string): Promise<BackendChoice> {
+  if (workspaceBackend === "overlay") {
+    return { ok: false, problem: "macOS has no overlay back end. Unset DROVER_WORKSPACE_BACKEND." };
+  }
+  const probe = await probeSeatbelt(stateDirectory);
+  return probe.ok ? { ...probe, backend: "directory", mechanisms: ["seatbelt"] } : probe;
+}
 
 /** Opens a real sandbox and runs a command in it. Never throws. */
 export async function probeSandbox(options: ProbeOptions): Promise<ProbeResult> {

@@ -1,7 +1,7 @@
-import { readdirSync } from "node:fs";
 import { basename, dirname, isAbsolute, join } from "node:path";
 import { ancestorsOf, isWithin } from "../../core/paths.ts";
 import type { ProjectEnvironment } from "../../core/sandbox/environment.ts";
+import { entriesOf } from "../../store/ecosystems/disk.ts";
 import { type Link, resolveLinks, statsOf } from "./paths.ts";
 
 /** What the programs in PREFIX/bin need from PREFIX. Not `etc`, where npm keeps tokens. */
@@ -37,7 +37,7 @@ interface Search {
   path: string;
   /** Free of links, as are the others. */
   home: string;
-  /** Where the sandbox shows the branch's files in place of the host's. */
+  /** Where the sandbox shows the run's files in place of the host's. */
   workspacePaths: string[];
   /** Programs to show whether or not PATH leads to them. */
   programs?: string[];
@@ -80,7 +80,7 @@ class Finder {
   }
 
   #isInWorkspace(path: string): boolean {
-    return this.#search.workspacePaths.some((branch) => isWithin(path, branch));
+    return this.#search.workspacePaths.some((original) => isWithin(path, original));
   }
 
   #mayShow(path: string): boolean {
@@ -105,7 +105,7 @@ class Finder {
     if (statsOf(join(folder, "rustup")) !== undefined) this.#addRustup(prefix);
     if (basename(folder) === "shims" && basename(prefix).includes("pyenv")) this.#skipPyenvRehash();
     if (DISTRIBUTION_FOLDERS.includes(folder)) return;
-    for (const name of listLinks(folder)) this.addLinkedProgram(join(folder, name));
+    for (const entry of entriesOf(folder)) if (entry.isSymbolicLink()) this.addLinkedProgram(join(folder, entry.name));
   }
 
   #addPrefix(prefix: string): void {
@@ -142,15 +142,5 @@ class Finder {
   #addVenvInterpreter(folder: string): void {
     const link = join(folder, "python");
     if (/\/bin\/python[\d.]*$/.test(resolveLinks(link).path)) this.addLinkedProgram(link);
-  }
-}
-
-function listLinks(folder: string): string[] {
-  try {
-    return readdirSync(folder, { withFileTypes: true }).flatMap((entry) =>
-      entry.isSymbolicLink() ? [entry.name] : [],
-    );
-  } catch {
-    return []; // Programs can be run from a folder that cannot be listed.
   }
 }

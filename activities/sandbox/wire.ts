@@ -1,16 +1,6 @@
 import { connect } from "node:net";
 import type { Readable, Writable } from "node:stream";
-
-/** The launcher reported a failure, or died. No command's exit code is ever turned into this, nor the reverse. */
-export class SandboxError extends Error {
-  override name = "SandboxError";
-}
-
-export class SandboxDiedError extends SandboxError {
-  constructor(cause?: unknown) {
-    super("The sandbox has died.", { cause });
-  }
-}
+import { SandboxDiedError, SandboxError } from "./sandbox.ts";
 
 /** In the order of `enum frame` in native/launcher.h, which starts at 1. */
 const FRAME_TYPES = ["ready", "failure", "stdout", "stderr", "exit"] as const;

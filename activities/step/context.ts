@@ -13,7 +13,7 @@ import type { WorkerSettings } from "../../store/settings/worker.ts";
 import type { Store } from "../../store/store.ts";
 import { Draft } from "../../store/trace/draft.ts";
 import type { Position } from "../../store/trace/steps.ts";
-import type { Workspaces } from "../workspace/workspaces.ts";
+import type { Workspaces } from "../workspace/workspace.ts";
 import { StepFiles } from "./files.ts";
 import { OutsideActions } from "./outside.ts";
 import { Secrets } from "./secrets.ts";

@@ -3,7 +3,7 @@ import { DroverError, errorMessage } from "../../core/errors.ts";
 import type { OutsideEffect } from "../../core/run/outside.ts";
 import { oneLine } from "../../core/text.ts";
 import { isDatabaseUnavailable, isDiskFull } from "../../store/database.ts";
-import { BucketError } from "../../store/objects/types.ts";
+import { BucketError } from "../../store/objects/objects.ts";
 import { Draft } from "../../store/trace/draft.ts";
 import { recordFailure, recordOutage } from "../../store/trace/intents.ts";
 import type { StepContext, StepHost } from "./context.ts";

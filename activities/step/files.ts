@@ -9,9 +9,8 @@ import type { Store } from "../../store/store.ts";
 import { filesDiffer } from "../../store/trace/comparison.ts";
 import type { Draft } from "../../store/trace/draft.ts";
 import { earlierTrees, type Position } from "../../store/trace/steps.ts";
-import { siteOf } from "../workspace/policy.ts";
-import { isUnstorable, type Workspace } from "../workspace/workspace.ts";
-import type { WorkspaceRequest, Workspaces } from "../workspace/workspaces.ts";
+import { siteOf } from "../workspace/site.ts";
+import { isUnstorable, type Workspace, type WorkspaceRequest, type Workspaces } from "../workspace/workspace.ts";
 import type { OutsideActions } from "./outside.ts";
 import type { Secrets } from "./secrets.ts";
 
@@ -50,7 +49,7 @@ export class StepFiles {
       // Setup is the owner's, and what it installs lies outside what the agent may write.
       const request = await this.#requestFor(step.tree, state.next.type === "setup" ? { write: undefined } : {});
       this.#workspace = await this.workspaces.take(run.id, request);
-      this.#workspace.setListener(
+      this.#workspace.egress.setListener(
         outside.listener([], ({ isHarmless }) => (isHarmless ? undefined : this.readOnly?.connections)),
       );
     }
@@ -99,7 +98,7 @@ export class StepFiles {
   ): Promise<Result> {
     const request = await this.#requestFor(tree, { write: undefined, ...(isProbe && PROXY_ONLY) });
     return this.workspaces.withScratchCopy(request, (copy) => {
-      copy.setListener(
+      copy.egress.setListener(
         this.step.outside.listener(copy.connections, () => (network && !isProbe ? undefined : NO_NETWORK)),
       );
       return use(copy);
@@ -123,7 +122,7 @@ export class StepFiles {
   /** Call once, with the position that this attempt committed, if it did. */
   close(committed: Position | undefined): void {
     if (this.#workspace === undefined) return;
-    this.#workspace.setListener({ closedReason: BETWEEN_STEPS });
+    this.#workspace.egress.setListener({ closedReason: BETWEEN_STEPS });
     if (committed === undefined) this.workspaces.discard(this.#workspace);
     else
       this.workspaces.returnToPool(committed.run.id, this.#workspace, this.#isDirty ? undefined : committed.step.tree);

@@ -8,9 +8,7 @@ import type { ModelChoice } from "../../core/run/run.ts";
 import { type PricedUsage, tokensOf } from "../../core/task/limits.ts";
 import { costOf, type PricedModel, requirePrice } from "../../store/prices.ts";
 import { reserve } from "../../store/trace/spending.ts";
-import { CacheWarming } from "../model/cache-warming.ts";
-import { callModel } from "../model/index.ts";
-import type { ModelRequest, ModelTurn } from "../model/types.ts";
+import { CacheWarming, callModel, type ModelRequest, type ModelTurn } from "../model/model.ts";
 import type { StepContext } from "./context.ts";
 import { StepFailure } from "./effect.ts";
 

@@ -3,7 +3,7 @@ import type { Connection } from "../../core/sandbox/hosts.ts";
 import type { Store } from "../../store/store.ts";
 import { recordReach } from "../../store/trace/intents.ts";
 import type { Position } from "../../store/trace/steps.ts";
-import type { ConnectionListener } from "../network/index.ts";
+import type { ConnectionListener } from "../network/firewall.ts";
 import type { Secrets } from "./secrets.ts";
 
 /** A loop can ask for any number of connections, and the step must stay small. */

@@ -3,7 +3,7 @@ import { homedir } from "node:os";
 import { budgetsOf, outOfTime, type Spending } from "../../core/run/budget.ts";
 import { ceilingProblem, type Grants, readProblem } from "../../core/sandbox/grants.ts";
 import type { Run } from "../../store/trace/runs.ts";
-import { siteOf, withRealPaths } from "../workspace/policy.ts";
+import { siteOf, withRealPaths } from "../workspace/site.ts";
 import type { StepContext, StepHost } from "./context.ts";
 import { StepFailure } from "./effect.ts";
 import { DISK_FULL, MAX_ATTEMPTS } from "./failure.ts";

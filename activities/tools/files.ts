@@ -3,7 +3,7 @@ import { z } from "zod";
 import { fields, ProgramText } from "../../core/parse.ts";
 import { MAX_RESULT_LENGTH, toolAnswer, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { plural } from "../../core/text.ts";
-import type { Command } from "../sandbox/types.ts";
+import type { Command } from "../sandbox/sandbox.ts";
 import { tool } from "../step/tool.ts";
 import { outputText } from "../workspace/bash.ts";
 import type { Workspace } from "../workspace/workspace.ts";

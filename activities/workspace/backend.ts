@@ -1,11 +1,14 @@
 import { RefusedError } from "../../core/errors.ts";
-import { Launcher } from "../sandbox/index.ts";
-import { openSeatbelt } from "../sandbox/seatbelt/index.ts";
-import { chooseBackend } from "./choice.ts";
-import { DirectoryBackend } from "./directory/index.ts";
+import { DAY_MS, findLeftovers, removeLeftovers } from "../../store/gc/local.ts";
+import { Launcher } from "../sandbox/launcher.ts";
+import { chooseBackend } from "../sandbox/probe.ts";
+import { openSeatbelt } from "../sandbox/seatbelt/seatbelt.ts";
+import { DirectoryBackend } from "./directory/backend.ts";
+import type { BackendParts, WorkspaceBackend } from "./mount.ts";
 import { OverlayBackend } from "./overlay.ts";
-import type { BackendParts, WorkspaceBackend } from "./types.ts";
-import { keepTidy } from "./upkeep.ts";
+
+const TRIM_INTERVAL_MS = 60_000;
+const LEFTOVERS_INTERVAL_MS = 3_600_000;
 
 /** The back end that the settings name, or else the best that works. Throws `RefusedError` if there is none. */
 export async function openBackend(parts: Omit<BackendParts, "launcher">): Promise<WorkspaceBackend> {
@@ -20,6 +23,13 @@ export async function openBackend(parts: Omit<BackendParts, "launcher">): Promis
       : await Launcher.start({ cacheDirectory: parts.settings.cacheDirectory, stateDirectory, landlockAbi });
   const Backend = backend === "overlay" ? OverlayBackend : DirectoryBackend;
   const opened = new Backend({ ...parts, launcher }, confinement);
-  keepTidy(opened, parts);
+  trimPeriodically(opened, parts);
   return opened;
+}
+
+/** Keeps this machine's caches bounded for as long as the worker lives. `gc` may run on another, or never. */
+function trimPeriodically(backend: WorkspaceBackend, { store, settings, temp }: Omit<BackendParts, "launcher">): void {
+  const sweep = async () => removeLeftovers(await findLeftovers(store, { home: settings.home, graceMs: DAY_MS }));
+  setInterval(() => temp.inBackground(backend.trim()), TRIM_INTERVAL_MS).unref();
+  setInterval(() => temp.inBackground(sweep()), LEFTOVERS_INTERVAL_MS).unref();
 }

@@ -1,4 +1,4 @@
-import type { CapturedOutput, Command } from "../sandbox/types.ts";
+import type { CapturedOutput, Command } from "../sandbox/sandbox.ts";
 
 /** The kernel takes 128 KiB in one argument. */
 const LONGEST_ARGUMENT_BYTES = 100_000;

@@ -18,7 +18,7 @@ import { errorCode } from "../../core/errors.ts";
 import { Hash } from "../../core/json.ts";
 import { sha256 } from "../../store/blobs/hash.ts";
 import { findAndUnlock, LockedFolders, lockFolders, unlockFolders } from "./locked-folders.ts";
-import { isAnotherProcess, type TempFolders } from "./scratch.ts";
+import { isAnotherProcess, type TempFolders } from "./temp-folders.ts";
 
 /** A launch slows down with every layer, and the kernel takes 500 at most. */
 export const MAX_DEPTH = 24;

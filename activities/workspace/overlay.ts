@@ -7,10 +7,16 @@ import { EMPTY_TREE } from "../../store/blobs/trees.ts";
 import { removeTree, restoreTree } from "../../store/files/restore.ts";
 import { type Scan, scanDirectory } from "../../store/files/scan.ts";
 import { privatePaths } from "../../store/settings/settings.ts";
-import type { Sandbox } from "../sandbox/types.ts";
-import { bootId } from "./boot.ts";
+import type { Sandbox } from "../sandbox/sandbox.ts";
 import { compactionBase, Layers, LIMITS, MAX_DEPTH, type Stack } from "./layers.ts";
-import type { BackendParts, Mount, MountRequest, Snapshot, WorkspaceBackend } from "./types.ts";
+import {
+  type BackendParts,
+  bootId,
+  type Mount,
+  type MountRequest,
+  type Snapshot,
+  type WorkspaceBackend,
+} from "./mount.ts";
 
 interface Overlay {
   sandbox: Sandbox;

@@ -1,3 +1,4 @@
+import { mapStrings } from "../../core/json.ts";
 import { toBytePath } from "../../core/tree.ts";
 
 /** Shorter values, such as the 1 of CI=1, are no secrets, and hiding them would garble every output. */
@@ -40,10 +41,7 @@ export class Redactor {
   }
 
   json<Value>(value: Value): Value {
-    if (this.isIdle || value === undefined) return value;
-    return JSON.parse(JSON.stringify(value), (_, item: unknown) =>
-      typeof item === "string" ? this.text(item) : item,
-    ) as Value;
+    return this.isIdle || value === undefined ? value : mapStrings(value, (text) => this.text(text));
   }
 
   /** Leaves every other byte as it is. */

@@ -2,7 +2,7 @@ import { setTimeout } from "node:timers/promises";
 import { ActiveClock } from "../../core/active-clock.ts";
 import { formatDuration } from "../../core/duration.ts";
 import type { Service } from "../../core/task/task.ts";
-import type { Sandbox } from "../sandbox/types.ts";
+import type { Sandbox } from "../sandbox/sandbox.ts";
 import { bash } from "./bash.ts";
 
 const READY_TIMEOUT_MS = 120_000;

@@ -1,27 +1,149 @@
 import { isUtf8 } from "node:buffer";
+import { availableParallelism, totalmem } from "node:os";
 import { errorCode, RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
-import type { Connection } from "../../core/sandbox/hosts.ts";
+import type { Confinement } from "../../core/run/step.ts";
+import { type Grants, readablePaths, writablePaths } from "../../core/sandbox/grants.ts";
+import type { Connection, Destination } from "../../core/sandbox/hosts.ts";
+import { sizeBytes } from "../../core/size.ts";
+import type { Limits } from "../../core/task/limits.ts";
 import type { Service } from "../../core/task/task.ts";
 import { toBytePath } from "../../core/tree.ts";
 import type { BlobBatch } from "../../store/blobs/blobs.ts";
-import type { Egress } from "../network/index.ts";
-import type { CapturedOutput, Command, CommandResult } from "../sandbox/types.ts";
+import { Egress } from "../network/egress.ts";
+import type { CapturedOutput, Command, CommandLimits, CommandResult } from "../sandbox/sandbox.ts";
 import { outputText, startedIn } from "./bash.ts";
+import type { Mount, MountRequest, Snapshot, WorkspaceBackend } from "./mount.ts";
 import { Redactor } from "./redactor.ts";
 import { Services } from "./services.ts";
-import type { Mount, Snapshot } from "./types.ts";
+import type { TempFolders } from "./temp-folders.ts";
 
-interface WorkspaceParts {
-  mount: Mount;
-  mountedTree: Hash;
-  /** Where commands start. */
-  folder: string | undefined;
+export interface WorkspaceRequest extends Omit<MountRequest, "tmpDirectory" | "access"> {
+  grants: Grants;
+  /** The values of the granted variables. */
+  variables: Record<string, string>;
+  limits: Limits;
+  /** Those that the task's services declare. */
+  ports?: number[];
+}
+
+interface WorkspacesParts {
+  backend: () => Promise<WorkspaceBackend>;
+  temp: TempFolders;
+  /** Drover's own servers. */
+  forbidden: () => Destination[];
+}
+
+/** What a run keeps on this worker between steps. */
+interface Cached {
   tmpDirectory: string;
-  egress: Egress;
-  /** Differs between two workspaces that are confined differently. */
-  policy: string;
-  defaults: Required<Pick<Command, "env" | "limits">>;
+  workspace?: Workspace;
+}
+
+/** Hands out workspaces. All that it keeps is a cache: any of it can be made again from the store. */
+export class Workspaces {
+  readonly #cached = new Map<string, Cached>();
+
+  constructor(private readonly parts: WorkspacesParts) {}
+
+  /** Runs `use` on a clean copy of a tree, and throws the copy away. */
+  async withScratchCopy<Result>(
+    request: WorkspaceRequest,
+    use: (workspace: Workspace) => Promise<Result>,
+  ): Promise<Result> {
+    const workspace = await this.#open(request);
+    try {
+      return await use(workspace);
+    } finally {
+      this.discard(workspace);
+    }
+  }
+
+  /** Takes the run's workspace out of the pool, so an attempt that overlaps this one gets another. */
+  take(runId: string, request: WorkspaceRequest): Promise<Workspace> {
+    const cached = this.#cached.get(runId);
+    this.#cached.delete(runId);
+    const fits = cached?.workspace?.tree === request.tree && cached.workspace.key === keyOf(request);
+    if (fits && cached.workspace) return Promise.resolve(cached.workspace);
+    if (cached?.workspace) this.parts.temp.inBackground(cached.workspace.close());
+    return this.#open(request, cached?.tmpDirectory);
+  }
+
+  /** After a commit. `tree` is the committed one, or undefined if the step's changes were not kept. */
+  returnToPool(runId: string, workspace: Workspace, tree: Hash | undefined): void {
+    this.#drop(runId);
+    const { tmpDirectory, mountedTree } = workspace;
+    const isCurrent = tree === workspace.tree;
+    // Closing a changed mount freezes its files for forks and scratch copies. A service needs its mount to stay.
+    const stays = isCurrent && (workspace.services.any || tree === mountedTree);
+    if (!stays) this.parts.temp.inBackground(workspace.close({ isCommitted: isCurrent }));
+    this.#cached.set(runId, stays ? { tmpDirectory, workspace } : { tmpDirectory });
+  }
+
+  /** After a failed attempt, so that the next one starts from clean files. */
+  discard(workspace: Workspace): void {
+    this.parts.temp.inBackground(workspace.close().finally(() => this.parts.temp.discard(workspace.tmpDirectory)));
+  }
+
+  /** Ends whatever the run has on this worker, services included. */
+  release(runId: string): void {
+    this.#drop(runId);
+    // A back end that cannot open has nothing to release, and the next step says why.
+    this.parts.temp.inBackground(
+      this.parts.backend().then(
+        (backend) => backend.release?.(runId),
+        () => {},
+      ),
+    );
+  }
+
+  /** For a worker that is about to exit. An open mount would leave folders that `rm -rf` cannot remove. */
+  async close(): Promise<void> {
+    for (const runId of this.runIds()) this.#drop(runId);
+    await this.parts.temp.close();
+  }
+
+  async confinement(): Promise<Confinement> {
+    return (await this.parts.backend()).confinement;
+  }
+
+  forbidden(): Destination[] {
+    return this.parts.forbidden();
+  }
+
+  runIds(): string[] {
+    return [...this.#cached.keys()];
+  }
+
+  async #open(request: WorkspaceRequest, tmpDirectory = this.parts.temp.make()): Promise<Workspace> {
+    try {
+      const { site, tree, nearby, affinity, signal, grants, ports } = request;
+      const { network = [], fetchOnly = [] } = grants;
+      const forbidden = this.parts.forbidden();
+      const egress = new Egress({ network, fetchOnly, forbidden });
+      const access = {
+        writable: writablePaths(grants),
+        readable: readablePaths(grants, site.host.home),
+        egress,
+        ports,
+        closedPorts: forbidden.map(({ port }) => port),
+      };
+      const mount = await (
+        await this.parts.backend()
+      ).mount({ site, tree, nearby, affinity, signal, tmpDirectory, access });
+      return new Workspace(request, mount, egress, tmpDirectory);
+    } catch (error) {
+      this.parts.temp.discard(tmpDirectory);
+      throw error;
+    }
+  }
+
+  #drop(runId: string): void {
+    const cached = this.#cached.get(runId);
+    this.#cached.delete(runId);
+    if (cached?.workspace) this.discard(cached.workspace);
+    else if (cached) this.parts.temp.discard(cached.tmpDirectory);
+  }
 }
 
 interface WorkspaceCommand extends Command {
@@ -34,13 +156,13 @@ interface WorkspaceResult extends CommandResult {
   metUntranslatedPath?: boolean;
 }
 
-/** Whether a snapshot failed because of the files: too many, too large or too deep. */
-export function isUnstorable(error: unknown): boolean {
-  return error instanceof RefusedError || errorCode(error) === "ENAMETOOLONG";
-}
-
 /** A mount, with a run's variables and limits, and the services in it. Only one attempt holds it at a time. */
 export class Workspace {
+  readonly key: string;
+  readonly mountedTree: Hash;
+  /** Where commands start. */
+  readonly folder: string | undefined;
+  readonly limits: CommandLimits;
   readonly services: Services;
   /** Those of a scratch copy. */
   readonly connections: Connection[] = [];
@@ -49,17 +171,26 @@ export class Workspace {
   readonly #redactor: Redactor;
   #last: Snapshot | undefined;
 
-  constructor(readonly parts: WorkspaceParts) {
-    const { mount, defaults } = parts;
+  constructor(
+    request: WorkspaceRequest,
+    readonly mount: Mount,
+    readonly egress: Egress,
+    readonly tmpDirectory: string,
+  ) {
+    const { variables } = request;
+    this.key = keyOf(request);
+    this.mountedTree = request.tree;
+    this.folder = request.site.folder;
+    this.limits = commandLimits(request.limits);
     const run = ({ isAtRoot, ...command }: WorkspaceCommand) => {
       const words = command.argv.map((word) => mount.local(word));
-      const argv = isAtRoot ? words : startedIn(parts.folder, words);
-      return mount.sandbox.run({ limits: defaults.limits, ...command, argv, env: { ...defaults.env, ...command.env } });
+      const argv = isAtRoot ? words : startedIn(this.folder, words);
+      return mount.sandbox.run({ limits: this.limits, ...command, argv, env: { ...variables, ...command.env } });
     };
     this.verbatim = { run, local: (text) => mount.local(text) };
-    this.#redactor = new Redactor(defaults.env);
+    this.#redactor = new Redactor(variables);
     // A service prints and writes for as long as the run lasts.
-    const limits = { ...defaults.limits, outputBytes: undefined, diskBytes: undefined };
+    const limits = { ...this.limits, outputBytes: undefined, diskBytes: undefined };
     this.services = new Services({
       run: (command) => run({ ...command, limits }),
       isListening: (port) => mount.sandbox.isListening(port),
@@ -67,16 +198,8 @@ export class Workspace {
     });
   }
 
-  get mount(): Mount {
-    return this.parts.mount;
-  }
-
-  get tmpDirectory(): string {
-    return this.parts.tmpDirectory;
-  }
-
   get tree(): Hash {
-    return this.#last?.tree ?? this.parts.mountedTree;
+    return this.#last?.tree ?? this.mountedTree;
   }
 
   /** The output that it keeps has been through `clean`. */
@@ -99,10 +222,6 @@ export class Workspace {
     return this.mount.canonical(this.#redactor.text(text));
   }
 
-  setListener(listener: Parameters<Egress["setListener"]>[0]): void {
-    this.parts.egress.setListener(listener);
-  }
-
   /** Services are paused meanwhile, so their files are as a crash would have left them. */
   async snapshot(batch: BlobBatch, signal: AbortSignal): Promise<Snapshot> {
     this.#last = await this.mount.sandbox.whilePaused(() => this.mount.snapshot(batch, signal));
@@ -119,7 +238,7 @@ export class Workspace {
 
   /** `isCommitted`: the last snapshot is in the store, and nothing has run since. */
   close({ isCommitted = false } = {}): Promise<void> {
-    this.parts.egress.close();
+    this.egress.close();
     return this.mount.close(isCommitted ? this.#last : undefined);
   }
 
@@ -137,4 +256,27 @@ export class Workspace {
     );
     return { head: first, tail: last, totalBytes: first.length + last.length + missing };
   }
+}
+
+/** Differs between two workspaces that are confined differently. */
+function keyOf({ grants, variables, limits }: WorkspaceRequest): string {
+  return JSON.stringify([grants, variables, limits]);
+}
+
+/** The defaults are far above any ordinary build, and below what would take the worker down. */
+function commandLimits({ processes, memory, disk = "20GB", output = "4GB" }: Limits): CommandLimits {
+  return {
+    processes: processes ?? Math.max(2048, 64 * availableParallelism()),
+    memoryBytes:
+      memory === undefined
+        ? Math.floor(0.75 * Math.min(totalmem(), process.constrainedMemory() || Infinity))
+        : sizeBytes(memory),
+    diskBytes: sizeBytes(disk),
+    outputBytes: sizeBytes(output),
+  };
+}
+
+/** Whether a snapshot failed because of the files: too many, too large or too deep. */
+export function isUnstorable(error: unknown): boolean {
+  return error instanceof RefusedError || errorCode(error) === "ENAMETOOLONG";
 }

@@ -6,7 +6,7 @@ import { Database, SCHEMA_VERSION } from "../../store/database.ts";
 import { withMaintenanceLock } from "../../store/gc/barrier.ts";
 import { copyObjects, neededObjects } from "../../store/gc/copy-objects.ts";
 import { pauseOutsideActors, renumberTransactions } from "../../store/moves/after-restore.ts";
-import { DirectoryObjects } from "../../store/objects/directory.ts";
+import { DirectoryObjects } from "../../store/objects/objects.ts";
 import { readSchedules } from "../../store/schedules.ts";
 import { readSettings, type Settings, type TemporalTarget } from "../../store/settings/settings.ts";
 import { storeOn } from "../../store/store.ts";

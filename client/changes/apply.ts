@@ -16,7 +16,7 @@ import { isDiskFull } from "../../store/database.ts";
 import type { Conflict } from "../../store/diff/merge.ts";
 import { type LeafChange, selectChanges, type Skipped } from "../../store/diff/select.ts";
 import { linkedRepository } from "../../store/git/git.ts";
-import { pointedHash } from "../../store/git/lfs.ts";
+import { pointedHash } from "../../store/git/stored-repository.ts";
 import type { Store } from "../../store/store.ts";
 import { type Plan, planChange, type Written } from "./plan.ts";
 import { cleanUpPartialWrite, writePlan } from "./write.ts";

@@ -8,7 +8,7 @@ import { type Comparison, selectChanges } from "../../store/diff/select.ts";
 import { sandboxSettings } from "../../store/git/allow-list.ts";
 import { lastOf, readSettingsIn, type Setting, splitKey } from "../../store/git/config.ts";
 import { askGit } from "../../store/git/git.ts";
-import { pointedHash, pointerTo } from "../../store/git/lfs.ts";
+import { pointedHash, pointerTo } from "../../store/git/stored-repository.ts";
 import type { Variables } from "../../store/settings/credentials.ts";
 import type { Store } from "../../store/store.ts";
 

@@ -19,8 +19,8 @@ import { errorCode, RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, displayPath, pathBytes, sameContent, toBytePath, type TreeChange } from "../../core/tree.ts";
 import { asDirectory, asLeaf, type LeafEntry, subtreeOf } from "../../store/blobs/trees.ts";
-import { stampOf } from "../../store/files/entry.ts";
-import { timeSlicer } from "../../store/files/pace.ts";
+import { stampOf } from "../../store/files/scan.ts";
+import { timeSlicer } from "../../store/files/time-slice.ts";
 import type { Store } from "../../store/store.ts";
 import type { Plan } from "./plan.ts";
 

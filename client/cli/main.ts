@@ -6,7 +6,7 @@ import { z } from "zod";
 import { DroverError, errorMessage, UsageError } from "../../core/errors.ts";
 import { printable } from "../../core/text.ts";
 import { isBatchExpired, isDatabaseUnavailable, isDiskFull } from "../../store/database.ts";
-import { BlobStoreError } from "../../store/objects/types.ts";
+import { BlobStoreError } from "../../store/objects/objects.ts";
 import { addApplyCommands } from "./commands/apply.ts";
 import { addControlCommands } from "./commands/control.ts";
 import { addFileCommands } from "./commands/files.ts";

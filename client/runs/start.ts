@@ -69,7 +69,7 @@ export async function prepareRun(
 
 /** A worker on another machine has none of this user's programs or packages. */
 async function hostFor({ settings, env }: ClientContext): Promise<Host | undefined> {
-  return settings.hasExternalWorkers ? undefined : (await import("../../store/ecosystems/index.ts")).hostOf(env);
+  return settings.hasExternalWorkers ? undefined : (await import("../../store/ecosystems/environment.ts")).hostOf(env);
 }
 
 export async function startRun(

@@ -3,7 +3,7 @@ import { buffer } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { LRUCache } from "lru-cache";
 import { ErasedError } from "../../core/run/erasure.ts";
-import type { Objects } from "../objects/types.ts";
+import type { Objects } from "../objects/objects.ts";
 
 const CIPHER = "aes-256-gcm";
 /** One half encrypts, and the other makes nonces. */

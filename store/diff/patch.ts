@@ -1,12 +1,19 @@
 import { isUtf8 } from "node:buffer";
+import { createHash } from "node:crypto";
+import { pipeline } from "node:stream";
+import { createDeflate } from "node:zlib";
 import { type BytePath, displayPath, pathBytes } from "../../core/tree.ts";
+import type { Blobs } from "../blobs/blobs.ts";
 import type { LeafEntry } from "../blobs/trees.ts";
 import type { Store } from "../store.ts";
-import { binaryHunk, gitObjectId } from "./git-encoding.ts";
 import { diffLines, type Edit, readText, splitLines } from "./lines.ts";
 import { type Comparison, type LeafChange, selectChanges } from "./select.ts";
 
 const CONTEXT_LINES = 3;
+
+const BASE85 = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
+/** A line's first letter says how many bytes it holds. */
+const LINE_LENGTHS = BASE85.slice(10, 62);
 
 export interface Changes {
   files: { path: string; status: "added" | "modified" | "deleted"; binary: boolean; added: number; removed: number }[];
@@ -154,4 +161,48 @@ function quote(path: BytePath): string {
   if (isUtf8(pathBytes(path)) && !/[\p{C}"\\]|\/ | $/u.test(displayPath(path))) return path;
   const escape = (byte: string) => `\\${byte.charCodeAt(0).toString(8).padStart(3, "0")}`;
   return `"${path.replace(/["\\]/g, "\\$&").replace(/[^ -~]/g, escape)}"`;
+}
+
+/** `git apply` checks a binary file against these. */
+async function gitObjectId(blobs: Blobs, entry: LeafEntry | undefined): Promise<string> {
+  if (entry === undefined) return "0".repeat(40);
+  const digest = createHash("sha1").update(`blob ${sizeOf(entry)}\0`);
+  for await (const chunk of contentOf(blobs, entry)) digest.update(chunk);
+  return digest.digest("hex");
+}
+
+/** A whole file as one hunk of a binary patch, streamed. */
+async function* binaryHunk(blobs: Blobs, entry: LeafEntry | undefined): AsyncGenerator<string> {
+  yield `literal ${sizeOf(entry)}\n`;
+  // The pipeline's errors come out of the loop.
+  const deflated: AsyncIterable<Buffer> = pipeline(contentOf(blobs, entry), createDeflate(), () => {});
+  let rest = Buffer.alloc(0);
+  for await (const chunk of deflated) {
+    rest = Buffer.concat([rest, chunk]);
+    let lines = "";
+    for (; rest.length > LINE_LENGTHS.length; rest = rest.subarray(LINE_LENGTHS.length)) {
+      lines += encodeLine(rest.subarray(0, LINE_LENGTHS.length));
+    }
+    yield lines;
+  }
+  yield `${encodeLine(rest)}\n`;
+}
+
+function encodeLine(bytes: Buffer): string {
+  const padded = bytes.length % 4 === 0 ? bytes : Buffer.concat([bytes], Math.ceil(bytes.length / 4) * 4);
+  let line = LINE_LENGTHS.charAt(bytes.length - 1);
+  for (let at = 0; at < padded.length; at += 4) {
+    const word = padded.readUInt32BE(at);
+    for (let unit = 85 ** 4; unit >= 1; unit /= 85) line += BASE85.charAt(Math.floor(word / unit) % 85);
+  }
+  return `${line}\n`;
+}
+
+function sizeOf(entry: LeafEntry | undefined): number {
+  return entry?.type === "file" ? entry.size : (entry?.target.length ?? 0);
+}
+
+async function* contentOf(blobs: Blobs, entry: LeafEntry | undefined): AsyncGenerator<Buffer> {
+  if (entry?.type === "file") yield* blobs.chunks(entry);
+  else if (entry) yield pathBytes(entry.target);
 }

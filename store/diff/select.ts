@@ -3,8 +3,7 @@ import { type BytePath, displayPath, sameContent, type TreeChange, type TreeEntr
 import { asDirectory, asLeaf, type LeafEntry, subtreeOf } from "../blobs/trees.ts";
 import { isGitName } from "../git/git.ts";
 import { IgnoreRules } from "../git/ignore-rules.ts";
-import { pointedHash } from "../git/lfs.ts";
-import { StoredRepository } from "../git/stored-repository.ts";
+import { pointedHash, StoredRepository } from "../git/stored-repository.ts";
 import type { Store } from "../store.ts";
 
 export interface Comparison {

@@ -1,8 +1,14 @@
 import { posix } from "node:path";
+import { z } from "zod";
 import type { Hash } from "../../core/json.ts";
+import { privacyOf } from "../../core/run/privacy.ts";
+import { RunSpec } from "../../core/run/run.ts";
+import { RunState } from "../../core/run/state.ts";
+import { Task } from "../../core/task/task.ts";
 import { type BytePath, sameContent, type TreeChange, type TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../blobs/blobs.ts";
-import { asDirectory, asLeaf, subtreeOf } from "../blobs/trees.ts";
+import { digest } from "../blobs/hash.ts";
+import { asDirectory, asLeaf, subtreeOf, type Trees } from "../blobs/trees.ts";
 import { IgnoreRules } from "../git/ignore-rules.ts";
 import type { Store } from "../store.ts";
 import { ECOSYSTEMS } from "./table.ts";
@@ -15,8 +21,13 @@ const BUILDS = ECOSYSTEMS.flatMap(({ builds }) => builds ?? []);
 /** Python compares a source's time in whole seconds. */
 const TICK_MICROS = 1_000_000;
 
+const STALE_OUTPUT = ECOSYSTEMS.flatMap(({ staleOutput }) => staleOutput ?? []);
+const NO_MODULE = /^(\..*|src|target|node_modules)$/;
+const RECENT_RUNS = 30;
+const PLACES = ECOSYSTEMS.flatMap(({ caches = [], areCachesLasting }) => (areCachesLasting ? caches : []));
+
 /** Whether an entry with these neighbours is where a build tool puts its output. */
-export function isBuildFolder(name: string, neighbours: TreeEntry[]): boolean {
+function isBuildFolder(name: string, neighbours: TreeEntry[]): boolean {
   return BUILDS.some(
     ({ manifest, folders }) => folders.includes(name) && neighbours.some((each) => manifest.test(each.name)),
   );
@@ -26,7 +37,7 @@ export function runsBuildTool(command: string): boolean {
   return BUILDS.some(({ programs }) => programs.test(command));
 }
 
-export interface Transplant {
+interface Transplant {
   /** The snapshot that gets the caches. */
   tree: Hash;
   /** The one that has them. */
@@ -131,4 +142,99 @@ class CacheFinder {
     const mtimeMicros = builtAtMs * 1000 + TICK_MICROS;
     if (own.mtimeMicros < mtimeMicros) this.edits.push([path, { ...own, mtimeMicros }]);
   }
+}
+
+/** What has happened in a folder, at any depth, that a build tool would not notice. */
+interface Unnoticed {
+  hasRemoval: boolean;
+  /** A link has taken the place of something. Tools go by the time of what it leads to, which may be any old file. */
+  hasRelink: boolean;
+}
+
+/** A snapshot without the output in which a build would keep what only the files of `builtFrom` give. */
+export async function withoutStaleOutput(
+  trees: Trees,
+  batch: BlobBatch,
+  { tree, builtFrom }: { tree: Hash; builtFrom: Hash },
+): Promise<Hash> {
+  const removals: BytePath[] = [];
+
+  /** A manifest that has changed holds for the modules below it too. */
+  async function visit({ path, before, after }: TreeChange, changedAbove: string[]): Promise<Unnoticed> {
+    if (!asDirectory(before) || !asDirectory(after)) {
+      const isGone = before !== undefined && !sameContent(before, after);
+      return { hasRemoval: isGone && after === undefined, hasRelink: isGone && after?.type === "link" };
+    }
+    const entries = await trees.list(subtreeOf(after));
+    const changes = new Map(
+      (await trees.compare(subtreeOf(before), subtreeOf(after), path)).map((each) => [posix.basename(each.path), each]),
+    );
+    const isEdited = (name: string) => !sameContent(changes.get(name)?.before, changes.get(name)?.after);
+    const changed = [...changedAbove, ...STALE_OUTPUT.map(({ manifest }) => manifest).filter(isEdited)];
+    for (const entry of changed.length > 0 ? entries : []) {
+      if (entry.type === "directory" && !NO_MODULE.test(entry.name) && !changes.has(entry.name))
+        changes.set(entry.name, { path: `${path}/${entry.name}`, before: entry, after: entry });
+    }
+    const found = new Map<string, Unnoticed>();
+    for (const [name, change] of changes) found.set(name, await visit(change, changed));
+    const any = (fact: keyof Unnoticed) => [...found.values()].some((each) => each[fact]);
+
+    for (const { manifest, sources, folders } of STALE_OUTPUT) {
+      const isStale = changed.includes(manifest) || Object.values(found.get(sources) ?? {}).includes(true);
+      if (isStale && entries.some(({ name }) => name === manifest))
+        removals.push(...folders.map((name) => `${path}/${name}`));
+    }
+    for (const { name, ...entry } of any("hasRelink") ? entries : []) {
+      const isTagged = entry.type === "directory" && (await trees.lookup(entry.hash, "CACHEDIR.TAG"));
+      if (isTagged && isBuildFolder(name, entries)) removals.push(`${path}/${name}`);
+    }
+    return { hasRemoval: any("hasRemoval"), hasRelink: any("hasRelink") };
+  }
+
+  for (const root of await trees.compare(builtFrom, tree)) if (root.path === "workspace") await visit(root, []);
+  return removals.length > 0
+    ? trees.edit(
+        batch,
+        tree,
+        removals.map((path) => [path, undefined]),
+      )
+    : tree;
+}
+
+/** A first snapshot with the lasting caches that the owner's checks filled in this project's last run. */
+export async function withEarlierCaches(
+  store: Store,
+  batch: BlobBatch,
+  { tree, workspacePath, task }: { tree: Hash; workspacePath: string; task: Task },
+): Promise<Hash> {
+  // A run's first baseline comes before any step of an agent's.
+  const rows = await store.database.rows(
+    z.object({ spec: z.string(), tree: z.string(), state: z.string() }),
+    `select spec, tree, state
+     from (select id, spec, created_at from drover.runs where id = root_id order by created_at desc limit $1) as run,
+       lateral (select tree, state from drover.steps where run_id = id and kind = 'baseline' and seq <= $2 order by seq limit 1) as step
+     order by created_at desc`,
+    [RECENT_RUNS, 1 + (task.setup?.length ?? 0)],
+  );
+  const read = await store.blobs.readManyJson(rows.map(({ spec }) => spec));
+  const last = rows.find(({ spec }) => read(spec, RunSpec).site.workspacePath === workspacePath);
+  if (last === undefined) return tree;
+  const state = await store.blobs.readJson(last.state, RunState);
+  if (
+    privacyOf(state).keyId ||
+    state.isErased ||
+    visibilityKey(await store.blobs.readJson(state.task, Task)) !== visibilityKey(task)
+  )
+    return tree;
+  for (const path of PLACES.map((place) => `home/${place}`)) {
+    const entry = await store.trees.lookup(last.tree, path);
+    if (entry?.type === "directory" && (await batch.relyOn(entry.hash)))
+      tree = await store.trees.edit(batch, tree, [[path, entry]]);
+  }
+  return tree;
+}
+
+/** A cache could hold whatever that run was able to see. */
+function visibilityKey({ exclude, hidden, grants, setup }: Task): Hash {
+  return digest({ exclude, hidden, grants, setup });
 }

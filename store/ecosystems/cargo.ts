@@ -1,12 +1,10 @@
 import { existsSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { HOME } from "../../core/sandbox/environment.ts";
-import { hasSecretUrl, keepKeys, mayHoldCredential, urlsIn, withCleanUrls } from "./credentials.ts";
 import { ANY, captures, glob, namesIn, textAt } from "./disk.ts";
-import type { Ecosystem } from "./ecosystem.ts";
+import type { Ecosystem, Provision } from "./ecosystem.ts";
 import type { Project } from "./project.ts";
-import type { Provision } from "./provision.ts";
-import { cleanToml, readToml } from "./settings.ts";
+import { cleanToml, hasSecretUrl, keepKeys, mayHoldCredential, readToml, urlsIn, withCleanUrls } from "./settings.ts";
 import type { User } from "./user.ts";
 
 const MANIFEST = /^Cargo\.toml$/;

@@ -1,10 +1,9 @@
 import { dirname, join, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 import { HOME } from "../../core/sandbox/environment.ts";
-import { mayHoldCredential, urlsIn, withCleanUrls } from "./credentials.ts";
 import { captures, namesIn, realPathOf, textAt } from "./disk.ts";
 import type { Ecosystem } from "./ecosystem.ts";
-import { lineValue } from "./settings.ts";
+import { lineValue, mayHoldCredential, urlsIn, withCleanUrls } from "./settings.ts";
 import type { User } from "./user.ts";
 
 const MANIFEST = /^go\.(mod|work)$/;

@@ -17,7 +17,7 @@ export async function privateAddressRules({ host, port }: Destination): Promise<
  * clients are set to use them. A mirror's private addresses are among them.
  */
 export async function registryHosts(folder = ".", env: Environment = process.env): Promise<string[]> {
-  const urls = await (await import("./index.ts")).userRegistries(folder, env);
+  const urls = await (await import("./environment.ts")).userRegistries(folder, env);
   const destinations = urls.filter((url) => URL.canParse(url)).map(destinationOf);
   const addresses = await Promise.all(destinations.map(privateAddressRules));
   return [...new Set([...destinations.map(ruleFor), ...addresses.flat()])];

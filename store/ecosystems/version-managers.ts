@@ -2,9 +2,8 @@ import { join } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import { WORKSPACE } from "../../core/sandbox/environment.ts";
 import { byVersion, glob, textAt } from "./disk.ts";
-import type { Ecosystem } from "./ecosystem.ts";
+import type { Ecosystem, Provision } from "./ecosystem.ts";
 import type { Project } from "./project.ts";
-import type { Provision } from "./provision.ts";
 import { cleanToml, readToml, valueAt } from "./settings.ts";
 import type { User } from "./user.ts";
 

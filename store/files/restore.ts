@@ -14,7 +14,7 @@ import { type BytePath, type FileEntry, pathBytes, toBytePath, type TreeEntry } 
 import type { Blobs } from "../blobs/blobs.ts";
 import { INLINE_BYTES } from "../blobs/hash.ts";
 import { subtreeOf, type Trees } from "../blobs/trees.ts";
-import { timeSlicer } from "./pace.ts";
+import { timeSlicer } from "./time-slice.ts";
 
 const FETCH_COUNT = 500;
 const FETCH_BYTES = 4 * 1024 * 1024;

@@ -1,11 +1,21 @@
-import { type BigIntStats, chmodSync, lstatSync, readdirSync } from "node:fs";
+import {
+  type BigIntStats,
+  chmodSync,
+  closeSync,
+  constants,
+  lstatSync,
+  openSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+} from "node:fs";
 import { errorCode, RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, joinPath, pathBytes, toBytePath, type TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../blobs/blobs.ts";
-import { EMPTY_TREE, subtreeOf, type Trees } from "../blobs/trees.ts";
-import { attributesOf, stampOf, storeLeaf } from "./entry.ts";
-import { timeSlicer } from "./pace.ts";
+import { INLINE_BYTES } from "../blobs/hash.ts";
+import { EMPTY_TREE, type LeafEntry, subtreeOf, type Trees } from "../blobs/trees.ts";
+import { timeSlicer } from "./time-slice.ts";
 
 export const MAX_FILES = 2_000_000;
 const MAX_BYTES = 50 * 1024 ** 3;
@@ -47,6 +57,9 @@ export interface Scan {
 /** A write in the same tick of the file system's clock leaves the stamp as it was, so newer stamps are not trusted. */
 const CLOCK_TICK_MS = { owned: 20, foreign: 2000 };
 const UNTRUSTED = "?";
+
+/** The last two matter if the file was swapped for a link or a FIFO since its stat. */
+const READ_FLAGS = constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK;
 
 /** Stores a directory as a tree. It follows no link and opens nothing but regular files. */
 export async function scanDirectory(options: ScanOptions): Promise<Scan> {
@@ -209,5 +222,39 @@ class Scanner {
 
   #absolute(path: BytePath): Buffer {
     return pathBytes(`${this.#root}/${path}`);
+  }
+}
+
+export function attributesOf(name: BytePath, stats: BigIntStats): Pick<TreeEntry, "name" | "mode" | "mtimeMicros"> {
+  const micros = stats.mtimeNs / 1000n - (stats.mtimeNs % 1000n < 0n ? 1n : 0n);
+  return { name, mode: Number(stats.mode) & 0o7777, mtimeMicros: Number(micros) };
+}
+
+/** Text that changes whenever the file does, except within one tick of the file system's clock. */
+export function stampOf(stats: BigIntStats): string {
+  return `${stats.ino}/${stats.size}/${stats.mtimeNs}/${stats.ctimeNs}`;
+}
+
+/** Stores the link or regular file at `absolute`. */
+export async function storeLeaf(
+  batch: BlobBatch,
+  leaf: { absolute: Buffer; name: BytePath; stats: BigIntStats; signal?: AbortSignal },
+): Promise<LeafEntry> {
+  const { absolute, stats } = leaf;
+  const attributes = attributesOf(leaf.name, stats);
+  if (stats.isSymbolicLink()) return { type: "link", ...attributes, target: readlinkSync(absolute, "latin1") };
+  if (stats.size > INLINE_BYTES) {
+    return { type: "file", ...attributes, ...(await batch.putStream(openSync(absolute, READ_FLAGS), leaf.signal)) };
+  }
+  const content = readRegularFile(absolute);
+  return { type: "file", ...attributes, hash: await batch.put(content), size: content.length };
+}
+
+export function readRegularFile(absolute: Buffer): Buffer {
+  const fd = openSync(absolute, READ_FLAGS);
+  try {
+    return readFileSync(fd);
+  } finally {
+    closeSync(fd);
   }
 }

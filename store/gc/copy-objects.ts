@@ -7,7 +7,7 @@ import { RefusedError } from "../../core/errors.ts";
 import { objectName, parseObjectName } from "../blobs/hash.ts";
 import { keyName } from "../blobs/keys.ts";
 import type { Database } from "../database.ts";
-import type { Objects } from "../objects/types.ts";
+import type { Objects } from "../objects/objects.ts";
 import { pagesOf } from "./marks.ts";
 
 const COPIES_AT_ONCE = 8;

@@ -3,7 +3,7 @@ import { z } from "zod";
 import { type Hash, parseJson } from "../../core/json.ts";
 import { TreeNode } from "../../core/tree.ts";
 import { keyIdOf } from "../blobs/keys.ts";
-import { BlobStoreError, MissingObjectError } from "../objects/types.ts";
+import { BlobStoreError, MissingObjectError } from "../objects/objects.ts";
 import type { Store } from "../store.ts";
 
 /** What a blob or a link leads to. `files` are a directory's, whose content means nothing to Drover. */

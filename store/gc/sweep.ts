@@ -3,7 +3,7 @@ import { RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { parseObjectName } from "../blobs/hash.ts";
 import type { Queries } from "../database.ts";
-import type { StoredObject } from "../objects/types.ts";
+import type { StoredObject } from "../objects/objects.ts";
 import type { Store } from "../store.ts";
 import { withWritesBlocked } from "./barrier.ts";
 import { Marks, pagesOf } from "./marks.ts";

@@ -1,8 +1,16 @@
 import { posix } from "node:path";
 import type { Hash } from "../../core/json.ts";
-import type { BytePath } from "../../core/tree.ts";
+import type { BytePath, FileEntry } from "../../core/tree.ts";
+import type { Blobs } from "../blobs/blobs.ts";
+import type { LeafEntry } from "../blobs/trees.ts";
 import type { Store } from "../store.ts";
 import { parseGitFile } from "./git.ts";
+
+const HEADER_BYTES = 12;
+const STAT_BYTES = 40;
+const EXTENDED_FLAG = 0x40;
+const POINTER = /^version https:\/\/git-lfs\.github\.com\/spec\/v1\r?\noid sha256:([\da-f]{64})\r?\nsize \d+\r?\n$/;
+const POINTER_BYTES = { least: 126, most: 150 };
 
 /** A git directory inside a snapshot, read in place: the user's own has moved on since, and git may be missing. */
 export class StoredRepository {
@@ -50,10 +58,6 @@ export async function readStoredFile(store: Store, tree: Hash, path: BytePath): 
   return entry?.type === "file" ? (await store.blobs.read(entry.hash)).toString("latin1") : "";
 }
 
-const HEADER_BYTES = 12;
-const STAT_BYTES = 40;
-const EXTENDED_FLAG = 0x40;
-
 /** The paths in an index of version 2, 3 or 4 (gitformat-index). A damaged one gives those that can be read. */
 function parseIndex(index: Buffer, idBytes: number): BytePath[] {
   if (index.length < HEADER_BYTES || index.toString("latin1", 0, 4) !== "DIRC") return [];
@@ -78,4 +82,16 @@ function parseIndex(index: Buffer, idBytes: number): BytePath[] {
     start = sharesPrefixes ? end + 1 : start + ((end - start + 8) & ~7);
   }
   return paths;
+}
+
+/** The hash of the content that a file stands for, if it is an LFS pointer. LFS names content as the store does. */
+export async function pointedHash(blobs: Blobs, entry: LeafEntry | undefined): Promise<string | undefined> {
+  if (entry?.type !== "file" || entry.size < POINTER_BYTES.least || entry.size > POINTER_BYTES.most) return undefined;
+  return POINTER.exec((await blobs.read(entry.hash)).toString("latin1"))?.[1];
+}
+
+export function pointerTo({ hash, size }: FileEntry): Buffer {
+  return Buffer.from(
+    size === 0 ? "" : `version https://git-lfs.github.com/spec/v1\noid sha256:${hash}\nsize ${size}\n`,
+  );
 }

@@ -17,9 +17,8 @@ import {
 import { isDiskFull } from "../database.ts";
 import { type LeftOut, type Scan, scanDirectory, type ScanOptions } from "../files/scan.ts";
 import { readStatCache, statCachePath, writeStatCache } from "../files/stat-cache.ts";
-import { borrowedParts, lfsObjects } from "../git/borrowed.ts";
 import { readSettingsIn } from "../git/config.ts";
-import { GitDirectories } from "../git/directories.ts";
+import { borrowedParts, GitDirectories, lfsObjects } from "../git/directories.ts";
 import { linkedRepository, withoutRepository } from "../git/git.ts";
 import { agentHome, type UserGit } from "../git/home.ts";
 import { describeOuterRepository, saveOuterRepository } from "../git/outer-repository.ts";

@@ -20,7 +20,7 @@ interface ImportFilesOptions extends ImportOptions, Partial<Pick<Site, "host">> 
 export async function importFiles(store: Store, batch: BlobBatch, options: ImportFilesOptions) {
   const hidden = options.hidden.map(toBytePath);
   const imported = { ...(await importWorkspace(store, options)), folder: options.folder };
-  const { provideEnvironment } = await import("../ecosystems/index.ts");
+  const { provideEnvironment } = await import("../ecosystems/environment.ts");
   const provided = options.host && (await provideEnvironment({ trees: store.trees, batch }, imported, options.host));
   const removals = hidden.map((path): [string, undefined] => [`workspace/${path}`, undefined]);
   const tree = await store.trees.edit(batch, (provided ?? imported).tree, removals);
@@ -55,7 +55,7 @@ export async function createRun(store: Store, batch: BlobBatch, request: NewRun)
   const { id, name, task, input, choice, host } = request;
   const { excluded, leftOut, workspacePath, workspaceId, folder, gitPath, environment, linked } = request.files;
   const site = { workspacePath, workspaceId, folder, gitPath, host, environment, linked };
-  const { withEarlierCaches } = await import("../ecosystems/earlier-caches.ts");
+  const { withEarlierCaches } = await import("../ecosystems/caches.ts");
   const tree = await withEarlierCaches(store, batch, { ...request.files, task });
   const origin = { tree, seq: 0, excluded };
   const draft = await firstStep(store, batch, {

@@ -1,6 +1,6 @@
 import { type Bucket, bucketUrl } from "../settings/settings.ts";
+import type { Objects, StoredObject } from "./objects.ts";
 import type { S3Objects } from "./s3.ts";
-import type { Objects, StoredObject } from "./types.ts";
 
 /** Loads the S3 client on first use: it is slow to load, and most commands read only Postgres. */
 export class BucketObjects implements Objects {

@@ -7,7 +7,7 @@ import { Upload } from "@aws-sdk/lib-storage";
 import { errorCode, errorMessage } from "../../core/errors.ts";
 import { oneLine } from "../../core/text.ts";
 import { type Bucket, bucketUrl } from "../settings/settings.ts";
-import { BucketError, MissingObjectError, type Objects, type StoredObject } from "./types.ts";
+import { BucketError, MissingObjectError, type Objects, type StoredObject } from "./objects.ts";
 
 const MIN_PART_BYTES = 8 * 1024 * 1024;
 const MAX_PARTS = 10_000;

@@ -1,6 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { withoutSkills } from "../../activities/agents/codex-skills.ts";
+import { withoutSkills } from "../../activities/agents/codex.ts";
 import { keysFor } from "../../client/tasks/credentials.ts";
 import { agentModel, agentOf, recap } from "../../core/model/agent.ts";
 import { requireAgent } from "../../store/agents/check.ts";

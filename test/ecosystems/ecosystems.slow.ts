@@ -1,5 +1,5 @@
 import { dirname } from "node:path";
-import { missingPackageIn, userRegistries } from "../../store/ecosystems/index.ts";
+import { missingPackageIn, userRegistries } from "../../store/ecosystems/environment.ts";
 import { repeatAsOtherUser } from "../support/ordinary-user.ts";
 import { useBackends } from "../support/workspace.ts";
 import { CASES, SECRET } from "./cases.ts";

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { execa } from "execa";
-import { hostOf, provideEnvironment } from "../../store/ecosystems/index.ts";
+import { hostOf, provideEnvironment } from "../../store/ecosystems/environment.ts";
 import { writeFiles } from "../support/sandbox.ts";
 import type { useBackends } from "../support/workspace.ts";
 

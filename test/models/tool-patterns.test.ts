@@ -2,7 +2,7 @@ import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/cli
 import { InMemoryTransport } from "@modelcontextprotocol/server";
 import { serveTools } from "../../activities/agents/tool-server.ts";
 import { catalogue } from "../../activities/effects/tools.ts";
-import { toolListOf } from "../../activities/mcp/definitions.ts";
+import { toolListOf } from "../../activities/mcp/listing.ts";
 import { agentServer } from "../../client/mcp/agent-server.ts";
 import { withPatternsAsText } from "../../core/model/portable-schema.ts";
 import { toolsFor } from "../../store/tool-catalogue.ts";

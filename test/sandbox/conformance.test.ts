@@ -1,4 +1,4 @@
-import { probeSandbox } from "../../activities/sandbox/index.ts";
+import { probeSandbox } from "../../activities/sandbox/probe.ts";
 import { repeatAsOtherUser } from "../support/ordinary-user.ts";
 import { useSandboxes } from "../support/sandbox.ts";
 import { describeCommands } from "./cases/commands.ts";

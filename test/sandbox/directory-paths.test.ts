@@ -2,8 +2,8 @@ import { readFileSync, symlinkSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { jest } from "@jest/globals";
 import { execa } from "execa";
-import { toCanonical, toLocal } from "../../activities/workspace/directory/path-map.ts";
 import { Pool } from "../../activities/workspace/directory/pool.ts";
+import { toCanonical, toLocal } from "../../activities/workspace/directory/relocation.ts";
 import { useBackends } from "../support/workspace.ts";
 
 const { project, store, folder, differences } = useBackends();

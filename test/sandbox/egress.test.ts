@@ -4,9 +4,10 @@ import { connect, createServer, type Socket } from "node:net";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { execa } from "execa";
-import { MAX_CONNECTIONS } from "../../activities/network/checkpoint.ts";
-import { Egress, type EgressOptions } from "../../activities/network/index.ts";
-import { systemDialer } from "../../activities/network/wires.ts";
+import { systemDialer } from "../../activities/network/dialer.ts";
+import { Egress } from "../../activities/network/egress.ts";
+import { MAX_CONNECTIONS } from "../../activities/network/firewall.ts";
+import type { EgressOptions } from "../../activities/network/policy.ts";
 import type { Connection } from "../../core/sandbox/hosts.ts";
 import { listen, site, until } from "../support/network.ts";
 

@@ -1,7 +1,8 @@
 import { chmodSync, existsSync, readdirSync, statSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
-import { Launcher, probeSandbox } from "../../activities/sandbox/index.ts";
+import { Launcher } from "../../activities/sandbox/launcher.ts";
+import { probeSandbox } from "../../activities/sandbox/probe.ts";
 import { isRoot, repeatAsOtherUser } from "../support/ordinary-user.ts";
 import { printed, sh, useSandboxes, worker, writeFiles } from "../support/sandbox.ts";
 

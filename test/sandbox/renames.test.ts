@@ -1,7 +1,7 @@
 import { chmodSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
-import { OutputBuffer } from "../../activities/sandbox/capture.ts";
+import { OutputBuffer } from "../../activities/sandbox/sandbox.ts";
 import { repeatAsOtherUser } from "../support/ordinary-user.ts";
 import { printed, python, sh, useSandboxes } from "../support/sandbox.ts";
 

@@ -3,8 +3,8 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { GroupSandbox, openSeatbelt } from "../../activities/sandbox/seatbelt/index.ts";
 import { compileProfile } from "../../activities/sandbox/seatbelt/profile.ts";
+import { GroupSandbox, openSeatbelt } from "../../activities/sandbox/seatbelt/seatbelt.ts";
 import { printed, sh, until, writeFiles } from "../support/sandbox.ts";
 
 const NOTHING = { readable: [], hidden: [], own: [], writable: [], outboundPorts: [], servedPorts: [] };

@@ -4,7 +4,7 @@ import { basename, dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { execa, execaSync } from "execa";
 import { compileLauncher } from "../../activities/sandbox/compile.ts";
-import { Launcher } from "../../activities/sandbox/index.ts";
+import { Launcher } from "../../activities/sandbox/launcher.ts";
 
 /** A name that ends in a slash is a folder. A text that starts with #! is executable. */
 export function writeFiles(directory, files) {
@@ -63,7 +63,7 @@ export function python(sandbox, code) {
 
 /** The command line of a worker of its own, whose code finds `sandboxes` (the module) and `input`. */
 export function worker(code, input) {
-  const prelude = `import * as sandboxes from "./activities/sandbox/index.ts"; const input = ${JSON.stringify(input)};`;
+  const prelude = `import * as launching from "./activities/sandbox/launcher.ts"; import * as probing from "./activities/sandbox/probe.ts"; const sandboxes = { ...launching, ...probing }; const input = ${JSON.stringify(input)};`;
   return [process.execPath, "--import", "tsx", "--input-type=module", "-e", prelude + code];
 }
 

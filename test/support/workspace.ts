@@ -2,10 +2,10 @@ import { closeSync, mkdirSync, mkdtempSync, readFileSync, realpathSync, writeFil
 import { homedir, tmpdir } from "node:os";
 import { join } from "node:path";
 import { pino } from "pino";
-import { Launcher } from "../../activities/sandbox/index.ts";
-import { DirectoryBackend } from "../../activities/workspace/directory/index.ts";
+import { Launcher } from "../../activities/sandbox/launcher.ts";
+import { DirectoryBackend } from "../../activities/workspace/directory/backend.ts";
 import { OverlayBackend } from "../../activities/workspace/overlay.ts";
-import { TempFolders } from "../../activities/workspace/scratch.ts";
+import { TempFolders } from "../../activities/workspace/temp-folders.ts";
 import { BlobBatch, Blobs } from "../../store/blobs/blobs.ts";
 import { sha256 } from "../../store/blobs/hash.ts";
 import { RecordCache } from "../../store/blobs/record-cache.ts";

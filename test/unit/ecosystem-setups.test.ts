@@ -1,12 +1,12 @@
 import { symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { cargo } from "../../store/ecosystems/cargo.ts";
+import { Provision } from "../../store/ecosystems/ecosystem.ts";
+import { hostOf } from "../../store/ecosystems/environment.ts";
 import { go } from "../../store/ecosystems/go.ts";
-import { hostOf } from "../../store/ecosystems/index.ts";
 import { gradle } from "../../store/ecosystems/jvm/gradle.ts";
 import { maven } from "../../store/ecosystems/jvm/maven.ts";
 import { Project } from "../../store/ecosystems/project.ts";
-import { Provision } from "../../store/ecosystems/provision.ts";
 import { conda } from "../../store/ecosystems/python/conda.ts";
 import { pip } from "../../store/ecosystems/python/pip.ts";
 import { User } from "../../store/ecosystems/user.ts";

@@ -4,8 +4,7 @@ import fc from "fast-check";
 import { folderId } from "../../store/folder.ts";
 import { hostSettings, sandboxSettings } from "../../store/git/allow-list.ts";
 import { formatConfig, parseConfig } from "../../store/git/config.ts";
-import { redactUrls } from "../../store/git/redact.ts";
-import { redactReftable } from "../../store/git/reftable.ts";
+import { redactReftable, redactUrls } from "../../store/git/redact.ts";
 import { newestHere } from "../../store/trace/last-run.ts";
 import { scratch } from "../support/shared-stack.ts";
 

@@ -1,4 +1,4 @@
-import { callModel } from "../../activities/model/index.ts";
+import { callModel } from "../../activities/model/model.ts";
 import { UsageError } from "../../core/errors.ts";
 import { modelAccess, ModelName, ModelOptions, parseModel } from "../../core/model/model.ts";
 import { Script } from "../../core/model/script.ts";

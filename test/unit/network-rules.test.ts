@@ -1,6 +1,6 @@
 import fc from "fast-check";
+import { upstreamFor } from "../../activities/network/dialer.ts";
 import { NetworkPolicy } from "../../activities/network/policy.ts";
-import { upstreamFor } from "../../activities/network/upstream.ts";
 import { allows, canonicalHost, covers, HostRule, isPublicAddress, relayedPorts } from "../../core/sandbox/hosts.ts";
 
 test.each([

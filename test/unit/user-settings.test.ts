@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { HOME, resolveEnvironment, WORKSPACE } from "../../core/sandbox/environment.ts";
-import { keepKeys, keepLines, mayHoldCredential, withCleanUrls } from "../../store/ecosystems/credentials.ts";
-import { hostOf } from "../../store/ecosystems/index.ts";
+import { hostOf } from "../../store/ecosystems/environment.ts";
+import { keepKeys, keepLines, mayHoldCredential, withCleanUrls } from "../../store/ecosystems/settings.ts";
 
 const SEEDED = { seed: 13, numRuns: 300 };
 const password = fc

@@ -2,7 +2,7 @@ import { mkdtempSync, rmSync, utimesSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Layers } from "../../activities/workspace/layers.ts";
-import { TempFolders } from "../../activities/workspace/scratch.ts";
+import { TempFolders } from "../../activities/workspace/temp-folders.ts";
 import { sha256 } from "../../store/blobs/hash.ts";
 
 const top = mkdtempSync(join(tmpdir(), "drover-layers-"));

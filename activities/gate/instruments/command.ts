@@ -29,7 +29,7 @@ export async function observeCommand(
 ): Promise<Observation> {
   const helper = async (argv: string[], stdin?: Buffer) =>
     outputText((await copy.run({ argv, stdin, signal, ...HELPER })).stdout);
-  const folder = folderOf(check, copy.parts.folder);
+  const folder = folderOf(check, copy.folder);
   const reportPath = check.report === undefined ? undefined : `./${fromRoot(folder, check.report)}`;
   for (const { path, content } of controlFiles ?? []) {
     await helper(["bash", "-c", 'chmod u+w "$0"; cat > "$0"', `./${path}`], Buffer.from(content));

@@ -5,8 +5,7 @@ import { constants } from "node:os";
 import type { Readable } from "node:stream";
 import { ActiveClock } from "../../../core/active-clock.ts";
 import { errorCode } from "../../../core/errors.ts";
-import { OutputBuffer } from "../capture.ts";
-import type { CapturedOutput, Command, CommandResult, StreamName } from "../types.ts";
+import { type CapturedOutput, type Command, type CommandResult, OutputBuffer, type StreamName } from "../sandbox.ts";
 
 /** How long output may stay open after the command, held by a process that has left its group. */
 const DRAIN_MS = 1000;

@@ -10,6 +10,7 @@ import {
   realpathSync,
   renameSync,
   rmSync,
+  statfsSync,
   writeFileSync,
 } from "node:fs";
 import { join } from "node:path";
@@ -17,16 +18,21 @@ import { z } from "zod";
 import { errorCode, RefusedError } from "../../../core/errors.ts";
 import { Hash } from "../../../core/json.ts";
 import { ancestorsOf } from "../../../core/paths.ts";
-import { toBytePath } from "../../../core/tree.ts";
+import { toBytePath, type TreeEntry } from "../../../core/tree.ts";
 import { sha256 } from "../../../store/blobs/hash.ts";
+import type { Trees } from "../../../store/blobs/trees.ts";
 import { ECOSYSTEMS } from "../../../store/ecosystems/table.ts";
 import { removeTree } from "../../../store/files/restore.ts";
-import { isAnotherProcess } from "../scratch.ts";
+import { isAnotherProcess } from "../temp-folders.ts";
 
 /** Directories in use are not counted: there is one for each open mount. */
 export const MAX_IDLE = 8;
 const IDLE = "idle";
 const THIS_PROCESS = `${process.pid}-${randomBytes(4).toString("hex")}`;
+
+const BLOCK_BYTES = 4096;
+/** Postgres is on the same disk, and stops when it is full. */
+const RESERVE_BYTES = 256e6;
 
 const Contents = z.object({
   /** Names the store and the user's paths. A directory serves only mounts with the same. */
@@ -168,4 +174,33 @@ export function poolsDirectory(home: string): string {
   throw new RefusedError(
     `${directory} is not a private folder of yours. Remove it, or set DROVER_HOME to another place.`,
   );
+}
+
+/** Makes sure that a directory can move between two trees, if need be by removing the idle ones. */
+export async function makeRoom(pool: Pool, trees: Trees, { from, to }: { from: Hash; to: Hash }): Promise<void> {
+  let growth = 0;
+  for await (const { before, after } of trees.diff(from, to)) growth += bytesOf(after) - bytesOf(before);
+  if (growth <= 0) return;
+  const needed = growth + RESERVE_BYTES;
+  if (freeBytes(pool) < needed) await pool.trim(0);
+  if (freeBytes(pool) >= needed) return;
+  throw new RefusedError(
+    `A copy of the workspace needs ${megabytes(needed)} free in ${pool.directory}, which has ` +
+      `${megabytes(freeBytes(pool))}. Free some space, set DROVER_HOME to a larger disk, or list large folders under ` +
+      "`exclude` in the task file.",
+  );
+}
+
+function bytesOf(entry: TreeEntry | undefined): number {
+  if (entry === undefined) return 0;
+  return entry.type === "file" ? Math.ceil(entry.size / BLOCK_BYTES) * BLOCK_BYTES : BLOCK_BYTES;
+}
+
+function freeBytes(pool: Pool): number {
+  const { bavail, bsize } = statfsSync(pool.directory);
+  return bavail * bsize;
+}
+
+function megabytes(bytes: number): string {
+  return `${Math.round(bytes / 1e6).toLocaleString("en")} MB`;
 }

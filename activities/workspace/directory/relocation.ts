@@ -1,11 +1,10 @@
 import { existsSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import type { Site } from "../../../core/run/run.ts";
+import { CANONICAL_HOME } from "../../../core/sandbox/environment.ts";
 import { type BytePath, type FileEntry, toBytePath, type TreeEntry } from "../../../core/tree.ts";
 import { sha256 } from "../../../store/blobs/hash.ts";
 import type { Adaptation } from "../../../store/files/restore.ts";
-import { rewriteBytecode } from "./bytecode.ts";
-import { type PathPair, snapshotRoots, toCanonical, toLocal } from "./path-map.ts";
 
 /** A larger file is copied as it is. */
 export const MAX_RELOCATED_BYTES = 8 * 1024 * 1024;
@@ -26,6 +25,16 @@ const NAMES_ITS_PLACE = new RegExp(
     .map(({ source }) => source)
     .join("|"),
 );
+
+/** `/app` is a path in `cd /app`, `-I/app` and `file:///app`, but not in `./app`, `host/app` or `"$dir"/app`. */
+const START = String.raw`(?:(?<![\w.~/)}\]*\u0080-\uffff-])(?<![\w})]["'])|(?<=file://|:-|\s-[A-Za-z]))`;
+const END = String.raw`(?![\w\u0080-\uffff-]|\.\w)`;
+const SOURCE_SIZE_OFFSET = 12;
+const HEADER_BYTES = 16;
+const IS_REFERENCED = 0x80;
+/** The header of a marshalled string that begins with a slash: a type, and a length of one byte or of four. */
+// oxlint-disable-next-line no-control-regex
+const PATH_HEADER = /[zZ\xfa\xda][^](?=\/)|[aAut\xe1\xc1\xf5\xf4][^]{2}\0\0(?=\/)/g;
 
 interface RelocationOptions {
   site: Site;
@@ -99,4 +108,65 @@ function edit(content: Buffer, change: (bytes: string) => string): Buffer {
   const before = content.toString("latin1");
   const after = change(before);
   return after === before ? content : Buffer.from(after, "latin1");
+}
+
+export type PathPair = [canonical: string, local: string];
+
+export function snapshotRoots({ workspacePath, gitPath }: Site, root: string): PathPair[] {
+  const git: PathPair[] = gitPath === undefined ? [] : [[gitPath, join(root, "git")]];
+  return [[workspacePath, join(root, "workspace")], [CANONICAL_HOME, join(root, "home")], ...git];
+}
+
+/** Replaces canonical paths, where they stand as whole paths or begin one. */
+export function toLocal(pairs: PathPair[]): (text: string) => string {
+  return replacer(new Map(pairs), (paths) => `(?=/)${START}(?:${paths})${END}`);
+}
+
+/** Replaces local paths. They are too odd to be anything else, so they count wherever they stand. */
+export function toCanonical(pairs: PathPair[]): (text: string) => string {
+  return replacer(new Map(pairs.map(([canonical, local]) => [local, canonical])), (paths) => paths);
+}
+
+function replacer(replacements: Map<string, string>, pattern: (paths: string) => string): (text: string) => string {
+  const longestFirst = [...replacements.keys()].sort((a, b) => b.length - a.length);
+  const paths = new RegExp(pattern(longestFirst.map((path) => path.replace(/[^\w/]/g, escape)).join("|")), "g");
+  return (text) => text.replace(paths, (path) => replacements.get(path) ?? path);
+}
+
+function escape(character: string): string {
+  return `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+}
+
+/**
+ * Replaces the paths in a `.pyc` file, one character for each byte. Python trusts such a file while its source keeps
+ * its time and size, so one that was left alone would go on naming the directory where it was compiled.
+ */
+function rewriteBytecode(bytes: string, replace: (path: string) => string): string {
+  const parts: string[] = [];
+  let copied = HEADER_BYTES;
+  let sourceGrowth = 0;
+  for (const { 0: header, index } of bytes.matchAll(PATH_HEADER)) {
+    const start = index + header.length;
+    const path = bytes.slice(start, start + header.charCodeAt(1) + (header.charCodeAt(2) || 0) * 256);
+    const replaced = index < copied || path.includes("\0") ? path : replace(path);
+    if (replaced === path) continue;
+    parts.push(bytes.slice(copied, index), marshal(replaced, header.charCodeAt(0)));
+    copied = start + path.length;
+    // Any path but the module's own name stands in its source too. If this count is off, Python compiles again.
+    if (!path.endsWith(".py")) sourceGrowth += replaced.length - path.length;
+  }
+  if (parts.length === 0) return bytes;
+  const header = Buffer.from(bytes.slice(0, HEADER_BYTES), "latin1");
+  header.writeUInt32LE((header.readUInt32LE(SOURCE_SIZE_OFFSET) + sourceGrowth) >>> 0, SOURCE_SIZE_OFFSET);
+  return [header.toString("latin1"), ...parts, bytes.slice(copied)].join("");
+}
+
+/** In the form that Python itself would choose for this text. */
+function marshal(text: string, oldType: number): string {
+  const isInterned = "ZAt".includes(String.fromCharCode(oldType & ~IS_REFERENCED));
+  const isAscii = !/[\x80-\xff]/.test(text);
+  const isShort = isAscii && text.length < 256;
+  const type = (isShort ? "zZ" : isAscii ? "aA" : "ut").charCodeAt(isInterned ? 1 : 0) | (oldType & IS_REFERENCED);
+  const length = isShort ? [text.length] : [text.length & 0xff, text.length >> 8, 0, 0];
+  return String.fromCharCode(type, ...length) + text;
 }

@@ -1,15 +1,22 @@
 import { type BigIntStats, chmodSync, lstatSync, readdirSync } from "node:fs";
 import type { Hash } from "../../../core/json.ts";
-import { type BytePath, isSnapshotRoot, joinPath, pathBytes, toBytePath, type TreeEntry } from "../../../core/tree.ts";
+import {
+  type BytePath,
+  isSnapshotRoot,
+  joinPath,
+  pathBytes,
+  toBytePath,
+  type TreeEntry,
+  unreadEntry,
+} from "../../../core/tree.ts";
 import type { BlobBatch } from "../../../store/blobs/blobs.ts";
-import { EMPTY_TREE, type Trees } from "../../../store/blobs/trees.ts";
-import { attributesOf, readRegularFile, storeLeaf } from "../../../store/files/entry.ts";
-import { timeSlicer } from "../../../store/files/pace.ts";
-import { checkSize, type LeftOut } from "../../../store/files/scan.ts";
-import type { Changes } from "./moment.ts";
+import { EMPTY_TREE, Trees } from "../../../store/blobs/trees.ts";
+import { attributesOf, checkSize, type LeftOut, readRegularFile, storeLeaf } from "../../../store/files/scan.ts";
+import { timeSlicer } from "../../../store/files/time-slice.ts";
+import type { Changes } from "./change-marker.ts";
 import { MAX_RELOCATED_BYTES, type Relocation } from "./relocation.ts";
 
-export interface RescanOptions {
+interface RescanOptions {
   root: string;
   trees: Trees;
   /** What the directory held before `changes`. */
@@ -27,7 +34,7 @@ export interface Found {
 }
 
 /** Walks only where something has changed, and takes the rest from the tree that the directory held. */
-export abstract class Rescan {
+abstract class Rescan {
   readonly #yieldIfDue: ReturnType<typeof timeSlicer>;
 
   constructor(protected readonly options: RescanOptions) {
@@ -133,4 +140,56 @@ export class SnapshotScan extends Rescan {
     const entry = await storeLeaf(batch, { absolute, name, stats, signal: this.options.signal });
     return entry.type === "link" ? { ...entry, target: relocation.canonicalTarget(entry.target) } : entry;
   }
+}
+
+/** Trees that say which parts of a directory are still good, for `restoreTree` to start from. They are never stored. */
+export class ReusableTrees extends Trees {
+  readonly #reusable = new Map<Hash, TreeEntry[]>();
+
+  add(entries: TreeEntry[]): Hash {
+    const name = `reusable-${this.#reusable.size}`;
+    this.#reusable.set(name, entries);
+    return name;
+  }
+
+  override async list(tree: Hash): Promise<TreeEntry[]> {
+    return this.#reusable.get(tree) ?? super.list(tree);
+  }
+}
+
+/** Finds what is still good in a directory after commands have run in it. It reads no file. */
+export class DirtyScan extends Rescan {
+  constructor(protected override readonly options: RescanOptions & { trees: ReusableTrees }) {
+    super(options);
+  }
+
+  protected override describe({ name }: Found): Promise<TreeEntry> {
+    return Promise.resolve(unreadEntry(name));
+  }
+
+  protected override write(entries: TreeEntry[]): Promise<Hash> {
+    return Promise.resolve(this.options.trees.add(entries));
+  }
+}
+
+/** What is good in a clone of another directory that held `tree`: all but what names that directory. */
+export async function reusableInClone(
+  reusable: ReusableTrees,
+  relocation: Relocation,
+  tree: Hash,
+  parent = "",
+): Promise<Hash> {
+  const entries = await reusable.list(tree);
+  relocation.enter(parent, entries);
+  const kept: TreeEntry[] = [];
+  for (const entry of entries) {
+    const path = joinPath(parent, entry.name);
+    if (entry.type === "directory") {
+      kept.push({ ...entry, hash: await reusableInClone(reusable, relocation, entry.hash, path) });
+    } else {
+      const isLocal = entry.type === "link" ? entry.target.startsWith("/") : relocation.rewriter(path, entry);
+      kept.push(isLocal ? unreadEntry(entry.name) : entry);
+    }
+  }
+  return JSON.stringify(kept) === JSON.stringify(entries) ? tree : reusable.add(kept);
 }

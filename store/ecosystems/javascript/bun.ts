@@ -1,9 +1,8 @@
 import { join } from "node:path";
 import { HOME } from "../../../core/sandbox/environment.ts";
-import { urlsIn } from "../credentials.ts";
 import { ANY, captures, glob } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";
-import { cleanToml, readToml, valueAt } from "../settings.ts";
+import { cleanToml, readToml, urlsIn, valueAt } from "../settings.ts";
 import type { User } from "../user.ts";
 
 const PLACE = ".bun/install/cache";

@@ -1,8 +1,8 @@
 import { join } from "node:path";
 import { HOME } from "../../../core/sandbox/environment.ts";
-import { urlsIn } from "../credentials.ts";
 import { ANY, glob, textAt } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";
+import { urlsIn } from "../settings.ts";
 
 const PLACE = ".local/share/corepack";
 

@@ -1,8 +1,7 @@
 import { join } from "node:path";
-import { keepLines, urlsIn } from "../credentials.ts";
 import { captures, entriesOf, textAt } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";
-import { lineValue } from "../settings.ts";
+import { keepLines, lineValue, urlsIn } from "../settings.ts";
 import type { User } from "../user.ts";
 
 const HARMLESS =

@@ -1,9 +1,8 @@
 import { join } from "node:path";
 import { CANONICAL_HOME, HOME } from "../../../core/sandbox/environment.ts";
-import { urlsIn } from "../credentials.ts";
 import { ANY, glob, textAt } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";
-import { cleanYaml, lineValue, readYaml, valueAt } from "../settings.ts";
+import { cleanYaml, lineValue, readYaml, urlsIn, valueAt } from "../settings.ts";
 import { npmrcOf } from "./npm.ts";
 
 const PLACE = ".local/share/pnpm";

@@ -1,10 +1,8 @@
 import { join } from "node:path";
 import { HOME, PROXY_PORT } from "../../../core/sandbox/environment.ts";
-import { keepLines, urlsIn } from "../credentials.ts";
 import { captures, namesIn, textAt } from "../disk.ts";
-import type { Ecosystem } from "../ecosystem.ts";
-import type { Provision } from "../provision.ts";
-import { cleanYaml, lineValue, readYaml, valueAt } from "../settings.ts";
+import type { Ecosystem, Provision } from "../ecosystem.ts";
+import { cleanYaml, keepLines, lineValue, readYaml, urlsIn, valueAt } from "../settings.ts";
 import type { User } from "../user.ts";
 
 const LOCK = /^yarn\.lock$/;

@@ -1,10 +1,8 @@
 import { join } from "node:path";
 import { HOME } from "../../../core/sandbox/environment.ts";
-import { hasSecretUrl, keepLines, mayHoldCredential, urlsIn } from "../credentials.ts";
 import { ANY, glob, textAt } from "../disk.ts";
-import type { Ecosystem } from "../ecosystem.ts";
-import type { Provision } from "../provision.ts";
-import { lineValue } from "../settings.ts";
+import type { Ecosystem, Provision } from "../ecosystem.ts";
+import { hasSecretUrl, keepLines, lineValue, mayHoldCredential, urlsIn } from "../settings.ts";
 import type { User } from "../user.ts";
 import { passOptions } from "./java.ts";
 

@@ -1,8 +1,7 @@
 import { join } from "node:path";
 import { HOME, PROXY_PORT, TMPDIR } from "../../../core/sandbox/environment.ts";
 import { captures } from "../disk.ts";
-import type { Ecosystem } from "../ecosystem.ts";
-import type { Provision } from "../provision.ts";
+import type { Ecosystem, Provision } from "../ecosystem.ts";
 import type { User } from "../user.ts";
 
 const OPTIONS = "JAVA_TOOL_OPTIONS";

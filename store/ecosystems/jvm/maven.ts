@@ -1,12 +1,10 @@
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { HOME } from "../../../core/sandbox/environment.ts";
-import { hasSecretUrl, keepKeys, urlsIn } from "../credentials.ts";
 import { ANY, captures, glob, namesIn, orUndefined, textAt } from "../disk.ts";
-import type { Ecosystem } from "../ecosystem.ts";
+import type { Ecosystem, Provision } from "../ecosystem.ts";
 import type { Project } from "../project.ts";
-import type { Provision } from "../provision.ts";
-import { valueAt } from "../settings.ts";
+import { hasSecretUrl, keepKeys, urlsIn, valueAt } from "../settings.ts";
 import type { User } from "../user.ts";
 import { passOptions } from "./java.ts";
 

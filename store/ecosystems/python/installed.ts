@@ -2,8 +2,8 @@ import { readlinkSync } from "node:fs";
 import { basename, dirname, isAbsolute, join } from "node:path";
 import { CANONICAL_HOME, HOME } from "../../../core/sandbox/environment.ts";
 import { ANY, captures, glob, namesIn, orUndefined, textAt } from "../disk.ts";
+import type { Provision } from "../ecosystem.ts";
 import type { Project } from "../project.ts";
-import type { Provision } from "../provision.ts";
 
 /** The files by which an editable install leads to its source. */
 const POINTER = /\.(pth|egg-link)$|^_.*editable.*\.py$/;

@@ -1,13 +1,11 @@
 import { existsSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
 import { askGit } from "../../git/git.ts";
-import type { PackageClients } from "../clients.ts";
-import { keepLines, urlsIn } from "../credentials.ts";
 import { ANY, captures, glob, textAt } from "../disk.ts";
-import type { Ecosystem } from "../ecosystem.ts";
+import type { Ecosystem, Provision } from "../ecosystem.ts";
 import type { Project } from "../project.ts";
-import type { Provision } from "../provision.ts";
-import type { User } from "../user.ts";
+import { keepLines, urlsIn } from "../settings.ts";
+import type { PackageClients, User } from "../user.ts";
 import {
   copyVenv,
   editableSources,

@@ -1,12 +1,10 @@
 import { existsSync, readFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { HOME } from "../../../core/sandbox/environment.ts";
-import { urlsIn } from "../credentials.ts";
 import { ANY, byVersion, captures, glob, realPathOf } from "../disk.ts";
-import type { Ecosystem } from "../ecosystem.ts";
+import type { Ecosystem, Provision } from "../ecosystem.ts";
 import type { Project } from "../project.ts";
-import type { Provision } from "../provision.ts";
-import { cleanToml, readToml } from "../settings.ts";
+import { cleanToml, readToml, urlsIn } from "../settings.ts";
 import type { User } from "../user.ts";
 import { normalName, PYTHON_MARKERS, venvsIn } from "./installed.ts";
 import { withFileHosts } from "./pip.ts";

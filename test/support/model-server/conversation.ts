@@ -1,4 +1,4 @@
-import { callModel } from "../../../activities/model/index.ts";
+import { callModel } from "../../../activities/model/model.ts";
 import { Message, toolCalls } from "../../../core/model/message.ts";
 import { modelAccess, ModelOptions } from "../../../core/model/model.ts";
 import { startModelServer } from "./index.ts";
