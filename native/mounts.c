@@ -158,8 +158,8 @@ static void step_overlay(struct builder *builder) {
   builder->overlay_fd = MUST(open("overlay", O_PATH | O_DIRECTORY), "open the overlay");
 }
 
-/* branch NAME TARGET: a folder of the overlay, writable. */
-static void step_branch(struct builder *builder) {
+/* writable NAME TARGET: a folder of the overlay, writable. */
+static void step_writable(struct builder *builder) {
   const char *name = next_word(builder->plan);
   int tree = MUST(clone_tree(builder->overlay_fd, name), "find the folder %s in the layers", name);
   place_writable(builder, tree, next_word(builder->plan));
@@ -281,7 +281,7 @@ static const struct {
   const char *name;
   void (*take)(struct builder *);
 } STEPS[] = {
-    {"overlay", step_overlay}, {"branch", step_branch},       {"write", step_write},   {"read", step_read},
+    {"overlay", step_overlay}, {"writable", step_writable},   {"write", step_write},   {"read", step_read},
     {"device", step_device},   {"devices", step_devices},     {"folder", step_folder}, {"memory", step_memory},
     {"hide", step_hide},       {"terminals", step_terminals}, {"text", step_text},     {"link", step_link},
     {"sealed", step_sealed},   {"grant", step_grant},         {"show", step_show},

@@ -46,7 +46,7 @@ interface AgentProcessParts {
 
 /** One process of an agent's program, cut into turns: each ends when it calls a tool or stops. */
 export class AgentProcess {
-  readonly #process: Child;
+  readonly #process: SpawnedProgram;
   readonly #changes = new EventEmitter();
   readonly #incoming: IncomingCall[] = [];
   /** The call that is the run's last turn, and the one before it, each with its id in the program's stream. */
@@ -183,7 +183,7 @@ export class AgentProcess {
   }
 }
 
-interface Child {
+interface SpawnedProgram {
   /** Resolves with how it ended and its last errors, once all its output has been read. */
   exited: Promise<string>;
   /** Ends it and all that it started. */
@@ -198,7 +198,7 @@ interface SpawnOptions {
 }
 
 /** Starts a program that cannot outlive this process. */
-function spawnWithWatchdog(argv: string[], { cwd, env, input, onLine }: SpawnOptions): Child {
+function spawnWithWatchdog(argv: string[], { cwd, env, input, onLine }: SpawnOptions): SpawnedProgram {
   const child = execa("/bin/sh", ["-c", WATCHDOG, "sh", ...argv], {
     cwd,
     env,

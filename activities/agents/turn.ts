@@ -5,7 +5,7 @@ import type { EffectRequest } from "../../core/temporal/protocol.ts";
 import { costOf } from "../../store/prices.ts";
 import { dropOffer, offeredCall } from "../../store/trace/offers.ts";
 import type { Position } from "../../store/trace/steps.ts";
-import type { ModelTurn } from "../model/model.ts";
+import type { ModelTurn } from "../model/request.ts";
 import type { StepContext, StepHost } from "../step/context.ts";
 import { StepFailure } from "../step/effect.ts";
 import { positionOf } from "../step/heads.ts";

@@ -3,7 +3,7 @@ import { z } from "zod";
 import { errorCode, errorMessage, UsageError } from "../../core/errors.ts";
 import { MODEL_VARIABLES } from "../../core/model/model.ts";
 import { baseUrl } from "./formats.ts";
-import type { Format, ModelFailure, ModelRequest } from "./model.ts";
+import type { Format, ModelFailure, ModelRequest } from "./request.ts";
 
 const LONGEST_DETAIL = 500;
 const LONGEST_WAIT_MS = 60 * 60_000;

@@ -5,8 +5,8 @@ import { z } from "zod";
 import type { Message } from "../../core/model/message.ts";
 import { type ModelOptions, parseModel } from "../../core/model/model.ts";
 import { withPatternsAsText } from "../../core/model/portable-schema.ts";
-import type { Format, ModelRequest } from "./model.ts";
 import { sendableJson, toPrompt, toTools } from "./prompt.ts";
+import type { Format, ModelRequest } from "./request.ts";
 
 /** Anthropic demands a limit. Every model since Claude 4 accepts this one, and a large file fits in it. */
 const ANTHROPIC_MAX_TOKENS = 32_000;

@@ -7,7 +7,7 @@ import type {
 import { type JsonObject, parseJson } from "../../core/json.ts";
 import { type AssistantMessage, type Message, toolCalls } from "../../core/model/message.ts";
 import { parseModel } from "../../core/model/model.ts";
-import type { ModelRequest } from "./model.ts";
+import type { ModelRequest } from "./request.ts";
 
 type AssistantContent = Extract<LanguageModelV3Message, { role: "assistant" }>["content"];
 

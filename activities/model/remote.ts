@@ -8,13 +8,13 @@ import {
 import { type Answer, readAnswer } from "./answer.ts";
 import { classifyError, contextExceeded, notAStream } from "./failure.ts";
 import { FORMATS } from "./formats.ts";
-import type { Format, ModelRequest, ModelResult, ModelTurn } from "./model.ts";
 import { withUniqueCallIds } from "./prompt.ts";
+import type { Format, ModelRequest, ModelResult, ModelTurn } from "./request.ts";
 
 /** How often one turn is sent back after `pause_turn` before the attempt is given up. */
 const MAX_PAUSES = 8;
 
-export async function callRemote(format: Format, request: ModelRequest): Promise<ModelResult> {
+export async function callProvider(format: Format, request: ModelRequest): Promise<ModelResult> {
   const finished = new AbortController();
   const signal = AbortSignal.any([request.signal, finished.signal]);
   try {

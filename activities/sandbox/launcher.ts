@@ -3,7 +3,7 @@ import { mkdir, mkdtemp, rm } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { execa } from "execa";
 import { compileLauncher } from "./compile.ts";
-import { openSandbox } from "./native-sandbox.ts";
+import { type LauncherLink, openSandbox } from "./native-sandbox.ts";
 import { PolicyCache, realFolders, SYSTEM_FOLDERS } from "./policy.ts";
 import { RelayServer } from "./relay.ts";
 import {
@@ -121,8 +121,7 @@ interface ProcessParts {
 }
 
 /** One instance of the native launcher, with the folder that holds its sockets. */
-export class LauncherProcess {
-  /** Those not yet closed. */
+class LauncherProcess implements LauncherLink {
   readonly sandboxes = new Set<Sandbox>();
   readonly landlockAbi: number;
   /** The system folders that it shows with root's files given to nobody. */

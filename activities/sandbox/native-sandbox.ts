@@ -2,10 +2,9 @@ import { randomUUID } from "node:crypto";
 import { rmSync } from "node:fs";
 import { ActiveClock } from "../../core/active-clock.ts";
 import { planDirectory } from "./directory-plan.ts";
-import type { LauncherProcess } from "./launcher.ts";
 import { environmentOf, linkTmp, type Plan, planOverlay } from "./plan.ts";
 import type { ReadPolicy } from "./policy.ts";
-import { egressPorts } from "./relay.ts";
+import { egressPorts, type RelayServer } from "./relay.ts";
 import {
   type Command,
   type CommandResult,
@@ -25,8 +24,19 @@ export const CANNOT_EXECUTE = 126;
 const KILLED = 128 + 9;
 const SAMPLED_LIMITS: LimitName[] = ["processes", "memory", "disk"];
 
+/** What a sandbox needs of the native launcher. native/launcher.h says what a holder and an init are. */
+export interface LauncherLink {
+  /** Those not yet closed. */
+  readonly sandboxes: Set<Sandbox>;
+  readonly relays: RelayServer;
+  pathOf(name: string): string;
+  connect(socketName: string): Channel;
+  takeHolder(kind: SandboxFiles["type"]): Channel;
+  prepareHolder(kind: SandboxFiles["type"]): void;
+}
+
 interface Parts {
-  launcher: LauncherProcess;
+  launcher: LauncherLink;
   holder: Channel;
   kind: SandboxFiles["type"];
   /** Of the socket for commands, in the launcher's folder. */
@@ -35,7 +45,8 @@ interface Parts {
   environment: Record<string, string>;
 }
 
-export async function openSandbox(launcher: LauncherProcess, spec: SandboxSpec, policy: ReadPolicy): Promise<Sandbox> {
+/** Hands a holder the plan, and resolves once it has set the files up. */
+export async function openSandbox(launcher: LauncherLink, spec: SandboxSpec, policy: ReadPolicy): Promise<Sandbox> {
   const name = randomUUID();
   const ownPath = launcher.pathOf(`${name}.files`);
   const plan =

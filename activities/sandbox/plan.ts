@@ -53,7 +53,7 @@ const HOST_NAME = "drover";
 const SHOWN_PRELOAD = "/drover/proxy-fetch.cjs";
 
 const FIXED_STEPS = [
-  ["branch", "home", CANONICAL_HOME],
+  ["writable", "home", CANONICAL_HOME],
   ["devices", "/dev"],
   ...DEVICES.map((name) => ["device", `/dev/${name}`]),
   ["terminals", "/dev/pts"],
@@ -105,7 +105,7 @@ function stepsFor(entry: Entry, spec: SandboxSpec): string[][] {
     case "replace": {
       const { name, path } = entry;
       const writable = writableOf(name, spec);
-      if (writable.includes(".")) return [["branch", name, path]];
+      if (writable.includes(".")) return [["writable", name, path]];
       return [["sealed", name, path], ...writable.map((part) => ["grant", name, part, join(path, part)])];
     }
     case "link":

@@ -124,8 +124,7 @@ export class StepFiles {
     if (this.#workspace === undefined) return;
     this.#workspace.egress.setListener({ closedReason: BETWEEN_STEPS });
     if (committed === undefined) this.workspaces.discard(this.#workspace);
-    else
-      this.workspaces.returnToPool(committed.run.id, this.#workspace, this.#isDirty ? undefined : committed.step.tree);
+    else this.workspaces.putBack(committed.run.id, this.#workspace, this.#isDirty ? undefined : committed.step.tree);
   }
 
   async #requestFor(tree: Hash, overrides: Task["grants"]): Promise<WorkspaceRequest> {

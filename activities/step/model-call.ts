@@ -8,7 +8,8 @@ import type { ModelChoice } from "../../core/run/run.ts";
 import { type PricedUsage, tokensOf } from "../../core/task/limits.ts";
 import { costOf, type PricedModel, requirePrice } from "../../store/prices.ts";
 import { reserve } from "../../store/trace/spending.ts";
-import { CacheWarming, callModel, type ModelRequest, type ModelTurn } from "../model/model.ts";
+import { CacheWarming, callModel } from "../model/model.ts";
+import type { ModelRequest, ModelTurn } from "../model/request.ts";
 import type { StepContext } from "./context.ts";
 import { StepFailure } from "./effect.ts";
 

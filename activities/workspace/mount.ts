@@ -31,7 +31,7 @@ export interface Snapshot {
 /** One tree's files, writable, inside a sandbox. */
 export interface Mount {
   readonly sandbox: Sandbox;
-  /** Text that came out of the sandbox, with the paths that every branch has in place of this mount's own. */
+  /** Text that came out of the sandbox, with the paths that every mount has in place of this mount's own. */
   canonical(text: string): string;
   /** The reverse, for text on its way in. */
   local(text: string): string;

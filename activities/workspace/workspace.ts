@@ -59,7 +59,7 @@ export class Workspaces {
     }
   }
 
-  /** Takes the run's workspace out of the pool, so an attempt that overlaps this one gets another. */
+  /** Takes the run's workspace out of the cache, so an attempt that overlaps this one gets another. */
   take(runId: string, request: WorkspaceRequest): Promise<Workspace> {
     const cached = this.#cached.get(runId);
     this.#cached.delete(runId);
@@ -70,7 +70,7 @@ export class Workspaces {
   }
 
   /** After a commit. `tree` is the committed one, or undefined if the step's changes were not kept. */
-  returnToPool(runId: string, workspace: Workspace, tree: Hash | undefined): void {
+  putBack(runId: string, workspace: Workspace, tree: Hash | undefined): void {
     this.#drop(runId);
     const { tmpDirectory, mountedTree } = workspace;
     const isCurrent = tree === workspace.tree;

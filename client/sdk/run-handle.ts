@@ -191,7 +191,7 @@ export class RunHandle<Output = Json> {
     return (await import("../runs/replay.ts")).replayRun(this.#context, this.#run);
   }
 
-  /** Runs a program on a throw-away fork, in the run's sandbox. */
+  /** Runs a program on a scratch copy, in the run's sandbox. */
   async exec(argv: string[], options: ExecOptions = {}): Promise<ExecResult> {
     return (await import("../runs/exec.ts")).execAt(this.#context, await this.#at(options.at), argv, options);
   }

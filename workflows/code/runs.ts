@@ -68,7 +68,7 @@ export class Runs {
     return this.ask("compare_runs", { run, other });
   }
 
-  /** Runs a command on a throw-away fork of one of the run's steps, with no network. */
+  /** Runs a command on a scratch copy of one of the run's steps, with no network. */
   exec(run: string, command: string, options: { at?: number; timeoutSeconds?: number } = {}): Promise<CommandResult> {
     return this.ask("exec_run", { run, command, ...options });
   }

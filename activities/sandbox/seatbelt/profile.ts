@@ -14,7 +14,7 @@ export interface Access {
   servedPorts: number[];
 }
 
-export const SYSTEM_FOLDERS = [
+export const MAC_SYSTEM_FOLDERS = [
   "/bin",
   "/sbin",
   "/usr",

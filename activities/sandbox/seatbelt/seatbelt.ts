@@ -19,7 +19,7 @@ import {
 } from "../sandbox.ts";
 import { findToolchains } from "../toolchains.ts";
 import { ProcessGroup } from "./process-group.ts";
-import { compileProfile, SYSTEM_FOLDERS } from "./profile.ts";
+import { compileProfile, MAC_SYSTEM_FOLDERS } from "./profile.ts";
 
 const SANDBOX_EXEC = "/usr/bin/sandbox-exec";
 
@@ -51,7 +51,7 @@ export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
   const isOpen = (port: number) => !spec.closedPorts?.includes(port);
   const proxy = spec.egress && (await listenFor(spec.egress));
   const profile = compileProfile({
-    readable: [...SYSTEM_FOLDERS, ...toolchains.paths, ...(spec.readable ?? []).map(real)],
+    readable: [...MAC_SYSTEM_FOLDERS, ...toolchains.paths, ...(spec.readable ?? []).map(real)],
     hidden: [...spec.hiddenPaths, ...(environment?.hidden ?? []), ...(await privateGitConfigs(host)), ...originals].map(
       real,
     ),

@@ -11,7 +11,7 @@ const LONGEST_TICK_MS = 3000;
 const CLOCK_SLACK_MS = 5;
 
 /** The paths under a folder that were made, written, renamed or given other attributes, and the folders above them. */
-export type Changes = Set<BytePath>;
+export type ChangedPaths = Set<BytePath>;
 
 /**
  * A point in a file system's time. The kernel sets a file's change time at every write and no command can set it back,
@@ -44,7 +44,7 @@ export class ChangeMarker {
   }
 
   /** Undefined if it cannot be told, so that everything must be read. */
-  async changesIn(root: string, signal?: AbortSignal): Promise<Changes | undefined> {
+  async changesIn(root: string, signal?: AbortSignal): Promise<ChangedPaths | undefined> {
     const locked = ["-type", "d", "!", "-perm", "-500", "-print0", "-prune"];
     const special = ["!", "-type", "f", "!", "-type", "d", "!", "-type", "l"];
     const changed = ["(", "-newercm", this.marker, "-o", ...special, ")", "-print0"];

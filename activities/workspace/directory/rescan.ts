@@ -13,7 +13,7 @@ import type { BlobBatch } from "../../../store/blobs/blobs.ts";
 import { EMPTY_TREE, Trees } from "../../../store/blobs/trees.ts";
 import { attributesOf, checkSize, type LeftOut, readRegularFile, storeLeaf } from "../../../store/files/scan.ts";
 import { timeSlicer } from "../../../store/files/time-slice.ts";
-import type { Changes } from "./change-marker.ts";
+import type { ChangedPaths } from "./change-marker.ts";
 import { MAX_RELOCATED_BYTES, type Relocation } from "./relocation.ts";
 
 interface RescanOptions {
@@ -21,7 +21,7 @@ interface RescanOptions {
   trees: Trees;
   /** What the directory held before `changes`. */
   tree: Hash;
-  changes: Changes | undefined;
+  changes: ChangedPaths | undefined;
   /** Which directory was at a path then. Files in one that was moved there keep their old change times. */
   inodeOf: (path: BytePath) => bigint | undefined;
   signal?: AbortSignal;

@@ -23,7 +23,7 @@ const CLONE = process.platform === "darwin" ? ["/bin/cp", "-cpR"] : ["/bin/cp", 
 const LEVEL = "_";
 
 /** One stretch of use, from `begin` to `end`. */
-interface Usage {
+interface InUse {
   relocation: Relocation;
   began: ChangeMarker;
   /** The last snapshot, or else the beginning. */
@@ -41,7 +41,7 @@ export class WorkingCopy {
   /** What the files are, except while in use. */
   tree: Hash = EMPTY_TREE;
   readonly #inodes = new Map<BytePath, bigint>();
-  #use: Usage | undefined;
+  #use: InUse | undefined;
 
   constructor(
     readonly folder: string,
@@ -156,7 +156,7 @@ export class WorkingCopy {
     return new Relocation({ ...this.parts, root: this.root, oneWay });
   }
 
-  #inUse(): Usage {
+  #inUse(): InUse {
     if (this.#use === undefined) throw new Error("The workspace is closed.");
     return this.#use;
   }

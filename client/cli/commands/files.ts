@@ -34,7 +34,7 @@ export function addFileCommands(program: Command): void {
 
   program
     .command("exec")
-    .description("run a command on a throw-away fork of a step")
+    .description("run a command on a scratch copy of a step")
     .usage("<ref> -- <command...>")
     .showHelpAfterError("Put the command after --, as in: drover exec last -- ls -la")
     .argument("<ref>")
