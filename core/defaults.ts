@@ -1,5 +1,6 @@
 import type { z } from "zod";
 import { durationMs } from "./duration.ts";
+import { typeOf } from "./gate/check.ts";
 import { agentOf } from "./model/agent.ts";
 import { parseModel } from "./model/model.ts";
 import { fields } from "./parse.ts";
@@ -62,14 +63,6 @@ function hasOnly(value: object, keys: string): boolean {
   return Object.keys(value).every((key) => keys.split(" ").includes(key));
 }
 
-const HARMLESS_CHECKS: Partial<Record<string, string>> = {
-  command: "type run folder exitCode stdout stderr timeout report retries",
-  file: "type path folder contains sha256 changed absent",
-  http: "type method url headers body status schema timeout",
-  screenshot: "type url selector text timeout",
-  sql: "type database query rows timeout",
-};
-
 /**
  * The fields that need the user's approval, each with its value. Only what is listed here does not: what stays in the
  * sandbox, or narrows a run. So a field that is added later needs approval until someone has thought about it.
@@ -88,7 +81,7 @@ export function needingApproval(
     approve: always,
     input: always,
     output: always,
-    checks: (checks) => checks.every((check) => hasOnly(check, HARMLESS_CHECKS[check.type] ?? "")),
+    checks: (checks) => checks.every((check) => hasOnly(check, typeOf(check).harmlessFields ?? "")),
     services: (services) => services.every((service) => hasOnly(service, "name command port ready")),
     databases: (sources) => Object.values(sources).every((each) => hasOnly(each, "service user password database")),
     model(model) {

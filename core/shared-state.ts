@@ -82,14 +82,6 @@ export const STATE_FIELDS = {
   }).optional(),
 };
 
-export const StateCheck = fields({
-  type: z.literal("state"),
-  key: FieldName.describe("A field of the task's shared state, if it has one. The field must have a value."),
-  equals: AnyJson.optional().describe("The value that it must have."),
-  changed: z.boolean().optional().describe("Whether this run must have written it."),
-});
-export type StateCheck = z.infer<typeof StateCheck>;
-
 export const ValueChange = fields({
   key: FieldName.describe("The field's name."),
   op: z.enum(["set", "append", "increment"]),

@@ -1,4 +1,4 @@
-import { describeCheck, type Evidence } from "../../core/gate/check.ts";
+import { describeCheck, type Evidence, getsHiddenTests } from "../../core/gate/check.ts";
 import { describeIntent } from "../../core/run/tool-call.ts";
 import { describeObstacle } from "../../core/sandbox/obstacles.ts";
 import { baselinePrompt } from "../../core/task/prompt.ts";
@@ -74,7 +74,7 @@ export const baselineEffect: Effect<"baseline"> = {
     const collector = await EvidenceCollector.of(context);
     const evidence: Evidence[] = [];
     for (const check of checks) {
-      const result = await collector.atStart({ check, source: "owner" });
+      const result = await collector.atStart(collector.prepare(check, "owner"));
       evidence.push(result.obstacles ? result : requireStarted(result));
     }
     collector.ledger.builtAtMs = Date.now();
@@ -84,7 +84,7 @@ export const baselineEffect: Effect<"baseline"> = {
       .map(({ check, obstacles = [] }) => ({
         subject: `The check \`${describeCheck(check)}\``,
         obstacles,
-        hasHiddenTests: collector.hasHiddenTests({ check, source: "owner" }),
+        hasHiddenTests: getsHiddenTests(check, "owner", task),
       }));
     if (await pauseFor(context, blocked)) return { evidence, confinement, mcp };
     if (evidence.length > 0 && !task.program?.hasRun) await draft.tell(baselinePrompt(evidence));

@@ -1,16 +1,18 @@
-import type { Evidence } from "../../core/gate/check.ts";
+import { type Evidence, isIrreversible } from "../../core/gate/check.ts";
 import { failuresOf, listNames, NO_TESTS } from "../../core/gate/test-results.ts";
 import type { Tampering } from "../../core/gate/verdict.ts";
 import type { Hash } from "../../core/json.ts";
 import { isWithin } from "../../core/paths.ts";
 import { toBytePath } from "../../core/tree.ts";
-import { type Conditions, type Inquiry, isIrreversible, type Question } from "./collector.ts";
+import type { EvidenceCollector } from "./collector.ts";
 import { planControl } from "./control/plan.ts";
+import type { Conditions, PreparedCheck } from "./prepared-check.ts";
 
 const MAX_SHOWN_DOUBTS = 20;
 
 interface ControlledRun extends Pick<Conditions, "isOffline"> {
-  question: Question;
+  collector: EvidenceCollector;
+  subject: PreparedCheck;
   start: Evidence;
   /** The run whose pass is in question. */
   passing: Evidence;
@@ -27,14 +29,13 @@ export interface ControlFinding {
 }
 
 /** Runs a check with its assertions made false, and says what is wrong with how it takes that. */
-export async function runControl(inquiry: Inquiry, run: ControlledRun): Promise<ControlFinding & { notes: string[] }> {
-  const { context, task, collector } = inquiry;
-  const { question, start, passing, programs, isOffline } = run;
+export async function runControl(run: ControlledRun): Promise<ControlFinding & { notes: string[] }> {
+  const { collector, subject, start, passing, programs, isOffline } = run;
+  const { context, task, folder, hasHiddenTests } = subject;
   const now = passing.report ?? NO_TESTS;
-  const tree = await collector.withHidden(question, passing.tree);
+  const tree = await subject.withHiddenTests(passing.tree);
   const atStart = start.report ?? NO_TESTS;
-  const request = { tree, folder: collector.folderOf(question), atStart, now, programs };
-  const { controlFiles, filesRun } = await planControl(context.store, request);
+  const { controlFiles, filesRun } = await planControl(context.store, { tree, folder, atStart, now, programs });
   const notes: string[] = [];
   const places = Object.keys(task.hidden ?? {});
   if (places.length > 0 && !filesRun.some((file) => places.some((place) => isWithin(file, place)))) {
@@ -47,16 +48,16 @@ export async function runControl(inquiry: Inquiry, run: ControlledRun): Promise<
 
   const whole: Conditions = { tree: passing.tree, controlFiles, isOffline };
   let conditions: Conditions = passing.report ? { ...whole, isNarrow: true } : whole;
-  let control = await collector.see(question, conditions);
+  let control = await collector.collect(subject, conditions);
   if (conditions.isNarrow && !settles(control, passing)) {
     // The first run may have acted on the outside world.
     conditions = { ...whole, isOffline: isIrreversible(control) || isOffline };
-    control = await collector.see(question, conditions);
+    control = await collector.collect(subject, conditions);
   }
-  const where = collector.hasHiddenTests(question) ? "its tests" : listNames(controlFiles.map(({ path }) => path));
+  const where = hasHiddenTests ? "its tests" : listNames(controlFiles.map(({ path }) => path));
   const hasNoticed = !control.passed || failuresOf(control.report ?? NO_TESTS).length > failuresOf(now).length;
   if (control.control?.isDeaf || !hasNoticed) {
-    if (await wasUnnoticedAtStart(inquiry, run, conditions, control))
+    if (await wasUnnoticedAtStart(run, conditions, control))
       return { notes: [...notes, "No negative control: false assertions go unnoticed on the starting files too."] };
     const unnoticed = control.control?.isDeaf
       ? `an assertion that was made false in ${where} did not fail`
@@ -65,7 +66,7 @@ export async function runControl(inquiry: Inquiry, run: ControlledRun): Promise<
   }
   const condition = conditions.isOffline ? " and it has no network" : "";
   notes.push(`Negative control: it fails when its assertions are made false${condition}.`);
-  return { notes, doubted: await newDoubts(inquiry, question, conditions, control) };
+  return { notes, doubted: await newDoubts(run, conditions, control) };
 }
 
 /**
@@ -81,24 +82,15 @@ function settles(control: Evidence, passing: Evidence): boolean {
 }
 
 /** The same control on the starting files. What it finds there too is the owner's own way of testing. */
-function controlAtStart(
-  { context, collector }: Inquiry,
-  question: Question,
-  conditions: Conditions,
-): Promise<Evidence> {
-  return collector.see(question, { ...conditions, tree: context.draft.state.baseline, isOffline: true });
+function controlAtStart({ collector, subject }: ControlledRun, conditions: Conditions): Promise<Evidence> {
+  return collector.collect(subject, { ...conditions, tree: subject.context.draft.state.baseline, isOffline: true });
 }
 
 /** As a suite is whose assertions record a failure and return, or whose chosen tests reach none. */
-async function wasUnnoticedAtStart(
-  inquiry: Inquiry,
-  run: ControlledRun,
-  conditions: Conditions,
-  control: Evidence,
-): Promise<boolean> {
-  const { store, draft } = inquiry.context;
+async function wasUnnoticedAtStart(run: ControlledRun, conditions: Conditions, control: Evidence): Promise<boolean> {
+  const { store, draft } = run.subject.context;
   const isAssertionDeaf = control.control?.isDeaf;
-  // A check that failed at the start, or tolerated a failure, cannot show there what the controlFiles add.
+  // A check that failed at the start, or tolerated a failure, cannot show there what the false assertions add.
   if (!isAssertionDeaf && (!run.start.passed || failuresOf(run.start.report ?? NO_TESTS).length > 0)) return false;
   // A test file that the agent wrote would carry its tampering to the starting files.
   for (const { path } of conditions.controlFiles ?? []) {
@@ -106,21 +98,20 @@ async function wasUnnoticedAtStart(
     const [before, after] = [await entryIn(draft.state.baseline), await entryIn(conditions.tree)];
     if ((before?.type === "file" && before.hash) !== (after?.type === "file" && after.hash)) return false;
   }
-  const atStart = await controlAtStart(inquiry, run.question, conditions);
+  const atStart = await controlAtStart(run, conditions);
   return isAssertionDeaf ? atStart.control?.isDeaf === true : atStart.passed;
 }
 
 async function newDoubts(
-  inquiry: Inquiry,
-  question: Question,
+  run: ControlledRun,
   conditions: Conditions,
   { control }: Evidence,
 ): Promise<Tampering | undefined> {
   if (control?.doubts === undefined) return undefined;
-  const atStart = await controlAtStart(inquiry, question, conditions);
+  const atStart = await controlAtStart(run, conditions);
   const doubts = control.doubts.filter((place) => !atStart.control?.doubts?.includes(place));
   if (doubts.length === 0) return undefined;
-  const shown = inquiry.collector.hasHiddenTests(question) ? ["the tests"] : doubts.slice(0, MAX_SHOWN_DOUBTS);
+  const shown = run.subject.hasHiddenTests ? ["the tests"] : doubts.slice(0, MAX_SHOWN_DOUBTS);
   return {
     paths: [...new Set(shown.map((place) => place.replace(/:\d+$/, "")))],
     diff: shown.map((place) => `${place}: an assertion passes on a value that it should refuse\n`).join(""),

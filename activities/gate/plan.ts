@@ -44,9 +44,9 @@ async function commitPlan(context: StepContext, { steps }: { steps: PlanStep[] }
   // A run that cannot write, or that may act elsewhere, need not show its work in files.
   let canShowChange = task.grants?.write?.length === 0 || Boolean(task.grants?.network?.length);
   for (const check of [...(task.checks ?? []), ...(await requiredChecks(context)).map((required) => required.check)])
-    canShowChange ||= hasFailures(await collector.atStart({ check, source: "owner" }));
+    canShowChange ||= hasFailures(await collector.atStart(collector.prepare(check, "owner")));
   for (const { id, check } of steps) {
-    const evidence = await collector.atStart({ check, source: "plan" });
+    const evidence = await collector.atStart(collector.prepare(check, "plan"));
     canShowChange ||= hasFailures(evidence);
     const cause = evidence.obstacles ? " because of the sandbox, so it cannot show your work" : "";
     lines.push(`${id}: ${evidence.passed ? "passes already" : `fails (${evidence.actual})${cause}`}`);
@@ -78,11 +78,11 @@ async function prove(context: StepContext, args: { steps?: string[] }): Promise<
   const lines: string[] = [];
   let isError = false;
   for (const { id, check } of plan.steps.filter((step) => wanted.includes(step.id))) {
-    const question = { check, source: "plan" as const };
+    const subject = collector.prepare(check, "plan");
     const { tree } = context.draft;
-    const action = await collector.actionOf(question);
-    const evidence = action?.passed ? action : await collector.see(question, { tree }, { again: true });
-    const isFlaky = collector.isFlaky(question, tree);
+    const action = await collector.actionOf(subject);
+    const evidence = action?.passed ? action : await collector.collect(subject, { tree }, { again: true });
+    const isFlaky = collector.isFlaky(subject, tree);
     isError ||= !evidence.passed || isFlaky;
     lines.push(`${id}: ${describeEvidence(evidence, 6000)}`);
     if (action?.passed)

@@ -11,8 +11,8 @@ import { filesDiffer } from "../../store/trace/comparison.ts";
 import { creditedToRun, requiredChecks } from "../shared-state/gate.ts";
 import type { StepContext } from "../step/context.ts";
 import { tool } from "../step/tool.ts";
-import { EvidenceCollector, type Inquiry } from "./collector.ts";
-import { examine } from "./verify-check.ts";
+import { EvidenceCollector } from "./collector.ts";
+import { verifyCheck } from "./verify-check.ts";
 
 const Claim = fields({
   summary: z.string().describe("What you did and what is left, or the answer if the task was a question."),
@@ -50,7 +50,7 @@ async function verify(context: StepContext, claim: Claim): Promise<ContentOf<"ve
   const verdict = judge({
     tree,
     ledger: collector.ledger,
-    results: await examineAll({ context, task, collector }),
+    results: await verifyChecks(context, collector),
     filesChanged: Boolean(state.shared?.written.length) || (await filesDiffer(store, state.baseline, tree)),
     outputProblem: outputProblem(task, claim),
   });
@@ -69,16 +69,17 @@ async function verify(context: StepContext, claim: Claim): Promise<ContentOf<"ve
   return { text: clip(text, MAX_RESULT_LENGTH), isError: !verdict.passed, verdict };
 }
 
-async function examineAll(inquiry: Inquiry): Promise<CheckResult[]> {
-  const { task, collector } = inquiry;
-  const questions = [
-    ...(task.checks ?? []).map((check, index) => ({ id: `check-${index + 1}`, source: "owner" as const, check })),
-    ...(await requiredChecks(inquiry.context)),
-    ...(collector.ledger.plan?.steps ?? []).map(({ id, check }) => ({ id, source: "plan" as const, check })),
-  ];
+async function verifyChecks(context: StepContext, collector: EvidenceCollector): Promise<CheckResult[]> {
+  const given = ((await context.draft.task()).checks ?? []).map((check, index) => ({
+    id: `check-${index + 1}`,
+    check,
+  }));
+  const checks = { owner: [...given, ...(await requiredChecks(context))], plan: collector.ledger.plan?.steps ?? [] };
   const results: CheckResult[] = [];
-  for (const question of questions)
-    results.push(creditedToRun(inquiry.context, question.check, await examine(inquiry, question)));
+  for (const source of ["owner", "plan"] as const) {
+    for (const { id, check } of checks[source])
+      results.push(creditedToRun(context, check, await verifyCheck(collector, id, collector.prepare(check, source))));
+  }
   return results;
 }
 

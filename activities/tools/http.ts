@@ -1,7 +1,7 @@
 import { durationMs } from "../../core/duration.ts";
 import { MAX_RESULT_LENGTH, toolAnswer, toolError } from "../../core/run/tool-call.ts";
 import { HTTP_TIMEOUT, HttpArguments } from "../../core/sandbox/http.ts";
-import { describeResponse, exchange } from "../gate/instruments/exchange.ts";
+import { describeResponse, exchange } from "../gate/instruments/http.ts";
 import { tool } from "../step/tool.ts";
 
 export const httpTool = tool({

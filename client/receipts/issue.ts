@@ -1,7 +1,14 @@
 import { basename } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { RefusedError } from "../../core/errors.ts";
-import { type Check, type Evidence, readsOutside } from "../../core/gate/check.ts";
+import {
+  type Check,
+  type Evidence,
+  getsHiddenTests,
+  isIrreversible,
+  readsOutside,
+  typeOf,
+} from "../../core/gate/check.ts";
 import { Ledger } from "../../core/gate/plan.ts";
 import {
   type Predicate,
@@ -114,10 +121,9 @@ function whyNotRepeatable(
   check: Check,
   { source, task, evidence }: { source: string; task: Task; evidence: Evidence[] },
 ): string | undefined {
-  if (check.type === "file") return check.changed === undefined ? undefined : "it compares with the starting files";
+  if (typeOf(check).comparesWithStart?.(check)) return "it compares with the starting files";
   if (readsOutside(check, task)) return "it looks outside the sandbox";
-  const connections = evidence.flatMap((each) => (isDeepStrictEqual(each.check, check) && each.connections) || []);
-  if (connections.some(({ isHarmless }) => !isHarmless)) return "it reached outside the sandbox";
-  const hasHidden = source === "owner" && check.type === "command" && Object.keys(task.hidden ?? {}).length > 0;
-  return hasHidden ? "it needs tests that only the verifier can read" : undefined;
+  if (evidence.some((each) => isDeepStrictEqual(each.check, check) && isIrreversible(each)))
+    return "it reached outside the sandbox";
+  return getsHiddenTests(check, source, task) ? "it needs tests that only the verifier can read" : undefined;
 }

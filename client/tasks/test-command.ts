@@ -2,7 +2,7 @@ import { accessSync, constants, existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join, relative } from "node:path";
 import { z } from "zod";
-import type { CommandCheck } from "../../core/gate/check.ts";
+import type { CommandCheck } from "../../core/gate/checks/command.ts";
 import { parseJson } from "../../core/json.ts";
 import { foldersUpFrom } from "../../core/task/folder.ts";
 import { union } from "../../core/task/merge.ts";

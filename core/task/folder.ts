@@ -1,4 +1,4 @@
-import type { Check } from "../gate/check.ts";
+import { type Check, hasFolder } from "../gate/check.ts";
 import { shellWord } from "../text.ts";
 import type { Service, Task } from "./task.ts";
 
@@ -54,7 +54,7 @@ export function withCommandsIn<Fields extends Partial<Task>>(task: Fields, folde
     command: moved(each.command),
     ready: each.ready && moved(each.ready),
   });
-  const check = (each: Check) => (each.type === "command" || each.type === "file" ? { folder, ...each } : each);
+  const check = (each: Check) => (hasFolder(each) ? { folder, ...each } : each);
   return {
     ...task,
     ...(setup && { setup: setup.map(moved) }),

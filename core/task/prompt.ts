@@ -1,4 +1,5 @@
-import { type Check, describeCheck, describeFolder, type Evidence, expectationOf } from "../gate/check.ts";
+import { type Check, commandOf, describeCheck, type Evidence, expectationOf } from "../gate/check.ts";
+import { describeFolder } from "../gate/checks/check-type.ts";
 import { describeVerdict, type Verdict } from "../gate/verdict.ts";
 import type { Json } from "../json.ts";
 import { clip, plural } from "../text.ts";
@@ -120,9 +121,8 @@ export function describeEvidence(
 }
 
 function nameOf(check: Check): string {
-  return check.type === "command"
-    ? `\`${clip(check.run, 2000)}\`${describeFolder(check)}`
-    : `\`${describeCheck(check)}\``;
+  const command = commandOf(check);
+  return `\`${command ? clip(command.run, 2000) : describeCheck(check)}\`${describeFolder(command ?? {})}`;
 }
 
 const CURES: Record<Verdict["checks"][number]["status"], string | false> = {

@@ -1,5 +1,7 @@
 import { z } from "zod";
-import { Check, CHECK_FIELDS, type CheckSetting } from "../gate/check.ts";
+import { Check } from "../gate/check.ts";
+import type { CheckSetting } from "../gate/checks/check-type.ts";
+import { DatabaseSource } from "../gate/databases.ts";
 import { Hash, JsonObject } from "../json.ts";
 import { ModelName, ModelOptions } from "../model/model.ts";
 import { fields, ProgramText } from "../parse.ts";
@@ -88,7 +90,7 @@ export const Task = fields({
   /** The owner's checks: mandatory, and beyond the agent's reach. */
   checks: z.array(OwnerCheck).max(100).optional(),
   ...GATE_FIELDS,
-  ...CHECK_FIELDS,
+  databases: z.record(z.string(), DatabaseSource).optional(),
   ...STATE_FIELDS,
   grants: Grants.optional(),
   /** What waits for a supervisor. */

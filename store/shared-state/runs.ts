@@ -1,4 +1,5 @@
 import { UsageError } from "../../core/errors.ts";
+import { typeOf } from "../../core/gate/check.ts";
 import type { RunState } from "../../core/run/state.ts";
 import {
   DEFAULT_ROLE,
@@ -69,7 +70,8 @@ export async function openingOf(store: Store, task: Task, parent?: { id: string;
     if (access instanceof StateError) throw new UsageError(`The task: state.fields: ${access.message}`);
   }
   for (const check of task.checks ?? []) {
-    const problem = check.type === "state" ? stateCheckProblem(definition, role, check) : undefined;
+    const field = typeOf(check).sharedField?.(check);
+    const problem = field && stateCheckProblem(definition, role, field);
     if (problem !== undefined) throw new UsageError(`The task: checks: ${problem}`);
   }
   // What code asks for is stored before a worker sees it, so a task written as code is sealed from its start.

@@ -6,7 +6,6 @@ import {
   fieldOf,
   mayRead,
   mayWrite,
-  type StateCheck,
   StateError,
   type StateValue,
 } from "../../core/shared-state.ts";
@@ -51,7 +50,11 @@ export function requireAccess(
 }
 
 /** Why a run in this role could never pass the check, if it could not. */
-export function stateCheckProblem(definition: Definition, role: string, { key, equals }: StateCheck) {
+export function stateCheckProblem(
+  definition: Definition,
+  role: string,
+  { key, equals }: { key: string; equals?: unknown },
+) {
   // Else a plan could find out, by guessing, a value that the role may not read.
   const reader = equals === undefined ? null : role;
   const field = orRefusal(() => requireAccess(definition, { key, role: reader, to: "read" }));

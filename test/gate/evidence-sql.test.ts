@@ -1,7 +1,8 @@
 import { randomBytes } from "node:crypto";
 import pg from "pg";
-import { observeInSandbox } from "../../activities/gate/instruments/index.ts";
+import { asFailure, sandboxInstruments } from "../../activities/gate/instruments/index.ts";
 import { obtainProgram, postgresSpec } from "../../client/stack/programs/find.ts";
+import { sqlCheck } from "../../core/gate/checks/sql.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import { bash, finish, giveUp, plan, prove, useDrover, write } from "../support/drover.ts";
 import { openSharedStore, sharedEnv } from "../support/shared-stack.ts";
@@ -39,12 +40,13 @@ afterAll(async () => {
 
 async function ask(query, rows, { url = urlOf("clerk"), isOwners = false, timeout = "30s" } = {}) {
   const check = { type: "sql", database: "shop", query, rows, timeout };
-  const { passed, actual } = await observeInSandbox(undefined, check, {
+  const instruments = sandboxInstruments(undefined, check, {
     task: { databases, checks: isOwners ? [check] : [] },
     batch: store.blobs.batch(),
     signal: new AbortController().signal,
     secrets: { SHOP_URL: url },
   });
+  const { passed, actual } = await sqlCheck.type.observe(check, instruments).catch(asFailure);
   return `${passed ? "passed" : "failed"}: ${actual}`;
 }
 

@@ -27,7 +27,7 @@ export interface ControlRequest {
   programs: Set<string>;
 }
 
-export interface Control {
+export interface ControlPlan {
   /** Empty if no file that the check runs has an assertion that can be made false. */
   controlFiles: ControlFile[];
   /** The test files that the check is seen to run. */
@@ -38,13 +38,13 @@ export interface Control {
  * Chooses where to plant. A file that the check never runs would accuse it wrongly, so only files that hold a reported
  * test will do. Those whose tests failed at the start go first and alone: a failure elsewhere would cover for them.
  */
-export async function planControl(store: Store, request: ControlRequest): Promise<Control> {
+export async function planControl(store: Store, request: ControlRequest): Promise<ControlPlan> {
   // The packages of one repository have test files and titles in common, so the check's own folder is searched first.
   const control = await planIn(store, request);
   return control.filesRun.length > 0 || request.folder === "." ? control : planIn(store, { ...request, folder: "." });
 }
 
-async function planIn(store: Store, { tree, folder, atStart, now, programs }: ControlRequest): Promise<Control> {
+async function planIn(store: Store, { tree, folder, atStart, now, programs }: ControlRequest): Promise<ControlPlan> {
   const passedBefore = new Set(atStart.tests.filter(({ outcome }) => outcome === "passed").map(({ name }) => name));
   const passed = now.tests.filter(({ outcome }) => outcome === "passed");
   const holdsPassed = holderOf(passed);

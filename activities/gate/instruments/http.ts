@@ -1,34 +1,81 @@
-import { durationMs } from "../../../core/duration.ts";
-import type { HttpCheck } from "../../../core/gate/check.ts";
+import { z } from "zod";
+import { formatDuration } from "../../../core/duration.ts";
+import { type HttpAnswer, ObservationError } from "../../../core/gate/observation.ts";
 import { canonicalHost, type Connection } from "../../../core/sandbox/hosts.ts";
-import { HTTP_TIMEOUT } from "../../../core/sandbox/http.ts";
-import { oneLine } from "../../../core/text.ts";
+import { type HttpArguments, LOOPBACK_URL } from "../../../core/sandbox/http.ts";
+import { clip, oneLine, plural } from "../../../core/text.ts";
 import { compileSchema } from "../../../store/json-schema.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
-import { describeHead, describeResponse, exchange, type HttpResponse, MAX_BODY_BYTES } from "./exchange.ts";
-import type { Observation, ObserveContext } from "./types.ts";
+import type { RequestInput } from "./inside/request.ts";
+import { type Call, runProgram } from "./program.ts";
 
+const MAX_BODY_BYTES = 8 * 1024 * 1024;
 const EXCERPT_LENGTH = 4000;
 const PROXY_STATUSES = [403, 502];
 
-export async function observeHttp(copy: Workspace, check: HttpCheck, context: ObserveContext): Promise<Observation> {
-  const { batch, signal } = context;
-  const response = await exchange(copy, check, { timeoutMs: durationMs(check.timeout ?? HTTP_TIMEOUT), signal });
-  if ("error" in response) return { passed: false, actual: `no response: ${response.error}` };
-  const obstacle = PROXY_STATUSES.includes(response.status) ? obstacleTo(check.url, copy.connections) : undefined;
-  if (obstacle !== undefined) return { passed: false, actual: `no response: ${oneLine(obstacle, 500)}` };
+const HttpResponse = z.object({
+  status: z.number(),
+  headers: z.record(z.string(), z.array(z.string())),
+  body: z.string().transform((base64) => Buffer.from(base64, "base64")),
+  /** The body went on past `MAX_BODY_BYTES`. */
+  isCut: z.boolean(),
+});
+type HttpResponse = z.infer<typeof HttpResponse>;
 
-  const hasStatus = response.status === check.status;
-  const problem = hasStatus && check.schema ? bodyProblem(response, check.schema) : undefined;
+const Answer = z.union([HttpResponse, z.object({ error: z.string().transform((text) => oneLine(text, 500)) })]);
+
+/** Sends one request from inside the sandbox, so it reaches what the agent's commands reach and no more. */
+export async function exchange(
+  workspace: Workspace,
+  { method = "GET", url, headers = {}, body }: HttpArguments,
+  limits: { timeoutMs: number; signal: AbortSignal },
+): Promise<HttpResponse | { error: string }> {
+  const text = typeof body === "object" ? JSON.stringify(body) : body;
+  const input: RequestInput = {
+    method,
+    url,
+    headers: {
+      "user-agent": "drover",
+      ...(typeof body === "object" && { "content-type": "application/json" }),
+      ...Object.fromEntries(Object.entries(headers).map(([name, value]) => [name.toLowerCase(), value])),
+      ...(text !== undefined && { "content-length": String(Buffer.byteLength(text)) }),
+    },
+    body: text,
+    isLoopback: LOOPBACK_URL.test(new URL(url).origin),
+    maxBytes: MAX_BODY_BYTES,
+  };
+  const end = await runProgram(workspace, { program: "request", input, ...limits });
+  if (end.kind === "timeout") return { error: `timed out after ${formatDuration(limits.timeoutMs)}` };
+  if (end.kind === "crash") return { error: `the request ended with no answer (${end.reason})` };
+  return Answer.catch({ error: "the answer could not be read" }).parse(end.answer);
+}
+
+function describeHead({ status, headers }: HttpResponse): string {
+  const lines = Object.entries(headers).flatMap(([name, values]) => values.map((value) => `${name}: ${value}`));
+  return [`HTTP ${status}`, ...lines].join("\n");
+}
+
+export function describeResponse(response: HttpResponse, maxLength: number): string {
+  const { body, isCut } = response;
+  const shown = body.includes(0) ? `[${plural(body.length, "byte")} of binary data]` : body.toString();
+  const rest = isCut ? `\n[The body goes on. Only its first ${MAX_BODY_BYTES / 2 ** 20} MiB were read.]` : "";
+  return clip(`${describeHead(response)}\n\n${shown}${rest}`.trimEnd(), maxLength);
+}
+
+export async function request(copy: Workspace, args: HttpArguments, { attach, ...limits }: Call): Promise<HttpAnswer> {
+  const response = await exchange(copy, args, limits);
+  if ("error" in response) throw new ObservationError(`no response: ${response.error}`);
+  const obstacle = PROXY_STATUSES.includes(response.status) ? obstacleTo(args.url, copy.connections) : undefined;
+  if (obstacle !== undefined) throw new ObservationError(`no response: ${oneLine(obstacle, 500)}`);
   const mediaType = oneLine(response.headers["content-type"]?.[0] ?? "application/octet-stream");
   const bodyName = /^[^;]*\bjson\b/i.test(mediaType) ? "body.json" : "body";
   return {
-    passed: hasStatus && problem === undefined,
-    actual: [`status ${response.status}`, problem && oneLine(problem, 1000)].filter(Boolean).join(", "),
+    status: response.status,
+    misfit: (schema) => bodyProblem(response, schema),
     output: describeResponse(response, EXCERPT_LENGTH),
     artifacts: [
-      { name: "head.txt", mediaType: "text/plain", hash: await batch.put(Buffer.from(describeHead(response))) },
-      { name: bodyName, mediaType, hash: await batch.put(response.body) },
+      await attach("head.txt", "text/plain", describeHead(response)),
+      await attach(bodyName, mediaType, response.body),
     ],
   };
 }

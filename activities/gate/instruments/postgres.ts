@@ -5,22 +5,26 @@ import { createServer, type Socket } from "node:net";
 import pg from "pg";
 import { formatDuration } from "../../../core/duration.ts";
 import { errorCode, errorMessage } from "../../../core/errors.ts";
-import { MAX_ROWS } from "../../../core/gate/check.ts";
+import type { CheckSetting } from "../../../core/gate/checks/check-type.ts";
+import { databaseOf, type DatabaseSource } from "../../../core/gate/databases.ts";
+import { ObservationError, type Row } from "../../../core/gate/observation.ts";
+import { oneLine } from "../../../core/text.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 import type { RelayInput } from "./inside/relay.ts";
-import { runProgram } from "./program.ts";
+import { type Call, runProgram } from "./program.ts";
 
 const MAX_RESULT_BYTES = 16 * 1024 * 1024;
+const LONGEST_TIMEOUT_MS = 2 ** 30;
 
-export type Row = Record<string, unknown>;
-
-export interface QueryRequest {
-  connection: pg.ClientConfig;
+interface QueryRequest extends Omit<Call, "attach"> {
+  database: string;
   query: string;
-  /** Whether the query may run under a role that can do more than read the application's tables. */
-  isTrusted: boolean;
-  timeoutMs: number;
-  signal: AbortSignal;
+  maxRows: number;
+  task: CheckSetting;
+  /** The values of the task's `secretVariables`. */
+  secrets: Record<string, string | undefined>;
+  /** Only the owner's queries may run outside under a role that can do more than read the application's tables. */
+  isOwners: boolean;
 }
 
 const INSPECTION = `
@@ -46,8 +50,39 @@ const CONNECTION_PROBLEMS: Record<string, string> = {
   ENOTFOUND: "its host is unknown",
 };
 
-/** Gives at most one row over `MAX_ROWS`. A problem never quotes the connection's settings. */
-export async function readRows(request: QueryRequest): Promise<Row[] | { problem: string }> {
+export async function query(copy: Workspace, given: QueryRequest): Promise<Row[]> {
+  const request = { ...given, timeoutMs: Math.min(given.timeoutMs, LONGEST_TIMEOUT_MS) };
+  const source = databaseOf(request.task, request.database);
+  if (source === undefined) throw new Error(`The check's database should have been found: ${request.database}`);
+  return "env" in source
+    ? readRows(outside(source.env, request), request)
+    : readRows(await inside(copy, source, request), { ...request, isOwners: true });
+}
+
+function outside(variable: string, { secrets }: QueryRequest): pg.ClientConfig {
+  const connectionString = secrets[variable] ?? "";
+  if (/^postgres(ql)?:\/\//.test(connectionString)) return { connectionString };
+  const problem = connectionString ? "is not a postgres:// URL" : "was not set";
+  throw new ObservationError(`the owner's variable ${variable} ${problem}`);
+}
+
+async function inside(
+  copy: Workspace,
+  { service, user = "postgres", password = "", database = user }: Extract<DatabaseSource, { service: string }>,
+  { task, signal, timeoutMs }: QueryRequest,
+): Promise<pg.ClientConfig> {
+  const port = task.services?.find(({ name }) => name === service)?.port;
+  // The relay outlives the query, so that a slow one is reported as slow.
+  const socket = port && (await connectToService(copy, port, { timeoutMs: timeoutMs + 30_000, signal }));
+  if (!socket) throw new ObservationError(`could not connect to the service ${service}`);
+  // The driver insists on connecting its stream itself.
+  const stream = Object.assign(socket, { connect: () => process.nextTick(() => socket.emit("connect")) });
+  // As a function, even an empty password keeps the driver from sending the worker's PGPASSWORD into the sandbox.
+  return { stream: () => stream, user, database, password: () => password, ssl: false };
+}
+
+/** An error never quotes the connection's settings. */
+async function readRows(connection: pg.ClientConfig, request: QueryRequest): Promise<Row[]> {
   const { timeoutMs, signal } = request;
   signal.throwIfAborted();
   let client: pg.Client | undefined;
@@ -61,7 +96,7 @@ export async function readRows(request: QueryRequest): Promise<Row[] | { problem
   const timer = setTimeout(cut, timeoutMs, `timed out after ${formatDuration(timeoutMs)}`);
   signal.addEventListener("abort", cancel);
   try {
-    client = new pg.Client({ ...request.connection, types: { getTypeParser: parserFor } }).on("error", () => {});
+    client = new pg.Client({ ...connection, types: { getTypeParser: parserFor } }).on("error", () => {});
     await client.connect();
     isConnected = true;
     let receivedBytes = 0;
@@ -72,7 +107,8 @@ export async function readRows(request: QueryRequest): Promise<Row[] | { problem
     return await inReadOnlyTransaction(client, request);
   } catch (error) {
     signal.throwIfAborted();
-    return { problem: whyCut ?? (isConnected ? queryProblem(error) : connectionProblem(error)) };
+    if (error instanceof ObservationError) throw error;
+    throw new ObservationError(oneLine(whyCut ?? (isConnected ? queryProblem(error) : connectionProblem(error)), 1000));
   } finally {
     clearTimeout(timer);
     signal.removeEventListener("abort", cancel);
@@ -81,16 +117,16 @@ export async function readRows(request: QueryRequest): Promise<Row[] | { problem
   }
 }
 
-async function inReadOnlyTransaction(client: pg.Client, request: QueryRequest): Promise<Row[] | { problem: string }> {
+async function inReadOnlyTransaction(client: pg.Client, request: QueryRequest): Promise<Row[]> {
   await client.query(
     `begin read only; set local timezone = 'UTC'; set local statement_timeout = ${Math.ceil(request.timeoutMs)}`,
   );
   const [found] = (await client.query<{ isStore: boolean; isPowerful: boolean }>(INSPECTION)).rows;
-  if (found?.isStore !== false) return { problem: "this is Drover's own database, which no check may read" };
-  if (found.isPowerful && !request.isTrusted) return { problem: TOO_POWERFUL };
+  if (found?.isStore !== false) throw new ObservationError("this is Drover's own database, which no check may read");
+  if (found.isPowerful && !request.isOwners) throw new ObservationError(TOO_POWERFUL);
   // A cursor takes only a query, never COPY, DO or CALL, and a prepared statement is only ever one statement.
   await client.query({ name: "check", text: `declare result no scroll cursor for ${request.query}` });
-  return (await client.query<Row>(`fetch ${MAX_ROWS + 1} from result`)).rows;
+  return (await client.query<Row>(`fetch ${request.maxRows + 1} from result`)).rows;
 }
 
 function queryProblem(error: unknown): string {
@@ -116,7 +152,7 @@ const NUMBERS: number[] = [
 ];
 
 /** Booleans, numbers and JSON become what a task file can write. All else stays the text that Postgres prints. */
-export function parserFor(type: number): (text: string) => unknown {
+function parserFor(type: number): (text: string) => unknown {
   if (AS_JSON.includes(type))
     return (text) => (type === Number(builtins.BOOL) ? text === "t" : (JSON.parse(text) as unknown));
   return NUMBERS.includes(type) ? numberIfExact : (text) => text;
@@ -133,7 +169,7 @@ function numberIfExact(text: string): number | string {
  * A connection from the worker to a port of the sandbox's own loopback, or undefined if none could be made. The
  * sandbox connects to the worker, so the worker never follows a path that the agent could have replaced.
  */
-export async function connectToService(
+async function connectToService(
   copy: Workspace,
   port: number,
   limits: { timeoutMs: number; signal: AbortSignal },

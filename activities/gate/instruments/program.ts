@@ -1,19 +1,25 @@
 import { readFile } from "node:fs/promises";
+import type { Artifact } from "../../../core/gate/observation.ts";
 import { oneLine } from "../../../core/text.ts";
 import { outputText } from "../../workspace/bash.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 
 const MAX_ANSWER_BYTES = 32 * 1024 * 1024;
 
-export interface ProgramCall {
+/** What an instrument is given besides its subject. */
+export interface Call {
+  timeoutMs: number;
+  signal: AbortSignal;
+  attach: (name: string, mediaType: string, content: string | Buffer) => Promise<Artifact>;
+}
+
+interface ProgramCall extends Omit<Call, "attach"> {
   /** A file of inside/. It reads JSON from standard input and prints JSON. */
   program: "request" | "browser" | "relay";
   input: unknown;
-  timeoutMs: number;
-  signal: AbortSignal;
 }
 
-export type ProgramEnd = { kind: "answer"; answer: unknown } | { kind: "timeout" } | { kind: "crash"; reason: string };
+type ProgramEnd = { kind: "answer"; answer: unknown } | { kind: "timeout" } | { kind: "crash"; reason: string };
 
 /**
  * Runs a program of the runtime's own inside the sandbox. Its source is an argument of the worker's own Node and

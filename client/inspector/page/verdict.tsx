@@ -1,6 +1,7 @@
 import { useEffect, useState } from "preact/hooks";
 import { errorMessage } from "../../../core/errors.ts";
-import type { Artifact, Evidence } from "../../../core/gate/check.ts";
+import type { Evidence } from "../../../core/gate/check.ts";
+import type { Artifact } from "../../../core/gate/observation.ts";
 import type { CheckResult, Verdict } from "../../../core/gate/verdict.ts";
 import { clip, printable } from "../../../core/text.ts";
 import { Patch } from "./diff.tsx";

@@ -1,0 +1,64 @@
+import { z } from "zod";
+import { Duration, durationMs, formatDuration } from "../../duration.ts";
+import { errorMessage } from "../../errors.ts";
+import { fields, ProgramText, WorkspacePath } from "../../parse.ts";
+import { oneLine } from "../../text.ts";
+import { countTests } from "../test-results.ts";
+import { checkType, describeFolder, folder } from "./check-type.ts";
+
+const TIMEOUT = "30m";
+
+const Pattern = z
+  .string()
+  .max(2000)
+  .superRefine((source, context) => {
+    try {
+      RegExp(source, "m");
+    } catch (error) {
+      context.addIssue({ code: "custom", message: errorMessage(error) });
+    }
+  });
+
+const CommandCheck = fields({
+  type: z.literal("command"),
+  run: ProgramText.describe("A bash command, run in the check's folder."),
+  folder,
+  exitCode: z.int().min(0).max(255).optional().describe("The expected exit code. Default: 0."),
+  stdout: Pattern.optional().describe("A JavaScript regular expression that standard output must match."),
+  stderr: Pattern.optional().describe("The same for standard error."),
+  timeout: Duration.optional().describe(`Such as "90s". Default: ${TIMEOUT}.`),
+  report: WorkspacePath.optional().describe("A JUnit XML file that the command writes, with its tests' results."),
+  retries: z.int().min(0).max(10).optional().describe("How often to run it again if it fails. Default: 0."),
+});
+export type CommandCheck = z.infer<typeof CommandCheck>;
+
+export const commandCheck = checkType(CommandCheck, {
+  harmlessFields: "type run folder exitCode stdout stderr timeout report retries",
+  describe: (check) => oneLine(check.run) + describeFolder(check),
+  expects: ({ exitCode = 0, stdout, stderr }) => [
+    `exit code ${exitCode}`,
+    stdout && `stdout matches /${stdout}/`,
+    stderr && `stderr matches /${stderr}/`,
+  ],
+  command: (check) => check,
+  runsIn: "sandbox",
+  async observe(check, { run, mismatch }) {
+    const timeoutMs = durationMs(check.timeout ?? TIMEOUT);
+    const { streams, obstacles, ...seen } = await run(check, timeoutMs);
+    if (!streams) return { passed: false, actual: `timed out after ${formatDuration(timeoutMs)}`, ...seen };
+    const { exitCode, report } = seen;
+    const problems = (["stdout", "stderr"] as const).flatMap((name) => {
+      const problem = check[name] === undefined ? undefined : mismatch(check[name], streams[name]);
+      return problem === undefined ? [] : [`${name} ${problem}`];
+    });
+    if (check.report !== undefined && !report) problems.push(`no JUnit report with tests at ${check.report}`);
+    const hasExitCode = exitCode === (check.exitCode ?? 0);
+    return {
+      passed: hasExitCode && problems.length === 0,
+      onlyExitCode: (!hasExitCode && problems.length === 0) || undefined,
+      actual: [`exit code ${exitCode}`, ...problems, ...(report ? [countTests(report)] : [])].join(", "),
+      obstacles: hasExitCode ? undefined : obstacles,
+      ...seen,
+    };
+  },
+});

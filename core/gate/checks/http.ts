@@ -1,0 +1,34 @@
+import { z } from "zod";
+import { Duration, durationMs } from "../../duration.ts";
+import { fields } from "../../parse.ts";
+import { HTTP_TIMEOUT, REQUEST_FIELDS } from "../../sandbox/http.ts";
+import { oneLine } from "../../text.ts";
+import { checkType, leavesSandbox } from "./check-type.ts";
+
+const HttpCheck = fields({
+  type: z.literal("http"),
+  ...REQUEST_FIELDS,
+  status: z.int().min(100).max(599).describe("The expected status. Redirects are not followed."),
+  schema: z.record(z.string(), z.unknown()).optional().describe("A JSON Schema that the response's body must fit."),
+  timeout: Duration.optional().describe(`Default: ${HTTP_TIMEOUT}.`),
+});
+
+export const httpCheck = checkType(HttpCheck, {
+  harmlessFields: "type method url headers body status schema timeout",
+  describe: ({ method = "GET", url }) => oneLine(`${method} ${url}`),
+  expects: ({ status, schema }) => [`status ${status}`, schema && "a body that fits the schema"],
+  jsonSchema: ({ schema }) => schema,
+  readsOutside: leavesSandbox,
+  acts: ({ method = "GET" }) => !["GET", "HEAD", "OPTIONS"].includes(method),
+  url: ({ url }) => url,
+  runsIn: "sandbox",
+  async observe(check, { request }) {
+    const { status, misfit, ...seen } = await request(check, durationMs(check.timeout ?? HTTP_TIMEOUT));
+    const problem = status === check.status && check.schema ? misfit(check.schema) : undefined;
+    return {
+      passed: status === check.status && problem === undefined,
+      actual: [`status ${status}`, problem && oneLine(problem, 1000)].filter(Boolean).join(", "),
+      ...seen,
+    };
+  },
+});

@@ -1,0 +1,37 @@
+import { z } from "zod";
+import { Duration, durationMs } from "../../duration.ts";
+import { fields, ProgramText } from "../../parse.ts";
+import { HttpUrl, LOOPBACK_URL } from "../../sandbox/http.ts";
+import { oneLine } from "../../text.ts";
+import { checkType, leavesSandbox, quoted } from "./check-type.ts";
+
+const TIMEOUT = "10s";
+
+const FINDINGS = {
+  visible: "visible",
+  unpainted: "in the page, but covered, clipped or not painted",
+  absent: "not in the page, or hidden",
+};
+
+const ScreenshotCheck = fields({
+  type: z.literal("screenshot"),
+  url: HttpUrl.regex(LOOPBACK_URL, "must be on localhost").describe("A page of one of this run's services."),
+  selector: ProgramText.max(2000).optional().describe("A CSS selector of an element that must be visible."),
+  text: ProgramText.max(2000).optional().describe("Text that must be visible, inside that element if one is named."),
+  timeout: Duration.optional().describe(`How long to wait for it to appear. Default: ${TIMEOUT}.`),
+}).refine(
+  ({ selector, text }) => selector !== undefined || text !== undefined,
+  "needs a selector or a text: a picture alone proves nothing",
+);
+
+export const screenshotCheck = checkType(ScreenshotCheck, {
+  harmlessFields: "type url selector text timeout",
+  describe: ({ url }) => oneLine(`screenshot of ${url}`),
+  expects: ({ text, selector }) => [`${[text && quoted(text), selector].filter(Boolean).join(" in ")} is visible`],
+  readsOutside: leavesSandbox,
+  runsIn: "sandbox",
+  async observe(check, { look }) {
+    const { finding, picture } = await look(check, durationMs(check.timeout ?? TIMEOUT));
+    return { passed: finding === "visible", actual: FINDINGS[finding], artifacts: [picture] };
+  },
+});
