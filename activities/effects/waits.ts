@@ -24,8 +24,8 @@ const LONGEST_TIMER_MS = 365 * 86_400_000;
 /** Empty for an agent's call, which the run's state names. */
 type Call = Pick<StepOptions, "asked" | "wait">;
 
-/** The positions at which this process watches a run that has gone to sleep. */
-const watched = new Set<string>();
+/** The watches that outlive their activity. A run that is woken for nothing looks again, and needs no second one. */
+const watched = new Map<string, AbortController>();
 
 /** The first of the `waits` that is over, or else the `other` call, or else how long the workflow is to wait. */
 export async function chooseCall(
@@ -41,36 +41,35 @@ export async function chooseCall(
   if (position.step.seq !== seq) return first;
 
   const stop = new AbortController();
-  // Whatever goes wrong with a wait, its step reports.
   const untils = await Promise.all(
     waits.map(async (call): Promise<Until> => {
       const context = new StepContext(host, position, { ...call, signal: stop.signal });
+      // Whatever goes wrong with a wait, its step reports.
       const until = await untilOf(context, { mayHold: waits.length === 1 && !other }).catch(() => undefined);
       return until ?? { timeMs: 0 };
     }),
   );
-  const over = waits[await indexOfOver(untils)];
-  if (over ?? other) return over ?? { asked: other };
+  const over = waits[await indexOfOver(untils)] ?? (other && { asked: other });
+  if (over) return over;
 
   const timeMs = Math.min(...untils.map((until) => until.timeMs ?? Infinity));
-  const isWatched = untils.some(({ isMet }) => isMet);
-  const watching = isWatched ? watch(host, { position, untils, signal: stop.signal }).catch(() => {}) : undefined;
-  await Promise.race([watching ?? [], setTimeout(Math.min(LINGER_MS, timeMs - Date.now() + 1))].flat());
+  const watcher = untils.some(({ isMet }) => isMet) ? host.member.info.id : undefined;
+  const watching = watcher ? [watch(host, { position, untils, signal: stop.signal }).catch(() => {})] : [];
   const key = `${runId}@${position.step.hash}`;
-  let isKept = false;
   try {
+    await Promise.race([...watching, setTimeout(Math.min(LINGER_MS, timeMs - Date.now() + 1))]);
     const chosen = waits[await indexOfOver(untils)];
     if (chosen) return chosen;
     const forMs = Math.max(timeMs - Date.now(), 1);
-    const watcher = isWatched ? host.member.info.id : undefined;
-    if (!(await recordWait(host.store, position, { isIdle: isWatched || forMs > LONGEST_NAP_MS, watcher })))
-      return first;
-    isKept = isWatched && !watched.has(key);
-    if (isKept) watched.add(key);
-    if (isKept) void watching?.then(() => (watched.delete(key), wakeSurely(host, runId)));
+    const isIdle = watcher !== undefined || forMs > LONGEST_NAP_MS;
+    if (!(await recordWait(host.store, position, { isIdle, watcher }))) return first;
+    if (!watched.has(key) && watching[0]) {
+      watched.set(key, stop);
+      void watching[0].finally(() => watched.delete(key)).then(() => wakeSurely(host, runId));
+    }
     return { position, waiting: { forMs: forMs === Infinity ? undefined : Math.min(forMs, LONGEST_TIMER_MS) } };
   } finally {
-    if (!isKept) stop.abort();
+    if (watched.get(key) !== stop) stop.abort();
   }
 }
 

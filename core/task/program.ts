@@ -32,7 +32,7 @@ export const Program = z.object({
 });
 export type Program = z.infer<typeof Program>;
 
-/** Effects that only wait. They use up no active time, and anyone who steps in need not wait for them. */
+/** The tools that declare `until`, for the workflow and the machine, which cannot load the declarations. */
 export const WAITING_TOOLS = new Set(["sleep", "join", "observe_runs", "await_runs", "state_wait"]);
 
 /** One answer that a task's function has had. The first entry of a journal holds its input, and has no intent. */

@@ -1,6 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
+import { builtInTool, catalogue } from "../../activities/effects/tools.ts";
 import { loadTask } from "../../client/index.ts";
+import { WAITING_TOOLS } from "../../core/task/program.ts";
 import { answersOf, eventually, giveUp, held, hold, seqOf, shell, stepsOf, useDrover } from "../support/drover.ts";
 import { scratch } from "../support/shared-stack.ts";
 import { useTemporal } from "../support/temporal.ts";
@@ -24,6 +26,11 @@ async function startCode(body: string, { fields = "", sensitive = false } = {}) 
 }
 
 const toolsOf = async (run) => (await stepsOf(run)).flatMap(({ kind, intent }) => (kind === "tool" ? intent.tool : []));
+
+test("the workflow knows which tools wait", () => {
+  const waiting = catalogue().flatMap(({ name }) => (builtInTool(name).until ? name : []));
+  expect(new Set(waiting)).toEqual(WAITING_TOOLS);
+});
 
 const WAITS = [
   ["join", `task.join(await task.spawn(child), { takeFiles: false })`],

@@ -168,3 +168,15 @@ test.concurrent("the queue outlasts continue-as-new", async () => {
   expect(await interventionsOf(run)).toEqual(["steer Before.", "steer After."]);
   expect(await run.replay()).toMatchObject({ problems: [], histories: 2 });
 });
+
+test.concurrent("a full queue refuses another steer", async () => {
+  const { run } = await busyRun();
+  const { database } = temporal.store();
+  const fill = `insert into drover.queue (run_id, request_id, intervention)
+    select $1, n, '{"type":"pause"}' from generate_series(1, 999) as n`;
+  await database.run(fill, [run.id]);
+  expect(await run.steer("The last.")).toEqual({ queued: true });
+  await expect(run.steer("One more.")).rejects.toThrow(/1000 interventions are queued/);
+  await database.run("delete from drover.queue where run_id = $1", [run.id]);
+  await run.cancel();
+});

@@ -288,7 +288,7 @@ test("SIGTERM: a wait needs no worker, a command finishes where it is, and the w
   const leaver = workers[0];
   const { run } = await start({ turns: [[plan(), bash(`echo once >> n; ${held.command}; cat n`)], wrapUp] });
   const [sleeper] = await Promise.all([startSleeper(), held.reached()]);
-  await temporal.asleep(sleeper.id);
+  await eventually(async () => (await events(sleeper)).at(-1).timerStartedEventAttributes);
   const services = [{ name: "web", command: service.command }];
   const moving = await start({ services, turns: [[plan(), bash(before.command), bash(after.command)], giveUp] });
   await Promise.all([before.reached(), service.reached()]);
