@@ -20,8 +20,7 @@ import { type ControlFinding, runControl } from "./negative-control.ts";
 import type { PreparedCheck } from "./prepared-check.ts";
 import { scriptsOf } from "./protection/manifests.ts";
 import { type CommandPaths, commandPathsOf } from "./protection/paths.ts";
-import { type Restoration, restore } from "./protection/restore.ts";
-import { describeTampering, shownPath } from "./protection/tampering.ts";
+import { describeTampering, type Restoration, restore, shownPath } from "./protection/restore.ts";
 
 const OUTPUT_EXCERPT_LENGTH = 4000;
 

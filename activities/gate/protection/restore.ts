@@ -1,7 +1,11 @@
 import { posix } from "node:path";
+import { createTwoFilesPatch } from "diff";
 import picomatch from "picomatch";
+import { listNames } from "../../../core/gate/test-results.ts";
+import type { Tampering } from "../../../core/gate/verdict.ts";
 import type { Hash } from "../../../core/json.ts";
 import type { Task } from "../../../core/task/task.ts";
+import { clip } from "../../../core/text.ts";
 import { displayPath, sameContent, type TreeChange, type TreeEntry } from "../../../core/tree.ts";
 import type { BlobBatch } from "../../../store/blobs/blobs.ts";
 import { asDirectory, asLeaf, subtreeOf } from "../../../store/blobs/trees.ts";
@@ -10,8 +14,8 @@ import { CACHE } from "../../../store/ecosystems/caches.ts";
 import { IgnoreRules } from "../../../store/git/ignore-rules.ts";
 import type { Store } from "../../../store/store.ts";
 import { contentDiffers } from "../../../store/trace/comparison.ts";
-import { type Installs, installsOf, isKeptPackage } from "./installs.ts";
-import { isMixedManifest, withOldSettings } from "./manifests.ts";
+import type { StepContext } from "../../step/context.ts";
+import { type Installs, installsOf, isKeptPackage, isMixedManifest, withOldSettings } from "./manifests.ts";
 import * as kinds from "./paths.ts";
 
 /** A path of the snapshot, such as `workspace/.npmrc`: `after` as the agent left it, `before` as it is put back. */
@@ -184,4 +188,43 @@ function isSame({ before, after }: TreeChange): boolean {
 export function differsBeyondCaches(store: Store, { before, after }: TreeChange): Promise<boolean> {
   if (asLeaf(before) ?? asLeaf(after)) return Promise.resolve(!sameContent(before, after));
   return contentDiffers(store, subtreeOf(before), subtreeOf(after), CACHE);
+}
+
+const MAX_PATHS = 200;
+const MAX_DIFFED_FILES = 20;
+const MAX_FILE_DIFF_LENGTH = 4000;
+const MAX_UNFOLDED = 3;
+const UNDELIVERED = ", where `apply` delivers nothing";
+
+/** As a person would write it: `test/a.js`, or `~/.npmrc`. */
+export function shownPath({ path }: Revert): string {
+  return displayPath(path).replace(/^(workspace\/|(home)\/)/, (_, __, home) => (home ? "~/" : ""));
+}
+
+/** What the agent changed in the paths that were put back, protected ones first. */
+export async function describeTampering(context: StepContext, reverts: Revert[]): Promise<Tampering> {
+  const ofKind = (kind: Revert["reason"]) => reverts.filter(({ reason }) => reason === kind);
+  const undelivered = ofKind("undelivered");
+  // A build or a coverage report would bury the changes that the owner has to judge.
+  const folded = undelivered.length > MAX_UNFOLDED ? undelivered : [];
+  const folders = [...new Set(folded.map((revert) => shownPath(revert).replace(/^((~\/)?[^/]+\/).*/s, "$1")))];
+  const shown = [...ofKind("protected"), ...(folded.length > 0 ? [] : undelivered)];
+  const parts = await Promise.all(shown.slice(0, MAX_DIFFED_FILES).map((revert) => diffOf(context.store, revert)));
+  if (shown.length > parts.length) parts.push(`and ${shown.length - parts.length} more paths\n`);
+  if (folded.length > 0) parts.push(`${listNames(folders)}: ${folded.length} paths changed${UNDELIVERED}\n`);
+  const paths = [...shown.map(shownPath), ...folders].slice(0, MAX_PATHS);
+  return context.secrets.redact({ paths, diff: parts.join("") });
+}
+
+async function diffOf(store: Store, revert: Revert): Promise<string> {
+  const { before, after, reason } = revert;
+  const path = shownPath(revert);
+  const verb = before ? (after ? "changed" : "deleted") : "added";
+  const heading = `${path}: ${verb}${reason === "undelivered" ? UNDELIVERED : ""}\n`;
+  if (asDirectory(before) || asDirectory(after)) return heading;
+  const [older, newer] = [await textOf(store, before), await textOf(store, after)];
+  if (older.includes("\0") || newer.includes("\0")) return heading;
+  const patch = createTwoFilesPatch(path, path, older, newer, "", "", { context: 2, maxEditLength: 500 }) ?? "";
+  const hunks = patch.indexOf("\n@@");
+  return heading + (hunks < 0 ? "" : `${clip(patch.slice(hunks + 1).trimEnd(), MAX_FILE_DIFF_LENGTH)}\n`);
 }
