@@ -1,5 +1,4 @@
 import type { z } from "zod";
-import { durationMs } from "./duration.ts";
 import { typeOf } from "./gate/check.ts";
 import { agentOf } from "./model/agent.ts";
 import { parseModel } from "./model/model.ts";
@@ -8,6 +7,7 @@ import { choiceOf } from "./run/run.ts";
 import { DEFAULT_LIMITS } from "./task/limits.ts";
 import { union } from "./task/merge.ts";
 import { Task } from "./task/task.ts";
+import { durationMs } from "./units.ts";
 
 export const DEFAULTS_FILE = "drover.yaml";
 

@@ -1,8 +1,8 @@
 import { z } from "zod";
-import { Duration, durationMs } from "./duration.ts";
 import { Hash, Json } from "./json.ts";
 import { fields } from "./parse.ts";
 import { RunSpec, Site } from "./run/run.ts";
+import { Duration, durationMs } from "./units.ts";
 
 export const ScheduleName = z
   .string()

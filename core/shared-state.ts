@@ -1,8 +1,8 @@
 import { z } from "zod";
-import { Duration } from "./duration.ts";
 import { RefusedError } from "./errors.ts";
 import { Json, JsonObject } from "./json.ts";
 import { fields } from "./parse.ts";
+import { Duration } from "./units.ts";
 
 // A scope is one worksheet: the declared fields of one ticket, thread or deal of one tenant.
 

@@ -1,9 +1,7 @@
-import { addAbortListener } from "node:events";
 import { existsSync, realpathSync } from "node:fs";
-import pg from "pg";
 import { z } from "zod";
 import { Hash } from "../core/json.ts";
-import type { Database, Queries } from "./database.ts";
+import type { Queries } from "./database.ts";
 
 /** One `apply`. While it is `writing`, each path is as in `before` or as in `after`: an undo passes through that too. */
 const Application = z.object({
@@ -48,15 +46,15 @@ export async function lastAppliedTree(
   queries: Queries,
   search: { directory: string; fromSeq: number; runs: { runId: string; upToSeq?: number }[] },
 ): Promise<Hash | undefined> {
-  const [row] = await queries.rows(
-    z.object({ applied: Hash }),
+  const [applied] = await queries.column(
+    Hash,
     `select applied from drover.applications
      join unnest($3::text[], $4::integer[]) as run(id, up_to_seq) on run_id = run.id
      where directory = $1 and state = 'applied' and seq >= $2 and (up_to_seq is null or seq <= up_to_seq)
      order by position desc limit 1`,
     [search.directory, search.fromSeq, search.runs.map((run) => run.runId), search.runs.map((run) => run.upToSeq)],
   );
-  return row?.applied;
+  return applied;
 }
 
 /** Moves the runs' applications to where their folder is now, from its first place and from any that is gone. */
@@ -67,33 +65,9 @@ export async function followMove(
   if (!existsSync(move.to)) return;
   const to = realpathSync.native(move.to);
   const sql = "select distinct directory from drover.applications where run_id = any($1) and directory <> $2";
-  const rows = await queries.rows(z.object({ directory: z.string() }), sql, [move.runIds, to]);
-  for (const { directory } of rows.filter((row) => row.directory === move.from || !existsSync(row.directory))) {
+  const old = await queries.column(z.string(), sql, [move.runIds, to]);
+  for (const directory of old.filter((path) => path === move.from || !existsSync(path))) {
     const update = "update drover.applications set directory = $3 where run_id = any($1) and directory = $2";
     await queries.run(update, [move.runIds, directory, to]);
-  }
-}
-
-/**
- * Waits until no other apply works on the folder. The lock dies with its process. It has a connection of its own,
- * because waiters that filled the pool would starve the holder.
- */
-export async function withDirectoryLock<Result>(
-  database: Database,
-  { directory, signal }: { directory: string; signal?: AbortSignal },
-  work: () => Promise<Result>,
-): Promise<Result> {
-  const client = new pg.Client({ connectionString: database.url }).on("error", () => {});
-  await client.connect();
-  try {
-    {
-      using _ = signal && addAbortListener(signal, () => void client.end());
-      await client
-        .query("select pg_advisory_lock(hashtextextended($1, 0))", [`drover apply ${directory}`])
-        .finally(() => signal?.throwIfAborted());
-    }
-    return await work();
-  } finally {
-    await client.end();
   }
 }

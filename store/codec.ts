@@ -2,12 +2,12 @@ import type { Payload, PayloadCodec } from "@temporalio/common";
 import { z } from "zod";
 import { unless } from "../core/errors.ts";
 import { Hash, parseJson } from "../core/json.ts";
-import { ERASED_INTENT, ErasedError } from "../core/run/erasure.ts";
+import { ERASED_INTENT, ErasedError } from "../core/run/privacy.ts";
 import { JournalEntry } from "../core/task/program.ts";
 import type { Reference } from "../core/temporal/protocol.ts";
 import { readProgram } from "./programs.ts";
 import type { Store } from "./store.ts";
-import { readLinks } from "./trace/links.ts";
+import { readLinks } from "./trace/steps.ts";
 
 const Stored = z.looseObject({
   stored: z.object({ kind: z.enum(["json", "program", "journal", "last"]), hash: Hash }),

@@ -1,6 +1,7 @@
+import { addAbortListener } from "node:events";
 import { fileURLToPath } from "node:url";
 import pg from "pg";
-import type { z } from "zod";
+import { z } from "zod";
 import { errorCode, RefusedError } from "../core/errors.ts";
 
 /** The number of files in migrations/. Knowing it spares every command the loading of the migration tool. */
@@ -10,7 +11,7 @@ const UNDEFINED_TABLE = "42P01";
 
 /** The pool, or one connection inside a transaction. */
 export class Queries {
-  constructor(private readonly connection: pg.Pool | pg.PoolClient) {}
+  constructor(private readonly connection: pg.Pool | pg.ClientBase) {}
 
   /** Returns the number of rows touched. */
   async run(text: string, values: unknown[] = []): Promise<number> {
@@ -19,6 +20,11 @@ export class Queries {
 
   async rows<Row>(schema: z.ZodType<Row>, text: string, values: unknown[] = []): Promise<Row[]> {
     return (await this.connection.query(prepared(text, values))).rows.map((row) => schema.parse(row));
+  }
+
+  /** For a statement with one column. */
+  async column<Value>(schema: z.ZodType<Value>, text: string, values: unknown[] = []): Promise<Value[]> {
+    return (await this.rows(z.record(z.string(), schema), text, values)).flatMap((row) => Object.values(row));
   }
 }
 
@@ -70,6 +76,30 @@ export class Database extends Queries {
 
   close(): Promise<void> {
     return this.pool.end();
+  }
+}
+
+/**
+ * Waits for a lock that dies with its process. It has a connection of its own, because waiters that filled the pool
+ * would starve the holder.
+ */
+export async function withAdvisoryLock<Result>(
+  databaseUrl: string,
+  { name, signal }: { name: string; signal?: AbortSignal },
+  work: (connection: Queries) => Promise<Result>,
+): Promise<Result> {
+  const client = new pg.Client({ connectionString: databaseUrl }).on("error", () => {});
+  await client.connect();
+  try {
+    {
+      using _ = signal && addAbortListener(signal, () => void client.end());
+      await client
+        .query("select pg_advisory_lock(hashtextextended($1, 0))", [name])
+        .finally(() => signal?.throwIfAborted());
+    }
+    return await work(new Queries(client));
+  } finally {
+    await client.end();
   }
 }
 

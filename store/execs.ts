@@ -52,7 +52,5 @@ export async function pulse(store: Store, id: string): Promise<void> {
 }
 
 export async function readPulse(store: Store, id: string): Promise<number | undefined> {
-  return (
-    await store.database.rows(z.object({ pulse: z.number() }), "select pulse from drover.execs where id = $1", [id])
-  )[0]?.pulse;
+  return (await store.database.column(z.number(), "select pulse from drover.execs where id = $1", [id]))[0];
 }

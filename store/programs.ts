@@ -41,13 +41,8 @@ export async function exportsOf(
 }
 
 export async function nameTask(store: Store, name: string, task: Task): Promise<void> {
-  const batch = store.blobs.batch();
-  const hash = await batch.putJson(task);
-  await batch.flush();
-  await store.database.run(
-    "insert into drover.named_tasks values ($1, $2) on conflict (name) do update set task = $2",
-    [name, hash],
-  );
+  const sql = "insert into drover.named_tasks values ($1, $2) on conflict (name) do update set task = $2";
+  await store.database.run(sql, [name, await store.blobs.saveJson(task)]);
 }
 
 export async function namedTask(store: Store, name: string): Promise<Task> {

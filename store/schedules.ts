@@ -18,21 +18,14 @@ const Row = z.object({
 
 /** False if the name is taken. */
 export async function insertSchedule(store: Store, name: string, definition: Hash): Promise<boolean> {
-  return (
-    (await store.database.run("insert into drover.schedules values ($1, $2) on conflict do nothing", [
-      name,
-      definition,
-    ])) > 0
-  );
+  const sql = "insert into drover.schedules values ($1, $2) on conflict do nothing";
+  return (await store.database.run(sql, [name, definition])) > 0;
 }
 
 /** With no name, all of them. */
 export async function readSchedules(store: Store, name?: string): Promise<StoredSchedule[]> {
-  const rows = await store.database.rows(
-    Row,
-    "select * from drover.schedules where name = coalesce($1, name) order by name",
-    [name],
-  );
+  const sql = "select * from drover.schedules where name = coalesce($1, name) order by name";
+  const rows = await store.database.rows(Row, sql, [name]);
   const read = await store.blobs.readManyJson(rows.map(({ definition }) => definition));
   return rows.map((row) => ({
     ...read(row.definition, Schedule),

@@ -49,8 +49,7 @@ export function presentWorkers({ database }: Store, taskQueue?: string): Promise
 /** That of each worker that is present. Undefined for one that has none. */
 export async function presentCeilings({ database }: Store, taskQueue: string): Promise<(Grants | undefined)[]> {
   const sql = `select ceiling from drover.workers where ${PRESENT} and task_queue = $1`;
-  const rows = await database.rows(z.object({ ceiling: Grants.nullable() }), sql, [taskQueue]);
-  return rows.map(({ ceiling }) => ceiling ?? undefined);
+  return (await database.column(Grants.nullable(), sql, [taskQueue])).map((ceiling) => ceiling ?? undefined);
 }
 
 // A tree of runs stays on the task queue that its root was started on, whichever queue a later client names.
@@ -66,12 +65,9 @@ export async function queueOf(store: Store, runId: string): Promise<{ taskQueue:
 }
 
 export async function findQueue(store: Store, runId: string): Promise<{ taskQueue: string; problem?: string }> {
-  const [row] = await store.database.rows(
-    z.object({ task_queue: z.string().nullable() }),
-    "select root.task_queue from drover.runs run join drover.runs root on root.id = run.root_id where run.id = $1",
-    [runId],
-  );
-  const taskQueue = row?.task_queue ?? store.taskQueue;
+  const sql =
+    "select root.task_queue from drover.runs run join drover.runs root on root.id = run.root_id where run.id = $1";
+  const taskQueue = (await store.database.column(z.string().nullable(), sql, [runId]))[0] ?? store.taskQueue;
   if (taskQueue === store.taskQueue || (await presentWorkers(store, taskQueue)).length > 0) return { taskQueue };
   const problem = `No worker serves this run's task queue. Start one with DROVER_TASK_QUEUE=${taskQueue}.`;
   return { taskQueue, problem };

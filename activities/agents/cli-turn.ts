@@ -6,7 +6,7 @@ import { fundsOf } from "../../core/run/budget.ts";
 import { sensitiveFields } from "../../core/shared-state.ts";
 import { AGENT_PROGRAMS, requireAgent } from "../../store/agents/check.ts";
 import type { AgentSetup } from "../../store/agents/setup.ts";
-import { newCallId } from "../../store/trace/offers.ts";
+import { newCallId } from "../../store/trace/intents.ts";
 import type { ModelTurn } from "../model/request.ts";
 import { Session } from "../shared-state/session.ts";
 import type { StepContext } from "../step/context.ts";

@@ -3,7 +3,7 @@ import { type Message, NO_TOKENS } from "../../core/model/message.ts";
 import type { PricedUsage } from "../../core/task/limits.ts";
 import type { EffectRequest } from "../../core/temporal/protocol.ts";
 import { costOf } from "../../store/prices.ts";
-import { dropOffer, offeredCall } from "../../store/trace/offers.ts";
+import { dropOffer, offeredCall } from "../../store/trace/intents.ts";
 import type { Position } from "../../store/trace/steps.ts";
 import type { ModelTurn } from "../model/request.ts";
 import type { StepContext, StepHost } from "../step/context.ts";

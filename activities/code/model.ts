@@ -6,7 +6,7 @@ import { ModelName } from "../../core/model/model.ts";
 import { fields } from "../../core/parse.ts";
 import { toolAnswer, toolError } from "../../core/run/tool-call.ts";
 import { compileSchema } from "../../store/json-schema.ts";
-import { readTranscript } from "../../store/trace/links.ts";
+import { readTranscript } from "../../store/trace/steps.ts";
 import { askModel } from "../step/model-call.ts";
 import { tool } from "../step/tool.ts";
 import { modelOf } from "./subtasks.ts";

@@ -11,14 +11,12 @@ import { toTask, withProgram } from "../../core/task/definition.ts";
 import { withRootPaths } from "../../core/task/folder.ts";
 import { HoldRule, type Task } from "../../core/task/task.ts";
 import { oneLine } from "../../core/text.ts";
-import { displayPath } from "../../core/tree.ts";
 import { compileSchema } from "../../store/json-schema.ts";
 import { mergeFiles } from "../../store/moves/combine.ts";
 import { firstStep } from "../../store/moves/first-step.ts";
 import { exportsOf } from "../../store/programs.ts";
 import { commonPoint } from "../../store/trace/lineage.ts";
 import type { Run } from "../../store/trace/runs.ts";
-import { excludedPaths } from "../../store/trace/steps.ts";
 import { joinState, teamFields } from "../shared-state/team.ts";
 import type { StepContext } from "../step/context.ts";
 import { siteOf, withRealPaths } from "../workspace/site.ts";
@@ -50,15 +48,12 @@ export const spawn = runsTool({
       rootId,
       spec: { site: spec.site, ...choice, parent: { run: owner, seq: draft.seq }, relation: "sub-task", ancestors: [] },
     };
-    const { origin } = draft.state;
-    const excluded = (await excludedPaths(store, origin)).map(displayPath);
     const first = await firstStep(store, store.blobs.batch(), {
       task,
       input,
       tree: draft.tree,
       site: spec.site,
-      origin: { ...origin, seq: 0 },
-      excluded,
+      origin: { ...draft.state.origin, seq: 0 },
       parent: { id: owner, state: draft.state },
     });
     // The parent's supervisors watch over its sub-tasks too.

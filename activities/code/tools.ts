@@ -1,8 +1,8 @@
 import { z } from "zod";
-import { Duration, durationMs } from "../../core/duration.ts";
 import { fields } from "../../core/parse.ts";
 import { toolAnswer } from "../../core/run/tool-call.ts";
 import { clip } from "../../core/text.ts";
+import { Duration, durationMs } from "../../core/units.ts";
 import { StepFailure } from "../step/effect.ts";
 import { tool } from "../step/tool.ts";
 

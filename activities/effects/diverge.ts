@@ -2,8 +2,7 @@ import { JournalEntry } from "../../core/task/program.ts";
 import type { EffectRequest } from "../../core/temporal/protocol.ts";
 import { moveTo } from "../../store/moves/travel.ts";
 import { Draft } from "../../store/trace/draft.ts";
-import { readLinks } from "../../store/trace/links.ts";
-import { type Position, positionAt } from "../../store/trace/steps.ts";
+import { type Position, positionAt, readLinks } from "../../store/trace/steps.ts";
 import type { StepHost } from "../step/context.ts";
 import { positionOf } from "../step/heads.ts";
 

@@ -2,7 +2,7 @@ import { agentOf } from "../../core/model/agent.ts";
 import { assistantText, type Message, toolCalls } from "../../core/model/message.ts";
 import { compacted, SUMMARY_REQUEST } from "../../core/run/compaction.ts";
 import { tokensOf } from "../../core/task/limits.ts";
-import { readTranscript } from "../../store/trace/links.ts";
+import { readTranscript } from "../../store/trace/steps.ts";
 import type { AgentProcesses } from "../agents/processes.ts";
 import { agentTurn } from "../agents/turn.ts";
 import { guardTurn, tellOfChanges } from "../shared-state/turns.ts";

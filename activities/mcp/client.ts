@@ -1,11 +1,11 @@
 import { Client, ProtocolError, type Transport } from "@modelcontextprotocol/client";
 import { z } from "zod";
 import { ActiveClock } from "../../core/active-clock.ts";
-import { durationMs, formatDuration } from "../../core/duration.ts";
 import { Json, type JsonObject } from "../../core/json.ts";
 import { toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { DEFAULT_MCP_TIMEOUT, type McpServer, type McpTool } from "../../core/task/mcp.ts";
 import { plural } from "../../core/text.ts";
+import { durationMs, formatDuration } from "../../core/units.ts";
 
 export const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
 export const TOO_LARGE = `it sent a message of more than ${MAX_MESSAGE_BYTES / 2 ** 20} MiB`;

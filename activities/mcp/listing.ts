@@ -6,7 +6,7 @@ import { MCP_SEPARATOR, type McpServer, type McpTool } from "../../core/task/mcp
 import type { Task } from "../../core/task/task.ts";
 import { clip, closest, oneLine } from "../../core/text.ts";
 import { sha256 } from "../../store/blobs/hash.ts";
-import { readTranscript } from "../../store/trace/links.ts";
+import { readTranscript } from "../../store/trace/steps.ts";
 import type { StepContext } from "../step/context.ts";
 import { StepFailure } from "../step/effect.ts";
 import { remoteProblem, remoteRedactor, withRemote } from "./remote.ts";

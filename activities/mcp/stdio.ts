@@ -9,7 +9,7 @@ import { mapStrings } from "../../core/json.ts";
 import { MAX_RESULT_LENGTH, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { MCP_SEPARATOR, type McpServer } from "../../core/task/mcp.ts";
 import { clip } from "../../core/text.ts";
-import { readTranscript } from "../../store/trace/links.ts";
+import { readTranscript } from "../../store/trace/steps.ts";
 import type { StepContext } from "../step/context.ts";
 import type { RunningService } from "../workspace/services.ts";
 import type { Workspace } from "../workspace/workspace.ts";

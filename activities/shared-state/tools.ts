@@ -1,5 +1,4 @@
 import { z } from "zod";
-import { Duration, durationMs } from "../../core/duration.ts";
 import type { Json } from "../../core/json.ts";
 import { fields } from "../../core/parse.ts";
 import { toolAnswer, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
@@ -13,6 +12,7 @@ import {
   ValueChange,
   valueLine,
 } from "../../core/shared-state.ts";
+import { Duration, durationMs } from "../../core/units.ts";
 import { digest } from "../../store/blobs/hash.ts";
 import { type Snapshot, watchScope } from "../../store/shared-state/log.ts";
 import { decideWrite, type Written } from "../../store/shared-state/rules.ts";

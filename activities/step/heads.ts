@@ -1,6 +1,6 @@
 import { ApplicationFailure } from "@temporalio/common";
-import { ErasedError } from "../../core/run/erasure.ts";
 import { statusOf } from "../../core/run/machine.ts";
+import { ErasedError } from "../../core/run/privacy.ts";
 import { hasEnded } from "../../core/run/status.ts";
 import type { StepContent } from "../../core/run/step.ts";
 import { Draft } from "../../store/trace/draft.ts";

@@ -1,6 +1,6 @@
-import { durationMs } from "../../core/duration.ts";
 import { MAX_RESULT_LENGTH, toolAnswer, toolError } from "../../core/run/tool-call.ts";
 import { HTTP_TIMEOUT, HttpArguments } from "../../core/sandbox/http.ts";
+import { durationMs } from "../../core/units.ts";
 import { describeResponse, exchange } from "../gate/instruments/http.ts";
 import { tool } from "../step/tool.ts";
 

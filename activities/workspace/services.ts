@@ -1,7 +1,7 @@
 import { setTimeout } from "node:timers/promises";
 import { ActiveClock } from "../../core/active-clock.ts";
-import { formatDuration } from "../../core/duration.ts";
 import type { Service } from "../../core/task/task.ts";
+import { formatDuration } from "../../core/units.ts";
 import type { Sandbox } from "../sandbox/sandbox.ts";
 import { bash } from "./bash.ts";
 

@@ -10,9 +10,8 @@ import {
   lastApplication,
   lastAppliedTree,
   setApplicationState,
-  withDirectoryLock,
 } from "../../store/applications.ts";
-import { isDiskFull } from "../../store/database.ts";
+import { isDiskFull, withAdvisoryLock } from "../../store/database.ts";
 import type { Conflict } from "../../store/diff/merge.ts";
 import { type LeafChange, selectChanges, type Skipped } from "../../store/diff/select.ts";
 import { linkedRepository } from "../../store/git/git.ts";
@@ -157,7 +156,8 @@ async function carryOut(store: Store, plan: Plan, { id, runId, state, signal }: 
 
 async function exclusively(store: Store, target: Target, work: () => Promise<ApplyResult>): Promise<ApplyResult> {
   try {
-    return await withDirectoryLock(store.database, target, work);
+    const lock = { name: `drover apply ${target.directory}`, signal: target.signal };
+    return await withAdvisoryLock(store.database.url, lock, work);
   } catch (error) {
     if (!isDiskFull(error)) throw error;
     throw new RefusedError("The store's disk is full. Free some space and try again.", { cause: error });

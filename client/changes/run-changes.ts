@@ -25,7 +25,7 @@ export interface ApplyOptions {
 /** The owner's folder, wherever it is now. The journal of `apply` follows it. */
 export async function userFolderOf(store: Store, { run, state }: Position): Promise<string> {
   const { site, ancestors } = run.spec;
-  const directory = await locateFolder(store, site, await store.trees.subtree(state.origin.tree, "workspace"));
+  const directory = await locateFolder(store, site, await store.trees.workspace(state.origin.tree));
   const runIds = [run.id, ...ancestors.map(({ runId }) => runId)];
   await followMove(store.database, { runIds, from: site.workspacePath, to: directory });
   return directory;
@@ -40,9 +40,9 @@ export async function applyRequestOf(
     runId: run.id,
     seq: step.seq,
     ancestors: run.spec.ancestors,
-    result: await store.trees.subtree(step.tree, "workspace"),
+    result: await store.trees.workspace(step.tree),
     origin: {
-      tree: await store.trees.subtree(state.origin.tree, "workspace"),
+      tree: await store.trees.workspace(state.origin.tree),
       snapshot: state.origin.tree,
       seq: state.origin.seq,
     },
@@ -57,7 +57,7 @@ export async function comparisonOf(
   options: { from?: Position; all?: boolean },
 ): Promise<Comparison> {
   const { origin, result } = await applyRequestOf(store, to);
-  const before = options.from ? await store.trees.subtree(options.from.step.tree, "workspace") : origin.tree;
+  const before = options.from ? await store.trees.workspace(options.from.step.tree) : origin.tree;
   return { before, after: result, rules: origin.tree, imported: origin.snapshot, all: options.all };
 }
 

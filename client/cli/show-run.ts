@@ -1,4 +1,3 @@
-import { formatDuration } from "../../core/duration.ts";
 import { isOnlyTampered } from "../../core/gate/verdict.ts";
 import { NO_CLIENT } from "../../core/model/agent.ts";
 import { formatCost, type Spent } from "../../core/run/budget.ts";
@@ -8,6 +7,7 @@ import { hasEnded, hasPassed } from "../../core/run/status.ts";
 import { grantFlags } from "../../core/sandbox/obstacles.ts";
 import { tokensOf, type Usage } from "../../core/task/limits.ts";
 import { oneLine, plural, shortId } from "../../core/text.ts";
+import { formatDuration } from "../../core/units.ts";
 import type { Changes } from "../changes/index.ts";
 import type { Style, Terminal } from "../display/terminal.ts";
 import { showVerdict } from "../display/verdict.ts";

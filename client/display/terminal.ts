@@ -1,8 +1,8 @@
 import { once } from "node:events";
 import { StringDecoder } from "node:string_decoder";
 import { styleText } from "node:util";
-import { formatDuration } from "../../core/duration.ts";
 import { oneLine, printable } from "../../core/text.ts";
+import { formatDuration } from "../../core/units.ts";
 
 export type Style = Parameters<typeof styleText>[0];
 

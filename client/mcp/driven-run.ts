@@ -3,10 +3,9 @@ import { type Message, type ToolCall, toolCalls, type ToolDefinition } from "../
 import { due, statusOf } from "../../core/run/machine.ts";
 import { privacyOf } from "../../core/run/privacy.ts";
 import { OFFER_SIGNAL, workflowOptions } from "../../core/temporal/names.ts";
-import { readTranscript } from "../../store/trace/links.ts";
-import { dropOffer, newCallId, offerCall } from "../../store/trace/offers.ts";
+import { dropOffer, newCallId, offerCall } from "../../store/trace/intents.ts";
 import type { Run } from "../../store/trace/runs.ts";
-import { headPosition, type Position } from "../../store/trace/steps.ts";
+import { headPosition, type Position, readTranscript } from "../../store/trace/steps.ts";
 import { queueOf } from "../../store/workers.ts";
 import { type ClientContext, retryOnOutage } from "../context.ts";
 import { intervene } from "../runs/intervene.ts";

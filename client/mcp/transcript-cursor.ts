@@ -3,8 +3,7 @@ import { Message, toolCalls } from "../../core/model/message.ts";
 import { describeIntent, intentOf } from "../../core/run/tool-call.ts";
 import type { Link } from "../../core/temporal/protocol.ts";
 import type { Store } from "../../store/store.ts";
-import { readLinks } from "../../store/trace/links.ts";
-import { type Position, stepRecords } from "../../store/trace/steps.ts";
+import { type Position, readLinks, stepRecords } from "../../store/trace/steps.ts";
 
 /** A call and its result, with room to spare. Only a revert or a new client needs more. */
 const USUAL_LINKS = 8;

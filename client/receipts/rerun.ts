@@ -153,7 +153,7 @@ export async function differingPaths(
   { statement: { subject, predicate }, receiptHash }: FolderRequest,
 ): Promise<string[] | undefined> {
   const list = (tree: Hash) => listFiles(store, tree, predicate.files.alwaysCovered);
-  const found = await list(await store.trees.subtree(snapshot, "workspace"));
+  const found = await list(await store.trees.workspace(snapshot));
   for (const [path, content] of found) if (content === `file ${receiptHash}`) found.delete(path);
   if (digestOf(found) === subject[0].digest.droverFiles) return undefined;
   if (!(await store.blobs.has(predicate.files.tree))) return [];

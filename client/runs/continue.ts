@@ -3,7 +3,7 @@ import { RefusedError } from "../../core/errors.ts";
 import { EMPTY_LEDGER } from "../../core/gate/plan.ts";
 import type { Hash } from "../../core/json.ts";
 import { isWithin } from "../../core/paths.ts";
-import { ErasedError } from "../../core/run/erasure.ts";
+import { ErasedError } from "../../core/run/privacy.ts";
 import type { RunState } from "../../core/run/state.ts";
 import { hasPassed } from "../../core/run/status.ts";
 import type { ContentOf } from "../../core/run/step.ts";
@@ -130,7 +130,7 @@ async function sync(
     task,
   });
   await batch.flush();
-  const theirs = await trees.subtree(imported.tree, "workspace");
+  const theirs = await trees.workspace(imported.tree);
   const base = await mergeBase(store, lineage);
   const merge = await mergeTrees(store, { base, ours: lineage.result, theirs });
 

@@ -1,10 +1,10 @@
 import { type Client, isGrpcServiceError, WorkflowNotFoundError } from "@temporalio/client";
 import { historyToJSON } from "@temporalio/common/proto-utils";
-import { Duration, durationMs } from "../../core/duration.ts";
 import { UsageError } from "../../core/errors.ts";
 import { parseInput } from "../../core/parse.ts";
+import { Duration, durationMs } from "../../core/units.ts";
 import { collect, type Collection, type GcReport, type RunReferences } from "../../store/gc/collect.ts";
-import { hashesIn } from "../../store/gc/references.ts";
+import { hashesIn } from "../../store/gc/marks.ts";
 import type { Store } from "../../store/store.ts";
 import { isArchived } from "../../store/trace/histories.ts";
 import { findRun, resolveRun } from "../../store/trace/runs.ts";

@@ -1,7 +1,6 @@
 import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 import type { ScheduleHandle, ScheduleOverlapPolicy } from "@temporalio/client";
-import { type Duration, durationMs } from "../../core/duration.ts";
 import { errorMessage, isNamed, RefusedError, UsageError } from "../../core/errors.ts";
 import { parseInput } from "../../core/parse.ts";
 import { GitSource, type Overlap, type Schedule, SCHEDULE_KEYS, ScheduleName, Timing } from "../../core/schedule.ts";
@@ -9,6 +8,7 @@ import type { TaskDefinition } from "../../core/task/definition.ts";
 import type { Task } from "../../core/task/task.ts";
 import { workflowOptions } from "../../core/temporal/names.ts";
 import { oneLine } from "../../core/text.ts";
+import { type Duration, durationMs } from "../../core/units.ts";
 import { deleteSchedule, insertSchedule, readSchedules, type StoredSchedule } from "../../store/schedules.ts";
 import type { ClientContext } from "../context.ts";
 import { prepareRun } from "../runs/start.ts";

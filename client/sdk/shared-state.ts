@@ -1,5 +1,4 @@
 import { z } from "zod";
-import { Duration, durationMs } from "../../core/duration.ts";
 import { RefusedError, unless, UsageError } from "../../core/errors.ts";
 import type { Json, JsonObject } from "../../core/json.ts";
 import { fields, parseInput } from "../../core/parse.ts";
@@ -21,6 +20,7 @@ import {
 } from "../../core/shared-state.ts";
 import { jsonSchema } from "../../core/task/definition.ts";
 import { oneLine } from "../../core/text.ts";
+import { Duration, durationMs } from "../../core/units.ts";
 import { isSealed, keyIdOf } from "../../store/blobs/keys.ts";
 import {
   type Actor,

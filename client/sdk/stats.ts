@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { type CheckStatus, Verdict } from "../../core/gate/verdict.ts";
-import { ERASED_PART } from "../../core/run/erasure.ts";
+import { ERASED_PART } from "../../core/run/privacy.ts";
 import { RunSpec } from "../../core/run/run.ts";
 import type { Store } from "../../store/store.ts";
 

@@ -1,7 +1,7 @@
 import { accessSync, constants, existsSync, statfsSync, statSync } from "node:fs";
 import { dirname } from "node:path";
 import { errorMessage } from "../../core/errors.ts";
-import { formatSize } from "../../core/size.ts";
+import { formatSize } from "../../core/units.ts";
 import type { Settings } from "../../store/settings/settings.ts";
 import { readGrantCeiling } from "../../store/settings/worker.ts";
 import { checkBucket, checkExternalPostgres, checkExternalTemporal } from "./external.ts";

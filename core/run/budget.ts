@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { durationMs, formatDuration } from "../duration.ts";
 import { type LimitChanges, limitReached, Limits } from "../task/limits.ts";
+import { durationMs, formatDuration } from "../units.ts";
 
 // Tokens, money and time are counted for many runs together, so their sums are in the store and in no run's state.
 

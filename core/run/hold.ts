@@ -1,8 +1,8 @@
 import { z } from "zod";
-import { durationMs } from "../duration.ts";
 import { Hash, type Json } from "../json.ts";
 import type { Limits } from "../task/limits.ts";
 import type { HoldRule, Task } from "../task/task.ts";
+import { durationMs } from "../units.ts";
 import type { ToolIntent } from "./tool-call.ts";
 
 const DEFAULT_HOLD_TIMEOUT = "7d";

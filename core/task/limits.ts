@@ -1,8 +1,7 @@
 import { z } from "zod";
-import { Duration } from "../duration.ts";
 import { NO_TOKENS, TokenUsage } from "../model/message.ts";
 import { fields } from "../parse.ts";
-import { Size } from "../size.ts";
+import { Duration, Size } from "../units.ts";
 
 const Count = z.int({ error: "expected a whole number" }).positive("must be 1 or more");
 

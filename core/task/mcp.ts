@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { Duration } from "../duration.ts";
 import { fields, ProgramText } from "../parse.ts";
 import { canonicalHost, type Destination } from "../sandbox/hosts.ts";
+import { Duration } from "../units.ts";
 
 export const DEFAULT_MCP_TIMEOUT = "2m";
 

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { z } from "zod";
 import type { Hash } from "../../core/json.ts";
-import { ErasedError } from "../../core/run/erasure.ts";
+import { ErasedError } from "../../core/run/privacy.ts";
 import type { Queries } from "../database.ts";
 import { BlobStoreError, CHUNK_BYTES, type Objects } from "../objects/objects.ts";
 import { INLINE_BYTES, objectName, sha256 } from "./hash.ts";
@@ -13,6 +13,8 @@ import { isSealed, keyIdOf, Keys } from "./keys.ts";
 import { type Pin, RecordCache } from "./record-cache.ts";
 
 const BlobRow = z.object({ hash: z.string(), content: z.custom<Buffer | null>(), generation: z.number().nullable() });
+
+const GENERATION_OF = "select generation from drover.blobs where hash = $1";
 
 interface JsonReader {
   /** Decrypts a sealed record. After its erasure, gives its stand-in or throws `ErasedError`. */
@@ -38,13 +40,21 @@ export class Blobs {
     return new BlobBatch(this, this.database, this.#records);
   }
 
+  /** For a record that belongs to no step. */
+  async saveJson(value: unknown): Promise<Hash> {
+    const batch = this.batch();
+    const hash = await batch.putJson(value);
+    await batch.flush();
+    return hash;
+  }
+
   async has(hash: Hash): Promise<boolean> {
     return (await this.database.run("select from drover.blobs where hash = $1", [hash])) > 0;
   }
 
   async missing(hashes: Hash[]): Promise<Set<Hash>> {
     const sql = "select unnest($1::text[]) as hash except select hash from drover.blobs where hash = any($1::text[])";
-    return new Set((await this.database.rows(BlobRow.pick({ hash: true }), sql, [hashes])).map(({ hash }) => hash));
+    return new Set(await this.database.column(z.string(), sql, [hashes]));
   }
 
   async read(hash: Hash): Promise<Buffer> {
@@ -108,9 +118,9 @@ export class Blobs {
   }
 
   async #nameOf(hash: Hash): Promise<string> {
-    const [row] = await this.database.rows(Generation, "select generation from drover.blobs where hash = $1", [hash]);
-    if (row === undefined) throw lost(hash);
-    return objectName(hash, row.generation);
+    const [generation] = await this.database.column(z.number(), GENERATION_OF, [hash]);
+    if (generation === undefined) throw lost(hash);
+    return objectName(hash, generation);
   }
 
   /** Throws after the last chunk if the content is not what its hash says. */
@@ -133,8 +143,6 @@ function lost(hash: Hash): Error {
 
 const FLUSH_BYTES = 8 * 1024 * 1024;
 const FLUSH_COUNT = 5000;
-
-export const Generation = z.object({ generation: z.number() });
 
 /**
  * Blobs on their way into the store. They are durable once `flush` has committed, and may be before.
@@ -239,12 +247,9 @@ export class BlobBatch {
 
   /** Returns the store's generation. */
   async #note(hash: Hash): Promise<number> {
-    const [row] = await this.database.rows(
-      Generation,
-      "insert into drover.writes (hashes, generation) values ($1, drover.generation_for($2)) returning generation",
-      [[hash], Date.now() - this.#beganAtMs],
-    );
-    return Generation.parse(row).generation;
+    const sql =
+      "insert into drover.writes (hashes, generation) values ($1, drover.generation_for($2)) returning generation";
+    return z.number().parse((await this.database.column(z.number(), sql, [[hash], Date.now() - this.#beganAtMs]))[0]);
   }
 
   async #encode(value: unknown, standIn?: () => unknown): Promise<string> {
@@ -265,11 +270,10 @@ export class BlobBatch {
       // A file can shrink between its stat and its read.
       if (size <= INLINE_BYTES) return { hash: await this.put(await readFile(partial)), size };
       const current = await this.#note(hash);
-      const sql = "select generation from drover.blobs where hash = $1";
-      const [known] = await this.database.rows(Generation, sql, [hash]);
-      const generation = known?.generation ?? current;
+      const [known] = await this.database.column(z.number(), GENERATION_OF, [hash]);
+      const generation = known ?? current;
       const name = objectName(hash, generation);
-      if (!known || !(await this.blobs.objects.has(name))) await this.blobs.objects.adopt(name, partial);
+      if (known === undefined || !(await this.blobs.objects.has(name))) await this.blobs.objects.adopt(name, partial);
       this.#pending.set(hash, { size, generation });
       return { hash, size };
     } finally {

@@ -2,7 +2,7 @@ import { createCipheriv, createDecipheriv, createHmac, randomBytes } from "node:
 import { buffer } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { LRUCache } from "lru-cache";
-import { ErasedError } from "../../core/run/erasure.ts";
+import { ErasedError } from "../../core/run/privacy.ts";
 import type { Objects } from "../objects/objects.ts";
 
 const CIPHER = "aes-256-gcm";
@@ -62,8 +62,9 @@ export class Keys {
     return (await this.ring([id])).isErased(id);
   }
 
-  async seal(id: string, text: string, standIn?: string): Promise<string> {
-    return (await this.ring([id])).seal(id, text, standIn);
+  /** With no key, the text stays as it is. */
+  async seal(id: string | undefined, text: string, standIn?: string): Promise<string> {
+    return id === undefined ? text : (await this.ring([id])).seal(id, text, standIn);
   }
 
   async open(stored: string): Promise<string | undefined> {

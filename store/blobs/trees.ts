@@ -53,6 +53,11 @@ export class Trees {
     return subtreeOf(await this.lookup(tree, path));
   }
 
+  /** The project's part of a snapshot, which also holds the sandbox's home. */
+  workspace(snapshot: Hash): Promise<Hash> {
+    return this.subtree(snapshot, "workspace");
+  }
+
   /** The entries of one directory that differ in any way, times included, sorted by name. */
   async compare(before: Hash, after: Hash, parent: BytePath = ""): Promise<TreeChange[]> {
     if (before === after) return [];

@@ -57,7 +57,7 @@ export async function transplantCaches(store: Store, batch: BlobBatch, request: 
   const { trees } = store;
   const { tree, source, origin, withDownloads } = request;
   if (tree === source) return tree;
-  const workspaceOf = (snapshot: Hash) => trees.subtree(snapshot, "workspace");
+  const workspaceOf = (snapshot: Hash) => trees.workspace(snapshot);
   const sides = { own: await workspaceOf(tree), other: await workspaceOf(source), original: await workspaceOf(origin) };
   const finder = new CacheFinder(store, request);
   await finder.walk("", sides, { rules: await IgnoreRules.load(store, sides.original, origin) });

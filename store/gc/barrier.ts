@@ -1,7 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import pg from "pg";
 import { errorCode, RefusedError } from "../../core/errors.ts";
-import type { Database, Queries } from "../database.ts";
+import { type Database, type Queries, withAdvisoryLock } from "../database.ts";
 
 const LOCK_NOT_AVAILABLE = "55P03";
 const MAX_TRIES = 100;
@@ -33,17 +32,12 @@ export async function withWritesBlocked<Result>(
   );
 }
 
-/** Waits until no collection, backup or restore is at work on the database. The lock dies with its process. */
-export async function withMaintenanceLock<Result>(databaseUrl: string, work: () => Promise<Result>): Promise<Result> {
-  const client = new pg.Client({ connectionString: databaseUrl }).on("error", () => {});
-  await client.connect();
-  try {
-    await client.query("select pg_advisory_lock(hashtextextended('drover upkeep', 0))");
+/** Waits until no collection, backup or restore is at work on the database. */
+export function withMaintenanceLock<Result>(databaseUrl: string, work: () => Promise<Result>): Promise<Result> {
+  return withAdvisoryLock(databaseUrl, { name: "drover upkeep" }, async (connection) => {
     const result = await work();
     // If the connection was lost, so was the lock.
-    await client.query("select");
+    await connection.run("select");
     return result;
-  } finally {
-    await client.end();
-  }
+  });
 }

@@ -34,14 +34,8 @@ export function neededObjects(database: Database): Promise<string[]> {
       z.object({ hash: z.string(), generation: z.number() }),
       "select hash, generation from drover.blobs where generation is not null",
     );
-    const keys = await queries.rows(
-      z.object({ key_id: z.string() }),
-      "select key_id from drover.state_scopes where key_id is not null",
-    );
-    return [
-      ...blobs.map(({ hash, generation }) => objectName(hash, generation)),
-      ...keys.map(({ key_id }) => keyName(key_id)),
-    ];
+    const keys = await queries.column(z.string(), "select key_id from drover.state_scopes where key_id is not null");
+    return [...blobs.map(({ hash, generation }) => objectName(hash, generation)), ...keys.map(keyName)];
   });
 }
 

@@ -6,8 +6,7 @@ import { hasEnded } from "../../core/run/status.ts";
 import type { Queries } from "../database.ts";
 import type { Store } from "../store.ts";
 import { withWritesBlocked } from "./barrier.ts";
-import { pagesOf } from "./marks.ts";
-import { readTables } from "./roots.ts";
+import { pagesOf, readTables } from "./marks.ts";
 
 /** The runs with these full ids and those that their code started, or else those that were last used this long ago. */
 export type Selection = { ids: string[] } | { olderThanMs: number };
@@ -63,7 +62,7 @@ export class Removal {
     throw new RefusedError(`Run ${needed} is needed by run ${removal.neededBy.get(needed)}. Name both, or neither.`);
   }
 
-  /** Afterwards, `doomed` holds those that went. A run that is forked or continued meanwhile, or is being applied, stays. */
+  /** Afterwards, `toRemove` holds those that went. A run that is forked or continued meanwhile, or is being applied, stays. */
   async carryOut(onRemoved: (ids: string[]) => Promise<void>): Promise<void> {
     const dependents = (await readTables(this.store.database)).filter(({ hasRunId }) => hasRunId);
     for (const page of pagesOf([...this.toRemove], RUNS_AT_ONCE)) {
@@ -81,14 +80,13 @@ export class Removal {
   }
 
   async #spareThoseInUse(queries: Queries, page: string[]): Promise<void> {
-    const rows = await queries.rows(
-      z.object({ run_id: z.string() }),
+    const ids = await queries.column(
+      z.string(),
       `select run_id from drover.steps
        where transaction >= pg_snapshot_xmin($1::pg_snapshot) and not pg_visible_in_snapshot(transaction, $1::pg_snapshot)
        union select run_id from drover.applications where state = 'writing' and run_id = any($2::text[])`,
       [this.snapshot, page],
     );
-    const ids = rows.map(({ run_id }) => run_id);
     for (const entry of await readEntries(this.store, queries, ids))
       if (!this.#needs.has(entry.id)) this.#needs.set(entry.id, sourcesOf(entry));
     for (const id of ids) this.toRemove.delete(id);
@@ -139,6 +137,5 @@ async function readEntries({ blobs }: Store, queries: Queries, ids?: string[]): 
 }
 
 async function currentSnapshot(queries: Queries): Promise<string> {
-  const Row = z.object({ snapshot: z.string() });
-  return Row.parse((await queries.rows(Row, "select pg_current_snapshot()::text as snapshot"))[0]).snapshot;
+  return z.string().parse((await queries.column(z.string(), "select pg_current_snapshot()::text"))[0]);
 }

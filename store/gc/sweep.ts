@@ -6,9 +6,7 @@ import type { Queries } from "../database.ts";
 import type { StoredObject } from "../objects/objects.ts";
 import type { Store } from "../store.ts";
 import { withWritesBlocked } from "./barrier.ts";
-import { Marks, pagesOf } from "./marks.ts";
-import { referencesOf } from "./references.ts";
-import { markTables } from "./roots.ts";
+import { Marks, markTables, pagesOf, referencesOf } from "./marks.ts";
 
 // Marks and sweeps while others write. Blobs are shared, so a writer may come to rely on one that looked dead:
 //
@@ -56,12 +54,11 @@ export class Sweep {
          returning generation, swept_before::text as horizon, ${newest}`;
     const read = (queries: Queries) => queries.rows(Start, sql, [graceMs]);
     const start = Start.parse((await (dryRun ? read(database) : withWritesBlocked(database, read)))[0]);
-    const [old] = await database.rows(
-      Note.pick({ position: true }),
+    const [position = "0"] = await database.column(
+      z.string(),
       `select least(min(position) - 1, $2)::text as position from drover.writes where at >= $1::timestamptz - ${MARGIN}`,
       [start.horizon, start.newest],
     );
-    const position = old?.position ?? "0";
     if (!dryRun) await database.run("delete from drover.writes where position <= $1", [position]);
     return new Sweep(store, start.generation, position);
   }

@@ -26,7 +26,7 @@ export class IgnoreRules {
 
   /** With the snapshot that `root` was `imported` in or comes from, the user's global rules count too. */
   static async load(store: Store, root: Hash, imported: Hash = EMPTY_TREE): Promise<IgnoreRules> {
-    const original = imported === EMPTY_TREE ? root : await store.trees.subtree(imported, "workspace");
+    const original = imported === EMPTY_TREE ? root : await store.trees.workspace(imported);
     const [outer, globalText] = await Promise.all([
       loadOuterRepository(store, original),
       readStoredFile(store, imported, `home/${GIT_FILES.ignore}`),

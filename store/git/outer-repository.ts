@@ -52,9 +52,7 @@ export async function describeOuterRepository(
 }
 
 export async function saveOuterRepository(store: Store, workspace: Hash, facts: OuterRepository): Promise<void> {
-  const batch = store.blobs.batch();
-  const hash = await batch.putJson(facts);
-  await batch.flush();
+  const hash = await store.blobs.saveJson(facts);
   await store.database.run(
     "insert into drover.outer_repositories values ($1, $2) on conflict (workspace) do update set facts = $2",
     [workspace, hash],

@@ -14,7 +14,7 @@ import { withActionUnderWay } from "./travel.ts";
 export async function pauseOutsideActors(store: Store, takenAt: string): Promise<{ paused: string[]; live: string[] }> {
   const sql = "select id from drover.runs where status in ('running', 'waiting', 'paused') order by created_at";
   const found = { paused: new Array<string>(), live: new Array<string>() };
-  for (const { id } of await store.database.rows(z.object({ id: z.string() }), sql)) {
+  for (const id of await store.database.column(z.string(), sql)) {
     const run = await findRun(store, id);
     if (run === undefined) continue;
     const head = await headPosition(store, run);

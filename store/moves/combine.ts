@@ -8,7 +8,7 @@ import { changedFiles } from "../trace/comparison.ts";
 import { committedAtMs, commonPoint, outsideSubtasks, startOf } from "../trace/lineage.ts";
 import { findRun } from "../trace/runs.ts";
 import { excludedPaths, type Position, positionAt } from "../trace/steps.ts";
-import type { Files } from "./successor.ts";
+import type { Files } from "./first-step.ts";
 
 export interface Combination extends Files {
   /** At a conflict, `tree` holds what `ours` does. */

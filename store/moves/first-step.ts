@@ -1,14 +1,16 @@
 import { randomUUID } from "node:crypto";
-import { EMPTY_LEDGER } from "../../core/gate/plan.ts";
+import { EMPTY_LEDGER, type Ledger } from "../../core/gate/plan.ts";
 import type { Hash, Json } from "../../core/json.ts";
 import { initialState } from "../../core/run/machine.ts";
-import { privacyOf } from "../../core/run/privacy.ts";
+import type { OutsideEffect } from "../../core/run/outside.ts";
+import { ErasedError, privacyOf } from "../../core/run/privacy.ts";
 import type { Site } from "../../core/run/run.ts";
 import type { RunState } from "../../core/run/state.ts";
 import { grantsPrompt } from "../../core/sandbox/grants.ts";
 import { foldersUpFrom, fromRoot } from "../../core/task/folder.ts";
+import { union } from "../../core/task/merge.ts";
 import { type Project, systemPrompt, taskPrompt } from "../../core/task/prompt.ts";
-import { MAX_TASK_BYTES, type Task } from "../../core/task/task.ts";
+import { MAX_TASK_BYTES, type Service, type Task } from "../../core/task/task.ts";
 import { displayPath, toBytePath, type TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../blobs/blobs.ts";
 import { EMPTY_TREE, resolveInTree, subtreeOf } from "../blobs/trees.ts";
@@ -16,6 +18,7 @@ import { openingOf } from "../shared-state/runs.ts";
 import type { Store } from "../store.ts";
 import { toolsFor } from "../tool-catalogue.ts";
 import { Draft } from "../trace/draft.ts";
+import { excludedPaths, type Position } from "../trace/steps.ts";
 
 const INSTRUCTION_FILES = ["AGENTS.md", "CLAUDE.md"];
 
@@ -25,8 +28,8 @@ interface Beginning {
   tree: Hash;
   site: Pick<Site, "folder" | "environment">;
   origin: RunState["origin"];
-  /** Paths that the agent is told it does not have. */
-  excluded: string[];
+  /** Paths that the agent is told it does not have. Default: all that the origin lacks. */
+  excluded?: string[];
   /** The run whose sub-task or successor this is. */
   parent?: { id: string; state: RunState };
 }
@@ -75,10 +78,11 @@ async function withWritablePaths({ trees }: Store, batch: BlobBatch, { task, tre
   return tree;
 }
 
-async function describeProject(store: Store, { tree, site, excluded }: Beginning): Promise<Project> {
+async function describeProject(store: Store, { tree, site, origin, excluded }: Beginning): Promise<Project> {
+  excluded ??= (await excludedPaths(store, origin)).map(displayPath);
   const { folder, environment } = site;
   const { trees } = store;
-  const workspace = await trees.subtree(tree, "workspace");
+  const workspace = await trees.workspace(tree);
   const namesIn = async (path: string) =>
     (await trees.list(subtreeOf(await resolveInTree(trees, workspace, toBytePath(path))))).map(
       ({ name, type }) => displayPath(name) + (type === "directory" ? "/" : ""),
@@ -104,4 +108,53 @@ async function instructionsIn(
     return [{ file, text: new TextDecoder().decode(await blobs.read(entry.hash)) }];
   }
   return [];
+}
+
+/** Files for a new run, with what they are judged against and delivered against. */
+export interface Files {
+  tree: Hash;
+  baseline: Hash;
+  origin: RunState["origin"];
+}
+
+interface Succession {
+  task: Task;
+  input?: Json;
+  files: Files;
+  /** The run that is taken over, or the first of two. */
+  after: Position;
+  outside: OutsideEffect[];
+  rules: RunState["rules"];
+  ledger?: Ledger;
+  services?: Service[];
+  attempts?: number;
+}
+
+/** Step 0 of a run that takes over other runs' files. Their setup is done, and their work is not its baseline. */
+export async function draftSuccessor(store: Store, batch: BlobBatch, succession: Succession): Promise<Draft> {
+  const { task, input, files, after, outside, rules, ledger = EMPTY_LEDGER, services = [], attempts } = succession;
+  const { run, state: head } = after;
+  if (head.isErased) throw new ErasedError();
+  const draft = await firstStep(store, batch, {
+    task,
+    input,
+    tree: files.tree,
+    site: run.spec.site,
+    origin: { ...files.origin, seq: 0 },
+    parent: { id: run.id, state: head },
+  });
+  const { shared } = draft.state;
+  draft.emit({
+    type: "merged",
+    head,
+    baseline: files.baseline,
+    ledger: await batch.putJson(ledger),
+    outside: await draft.putOutside(union(outside, []) ?? []),
+    // It is judged on the earlier writes too.
+    shared: shared && head.shared ? { ...shared, start: head.shared.start, written: head.shared.written } : shared,
+    services,
+    rules,
+    attempts,
+  });
+  return draft;
 }

@@ -1,8 +1,8 @@
 import { UsageError } from "../../core/errors.ts";
 import { MCP_CLIENT, NO_CLIENT } from "../../core/model/agent.ts";
 import type { Message } from "../../core/model/message.ts";
-import { ErasedError } from "../../core/run/erasure.ts";
 import { crossing } from "../../core/run/outside.ts";
+import { ErasedError } from "../../core/run/privacy.ts";
 import type { ModelChoice, RunSpec } from "../../core/run/run.ts";
 import type { RunState } from "../../core/run/state.ts";
 import type { ContentOf } from "../../core/run/step.ts";
@@ -15,9 +15,8 @@ import { forkedState } from "../shared-state/travel.ts";
 import type { Store } from "../store.ts";
 import { toolsFor } from "../tool-catalogue.ts";
 import { Draft } from "../trace/draft.ts";
-import { readTranscript } from "../trace/links.ts";
 import type { Run } from "../trace/runs.ts";
-import { type Position, positionAt } from "../trace/steps.ts";
+import { type Position, positionAt, readTranscript } from "../trace/steps.ts";
 import { addGrants } from "./grants.ts";
 import { restoreGuards, tellOfMove, withActionUnderWay } from "./travel.ts";
 

@@ -1,5 +1,4 @@
 import { randomUUID } from "node:crypto";
-import { z } from "zod";
 import { parseInput } from "../../core/parse.ts";
 import { Grants, MoreGrants, moreGrantsPrompt, widened } from "../../core/sandbox/grants.ts";
 import type { Store } from "../store.ts";
@@ -30,9 +29,9 @@ export async function takeGrantRequest(
   { runId, request }: { runId: string; request: string },
 ): Promise<MoreGrants | undefined> {
   const where = "from drover.grant_requests where id = $1 and run_id = $2";
-  const [row] = await database.rows(z.object({ grants: MoreGrants }), `select grants ${where}`, [request, runId]);
+  const [grants] = await database.column(MoreGrants, `select grants ${where}`, [request, runId]);
   draft.alongside((queries) => queries.run(`delete ${where}`, [request, runId]));
-  return row?.grants;
+  return grants;
 }
 
 /** Adds to the grants of a draft's task, and tells the model. What the sandbox had stopped is due again. */

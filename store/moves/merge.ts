@@ -17,7 +17,7 @@ import { comparisonFrom, patchText } from "../trace/comparison.ts";
 import { Draft } from "../trace/draft.ts";
 import type { Run } from "../trace/runs.ts";
 import { type Combination, requireReviewed } from "./combine.ts";
-import { draftSuccessor } from "./successor.ts";
+import { draftSuccessor } from "./first-step.ts";
 
 /** Takes the model's place in a merge that has no agent: it hands the files to the gate, and that is all. */
 const HAND_IN: Script = { turns: [{ calls: [{ tool: "finish", args: { summary: "" } }] }] };

@@ -1,4 +1,4 @@
-import type { Hash, Json } from "../../core/json.ts";
+import type { Json } from "../../core/json.ts";
 import type { Labels, ModelChoice, Site } from "../../core/run/run.ts";
 import type { Task } from "../../core/task/task.ts";
 import { displayPath, toBytePath } from "../../core/tree.ts";
@@ -24,8 +24,8 @@ export async function importFiles(store: Store, batch: BlobBatch, options: Impor
   const provided = options.host && (await provideEnvironment({ trees: store.trees, batch }, imported, options.host));
   const removals = hidden.map((path): [string, undefined] => [`workspace/${path}`, undefined]);
   const tree = await store.trees.edit(batch, (provided ?? imported).tree, removals);
-  const workspace = (snapshot: Hash) => store.trees.subtree(snapshot, "workspace");
-  await inheritOuterRepository(store, { from: await workspace(imported.tree), to: await workspace(tree) });
+  const [from, to] = [await store.trees.workspace(imported.tree), await store.trees.workspace(tree)];
+  await inheritOuterRepository(store, { from, to });
   return {
     ...imported,
     workspaceId: folderId(imported.workspacePath),
@@ -66,12 +66,7 @@ export async function createRun(store: Store, batch: BlobBatch, request: NewRun)
     origin,
     excluded: leftOut.map(({ path }) => path),
   });
-  const run: Run = {
-    id,
-    name,
-    rootId: id,
-    spec: { site, ...choice, ancestors: [] },
-  };
+  const run: Run = { id, name, rootId: id, spec: { site, ...choice, ancestors: [] } };
   draft.alongside(async (queries) => {
     const values = [id, store.taskQueue, JSON.stringify(request.labels ?? {}), request.digest];
     await queries.run("update drover.runs set task_queue = $2, labels = $3, request = $4 where id = $1", values);

@@ -1,9 +1,9 @@
 import { readFileSync } from "node:fs";
 import { parse } from "yaml";
-import { durationMs } from "../../core/duration.ts";
 import { errorMessage, UsageError } from "../../core/errors.ts";
 import { parseInput } from "../../core/parse.ts";
 import { Grants } from "../../core/sandbox/grants.ts";
+import { durationMs } from "../../core/units.ts";
 import type { Settings } from "./settings.ts";
 
 export interface WorkerSettings {

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import { RefusedError } from "../../core/errors.ts";
-import { ErasedError } from "../../core/run/erasure.ts";
+import { ErasedError } from "../../core/run/privacy.ts";
 import { type Layer, LIVE } from "../../core/shared-state.ts";
 import { keyIdOf } from "../blobs/keys.ts";
 import type { Store } from "../store.ts";

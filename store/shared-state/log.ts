@@ -76,20 +76,15 @@ export interface Snapshot {
   repeats: Entry[];
 }
 
-const Read = z.object({
-  found: z
-    .object({
-      definition: z.string(),
-      revision: z.number(),
-      keyId: z.string().nullable(),
-      position: z.number(),
-      nowMs: z.number(),
-      cells: z.array(Cell.extend({ key: z.string() })),
-      repeats: z.array(Entry),
-    })
-    .nullable(),
+const Found = z.object({
+  definition: z.string(),
+  revision: z.number(),
+  keyId: z.string().nullable(),
+  position: z.number(),
+  nowMs: z.number(),
+  cells: z.array(Cell.extend({ key: z.string() })),
+  repeats: z.array(Entry),
 });
-const Position = z.object({ position: z.number().nullable() });
 const PAGE = 500;
 
 const definitions = new LRUCache<string, Definition>({
@@ -122,17 +117,15 @@ export async function findSnapshot(
   { keys = [], idempotencyKey, lock = false }: ReadOptions = {},
 ): Promise<Snapshot | undefined> {
   const layers = layersOf(view);
-  const [row] = await queries.rows(Read, "select drover.state_read($1, $2, $3, $4, $5, $6, $7) as found", [
-    view.tenant,
-    view.scope,
-    layers.map(({ branch }) => branch),
-    layers.map(({ upTo }) => upTo),
-    keys,
-    idempotencyKey,
-    lock,
-  ]);
-  if (!row?.found) return undefined;
-  const { definition, cells, ...rest } = row.found;
+  const [branches, ends] = [layers.map(({ branch }) => branch), layers.map(({ upTo }) => upTo)];
+  const values = [view.tenant, view.scope, branches, ends, keys, idempotencyKey, lock];
+  const [found] = await queries.column(
+    Found.nullable(),
+    "select drover.state_read($1, $2, $3, $4, $5, $6, $7)",
+    values,
+  );
+  if (!found) return undefined;
+  const { definition, cells, ...rest } = found;
   return { ...rest, definition: definitions.memo(definition), cells: new Map(cells.map((cell) => [cell.key, cell])) };
 }
 
@@ -149,16 +142,9 @@ export async function appendEntries(
   view: View,
   { revision, entries }: { revision: number; entries: NewEntry[] },
 ): Promise<number | undefined> {
-  const [row] = await queries.rows(Position, "select drover.state_append($1, $2, $3, $4, $5, $6, $7) as position", [
-    view.tenant,
-    view.scope,
-    revision,
-    view.branch,
-    JSON.stringify(entries),
-    RUN_CHANNEL,
-    topicOf(view),
-  ]);
-  return row?.position ?? undefined;
+  const values = [view.tenant, view.scope, revision, view.branch, JSON.stringify(entries), RUN_CHANNEL, topicOf(view)];
+  const sql = "select drover.state_append($1, $2, $3, $4, $5, $6, $7)";
+  return (await queries.column(z.number().nullable(), sql, values))[0] ?? undefined;
 }
 
 /** False if the scope's revision is no longer `revision`. That of a new scope is 0. */
@@ -177,11 +163,11 @@ export async function* readEntries(
   { tenant, scope }: Address,
   { after = 0, key, version }: { after?: number; key?: string; version?: number } = {},
 ): AsyncGenerator<Entry> {
-  const sql = "select drover.state_entries($1, $2, $3, $4, $5, $6) as entry";
+  const sql = "select drover.state_entries($1, $2, $3, $4, $5, $6)";
   for (let count = PAGE; count === PAGE;) {
-    const page = await queries.rows(z.object({ entry: Entry }), sql, [tenant, scope, after, key, version, PAGE]);
-    yield* page.map(({ entry }) => entry);
-    after = page.at(-1)?.entry.position ?? after;
+    const page = await queries.column(Entry, sql, [tenant, scope, after, key, version, PAGE]);
+    yield* page;
+    after = page.at(-1)?.position ?? after;
     count = page.length;
   }
 }
@@ -192,12 +178,8 @@ export async function positionAtStep(
   { tenant, scope }: Address,
   step: { runId: string; seq: number },
 ): Promise<number> {
-  const [row] = await queries.rows(
-    Position,
-    "select drover.state_position_at($1, $2, committed_at) as position from drover.steps where run_id = $3 and seq = $4",
-    [tenant, scope, step.runId, step.seq],
-  );
-  return row?.position ?? 0;
+  const sql = "select drover.state_position_at($1, $2, committed_at) from drover.steps where run_id = $3 and seq = $4";
+  return (await queries.column(z.number().nullable(), sql, [tenant, scope, step.runId, step.seq]))[0] ?? 0;
 }
 
 /** Has every later write to the scope announced. Returns what to subscribe to. */

@@ -1,5 +1,4 @@
 import { LRUCache } from "lru-cache";
-import { formatDuration } from "../../core/duration.ts";
 import type { Json } from "../../core/json.ts";
 import {
   type Change,
@@ -15,6 +14,7 @@ import {
   valueLine,
 } from "../../core/shared-state.ts";
 import { oneLine } from "../../core/text.ts";
+import { formatDuration } from "../../core/units.ts";
 import { digest, sha256 } from "../blobs/hash.ts";
 import type { Keyring } from "../blobs/keys.ts";
 import { compileSchema } from "../json-schema.ts";

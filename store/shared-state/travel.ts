@@ -1,4 +1,4 @@
-import { ErasedError } from "../../core/run/erasure.ts";
+import { ErasedError } from "../../core/run/privacy.ts";
 import type { Shared } from "../../core/shared-state.ts";
 import { Task } from "../../core/task/task.ts";
 import type { Store } from "../store.ts";

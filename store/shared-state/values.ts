@@ -1,4 +1,3 @@
-import { durationMs } from "../../core/duration.ts";
 import type { Json } from "../../core/json.ts";
 import {
   type Definition,
@@ -10,6 +9,7 @@ import {
   type StateValue,
 } from "../../core/shared-state.ts";
 import { closest } from "../../core/text.ts";
+import { durationMs } from "../../core/units.ts";
 import { keyIdOf, type Keyring, type Keys } from "../blobs/keys.ts";
 import type { Actor, Cell, NewEntry, Snapshot } from "./log.ts";
 

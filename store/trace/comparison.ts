@@ -8,14 +8,10 @@ import type { Store } from "../store.ts";
 import { type Position, positionAt, stepRecords, withContent } from "./steps.ts";
 
 /** From the snapshot `before` to a position's files, as `diff` sees it. */
-export async function comparisonFrom(store: Store, { step, state }: Position, before: Hash): Promise<Comparison> {
-  const workspace = (tree: Hash) => store.trees.subtree(tree, "workspace");
-  return {
-    before: await workspace(before),
-    after: await workspace(step.tree),
-    rules: await workspace(state.origin.tree),
-    imported: state.origin.tree,
-  };
+export async function comparisonFrom({ trees }: Store, { step, state }: Position, before: Hash): Promise<Comparison> {
+  const imported = state.origin.tree;
+  const [after, rules] = [await trees.workspace(step.tree), await trees.workspace(imported)];
+  return { before: await trees.workspace(before), after, rules, imported };
 }
 
 export async function changedFiles(store: Store, position: Position, before: Hash): Promise<string[]> {
@@ -57,9 +53,7 @@ export async function requestsBehind(store: Store, head: Position): Promise<RunS
 /** Whether two snapshots differ in the workspace, by more than times and git's own files. */
 export async function filesDiffer(store: Store, before: Hash, after: Hash): Promise<boolean> {
   const { trees } = store;
-  if (before === after) return false;
-  const workspaces = [await trees.subtree(before, "workspace"), await trees.subtree(after, "workspace")] as const;
-  return contentDiffers(store, ...workspaces);
+  return before !== after && contentDiffers(store, await trees.workspace(before), await trees.workspace(after));
 }
 
 export async function contentDiffers(

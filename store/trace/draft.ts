@@ -4,11 +4,10 @@ import { Ledger } from "../../core/gate/plan.ts";
 import { Hash } from "../../core/json.ts";
 import { AssistantMessage, type Message, toolCalls } from "../../core/model/message.ts";
 import { NOTHING_SPENT } from "../../core/run/budget.ts";
-import { ERASED_PART, erasedEntry, ErasedError } from "../../core/run/erasure.ts";
 import type { StateEvent } from "../../core/run/events.ts";
 import { apply, statusOf } from "../../core/run/machine.ts";
 import { OutsideEffect } from "../../core/run/outside.ts";
-import { type Privacy, privacyOf } from "../../core/run/privacy.ts";
+import { ERASED_PART, erasedEntry, ErasedError, type Privacy, privacyOf } from "../../core/run/privacy.ts";
 import { sourcesNamedIn } from "../../core/run/run.ts";
 import type { RunState } from "../../core/run/state.ts";
 import type { StepContent, StepRecord } from "../../core/run/step.ts";
@@ -263,6 +262,6 @@ export class Draft {
 async function requireSources(queries: Queries, runs: Run[]): Promise<void> {
   const sources = runs.flatMap(({ spec }) => sourcesNamedIn(spec));
   const sql = "select unnest($1::text[]) as id except select id from drover.runs where id = any($1::text[])";
-  const [gone] = sources.length === 0 ? [] : await queries.rows(z.object({ id: z.string() }), sql, [sources]);
-  if (gone) throw new RefusedError(`Run ${gone.id} has just been removed by \`drover gc\`.`);
+  const [gone] = sources.length === 0 ? [] : await queries.column(z.string(), sql, [sources]);
+  if (gone) throw new RefusedError(`Run ${gone} has just been removed by \`drover gc\`.`);
 }

@@ -29,7 +29,7 @@ const EventRow = StepRow.extend({ transaction: z.string(), run_id: z.string(), i
 /** A cursor that skips all that has been committed and is no longer in doubt. */
 export async function latestCursor(store: Store): Promise<string> {
   const sql = "select pg_snapshot_xmin(pg_current_snapshot())::text as oldest";
-  return `${(await store.database.rows(z.object({ oldest: z.string() }), sql))[0]?.oldest}::0`;
+  return `${(await store.database.column(z.string(), sql))[0]}::0`;
 }
 
 /**

@@ -12,19 +12,12 @@ export interface Execution {
 /** `history` is in Temporal's JSON form. */
 export async function archiveHistory(
   store: Store,
-  execution: Execution & { closedAt: Date },
+  closed: Execution & { closedAt: Date },
   history: string,
 ): Promise<void> {
-  const batch = store.blobs.batch();
-  const hash = await batch.putJson(JSON.parse(history));
-  await batch.flush();
-  await store.database.run("insert into drover.histories values ($1, $2, $3, $4, $5) on conflict do nothing", [
-    execution.runId,
-    execution.executionId,
-    execution.startedAt,
-    execution.closedAt,
-    hash,
-  ]);
+  const { runId, executionId, startedAt, closedAt } = closed;
+  const values = [runId, executionId, startedAt, closedAt, await store.blobs.saveJson(JSON.parse(history))];
+  await store.database.run("insert into drover.histories values ($1, $2, $3, $4, $5) on conflict do nothing", values);
 }
 
 export async function isArchived(store: Store, { runId, executionId }: Execution): Promise<boolean> {

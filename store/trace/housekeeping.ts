@@ -6,10 +6,8 @@ import type { Execution } from "./histories.ts";
 
 // What housekeeping asks. Each question is one query, however many runs there are.
 
-const Id = z.object({ id: z.string() });
-
-async function ids({ database }: Store, sql: string, values: unknown[]): Promise<string[]> {
-  return (await database.rows(Id, sql, values)).map(({ id }) => id);
+function ids({ database }: Store, sql: string, values: unknown[]): Promise<string[]> {
+  return database.column(z.string(), sql, values);
 }
 
 /** Runs of this task queue that should be working and have committed nothing lately. */
@@ -41,7 +39,7 @@ export function untouchedRuns(store: Store, { quietMs, limit }: QuietPage): Prom
 /** Has `wake` called for each run of this task queue that waits for a signal from a worker that is gone. */
 export async function wakeUnwatched(store: Store, wake: (runId: string) => Promise<void>): Promise<void> {
   const lost = await store.database.rows(
-    Id.extend({ watcher: z.string() }),
+    z.object({ id: z.string(), watcher: z.string() }),
     `select run.id, watcher from drover.intents join drover.runs run on run.id = run_id
      join drover.runs root on root.id = run.root_id
      where watcher is not null and watcher not in (select id from drover.workers where ${PRESENT}) and root.task_queue = $1`,
@@ -49,10 +47,8 @@ export async function wakeUnwatched(store: Store, wake: (runId: string) => Promi
   );
   for (const { id, watcher } of lost) {
     await wake(id);
-    await store.database.run("update drover.intents set watcher = null where run_id = $1 and watcher = $2", [
-      id,
-      watcher,
-    ]);
+    const sql = "update drover.intents set watcher = null where run_id = $1 and watcher = $2";
+    await store.database.run(sql, [id, watcher]);
   }
 }
 

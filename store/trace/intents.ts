@@ -1,8 +1,9 @@
+import { randomBytes } from "node:crypto";
 import { z } from "zod";
+import { ToolCall } from "../../core/model/message.ts";
 import { budgetsOf } from "../../core/run/budget.ts";
 import { actionsIn, Reach } from "../../core/run/outside.ts";
 import { privacyOf } from "../../core/run/privacy.ts";
-import type { RunState } from "../../core/run/state.ts";
 import { EffectKind } from "../../core/run/step.ts";
 import { ToolIntent } from "../../core/run/tool-call.ts";
 import type { Queries } from "../database.ts";
@@ -45,7 +46,7 @@ export async function recordIntent(
       run.id,
       step.seq,
       kind,
-      await stored(store, state, JSON.stringify(content)),
+      await store.blobs.keys.seal(privacyOf(state).keyId, JSON.stringify(content)),
       idsOf(budgetsOf(state)),
       // A worker may remember a position of an earlier run with this id, which `gc` has removed.
       step.hash,
@@ -119,7 +120,7 @@ export async function fenceIntent(store: Store, { run, step }: Position) {
 
 /** Lets whoever watches the run see why it is taking long. */
 export async function recordFailure(store: Store, { run, step, state }: Position, reason: string): Promise<void> {
-  const setback = await stored(store, state, privacyOf(state).mask(reason));
+  const setback = await store.blobs.keys.seal(privacyOf(state).keyId, privacyOf(state).mask(reason));
   await store.database.run(
     `update drover.intents set setback = $3, failures = failures + 1
      where run_id = $1 and seq = $2 returning pg_notify('${RUN_CHANNEL}', run_id)`,
@@ -128,15 +129,14 @@ export async function recordFailure(store: Store, { run, step, state }: Position
 }
 
 /** Those of these runs that have stopped, or have done nothing but wait for `idleMs`. */
-export async function idleAmong(store: Store, runIds: string[], idleMs: number): Promise<string[]> {
-  const rows = await store.database.rows(
-    z.object({ id: z.string() }),
+export function idleAmong(store: Store, runIds: string[], idleMs: number): Promise<string[]> {
+  return store.database.column(
+    z.string(),
     `select id from unnest($1::text[]) as kept(id) left join drover.runs using (id) left join drover.intents on run_id = id
      where status is distinct from 'running'
         or (is_idle and seq > head and updated_at < now() - $2 * interval '1 millisecond')`,
     [runIds, idleMs],
   );
-  return rows.map(({ id }) => id);
 }
 
 /** An attempt that an outage has ended counts neither as a failure nor as a start. */
@@ -167,7 +167,29 @@ export async function readFailure(store: Store, { run, step }: Position): Promis
   return row && store.blobs.keys.open(row.setback);
 }
 
-function stored({ blobs }: Store, state: RunState, text: string): Promise<string> | string {
-  const { keyId } = privacyOf(state);
-  return keyId === undefined ? text : blobs.keys.seal(keyId, text);
+// How an MCP client's call reaches a worker. An offer is for the turn after one step, and lapses if the head moves.
+
+/** For an outside agent's call. Nine letters and digits suit every provider that a fork may go on with. */
+export function newCallId(): string {
+  return randomBytes(5).toString("hex").slice(1);
+}
+
+/** Does nothing if another client's call is there first. */
+export async function offerCall(queries: Queries, { run, step }: Position, call: ToolCall): Promise<void> {
+  await queries.run(
+    `insert into drover.offers as old values ($1, $2, $3)
+     on conflict (run_id) do update set seq = excluded.seq, call = excluded.call where old.seq < excluded.seq`,
+    [run.id, step.seq, JSON.stringify(call)],
+  );
+}
+
+export async function offeredCall(queries: Queries, { run, step }: Position): Promise<ToolCall | undefined> {
+  const sql = "select call from drover.offers where run_id = $1 and seq = $2";
+  const [call] = await queries.column(z.string(), sql, [run.id, step.seq]);
+  return call === undefined ? undefined : ToolCall.parse(JSON.parse(call));
+}
+
+/** An offer is not sealed as a step can be, so none is kept. */
+export async function dropOffer(queries: Queries, { run, step }: Position): Promise<void> {
+  await queries.run("delete from drover.offers where run_id = $1 and seq <= $2", [run.id, step.seq]);
 }

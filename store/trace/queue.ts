@@ -26,7 +26,7 @@ export async function enqueue(store: Store, { run, state }: Position, request: R
     `insert into drover.queue (run_id, request_id, intervention) select $1, $2, $3
      where exists (select from drover.queue where run_id = $1) or ${HAS_BEGUN}
      on conflict (run_id, request_id) do update set run_id = $1 returning pg_notify('${RUN_CHANNEL}', run_id)`,
-    [run.id, request.requestId, keyId === undefined ? json : await store.blobs.keys.seal(keyId, json, ERASED)],
+    [run.id, request.requestId, await store.blobs.keys.seal(keyId, json, ERASED)],
   );
   return queued > 0;
 }

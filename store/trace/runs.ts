@@ -25,8 +25,6 @@ export interface Run {
   isElsewhere?: boolean;
 }
 
-const Id = z.object({ id: z.string() });
-
 export async function findRun(store: Store, id: string): Promise<Run | undefined> {
   const [row] = await store.database.rows(
     z.object({ name: z.string(), root_id: z.string(), spec: z.string() }),
@@ -44,18 +42,18 @@ export async function resolveRun(store: Store, name: string): Promise<Run> {
     if (run) return { ...run, isElsewhere: last.isElsewhere };
     throw new UsageError("There are no runs yet. Start one with `drover run`.");
   }
-  const matches = await store.database.rows(
-    Id,
+  const matches = await store.database.column(
+    z.string(),
     // A chosen id has no short form, or `order-1` would find `order-12` once the first is gone.
     `select id from drover.runs where $1 <> '' and starts_with(id, $1) and (id = $1 or id ~ '^[0-9a-f]{8}(-|$)')
      order by id limit 5`,
     [oneLine(name)],
   );
   const [first] = matches;
-  if (matches.length > 1 && first?.id !== name) {
-    throw new UsageError(`"${name}" could be ${matches.map(({ id }) => id).join(" or ")}. Give more of the id.`);
+  if (matches.length > 1 && first !== name) {
+    throw new UsageError(`"${name}" could be ${matches.join(" or ")}. Give more of the id.`);
   }
-  const run = first && (await findRun(store, first.id));
+  const run = first && (await findRun(store, first));
   if (run) return run;
   if (name.includes("@"))
     throw new UsageError(`This takes a whole run, not a step. Leave out the @ in "${oneLine(name)}".`);

@@ -42,10 +42,7 @@ export async function charge({ database }: Store, { run, state }: Position, spen
 }
 
 export async function readSpending(queries: Queries, ids: string[]): Promise<Spending> {
-  const [row] = await queries.rows(z.object({ spending: SpendingColumn }), `select ${spendingSql("$1")} as spending`, [
-    ids,
-  ]);
-  return row?.spending ?? {};
+  return (await queries.column(SpendingColumn, `select ${spendingSql("$1")}`, [ids]))[0] ?? {};
 }
 
 /** `contended`: what is left has been set aside for other runs' turns, which may turn out to need less. */

@@ -1,10 +1,11 @@
 import { z } from "zod";
 import { UsageError } from "../../core/errors.ts";
 import type { Hash, Json } from "../../core/json.ts";
-import { ERASED_PART } from "../../core/run/erasure.ts";
-import { privacyOf } from "../../core/run/privacy.ts";
+import { Message } from "../../core/model/message.ts";
+import { ERASED_PART, privacyOf } from "../../core/run/privacy.ts";
 import { RunState } from "../../core/run/state.ts";
 import { type Step, StepContent, StepRecord } from "../../core/run/step.ts";
+import type { Link } from "../../core/temporal/protocol.ts";
 import type { BytePath } from "../../core/tree.ts";
 import type { Store } from "../store.ts";
 import type { Run } from "./runs.ts";
@@ -101,7 +102,7 @@ export async function earlierTrees(store: Store, { run, step, state }: Position)
 /** The step that a signal or update has already become, if any. */
 export async function handledAt(store: Store, runId: string, requestId: string): Promise<number | undefined> {
   const sql = "select seq from drover.steps where run_id = $1 and request_id = $2";
-  return (await store.database.rows(StepRecord.pick({ seq: true }), sql, [runId, requestId]))[0]?.seq;
+  return (await store.database.column(z.number(), sql, [runId, requestId]))[0];
 }
 
 /** The input with which a run, or the first of its ancestors, was started. */
@@ -113,4 +114,30 @@ export async function inputOf(store: Store, run: Run): Promise<Json | undefined>
 /** What the import left out of a run's files. */
 export function excludedPaths(store: Store, origin: RunState["origin"]): Promise<BytePath[]> {
   return store.blobs.readJson(origin.excluded, z.array(z.string()));
+}
+
+const LinkRow = z.object({ hash: z.string(), previous: z.string().nullable(), item: z.string() });
+
+/** A chain up to and including the link `last`, oldest first. `count` keeps only that many from its end. */
+export async function readLinks<Item>(
+  store: Store,
+  schema: z.ZodType<Item>,
+  { last, count = 2 ** 31 - 1 }: { last: Hash | null; count?: number },
+): Promise<Link<Item>[]> {
+  const links = await store.database.rows(
+    LinkRow,
+    `with recursive chain as (
+       select *, 1 as depth from drover.links where hash = $1
+       union all
+       select link.*, depth + 1
+       from chain, lateral (select * from drover.links where hash = chain.previous offset 0) as link where depth < $2
+     ) select hash, previous, item from chain order by depth desc`,
+    [last, count],
+  );
+  const read = await store.blobs.readManyJson(links.map(({ item }) => item));
+  return links.map((link) => ({ ...link, item: read(link.item, schema) }));
+}
+
+export async function readTranscript(store: Store, last: Hash | null): Promise<Message[]> {
+  return (await readLinks(store, Message, { last })).map(({ item }) => item);
 }

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { obtainProgram } from "../../client/stack/programs/find.ts";
 import { condaSources, pathDirectories } from "../../client/stack/programs/sources.ts";
-import { durationMs } from "../../core/duration.ts";
+import { durationMs } from "../../core/units.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import { readWorkerSettings } from "../../store/settings/worker.ts";
 import { CHECKOUT } from "../support/installed.ts";

@@ -1,8 +1,8 @@
 import { join } from "node:path";
-import { loadTask } from "../../client/tasks/load.ts";
 import { loadScript } from "../../client/tasks/data-file.ts";
-import { durationMs, formatDuration } from "../../core/duration.ts";
+import { loadTask } from "../../client/tasks/load.ts";
 import { clip } from "../../core/text.ts";
+import { durationMs, formatDuration } from "../../core/units.ts";
 import { scratch } from "../support/shared-stack.ts";
 
 const saved = (content) => join(scratch({ task: content }), "task");

@@ -1,5 +1,4 @@
 import { z } from "zod";
-import type { Duration } from "../../core/duration.ts";
 import type { PlanStep } from "../../core/gate/plan.ts";
 import type { Verdict } from "../../core/gate/verdict.ts";
 import type { Json } from "../../core/json.ts";
@@ -8,6 +7,7 @@ import type { HttpArguments } from "../../core/sandbox/http.ts";
 import { EffectError, type ToolDefinition } from "../../core/task/authoring.ts";
 import { type ExportedTask, jsonSchema, type TaskDefinition } from "../../core/task/definition.ts";
 import type { HoldRule, Service } from "../../core/task/task.ts";
+import type { Duration } from "../../core/units.ts";
 import { type CommandResult, Runs } from "./runs.ts";
 import { StateEffects } from "./shared-state.ts";
 

@@ -2,7 +2,7 @@ import { condition } from "@temporalio/workflow";
 import { z } from "zod";
 import { errorMessage } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
-import { ERASED_INTENT } from "../../core/run/erasure.ts";
+import { ERASED_INTENT } from "../../core/run/privacy.ts";
 import { EffectError, evaluateProgram } from "../../core/task/authoring.ts";
 import { type JournalEntry, WAITING_TOOLS } from "../../core/task/program.ts";
 import type { Link } from "../../core/temporal/protocol.ts";

@@ -1,6 +1,6 @@
-import type { Duration } from "../../core/duration.ts";
 import type { Json } from "../../core/json.ts";
 import type { StateValue, ValueChange } from "../../core/shared-state.ts";
+import type { Duration } from "../../core/units.ts";
 
 /** The shared state, for a task's code. Each call is one step. A conflict or any other refusal throws `EffectError`. */
 export class StateEffects {

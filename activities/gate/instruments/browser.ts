@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import { z } from "zod";
-import { formatDuration } from "../../../core/duration.ts";
 import { ObservationError, type Sight } from "../../../core/gate/observation.ts";
 import { oneLine } from "../../../core/text.ts";
+import { formatDuration } from "../../../core/units.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 import type { BrowserInput } from "./inside/browser.ts";
 import { type Call, runProgram } from "./program.ts";

@@ -1,9 +1,9 @@
 import { z } from "zod";
-import { formatDuration } from "../../../core/duration.ts";
 import { type HttpAnswer, ObservationError } from "../../../core/gate/observation.ts";
 import { canonicalHost, type Connection } from "../../../core/sandbox/hosts.ts";
 import { type HttpArguments, LOOPBACK_URL } from "../../../core/sandbox/http.ts";
 import { clip, oneLine, plural } from "../../../core/text.ts";
+import { formatDuration } from "../../../core/units.ts";
 import { compileSchema } from "../../../store/json-schema.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 import type { RequestInput } from "./inside/request.ts";

@@ -2,7 +2,7 @@ import type { Command } from "@commander-js/extra-typings";
 import { errorMessage } from "../../../core/errors.ts";
 import { CLI_AGENTS, type CliAgent } from "../../../core/model/agent.ts";
 import { modelAccess } from "../../../core/model/model.ts";
-import { formatSize } from "../../../core/size.ts";
+import { formatSize } from "../../../core/units.ts";
 import { readSettings } from "../../../store/settings/settings.ts";
 import { Terminal } from "../../display/terminal.ts";
 import { diagnose, type Diagnosis, ensureStack, type StackStatus, stackStatus, stopStack } from "../../stack/index.ts";

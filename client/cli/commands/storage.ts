@@ -1,6 +1,6 @@
 import type { Command } from "@commander-js/extra-typings";
-import { formatSize } from "../../../core/size.ts";
 import { plural } from "../../../core/text.ts";
+import { formatSize } from "../../../core/units.ts";
 import type { GcReport } from "../../../store/gc/collect.ts";
 import { restore, type Restored } from "../../backup/index.ts";
 import { Terminal } from "../../display/terminal.ts";

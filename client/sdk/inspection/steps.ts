@@ -14,7 +14,7 @@ export async function inspectSteps(
   const steps = await readSteps(store, run, from - 1, to);
   const trees = [...new Set(steps.map(({ tree }) => tree))];
   const workspaces = new Map(
-    await Promise.all(trees.map(async (tree) => [tree, await store.trees.subtree(tree, "workspace")] as const)),
+    await Promise.all(trees.map(async (tree) => [tree, await store.trees.workspace(tree)] as const)),
   );
   const inspected = steps.map((step, index) => {
     const previous = steps[index - 1];

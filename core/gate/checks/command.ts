@@ -1,8 +1,8 @@
 import { z } from "zod";
-import { Duration, durationMs, formatDuration } from "../../duration.ts";
 import { errorMessage } from "../../errors.ts";
 import { fields, ProgramText, WorkspacePath } from "../../parse.ts";
 import { oneLine } from "../../text.ts";
+import { Duration, durationMs, formatDuration } from "../../units.ts";
 import { countTests } from "../test-results.ts";
 import { checkType, describeFolder, folder } from "./check-type.ts";
 

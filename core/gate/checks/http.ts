@@ -1,8 +1,8 @@
 import { z } from "zod";
-import { Duration, durationMs } from "../../duration.ts";
 import { fields } from "../../parse.ts";
 import { HTTP_TIMEOUT, REQUEST_FIELDS } from "../../sandbox/http.ts";
 import { oneLine } from "../../text.ts";
+import { Duration, durationMs } from "../../units.ts";
 import { checkType, leavesSandbox } from "./check-type.ts";
 
 const HttpCheck = fields({

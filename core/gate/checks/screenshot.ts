@@ -1,8 +1,8 @@
 import { z } from "zod";
-import { Duration, durationMs } from "../../duration.ts";
 import { fields, ProgramText } from "../../parse.ts";
 import { HttpUrl, LOOPBACK_URL } from "../../sandbox/http.ts";
 import { oneLine } from "../../text.ts";
+import { Duration, durationMs } from "../../units.ts";
 import { checkType, leavesSandbox, quoted } from "./check-type.ts";
 
 const TIMEOUT = "10s";

@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { Duration, durationMs } from "../../duration.ts";
 import { fields, ProgramText } from "../../parse.ts";
 import { clip, oneLine, plural } from "../../text.ts";
+import { Duration, durationMs } from "../../units.ts";
 import { databaseOf } from "../databases.ts";
 import type { Row } from "../observation.ts";
 import { checkType } from "./check-type.ts";
