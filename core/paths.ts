@@ -7,3 +7,8 @@ export function isWithin(path: string, folder: string): boolean {
 export function ancestorsOf(path: string): string[] {
   return [...path.matchAll(/(?<=.)\/(?=.)/gs)].map(({ index }) => path.slice(0, index));
 }
+
+/** These paths, each once, without those that lie inside another. */
+export function outermost(paths: string[]): string[] {
+  return [...new Set(paths)].filter((path) => !paths.some((other) => other !== path && isWithin(path, other)));
+}

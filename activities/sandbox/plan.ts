@@ -1,7 +1,7 @@
 import { chmodSync, closeSync, constants, existsSync, fstatSync, openSync, rmSync, symlinkSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, normalize } from "node:path";
 import { UsageError } from "../../core/errors.ts";
-import { ancestorsOf, isWithin } from "../../core/paths.ts";
+import { ancestorsOf, outermost } from "../../core/paths.ts";
 import {
   AGENT_ID,
   CANONICAL_HOME,
@@ -147,10 +147,10 @@ function holdOverlay({ workDirectory }: OverlayFiles, link: string): HeldFiles {
 
 /** The writable paths within `workspace/` or `git/`, of which none holds another. "." is all of it. */
 export function writableOf(folder: string, { writable = ["."] }: Pick<SandboxSpec, "writable">): string[] {
-  const paths = [...new Set(writable.map(normalizeWritable))];
+  const paths = writable.map(normalizeWritable);
   if (paths.includes(".")) return ["."];
   if (folder === "git") return paths.includes(".git") ? ["."] : [];
-  return paths.filter((path) => !paths.some((other) => other !== path && isWithin(path, other)));
+  return outermost(paths);
 }
 
 function normalizeWritable(path: string): string {

@@ -1,7 +1,7 @@
 import { isAbsolute, resolve } from "node:path";
 import { execa } from "execa";
 import { RefusedError, UsageError } from "../../core/errors.ts";
-import { ancestorsOf, isWithin } from "../../core/paths.ts";
+import { ancestorsOf, isWithin, outermost } from "../../core/paths.ts";
 import type { Site } from "../../core/run/run.ts";
 import { readProblem } from "../../core/sandbox/grants.ts";
 import { readSettingsIn } from "../../store/git/config.ts";
@@ -177,8 +177,7 @@ const searches = new Map<string, Promise<string[]>>();
 /** The folders that these paths lead to, without those that lie inside another. */
 export function realFolders(paths: string[]): string[] {
   const existing = paths.map(resolveLinks).filter(({ stats }) => stats?.isDirectory() === true);
-  const folders = [...new Set(existing.map(({ path }) => path))];
-  return folders.filter((folder) => !folders.some((other) => other !== folder && isWithin(folder, other)));
+  return outermost(existing.map(({ path }) => path));
 }
 
 /**

@@ -1,10 +1,11 @@
 import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
-import { readFile, statfs } from "node:fs/promises";
+import { statfs } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { DroverError, errorMessage } from "../../core/errors.ts";
 import type { Confinement } from "../../core/run/step.ts";
 import { toBytePath } from "../../core/tree.ts";
+import { textAt } from "../../store/ecosystems/disk.ts";
 import { removeTree } from "../../store/files/restore.ts";
 import { BACKEND_NAMES, type BackendName, type Settings } from "../../store/settings/settings.ts";
 import { Launcher } from "./launcher.ts";
@@ -121,6 +122,7 @@ function checkFolders({ cacheDirectory, stateDirectory }: LauncherOptions): stri
 }
 
 async function findCure(cause: string, options: ProbeOptions): Promise<string> {
+  const sysctl = (name: string) => textAt(`/proc/sys/${name}`).trim();
   if (cause.includes("CONFIG_")) return "Use a kernel that is built with that option, as those of distributions are.";
   if (options.backend === "directory" && !cause.includes("has died")) {
     return (
@@ -140,27 +142,20 @@ async function findCure(cause: string, options: ProbeOptions): Promise<string> {
       "Set DROVER_HOME to a folder on a local disk (ext4, XFS or Btrfs); in a container, use a volume."
     );
   }
-  if ((await readSetting("kernel/apparmor_restrict_unprivileged_userns")) === "1") {
+  if (sysctl("kernel/apparmor_restrict_unprivileged_userns") === "1") {
     return (
       "AppArmor restricts user namespaces here, as Ubuntu does by default. " +
       "Allow them with `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`."
     );
   }
-  if ((await readSetting("kernel/unprivileged_userns_clone")) === "0") {
+  if (sysctl("kernel/unprivileged_userns_clone") === "0") {
     return "User namespaces are turned off. Turn them on with `sudo sysctl kernel.unprivileged_userns_clone=1`.";
   }
-  if ((await readSetting("user/max_user_namespaces")) === "0") {
+  if (sysctl("user/max_user_namespaces") === "0") {
     return "User namespaces are turned off. Turn them on with `sudo sysctl user.max_user_namespaces=10000`.";
   }
   return (
     "It needs user namespaces and mounts, which containers forbid by default. With Docker, add " +
     "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`."
-  );
-}
-
-function readSetting(name: string): Promise<string | undefined> {
-  return readFile(`/proc/sys/${name}`, "utf8").then(
-    (text) => text.trim(),
-    () => undefined,
   );
 }

@@ -1,11 +1,11 @@
 import { homedir } from "node:os";
-import { dirname } from "node:path";
 import type { Hash } from "../../core/json.ts";
-import { isWithin } from "../../core/paths.ts";
+import { isWithin, outermost } from "../../core/paths.ts";
 import type { Host, ProjectEnvironment } from "../../core/sandbox/environment.ts";
 import { toBytePath, type TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../blobs/blobs.ts";
 import { EMPTY_TREE, type Trees } from "../blobs/trees.ts";
+import { FIXED_TIME_MICROS } from "../git/home.ts";
 import { isPrivatePath } from "../import/secrets.ts";
 import type { Environment } from "../settings/settings.ts";
 import { realPathOf } from "./disk.ts";
@@ -14,9 +14,6 @@ import { Project } from "./project.ts";
 import { mayHoldCredential, withCleanUrls } from "./settings.ts";
 import { ECOSYSTEMS } from "./table.ts";
 import { PackageClients, User } from "./user.ts";
-
-/** So that the same settings make the same tree. */
-const FIXED_TIME_MICROS = Date.UTC(2000, 0) * 1000;
 
 /** The user whose variables these are. It is stored, so it keeps only what an ecosystem declares, and no credential. */
 export function hostOf(env: Environment): Host {
@@ -94,8 +91,7 @@ function linkedFolders(project: Project, used: Ecosystem[], user: User): string[
   const external = named
     .flatMap((path) => realPathOf(path) ?? [])
     .filter((path) => !isWithin(path, project.root) && !isWithin(project.root, path) && !isPrivatePath(path, home));
-  const all = new Set(external);
-  return [...all].filter((path) => !external.some((other) => isWithin(dirname(path), other)));
+  return outermost(external);
 }
 
 async function stored(batch: BlobBatch, entry: HomeEntry): Promise<TreeEntry> {

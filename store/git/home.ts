@@ -32,7 +32,8 @@ const FOR_COPIES: Setting[] = [
   { key: "core.checkstat", value: "minimal" },
   { key: "core.trustctime", value: "false" },
 ];
-const FIXED_TIME_MICROS = Date.UTC(2000, 0) * 1000;
+/** For the files that Drover makes, so that the same settings make the same tree. */
+export const FIXED_TIME_MICROS = Date.UTC(2000, 0) * 1000;
 
 /** A home that holds clean copies of the user's git settings, ignore rules and attributes. */
 export async function agentHome({ trees }: Store, batch: BlobBatch, user: UserGit): Promise<TreeEntry> {

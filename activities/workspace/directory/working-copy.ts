@@ -2,7 +2,7 @@ import { lstatSync, mkdirSync, readdirSync, rmSync, symlinkSync } from "node:fs"
 import { dirname, join, relative } from "node:path";
 import { execa } from "execa";
 import type { Hash } from "../../../core/json.ts";
-import { ancestorsOf, isWithin } from "../../../core/paths.ts";
+import { ancestorsOf, isWithin, outermost } from "../../../core/paths.ts";
 import type { Site } from "../../../core/run/run.ts";
 import { type BytePath, isSnapshotRoot, joinPath, pathBytes, toBytePath } from "../../../core/tree.ts";
 import type { BlobBatch } from "../../../store/blobs/blobs.ts";
@@ -184,23 +184,22 @@ class ParentFolders {
 
   /** Replaces the links. No command can write here. */
   link(readable: string[]): void {
-    const paths = [...new Set(readable.flatMap((path) => this.#apartFromWorkspace(path)))];
-    const outermost = paths.filter((path) => !paths.some((other) => isWithin(dirname(path), other)));
-    if (this.#linked === JSON.stringify(outermost)) return;
+    const paths = outermost(readable.flatMap((path) => this.#apartFromWorkspace(path)));
+    if (this.#linked === JSON.stringify(paths)) return;
     this.#linked = undefined;
     for (const [, folder] of this.levels) {
       for (const name of readdirSync(folder))
         if (!this.#isTaken(folder, name)) rmSync(join(folder, name), { recursive: true });
     }
     // A sibling may lead back by the workspace's own name.
-    for (const path of [this.workspacePath, ...outermost]) {
+    for (const path of [this.workspacePath, ...paths]) {
       const [original = "/", folder = this.root] = this.levels.findLast(([above]) => isWithin(path, above)) ?? [];
       const below = relative(original, path);
       if (this.#isTaken(folder, below.split("/")[0] ?? "")) continue;
       mkdirSync(dirname(join(folder, below)), { recursive: true });
       symlinkSync(path === this.workspacePath ? "workspace" : path, join(folder, below));
     }
-    this.#linked = JSON.stringify(outermost);
+    this.#linked = JSON.stringify(paths);
   }
 
   #isTaken(folder: string, name: string): boolean {
