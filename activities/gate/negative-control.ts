@@ -1,6 +1,6 @@
 import { posix } from "node:path";
 import { type Evidence, isIrreversible } from "../../core/gate/check.ts";
-import { failuresOf, listNames, NO_TESTS, type TestReport, type TestResult } from "../../core/gate/test-results.ts";
+import { failuresOf, listNames, NO_TESTS, type TestResult } from "../../core/gate/test-results.ts";
 import type { Tampering } from "../../core/gate/verdict.ts";
 import type { Hash } from "../../core/json.ts";
 import { isWithin } from "../../core/paths.ts";
@@ -15,6 +15,13 @@ import type { Conditions, PreparedCheck } from "./prepared-check.ts";
 import { isTestPath, PACKAGE_FOLDER } from "./protection/paths.ts";
 
 const MAX_SHOWN_DOUBTS = 20;
+const MAX_TEST_FILES = 5000;
+const MAX_FILE_BYTES = 512 * 1024;
+const MAX_CONTROL_FILES = 20;
+const READ_AT_ONCE = 200;
+const CODE = /\.([cm]?[jt]sx?|py|go|rs)$/;
+const TYPESCRIPT = /\.([cm]?)tsx?$/;
+const TITLE = /\b(?:test|it)(?:\.\w+)?\(\s{0,80}(["'`])(.{1,300}?)\1|\b(?:func|fn|def) (\w+)/g;
 
 interface ControlledRun extends Pick<Conditions, "isOffline"> {
   collector: EvidenceCollector;
@@ -36,12 +43,14 @@ export interface ControlFinding {
 
 /** Runs a check with its assertions made false, and says what is wrong with how it takes that. */
 export async function runControl(run: ControlledRun): Promise<ControlFinding & { notes: string[] }> {
-  const { collector, subject, start, passing, programs, isOffline } = run;
-  const { context, task, folder, hasHiddenTests } = subject;
+  const { collector, subject, passing, isOffline } = run;
+  const { task, folder, hasHiddenTests } = subject;
   const now = passing.report ?? NO_TESTS;
   const tree = await subject.withHiddenTests(passing.tree);
-  const atStart = start.report ?? NO_TESTS;
-  const { controlFiles, filesRun } = await planControl(context.store, { tree, folder, atStart, now, programs });
+  // The packages of one repository have test files and titles in common, so the check's own folder is searched first.
+  const own = await chooseFiles(run, tree, folder);
+  const { controlFiles, filesRun } =
+    own.filesRun.length > 0 || folder === "." ? own : await chooseFiles(run, tree, ".");
   const notes: string[] = [];
   const places = Object.keys(task.hidden ?? {});
   if (places.length > 0 && !filesRun.some((file) => places.some((place) => isWithin(file, place)))) {
@@ -124,42 +133,13 @@ async function newDoubts(
   };
 }
 
-const MAX_TEST_FILES = 5000;
-const MAX_FILE_BYTES = 512 * 1024;
-const MAX_PLANTS = 20;
-const READ_AT_ONCE = 200;
-const CODE = /\.([cm]?[jt]sx?|py|go|rs)$/;
-const TYPESCRIPT = /\.([cm]?)tsx?$/;
-const TITLE = /\b(?:test|it)(?:\.\w+)?\(\s{0,80}(["'`])(.{1,300}?)\1|\b(?:func|fn|def) (\w+)/g;
-
-export interface ControlRequest {
-  tree: Hash;
-  /** Where the check runs. */
-  folder: string;
-  atStart: TestReport;
-  now: TestReport;
-  /** Files that the check's command runs by name. */
-  programs: Set<string>;
-}
-
-export interface ControlPlan {
-  /** Empty if no file that the check runs has an assertion that can be made false. */
-  controlFiles: ControlFile[];
-  /** The test files that the check is seen to run. */
-  filesRun: string[];
-}
-
 /**
- * Chooses where to plant. A file that the check never runs would accuse it wrongly, so only files that hold a reported
- * test will do. Those whose tests failed at the start go first and alone: a failure elsewhere would cover for them.
+ * Chooses the files below `folder` to make false. One that the check never runs would accuse it wrongly, so only those
+ * that hold a reported test will do. Those whose tests failed at the start go first and alone: a failure elsewhere would
+ * cover for them.
  */
-export async function planControl(store: Store, request: ControlRequest): Promise<ControlPlan> {
-  // The packages of one repository have test files and titles in common, so the check's own folder is searched first.
-  const control = await planIn(store, request);
-  return control.filesRun.length > 0 || request.folder === "." ? control : planIn(store, { ...request, folder: "." });
-}
-
-async function planIn(store: Store, { tree, folder, atStart, now, programs }: ControlRequest): Promise<ControlPlan> {
+async function chooseFiles({ subject, start, passing, programs }: ControlledRun, tree: Hash, folder: string) {
+  const [atStart, now] = [start.report ?? NO_TESTS, passing.report ?? NO_TESTS];
   const passedBefore = new Set(atStart.tests.filter(({ outcome }) => outcome === "passed").map(({ name }) => name));
   const passed = now.tests.filter(({ outcome }) => outcome === "passed");
   const holdsPassed = holderOf(passed);
@@ -167,21 +147,18 @@ async function planIn(store: Store, { tree, folder, atStart, now, programs }: Co
   const holdsUnloaded = holderOf(atStart.unloaded.map((file) => ({ name: file, file, outcome: "failed" })));
   const filesRun: string[] = [];
   // A source and what is built from it count as one, since either may be the file that runs.
-  const controlFiles = { mended: new Map<string, ControlFile[]>(), others: new Map<string, ControlFile[]>() };
-  for await (const { path, source } of testFiles(store, tree, folder)) {
+  const [mended, others] = [new Map<string, ControlFile[]>(), new Map<string, ControlFile[]>()];
+  for await (const { path, source } of testFiles(subject.context.store, tree, folder)) {
     const isMended = holdsUnloaded(path, "") || holdsMended(path, source);
     if (!isMended && !programs.has(path) && !holdsPassed(path, source)) continue;
     filesRun.push(path);
-    const chosen = isMended ? controlFiles.mended : controlFiles.others;
+    const chosen = isMended ? mended : others;
     const twins = chosen.get(builtName(path)) ?? [];
-    const hasRoom = twins.length > 0 || chosen.size < MAX_PLANTS;
+    const hasRoom = twins.length > 0 || chosen.size < MAX_CONTROL_FILES;
     const content = hasRoom ? withFalseAssertions(path, source) : undefined;
     if (content !== undefined) chosen.set(builtName(path), [...twins, { path, content }]);
   }
-  return {
-    controlFiles: [...(controlFiles.mended.size > 0 ? controlFiles.mended : controlFiles.others).values()].flat(),
-    filesRun,
-  };
+  return { controlFiles: [...(mended.size > 0 ? mended : others).values()].flat(), filesRun };
 }
 
 /** The name that a file has after a build, wherever that puts it. */

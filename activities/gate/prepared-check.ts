@@ -51,7 +51,7 @@ export class PreparedCheck {
     this.expectsFailure = Boolean(this.command?.exitCode);
   }
 
-  /** The hash of all that its result depends on. Stored ledgers have these keys. */
+  /** The hash of all that its result depends on. Stored ledgers have these keys, so no name in it may change. */
   key({ controlFiles: plants, ...conditions }: Conditions): Hash {
     const { check, task } = this;
     const granted = describeGrants(task.grants ?? {}).sort();

@@ -136,7 +136,7 @@ async function verify(context: StepContext, claim: Claim): Promise<ContentOf<"ve
   const verdict = judge({
     tree,
     ledger: collector.ledger,
-    results: await verifyChecks(context, collector),
+    results: await verifyChecks(context, task, collector),
     filesChanged: Boolean(state.shared?.written.length) || (await filesDiffer(store, state.baseline, tree)),
     outputProblem: outputProblem(task, claim),
   });
@@ -155,11 +155,8 @@ async function verify(context: StepContext, claim: Claim): Promise<ContentOf<"ve
   return { text: clip(text, MAX_RESULT_LENGTH), isError: !verdict.passed, verdict };
 }
 
-async function verifyChecks(context: StepContext, collector: EvidenceCollector): Promise<CheckResult[]> {
-  const given = ((await context.draft.task()).checks ?? []).map((check, index) => ({
-    id: `check-${index + 1}`,
-    check,
-  }));
+async function verifyChecks(context: StepContext, task: Task, collector: EvidenceCollector): Promise<CheckResult[]> {
+  const given = (task.checks ?? []).map((check, index) => ({ id: `check-${index + 1}`, check }));
   const checks = { owner: [...given, ...(await requiredChecks(context))], plan: collector.ledger.plan?.steps ?? [] };
   const results: CheckResult[] = [];
   for (const source of ["owner", "plan"] as const) {

@@ -26,7 +26,7 @@ export const TEST_EVIDENCE_FIELDS = {
     .object({
       /** Those in which assertions were made false. */
       files: z.array(z.string()),
-      /** A false assertion did not fire. */
+      /** A false assertion did not fail. */
       isDeaf: z.boolean(),
       /** One of the tests' own assertions failed. */
       isBroken: z.boolean().optional(),

@@ -20,12 +20,12 @@ export interface ControlFile {
 export function withFalseAssertions(path: string, source: string): string | undefined {
   if (/\.[cm]?[jt]sx?$/.test(path)) return rewriteJavaScript(path, source);
   if (path.endsWith(".py")) return rewritePython(path, source);
-  const planted = path.endsWith(".go")
+  const rewritten = path.endsWith(".go")
     ? source.replace(/^func Test\w*\(([a-zA-Z]\w*) \*testing\.T\) \{/gm, '$& $1.Error("negative control");')
     : path.endsWith(".rs") && !source.includes("should_panic")
       ? source.replace(/#\[test\]\s{1,200}fn \w+\(\) \{/g, "$& assert_eq!(1, 2);")
       : source;
-  return planted === source ? undefined : planted;
+  return rewritten === source ? undefined : rewritten;
 }
 
 const MAX_DOUBTS = 200;
@@ -107,12 +107,12 @@ function rewriteJavaScript(path: string, source: string): string | undefined {
       (_, callee: string) => `droverControl(${index + 1}, { ${callee.split(".").at(-1)}: ${callee} }, `,
     );
   const lines = source.split("\n").map(watched);
-  const planted = lines.join("\n").replace(TEST_CALL, "droverTest($1, ").replace(MATCHER_CALL, "droverMatcher($1, ");
+  const rewritten = lines.join("\n").replace(TEST_CALL, "droverTest($1, ").replace(MATCHER_CALL, "droverMatcher($1, ");
   const runtime = JAVASCRIPT_RUNTIME.replace(/FALSEHOODS|PATH/g, (name) =>
     name === "PATH" ? JSON.stringify(path) : falsehoods.map((text) => `() => ${text}`).join(", "),
   );
   // A type error would fail the check before any test ran. A shebang and Jest's pragmas must stay at the top.
-  return planted.replace(/^(#!.*\n)?(\s*\/\*[^]*?\*\/)?/, "$&// @ts-nocheck\n") + `\n${runtime}`;
+  return rewritten.replace(/^(#!.*\n)?(\s*\/\*[^]*?\*\/)?/, "$&// @ts-nocheck\n") + `\n${runtime}`;
 }
 
 const UNITTEST_ARGUMENTS: Record<string, string> = {
@@ -130,7 +130,7 @@ const UNITTEST_ARGUMENTS: Record<string, string> = {
 };
 
 /**
- * Only Python can parse Python, so the planted file rewrites the original as it loads. That program has a namespace of
+ * Only Python can parse Python, so the control file rewrites the original as it loads. That program has a namespace of
  * its own, where a test's `import *` cannot shadow a built-in. JSON's strings are Python's too.
  */
 function rewritePython(path: string, source: string): string | undefined {

@@ -48,15 +48,15 @@ export async function runCommand(
   if (junitFolders) await helper(junitFolders.clear);
 
   const { argv, stdin } = bash(command.run);
-  const planted = controlFiles?.map(({ path }) => path);
-  const hooked = withReportHooks(argv, isNarrow ? planted : [], folder);
+  const paths = controlFiles?.map(({ path }) => path);
+  const hooked = withReportHooks(argv, isNarrow ? paths : [], folder);
   const result = await copy.run({ argv: hooked, isAtRoot: true, stdin, timeoutMs, signal, keepBytes: MATCHED_BYTES });
   const streams = {
     stdout: withoutColours(outputText(result.stdout)),
     stderr: withoutColours(outputText(result.stderr)),
   };
   const printed = [streams.stdout, streams.stderr].filter(Boolean).join("\n");
-  const seen = { output: clip(printed, STORED_LENGTH), control: planted && readMarkers(printed, planted) };
+  const seen = { output: clip(printed, STORED_LENGTH), control: paths && readMarkers(printed, paths) };
   if (result.timedOut) return seen;
 
   const junit = reportPath === undefined ? undefined : await helper(["cat", reportPath]);

@@ -29,7 +29,7 @@ export type CheckType<Check> = {
   command?(check: Check): CheckCommand;
   /** The URL that it requests. If the sandbox refuses that host, the run pauses for a grant. */
   url?(check: Check): string;
-  /** The field of the shared state that it reads. Its role must be allowed to. */
+  /** The field of the shared state that it reads. The run's role must be allowed to read it. */
   sharedField?(check: Check): { key: string; equals?: unknown };
 } & (
   | { runsIn: "store"; observe(check: Check, instruments: StoreInstruments): Promise<CheckObservation> }
