@@ -8,8 +8,7 @@ import { copyObjects, namesIn, neededObjects } from "../../store/gc/copy-objects
 import { DirectoryObjects, MissingObjectError, syncPath } from "../../store/objects/objects.ts";
 import type { ClientContext } from "../context.ts";
 import { readJson } from "../stack/state.ts";
-import { writeDump } from "./dump.ts";
-import { backupLayout, Manifest } from "./layout.ts";
+import { backupLayout, Manifest, writeDump } from "./dump.ts";
 
 export interface BackupInfo {
   directory: string;

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { z } from "zod";
-import { RefusedError, UsageError } from "../../core/errors.ts";
+import { RefusedError, unless, UsageError } from "../../core/errors.ts";
 import { Database, SCHEMA_VERSION } from "../../store/database.ts";
 import { withMaintenanceLock } from "../../store/gc/barrier.ts";
 import { copyObjects, neededObjects } from "../../store/gc/copy-objects.ts";
@@ -12,12 +12,11 @@ import { readSettings, type Settings, type TemporalTarget } from "../../store/se
 import { storeOn } from "../../store/store.ts";
 import { presentWorkers } from "../../store/workers.ts";
 import type { ConnectOptions } from "../context.ts";
-import { checkBucket, checkExternalTemporal } from "../stack/external.ts";
+import { checkExternalServers } from "../stack/external.ts";
 import { layout } from "../stack/home.ts";
 import { withPostgresAlone } from "../stack/postgres-alone.ts";
 import { readJson } from "../stack/state.ts";
-import { loadDump } from "./dump.ts";
-import { backupLayout, Manifest } from "./layout.ts";
+import { backupLayout, loadDump, Manifest } from "./dump.ts";
 
 export interface Restored {
   takenAt: string;
@@ -40,10 +39,7 @@ export async function restoreFrom(
   const settings = readSettings(env);
   if (!settings.temporal && existsSync(layout(settings.home).temporal))
     throw new RefusedError(`${settings.home} has been used. Set DROVER_HOME to a new directory.`);
-  await Promise.all([
-    settings.bucket && checkBucket(settings.bucket),
-    settings.temporal && checkExternalTemporal(settings.temporal),
-  ]);
+  await checkExternalServers(settings);
   return withPostgresAlone(settings, onProgress ?? (() => {}), (url) =>
     withMaintenanceLock(url, async () => {
       const database = await Database.open(url);
@@ -126,7 +122,7 @@ async function requireNoWorkflows({ namespace, ...target }: TemporalTarget, runI
       const found = await new Client({ connection, namespace }).workflow
         .getHandle(id)
         .describe()
-        .catch((error: unknown) => (error instanceof WorkflowNotFoundError ? undefined : Promise.reject(error)));
+        .catch(unless(WorkflowNotFoundError));
       if (found) {
         throw new RefusedError(
           `Temporal's namespace ${namespace} knows run ${id} already. Set TEMPORAL_NAMESPACE to a new one, and restore again.`,

@@ -62,7 +62,7 @@ const DROPPED = /^(rebase-merge|rebase-apply|sequencer|worktrees|commondir)$/i;
  * A tree in which git runs nothing that an agent could have written, and finds no way to the user's repository. It has
  * no setuid bit either. `original` is the workspace as it was imported.
  */
-export async function sanitizedTree(store: Store, { tree, original }: { tree: Hash; original: Hash }): Promise<Hash> {
+async function sanitizedTree(store: Store, { tree, original }: { tree: Hash; original: Hash }): Promise<Hash> {
   const batch = store.blobs.batch();
   const edits: Edit[] = [];
 

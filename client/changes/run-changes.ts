@@ -7,6 +7,7 @@ import { locateFolder } from "../../store/folder.ts";
 import { planApply } from "../../store/shared-state/carry.ts";
 import type { Transfer } from "../../store/shared-state/travel.ts";
 import type { Store } from "../../store/store.ts";
+import { comparisonFrom } from "../../store/trace/comparison.ts";
 import { excludedPaths, type Position } from "../../store/trace/steps.ts";
 import { applyChanges, type ApplyRequest, type ApplyResult, type Comparison, undoApply } from "./index.ts";
 
@@ -56,9 +57,8 @@ export async function comparisonOf(
   to: Position,
   options: { from?: Position; all?: boolean },
 ): Promise<Comparison> {
-  const { origin, result } = await applyRequestOf(store, to);
-  const before = options.from ? await store.trees.workspace(options.from.step.tree) : origin.tree;
-  return { before, after: result, rules: origin.tree, imported: origin.snapshot, all: options.all };
+  const before = options.from?.step.tree ?? to.state.origin.tree;
+  return { ...(await comparisonFrom(store, to, before)), all: options.all };
 }
 
 export async function applyRun(
@@ -105,7 +105,7 @@ interface Request {
 }
 
 /** Applies a fork's private state with its files. A conflict in either keeps both from being written. */
-export async function withState(
+async function withState(
   store: Store,
   head: Position,
   { write, dryRun, directory, ...options }: Request,

@@ -30,9 +30,9 @@ export function wholeNumber(value: string): number {
 }
 
 /** `flag` names the argument in the message. */
-export function jsonArgument(text: string, flag: string): unknown {
+export function jsonArgument(text: string | undefined, flag: string): unknown {
   try {
-    return JSON.parse(text);
+    return text === undefined ? undefined : JSON.parse(text);
   } catch (cause) {
     throw new UsageError(`${flag} is not JSON (${errorMessage(cause)}). A string needs its quotes: '"text"'.`, {
       cause,

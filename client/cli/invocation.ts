@@ -1,3 +1,4 @@
+import type { Command } from "@commander-js/extra-typings";
 import { Terminal } from "../display/terminal.ts";
 import { connect, type Drover } from "../sdk/drover.ts";
 
@@ -9,13 +10,21 @@ export interface Invocation {
 
 export const JSON_FLAG = ["--json", "print one JSON document"] as const;
 
+/** A command that takes `--json`. `usage` is its name, and may go on with arguments that need no description. */
+export function subcommand<Usage extends string>(parent: Command, usage: Usage, description: string) {
+  return parent
+    .command(usage)
+    .description(description)
+    .option(...JSON_FLAG);
+}
+
 /** Connects, and makes what `work` returns the exit code. */
 export async function connected(
   options: { json?: true },
   work: (invocation: Invocation) => Promise<number | void>,
 ): Promise<void> {
   const terminal = new Terminal(options.json);
-  await using drover = await connect({ onProgress: (message) => terminal.notice(["dim", message]) });
+  await using drover = await connect({ onProgress: terminal.progress });
   try {
     process.exitCode = (await work({ drover, terminal })) ?? 0;
   } finally {

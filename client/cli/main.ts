@@ -22,7 +22,7 @@ import { addShowCommands } from "./commands/show.ts";
 import { addStackCommands, addWorkerCommand } from "./commands/stack.ts";
 import { addStateCommands } from "./commands/state.ts";
 import { addStorageCommands } from "./commands/storage.ts";
-import { connected, INTERRUPTED, JSON_FLAG, wasInterrupted } from "./invocation.ts";
+import { connected, INTERRUPTED, subcommand, wasInterrupted } from "./invocation.ts";
 
 const { version } = z.object({ version: z.string() }).parse(createRequire(import.meta.url)("../../../package.json"));
 
@@ -46,11 +46,9 @@ addScheduleCommands(program);
 addStackCommands(program);
 addStorageCommands(program);
 addWorkerCommand(program);
-program
-  .command("demo")
-  .description("watch the gate turn back a scripted agent that lies; needs no key")
-  .option(...JSON_FLAG)
-  .action(async (options) => connected(options, (await import("./commands/demo.ts")).demo));
+subcommand(program, "demo", "watch the gate turn back a scripted agent that lies; needs no key").action(
+  async (options) => connected(options, (await import("./commands/demo.ts")).demo),
+);
 
 /** Writes the one message that the user gets, and returns the exit code. */
 function report(error: unknown): number {

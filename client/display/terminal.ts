@@ -44,6 +44,9 @@ export class Terminal {
     this.#write(process.stderr, spans);
   }
 
+  /** For the SDK's `onProgress`. */
+  readonly progress = (message: string): void => this.notice(["dim", message]);
+
   /** Gives `value` as JSON, or has `describe` write it for a person. */
   async result(value: unknown, describe: () => void | Promise<void>): Promise<void> {
     this.status(undefined);

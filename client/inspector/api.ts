@@ -1,3 +1,4 @@
+import { z } from "zod";
 import type { Branch, InspectedStep, RunProgress } from "../../core/inspection.ts";
 import type { RunInfo } from "../../core/run/run.ts";
 
@@ -23,15 +24,16 @@ export interface StepRow extends Pick<InspectedStep, "seq" | "changedFiles" | "e
   headline: { text: string; tone?: string }[];
 }
 
-export type Action =
-  | { type: "approve"; intent: string }
-  | { type: "deny"; intent: string; reason?: string }
-  | { type: "steer"; text: string; interrupt?: boolean }
-  | { type: "pause" }
-  | { type: "resume" }
-  | { type: "cancel" }
-  | { type: "fork"; at: number; steer?: string; count?: number }
-  | { type: "revert"; to: number };
+/** An answer must name its intent, so that it reaches only the one that was on the screen. */
+export const Action = z.discriminatedUnion("type", [
+  z.object({ type: z.literal("approve"), intent: z.string() }),
+  z.object({ type: z.literal("deny"), intent: z.string(), reason: z.string().optional() }),
+  z.object({ type: z.literal("steer"), text: z.string(), interrupt: z.boolean().optional() }),
+  z.object({ type: z.literal(["pause", "resume", "cancel"]) }),
+  z.object({ type: z.literal("fork"), at: z.int(), steer: z.string().optional(), count: z.int().optional() }),
+  z.object({ type: z.literal("revert"), to: z.int() }),
+]);
+export type Action = z.infer<typeof Action>;
 
 /** Where to look after an action. */
 export interface ActionResult {

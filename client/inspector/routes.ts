@@ -1,12 +1,12 @@
 import { type Context, Hono } from "hono";
 import { stream } from "hono/streaming";
 import { z } from "zod";
+import { UsageError } from "../../core/errors.ts";
 import type { InspectedStep } from "../../core/inspection.ts";
 import { parseInput } from "../../core/parse.ts";
 import { describeStep } from "../display/step.ts";
-import type { Drover, RunInfo } from "../index.ts";
-import { act, ActionRequest } from "./actions.ts";
-import type { RunPage, RunRow, StepRow } from "./api.ts";
+import type { Drover, RunHandle, RunInfo } from "../index.ts";
+import { Action, type ActionResult, type RunPage, type RunRow, type StepRow } from "./api.ts";
 
 const MAX_ROWS = 100;
 const HEADLINE_WIDTH = 160;
@@ -62,7 +62,7 @@ export function runRoutes(source: { drover(): Promise<Drover> }): Hono {
       return context.body(new Uint8Array(content), 200, { "content-type": "application/octet-stream" });
     })
     .post("/runs/:id/actions", async (context) =>
-      context.json(await act(await runOf(context), await bodyOf(context, ActionRequest))),
+      context.json(await act(await runOf(context), await bodyOf(context, Action))),
     );
 }
 
@@ -102,4 +102,45 @@ function queryOf<Shape extends z.ZodRawShape>(context: Context, shape: Shape) {
 
 export async function bodyOf<Body>(context: Context, schema: z.ZodType<Body>): Promise<Body> {
   return parseInput(schema, await context.req.json<unknown>().catch(() => undefined), "The request");
+}
+
+/** Who the trace says it was. */
+const by = "inspector";
+
+export async function act(run: RunHandle, action: Action): Promise<ActionResult> {
+  try {
+    return await perform(run, action);
+  } catch (cause) {
+    // The SDK's cure, to set a variable, is for a caller that has a shell.
+    if (!(cause instanceof UsageError && /\b(variable|[A-Z]+_[A-Z_]+)\b/.test(cause.message))) throw cause;
+    const cure = "Here, `drover ui` lends a shell's model keys. For other variables, use the command line.";
+    throw new UsageError(`${cause.message} ${cure}`, { cause });
+  }
+}
+
+async function perform(run: RunHandle, action: Action): Promise<ActionResult> {
+  switch (action.type) {
+    case "approve":
+      await run.approve({ intent: action.intent, by });
+      break;
+    case "deny":
+      await run.deny(action.reason, { intent: action.intent, by });
+      break;
+    case "steer":
+      await run.steer(action.text, { interrupt: action.interrupt, by });
+      break;
+    case "pause":
+    case "resume":
+    case "cancel":
+      await run[action.type]();
+      break;
+    case "revert":
+      await run.revert(action.to);
+      break;
+    case "fork": {
+      const [first = run] = await run.fork({ at: action.at, steer: action.steer, count: action.count });
+      return { run: first.id };
+    }
+  }
+  return { run: run.id };
 }

@@ -28,10 +28,9 @@ import type { Run } from "../../store/trace/runs.ts";
 import { headPosition, type Position } from "../../store/trace/steps.ts";
 import { applyRequestOf } from "../changes/run-changes.ts";
 import type { ClientContext } from "../context.ts";
-import { signEnvelope } from "./envelope.ts";
 import { evidenceAt, readIntactJson } from "./evidence.ts";
 import { deliveredFiles, digestOf, listFiles } from "./files.ts";
-import { signingKey } from "./keys.ts";
+import { signEnvelope, signingKey } from "./signing.ts";
 
 /** A receipt is made to be passed on, so it leaves out the rest, such as the model's options. */
 const SHOWN_FIELDS = [

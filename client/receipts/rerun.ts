@@ -13,7 +13,7 @@ import { importWorkspace } from "../../store/import/import.ts";
 import type { Store } from "../../store/store.ts";
 import { positionAt } from "../../store/trace/steps.ts";
 import { ClientContext, type ConnectOptions } from "../context.ts";
-import { startCheckRun } from "../runs/check-run.ts";
+import { startCheckRun } from "../runs/start.ts";
 import { infoOf, watchSteps } from "../runs/watch.ts";
 import { locateWorkspace } from "../tasks/location.ts";
 import { digestOf, listFiles } from "./files.ts";
@@ -131,7 +131,7 @@ export interface FolderRequest {
 }
 
 /** Takes the folder in as the run did, but never leaves out what the run wrote, even if it looks like a secret. */
-export async function importForReceipt(
+async function importForReceipt(
   { store, settings }: ClientContext,
   { statement: { predicate }, directory }: FolderRequest,
 ): Promise<{ snapshot: Hash; exclude: string[] | undefined }> {
@@ -147,7 +147,7 @@ export async function importForReceipt(
 }
 
 /** Undefined if the snapshot holds the receipt's files. Paths can be named only by the store that has the run. */
-export async function differingPaths(
+async function differingPaths(
   store: Store,
   snapshot: Hash,
   { statement: { subject, predicate }, receiptHash }: FolderRequest,

@@ -4,9 +4,8 @@ import { Statement } from "../../core/gate/receipt.ts";
 import { sha256 } from "../../store/blobs/hash.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import type { ConnectOptions } from "../context.ts";
-import { openEnvelope } from "./envelope.ts";
-import { keyId, signingKey, trustedKey } from "./keys.ts";
 import type { Rerun } from "./rerun.ts";
+import { keyId, openEnvelope, signingKey, trustedKey } from "./signing.ts";
 
 export interface VerifyOptions extends ConnectOptions {
   /** The signer's public key, as PEM. Default: this home's own. */

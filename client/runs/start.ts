@@ -1,6 +1,10 @@
 import { randomBytes } from "node:crypto";
+import { mkdtemp, rm, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import type { WorkflowStartOptions } from "@temporalio/client";
 import { errorCode, isNamed, RefusedError } from "../../core/errors.ts";
+import type { Script } from "../../core/model/script.ts";
 import { fields, parseInput } from "../../core/parse.ts";
 import { Labels, RunId, runIdFor } from "../../core/run/run.ts";
 import type { StepContent } from "../../core/run/step.ts";
@@ -85,21 +89,14 @@ export async function startRun(
   if (earlier) return earlier;
 
   const location = await locateWorkspace(options.workspace);
-  const { batch, keys, ...prepared } = await prepareRun(context, definition, {
-    input: options.input,
-    location,
-    defaults,
-  });
-  const { task } = prepared;
+  const request = { input: options.input, location, defaults };
+  const { batch, keys, ...prepared } = await prepareRun(context, definition, request);
+  const { task, host } = prepared;
   const name = oneLine(task.name ?? task.prompt, 200);
   const id = chosen ?? newRunId(name);
   const temporal = context.temporal();
-  const files = await importFolder(context, batch, {
-    ...options,
-    directory: location.workspacePath,
-    folder: location.folder,
-    task,
-  });
+  const { workspacePath: directory, folder } = location;
+  const files = await importFolder(context, batch, { ...options, directory, folder, task, host });
   // Before the run is written, or a worker would start one whose client had reported a failure.
   await temporal;
   const onClaimed = () => saveKeys(context, [id], keys);
@@ -136,9 +133,8 @@ async function startedBefore(context: ClientContext, id: string, digest: string)
     if (await wasStartedWith(context.store, id, digest)) return run;
     throw new RefusedError(`The run ${id} was started with another task or input. Give this one an id of its own.`);
   }
-  const workflow = await (
-    await context.temporal()
-  ).workflow
+  const temporal = await context.temporal();
+  const workflow = await temporal.workflow
     .getHandle(id)
     .describe()
     .catch((error: unknown) => (isNamed(error, "WorkflowNotFoundError") ? undefined : Promise.reject(error)));
@@ -153,26 +149,12 @@ async function startedBefore(context: ClientContext, id: string, digest: string)
 export async function importFolder(
   context: ClientContext,
   batch: BlobBatch,
-  {
-    directory,
-    folder,
-    task,
-    signal,
-    onImportProgress: onProgress,
-  }: ImportControls & { directory: string; folder?: string; task: Task },
+  request: ImportControls & { directory: string; folder?: string; task: Task; host?: Host },
 ): Promise<ImportedFiles> {
-  const hidden = await hiddenInWorkspace(task, directory);
-  return importFiles(context.store, batch, {
-    directory,
-    folder,
-    exclude: task.exclude,
-    hidden,
-    home: context.settings.home,
-    env: context.env,
-    host: await hostFor(context),
-    signal,
-    onProgress,
-  });
+  const { directory, folder, task, signal, onImportProgress: onProgress } = request;
+  const user = { home: context.settings.home, env: context.env, host: request.host ?? (await hostFor(context)) };
+  const leftOut = { exclude: task.exclude, hidden: await hiddenInWorkspace(task, directory) };
+  return importFiles(context.store, batch, { directory, folder, ...user, ...leftOut, signal, onProgress });
 }
 
 /** Writes a run's first step, and then starts its workflow. */
@@ -194,5 +176,20 @@ export async function startWorkflow(context: ClientContext, options: WorkflowSta
     await workflow.start("run", options);
   } catch (error) {
     if (!isNamed(error, "WorkflowExecutionAlreadyStartedError")) throw error;
+  }
+}
+
+const ONLY_FINISH: Script = { turns: [{ calls: [{ tool: "finish", args: { summary: "Ran the checks." } }] }] };
+
+/** A run whose agent does nothing has the gate judge a folder as it is. The task is whole: it gets no defaults. */
+export async function startCheckRun(context: ClientContext, task: Task, options: StartOptions): Promise<Run> {
+  const folder = await mkdtemp(join(tmpdir(), "drover-"));
+  try {
+    const script = join(folder, "finish.json");
+    await writeFile(script, JSON.stringify(ONLY_FINISH));
+    const idle = { ...task, model: `script:${script}`, limits: { ...task.limits, attempts: 1 } };
+    return await startRun(context, idle, options, "none");
+  } finally {
+    await rm(folder, { recursive: true });
   }
 }

@@ -68,18 +68,14 @@ export class Drover implements AsyncDisposable {
 
   /** Starts a run on two runs' merged files, which must pass the checks of both. A conflict throws `MergeConflictError`. */
   async merge(id: string, other: string, options: MergeOptions = {}): Promise<RunHandle> {
-    return new RunHandle(
-      this.#context,
-      await (await import("../runs/merge.ts")).mergeRuns(this.#context, [id, other], options),
-    );
+    const { mergeRuns } = await import("../runs/merge.ts");
+    return new RunHandle(this.#context, await mergeRuns(this.#context, [id, other], options));
   }
 
   /** Starts one of the meta-agents that ship with Drover. */
   async startMetaAgent(name: MetaAgentName, request: MetaAgentRequest): Promise<RunHandle> {
-    return new RunHandle(
-      this.#context,
-      await (await import("../runs/meta-agents.ts")).startMetaAgent(this.#context, name, request),
-    );
+    const { startMetaAgent } = await import("../runs/meta-agents.ts");
+    return new RunHandle(this.#context, await startMetaAgent(this.#context, name, request));
   }
 
   /** A run's conversation, at its head or after step `at`. Sensitive values are masked. */
@@ -102,7 +98,7 @@ export class Drover implements AsyncDisposable {
 
   /** Stores the tasks that a code file exports, so that they can be started by name. Returns the names. */
   async register(file: string): Promise<string[]> {
-    return (await import("../tasks/register.ts")).registerTasks(this.#context, file);
+    return (await import("./serve.ts")).registerTasks(this.#context, file);
   }
 
   /** The steps of all runs, as they commit. A reader that keeps its last cursor misses none and sees none twice. */

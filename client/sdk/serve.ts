@@ -1,9 +1,12 @@
+import { nameTask } from "../../store/programs.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import { readWorkerSettings } from "../../store/settings/worker.ts";
 import { ClientContext } from "../context.ts";
-import { checkBucket, checkExternalPostgres, checkExternalTemporal } from "../stack/external.ts";
+import { checkExternalServers } from "../stack/external.ts";
 import { ensureStack } from "../stack/index.ts";
-import { registerTasks } from "../tasks/register.ts";
+import { loadCodeFile } from "../tasks/code-file.ts";
+import { loadTask } from "../tasks/load.ts";
+import { prepareTask } from "../tasks/prepare.ts";
 
 export interface ServeOptions {
   /** Code files whose tasks can then be started by name. */
@@ -17,18 +20,14 @@ export interface ServeOptions {
  */
 export async function serve({ tasks = [], onProgress = () => {} }: ServeOptions = {}): Promise<never> {
   readWorkerSettings(process.env);
-  const { databaseUrl, temporal, bucket } = readSettings(process.env);
+  const { databaseUrl, temporal } = readSettings(process.env);
   const env = databaseUrl && temporal ? { ...process.env, DROVER_LOCAL_WORKER: "false" } : process.env;
-  if (databaseUrl && temporal) {
-    await Promise.all([
-      checkExternalPostgres(databaseUrl),
-      checkExternalTemporal(temporal),
-      bucket && checkBucket(bucket),
-    ]);
+  const settings = readSettings(env);
+  if (settings.hasExternalWorkers) {
+    await checkExternalServers(settings);
     if (!env.DROVER_BLOBS)
       onProgress("DROVER_BLOBS is not set, so only those who share this DROVER_HOME see its large files.");
   }
-  const settings = readSettings(env);
   const stack = await ensureStack(settings, { onProgress });
   for (const file of tasks) {
     const context = await ClientContext.open({ env });
@@ -41,4 +40,17 @@ export async function serve({ tasks = [], onProgress = () => {} }: ServeOptions 
     { ...settings, databaseUrl: stack.databaseUrl, temporal: stack.temporal },
     { needsSandbox: true },
   );
+}
+
+/** A task goes by its `name`, or else by the name of its export. */
+export async function registerTasks(context: ClientContext, file: string): Promise<string[]> {
+  const names: string[] = [];
+  for (const exported of (await loadCodeFile(file)).keys()) {
+    const batch = context.store.blobs.batch();
+    const task = await prepareTask(context, batch, { definition: await loadTask(`${file}#${exported}`) });
+    await batch.flush();
+    names.push(task.name ?? exported);
+    await nameTask(context.store, task.name ?? exported, task);
+  }
+  return names;
 }

@@ -3,9 +3,11 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { z } from "zod";
 import { RefusedError } from "../../core/errors.ts";
+import { layout } from "./home.ts";
+import { readJson } from "./state.ts";
 
 /** An installed Drover, and the Node to run it with. */
-export const buildSchema = z.object({ id: z.string(), node: z.string(), dist: z.string() });
+const buildSchema = z.object({ id: z.string(), node: z.string(), dist: z.string() });
 export type Build = z.infer<typeof buildSchema>;
 
 /** Background processes always run compiled code, also when this module is loaded from source. */
@@ -16,4 +18,9 @@ export function currentBuild(): Build {
   // Every build rewrites the top-level files. Change times, because npm gives all files one modification time.
   const changedMs = readdirSync(DIST).map((name) => statSync(join(DIST, name), { throwIfNoEntry: false })?.ctimeMs);
   return { id: `${DIST}@${Math.max(...changedMs.map((ms) => ms ?? 0))}`, node: process.execPath, dist: DIST };
+}
+
+/** The build that a command last asked the home's stack to run. */
+export function wantedBuild(home: string): Build | undefined {
+  return readJson(layout(home).wantedBuild, buildSchema);
 }

@@ -37,15 +37,15 @@ const CHECKS: Record<string, (settings: Settings) => string | Promise<string>> =
 };
 
 export function runChecks(settings: Settings): Promise<Diagnosis[]> {
-  return Promise.all(
-    Object.entries(CHECKS).map(async ([name, check]) => {
-      try {
-        return { name, ok: true, detail: await check(settings) };
-      } catch (error) {
-        return { name, ok: false, detail: errorMessage(error) };
-      }
-    }),
-  );
+  return Promise.all(Object.entries(CHECKS).map(([name, check]) => diagnosisOf(name, () => check(settings))));
+}
+
+export async function diagnosisOf(name: string, check: () => string | Promise<string>): Promise<Diagnosis> {
+  try {
+    return { name, ok: true, detail: await check() };
+  } catch (error) {
+    return { name, ok: false, detail: errorMessage(error) };
+  }
 }
 
 function node(): string {

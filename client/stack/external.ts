@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { errorCode, errorMessage, UsageError } from "../../core/errors.ts";
-import { type Bucket, bucketUrl, type TemporalTarget } from "../../store/settings/settings.ts";
+import { type Bucket, bucketUrl, type Settings, type TemporalTarget } from "../../store/settings/settings.ts";
 
 /** A busy machine must not be taken for a dead server. One that refuses the connection is reported at once. */
 const TIMEOUT_MS = 30_000;
@@ -53,4 +53,13 @@ export async function checkExternalTemporal({ namespace, ...target }: TemporalTa
   } finally {
     await connection?.close();
   }
+}
+
+/** Checks each server that the settings name. */
+export async function checkExternalServers({ databaseUrl, temporal, bucket }: Settings): Promise<void> {
+  await Promise.all([
+    databaseUrl && checkExternalPostgres(databaseUrl),
+    temporal && checkExternalTemporal(temporal),
+    bucket && checkBucket(bucket),
+  ]);
 }

@@ -60,7 +60,7 @@ function held(fifo: string, reader: number): Lock {
 }
 
 /** "unseen" is a live holder that is not in this process table, as across the wall of a container. */
-export function lockHolder(path: string): ProcessId | "unseen" | undefined {
+function lockHolder(path: string): ProcessId | "unseen" | undefined {
   for (const entry of entries(path)) {
     const [pid, birth = ""] = entry.split("_");
     const holder = { pid: Number(pid), birth };

@@ -1,6 +1,5 @@
 import { RefusedError } from "../../core/errors.ts";
 import type { Settings } from "../../store/settings/settings.ts";
-import { checkExternalPostgres } from "./external.ts";
 import { directoryId, layout, prepareHome, replaceJson } from "./home.ts";
 import { tryLock } from "./lock.ts";
 import { rememberedAddresses } from "./parts/addresses.ts";
@@ -24,7 +23,7 @@ export async function withPostgresAlone<Result>(
   let watchdog: Watchdog | undefined;
   try {
     await stopOrphans(readState(home));
-    if (databaseUrl !== undefined) return await checkExternalPostgres(databaseUrl).then(() => work(databaseUrl));
+    if (databaseUrl !== undefined) return await work(databaseUrl);
     const { bin } = await obtainProgram(postgresSpec(settings), { cacheDirectory, onProgress });
     const { token } = rememberedAddresses(home);
     const postgres = describePostgres(home, token);

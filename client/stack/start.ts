@@ -6,8 +6,8 @@ import { RefusedError } from "../../core/errors.ts";
 import { isDiskFull } from "../../store/database.ts";
 import type { Settings } from "../../store/settings/settings.ts";
 import { readGrantCeiling, readWorkerSettings } from "../../store/settings/worker.ts";
-import { type Build, buildSchema, currentBuild } from "./build.ts";
-import { checkBucket, checkExternalPostgres, checkExternalTemporal } from "./external.ts";
+import { type Build, currentBuild, wantedBuild } from "./build.ts";
+import { checkExternalServers } from "./external.ts";
 import { layout, prepareHome, replaceJson } from "./home.ts";
 import { stackOwner } from "./lock.ts";
 import { excerpt, logPath, logSize, readLogSince } from "./logs.ts";
@@ -15,7 +15,7 @@ import { postgresAccount } from "./parts/postgres.ts";
 import { POLL_MS, signalProcess } from "./processes.ts";
 import { obtainProgram, postgresSpec, temporalSpec } from "./programs/find.ts";
 import { backgroundEnvironment, checkSameSettings } from "./settings.ts";
-import { isSupervised, missingParts, readJson, readState, type Stack, stackOf } from "./state.ts";
+import { isSupervised, missingParts, readState, type Stack, stackOf } from "./state.ts";
 import type { Programs } from "./supervisor.ts";
 
 type Progress = (message: string) => void;
@@ -43,7 +43,6 @@ export async function start(settings: Settings, onProgress: Progress): Promise<S
 
 async function waitUntilUp(settings: Settings, startSupervisor: () => Promise<void>): Promise<Stack> {
   const { home } = settings;
-  const paths = layout(home);
   const sinceMs = Date.now();
   // Counting polls, not reading the clock, leaves out fetching and the time for which the machine slept.
   for (let waitedMs = 0; waitedMs < START_TIMEOUT_MS; waitedMs += POLL_MS) {
@@ -54,7 +53,7 @@ async function waitUntilUp(settings: Settings, startSupervisor: () => Promise<vo
     if (state && isSupervised(state)) {
       checkSameSettings(settings, state);
       // If two installations race, the later request stands for both.
-      const isCurrent = state.workerBuildId === readJson(paths.wantedBuild, buildSchema)?.id;
+      const isCurrent = state.workerBuildId === wantedBuild(home)?.id;
       if (isCurrent && missingParts(state).length === 0) return stackOf(settings, state);
       if (waitedMs % NUDGE_INTERVAL_MS === 0) signalProcess(state.supervisor, "SIGUSR2");
     } else if (!stackOwner(home)) await startSupervisor();
@@ -98,12 +97,8 @@ function supervisorStarter(settings: Settings, build: Build, onProgress: Progres
 
 /** Here and not in the supervisor, where nobody would see the progress and the user's npm and conda settings are gone. */
 async function gatherPrograms(settings: Settings, onProgress: Progress): Promise<Programs> {
-  const { cacheDirectory, bucket, databaseUrl, temporal } = settings;
-  await Promise.all([
-    databaseUrl ? checkExternalPostgres(databaseUrl) : postgresAccount(),
-    temporal && checkExternalTemporal(temporal),
-    bucket && checkBucket(bucket),
-  ]);
+  const { cacheDirectory, databaseUrl, temporal } = settings;
+  await Promise.all([checkExternalServers(settings), databaseUrl ?? postgresAccount()]);
   const [postgresProgram, temporalProgram] = await Promise.all([
     databaseUrl ? undefined : obtainProgram(postgresSpec(settings), { cacheDirectory, onProgress }),
     temporal ? undefined : obtainProgram(temporalSpec(settings), { cacheDirectory, onProgress }),

@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { z } from "zod";
 import { errorCode } from "../../core/errors.ts";
+import { parseJson } from "../../core/json.ts";
 import { BACKEND_NAMES, type Settings, type TemporalTarget } from "../../store/settings/settings.ts";
 import { directoryId, layout } from "./home.ts";
 import { isAlive } from "./processes.ts";
@@ -50,11 +51,7 @@ export function readJson<T>(path: string, schema: z.ZodType<T>): T | undefined {
     if (["ENOENT", "ENOTDIR", "EACCES"].includes(errorCode(error) ?? "")) return undefined;
     throw error;
   }
-  try {
-    return schema.parse(JSON.parse(text));
-  } catch {
-    return undefined;
-  }
+  return schema.safeParse(parseJson(text)).data;
 }
 
 export function isSupervised(state: StackState): boolean {

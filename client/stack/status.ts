@@ -112,7 +112,7 @@ const CACHES = ["stat-cache", "work", "pool", "layers"];
 const WALK_MS = 200;
 const QUERY_TIMEOUT_MS = 2000;
 
-export async function diskUse(home: string, databaseUrl: string | undefined): Promise<DiskUse> {
+async function diskUse(home: string, databaseUrl: string | undefined): Promise<DiskUse> {
   const stored = databaseUrl === undefined ? undefined : await storeSizes(databaseUrl);
   const caches = measure(CACHES.map((name) => join(home, name)));
   const disk = existsSync(home) ? statfsSync(home) : undefined;

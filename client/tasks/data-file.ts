@@ -1,4 +1,4 @@
-import { open } from "node:fs/promises";
+import { createReadStream } from "node:fs";
 import { buffer } from "node:stream/consumers";
 import { cannotRead, UsageError } from "../../core/errors.ts";
 import { Script } from "../../core/model/script.ts";
@@ -44,20 +44,10 @@ export async function readData(path: string, maxBytes: number, tooLarge: () => E
 }
 
 async function readText(path: string, maxBytes: number, tooLarge: () => Error): Promise<string> {
-  const bytes = await readAtMost(path, maxBytes + 1);
-  if (bytes.length > maxBytes) throw tooLarge();
-  return decode(bytes, path);
-}
-
-async function readAtMost(path: string, bytes: number): Promise<Buffer> {
-  try {
-    return await buffer((await open(path)).createReadStream({ end: bytes - 1 }));
-  } catch (cause) {
+  const bytes = await buffer(createReadStream(path, { end: maxBytes })).catch((cause: unknown) => {
     throw cannotRead(path, cause);
-  }
-}
-
-function decode(bytes: Buffer, path: string): string {
+  });
+  if (bytes.length > maxBytes) throw tooLarge();
   try {
     return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
   } catch (cause) {

@@ -174,7 +174,7 @@ function databaseUrl(value: string): string {
 
 export type Environment = NodeJS.ProcessEnv;
 
-export function booleanVariable(env: Environment, name: string): boolean | undefined {
+function booleanVariable(env: Environment, name: string): boolean | undefined {
   const value = env[name];
   if (value === undefined) return undefined;
   if (/^(1|true)$/i.test(value)) return true;
@@ -182,7 +182,7 @@ export function booleanVariable(env: Environment, name: string): boolean | undef
   throw new UsageError(`${name} is ${JSON.stringify(value)}. Set it to true or false.`);
 }
 
-export function temporalTarget(address: string, env: Environment): TemporalTarget {
+function temporalTarget(address: string, env: Environment): TemporalTarget {
   const match = /^(?:[\w.-]+|\[[\da-f:.]+\])(?::(\d+))?$/i.exec(address);
   const port = Number(match?.[1] ?? 7233);
   if (!match || port < 1 || port > 65535) {

@@ -3,7 +3,7 @@ import { chmodSync, cpSync, existsSync, readFileSync, rmSync, statSync, writeFil
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
-import { openEnvelope, signEnvelope } from "../../client/receipts/envelope.ts";
+import { openEnvelope, signEnvelope } from "../../client/receipts/signing.ts";
 import { publicKey, verifyReceipt } from "../../client/receipts/verify.ts";
 import { bash, cli, finish, giveUp, plan, prove, useDrover, wrapUp } from "../support/drover.ts";
 import { scratch, sharedEnv } from "../support/shared-stack.ts";

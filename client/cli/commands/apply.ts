@@ -7,20 +7,16 @@ import { askGit } from "../../../store/git/git.ts";
 import type { Applied } from "../../changes/run-changes.ts";
 import { type Terminal, write } from "../../display/terminal.ts";
 import type { RunHandle } from "../../sdk/run-handle.ts";
-import { connected, interruption, JSON_FLAG } from "../invocation.ts";
+import { connected, interruption, subcommand } from "../invocation.ts";
 import { describeSkipped } from "../show-run.ts";
 
 /** Handing a run's changes over to the user. */
 export function addApplyCommands(program: Command): void {
-  program
-    .command("apply")
-    .description("merge a run's changes into your files")
-    .argument("<run>")
+  subcommand(program, "apply <run>", "merge a run's changes into your files")
     .option("--dry-run", "only say what would be written")
     .option("--undo", "take back the last apply")
     .option("--force", "apply a run that did not pass the gate")
     .option("--all", "include what the project ignores")
-    .option(...JSON_FLAG)
     .action((id, options) =>
       connected(options, async ({ drover, terminal }) => {
         const run = await drover.get(id);
@@ -32,13 +28,9 @@ export function addApplyCommands(program: Command): void {
       }),
     );
 
-  program
-    .command("export")
-    .description("give a run's changes as a patch or a git branch, described by the verdict")
-    .argument("<run>")
+  subcommand(program, "export <run>", "give a run's changes as a patch or a git branch, described by the verdict")
     .option("--patch", "print a patch for `git apply`")
     .option("--branch <name>", "commit to a new branch")
-    .option(...JSON_FLAG)
     .action((id, options) => {
       const { patch = false, branch } = options;
       if (patch === (branch !== undefined)) throw new UsageError("Give either --patch or --branch NAME.");

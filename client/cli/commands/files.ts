@@ -4,19 +4,16 @@ import { shortId } from "../../../core/text.ts";
 import { relayTo, type Style, type Terminal, write } from "../../display/terminal.ts";
 import type { DiffOptions, RunHandle } from "../../sdk/run-handle.ts";
 import { resolveRef } from "../arguments.ts";
-import { connected, interruption, JSON_FLAG } from "../invocation.ts";
+import { connected, interruption, subcommand } from "../invocation.ts";
 import { describeSkipped, showChanges } from "../show-run.ts";
 
 /** Getting at a run's files. */
 export function addFileCommands(program: Command): void {
-  program
-    .command("diff")
-    .description("show what a run changed, or how two steps differ")
+  subcommand(program, "diff", "show what a run changed, or how two steps differ")
     .argument("<ref>", "RUN, or RUN@N for its files after step N")
     .argument("[to]", "a second ref")
     .option("--stat", "only list the files")
     .option("--all", "include what the project ignores")
-    .option(...JSON_FLAG)
     .action((first, second, options) =>
       connected(options, async ({ drover, terminal }) => {
         const { run, at } = await resolveRef(drover, second ?? first);
@@ -32,14 +29,11 @@ export function addFileCommands(program: Command): void {
       }),
     );
 
-  program
-    .command("exec")
-    .description("run a command on a scratch copy of a step")
+  subcommand(program, "exec", "run a command on a scratch copy of a step")
     .usage("<ref> -- <command...>")
     .showHelpAfterError("Put the command after --, as in: drover exec last -- ls -la")
     .argument("<ref>")
     .argument("<command...>")
-    .option(...JSON_FLAG)
     .action((ref, argv, options) =>
       connected(options, async ({ drover, terminal }) => {
         const { run, at } = await resolveRef(drover, ref);
@@ -54,13 +48,8 @@ export function addFileCommands(program: Command): void {
       }),
     );
 
-  program
-    .command("checkout")
-    .description("write a step's files into a new folder")
-    .argument("<ref>")
-    .argument("<dir>")
-    .option(...JSON_FLAG)
-    .action((ref, directory, options) =>
+  subcommand(program, "checkout <ref> <dir>", "write a step's files into a new folder").action(
+    (ref, directory, options) =>
       connected(options, async ({ drover, terminal }) => {
         const { run, at = (await run.info()).head } = await resolveRef(drover, ref);
         using interrupt = interruption();
@@ -69,7 +58,7 @@ export function addFileCommands(program: Command): void {
           terminal.line(`Wrote ${shortId(run.id)}@${at} to ${directory}.`),
         );
       }),
-    );
+  );
 }
 
 const PATCH_STYLES: [RegExp, Style][] = [

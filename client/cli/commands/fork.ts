@@ -5,7 +5,7 @@ import { showStep } from "../../display/step.ts";
 import { resolveRef, wholeNumber } from "../arguments.ts";
 import { follow, reportWaiting } from "../follow.ts";
 import { grantsFrom, withGrantFlags } from "../grant-flags.ts";
-import { connected, JSON_FLAG } from "../invocation.ts";
+import { connected, JSON_FLAG, subcommand } from "../invocation.ts";
 import { namedTask } from "../task-flags.ts";
 
 /** Fork, revert and replay. */
@@ -34,11 +34,8 @@ export function addForkCommands(program: Command): void {
       });
     });
 
-  program
-    .command("revert")
-    .description("take a run back to one of its steps")
+  subcommand(program, "revert", "take a run back to one of its steps")
     .argument("<ref>", "RUN@N")
-    .option(...JSON_FLAG)
     .action((ref, options) =>
       connected(options, async ({ drover, terminal }) => {
         const { run, at } = await resolveRef(drover, ref);
@@ -55,12 +52,8 @@ export function addForkCommands(program: Command): void {
       }),
     );
 
-  program
-    .command("replay")
-    .description("replay a run's history with no effect, and check its hash chain")
-    .argument("<run>")
-    .option(...JSON_FLAG)
-    .action((id, options) =>
+  subcommand(program, "replay <run>", "replay a run's history with no effect, and check its hash chain").action(
+    (id, options) =>
       connected(options, async ({ drover, terminal }) => {
         const report = await (await drover.get(id)).replay();
         await terminal.result(report, () => {
@@ -74,5 +67,5 @@ export function addForkCommands(program: Command): void {
         });
         return report.passed ? 0 : 1;
       }),
-    );
+  );
 }

@@ -2,17 +2,13 @@ import type { Command } from "@commander-js/extra-typings";
 import { oneLine } from "../../../core/text.ts";
 import type { Terminal } from "../../display/terminal.ts";
 import type { VerdictStats } from "../../sdk/stats.ts";
-import { connected, JSON_FLAG } from "../invocation.ts";
+import { connected, subcommand } from "../invocation.ts";
 import { showRun } from "../show-run.ts";
 
 /** Accept and stats. */
 export function addGateCommands(program: Command): void {
-  program
-    .command("accept")
-    .description("pass a run whose only fault is TAMPERED, because the task needed those changes")
-    .argument("<run>")
+  subcommand(program, "accept <run>", "pass a run whose only fault is TAMPERED, because the task needed those changes")
     .option("--by <name>", "who accepts, for the verdict (default: your user name)")
-    .option(...JSON_FLAG)
     .action((id, options) =>
       connected(options, async ({ drover, terminal }) => {
         const run = await drover.get(id);
@@ -22,16 +18,12 @@ export function addGateCommands(program: Command): void {
       }),
     );
 
-  program
-    .command("stats")
-    .description("count verdicts by task and model")
-    .option(...JSON_FLAG)
-    .action((options) =>
-      connected(options, async ({ drover, terminal }) => {
-        const stats = await drover.stats();
-        await terminal.result(stats, () => showStats(terminal, stats));
-      }),
-    );
+  subcommand(program, "stats", "count verdicts by task and model").action((options) =>
+    connected(options, async ({ drover, terminal }) => {
+      const stats = await drover.stats();
+      await terminal.result(stats, () => showStats(terminal, stats));
+    }),
+  );
 }
 
 function showStats(terminal: Terminal, stats: VerdictStats[]): void {

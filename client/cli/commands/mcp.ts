@@ -25,11 +25,11 @@ export function addMcpCommand(program: Command): void {
         throw new UsageError("--run takes up a run that has its task already. Leave out the prompt and other flags.");
       if (flags.model !== undefined || flags.agent !== undefined)
         throw new UsageError("The MCP client is the agent here. Leave out --model and --agent.");
-      const input = flags.input === undefined ? undefined : jsonArgument(flags.input, "--input");
+      const input = jsonArgument(flags.input, "--input");
 
       // Standard output is the client's.
       const terminal = new Terminal(false, process.stderr);
-      const context = await ClientContext.open({ onProgress: (message) => terminal.notice(["dim", message]) });
+      const context = await ClientContext.open({ onProgress: terminal.progress });
       await using drover = new Drover(context);
       if (supervise)
         return await (await import("../../mcp/supervise.ts")).serveSupervisor(context, program.version() ?? "");

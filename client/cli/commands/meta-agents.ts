@@ -1,6 +1,7 @@
+import { type FileHandle, open } from "node:fs/promises";
 import type { Command } from "@commander-js/extra-typings";
 import { z } from "zod";
-import { UsageError } from "../../../core/errors.ts";
+import { errorMessage, UsageError } from "../../../core/errors.ts";
 import { parseInput } from "../../../core/parse.ts";
 import { tooLarge } from "../../../core/task/definition.ts";
 import { SubtaskEdit } from "../../../core/task/program.ts";
@@ -10,11 +11,12 @@ import type BestOf from "../../../workflows/meta/best-of.ts";
 import type Bisect from "../../../workflows/meta/bisect.ts";
 import type Optimise from "../../../workflows/meta/optimise.ts";
 import type Supervise from "../../../workflows/meta/supervise.ts";
+import type { Drover } from "../../sdk/drover.ts";
 import type { RunHandle } from "../../sdk/run-handle.ts";
 import { repeatable, resolveRef, wholeNumber } from "../arguments.ts";
 import { followMetaAgent } from "../follow-meta-agent.ts";
 import { follow, importing } from "../follow.ts";
-import { connected, type Invocation, JSON_FLAG } from "../invocation.ts";
+import { connected, type Invocation, subcommand } from "../invocation.ts";
 import { showRun } from "../show-run.ts";
 import { taskFrom } from "../task-flags.ts";
 
@@ -24,15 +26,10 @@ const DETACH_FLAG = ["--detach", "return once it has started"] as const;
 
 /** Merging runs, and the meta-agents that ship with Drover. */
 export function addMetaCommands(program: Command): void {
-  program
-    .command("merge")
-    .description("merge two runs' files into a new run that must pass the checks of both")
-    .argument("<run>")
-    .argument("<other>")
+  subcommand(program, "merge <run> <other>", "merge two runs' files into a new run that must pass the checks of both")
     .option("--resolve", "have an agent settle conflicts and mend what the gate finds")
     .option("--model <model>", "that agent's model (default: the first run's)")
     .option(...DETACH_FLAG)
-    .option(...JSON_FLAG)
     .action((id, other, options) =>
       connected(options, async ({ drover, terminal }) => {
         const merged = await drover.merge(id, other, { resolve: options.resolve, model: options.model });
@@ -46,9 +43,7 @@ export function addMetaCommands(program: Command): void {
 }
 
 function addSupervise(program: Command): void {
-  program
-    .command("supervise")
-    .description("watch agents that work side by side on one folder, step in, and merge their work")
+  subcommand(program, "supervise", "watch agents that work side by side on one folder, step in, and merge their work")
     .argument("[runs...]", "agents that are under way")
     .option("--task <file>", "start an agent on this task (repeatable)", repeatable)
     .option("--workspace <dir>", "the project's folder (default: the repository that you are in)")
@@ -56,7 +51,6 @@ function addSupervise(program: Command): void {
     .option("--by <model>", "a model that decides on each incident, in place of the rules")
     .option("--resolve", "hand conflicts that are left at the end to an agent")
     .option(...DETACH_FLAG)
-    .option(...JSON_FLAG)
     .action(async (names, options) => {
       const { task: files = [], workspace, model } = options;
       if (names.length + files.length === 0)
@@ -92,9 +86,7 @@ function addSupervise(program: Command): void {
 }
 
 function addBestOf(program: Command): void {
-  program
-    .command("best-of")
-    .description("fork a run several times, and pick the best branch")
+  subcommand(program, "best-of", "fork a run several times, and pick the best branch")
     .argument("<ref>", "RUN@N to branch after step N, or RUN for its start")
     .option("-n, --count <count>", "how many branches (default: 4)", wholeNumber)
     .option("--steer <text>", "a message for the model")
@@ -103,14 +95,13 @@ function addBestOf(program: Command): void {
     .option("--keep", "let the other branches finish once one has passed")
     .option("--export <file>", "write the tree of rollouts, with rewards, as JSON Lines")
     .option(...DETACH_FLAG)
-    .option(...JSON_FLAG)
     .action(async (ref, options) => {
       const { count, steer, model, score, keep } = options;
       if (options.export !== undefined && options.detach)
         throw new UsageError("--export waits for the branches, so it cannot go with --detach.");
       await connected(options, async (invocation) => {
         const { drover, terminal } = invocation;
-        const { openRolloutFile, writeRollouts } = await import("../rollouts.ts");
+
         const { run, at = await startOf(run) } = await resolveRef(drover, ref);
         await using file = options.export === undefined ? undefined : await openRolloutFile(options.export);
         const meta = await drover.startMetaAgent("best-of", {
@@ -139,16 +130,17 @@ function addBestOf(program: Command): void {
 }
 
 function addOptimise(program: Command): void {
-  program
-    .command("optimise")
-    .description("try edits to a code task's sub-tasks on recorded runs, and keep those that only help")
+  subcommand(
+    program,
+    "optimise",
+    "try edits to a code task's sub-tasks on recorded runs, and keep those that only help",
+  )
     .argument("<runs...>", "runs that have ended, both passes and failures")
     .option("--edits <file>", "a YAML or JSON list of { subtask, prompt, append, model }")
     .option("--propose <count>", "ask a model for this many edits", wholeNumber)
     .option("--by <model>", "that model (default: the first run's)")
     .option("--repeat-outside", "allow runs that acted on the outside world, which their forks do again")
     .option(...DETACH_FLAG)
-    .option(...JSON_FLAG)
     .action(async (runs, options) => {
       const { propose, by: model, repeatOutside } = options;
       if (options.edits === undefined && !propose)
@@ -178,13 +170,10 @@ function addOptimise(program: Command): void {
 }
 
 function addBisect(program: Command): void {
-  program
-    .command("bisect")
-    .description("find the step that broke a check")
+  subcommand(program, "bisect", "find the step that broke a check")
     .argument("<ref>", "RUN, or RUN@N to look no further than step N")
     .requiredOption("--check <command>", "a command that exits with 0 on good files")
     .option("--timeout <seconds>", "a check that takes longer has failed (default: 1800)", wholeNumber)
-    .option(...JSON_FLAG)
     .action((ref, options) =>
       connected(options, async (invocation) => {
         const { drover, terminal } = invocation;
@@ -231,4 +220,38 @@ async function startOf(run: RunHandle): Promise<number> {
 async function readEdits(path: string): Promise<SubtaskEdit[]> {
   const { readData } = await import("../../tasks/data-file.ts");
   return parseInput(z.array(SubtaskEdit), await readData(path, MAX_TASK_BYTES, () => tooLarge(path)), path);
+}
+
+interface Rollouts {
+  run: string;
+  at: number;
+  winner: string | null;
+  rollouts: { id: string; status: string; passed: boolean; reward: number | null }[];
+}
+
+/** Opened before any token is spent, so that a wrong path is found at once. What it holds stays until the end. */
+function openRolloutFile(path: string): Promise<FileHandle> {
+  return open(path, "a").catch((cause: unknown) => {
+    throw new UsageError(`--export cannot write ${path}: ${errorMessage(cause)}`, { cause });
+  });
+}
+
+/** One line for the conversation that the branches share, then one for each with the messages that it added. */
+async function writeRollouts(drover: Drover, file: FileHandle, { run, at, winner, rollouts }: Rollouts): Promise<void> {
+  const write = (node: object) => file.appendFile(`${JSON.stringify(node)}\n`);
+  const shared = await drover.transcript(run, { at });
+  const trunk = `${run}@${at}`;
+  if ((await file.stat()).isFile()) await file.truncate();
+  await write({ id: trunk, parent: null, messages: shared });
+  for (const rollout of rollouts) {
+    const branch = await drover.get(rollout.id);
+    const { model, usage } = await branch.info();
+    // A compaction puts a new conversation in place of the old one.
+    const conversations = [];
+    for await (const { kind, seq } of branch.steps({ from: at + 1, until: "now" }))
+      if (kind === "compact") conversations.push(await drover.transcript(branch.id, { at: seq - 1 }));
+    const [first, ...compacted] = [...conversations, await drover.transcript(branch.id)];
+    const messages = first.slice(shared.length);
+    await write({ ...rollout, parent: trunk, chosen: rollout.id === winner, model, usage, messages, compacted });
+  }
 }

@@ -7,7 +7,7 @@ import { type Span, Terminal, write } from "../../display/terminal.ts";
 import type { EvidenceRecord } from "../../receipts/index.ts";
 import type { Rerun } from "../../receipts/rerun.ts";
 import type { Verification } from "../../receipts/verify.ts";
-import { connected, JSON_FLAG } from "../invocation.ts";
+import { connected, subcommand } from "../invocation.ts";
 
 const MAX_LISTED_PATHS = 20;
 const MARKS: Record<Rerun["checks"][number]["outcome"], Span> = {
@@ -18,12 +18,8 @@ const MARKS: Record<Rerun["checks"][number]["outcome"], Span> = {
 
 /** Showing others what a run proved. */
 export function addReceiptCommands(program: Command): void {
-  program
-    .command("evidence")
-    .description("list what the runtime saw when it ran a run's checks")
-    .argument("<run>")
+  subcommand(program, "evidence <run>", "list what the runtime saw when it ran a run's checks")
     .option("--out <dir>", "write the screenshots, responses and rows into this folder")
-    .option(...JSON_FLAG)
     .action((id, options) =>
       connected(options, async ({ drover, terminal }) => {
         const records = await (await drover.get(id)).evidence({ out: options.out });
@@ -31,53 +27,42 @@ export function addReceiptCommands(program: Command): void {
       }),
     );
 
-  program
-    .command("receipt")
-    .description("print a signed receipt for a run that has ended; redirect it into a file")
-    .argument("<run>")
-    .option(...JSON_FLAG)
-    .action((id, options) =>
-      connected(options, async ({ drover }) => {
-        await write(process.stdout, await (await drover.get(id)).receipt());
-        if (process.stdout.isTTY) await write(process.stdout, "\n");
-      }),
-    );
+  subcommand(
+    program,
+    "receipt <run>",
+    "print a signed receipt for a run that has ended; redirect it into a file",
+  ).action((id, options) =>
+    connected(options, async ({ drover }) => {
+      await write(process.stdout, await (await drover.get(id)).receipt());
+      if (process.stdout.isTTY) await write(process.stdout, "\n");
+    }),
+  );
 
-  program
-    .command("verify")
-    .description("check a receipt against a key that you trust; needs no server")
-    .argument("<file>")
+  subcommand(program, "verify <file>", "check a receipt against a key that you trust; needs no server")
     .option("--key <file>", "the signer's public key (default: this home's own)")
     .option("--rerun <dir>", "also check that this folder holds the receipt's files, and repeat the checks on it")
-    .option(...JSON_FLAG)
     .action(async (file, options) => {
       const terminal = new Terminal(options.json);
       const { verifyReceipt } = await import("../../receipts/verify.ts");
       const verification = await verifyReceipt(await readNamed(file), {
         key: options.key === undefined ? undefined : await readNamed(options.key),
         rerun: options.rerun,
-        onProgress: (message) => terminal.notice(["dim", message]),
+        onProgress: terminal.progress,
       });
       await terminal.result(verification, () => showVerification(terminal, verification));
       process.exitCode = verification.passed ? 0 : 1;
     });
 
-  program
-    .command("key")
-    .description("print the public key with which others verify this home's receipts")
-    .option(...JSON_FLAG)
-    .action(async (options) => {
+  subcommand(program, "key", "print the public key with which others verify this home's receipts").action(
+    async (options) => {
       const pem = (await import("../../receipts/verify.ts")).publicKey();
       await new Terminal(options.json).result({ publicKey: pem }, () => write(process.stdout, pem));
-    });
+    },
+  );
 }
 
-async function readNamed(path: string): Promise<Buffer> {
-  try {
-    return await readFile(path);
-  } catch (cause) {
-    throw cannotRead(path, cause);
-  }
+function readNamed(path: string): Promise<Buffer> {
+  return readFile(path).catch((cause: unknown) => Promise.reject(cannotRead(path, cause)));
 }
 
 function showEvidence(terminal: Terminal, records: EvidenceRecord[]): void {

@@ -20,27 +20,19 @@ export function addRunCommands(program: Command): void {
       if (command.args.length > 1)
         throw new UsageError(`Put the prompt in quotes: drover run "${command.args.join(" ")}"`);
       requireTask({ ...options, prompt });
-      const input = options.input === undefined ? undefined : jsonArgument(options.input, "--input");
+      const input = jsonArgument(options.input, "--input");
       await connected(options, async ({ drover, terminal }) => {
         const task = await taskFrom({ drover, terminal }, { ...options, prompt });
-        const run = await importing(terminal, (controls) =>
-          drover.start(task, {
-            ...controls,
-            workspace: options.workspace,
-            input,
-            id: options.id,
-            labels: options.label,
-          }),
-        );
+        const request = { workspace: options.workspace, input, id: options.id, labels: options.label };
+        const run = await importing(terminal, (controls) => drover.start(task, { ...controls, ...request }));
         return follow(terminal, [run], { from: 0, detach: options.detach });
       });
     });
 
   withGrantFlags(
     program
-      .command("continue")
+      .command("continue <run>")
       .description("give a run that has ended more to do")
-      .argument("<run>")
       .argument("<text>", "the follow-up"),
   )
     .option("--check <command>", "one more command that must pass (repeatable)", repeatable)

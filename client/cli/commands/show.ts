@@ -4,17 +4,14 @@ import type { Step } from "../../../core/run/step.ts";
 import { showStep } from "../../display/step.ts";
 import { label, wholeNumber } from "../arguments.ts";
 import { follow, reportWaiting } from "../follow.ts";
-import { connected, INTERRUPTED, interruption, JSON_FLAG } from "../invocation.ts";
+import { connected, INTERRUPTED, interruption, subcommand } from "../invocation.ts";
 import { showRun, showTree } from "../show-run.ts";
 
 /** Listing runs and watching them. */
 export function addShowCommands(program: Command): void {
-  program
-    .command("list")
-    .description("list runs, with their forks")
+  subcommand(program, "list", "list runs, with their forks")
     .option("--limit <count>", "how many of the newest (default: 50, or all with --json)", wholeNumber)
     .option("--label <name=value>", "only the runs with this label (repeatable)", label)
-    .option(...JSON_FLAG)
     .action((options) =>
       connected(options, async ({ drover, terminal }) => {
         if (options.limit === 0) throw new UsageError("--limit must be 1 or more.");
@@ -29,35 +26,21 @@ export function addShowCommands(program: Command): void {
       }),
     );
 
-  program
-    .command("show")
-    .description("show a run's verdict, changed files and usage")
-    .argument("<run>")
-    .option(...JSON_FLAG)
-    .action((id, options) =>
-      connected(options, async ({ drover, terminal }) => {
-        const run = await drover.get(id);
-        const info = await run.info();
-        await terminal.result(info, () => showRun(terminal, run, info));
-      }),
-    );
+  subcommand(program, "show <run>", "show a run's verdict, changed files and usage").action((id, options) =>
+    connected(options, async ({ drover, terminal }) => {
+      const run = await drover.get(id);
+      const info = await run.info();
+      await terminal.result(info, () => showRun(terminal, run, info));
+    }),
+  );
 
-  program
-    .command("wait")
-    .description("watch a run until it ends or pauses")
-    .argument("<run>")
-    .option(...JSON_FLAG)
-    .action((id, options) =>
-      connected(options, async ({ drover, terminal }) => follow(terminal, [await drover.get(id)])),
-    );
+  subcommand(program, "wait <run>", "watch a run until it ends or pauses").action((id, options) =>
+    connected(options, async ({ drover, terminal }) => follow(terminal, [await drover.get(id)])),
+  );
 
-  program
-    .command("log")
-    .description("list a run's steps")
-    .argument("<run>")
+  subcommand(program, "log <run>", "list a run's steps")
     .option("--follow", "go on until the run ends or pauses")
     .option("--full", "add what the model said and what it was told")
-    .option(...JSON_FLAG)
     .action((id, options) =>
       connected(options, async ({ drover, terminal }) => {
         const run = await drover.get(id);

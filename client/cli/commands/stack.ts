@@ -1,27 +1,25 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "@commander-js/extra-typings";
-import { errorMessage } from "../../../core/errors.ts";
-import { CLI_AGENTS, type CliAgent } from "../../../core/model/agent.ts";
-import { modelAccess } from "../../../core/model/model.ts";
+import { z } from "zod";
+import { errorMessage, RefusedError } from "../../../core/errors.ts";
+import { CLI_AGENTS } from "../../../core/model/agent.ts";
+import { MODEL_VARIABLES, modelAccess } from "../../../core/model/model.ts";
 import { formatSize } from "../../../core/units.ts";
+import { inspectorLink } from "../../../store/settings/addresses.ts";
 import { readSettings } from "../../../store/settings/settings.ts";
 import { Terminal } from "../../display/terminal.ts";
 import { diagnose, type Diagnosis, ensureStack, type StackStatus, stackStatus, stopStack } from "../../stack/index.ts";
 import { describeSandbox } from "../../stack/sandbox.ts";
-import { repeatable } from "../arguments.ts";
-import { JSON_FLAG } from "../invocation.ts";
-import { addUiCommand } from "./ui.ts";
+import { repeatable, resolveRef } from "../arguments.ts";
+import { connected, subcommand } from "../invocation.ts";
 
 /** The local stack. */
 export function addStackCommands(program: Command): void {
   const add = (name: string, description: string, work: (terminal: Terminal) => Promise<void>) =>
-    program
-      .command(name)
-      .description(description)
-      .option(...JSON_FLAG)
-      .action((options) => work(new Terminal(options.json)));
+    subcommand(program, name, description).action((options) => work(new Terminal(options.json)));
 
   add("up", "start the local stack (any command that needs it does so too)", async (terminal) => {
-    await ensureStack(readSettings(process.env), { onProgress: (message) => terminal.notice(["dim", message]) });
+    await ensureStack(readSettings(process.env), { onProgress: terminal.progress });
     await showStatus(terminal);
   });
 
@@ -35,7 +33,7 @@ export function addStackCommands(program: Command): void {
 
   add("doctor", "check that this machine can run agents", async (terminal) => {
     const findings = await diagnose(readSettings(process.env));
-    const models = await Promise.all([diagnoseModel(), ...CLI_AGENTS.map(diagnoseAgent)]);
+    const models = await diagnoseModels();
     await terminal.result([...findings, ...models], () => {
       for (const { name, ok, detail } of findings) {
         const [first, ...rest] = detail.split("\n");
@@ -50,24 +48,17 @@ export function addStackCommands(program: Command): void {
   });
 }
 
-async function diagnoseModel(): Promise<Diagnosis> {
-  try {
-    const model = (await import("../../tasks/models.ts")).defaultModel(process.env);
-    modelAccess(model, {}, process.env);
-    return { name: "Model", ok: true, detail: model };
-  } catch (error) {
-    return { name: "Model", ok: false, detail: errorMessage(error) };
-  }
-}
-
-async function diagnoseAgent(agent: CliAgent): Promise<Diagnosis> {
-  const name = `--agent ${agent}`;
-  try {
-    const { version } = await (await import("../../../store/agents/check.ts")).requireAgent(agent, process.env);
-    return { name, ok: true, detail: `version ${version}, logged in` };
-  } catch (error) {
-    return { name, ok: false, detail: errorMessage(error) };
-  }
+/** What a task that names no model would run, and the agents that it could name. */
+async function diagnoseModels(): Promise<Diagnosis[]> {
+  const { env } = process;
+  const { diagnosisOf } = await import("../../stack/diagnose.ts");
+  const { defaultModel } = await import("../../tasks/models.ts");
+  const { requireAgent } = await import("../../../store/agents/check.ts");
+  const model = diagnosisOf("Model", () => (modelAccess(defaultModel(env), {}, env), defaultModel(env)));
+  const agents = CLI_AGENTS.map((agent) =>
+    diagnosisOf(`--agent ${agent}`, async () => `version ${(await requireAgent(agent, env)).version}, logged in`),
+  );
+  return Promise.all([model, ...agents]);
 }
 
 async function showStatus(terminal: Terminal): Promise<void> {
@@ -84,16 +75,8 @@ async function showStatus(terminal: Terminal): Promise<void> {
   });
 }
 
-function rowsOf({
-  home,
-  temporal,
-  postgres,
-  workers,
-  inspector,
-  sandbox,
-  disk,
-  logs,
-}: StackStatus): [string, string][] {
+function rowsOf(status: StackStatus): [string, string][] {
+  const { home, temporal, postgres, workers, inspector, sandbox, disk, logs } = status;
   const where = ({ outside, pid }: { outside: boolean; pid: number | null }) =>
     outside ? "outside" : pid ? `pid ${pid}` : "down";
   return [
@@ -135,4 +118,61 @@ export function addWorkerCommand(program: Command): void {
       const terminal = new Terminal(false);
       await (await import("../../sdk/serve.ts")).serve({ tasks, onProgress: (message) => terminal.notice(message) });
     });
+}
+
+export function addUiCommand(program: Command): void {
+  subcommand(program, "ui", "open the inspector in a browser, and print its link")
+    .argument("[ref]", "a run or a step to open it at")
+    .option("--no-open", "only print the link")
+    .action((ref, options) =>
+      connected(options, async ({ drover, terminal }) => {
+        const settings = readSettings(process.env);
+        const visited = ref === undefined ? undefined : await resolveRef(drover, ref);
+        if (settings.hasExternalWorkers) {
+          await (await import("../../stack/parts/inspector.ts")).hostInspector(settings);
+          terminal.notice(["dim", "The inspector is served until this command is stopped."]);
+        }
+        const address = inspectorLink(settings.home);
+        if (address === undefined) throw new RefusedError("This stack has no inspector. Run `drover down` first.");
+        const link = new URL(address);
+        if (visited) {
+          const { run, at } = visited;
+          link.pathname = `/runs/${run.id}${at === undefined ? "" : `/steps/${at}`}`;
+        }
+        const ticket = await requestTicket(link);
+        await terminal.result({ url: link.href }, () => terminal.line(link.href));
+        if (!options.open || options.json) return;
+        const isOpened = await openInBrowser(`${link.origin}${link.pathname}?ticket=${ticket}`);
+        if (!isOpened) terminal.notice(["dim", "No browser could be started. Open that link in one."]);
+      }),
+    );
+}
+
+/** Lends the inspector this shell's model keys, which it needs to fork a run that has ended. Returns a ticket. */
+async function requestTicket(link: URL): Promise<string> {
+  const names = Object.values(MODEL_VARIABLES).flatMap((variables) => Object.values(variables));
+  try {
+    const response = await fetch(new URL("/api/visits", link), {
+      method: "POST",
+      headers: { authorization: `Bearer ${link.searchParams.get("token")}` },
+      body: JSON.stringify({ keys: Object.fromEntries(names.map((name) => [name, process.env[name]])) }),
+    });
+    return z.object({ ticket: z.string() }).parse(await response.json()).ticket;
+  } catch (cause) {
+    throw new RefusedError(
+      `The inspector does not answer (${errorMessage(cause)}). See supervisor.log, in the logs that \`drover status\` names.`,
+      { cause },
+    );
+  }
+}
+
+/** An opener that is still running after this long has become the browser. */
+const OPENER_MS = 1500;
+
+async function openInBrowser(url: string): Promise<boolean> {
+  const { execa } = await import("execa");
+  const program = process.env.BROWSER || (process.platform === "darwin" ? "open" : "xdg-open");
+  const opener = execa(program, [url], { detached: true, cleanup: false, stdio: "ignore", reject: false });
+  opener.unref();
+  return Promise.race([opener.then(({ failed }) => !failed), sleep(OPENER_MS, true)]);
 }

@@ -8,7 +8,7 @@ import { oneLine, plural, shortId } from "../../../core/text.ts";
 import type { Terminal } from "../../display/terminal.ts";
 import type { ScopeOptions, StateDefinition, StateHandle } from "../../sdk/shared-state.ts";
 import { jsonArgument, wholeNumber } from "../arguments.ts";
-import { connected, JSON_FLAG } from "../invocation.ts";
+import { connected, subcommand } from "../invocation.ts";
 
 const WRITES = {
   set: "write a field",
@@ -19,25 +19,18 @@ const WRITES = {
 export function addStateCommands(program: Command): void {
   const state = program.command("state").description("declare, read and write the state that a team of agents shares");
   const command = (name: string, description: string) =>
-    state
-      .command(name)
-      .description(description)
+    subcommand(state, name, description)
       .argument("<scope>", "a ticket, a thread or the like")
       .option("--as <role>", "act in this role (default: the owner)")
-      .option("--tenant <name>", "whose scope it is")
-      .option(...JSON_FLAG);
+      .option("--tenant <name>", "whose scope it is");
 
   command("define", "declare a scope's fields")
     .argument("<file>", "YAML or JSON: { fields: { KEY: { schema, write, read, required, sensitive, ttl } } }")
     .action((scope, file, options) =>
       inScope(scope, options, async (handle, terminal) => {
-        const given = await (
-          await import("../../tasks/data-file.ts")
-        ).readData(
-          file,
-          MAX_TASK_BYTES,
-          () => new UsageError(`${file} is larger than ${MAX_TASK_BYTES / 2 ** 20} MiB.`),
-        );
+        const { readData } = await import("../../tasks/data-file.ts");
+        const tooLarge = () => new UsageError(`${file} is larger than ${MAX_TASK_BYTES / 2 ** 20} MiB.`);
+        const given = await readData(file, MAX_TASK_BYTES, tooLarge);
         const definition = await handle.define(given as StateDefinition, file);
         const count = plural(Object.keys(definition.fields).length, "field");
         await terminal.result(definition, () => terminal.line(`${scope} has ${count}.`));

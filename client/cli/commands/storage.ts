@@ -4,50 +4,39 @@ import { formatSize } from "../../../core/units.ts";
 import type { GcReport } from "../../../store/gc/collect.ts";
 import { restore, type Restored } from "../../backup/index.ts";
 import { Terminal } from "../../display/terminal.ts";
-import { connected, JSON_FLAG } from "../invocation.ts";
+import { connected, subcommand } from "../invocation.ts";
 
 export function addStorageCommands(program: Command): void {
-  program
-    .command("gc")
-    .description("remove old runs, or the named ones, and all stored content that no run needs")
+  subcommand(program, "gc", "remove old runs, or the named ones, and all stored content that no run needs")
     .argument("[runs...]", "ended runs to remove, with the runs that they started")
     .option("--older-than <duration>", "remove ended runs that have not been used for this long (default: 30d)")
     .option("--grace <duration>", "keep whatever was stored this recently (default: 1h)")
     .option("--dry-run", "say what would go, and change nothing")
-    .option(...JSON_FLAG)
     .action((runs, options) =>
       connected(options, async ({ drover, terminal }) => {
         terminal.status("Collecting garbage");
         const report = await drover.gc({ ...options, runs: runs.length > 0 ? runs : undefined });
-        terminal.status(undefined);
         await terminal.result(report, () => showCollection(terminal, report, options.grace ?? "1h"));
       }),
     );
 
-  program
-    .command("backup")
-    .description("copy the store to a directory, or bring the copy there up to date; runs go on meanwhile")
-    .argument("<directory>")
-    .option(...JSON_FLAG)
-    .action((directory, options) =>
-      connected(options, async ({ drover, terminal }) => {
-        terminal.status("Backing up");
-        const info = await drover.backup(directory);
-        terminal.status(undefined);
-        await terminal.result(info, () => terminal.line(`${info.directory} holds the store as of ${info.takenAt}.`));
-      }),
-    );
+  subcommand(
+    program,
+    "backup <directory>",
+    "copy the store to a directory, or bring the copy there up to date; runs go on meanwhile",
+  ).action((directory, options) =>
+    connected(options, async ({ drover, terminal }) => {
+      terminal.status("Backing up");
+      const info = await drover.backup(directory);
+      await terminal.result(info, () => terminal.line(`${info.directory} holds the store as of ${info.takenAt}.`));
+    }),
+  );
 
-  program
-    .command("restore")
-    .description("fill an empty store from a backup")
-    .argument("<directory>")
-    .option(...JSON_FLAG)
-    .action(async (directory, options) => {
-      const terminal = new Terminal(options.json);
-      const restored = await restore(directory, { onProgress: (message) => terminal.notice(["dim", message]) });
-      await terminal.result(restored, () => showRestored(terminal, restored));
-    });
+  subcommand(program, "restore <directory>", "fill an empty store from a backup").action(async (directory, options) => {
+    const terminal = new Terminal(options.json);
+    const restored = await restore(directory, { onProgress: terminal.progress });
+    await terminal.result(restored, () => showRestored(terminal, restored));
+  });
 }
 
 function showCollection(terminal: Terminal, report: GcReport, grace: string): void {

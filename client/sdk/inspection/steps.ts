@@ -1,9 +1,19 @@
 import { z } from "zod";
-import type { InspectedStep, UsageSample } from "../../../core/inspection.ts";
+import type { Branch, InspectedStep, Mark, UsageSample } from "../../../core/inspection.ts";
+import { RunSpec } from "../../../core/run/run.ts";
 import { RunState } from "../../../core/run/state.ts";
+import type { Step, StepKind } from "../../../core/run/step.ts";
+import { oneLine } from "../../../core/text.ts";
 import type { Store } from "../../../store/store.ts";
-import type { Run } from "../../../store/trace/runs.ts";
-import { type Position, positionAt, readSteps } from "../../../store/trace/steps.ts";
+import { describeRuns, type Run } from "../../../store/trace/runs.ts";
+import {
+  type Position,
+  positionAt,
+  readSteps,
+  STEP_COLUMNS,
+  StepRow,
+  withContent,
+} from "../../../store/trace/steps.ts";
 
 export async function inspectSteps(
   store: Store,
@@ -42,4 +52,49 @@ export async function usageSamples({ database, blobs }: Store, { run, step }: Po
   );
   const read = await blobs.readManyJson(rows.map(({ state }) => state));
   return rows.map(({ seq, state }) => ({ seq, usage: read(state, RunState).usage }));
+}
+
+const MAX_MARKS_PER_RUN = 120;
+const MAX_MARKED_RUNS = 40;
+/** A mark says more of these than their kind. */
+const DETAILED_KINDS = ["fork", "verify", "revert"];
+
+const Row = StepRow.extend({ run_id: z.string() });
+
+export async function branchesOf(store: Store, rootId: string): Promise<Branch[]> {
+  const runs = (await describeRuns(store, { rootId })).reverse();
+  const specs = await specsOf(store, rootId);
+  const spans = runs.map((run) => {
+    const spec = specs.get(run.id);
+    const first = (spec?.ancestors.at(-1)?.upToSeq ?? -1) + 1;
+    const isMarked = runs.length <= MAX_MARKED_RUNS && run.head - first < MAX_MARKS_PER_RUN;
+    return { run, first, merged: spec?.merged, isMarked };
+  });
+  const rows = await store.database.rows(
+    Row,
+    `select run_id, ${STEP_COLUMNS} from unnest($1::text[], $2::integer[]) as span(owner, last),
+     lateral (select * from drover.steps where run_id = owner and seq <= last order by seq) as step`,
+    [spans.map(({ run }) => run.id), spans.map(({ run, first, isMarked }) => (isMarked ? run.head : first))],
+  );
+  const detailed = rows.filter(({ kind }) => DETAILED_KINDS.includes(kind));
+  const steps = new Map((await withContent(store, detailed)).map((step) => [step.hash, step]));
+  return spans.map(({ isMarked, ...span }) => {
+    const own = rows.filter(({ run_id }) => run_id === span.run.id);
+    const opening = steps.get(own[0]?.hash ?? "");
+    const steer = opening?.kind === "fork" && opening.intent.steer ? oneLine(opening.intent.steer) : undefined;
+    const marks = own.map(({ seq, kind, hash }) => ({ seq, kind: kind as StepKind, ...factsOf(steps.get(hash)) }));
+    return { ...span, steer, marks: isMarked ? marks : [] };
+  });
+}
+
+async function specsOf({ database, blobs }: Store, rootId: string): Promise<Map<string, RunSpec>> {
+  const sql = "select id, spec from drover.runs where root_id = $1";
+  const rows = await database.rows(z.object({ id: z.string(), spec: z.string() }), sql, [rootId]);
+  const read = await blobs.readManyJson(rows.map(({ spec }) => spec));
+  return new Map(rows.map(({ id, spec }) => [id, read(spec, RunSpec)]));
+}
+
+function factsOf(step: Step | undefined): Pick<Mark, "passed" | "to"> {
+  if (step?.kind === "verify") return { passed: step.outcome.verdict?.passed };
+  return step?.kind === "revert" ? { to: step.intent.to } : {};
 }

@@ -11,10 +11,10 @@ import {
   readInspectorAddress,
 } from "../../../store/settings/addresses.ts";
 import type { Settings } from "../../../store/settings/settings.ts";
-import { buildSchema, currentBuild } from "../build.ts";
+import { currentBuild, wantedBuild } from "../build.ts";
 import { directoryId, layout, prepareHome, replaceJson } from "../home.ts";
 import { backgroundEnvironment } from "../settings.ts";
-import { readJson, type StackState } from "../state.ts";
+import type { StackState } from "../state.ts";
 import { note } from "./watchdog.ts";
 
 const MAX_PORT_TRIES = 100;
@@ -81,9 +81,8 @@ export class InspectorListener {
   }
 
   #spawn(): ChildProcess {
-    const path = layout(this.settings.home).wantedBuild;
-    const build = readJson(path, buildSchema);
-    if (!build) throw new Error(`${path} is missing.`);
+    const build = wantedBuild(this.settings.home);
+    if (!build) throw new Error(`${layout(this.settings.home).wantedBuild} is missing.`);
     return spawn(build.node, [join(build.dist, "client/inspector/main.js")], {
       cwd: "/",
       env: backgroundEnvironment(this.settings),

@@ -156,7 +156,7 @@ export async function postgresAccount(): Promise<Account> {
 }
 
 /** The folder stays inside the home, which only its owner may enter. */
-export async function chownTo(folder: string, { ownerId }: Account): Promise<void> {
+async function chownTo(folder: string, { ownerId }: Account): Promise<void> {
   if (ownerId === undefined || statSync(folder).uid === ownerId) return;
   const { execa } = await import("execa");
   // GNU chown does the folder itself last, so an interrupted one is taken up again.

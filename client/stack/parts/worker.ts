@@ -1,20 +1,20 @@
 import { join } from "node:path";
 import type { Settings } from "../../../store/settings/settings.ts";
-import { buildSchema } from "../build.ts";
+import { wantedBuild } from "../build.ts";
 import { layout } from "../home.ts";
 import { backgroundEnvironment } from "../settings.ts";
-import { readJson, stackOf, type StackState } from "../state.ts";
+import { stackOf, type StackState } from "../state.ts";
 import type { Part } from "./watchdog.ts";
 
 /** Runs the build that a command last asked for. `state` is the supervisor's own, and changes as servers restart. */
 export function workerPart(settings: Settings, state: StackState): Part {
-  const wantedBuild = () => readJson(layout(settings.home).wantedBuild, buildSchema);
+  const { home } = settings;
   return {
     name: "worker",
     canStart: () => (["postgres", "temporal"] as const).every((name) => !state[name] || state.parts[name]?.ready),
     async prepare() {
-      const build = wantedBuild();
-      if (!build) throw new Error(`${layout(settings.home).wantedBuild} is missing.`);
+      const build = wantedBuild(home);
+      if (!build) throw new Error(`${layout(home).wantedBuild} is missing.`);
       const { databaseUrl, temporal } = stackOf(settings, state);
       state.workerBuildId = build.id;
       return {
@@ -23,7 +23,7 @@ export function workerPart(settings: Settings, state: StackState): Part {
         // A step that is cut short is taken again, so `down` has little to wait for.
         env: { ...backgroundEnvironment({ ...settings, databaseUrl, temporal }), DROVER_DRAIN_TIME: "1s" },
         reasonToRestart() {
-          const { id } = wantedBuild() ?? build;
+          const { id } = wantedBuild(home) ?? build;
           if (id !== build.id) return `it runs the build ${build.id}, and a command asked for ${id}`;
           return stackOf(settings, state).temporal.address === temporal.address ? undefined : "Temporal has moved";
         },
