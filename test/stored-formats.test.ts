@@ -6,7 +6,8 @@ import { SCHEMA_VERSION } from "../store/database.ts";
 import { openStore } from "../store/store.ts";
 import { checkChain } from "../store/trace/chain.ts";
 import { archivedHistories } from "../store/trace/histories.ts";
-import { describeRuns, findRun } from "../store/trace/runs.ts";
+import { describeRuns } from "../store/trace/run-info.ts";
+import { findRun } from "../store/trace/runs.ts";
 import { readSteps } from "../store/trace/steps.ts";
 import { openSharedStore, scratch } from "./support/shared-stack.ts";
 

@@ -9,7 +9,7 @@ import { fields, parseInput } from "../../core/parse.ts";
 import { Labels, RunId, runIdFor } from "../../core/run/run.ts";
 import type { StepContent } from "../../core/run/step.ts";
 import type { Host } from "../../core/sandbox/environment.ts";
-import type { TaskDefinition } from "../../core/task/definition.ts";
+import { type TaskDefinition, toTask } from "../../core/task/definition.ts";
 import type { Task } from "../../core/task/task.ts";
 import { quoted, taskLabel } from "../../core/temporal/details.ts";
 import { headOf } from "../../core/temporal/head.ts";
@@ -26,7 +26,7 @@ import { keysFor, saveKeys } from "../tasks/credentials.ts";
 import { hiddenInWorkspace } from "../tasks/hidden-tests.ts";
 import { locateWorkspace } from "../tasks/location.ts";
 import { chooseModel, defaultModel, requirePriceUnder } from "../tasks/models.ts";
-import { checkedInput, prepareTask, type TaskRequest } from "../tasks/prepare.ts";
+import { checkedInput, prepareTask, storeTask, type TaskRequest } from "../tasks/prepare.ts";
 
 export interface ImportControls {
   /** Cancels the import. Nothing is left of the run. */
@@ -121,7 +121,7 @@ async function digestOf(
   given: unknown,
 ): Promise<string> {
   const batch = context.store.blobs.batch();
-  const task = await prepareTask(context, batch, { definition, input: given, location: undefined });
+  const task = await storeTask(context, batch, toTask(definition, "The task"), given);
   batch.discard();
   return hashOf({ task, input: await checkedInput(definition, task, given) });
 }

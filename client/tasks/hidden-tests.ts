@@ -19,17 +19,12 @@ export function resolveHidden<Fields extends Partial<Task>>(task: Fields, baseDi
 }
 
 /** Takes the tests that only the verifier may read into the store, and returns the task with references to them. */
-export async function storeHiddenTests(
-  store: Store,
-  batch: BlobBatch,
-  task: Task,
-  baseDirectory: string,
-): Promise<Task> {
+export async function storeHiddenTests(store: Store, batch: BlobBatch, task: Task): Promise<Task> {
   if (task.hidden === undefined) return task;
   const hidden = { ...task.hidden };
   for (const [place, source] of Object.entries(hidden)) {
     if (typeof source !== "string") continue;
-    const path = resolve(baseDirectory, source);
+    const path = resolve(source);
     if (!existsSync(path)) throw new UsageError(`The hidden tests ${path} do not exist. Mend \`hidden\` in the task.`);
     const from = realpathSync(path);
     hidden[place] = { from, stored: await store.trees.write(batch, [await storeEntry(store, batch, from)]) };

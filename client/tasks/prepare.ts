@@ -30,16 +30,20 @@ export interface TaskRequest {
 
 /** Checks all that can be checked of a task, and stores the files that it names, which a worker cannot read. */
 export async function prepareTask(context: ClientContext, batch: BlobBatch, given: TaskRequest): Promise<Task> {
-  const { store } = context;
   const task = await wholeTask(context, given);
-  await requireValidSchemas(task);
   requireKnownTools(task);
   if (!task.program?.hasRun) requireGrantedServers(task);
   for (const [index, check] of (task.checks ?? []).entries()) {
     const problem = await checkProblem(check, task);
     if (problem !== undefined) throw new UsageError(`The task: checks[${index}]: ${problem}`);
   }
-  return storeProgram(store, batch, await storeHiddenTests(store, batch, task, "."), given.input);
+  return storeTask(context, batch, task, given.input);
+}
+
+/** The part of `prepareTask` that does not depend on what a project's defaults add. */
+export async function storeTask({ store }: ClientContext, batch: BlobBatch, task: Task, input: unknown): Promise<Task> {
+  await requireValidSchemas(task);
+  return storeProgram(store, batch, await storeHiddenTests(store, batch, task), input);
 }
 
 async function wholeTask(

@@ -197,3 +197,13 @@ describe("providers", () => {
     expect(info).toMatchObject({ status: "failed", summary: expect.stringMatching(/ran out of turns/) });
   });
 });
+
+test.concurrent("a task that is started with an id may rely on what the project's defaults add", async () => {
+  const workspace = scratch({ "drover.yaml": "mcp: { tracker: { command: 'true' } }" });
+  const sdk = await drover();
+  await sdk.trust(await sdk.projectFile({ workspace }));
+  const task = { prompt: "Do the task.", model: script([giveUp]), approve: ["tracker__close"] };
+  const run = await sdk.start(task, { workspace, id: "relies-on-defaults" });
+  expect((await sdk.start(task, { workspace, id: run.id })).id).toBe("relies-on-defaults");
+  await run.result();
+});

@@ -5,7 +5,7 @@ import { shortId } from "../../../core/text.ts";
 import type { RunHandle, Sent } from "../../sdk/run-handle.ts";
 import { jsonArgument, parseLimits, repeatable } from "../arguments.ts";
 import { grantsFrom, withGrantFlags } from "../grant-flags.ts";
-import { connected, JSON_FLAG } from "../invocation.ts";
+import { connected, JSON_FLAG, subcommand } from "../invocation.ts";
 
 const INTENT_FLAG = ["--intent <id>", "the held intent to answer (default: the one that is held now)"] as const;
 const BY_FLAG = ["--by <name>", "who this is, for the trace (default: your login name)"] as const;
@@ -13,12 +13,7 @@ const QUEUED = "Queued. It takes effect when the running step is done. `drover s
 
 /** Stepping in. `steer` and `pause` return at once, and the others once they are a step of the run. */
 export function addControlCommands(program: Command): void {
-  const control = (name: string, description: string) =>
-    program
-      .command(name)
-      .description(description)
-      .argument("<run>")
-      .option(...JSON_FLAG);
+  const control = (name: string, description: string) => subcommand(program, name, description).argument("<run>");
 
   control("pause", "pause a run once its current step is done").action((id, options) =>
     act(id, options, (run) => run.pause(), "Paused. `drover resume RUN` goes on."),

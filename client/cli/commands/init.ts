@@ -8,7 +8,7 @@ import type { InitResult } from "../../sdk/init.ts";
 import { repeatable } from "../arguments.ts";
 import { importing, reportWaiting } from "../follow.ts";
 import { grantsFrom, withGrantFlags } from "../grant-flags.ts";
-import { connected, JSON_FLAG, type Invocation } from "../invocation.ts";
+import { connected, type Invocation, JSON_FLAG } from "../invocation.ts";
 import { showUnapproved, trustedFile } from "../task-flags.ts";
 
 const SHOWN_LINES = 15;

@@ -5,7 +5,8 @@ import { RunState } from "../../../core/run/state.ts";
 import type { Step, StepKind } from "../../../core/run/step.ts";
 import { oneLine } from "../../../core/text.ts";
 import type { Store } from "../../../store/store.ts";
-import { describeRuns, type Run } from "../../../store/trace/runs.ts";
+import { describeRuns } from "../../../store/trace/run-info.ts";
+import type { Run } from "../../../store/trace/runs.ts";
 import {
   type Position,
   positionAt,
