@@ -3,18 +3,11 @@ import { WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from "@te
 import { historyToJSON } from "@temporalio/common/proto-utils";
 import { unless } from "../core/errors.ts";
 import { statusOf } from "../core/run/machine.ts";
+import { hasEnded } from "../core/run/status.ts";
 import { SCHEDULE_KEYS } from "../core/schedule.ts";
 import { workflowOptions } from "../core/temporal/names.ts";
 import { archiveHistory, type Execution } from "../store/trace/histories.ts";
-import {
-  movedPast,
-  quietRuns,
-  unarchived,
-  untouchedRuns,
-  wakeUnwatched,
-  withStatus,
-} from "../store/trace/housekeeping.ts";
-import { idleAmong } from "../store/trace/intents.ts";
+import { quietRuns, readProgress, unarchived, untouchedRuns, wakeUnwatched } from "../store/trace/housekeeping.ts";
 import { intervene } from "./effects/intervene.ts";
 import { wake } from "./effects/waits.ts";
 import type { Runtime } from "./runtime.ts";
@@ -38,48 +31,30 @@ export function keepHouse(runtime: Runtime): void {
       await chore().catch((error: unknown) => log.warn({ err: error }, "housekeeping failed, and will be tried again"));
     }
   };
-  void repeat(() => releaseMoved(runtime));
-  void repeat(() => releaseIdle(runtime));
-  void repeat(() => releaseAgents(runtime));
+  void repeat(() => releaseUnused(runtime));
   void repeat(() => forgetStrayCredentials(runtime));
   void repeat(() => wakeUnwatched(runtime.store, (id) => wake(runtime, id)), { forAll: true, everyMs: 1000 });
   void repeat(reviver(runtime), { forAll: true });
   void repeat(archiver(runtime), { forAll: true });
 }
 
-/** A run that has gone on at another worker leaves services and an agent's program behind. */
-async function releaseMoved({ store, workspaces, agents, member: { begun } }: Runtime): Promise<void> {
-  const kept = [...new Set([...workspaces.runIds(), ...agents.runIds()])].flatMap((runId) => {
-    const seq = begun.get(runId);
-    return seq === undefined ? [] : { runId, seq };
-  });
-  const moved = new Set(kept.length > 0 ? await movedPast(store, kept) : []);
-  // The later step may be one that this worker has begun meanwhile.
-  for (const { runId } of kept.filter(({ runId, seq }) => moved.has(runId) && begun.get(runId) === seq)) {
-    workspaces.release(runId);
-    agents.release(runId);
+/** A run may have stopped, may be held or waiting, or may have gone on at another worker. */
+async function releaseUnused({ store, workspaces, agents, member: { begun } }: Runtime): Promise<void> {
+  const kept = [...new Set([...workspaces.runIds(), ...agents.runIds()])];
+  for (const { id, status, seq, isIdle } of kept.length > 0 ? await readProgress(store, kept, INTERVAL_MS) : []) {
+    const hasMoved = seq > (begun.get(id) ?? Infinity);
+    if (hasMoved || status !== "running" || isIdle) workspaces.release(id);
+    // An outside agent's program is kept through holds and waits.
+    if (hasMoved || (status !== "running" && status !== "waiting")) agents.release(id);
   }
-}
-
-/** A run may be held, may be waiting, or may have been stopped by a step on another worker. */
-async function releaseIdle({ store, workspaces }: Runtime): Promise<void> {
-  const kept = workspaces.runIds();
-  if (kept.length > 0) for (const runId of await idleAmong(store, kept, INTERVAL_MS)) workspaces.release(runId);
-}
-
-/** An outside agent's program is kept through holds and waits. Its run may have been stopped on another worker. */
-async function releaseAgents({ store, agents }: Runtime): Promise<void> {
-  const kept = agents.runIds();
-  const active = new Set(kept.length > 0 ? await withStatus(store, kept, ["running", "waiting"]) : []);
-  for (const runId of kept) if (!active.has(runId)) agents.release(runId);
 }
 
 /** A client that dies between saving a key and starting its run leaves the key behind. */
 async function forgetStrayCredentials({ store, credentials }: Runtime): Promise<void> {
   const saved = (await credentials.olderThan(60_000)).filter((name) => !name.startsWith(SCHEDULE_KEYS));
   if (saved.length === 0) return;
-  const live = new Set(await withStatus(store, saved, ["running", "waiting", "paused"]));
-  for (const runId of saved) if (!live.has(runId)) await credentials.forget(runId);
+  for (const { id, status } of await readProgress(store, saved, 0))
+    if (status === null || hasEnded(status)) await credentials.forget(id);
 }
 
 /**

@@ -8,22 +8,21 @@ import { type Head, headOf } from "../core/temporal/head.ts";
 import { HANDED_OVER } from "../core/temporal/names.ts";
 import { Calls, type Content, type EffectRequest, type Reference, type Waiting } from "../core/temporal/protocol.ts";
 import { oneLine } from "../core/text.ts";
-import { readQueue } from "../store/trace/queue.ts";
+import { hasQueue } from "../store/trace/queue.ts";
 import type { Position } from "../store/trace/steps.ts";
 import { awaitsClient } from "./agents/turn.ts";
 import { DetailsReader } from "./details.ts";
 import { diverge } from "./effects/diverge.ts";
 import { intervene, type InterventionRequest, takeQueue } from "./effects/intervene.ts";
 import { builtInTool } from "./effects/tools.ts";
-import { chooseCall } from "./effects/waits.ts";
+import { type Candidates, chooseCall } from "./effects/waits.ts";
 import { exec } from "./exec.ts";
 import { fire, type FiringRequest } from "./fire.ts";
-import { admitted } from "./fleet/admission.ts";
 import { reportStep } from "./fleet/metrics.ts";
+import { admit } from "./fleet/slots.ts";
 import type { Runtime } from "./runtime.ts";
 import { positionOf } from "./step/heads.ts";
 import { perform, type StepRequest } from "./step/perform.ts";
-import type { Load } from "./step/tool.ts";
 
 export type Activities = ReturnType<typeof createActivities>;
 
@@ -31,30 +30,35 @@ export type Activities = ReturnType<typeof createActivities>;
 export function createActivities(runtime: Runtime) {
   const activity = activityMaker(runtime);
   const details = new DetailsReader(runtime);
-  const step = async (request: StepRequest, load: Load) => {
-    const before = runtime.positions.get(request.runId);
-    const position = await admitted(runtime, { load, signal: request.signal }, async () => {
-      const startedMs = performance.now();
-      runtime.member.begun.set(request.runId, request.seq + 1);
-      const reached = await perform(runtime, runtime.effects, request);
-      if (reached.step.seq === request.seq + 1) reportStep(runtime, reached, performance.now() - startedMs);
-      return reached;
-    });
+  const { member, positions, slots } = runtime;
+  /** Takes the step of whichever call is due, unless the run must go on waiting. */
+  const step = async (
+    request: StepRequest,
+    calls: Candidates,
+  ): Promise<{ head: Head; position?: Position } & Waiting> => {
+    const { runId, seq, effect, signal } = request;
+    member.draining.throwIfAborted();
+    if (calls.waits.length > 0) member.begun.set(runId, seq + 1);
+    const call = await chooseCall(runtime, request, calls);
+    if ("waiting" in call) return { head: placed(runtime, call.position), waiting: call.waiting };
+    const isErrand =
+      effect === "compensate" || calls.waits.includes(call) || builtInTool(call.asked?.tool ?? "")?.load === "errand";
+    using _slot = isErrand ? undefined : await admit(slots, member, signal);
+    const [before, startedMs] = [positions.get(runId), performance.now()];
+    member.begun.set(runId, seq + 1);
+    const position = await perform(runtime, runtime.effects, { ...request, ...call });
+    if (position.step.seq === seq + 1) reportStep(runtime, position, performance.now() - startedMs);
     return { position, head: await details.addIfNew(placed(runtime, position), before, position) };
   };
   const stepOf = (effect: EffectKind) =>
-    activity(
-      async ({ runId, seq, isWaiting }: EffectRequest & { isWaiting?: true }, signal): Promise<Head & Waiting> => {
-        const idle = effect === "model" && (await awaitsClient(runtime, { runId, seq }));
-        if (idle) return { ...placed(runtime, idle), waiting: {} };
-        const chosen = isWaiting && (await chooseCall(runtime, { runId, seq }, { waits: [{}] }));
-        if (chosen && "waiting" in chosen) return { ...placed(runtime, chosen.position), waiting: chosen.waiting };
-        return (await step({ runId, seq, effect, signal }, isWaiting || effect === "compensate" ? "errand" : "work"))
-          .head;
-      },
-    );
+    activity(async ({ runId, seq, isWaiting }: EffectRequest & { isWaiting?: true }, signal) => {
+      const idle = effect === "model" && (await awaitsClient(runtime, { runId, seq }));
+      if (idle) return { ...placed(runtime, idle), waiting: {} };
+      const { head, waiting } = await step({ runId, seq, effect, signal }, { waits: isWaiting ? [{}] : [] });
+      return { ...head, waiting };
+    });
   const stepIn = async <Result extends { position: Position }>(runId: string, act: () => Promise<Result>) => {
-    const before = runtime.positions.get(runId);
+    const before = positions.get(runId);
     const { position, ...result } = await act();
     return { ...result, head: await details.addIfNew(arrive(runtime, position), before, position) };
   };
@@ -75,17 +79,10 @@ export function createActivities(runtime: Runtime) {
         // 0.1.0 asked for a wait as for any effect. Its workflow then asks again, as today's does.
         if ("tool" in calls && WAITING_TOOLS.has(calls.tool))
           return { head: headOf(await positionOf(runtime, runId)), isWait: true };
-        const waits = "waits" in calls ? calls.waits.map(({ asked, ...wait }) => ({ asked, wait })) : [];
-        const chosen = await chooseCall(
-          runtime,
-          { runId, seq },
-          { waits, other: "waits" in calls ? calls.other : calls },
-        );
-        if ("waiting" in chosen) return { head: placed(runtime, chosen.position), waiting: chosen.waiting };
-        const load = builtInTool(chosen.asked?.tool ?? "")?.load ?? "work";
-        const { head, position } = await step({ runId, seq, effect: "code", ...chosen, signal }, load);
-        const { journal } = position.state;
-        return { head, ...(journal !== null && { stored: { kind: "last", hash: journal } }) };
+        const request = { runId, seq, effect: "code", signal } as const;
+        const { position, ...result } = await step(request, "waits" in calls ? calls : { waits: [], other: calls });
+        const journal = position?.state.journal;
+        return { ...result, ...(journal && { stored: { kind: "last", hash: journal } }) };
       },
     ),
     /** Only an activity's result can bring content into a workflow. The codec does the reading. */
@@ -94,14 +91,10 @@ export function createActivities(runtime: Runtime) {
       arrive(runtime, await diverge(runtime, request)),
     ),
     intervene: activity((request: InterventionRequest) => stepIn(request.runId, () => intervene(runtime, request))),
-    dequeue: activity((runId: string) =>
-      stepIn(runId, async () => ({
-        position: (await takeQueue(runtime, runId)) ?? (await positionOf(runtime, runId)),
-      })),
-    ),
+    dequeue: activity((runId: string) => stepIn(runId, () => takeQueue(runtime, runId))),
     loadHead: activity(async (runId: string) => {
-      const [position, queue] = await Promise.all([positionOf(runtime, runId), readQueue(runtime.store, [runId], 1)]);
-      return { ...(await details.add(headOf(position), position)), hasQueue: queue.length > 0 || undefined };
+      const position = await positionOf(runtime, runId);
+      return { ...(await details.add(headOf(position), position)), hasQueue: await hasQueue(runtime.store, runId) };
     }),
     fire: activity((request: FiringRequest, signal) => fire(runtime, request, signal)),
     exec: activity((id: string, signal) => exec(runtime, id, signal)),

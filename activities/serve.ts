@@ -75,7 +75,7 @@ function drain({ member, slots, log, workerSettings }: Runtime, pollers: Worker[
   member.drain();
 }
 
-/** Far more than the slots for work: interventions, errands and steps that queue for a slot, are activities too. */
+/** No limit in effect: `Slots` bounds the work, and interventions and errands must get in beside it. */
 const MAX_ACTIVITIES = 50_000;
 /** After the drain time, steps are aborted. This is for them to report it. */
 const ABORT_TIME_MS = 3000;

@@ -1,4 +1,25 @@
-export { exec } from "./exec.ts";
-export { firing } from "./firing.ts";
+import { executeChild, ParentClosePolicy, workflowInfo } from "@temporalio/workflow";
+import { quoted } from "../core/temporal/details.ts";
+import { activities, DURABLE } from "./activities.ts";
+
 export { fork } from "./fork.ts";
 export { run } from "./run.ts";
+
+/** Runs the command that the store holds under this workflow's id. Its output has been seen, so it is not retried. */
+export function exec(): Promise<number> {
+  return activities(undefined, { ...DURABLE, retry: { maximumAttempts: 1 } }).exec(workflowInfo().workflowId);
+}
+
+/** One firing of a schedule. It lasts as long as its run, since that is what the overlap policy goes by. */
+export async function firing(schedule: string): Promise<void> {
+  const runId = await activities("snapshot the source").fire({
+    schedule,
+    firingId: workflowInfo().firstExecutionRunId,
+  });
+  await executeChild("run", {
+    workflowId: runId,
+    args: [{}],
+    staticSummary: `Scheduled by ${quoted(schedule)}`,
+    parentClosePolicy: ParentClosePolicy.REQUEST_CANCEL,
+  });
+}

@@ -93,7 +93,7 @@ export class Steering {
   async reload(): Promise<void> {
     const known = this.head;
     const { hasQueue, ...head } = await activities("load the run").loadHead(this.#runId);
-    this.hasQueue ||= hasQueue === true;
+    this.hasQueue ||= hasQueue;
     this.advance(head, known);
   }
 

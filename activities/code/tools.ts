@@ -12,7 +12,6 @@ export const sleep = tool({
   name: "sleep",
   only: "code",
   input: fields({ duration: Duration }),
-  load: "errand",
   until: ({ wait }, { duration }) => Promise.resolve({ timeMs: (wait?.atMs ?? 0) + durationMs(duration) }),
   run: (_, { duration }) => Promise.resolve(toolAnswer(`Slept for ${duration}.`)),
 });

@@ -10,7 +10,7 @@ import { addGrants, takeGrantRequest } from "../../store/moves/grants.ts";
 import { moveTo, restoreGuards } from "../../store/moves/travel.ts";
 import { Draft, Overtaken } from "../../store/trace/draft.ts";
 import { actionsUnderWay, fenceIntent } from "../../store/trace/intents.ts";
-import { enqueue, readQueue, removeFromQueue } from "../../store/trace/queue.ts";
+import { enqueue, hasQueue, readQueue, removeFromQueue } from "../../store/trace/queue.ts";
 import { idsOf, readSpending } from "../../store/trace/spending.ts";
 import { handledAt, type Position, positionAt } from "../../store/trace/steps.ts";
 import { StepContext, type StepHost } from "../step/context.ts";
@@ -37,21 +37,23 @@ export async function intervene(host: Host, request: InterventionRequest): Promi
   const intervention = Intervention.parse(request.intervention);
   const result = await take(host, { ...request, intervention }, { isFromQueue: false });
   const isOver = intervention.type === "cancel" || result.position.state.isErased;
-  return { ...result, position: (isOver && (await takeQueue(host, request.runId))) || result.position };
+  return isOver ? { ...result, ...(await takeQueue(host, request.runId)) } : result;
 }
 
-/** Makes a step of each queued intervention, also of one that is refused. Returns the last, if there was any. */
-export async function takeQueue(host: Host, runId: string): Promise<Position | undefined> {
-  for (let last: Position | undefined; ;) {
+/** Makes a step of each queued intervention, also of one that is refused. */
+export async function takeQueue(host: Host, runId: string): Promise<{ position: Position }> {
+  for (;;) {
     const [first] = await readQueue(host.store, [runId], 1);
-    if (first === undefined) return last;
-    const { refusal, position } = await take(host, first, { isFromQueue: true });
-    last = position;
-    if (refusal === undefined) continue;
-    const { type, ...given } = first.intervention;
+    if (first === undefined) return { position: await positionOf(host, runId) };
+    const { refusal: reason } = await take(host, first, { isFromQueue: true });
+    if (reason === undefined) continue;
+    const { type, by, ...given } = first.intervention;
     const text = "text" in given ? given.text : undefined;
-    const intervention = { type: "ignored", signal: type, text, by: given.by, reason: refusal } as const;
-    last = (await take(host, { ...first, intervention }, { isFromQueue: true })).position;
+    await take(
+      host,
+      { ...first, intervention: { type: "ignored", signal: type, text, by, reason } },
+      { isFromQueue: true },
+    );
   }
 }
 
@@ -80,7 +82,10 @@ async function take(
       if (!(error instanceof DroverError)) throw error;
       return { position, refusal: error.message };
     }
-    if (!isFromQueue && !mayWait && intervention.type !== "cancel" && (await takeQueue(host, runId))) continue;
+    if (!isFromQueue && !mayWait && intervention.type !== "cancel" && (await hasQueue(store, runId))) {
+      await takeQueue(host, runId);
+      continue;
+    }
     if (!mayWait && (await closeInterrupted(host, position))) continue;
     // An attempt that was not fenced can reach outside until this step has locked the head.
     draft.alongside(async (queries) => {

@@ -23,6 +23,7 @@ const LONGEST_TIMER_MS = 365 * 86_400_000;
 
 /** Empty for an agent's call, which the run's state names. */
 type Call = Pick<StepOptions, "asked" | "wait">;
+export type Candidates = { waits: Call[]; other?: ToolIntent };
 
 /** The watches that outlive their activity. A run that is woken for nothing looks again, and needs no second one. */
 const watched = new Map<string, AbortController>();
@@ -31,7 +32,7 @@ const watched = new Map<string, AbortController>();
 export async function chooseCall(
   host: StepHost & { member: { info: { id: string } } },
   { runId, seq }: EffectRequest,
-  { waits, other }: { waits: Call[]; other?: ToolIntent },
+  { waits, other }: Candidates,
 ): Promise<Call | (Required<Waiting> & { position: Position })> {
   const [first] = waits;
   if (first === undefined) return { asked: other };

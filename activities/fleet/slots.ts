@@ -1,7 +1,29 @@
-import { EventEmitter, once } from "node:events";
+import { addAbortListener, EventEmitter, once } from "node:events";
+import { Context } from "@temporalio/activity";
+import { ApplicationFailure } from "@temporalio/common";
+import { NO_SLOT } from "../../core/temporal/names.ts";
+import type { Member } from "./member.ts";
 import type { Metrics } from "./metrics.ts";
 
-/** Bounds the steps that work at once. First come, first served. */
+/** How long a step waits for a slot on the worker that has its files, before it tries the others. */
+const PATIENCE_MS = 3000;
+
+/** Takes a slot, or throws to pass the step on: to a worker that has one free, or that is not draining. */
+export async function admit(slots: Slots, member: Member, signal: AbortSignal): Promise<Disposable> {
+  if (!slots.isFull) return slots.take(signal);
+  // `AbortSignal.any` would leave a record of every step on a signal that lives as long as the worker.
+  const cut = new AbortController();
+  using _cancelled = addAbortListener(signal, () => cut.abort(signal.reason));
+  using _drained = addAbortListener(member.draining, () => cut.abort(member.draining.reason));
+  const full = { message: "The worker has no free slot.", type: NO_SLOT, nonRetryable: true };
+  const passOn = () => member.hasCompany && cut.abort(ApplicationFailure.create({ ...full, category: "BENIGN" }));
+  // A step from the shared queue has nothing on this worker to wait for.
+  if (Context.current().info.taskQueue === member.info.taskQueue) passOn();
+  using _timer = setInterval(passOn, PATIENCE_MS);
+  return await slots.take(cut.signal);
+}
+
+/** Bounds the steps that work at once, in order of arrival. Temporal's own count would keep a cancellation out too. */
 export class Slots {
   #taken = 0;
   readonly #queue = new Set<() => void>();
@@ -26,12 +48,9 @@ export class Slots {
   /** Rejects with the signal's reason if that comes first. */
   async take(signal: AbortSignal): Promise<Disposable> {
     signal.throwIfAborted();
-    try {
-      if (this.isFull) await this.#inherit(signal);
-      else this.#taken++;
-    } finally {
-      this.#report();
-    }
+    if (this.isFull) await this.#inherit(signal).finally(() => this.#report());
+    else this.#taken++;
+    this.#report();
     return { [Symbol.dispose]: () => this.#release() };
   }
 

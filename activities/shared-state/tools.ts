@@ -77,7 +77,6 @@ export const stateWait = stateTool({
     equals: AnyJson.optional().describe("Wait for this value. Default: for any version that you have not seen."),
     timeout: Duration.optional().describe(`Such as "2h". Default: ${DEFAULT_WAIT}.`),
   }),
-  load: "errand",
   async until(context, args) {
     const session = await Session.of(context);
     if (session === undefined) return { timeMs: 0 };

@@ -5,7 +5,6 @@ import { addSpent } from "../../core/run/budget.ts";
 import type { ToolIntent } from "../../core/run/tool-call.ts";
 import type { Grants } from "../../core/sandbox/grants.ts";
 import { NO_USAGE, tokensOf, type Usage } from "../../core/task/limits.ts";
-import type { AskedWait } from "../../core/temporal/protocol.ts";
 import type { Notifications } from "../../store/notifications.ts";
 import type { Credentials } from "../../store/settings/credentials.ts";
 import type { Settings } from "../../store/settings/settings.ts";
@@ -41,8 +40,8 @@ export interface StepOptions {
   signal: AbortSignal;
   /** What a task's code asks for. */
   asked?: ToolIntent;
-  /** If that is a wait, more about the call. */
-  wait?: Omit<AskedWait, "asked">;
+  /** If that is a wait: when it was asked for, and how many earlier calls it leaves unanswered. */
+  wait?: { atMs: number; overtakes: number };
 }
 
 /** What an effect works with, for one attempt at one step. Nobody sees any of it until the draft commits. */

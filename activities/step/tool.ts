@@ -18,19 +18,13 @@ export interface Tool<Args = unknown> {
   changesFiles?: boolean;
   /** How far a revert can take back what it does outside. A command is reversible until it makes a connection. */
   tier?: Tier;
-  /** Default: `work`. */
-  load?: Load;
+  /** An errand takes none of the worker's slots. It may wait for a step of another run, which needs one. */
+  load?: "work" | "errand";
   /** Makes it a wait: `run` is called once that is over. The workflow must know too, from `WAITING_TOOLS`. */
   until?(context: StepContext, args: Args): Promise<Until>;
   run(context: StepContext, args: Args): Promise<ToolOutcome>;
   compensate?(context: StepContext, step: Step & { kind: "tool" }): Promise<ToolOutcome>;
 }
-
-/**
- * - `work` takes one of the worker's slots.
- * - `errand` may wait for a step of another run, so with a slot it could keep that step from ever getting one.
- */
-export type Load = "work" | "errand";
 
 /** A wait is over at `timeMs`, or once `isMet`. That is asked again whenever one of the `topics` has a notification. */
 export interface Until {

@@ -19,9 +19,7 @@ export interface Waiting {
   waiting?: { forMs?: number };
 }
 
-/** A wait that a task's code has asked for. `overtakes` counts the unanswered calls that were made before it. */
-export const AskedWait = z.object({ asked: ToolIntent, atMs: z.number(), overtakes: z.int().nonnegative() });
-export type AskedWait = z.infer<typeof AskedWait>;
+const AskedWait = z.object({ asked: ToolIntent, wait: z.object({ atMs: z.number(), overtakes: z.int() }) });
 
 /** One call, or several of which one is to be answered: the first wait that is over, or else the `other`. */
 export const Calls = z.union([z.object({ waits: z.array(AskedWait), other: ToolIntent.optional() }), ToolIntent]);

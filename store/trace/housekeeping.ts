@@ -1,5 +1,4 @@
 import { z } from "zod";
-import type { RunStatus } from "../../core/run/state.ts";
 import type { Store } from "../store.ts";
 import { PRESENT } from "../workers.ts";
 import type { Execution } from "./histories.ts";
@@ -52,17 +51,14 @@ export async function wakeUnwatched(store: Store, wake: (runId: string) => Promi
   }
 }
 
-export function withStatus(store: Store, runIds: string[], statuses: RunStatus[]): Promise<string[]> {
-  return ids(store, "select id from drover.runs where id = any($1) and status = any($2)", [runIds, statuses]);
-}
-
-/** The runs that have begun a step later than the given one. */
-export function movedPast(store: Store, steps: { runId: string; seq: number }[]): Promise<string[]> {
-  return ids(
-    store,
-    `select run_id as id from json_to_recordset($1) as known("runId" text, seq integer)
-     join drover.intents on run_id = "runId" and intents.seq > known.seq`,
-    [JSON.stringify(steps)],
+/** `seq` is the last step that each run began, and `isIdle` says that it has only waited for `idleMs`. One that is gone has no status. */
+export function readProgress({ database }: Store, runIds: string[], idleMs: number) {
+  return database.rows(
+    z.object({ id: z.string(), status: z.string().nullable(), seq: z.number(), isIdle: z.boolean() }),
+    `select id, status, coalesce(seq, 0) as seq,
+       (is_idle and seq > head and updated_at < now() - $2 * interval '1 millisecond') is true as "isIdle"
+     from unnest($1::text[]) as kept(id) left join drover.runs using (id) left join drover.intents on run_id = id`,
+    [runIds, idleMs],
   );
 }
 

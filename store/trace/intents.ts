@@ -128,17 +128,6 @@ export async function recordFailure(store: Store, { run, step, state }: Position
   );
 }
 
-/** Those of these runs that have stopped, or have done nothing but wait for `idleMs`. */
-export function idleAmong(store: Store, runIds: string[], idleMs: number): Promise<string[]> {
-  return store.database.column(
-    z.string(),
-    `select id from unnest($1::text[]) as kept(id) left join drover.runs using (id) left join drover.intents on run_id = id
-     where status is distinct from 'running'
-        or (is_idle and seq > head and updated_at < now() - $2 * interval '1 millisecond')`,
-    [runIds, idleMs],
-  );
-}
-
 /** An attempt that an outage has ended counts neither as a failure nor as a start. */
 export async function recordOutage(
   store: Store,

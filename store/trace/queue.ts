@@ -12,14 +12,12 @@ import type { Position } from "./steps.ts";
 // Interventions that wait for their run's effect. Only the run's workflow adds to the queue, so its order is that of
 // the workflow's history, whichever way each was sent.
 
-interface Request {
-  /** The same on every retry. */
-  requestId: string;
-  intervention: Intervention;
-}
-
 /** Queues it if an effect is under way, or others wait already. Returns whether it did. */
-export async function enqueue(store: Store, { run, state }: Position, request: Request): Promise<boolean> {
+export async function enqueue(
+  store: Store,
+  { run, state }: Position,
+  request: { requestId: string; intervention: Intervention },
+): Promise<boolean> {
   const { keyId } = privacyOf(state);
   const json = JSON.stringify(request.intervention);
   const queued = await store.database.run(
@@ -46,6 +44,10 @@ export async function readQueue({ database, blobs }: Store, runIds: string[], li
       queuedAt: row.queued_at.toISOString(),
     })),
   );
+}
+
+export async function hasQueue({ database }: Store, runId: string): Promise<boolean> {
+  return (await database.run("select from drover.queue where run_id = $1 limit 1", [runId])) > 0;
 }
 
 export async function removeFromQueue(queries: Queries, runId: string, requestId: string): Promise<void> {

@@ -1,6 +1,17 @@
 import { join } from "node:path";
 import { loadTask } from "../../client/index.ts";
-import { bash, eventually, giveUp, held, hold, plan, script, stepsOf, useDrover } from "../support/drover.ts";
+import {
+  answersOf,
+  bash,
+  eventually,
+  giveUp,
+  held,
+  hold,
+  plan,
+  script,
+  stepsOf,
+  useDrover,
+} from "../support/drover.ts";
 import { openSharedStore, scratch } from "../support/shared-stack.ts";
 import { useTemporal } from "../support/temporal.ts";
 
@@ -34,6 +45,15 @@ test.concurrent.each([
   await service.gone();
   expect((await run.info()).status).toBe(status);
   await run.cancel();
+});
+
+test.concurrent("a short sleep keeps the run's services, though housekeeping comes by", async () => {
+  const service = hold();
+  const run = await startCode(`
+    services: [{ name: "s", command: ${JSON.stringify(service.command)}, ready: "true" }],
+    async run(task) { await task.bash("true"); await task.sleep("7s"); await task.bash("true"); }`);
+  await run.result();
+  expect((await answersOf(run))[2]).toBe("Exit code 0.");
 });
 
 test.concurrent(

@@ -54,7 +54,7 @@ export class Execution {
     const other = this.#requests.find(({ wait }) => !wait);
     const earlier = this.#requests.slice(0, other && this.#requests.indexOf(other));
     const waits = earlier.flatMap(({ intent, atMs, wait }, overtakes) =>
-      wait?.isDropped ? [] : { asked: JSON.parse(intent) as unknown, atMs, overtakes },
+      wait?.isDropped ? [] : { asked: JSON.parse(intent) as unknown, wait: { atMs, overtakes } },
     );
     const intent: unknown = other && JSON.parse(other.intent);
     return waits.length === 0 || other?.tool === "finish" || other?.tool === "fail" ? intent : { waits, other: intent };
