@@ -18,7 +18,7 @@ export type { GcReport } from "../store/gc/collect.ts";
 export { registryHosts } from "../store/ecosystems/host-rules.ts";
 export { type BackupInfo, restore, type Restored } from "./backup/index.ts";
 export type { ApplyResult, Changes } from "./changes/index.ts";
-export type { EvidenceRecord } from "./receipts/index.ts";
+export type { EvidenceRecord } from "./receipts/evidence.ts";
 export { publicKey, type Verification, verifyReceipt } from "./receipts/verify.ts";
 export type { ConnectOptions } from "./context.ts";
 export type { ContinueOptions } from "./runs/continue.ts";

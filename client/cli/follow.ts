@@ -5,8 +5,7 @@ import type { Terminal } from "../display/terminal.ts";
 import type { ImportControls } from "../runs/start.ts";
 import type { StepsOptions } from "../runs/watch.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
-import { ApprovalPrompter } from "./ask.ts";
-import { GrantOffers } from "./grant-offers.ts";
+import { ApprovalPrompter, GrantOffers } from "./ask.ts";
 import { INTERRUPTED, interruption } from "./invocation.ts";
 import { showRun } from "./show-run.ts";
 

@@ -17,7 +17,7 @@ import { type Position, positionAt } from "../../store/trace/steps.ts";
 import type { Changes, Exported } from "../changes/index.ts";
 import type { Applied, ApplyOptions } from "../changes/run-changes.ts";
 import { type ClientContext, userName } from "../context.ts";
-import type { EvidenceOptions, EvidenceRecord } from "../receipts/index.ts";
+import type { EvidenceOptions, EvidenceRecord } from "../receipts/evidence.ts";
 import type { ContinueOptions } from "../runs/continue.ts";
 import type { ExecOptions, ExecResult } from "../runs/exec.ts";
 import type { ExportOptions } from "../runs/export.ts";
@@ -181,11 +181,11 @@ export class RunHandle<Output = Json> {
 
   /** A signed statement of the verdict, which `verifyReceipt` checks with no server. */
   async receipt(): Promise<string> {
-    return (await import("../receipts/index.ts")).receiptOf(this.#context, this.#run);
+    return (await import("../receipts/issue.ts")).receiptOf(this.#context, this.#run);
   }
 
   async evidence(options: EvidenceOptions = {}): Promise<EvidenceRecord[]> {
-    return (await import("../receipts/index.ts")).evidenceOf(this.#context, this.#run, options);
+    return (await import("../receipts/evidence.ts")).evidenceOf(this.#context, this.#run, options);
   }
 
   async replay(): Promise<ReplayReport> {

@@ -33,7 +33,7 @@ export function addMcpCommand(program: Command): void {
       await using drover = new Drover(context);
       if (supervise)
         return await (await import("../../mcp/supervise.ts")).serveSupervisor(context, program.version() ?? "");
-      const { OPEN_PROMPT, serveAgent } = await import("../../mcp/serve-agent.ts");
+      const { OPEN_PROMPT, serveAgent } = await import("../../mcp/agent-server.ts");
       const newRun = async () => ({
         task: await taskFrom({ drover, terminal }, { ...flags, prompt }, { prompt: OPEN_PROMPT }),
         workspace: flags.workspace,

@@ -4,7 +4,7 @@ import { cannotRead } from "../../../core/errors.ts";
 import { describeCheck, expectationOf } from "../../../core/gate/check.ts";
 import { oneLine, plural } from "../../../core/text.ts";
 import { type Span, Terminal, write } from "../../display/terminal.ts";
-import type { EvidenceRecord } from "../../receipts/index.ts";
+import type { EvidenceRecord } from "../../receipts/evidence.ts";
 import type { Rerun } from "../../receipts/rerun.ts";
 import type { Verification } from "../../receipts/verify.ts";
 import { connected, subcommand } from "../invocation.ts";

@@ -13,10 +13,9 @@ import type { Run } from "../../../store/trace/runs.ts";
 import { headPosition } from "../../../store/trace/steps.ts";
 import type { ClientContext } from "../../context.ts";
 import { progressAt } from "../../runs/watch.ts";
-import { changesPage, type ChangesRequest } from "./changes.ts";
 import { artifactAt, proofsAt } from "./proofs.ts";
 import { statePage } from "./state.ts";
-import { branchesOf, inspectSteps, usageSamples } from "./steps.ts";
+import { branchesOf, changesPage, type ChangesRequest, inspectSteps, usageSamples } from "./steps.ts";
 
 /** Reads a run for display. Each reading is a page or a sample, and sensitive values are masked in all. */
 export class Inspection {
