@@ -26,7 +26,7 @@ export function withReportHooks(argv: string[], only: string[] = [], folder = ".
 export const PRINT_WRITTEN = [
   "bash",
   "-c",
-  'pwd -P; for file in "${TMPDIR:-/tmp}"/drover-reports/*.json; do cat "$file"; echo; done',
+  'pwd -P; for file in "${TMPDIR:-/tmp}/drover-reports"/*.json; do cat "$file"; echo; done',
 ];
 
 /**
