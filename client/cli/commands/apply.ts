@@ -3,7 +3,6 @@ import type { Command } from "@commander-js/extra-typings";
 import { UsageError } from "../../../core/errors.ts";
 import { oneLine, plural, shellWord, shortId } from "../../../core/text.ts";
 import { displayPath } from "../../../core/tree.ts";
-import { askGit } from "../../../store/git/git.ts";
 import type { Applied } from "../../changes/run-changes.ts";
 import { type Terminal, write } from "../../display/terminal.ts";
 import type { RunHandle } from "../../sdk/run-handle.ts";
@@ -60,6 +59,7 @@ export function addApplyCommands(program: Command): void {
 /** In a subfolder, `git apply` skips every path outside it, and still succeeds. */
 async function explainPatch(terminal: Terminal, run: RunHandle): Promise<void> {
   const [{ folder }, workspace] = await Promise.all([run.info(), run.directory()]);
+  const { askGit } = await import("../../../store/git/git.ts");
   const prefix = displayPath((await askGit(workspace, ["rev-parse", "--show-prefix"])).output).replace(/\/$/, "");
   if (folder === undefined && prefix === "") return;
   const flag = prefix === "" ? "" : ` --directory=${shellWord(prefix)}`;
