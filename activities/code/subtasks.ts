@@ -3,21 +3,24 @@ import { RefusedError } from "../../core/errors.ts";
 import { Json, JsonObject } from "../../core/json.ts";
 import { fields } from "../../core/parse.ts";
 import { statusOf } from "../../core/run/machine.ts";
+import { joinedSeal } from "../../core/run/privacy.ts";
 import type { ModelChoice } from "../../core/run/run.ts";
 import { hasPassed } from "../../core/run/status.ts";
 import { toolAnswer, toolError } from "../../core/run/tool-call.ts";
 import { excessOver, writablePaths } from "../../core/sandbox/grants.ts";
+import { DEFAULT_TENANT } from "../../core/shared-state.ts";
 import { toTask, withProgram } from "../../core/task/definition.ts";
 import { withRootPaths } from "../../core/task/folder.ts";
 import { HoldRule, type Task } from "../../core/task/task.ts";
 import { oneLine } from "../../core/text.ts";
 import { compileSchema } from "../../store/json-schema.ts";
 import { mergeFiles } from "../../store/moves/combine.ts";
-import { firstStep } from "../../store/moves/first-step.ts";
+import { firstStep, startStep } from "../../store/moves/first-step.ts";
 import { exportsOf } from "../../store/programs.ts";
+import { Draft } from "../../store/trace/draft.ts";
 import { commonPoint } from "../../store/trace/lineage.ts";
 import type { Run } from "../../store/trace/runs.ts";
-import { joinState, teamFields } from "../shared-state/team.ts";
+import type { Position } from "../../store/trace/steps.ts";
 import type { StepContext } from "../step/context.ts";
 import { siteOf, withRealPaths } from "../workspace/site.ts";
 import { runsTool, type Target } from "./runs/access.ts";
@@ -61,12 +64,7 @@ export const spawn = runsTool({
 
     const keys = await worker.credentials.load(owner);
     if (keys) await worker.credentials.save(id, keys);
-    const intent = { prompt: task.prompt, input };
-    await startChildren(context, {
-      runs: [child],
-      first,
-      content: { kind: "start", intent, outcome: { leftOut: [] } },
-    });
+    await startChildren(context, { runs: [child], first, content: startStep(task.prompt, input) });
     return toolAnswer(`Started ${id}.`, id);
   },
 });
@@ -164,4 +162,25 @@ async function takeFilesOf({ store, position, draft }: StepContext, end: Target)
   const paths = oneLine(conflicts.map(({ path }) => path).join(", "), 2000);
   if (conflicts.length > 0) throw new RefusedError(`The changes of ${id} conflict with this run's: ${paths}`);
   draft.tree = tree;
+}
+
+/**
+ * A sub-task works in its parent's scope. A request for one comes through Temporal, so only a task that the owner's
+ * file exports may have a role of its own.
+ */
+function teamFields(parent: Task, own: Task, { isExported }: { isExported: boolean }): Pick<Task, "role" | "state"> {
+  const place = ({ state }: Task) => state && JSON.stringify([state.tenant ?? DEFAULT_TENANT, state.scope]);
+  if (own.state && place(own) !== place(parent))
+    throw new RefusedError("A sub-task shares its parent's `state`, and cannot name another scope or tenant.");
+  if (parent.state && !isExported && own.role !== undefined && own.role !== parent.role)
+    throw new RefusedError("A sub-task with a `role` of its own must be exported from the task's file.");
+  return { role: own.role ?? parent.role, state: parent.state && { ...parent.state, fields: own.state?.fields } };
+}
+
+/** A sub-task's writes are its parent's work, and its result may quote the secrets that it read. */
+function joinState(draft: Draft, { run, state: { shared, seal } }: Position): void {
+  const { state } = draft;
+  if (state.shared && shared && run.spec.relation === "sub-task")
+    draft.record({ shared: { ...state.shared, written: [...new Set([...state.shared.written, ...shared.written])] } });
+  draft.emit({ type: "sealed", seal: joinedSeal(state.seal, seal) });
 }

@@ -1,12 +1,20 @@
 import { z } from "zod";
+import { errorMessage } from "../../core/errors.ts";
+import { Json, JsonObject } from "../../core/json.ts";
+import { assistantText, type Message } from "../../core/model/message.ts";
+import { ModelName } from "../../core/model/model.ts";
 import { fields } from "../../core/parse.ts";
-import { toolAnswer } from "../../core/run/tool-call.ts";
+import { toolAnswer, toolError } from "../../core/run/tool-call.ts";
 import { clip } from "../../core/text.ts";
 import { Duration, durationMs } from "../../core/units.ts";
+import { compileSchema } from "../../store/json-schema.ts";
+import { readTranscript } from "../../store/trace/steps.ts";
 import { StepFailure } from "../step/effect.ts";
+import { askModel } from "../step/model-call.ts";
 import { tool } from "../step/tool.ts";
+import { modelOf } from "./subtasks.ts";
 
-// Small effects that only a task's code has.
+// The effects that only a task's code has, but for those on other runs.
 
 export const sleep = tool({
   name: "sleep",
@@ -33,4 +41,45 @@ export const fail = tool({
   only: "code",
   input: fields({ reason: z.string() }),
   run: (_, { reason }) => Promise.reject(new StepFailure("fail", clip(reason, 4000))),
+});
+
+/** One question with no tools. A schema is asked for in words and checked here, which works with every provider. */
+export const askModelTool = tool({
+  name: "model",
+  input: fields({
+    prompt: z.string().min(1),
+    system: z.string().optional(),
+    schema: JsonObject.optional(),
+    model: ModelName.optional(),
+  }),
+  only: "code",
+  async run(context, { prompt, system, schema, model }) {
+    const { draft, store } = context;
+    const choice = await modelOf(context, { model });
+    const format = schema
+      ? `\n\nAnswer with nothing but JSON that fits this JSON Schema:\n${JSON.stringify(schema)}`
+      : "";
+    // A script finds its place by counting its earlier turns.
+    const earlier = choice.script === undefined ? [] : await readTranscript(store, draft.state.transcript);
+    const messages: Message[] = [
+      { role: "system", text: system ?? "Answer the question directly.", tools: [] },
+      ...earlier,
+      { role: "user", text: prompt + format },
+    ];
+    const { message, stop } = await askModel(context, { messages, choice });
+    await draft.append(message);
+    const text = assistantText(message);
+    if (stop === "length" || stop === "refusal")
+      return toolError(stop === "length" ? "The answer was cut off at the length limit." : "The model refused.");
+    if (schema === undefined) return toolAnswer(text, text);
+    try {
+      const value = Json.parse(JSON.parse(text.trim().replace(/^```\w*\n([^]*)\n```$/, "$1")));
+      const problem = compileSchema(schema, "answer")(value);
+      return problem === undefined
+        ? toolAnswer(text, value)
+        : toolError(`The model's answer does not fit the schema: ${problem}`);
+    } catch (error) {
+      return toolError(`The model's answer is not JSON: ${errorMessage(error)}`);
+    }
+  },
 });

@@ -15,9 +15,9 @@ import { idsOf, readSpending } from "../../store/trace/spending.ts";
 import { handledAt, type Position, positionAt } from "../../store/trace/steps.ts";
 import { StepContext, type StepHost } from "../step/context.ts";
 import type { Effects } from "../step/effect.ts";
+import { grantsProblem } from "../step/failure.ts";
 import { commit, positionOf } from "../step/heads.ts";
 import { closeAsUnknown, effectOf } from "../step/perform.ts";
-import { grantsProblem } from "../step/preflight.ts";
 
 export interface InterventionRequest {
   runId: string;

@@ -4,7 +4,6 @@ import { toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { oneLine } from "../../core/text.ts";
 import type { Catalogue } from "../../store/tool-catalogue.ts";
 import { customTool } from "../code/custom-tools.ts";
-import { askModelTool } from "../code/model.ts";
 import { forkRun, handOffRun, mergeRuns } from "../code/runs/branch.ts";
 import {
   approveRun,
@@ -16,10 +15,9 @@ import {
   revertRun,
   steerRun,
 } from "../code/runs/control.ts";
-import { compareRuns, diffRun, execRun } from "../code/runs/files.ts";
-import { awaitRuns, observeRuns } from "../code/runs/observe.ts";
+import { awaitRuns, compareRuns, diffRun, execRun, observeRuns } from "../code/runs/observe.ts";
 import { join, spawn } from "../code/subtasks.ts";
-import { fail, messages, sleep } from "../code/tools.ts";
+import { askModelTool, fail, messages, sleep } from "../code/tools.ts";
 import { commitPlanTool, finishTool, giveUpTool, proveTool } from "../gate/tools.ts";
 import { mcpTools } from "../mcp/tools.ts";
 import { stateGet, stateLease, stateSet, stateUpdate, stateWait } from "../shared-state/tools.ts";

@@ -30,7 +30,10 @@ export const stateGet = stateTool({
   name: "state_get",
   description: "Read a field of the shared state, with its version.",
   input: fields({ key }),
-  run: get,
+  async run(session, { key }) {
+    const snapshot = await session.snapshot([key]);
+    return refuseRead(session, snapshot, key) ?? answerWith(session, snapshot, key);
+  },
 });
 
 export const stateSet = stateTool({
@@ -66,7 +69,19 @@ export const stateLease = stateTool({
     release: z.boolean().optional().describe("Give the lease back."),
   }),
   needsPlan: true,
-  run: lease,
+  async run(session, { key, duration = DEFAULT_LEASE, release }) {
+    const change: Change = release ? { key, op: "release" } : { key, op: "lease", durationMs: durationMs(duration) };
+    const written = write(session, await session.snapshot([key]), [change]);
+    const token = written instanceof StateError || release ? undefined : written[0]?.cell.lease?.token;
+    const { [key]: _, ...others } = session.shared.leases;
+    // A lost lease goes on fencing the run's writes until it takes a new one or lets go.
+    if (release || token !== undefined)
+      session.update({ leases: token === undefined ? others : { ...others, [key]: token } });
+    if (written instanceof StateError) return toolError(written.message);
+    return token === undefined
+      ? toolAnswer(`The lease on ${key} is released.`)
+      : toolAnswer(`You hold the lease on ${key} for ${duration}, with token ${token}.`, token);
+  },
 });
 
 export const stateWait = stateTool({
@@ -103,11 +118,6 @@ function stateTool<Args>(
       return session ? declaration.run(session, args) : toolError("This task has no shared state.");
     },
   };
-}
-
-async function get(session: Session, { key }: { key: string }): Promise<ToolOutcome> {
-  const snapshot = await session.snapshot([key]);
-  return refuseRead(session, snapshot, key) ?? answerWith(session, snapshot, key);
 }
 
 function refuseRead(session: Session, snapshot: Snapshot, key: string): ToolOutcome | undefined {
@@ -157,24 +167,6 @@ function lastRead(session: Session, { definition }: Snapshot, { key }: ValueChan
   return session.shared.seen[key] ?? (session.isCode ? undefined : 0);
 }
 
-async function lease(
-  session: Session,
-  args: { key: string; duration?: Duration; release?: boolean },
-): Promise<ToolOutcome> {
-  const { key, duration = DEFAULT_LEASE, release } = args;
-  const change: Change = release ? { key, op: "release" } : { key, op: "lease", durationMs: durationMs(duration) };
-  const written = write(session, await session.snapshot([key]), [change]);
-  const token = written instanceof StateError || release ? undefined : written[0]?.cell.lease?.token;
-  const { [key]: _, ...others } = session.shared.leases;
-  // A lost lease goes on fencing the run's writes until it takes a new one or lets go.
-  if (release || token !== undefined)
-    session.update({ leases: token === undefined ? others : { ...others, [key]: token } });
-  if (written instanceof StateError) return toolError(written.message);
-  return token === undefined
-    ? toolAnswer(`The lease on ${key} is released.`)
-    : toolAnswer(`You hold the lease on ${key} for ${duration}, with token ${token}.`, token);
-}
-
 function write(session: Session, snapshot: OpenSnapshot, given: Change[]): Written[] | StateError {
   const changes = given.map((change) => ({ ...change, token: session.shared.leases[change.key] }));
   const { entries, outcome } = decideWrite(snapshot.keyring, snapshot, { actor: session.actor, changes });
@@ -195,12 +187,8 @@ async function awaited(session: Session, { key, equals }: { key: string; equals?
 }
 
 /** A wait is counted from the run's last step, so that a restart does not begin it again. */
-async function timeLeftMs(
-  { context: { store, position } }: Session,
-  timeout: Duration = DEFAULT_WAIT,
-): Promise<number> {
-  const sql =
-    "select extract(epoch from clock_timestamp() - updated_at)::float8 * 1000 as ms from drover.runs where id = $1";
-  const [waited] = await store.database.rows(z.object({ ms: z.number() }), sql, [position.run.id]);
-  return Math.ceil(durationMs(timeout) - (waited?.ms ?? 0));
+async function timeLeftMs({ context }: Session, timeout: Duration = DEFAULT_WAIT): Promise<number> {
+  const sql = "select extract(epoch from clock_timestamp() - updated_at)::float8 * 1000 from drover.runs where id = $1";
+  const [waitedMs = 0] = await context.store.database.column(z.number(), sql, [context.position.run.id]);
+  return Math.ceil(durationMs(timeout) - waitedMs);
 }

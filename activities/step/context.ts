@@ -2,6 +2,7 @@ import type { Client } from "@temporalio/client";
 import type { LRUCache } from "lru-cache";
 import type { Logger } from "pino";
 import { addSpent } from "../../core/run/budget.ts";
+import type { OutsideEffect } from "../../core/run/outside.ts";
 import type { ToolIntent } from "../../core/run/tool-call.ts";
 import type { Grants } from "../../core/sandbox/grants.ts";
 import { NO_USAGE, tokensOf, type Usage } from "../../core/task/limits.ts";
@@ -89,6 +90,11 @@ export class StepContext {
   spend(usage: Partial<Usage>): void {
     this.draft.emit({ type: "spent", usage });
     this.draft.spent = addSpent(this.draft.spent, { ...usage, tokens: tokensOf({ ...NO_USAGE, ...usage }) });
+  }
+
+  /** Lists something that this step has done outside its files. */
+  addOutside(effect: Pick<OutsideEffect, "summary" | "tier" | "starts">): Promise<void> {
+    return this.draft.addOutside([{ runId: this.position.run.id, seq: this.draft.seq, isUndone: false, ...effect }]);
   }
 
   /** For looking at another run's step, with that run's grants. It is never committed. */

@@ -49,11 +49,8 @@ export class Held extends Error {
   }
 }
 
-export async function holdOf(
-  draft: Draft,
-  run: Run,
-  { reason, intent, target }: Omit<Held, keyof Error>,
-): Promise<Hold> {
+export async function holdOf(draft: Draft, run: Run, held: Omit<Held, keyof Error>): Promise<Hold> {
+  const { reason, intent, target } = held;
   return {
     id: `${run.id.slice(0, 8)}.${draft.seq}`,
     reason,

@@ -11,9 +11,8 @@ import { charge } from "../../store/trace/spending.ts";
 import type { Position } from "../../store/trace/steps.ts";
 import { StepContext, type StepHost, type StepOptions } from "./context.ts";
 import { type Effect, type Effects, Held, StepFailure } from "./effect.ts";
-import { handleFailure, PRIVATE_FAILURE } from "./failure.ts";
+import { handleFailure, preflight, PRIVATE_FAILURE } from "./failure.ts";
 import { commit, positionOf } from "./heads.ts";
-import { preflight } from "./preflight.ts";
 
 export interface StepRequest extends EffectRequest, StepOptions {
   /** What the workflow believes to be due. */

@@ -6,6 +6,7 @@ import type { OutsideEffect } from "../../core/run/outside.ts";
 import { ErasedError, privacyOf } from "../../core/run/privacy.ts";
 import type { Site } from "../../core/run/run.ts";
 import type { RunState } from "../../core/run/state.ts";
+import type { ContentOf } from "../../core/run/step.ts";
 import { grantsPrompt } from "../../core/sandbox/grants.ts";
 import { foldersUpFrom, fromRoot } from "../../core/task/folder.ts";
 import { union } from "../../core/task/merge.ts";
@@ -157,4 +158,8 @@ export async function draftSuccessor(store: Store, batch: BlobBatch, succession:
     attempts,
   });
   return draft;
+}
+
+export function startStep(prompt: string, input?: Json): ContentOf<"start"> {
+  return { kind: "start", intent: { prompt, input }, outcome: { leftOut: [] } };
 }

@@ -17,7 +17,7 @@ import { comparisonFrom, patchText } from "../trace/comparison.ts";
 import { Draft } from "../trace/draft.ts";
 import type { Run } from "../trace/runs.ts";
 import { type Combination, requireReviewed } from "./combine.ts";
-import { draftSuccessor } from "./first-step.ts";
+import { draftSuccessor, startStep } from "./first-step.ts";
 
 /** Takes the model's place in a merge that has no agent: it hands the files to the gate, and that is all. */
 const HAND_IN: Script = { turns: [{ calls: [{ tool: "finish", args: { summary: "" } }] }] };
@@ -68,11 +68,7 @@ export async function draftMerge(
     ancestors: [],
   };
   const prompt = `merge ${ours.run.id}@${ours.step.seq} and ${theirs.run.id}@${theirs.step.seq}`;
-  return {
-    draft,
-    run: { name, rootId: ours.run.rootId, spec },
-    content: { kind: "start", intent: { prompt }, outcome: { leftOut: [] } },
-  };
+  return { draft, run: { name, rootId: ours.run.rootId, spec }, content: startStep(prompt) };
 }
 
 /** Both plans, whose checks the gate runs again on the merged files. One that acted outside keeps its record. */

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import pg from "pg";
 import { z } from "zod";
-import { masked } from "../../core/run/privacy.ts";
+import { privacyOf } from "../../core/run/privacy.ts";
 import { clip, oneLine } from "../../core/text.ts";
 import { Database } from "../../store/database.ts";
 import { appendEntries, findSnapshot, liveView, storeDefinition } from "../../store/shared-state/log.ts";
@@ -85,7 +85,7 @@ test("a secret is masked as a number, as a key, under any name and where a text 
     intent: { args: { pin: 4321, type: "diabetes", diabetes: true } },
     texts: [oneLine(`To ${address}`), oneLine(`To ${address}`, 25), clip(address, 20)],
   };
-  expect(masked(step, seal)).toEqual({
+  expect(privacyOf({ seal }).mask(step)).toEqual({
     tree,
     intent: { args: { pin: "[sensitive]", type: "[sensitive]", "[sensitive]": true } },
     texts: ["To [sensitive]", "To [sensitive]…", "[sensitive]\n[8 characters left out]\n[sensitive]"],

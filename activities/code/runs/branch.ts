@@ -7,7 +7,7 @@ import { toolAnswer } from "../../../core/run/tool-call.ts";
 import { SubtaskEdit } from "../../../core/task/program.ts";
 import type { HoldRule } from "../../../core/task/task.ts";
 import { combine, requireReviewed } from "../../../store/moves/combine.ts";
-import { draftSuccessor, type Files } from "../../../store/moves/first-step.ts";
+import { draftSuccessor, type Files, startStep } from "../../../store/moves/first-step.ts";
 import { draftFork } from "../../../store/moves/fork.ts";
 import { draftMerge } from "../../../store/moves/merge.ts";
 import { Draft } from "../../../store/trace/draft.ts";
@@ -44,13 +44,8 @@ export const forkRun = runsTool({
     const plan = { head, at, choice, steer, rules: head.state.rules };
     const { draft: first, spec, content } = await draftFork(store, store.blobs.batch(), plan);
     if (edits) await editSubtasks(context, first, edits);
-    const runs = Array.from({ length: count }, (_, index) => ({
-      id: childId(context, name, index),
-      name,
-      rootId,
-      spec,
-    }));
-    const ids = runs.map(({ id }) => id);
+    const ids = Array.from({ length: count }, (_, index) => childId(context, name, index));
+    const runs = ids.map((id) => ({ id, name, rootId, spec }));
     if (!first.state.ending) await lendKeys(context, ids, args.run);
     await startChildren(context, { runs, first, content });
     return toolAnswer(`Started ${ids.join(", ")}.`, ids);
@@ -109,8 +104,7 @@ export const handOffRun = runsTool({
       rootId: onto?.run.rootId ?? rootId,
       spec: { site: spec.site, ...choice, parent, relation: "hand-off", ancestors: [] },
     };
-    const intent = { prompt: task.prompt, input };
-    await startChildren(context, { runs: [run], first, content: { kind: "start", intent, outcome: { leftOut: [] } } });
+    await startChildren(context, { runs: [run], first, content: startStep(task.prompt, input) });
     return toolAnswer(`Started ${id}.`, id);
   },
 });

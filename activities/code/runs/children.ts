@@ -32,10 +32,7 @@ export async function startChildren(
   draft.emit({ type: "children-started", ids });
   context.starts.push(...ids);
   // A revert past this step cancels them.
-  const summary = `start ${ids.join(", ")}`;
-  await draft.addOutside([
-    { runId: position.run.id, seq: draft.seq, summary, tier: "compensable", isUndone: false, starts: ids },
-  ]);
+  await context.addOutside({ summary: `start ${ids.join(", ")}`, tier: "compensable", starts: ids });
 }
 
 /** Takes over the usage and the outside effects of a child that has ended. There is then nothing left to cancel. */

@@ -11,47 +11,28 @@ import type { Intervention } from "../../../core/temporal/protocol.ts";
 import { sendIntervention } from "../../../store/intervene.ts";
 import { handledAt } from "../../../store/trace/steps.ts";
 import type { StepContext } from "../../step/context.ts";
+import type { Tool } from "../../step/tool.ts";
 import { mayApprove, runsTool, type Target, targetOf } from "./access.ts";
 import { lendKeys, settle } from "./children.ts";
 import { answer, viewOf } from "./observe.ts";
 
 const run = z.string();
 
-export const holdRun = runsTool({
-  name: "hold_run",
-  input: fields({ run, rules: z.array(HoldRule).max(100) }),
-  run: (context, { run, rules }) => control(context, run, { type: "rules", rules, by: "" }),
-});
+/** The tool that sends an intervention of this type, with these fields. */
+function controlTool(name: string, type: Intervention["type"], shape: z.ZodRawShape = {}): Tool {
+  return runsTool({
+    name,
+    input: fields({ run, ...shape }),
+    run: (context, { run: id, ...given }) => control(context, id, { type, ...given } as Intervention),
+  });
+}
 
-export const denyRun = runsTool({
-  name: "deny_run",
-  input: fields({ run, intent: z.string(), reason: MessageText.optional() }),
-  run: (context, { run, ...rest }) => control(context, run, { type: "deny", ...rest, by: "" }),
-});
-
-export const steerRun = runsTool({
-  name: "steer_run",
-  input: fields({ run, text: MessageText, interrupt: z.boolean().optional() }),
-  run: (context, { run, ...rest }) => control(context, run, { type: "steer", ...rest }),
-});
-
-export const pauseRun = runsTool({
-  name: "pause_run",
-  input: fields({ run }),
-  run: (context, { run }) => control(context, run, { type: "pause" }),
-});
-
-export const resumeRun = runsTool({
-  name: "resume_run",
-  input: fields({ run }),
-  run: (context, { run }) => control(context, run, { type: "resume" }),
-});
-
-export const revertRun = runsTool({
-  name: "revert_run",
-  input: fields({ run, to: z.int().nonnegative() }),
-  run: (context, { run, to }) => control(context, run, { type: "revert", to }),
-});
+export const holdRun = controlTool("hold_run", "rules", { rules: z.array(HoldRule).max(100) });
+export const denyRun = controlTool("deny_run", "deny", { intent: z.string(), reason: MessageText.optional() });
+export const steerRun = controlTool("steer_run", "steer", { text: MessageText, interrupt: z.boolean().optional() });
+export const pauseRun = controlTool("pause_run", "pause");
+export const resumeRun = controlTool("resume_run", "resume");
+export const revertRun = controlTool("revert_run", "revert", { to: z.int().nonnegative() });
 
 export const discardRun = runsTool({
   name: "discard_run",
@@ -93,18 +74,12 @@ async function cancel(context: StepContext, runId: string): Promise<void> {
   await deliver(context, runId, { type: "cancel" }).catch(unless(RefusedError));
 }
 
-/** No revert of the meta-agent takes back what it did to another run. */
-async function noteDone({ draft, position }: StepContext, what: string): Promise<void> {
-  await draft.addOutside([
-    { runId: position.run.id, seq: draft.seq, summary: what, tier: "irreversible", isUndone: false },
-  ]);
-}
-
 async function control(context: StepContext, id: string, request: Intervention): Promise<ToolOutcome> {
   const target = await targetOf(context, id);
   if (request.type === "resume" && target.state.pause !== null) await lendKeys(context, [id], id);
   const seq = await deliver(context, id, request);
-  await noteDone(context, `${request.type} ${id}`);
+  // No revert of the meta-agent takes back what it did to another run.
+  await context.addOutside({ summary: `${request.type} ${id}`, tier: "irreversible" });
   return toolAnswer(`It is step ${seq} of ${id}.`);
 }
 
@@ -113,7 +88,7 @@ export async function discard(context: StepContext, id: string): Promise<Target>
   const { state } = await targetOf(context, id);
   if (!hasEnded(statusOf(state))) await cancel(context, id);
   if ((await handledAt(context.store, id, context.idempotencyKey)) !== undefined)
-    await noteDone(context, `cancel ${id}`);
+    await context.addOutside({ summary: `cancel ${id}`, tier: "irreversible" });
   const end = await targetOf(context, id);
   await settle(context, end);
   return end;

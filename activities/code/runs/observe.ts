@@ -9,14 +9,16 @@ import { hasEnded, hasPassed } from "../../../core/run/status.ts";
 import type { Step } from "../../../core/run/step.ts";
 import { describeIntent, toolAnswer, ToolIntent, type ToolOutcome } from "../../../core/run/tool-call.ts";
 import { clip, plural } from "../../../core/text.ts";
+import { combine } from "../../../store/moves/combine.ts";
 import type { Store } from "../../../store/store.ts";
-import { changedFiles } from "../../../store/trace/comparison.ts";
+import { changedFiles, comparisonFrom, patchText } from "../../../store/trace/comparison.ts";
 import { Draft } from "../../../store/trace/draft.ts";
 import { readHeads, type RunHead } from "../../../store/trace/runs.ts";
-import { stepRecords, withContent } from "../../../store/trace/steps.ts";
+import { positionAt, stepRecords, withContent } from "../../../store/trace/steps.ts";
 import type { StepContext } from "../../step/context.ts";
 import { NotYet } from "../../step/effect.ts";
 import type { Until } from "../../step/tool.ts";
+import { BashArguments, runBash } from "../../tools/bash.ts";
 import { MAX_RUNS, mayApprove, runsTool, type Target, targetOf } from "./access.ts";
 import { settle } from "./children.ts";
 
@@ -179,3 +181,39 @@ function clipped(value: Json): Json {
   );
   return Json.parse(JSON.parse(text));
 }
+
+export const diffRun = runsTool({
+  name: "diff_run",
+  input: fields({ run: z.string() }),
+  async run(context, { run }) {
+    const head = await targetOf(context, run);
+    const patch = await patchText(context.store, await comparisonFrom(context.store, head, head.state.baseline));
+    return toolAnswer(patch, patch);
+  },
+});
+
+export const compareRuns = runsTool({
+  name: "compare_runs",
+  input: fields({ run: z.string(), other: z.string() }),
+  async run(context, { run, other }) {
+    const [ours, theirs] = [await targetOf(context, run), await targetOf(context, other)];
+    const { conflicts, combined } = await combine(context.store, ours, theirs);
+    return answer(`${plural(conflicts.length, "conflict")}.`, { conflicts, combined });
+  },
+});
+
+/** In the other run's own sandbox, with that step's services up, as `drover exec` does. */
+export const execRun = runsTool({
+  name: "exec_run",
+  input: BashArguments.extend({ run: z.string(), at: z.int().nonnegative().optional() }),
+  load: "work",
+  async run(context, { run: id, at, ...command }) {
+    const { run } = await targetOf(context, id);
+    const { draft, files, signal } = context.at(await positionAt(context.store, run, at));
+    const services = draft.state.next.type === "setup" ? [] : await draft.services();
+    return files.withScratchCopy({ tree: draft.tree, network: false }, async (copy) => {
+      context.notes.push(...(await copy.startServices(services, signal)).problems);
+      return runBash(copy, command, signal);
+    });
+  },
+});

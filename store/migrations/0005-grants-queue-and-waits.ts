@@ -2,6 +2,19 @@ import type { MigrationBuilder } from "node-pg-migrate";
 
 export function up(migration: MigrationBuilder): void {
   migration.sql(`
+    -- What the owner has asked to grant a run, until the run's worker has answered.
+    create table drover.grant_requests (
+      id text collate "C" primary key,
+      run_id text collate "C" not null references drover.runs on delete cascade,
+      grants jsonb not null
+    );
+
+    -- The files that the command runs on, where they are not its step's.
+    alter table drover.execs add tree drover.hash;
+
+    -- The most that the worker grants, with its paths free of links. Null if it has no ceiling.
+    alter table drover.workers add ceiling jsonb;
+
     -- Interventions that wait for their run's effect. Each leaves in the transaction that makes it a step.
     create table drover.queue (
       run_id text collate "C" references drover.runs on delete cascade,
