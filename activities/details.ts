@@ -4,7 +4,7 @@ import { LRUCache } from "lru-cache";
 import { Ledger } from "../core/gate/plan.ts";
 import { privacyOf } from "../core/run/privacy.ts";
 import { Task } from "../core/task/task.ts";
-import { SEARCH_ATTRIBUTES, type Story, taskLabel } from "../core/temporal/details.ts";
+import { type RunDetails, SEARCH_ATTRIBUTES, taskLabel } from "../core/temporal/details.ts";
 import type { Head } from "../core/temporal/head.ts";
 import { oneLine } from "../core/text.ts";
 import { inspectorOrigin } from "../store/settings/addresses.ts";
@@ -44,7 +44,7 @@ export class DetailsReader {
       this.#isSearchable.fetch("answer"),
     ]);
     const origin = inspectorOrigin(settings.home);
-    const story: Story = {
+    const story: RunDetails = {
       task: taskLabel(run.id, task?.name),
       root: run.rootId,
       link: origin && `${origin}/runs/${run.id}`,
@@ -69,7 +69,7 @@ export class DetailsReader {
   }
 }
 
-function planOf({ plan, proved }: Ledger): Story["plan"] {
+function planOf({ plan, proved }: Ledger): RunDetails["plan"] {
   if (plan === null) return undefined;
   const shown = plan.steps.slice(0, MAX_PLAN_STEPS);
   const steps = shown.map(({ id, goal }) => ({ text: oneLine(`${id}: ${goal}`), isProved: proved.includes(id) }));

@@ -40,7 +40,7 @@ export function createActivities(runtime: Runtime) {
     member.draining.throwIfAborted();
     if (calls.waits.length > 0) member.begun.set(runId, seq + 1);
     const call = await chooseCall(runtime, request, calls);
-    if ("waiting" in call) return { head: placed(runtime, call.position), waiting: call.waiting };
+    if ("waiting" in call) return { head: headOnWorker(runtime, call.position), waiting: call.waiting };
     const isErrand =
       effect === "compensate" || calls.waits.includes(call) || builtInTool(call.asked?.tool ?? "")?.load === "errand";
     using _slot = isErrand ? undefined : await admit(slots, member, signal);
@@ -48,19 +48,19 @@ export function createActivities(runtime: Runtime) {
     member.begun.set(runId, seq + 1);
     const position = await perform(runtime, runtime.effects, { ...request, ...call });
     if (position.step.seq === seq + 1) reportStep(runtime, position, performance.now() - startedMs);
-    return { position, head: await details.addIfNew(placed(runtime, position), before, position) };
+    return { position, head: await details.addIfNew(headOnWorker(runtime, position), before, position) };
   };
   const stepOf = (effect: EffectKind) =>
     activity(async ({ runId, seq, isWaiting }: EffectRequest & { isWaiting?: true }, signal) => {
       const idle = effect === "model" && (await awaitsClient(runtime, { runId, seq }));
-      if (idle) return { ...placed(runtime, idle), waiting: {} };
+      if (idle) return { ...headOnWorker(runtime, idle), waiting: {} };
       const { head, waiting } = await step({ runId, seq, effect, signal }, { waits: isWaiting ? [{}] : [] });
       return { ...head, waiting };
     });
   const stepIn = async <Result extends { position: Position }>(runId: string, act: () => Promise<Result>) => {
     const before = positions.get(runId);
     const { position, ...result } = await act();
-    return { ...result, head: await details.addIfNew(arrive(runtime, position), before, position) };
+    return { ...result, head: await details.addIfNew(noteHead(runtime, position), before, position) };
   };
   return {
     setup: stepOf("setup"),
@@ -88,7 +88,7 @@ export function createActivities(runtime: Runtime) {
     /** Only an activity's result can bring content into a workflow. The codec does the reading. */
     read: (stored: Reference["stored"]): Promise<Reference> => Promise.resolve({ stored }),
     diverge: activity(async (request: EffectRequest & { reused: number }) =>
-      arrive(runtime, await diverge(runtime, request)),
+      noteHead(runtime, await diverge(runtime, request)),
     ),
     intervene: activity((request: InterventionRequest) => stepIn(request.runId, () => intervene(runtime, request))),
     dequeue: activity((runId: string) => stepIn(runId, () => takeQueue(runtime, runId))),
@@ -101,15 +101,15 @@ export function createActivities(runtime: Runtime) {
   };
 }
 
-function placed(runtime: Runtime, position: Position): Head {
+function headOnWorker(runtime: Runtime, position: Position): Head {
   const { member } = runtime;
   // A worker that is alone leaves its runs on the shared queue, where Temporal can hand it a step without a poll.
-  const worker = member.hasCompany && !member.draining.aborted ? member.info.id : undefined;
-  return { ...arrive(runtime, position), worker };
+  const worker = member.hasPeers && !member.draining.aborted ? member.info.id : undefined;
+  return { ...noteHead(runtime, position), worker };
 }
 
 /** Notes a new head, and gives back what a run that has stopped no longer needs. */
-function arrive(runtime: Runtime, position: Position): Head {
+function noteHead(runtime: Runtime, position: Position): Head {
   const head = headOf(position);
   // What a sealed run knows must not outlive its erasure in this cache.
   if (privacyOf(position.state).keyId) runtime.positions.delete(position.run.id);

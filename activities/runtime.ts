@@ -10,7 +10,7 @@ import { readGrantCeiling } from "../store/settings/worker.ts";
 import type { Store } from "../store/store.ts";
 import { AgentProcesses } from "./agents/processes.ts";
 import { createEffects } from "./effects/index.ts";
-import { Member } from "./fleet/member.ts";
+import { FleetMember } from "./fleet/member.ts";
 import type { Metrics } from "./fleet/metrics.ts";
 import { Slots } from "./fleet/slots.ts";
 import type { StepHost } from "./step/context.ts";
@@ -22,7 +22,7 @@ import { Workspaces } from "./workspace/workspace.ts";
 
 /** What a worker's activities share. */
 export interface Runtime extends StepHost {
-  member: Member;
+  member: FleetMember;
   slots: Slots;
   metrics: Metrics;
   agents: AgentProcesses;
@@ -34,7 +34,7 @@ export function createRuntime(
 ): Runtime {
   const { store, settings, workerSettings, log } = parts;
   const ceiling = readGrantCeiling(settings);
-  const member = new Member(store, log, workerSettings, ceiling && withRealPaths(ceiling, homedir()));
+  const member = new FleetMember(store, log, workerSettings, ceiling && withRealPaths(ceiling, homedir()));
   const temp = new TempFolders(join(settings.home, "work"), log);
   const backend = retriedUntilItWorks(() => openBackend({ store, settings, temp }));
   const agents = new AgentProcesses(temp);
@@ -64,7 +64,7 @@ function retriedUntilItWorks<Value>(start: () => Promise<Value>): () => Promise<
 function ownServers(
   { home, temporal }: Settings,
   { database }: Store,
-  { localPorts }: Member,
+  { localPorts }: FleetMember,
 ): { host: string; port: number }[] {
   const { host, port } = new pg.Client({ connectionString: database.url });
   const [, temporalHost, temporalPort] = /^\[?(.*?)\]?:(\d+)$/.exec(temporal?.address ?? "") ?? [];

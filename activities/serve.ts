@@ -51,13 +51,13 @@ export async function serve(settings: Settings, { bundle, needsSandbox }: ServeO
   const { member } = runtime;
   if (needsSandbox) await runtime.workspaces.confinement();
   if (workerSettings.health) await serveHealth(runtime, workerSettings.health);
-  const [pollers] = await Promise.all([createPollers(runtime, { connection, bundle }), member.rollCall()]);
+  const [pollers] = await Promise.all([createPollers(runtime, { connection, bundle }), member.report()]);
   const polling = pollers.map((poller) =>
     // A step that will not stop is Temporal's to hand over, and no failure of the drain.
     poller.run().catch((error: unknown) => member.draining.aborted || Promise.reject(error)),
   );
   for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => drain(runtime, pollers));
-  void member.attend();
+  void member.keepReporting();
   keepHouse(runtime);
   log.info({ worker: member.info.id, taskQueue: store.taskQueue }, "ready");
   process.send?.("ready");

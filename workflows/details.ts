@@ -1,11 +1,11 @@
 import { setCurrentDetails, upsertSearchAttributes, workflowInfo } from "@temporalio/workflow";
 import { hasEnded } from "../core/run/status.ts";
-import { quoted, SEARCH_ATTRIBUTES, type Story } from "../core/temporal/details.ts";
+import { quoted, type RunDetails, SEARCH_ATTRIBUTES } from "../core/temporal/details.ts";
 import type { Head } from "../core/temporal/head.ts";
 
 /** Keeps Temporal's UI up to date. Details answer a query, so only a change of status adds an event to the history. */
-export class Showing {
-  #story: Story | undefined;
+export class DetailsWriter {
+  #story: RunDetails | undefined;
 
   show(head: Head): void {
     // A probe that failed once must not leave this run's status behind.
@@ -21,7 +21,7 @@ export class Showing {
   }
 }
 
-function detailsOf(head: Head, story: Story | undefined): string {
+function detailsOf(head: Head, story: RunDetails | undefined): string {
   const paragraphs = [
     ...stateOf(head),
     ...(story?.plan ? planOf(story.plan) : []),
@@ -46,7 +46,7 @@ function stateOf({ status, seq, next, hold }: Head): string[] {
   ];
 }
 
-function planOf({ steps, length }: NonNullable<Story["plan"]>): string[] {
+function planOf({ steps, length }: NonNullable<RunDetails["plan"]>): string[] {
   const items = steps.map(({ text, isProved }, index) => {
     return `${index + 1}. ${quoted(text)}${isProved ? " (its check has run)" : ""}`;
   });

@@ -42,11 +42,11 @@ export async function run(input: unknown): Promise<{ status: EndStatus; steps: n
 
   return CancellationScope.nonCancellable(async () => {
     if (steering.head === undefined) await steering.reload();
-    for (let buried: Head | undefined; ;) {
+    for (let orphansCancelledAt: Head | undefined; ;) {
       await condition(() => steering.isSettled);
       const { head } = steering;
       if (head === undefined) continue;
-      if (head.orphans && head !== buried) await cancelAll((buried = head).orphans);
+      if (head.orphans && head !== orphansCancelledAt) await cancelAll((orphansCancelledAt = head).orphans);
       if (head !== steering.head || !steering.isSettled) continue;
       const isClosing = hasEnded(head.status) || workflowInfo().continueAsNewSuggested;
       if (steering.hasQueue) await steering.takeQueue();

@@ -19,7 +19,7 @@ import { INTERVENE_SIGNAL, INTERVENE_UPDATE, WAKE_SIGNAL } from "../core/tempora
 import type { Intervention, InterventionResult, TraceSinks } from "../core/temporal/protocol.ts";
 import { oneLine } from "../core/text.ts";
 import { activities, localActivities } from "./activities.ts";
-import { Showing } from "./details.ts";
+import { DetailsWriter } from "./details.ts";
 
 const QUEUE = "queue";
 
@@ -36,7 +36,7 @@ export class Steering {
   #waiting = 0;
   #turn: Promise<unknown> = Promise.resolve();
   readonly #runId = workflowInfo().workflowId;
-  readonly #showing = new Showing();
+  readonly #showing = new DetailsWriter();
 
   constructor(head: Head | undefined) {
     if (head) this.advance(head);

@@ -8,7 +8,7 @@ import { AGENT_PROGRAMS, requireAgent } from "../../store/agents/check.ts";
 import type { AgentSetup } from "../../store/agents/setup.ts";
 import { newCallId } from "../../store/trace/intents.ts";
 import type { ModelTurn } from "../model/request.ts";
-import { Session } from "../shared-state/session.ts";
+import { StateSession } from "../shared-state/session.ts";
 import type { StepContext } from "../step/context.ts";
 import { StepFailure } from "../step/effect.ts";
 import { siteOf } from "../workspace/site.ts";
@@ -162,7 +162,7 @@ async function launch({ context, processes, agent, messages: [system] }: Request
 
 /** Erasing such state could not reach a copy in the program's own history. */
 async function mayMeetSensitiveState(context: StepContext): Promise<boolean> {
-  const snapshot = await (await Session.of(context))?.snapshot();
+  const snapshot = await (await StateSession.of(context))?.snapshot();
   return (
     context.draft.privacy.keyId !== undefined ||
     (snapshot !== undefined && sensitiveFields(snapshot.definition).length > 0)

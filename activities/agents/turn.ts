@@ -40,7 +40,7 @@ export async function awaitsClient(host: StepHost, { runId, seq }: EffectRequest
 async function clientTurn({ store, position, draft }: StepContext): Promise<ModelTurn> {
   const call = await offeredCall(store.database, position);
   if (call === undefined) throw new StepFailure("retry", "The MCP client's call has lapsed.");
-  draft.alongside((queries) => dropOffer(queries, position));
+  draft.inTransaction((queries) => dropOffer(queries, position));
   const message = { role: "assistant" as const, model: MCP_CLIENT, parts: [call] };
   return { type: "turn", message, usage: NO_TOKENS, stop: "tool_calls" };
 }

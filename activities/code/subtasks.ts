@@ -24,7 +24,7 @@ import type { Position } from "../../store/trace/steps.ts";
 import type { StepContext } from "../step/context.ts";
 import { siteOf, withRealPaths } from "../workspace/site.ts";
 import { runsTool, type Target } from "./runs/access.ts";
-import { childId, modelFor, settle, startChildren } from "./runs/children.ts";
+import { absorbChild, childId, modelFor, startChildren } from "./runs/children.ts";
 import { cancelStarted } from "./runs/control.ts";
 import { allEnd, headsThatMeet, untilRuns } from "./runs/observe.ts";
 
@@ -139,7 +139,7 @@ export const join = runsTool({
     const status = statusOf(end.state);
     const passed = hasPassed(status);
     joinState(context.draft, end);
-    await settle(context, end);
+    await absorbChild(context, end);
     if (passed && takeFiles) await takeFilesOf(context, end);
     return toolAnswer(`${id} is ${status}.`, {
       id,

@@ -1,5 +1,5 @@
 import { describeIntent, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
-import { stepRecords, withContent } from "../../store/trace/steps.ts";
+import { stepRecords, stepsWithContent } from "../../store/trace/steps.ts";
 import type { StepContext } from "../step/context.ts";
 import type { Effect } from "../step/effect.ts";
 import { findTool } from "./tools.ts";
@@ -27,7 +27,7 @@ export const compensateEffect: Effect<"compensate"> = {
 
 async function stepToUndo({ store, position }: StepContext) {
   const [seq = -1] = position.state.undo;
-  const [step] = await withContent(store, await stepRecords(store, position.run, seq, seq), {
+  const [step] = await stepsWithContent(store, await stepRecords(store, position.run, seq, seq), {
     unmasked: true,
   });
   if (step?.kind !== "tool") throw new Error(`Step ${seq} is not a tool call.`);

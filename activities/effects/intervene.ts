@@ -8,7 +8,7 @@ import type { StepContent } from "../../core/run/step.ts";
 import { Intervention, type InterventionResult } from "../../core/temporal/protocol.ts";
 import { addGrants, takeGrantRequest } from "../../store/moves/grants.ts";
 import { moveTo, restoreGuards } from "../../store/moves/travel.ts";
-import { Draft, Overtaken } from "../../store/trace/draft.ts";
+import { Draft, WriteConflict } from "../../store/trace/draft.ts";
 import { actionsUnderWay, fenceIntent } from "../../store/trace/intents.ts";
 import { enqueue, hasQueue, readQueue, removeFromQueue } from "../../store/trace/queue.ts";
 import { idsOf, readSpending } from "../../store/trace/spending.ts";
@@ -17,7 +17,7 @@ import { StepContext, type StepHost } from "../step/context.ts";
 import type { Effects } from "../step/effect.ts";
 import { grantsProblem } from "../step/failure.ts";
 import { commit, positionOf } from "../step/heads.ts";
-import { closeAsUnknown, effectOf } from "../step/perform.ts";
+import { commitAsUnknown, effectOf } from "../step/perform.ts";
 
 export interface InterventionRequest {
   runId: string;
@@ -88,8 +88,8 @@ async function take(
     }
     if (!mayWait && (await closeInterrupted(host, position))) continue;
     // An attempt that was not fenced can reach outside until this step has locked the head.
-    draft.alongside(async (queries) => {
-      if ((await actionsUnderWay(queries, position)).length > 0) throw new Overtaken();
+    draft.inTransaction(async (queries) => {
+      if ((await actionsUnderWay(queries, position)).length > 0) throw new WriteConflict();
       if (isFromQueue) await removeFromQueue(queries, runId, requestId);
     });
     const committed = await commit(host, { draft, run: position.run, requestId }, content);
@@ -106,7 +106,7 @@ async function closeInterrupted(host: Host, position: Position): Promise<boolean
   if (begun === undefined) return false;
   const context = new StepContext(host, position, { signal: new AbortController().signal, asked: begun.asked });
   const effect = effectOf(host.effects, begun.kind);
-  return (await closeAsUnknown(host, { context, effect, reached: begun.reached })) !== undefined;
+  return (await commitAsUnknown(host, { context, effect, reached: begun.reached })) !== undefined;
 }
 
 interface Target {

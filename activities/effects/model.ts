@@ -5,7 +5,7 @@ import { tokensOf } from "../../core/task/limits.ts";
 import { readTranscript } from "../../store/trace/steps.ts";
 import type { AgentProcesses } from "../agents/processes.ts";
 import { agentTurn } from "../agents/turn.ts";
-import { guardTurn, tellOfChanges } from "../shared-state/turns.ts";
+import { notifyOfStateChanges, sealIfSensitive } from "../shared-state/turns.ts";
 import type { StepContext } from "../step/context.ts";
 import type { Effect } from "../step/effect.ts";
 import { askModel } from "../step/model-call.ts";
@@ -22,14 +22,14 @@ export function modelEffect(processes: AgentProcesses): Effect<"model"> {
 
     async act(context, { model, transcript }) {
       const { store, draft } = context;
-      await tellOfChanges(context);
+      await notifyOfStateChanges(context);
       const notices = draft.state.notices.map((text) => ({ role: "user", text }) as const);
       const messages = [...(await readTranscript(store, transcript)), ...notices];
       const agent = agentOf(model);
       const { message, usage, stop } = await (agent
         ? agentTurn(context, { agent, messages, processes })
         : askModel(context, { messages }));
-      await guardTurn(context, message);
+      await sealIfSensitive(context, message);
       for (const notice of notices) await draft.append(notice);
       draft.emit({ type: "notices-read" });
       if (stop === "refusal") {
@@ -62,7 +62,7 @@ export const compactEffect: Effect<"compact"> = {
     const { services } = draft.state;
     const [{ prompt }, ledger] = await Promise.all([draft.task(), draft.ledger()]);
     await draft.replaceTranscript(compacted(old, { prompt, notes, ledger, services }), { isCompacted: true });
-    await tellOfChanges(context, { isForgotten: true });
+    await notifyOfStateChanges(context, { isForgotten: true });
     return { notes, usage };
   },
 };

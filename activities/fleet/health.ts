@@ -4,9 +4,9 @@ import { setTimeout } from "node:timers/promises";
 import { errorMessage, UsageError } from "../../core/errors.ts";
 import type { ListenAddress } from "../../store/settings/worker.ts";
 import type { StepHost } from "../step/context.ts";
-import type { Member } from "./member.ts";
+import type { FleetMember } from "./member.ts";
 
-type Parts = Pick<StepHost, "store" | "temporal" | "workspaces"> & { member: Member };
+type Parts = Pick<StepHost, "store" | "temporal" | "workspaces"> & { member: FleetMember };
 
 const ANSWER_MS = 5000;
 

@@ -10,7 +10,7 @@ import type { Store } from "../../store/store.ts";
 import { presentWorkers, reportGone, reportPresent, WORKER_REPORT_MS, type WorkerInfo } from "../../store/workers.ts";
 
 /** This worker's place among those that serve its task queue. */
-export class Member {
+export class FleetMember {
   readonly info: WorkerInfo;
   /** The last step of each run that this worker began. */
   readonly begun = new LRUCache<string, number>({ max: 100_000 });
@@ -41,7 +41,7 @@ export class Member {
     return this.#draining.signal;
   }
 
-  get hasCompany(): boolean {
+  get hasPeers(): boolean {
     return this.#present.some(({ id }) => id !== this.info.id);
   }
 
@@ -50,7 +50,7 @@ export class Member {
     return !this.draining.aborted && this.#present[0]?.id === this.info.id;
   }
 
-  async rollCall(): Promise<void> {
+  async report(): Promise<void> {
     await reportPresent(this.store, this.info, this.ceiling);
     const all = await presentWorkers(this.store);
     this.localPorts = [this.info, ...all].flatMap(({ host, ports }) => (host === this.info.host ? ports : []));
@@ -60,10 +60,10 @@ export class Member {
   }
 
   /** Until the worker drains. */
-  async attend(): Promise<void> {
+  async keepReporting(): Promise<void> {
     for await (const _ of setInterval(WORKER_REPORT_MS)) {
       if (this.draining.aborted) return;
-      await this.rollCall().catch((error: unknown) => this.log.warn({ err: error }, "Postgres did not answer"));
+      await this.report().catch((error: unknown) => this.log.warn({ err: error }, "Postgres did not answer"));
     }
   }
 

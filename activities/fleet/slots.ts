@@ -2,21 +2,21 @@ import { addAbortListener, EventEmitter, once } from "node:events";
 import { Context } from "@temporalio/activity";
 import { ApplicationFailure } from "@temporalio/common";
 import { NO_SLOT } from "../../core/temporal/names.ts";
-import type { Member } from "./member.ts";
+import type { FleetMember } from "./member.ts";
 import type { Metrics } from "./metrics.ts";
 
 /** How long a step waits for a slot on the worker that has its files, before it tries the others. */
 const PATIENCE_MS = 3000;
 
 /** Takes a slot, or throws to pass the step on: to a worker that has one free, or that is not draining. */
-export async function admit(slots: Slots, member: Member, signal: AbortSignal): Promise<Disposable> {
+export async function admit(slots: Slots, member: FleetMember, signal: AbortSignal): Promise<Disposable> {
   if (!slots.isFull) return slots.take(signal);
   // `AbortSignal.any` would leave a record of every step on a signal that lives as long as the worker.
   const cut = new AbortController();
   using _cancelled = addAbortListener(signal, () => cut.abort(signal.reason));
   using _drained = addAbortListener(member.draining, () => cut.abort(member.draining.reason));
   const full = { message: "The worker has no free slot.", type: NO_SLOT, nonRetryable: true };
-  const passOn = () => member.hasCompany && cut.abort(ApplicationFailure.create({ ...full, category: "BENIGN" }));
+  const passOn = () => member.hasPeers && cut.abort(ApplicationFailure.create({ ...full, category: "BENIGN" }));
   // A step from the shared queue has nothing on this worker to wait for.
   if (Context.current().info.taskQueue === member.info.taskQueue) passOn();
   using _timer = setInterval(passOn, PATIENCE_MS);

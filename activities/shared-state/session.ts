@@ -4,32 +4,32 @@ import { withSecret } from "../../core/run/privacy.ts";
 import { fieldOf, mayWrite, type Shared, type StateValue } from "../../core/shared-state.ts";
 import type { Keyring } from "../../store/blobs/keys.ts";
 import { type Actor, cellOf, type NewEntry, readSnapshot, type Snapshot } from "../../store/shared-state/log.ts";
-import { actorOf, appendWithStep, type Seat, seatOf } from "../../store/shared-state/runs.ts";
+import { actorOf, appendWithStep, type Membership, membershipOf } from "../../store/shared-state/runs.ts";
 import { keyringFor, valueOf } from "../../store/shared-state/values.ts";
 import type { StepContext } from "../step/context.ts";
 
 export type OpenSnapshot = Snapshot & { keyring: Keyring };
 
 /** One attempt's dealings with its run's scope. All that it changes is in the attempt's draft. */
-export class Session {
+export class StateSession {
   private constructor(
     readonly context: StepContext,
-    readonly seat: Seat,
+    readonly membership: Membership,
   ) {}
 
   /** Undefined, at no cost, for a run without `state`. */
-  static async of(context: StepContext): Promise<Session | undefined> {
+  static async of(context: StepContext): Promise<StateSession | undefined> {
     const { draft, position } = context;
-    const seat = draft.state.shared && seatOf(position.run.id, await draft.task(), draft.state);
-    return seat && new Session(context, seat);
+    const membership = draft.state.shared && membershipOf(position.run.id, await draft.task(), draft.state);
+    return membership && new StateSession(context, membership);
   }
 
   get shared(): Shared {
-    return this.context.draft.state.shared ?? this.seat.shared;
+    return this.context.draft.state.shared ?? this.membership.shared;
   }
 
   get actor(): Actor {
-    return actorOf(this.seat, this.context.position.run.id, this.context.draft.seq);
+    return actorOf(this.membership, this.context.position.run.id, this.context.draft.seq);
   }
 
   get isCode(): boolean {
@@ -42,7 +42,7 @@ export class Session {
 
   async snapshot(keys: string[] = [], { upTo }: { upTo?: number } = {}): Promise<OpenSnapshot> {
     const { database, blobs } = this.context.store;
-    const snapshot = await readSnapshot(database, { ...this.seat.view, upTo }, { keys });
+    const snapshot = await readSnapshot(database, { ...this.membership.view, upTo }, { keys });
     return { ...snapshot, keyring: await keyringFor(blobs.keys, snapshot, keys) };
   }
 
@@ -69,10 +69,10 @@ export class Session {
 
   /** For a value that the run names itself. Any text could be named, so only a writer's is masked all over the trace. */
   guardGiven(snapshot: Snapshot, key: string, value: Json): void {
-    this.guard(snapshot, key, mayWrite(fieldOf(snapshot.definition, key) ?? {}, this.seat.role) ? value : null);
+    this.guard(snapshot, key, mayWrite(fieldOf(snapshot.definition, key) ?? {}, this.membership.role) ? value : null);
   }
 
   append({ revision }: Snapshot, entries: NewEntry[]): void {
-    appendWithStep(this.context.draft, this.seat.view, { revision, entries });
+    appendWithStep(this.context.draft, this.membership.view, { revision, entries });
   }
 }

@@ -19,7 +19,7 @@ import { decideWrite, type Written } from "../../store/shared-state/rules.ts";
 import { orRefusal, refusalEntry, requireAccess } from "../../store/shared-state/values.ts";
 import { NotYet } from "../step/effect.ts";
 import type { Tool } from "../step/tool.ts";
-import { type OpenSnapshot, Session } from "./session.ts";
+import { type OpenSnapshot, StateSession } from "./session.ts";
 
 const DEFAULT_LEASE = "5m";
 const DEFAULT_WAIT = "7d";
@@ -93,9 +93,9 @@ export const stateWait = stateTool({
     timeout: Duration.optional().describe(`Such as "2h". Default: ${DEFAULT_WAIT}.`),
   }),
   async until(context, args) {
-    const session = await Session.of(context);
+    const session = await StateSession.of(context);
     if (session === undefined) return { timeMs: 0 };
-    const topics = [await watchScope(context.store.database, session.seat.view)];
+    const topics = [await watchScope(context.store.database, session.membership.view)];
     const leftMs = await timeLeftMs(session, args.timeout);
     return { timeMs: Date.now() + leftMs, topics, isMet: async () => (await awaited(session, args)) !== undefined };
   },
@@ -108,32 +108,34 @@ export const stateWait = stateTool({
 });
 
 function stateTool<Args>(
-  declaration: Omit<Tool<Args>, "run"> & { run: (session: Session, args: Args) => Promise<ToolOutcome> },
+  declaration: Omit<Tool<Args>, "run"> & { run: (session: StateSession, args: Args) => Promise<ToolOutcome> },
 ): Tool<Args> {
   return {
     ...declaration,
     only: "state",
     async run(context, args) {
-      const session = await Session.of(context);
+      const session = await StateSession.of(context);
       return session ? declaration.run(session, args) : toolError("This task has no shared state.");
     },
   };
 }
 
-function refuseRead(session: Session, snapshot: Snapshot, key: string): ToolOutcome | undefined {
-  const access = orRefusal(() => requireAccess(snapshot.definition, { key, role: session.seat.role, to: "read" }));
+function refuseRead(session: StateSession, snapshot: Snapshot, key: string): ToolOutcome | undefined {
+  const access = orRefusal(() =>
+    requireAccess(snapshot.definition, { key, role: session.membership.role, to: "read" }),
+  );
   if (!(access instanceof StateError)) return undefined;
   session.append(snapshot, [refusalEntry(session.actor, "get", access)]);
   return toolError(access.message);
 }
 
-function answerWith(session: Session, snapshot: OpenSnapshot, key: string): ToolOutcome {
+function answerWith(session: StateSession, snapshot: OpenSnapshot, key: string): ToolOutcome {
   const current = session.peek(snapshot, key);
   session.reveal(snapshot, key, current);
   return toolAnswer(valueLine(key, current), { key, ...current });
 }
 
-async function update(session: Session, { changes }: { changes: ValueChange[] }): Promise<ToolOutcome> {
+async function update(session: StateSession, { changes }: { changes: ValueChange[] }): Promise<ToolOutcome> {
   const snapshot = await session.snapshot(changes.map(({ key }) => key));
   for (const { key, value } of changes) session.guardGiven(snapshot, key, value);
   const guarded = changes.map((change) => {
@@ -161,13 +163,13 @@ async function update(session: Session, { changes }: { changes: ValueChange[] })
 }
 
 /** An agent that never read a field believes it empty. Code, and a role that cannot read it, may write it blind. */
-function lastRead(session: Session, { definition }: Snapshot, { key }: ValueChange): number | undefined {
+function lastRead(session: StateSession, { definition }: Snapshot, { key }: ValueChange): number | undefined {
   const field = fieldOf(definition, key);
-  if (field === undefined || !mayRead(field, session.seat.role)) return undefined;
+  if (field === undefined || !mayRead(field, session.membership.role)) return undefined;
   return session.shared.seen[key] ?? (session.isCode ? undefined : 0);
 }
 
-function write(session: Session, snapshot: OpenSnapshot, given: Change[]): Written[] | StateError {
+function write(session: StateSession, snapshot: OpenSnapshot, given: Change[]): Written[] | StateError {
   const changes = given.map((change) => ({ ...change, token: session.shared.leases[change.key] }));
   const { entries, outcome } = decideWrite(snapshot.keyring, snapshot, { actor: session.actor, changes });
   session.append(snapshot, entries);
@@ -176,7 +178,7 @@ function write(session: Session, snapshot: OpenSnapshot, given: Change[]): Writt
 }
 
 /** Undefined while the field is not as awaited. */
-async function awaited(session: Session, { key, equals }: { key: string; equals?: Json }) {
+async function awaited(session: StateSession, { key, equals }: { key: string; equals?: Json }) {
   const snapshot = await session.snapshot([key]);
   const refusal = refuseRead(session, snapshot, key);
   if (refusal) return refusal;
@@ -187,7 +189,7 @@ async function awaited(session: Session, { key, equals }: { key: string; equals?
 }
 
 /** A wait is counted from the run's last step, so that a restart does not begin it again. */
-async function timeLeftMs({ context }: Session, timeout: Duration = DEFAULT_WAIT): Promise<number> {
+async function timeLeftMs({ context }: StateSession, timeout: Duration = DEFAULT_WAIT): Promise<number> {
   const sql = "select extract(epoch from clock_timestamp() - updated_at)::float8 * 1000 from drover.runs where id = $1";
   const [waitedMs = 0] = await context.store.database.column(z.number(), sql, [context.position.run.id]);
   return Math.ceil(durationMs(timeout) - waitedMs);

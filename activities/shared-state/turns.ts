@@ -4,7 +4,7 @@ import { STATE_HEADING } from "../../core/run/compaction.ts";
 import { intentOf } from "../../core/run/tool-call.ts";
 import { fieldOf, mayRead, valueLine } from "../../core/shared-state.ts";
 import type { StepContext } from "../step/context.ts";
-import { Session } from "./session.ts";
+import { StateSession } from "./session.ts";
 import { stateSet, stateUpdate, stateWait } from "./tools.ts";
 
 // What shared state adds before and after a model's turn.
@@ -13,14 +13,14 @@ import { stateSet, stateUpdate, stateWait } from "./tools.ts";
  * Changes are appended to the conversation, and nothing earlier is rewritten, so the prompt cache holds. `isForgotten`:
  * the conversation has been replaced, so every value is news.
  */
-export async function tellOfChanges(context: StepContext, { isForgotten = false } = {}): Promise<void> {
-  const session = await Session.of(context);
+export async function notifyOfStateChanges(context: StepContext, { isForgotten = false } = {}): Promise<void> {
+  const session = await StateSession.of(context);
   const keys = session && (await context.draft.task()).state?.fields;
   if (!session || !keys?.length) return;
   const snapshot = await session.snapshot(keys);
   const lines = keys.flatMap((key) => {
     const field = fieldOf(snapshot.definition, key);
-    if (field === undefined || !mayRead(field, session.seat.role)) return [];
+    if (field === undefined || !mayRead(field, session.membership.role)) return [];
     const current = session.peek(snapshot, key);
     if (!isForgotten && current.version === session.shared.seen[key]) return [];
     session.reveal(snapshot, key, current);
@@ -30,11 +30,11 @@ export async function tellOfChanges(context: StepContext, { isForgotten = false 
 }
 
 /** A value that the model means to write is in its turn already, so the sealing must start with that turn. */
-export async function guardTurn(context: StepContext, message: AssistantMessage): Promise<void> {
+export async function sealIfSensitive(context: StepContext, message: AssistantMessage): Promise<void> {
   const calls = toolCalls(message).filter(({ name }) =>
     [stateSet, stateUpdate, stateWait].some((each) => each.name === name),
   );
-  const session = calls.length > 0 ? await Session.of(context) : undefined;
+  const session = calls.length > 0 ? await StateSession.of(context) : undefined;
   if (session === undefined) return;
   const snapshot = await session.snapshot();
   for (const call of calls) {

@@ -41,6 +41,6 @@ export function commit(
   content: StepContent,
 ): Promise<Position | undefined> {
   if (hasEnded(statusOf(step.draft.state)) && content.kind !== "ignored")
-    step.draft.alongside(() => host.credentials.forget(step.run.id));
+    step.draft.inTransaction(() => host.credentials.forget(step.run.id));
   return step.draft.commit(step.run, content, step.requestId);
 }

@@ -1,7 +1,7 @@
-import { type Reach, targetOf } from "../../core/run/outside.ts";
+import { type OutsideAction, targetOf } from "../../core/run/outside.ts";
 import type { Connection } from "../../core/sandbox/hosts.ts";
 import type { Store } from "../../store/store.ts";
-import { recordReach } from "../../store/trace/intents.ts";
+import { recordAction } from "../../store/trace/intents.ts";
 import type { Position } from "../../store/trace/steps.ts";
 import type { ConnectionListener } from "../network/firewall.ts";
 import type { Secrets } from "./secrets.ts";
@@ -20,7 +20,7 @@ export class OutsideActions {
   heldAt: string | undefined;
   readonly connections: Connection[] = [];
   readonly #recorded = new Map<string, Promise<boolean>>();
-  readonly #reached: Reach[] = [];
+  readonly #reached: OutsideAction[] = [];
   readonly #acting = new Set<Connection>();
   readonly #stop = new AbortController();
   readonly stopped: AbortSignal = this.#stop.signal;
@@ -32,13 +32,13 @@ export class OutsideActions {
   ) {}
 
   /** Leaves out connections that failed before anything was sent. */
-  get reached(): Reach[] {
+  get reached(): OutsideAction[] {
     const targets = [...this.#acting].filter(({ isHarmless }) => !isHarmless).map(targetOf);
     return [...this.#reached, ...[...new Set(targets)].map((target) => ({ target, tier: "irreversible" as const }))];
   }
 
   /** For a tool that acts by itself. Throws if it must not. */
-  async announce(reach: Reach): Promise<void> {
+  async announce(reach: OutsideAction): Promise<void> {
     if (!(await this.#store(reach))) throw new Error("A later attempt has taken this step over.");
     this.#reached.push(reach);
   }
@@ -80,9 +80,9 @@ export class OutsideActions {
   }
 
   /** False if a later attempt has taken over. */
-  async #store(action: Reach): Promise<boolean> {
+  async #store(action: OutsideAction): Promise<boolean> {
     const reach = { ...action, target: await this.secrets.redact(action.target) };
-    return recordReach(this.store, this.position, { attempt: this.attempt, reach }).catch((error: unknown) => {
+    return recordAction(this.store, this.position, { attempt: this.attempt, reach }).catch((error: unknown) => {
       // Else the command would go on, and an outage of Postgres would become its outcome.
       this.#stop.abort(error);
       throw error;

@@ -1,6 +1,6 @@
 import { ActiveClock } from "../../core/active-clock.ts";
 import { type Due, due } from "../../core/run/machine.ts";
-import { actionsIn, type OutsideEffect, type Reach } from "../../core/run/outside.ts";
+import { actionsIn, type OutsideAction, type OutsideEffect } from "../../core/run/outside.ts";
 import { callDueIn } from "../../core/run/state.ts";
 import type { EffectKind, StepContent } from "../../core/run/step.ts";
 import { ToolIntent } from "../../core/run/tool-call.ts";
@@ -58,7 +58,7 @@ async function attempt(
 
   let committed: Position | undefined;
   try {
-    committed = await closeAsUnknown(host, { context, effect, reached: begun.reached });
+    committed = await commitAsUnknown(host, { context, effect, reached: begun.reached });
     if (committed !== undefined) return committed;
     await preflight(host, context, { isWait, spending: begun.spending });
     using clock = new ActiveClock();
@@ -94,9 +94,9 @@ async function attempt(
  * An outside action is never repeated blindly. If an earlier attempt may have made one, this commits the step with
  * an unknown outcome, and returns the head. Otherwise it does nothing.
  */
-export async function closeAsUnknown(
+export async function commitAsUnknown(
   host: StepHost,
-  { context, effect, reached }: { context: StepContext; effect: Effect<EffectKind>; reached: Reach[] },
+  { context, effect, reached }: { context: StepContext; effect: Effect<EffectKind>; reached: OutsideAction[] },
 ): Promise<Position | undefined> {
   const actions = actionsIn(reached);
   if (actions.length === 0) return undefined;
@@ -116,7 +116,7 @@ export async function closeAsUnknown(
 }
 
 /** This step's entry in the run's list, if it needs one. */
-async function outsideEffects(context: StepContext, what: string, reached: Reach[]): Promise<OutsideEffect[]> {
+async function outsideEffects(context: StepContext, what: string, reached: OutsideAction[]): Promise<OutsideEffect[]> {
   const { draft, position } = context;
   // A compensation is not itself something to undo.
   if (reached.length === 0 || position.state.undo.length > 0) return [];

@@ -4,7 +4,7 @@ import { hasPassed } from "../../core/run/status.ts";
 import { shortId } from "../../core/text.ts";
 import { followMove, lastApplication } from "../../store/applications.ts";
 import { locateFolder } from "../../store/folder.ts";
-import { planApply } from "../../store/shared-state/carry.ts";
+import { planApply } from "../../store/shared-state/branches.ts";
 import type { Transfer } from "../../store/shared-state/travel.ts";
 import type { Store } from "../../store/store.ts";
 import { comparisonFrom } from "../../store/trace/comparison.ts";

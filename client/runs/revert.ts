@@ -1,4 +1,4 @@
-import { crossing } from "../../core/run/outside.ts";
+import { effectsBetween } from "../../core/run/outside.ts";
 import type { Step } from "../../core/run/step.ts";
 import { headOf } from "../../core/temporal/head.ts";
 import { Draft } from "../../store/trace/draft.ts";
@@ -40,7 +40,7 @@ async function restoreKeys(
   const { run } = head;
   const [from, to] = [new Draft(context.store, head), new Draft(context.store, target)];
   const task = await to.task();
-  if (!task.grants?.env?.length || crossing(await from.outside(), await to.outside(), run.id).toUndo.length === 0)
+  if (!task.grants?.env?.length || effectsBetween(await from.outside(), await to.outside(), run.id).toUndo.length === 0)
     return;
   await saveKeys(context, [run.id], await keysFor(context, { ...run.spec, task }, run.id));
 }

@@ -34,7 +34,7 @@ import {
 } from "../../store/shared-state/log.ts";
 import type { Written } from "../../store/shared-state/rules.ts";
 import { defineScope, eraseScope } from "../../store/shared-state/scopes.ts";
-import { seatAt } from "../../store/shared-state/travel.ts";
+import { membershipAt } from "../../store/shared-state/travel.ts";
 import { valueOf } from "../../store/shared-state/values.ts";
 import { Writer } from "../../store/shared-state/writer.ts";
 import { findRun, resolveRun } from "../../store/trace/runs.ts";
@@ -192,7 +192,7 @@ export class StateHandle {
   async #viewOf(name: string): Promise<View> {
     const { store } = this.#context;
     const run = await resolveRun(store, name);
-    const view = (await seatAt(store, await headPosition(store, run)))?.view;
+    const view = (await membershipAt(store, await headPosition(store, run)))?.view;
     if (view?.tenant === this.#view.tenant && view.scope === this.#view.scope) return view;
     throw new UsageError(`Run ${run.id} does not work in scope "${this.#view.scope}" of this tenant.`);
   }

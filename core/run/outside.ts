@@ -19,11 +19,11 @@ export const OutsideEffect = z.object({
 export type OutsideEffect = z.infer<typeof OutsideEffect>;
 
 /** What an attempt did outside. It is durable before it happens. */
-export const Reach = z.object({ target: z.string().optional(), tier: Tier });
-export type Reach = z.infer<typeof Reach>;
+export const OutsideAction = z.object({ target: z.string().optional(), tier: Tier });
+export type OutsideAction = z.infer<typeof OutsideAction>;
 
 /** Those that may have changed something. */
-export function actionsIn(reached: Reach[]): Reach[] {
+export function actionsIn(reached: OutsideAction[]): OutsideAction[] {
   return reached.filter(({ tier }) => tier !== "reversible");
 }
 
@@ -33,7 +33,7 @@ export function targetOf({ method, host, port, path = "" }: Connection): string 
   return oneLine(`${method && path ? `${method} ` : ""}${host}:${port}${shown}`, 500);
 }
 
-interface Crossing {
+interface EffectsBetween {
   /** This run's own compensable effects, newest first. */
   toUndo: OutsideEffect[];
   /** For the user and the model alike. They name steps and never a run, so sibling branches get the same prompt. */
@@ -44,7 +44,7 @@ interface Crossing {
  * What it means to go from a point with the effects `from` to one with the effects `to`. Only `undoer`'s own effects
  * are compensated: a branch must not take back what its parent still relies on.
  */
-export function crossing(from: OutsideEffect[], to: OutsideEffect[], undoer?: string): Crossing {
+export function effectsBetween(from: OutsideEffect[], to: OutsideEffect[], undoer?: string): EffectsBetween {
   const keyOf = ({ runId, seq }: OutsideEffect) => `${runId}@${seq}`;
   const expected = new Set(to.filter(({ isUndone }) => !isUndone).map(keyOf));
   const crossed = from.filter((effect) => !effect.isUndone && !expected.has(keyOf(effect)));
@@ -70,7 +70,7 @@ export function crossing(from: OutsideEffect[], to: OutsideEffect[], undoer?: st
   };
 }
 
-export function crossedPrompt(notes: string[]): string {
+export function outsideEffectsPrompt(notes: string[]): string {
   const rule =
     "The files and this conversation were taken to another point, but the outside world was not. Repeat nothing blindly.";
   return [rule, ...notes.map((note) => `- ${note}`)].join("\n");

@@ -8,7 +8,7 @@ const MAX_QUOTED_LENGTH = 96;
 export const SEARCH_ATTRIBUTES = { task: "DroverTask", status: "DroverStatus", root: "DroverRoot" } as const;
 
 /** What Temporal's UI shows of a run besides its head. A head carries it only when it may have changed. */
-export interface Story {
+export interface RunDetails {
   task: string;
   root: string;
   /** The run's page in the inspector, with no token. */

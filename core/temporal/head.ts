@@ -6,7 +6,7 @@ import { privacyOf } from "../run/privacy.ts";
 import { type RunState, RunStatus } from "../run/state.ts";
 import { hasEnded } from "../run/status.ts";
 import { EffectKind, type StepRecord } from "../run/step.ts";
-import type { Story } from "./details.ts";
+import type { RunDetails } from "./details.ts";
 
 /** All that the workflow knows of a run. The store has the last word: a stale or forged head does nothing. */
 export const Head = z.object({
@@ -30,7 +30,7 @@ export const Head = z.object({
   hold: Hold.pick({ id: true, summary: true, deadline: true }).optional(),
   /** Runs that must not outlive this one, which has ended. */
   orphans: z.array(z.string()).optional(),
-  story: z.custom<Story>().optional(),
+  story: z.custom<RunDetails>().optional(),
   /** The worker that took the last step and should take the next, if there are several. */
   worker: z.string().optional(),
 });

@@ -36,7 +36,7 @@ async function pause(store: Store, head: Position, takenAt: string): Promise<voi
     await draft.tell(`This run ${warning}. Before you act outside, find out whether that has been done already.`);
   // A resume that was sent before the backup must not lift this pause.
   for (const { runId, requestId, intervention } of await readQueue(store, [head.run.id]))
-    if (intervention.type === "resume") draft.alongside((queries) => removeFromQueue(queries, runId, requestId));
+    if (intervention.type === "resume") draft.inTransaction((queries) => removeFromQueue(queries, runId, requestId));
   await draft.commit(head.run, { kind: "pause", intent: { reason }, outcome: {} });
 }
 

@@ -15,7 +15,7 @@ import { MAX_TASK_BYTES, type Service, type Task } from "../../core/task/task.ts
 import { displayPath, toBytePath, type TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../blobs/blobs.ts";
 import { EMPTY_TREE, resolveInTree, subtreeOf } from "../blobs/trees.ts";
-import { openingOf } from "../shared-state/runs.ts";
+import { sharedStateSetup } from "../shared-state/runs.ts";
 import type { Store } from "../store.ts";
 import { toolsFor } from "../tool-catalogue.ts";
 import { Draft } from "../trace/draft.ts";
@@ -23,7 +23,7 @@ import { excludedPaths, type Position } from "../trace/steps.ts";
 
 const INSTRUCTION_FILES = ["AGENTS.md", "CLAUDE.md"];
 
-interface Beginning {
+interface NewRunRequest {
   task: Task;
   input: Json | undefined;
   tree: Hash;
@@ -36,18 +36,18 @@ interface Beginning {
 }
 
 /** Step 0 of a run, whether the owner starts it or another run does. */
-export async function firstStep(store: Store, batch: BlobBatch, beginning: Beginning): Promise<Draft> {
+export async function firstStep(store: Store, batch: BlobBatch, beginning: NewRunRequest): Promise<Draft> {
   const { task, input, origin } = beginning;
   const tree = await withWritablePaths(store, batch, beginning);
-  const opening = await openingOf(store, task, beginning.parent);
-  batch.keyId = () => privacyOf(opening.state).keyId;
+  const setup = await sharedStateSetup(store, task, beginning.parent);
+  batch.keyId = () => privacyOf(setup.state).keyId;
   const state = initialState(task, {
     task: await batch.putJson(task),
     origin,
     baseline: tree,
     ledger: await batch.putJson(EMPTY_LEDGER),
     budgetId: randomUUID(),
-    ...opening.state,
+    ...setup.state,
   });
   const draft = new Draft(store, { tree, state }, batch);
   if (task.program?.hasRun) {
@@ -58,13 +58,13 @@ export async function firstStep(store: Store, batch: BlobBatch, beginning: Begin
   await draft.append({ role: "system", text, tools: toolsFor(task) });
   await draft.append({
     role: "user",
-    text: [taskPrompt(task, input), ...grantsPrompt(task), ...opening.prompt].join("\n\n"),
+    text: [taskPrompt(task, input), ...grantsPrompt(task), ...setup.prompt].join("\n\n"),
   });
   return draft;
 }
 
 /** The kernel can grant only what exists, so a granted path that is missing is made: a file if it has an extension. */
-async function withWritablePaths({ trees }: Store, batch: BlobBatch, { task, tree }: Beginning): Promise<Hash> {
+async function withWritablePaths({ trees }: Store, batch: BlobBatch, { task, tree }: NewRunRequest): Promise<Hash> {
   for (const granted of (task.grants?.write ?? []).filter((path) => path !== ".")) {
     const path = toBytePath(`workspace/${granted}`);
     const parents = path.split("/").map((_, index, names) => names.slice(0, index + 1).join("/"));
@@ -79,7 +79,7 @@ async function withWritablePaths({ trees }: Store, batch: BlobBatch, { task, tre
   return tree;
 }
 
-async function describeProject(store: Store, { tree, site, origin, excluded }: Beginning): Promise<Project> {
+async function describeProject(store: Store, { tree, site, origin, excluded }: NewRunRequest): Promise<Project> {
   excluded ??= (await excludedPaths(store, origin)).map(displayPath);
   const { folder, environment } = site;
   const { trees } = store;

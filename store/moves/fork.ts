@@ -1,7 +1,7 @@
 import { UsageError } from "../../core/errors.ts";
 import { MCP_CLIENT, NO_CLIENT } from "../../core/model/agent.ts";
 import type { Message } from "../../core/model/message.ts";
-import { crossing } from "../../core/run/outside.ts";
+import { effectsBetween } from "../../core/run/outside.ts";
 import { ErasedError } from "../../core/run/privacy.ts";
 import type { ModelChoice, RunSpec } from "../../core/run/run.ts";
 import type { RunState } from "../../core/run/state.ts";
@@ -18,7 +18,7 @@ import { Draft } from "../trace/draft.ts";
 import type { Run } from "../trace/runs.ts";
 import { type Position, positionAt, readTranscript } from "../trace/steps.ts";
 import { addGrants } from "./grants.ts";
-import { restoreGuards, tellOfMove, withActionUnderWay } from "./travel.ts";
+import { notifyOfMove, restoreGuards, withActionUnderWay } from "./travel.ts";
 
 const PRIVATE_STATE = "It sees the shared state as of that step. Its writes are private until it is applied.";
 
@@ -49,11 +49,11 @@ export async function draftFork(
   if (head.state.isErased) throw new ErasedError();
   const now = await withActionUnderWay(store, head);
   // It compensates nothing: the parent goes on as it is.
-  const crossed = crossing(await new Draft(store, now).outside(), await draft.outside());
+  const crossed = effectsBetween(await new Draft(store, now).outside(), await draft.outside());
   const shared = await forkedState(store, point);
   const isSteered = steer !== undefined;
   draft.emit({ type: "forked", head: now.state, isSteered, shared, rules, pauseAtTurn: turns ?? null });
-  const notes = [...(await tellOfMove(draft, crossed.notes)), ...(shared ? [PRIVATE_STATE] : [])];
+  const notes = [...(await notifyOfMove(draft, crossed.notes)), ...(shared ? [PRIVATE_STATE] : [])];
   await restoreGuards(draft, point.state);
   if (task) await replaceTask(store, draft, task);
   if (grants) await addGrants(draft, grants);

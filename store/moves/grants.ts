@@ -30,7 +30,7 @@ export async function takeGrantRequest(
 ): Promise<MoreGrants | undefined> {
   const where = "from drover.grant_requests where id = $1 and run_id = $2";
   const [grants] = await database.column(MoreGrants, `select grants ${where}`, [request, runId]);
-  draft.alongside((queries) => queries.run(`delete ${where}`, [request, runId]));
+  draft.inTransaction((queries) => queries.run(`delete ${where}`, [request, runId]));
   return grants;
 }
 

@@ -11,7 +11,7 @@ import { clip, oneLine } from "../../core/text.ts";
 import { toBytePath, type TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../blobs/blobs.ts";
 import { digest } from "../blobs/hash.ts";
-import { mergeState } from "../shared-state/carry.ts";
+import { mergeState } from "../shared-state/branches.ts";
 import type { Store } from "../store.ts";
 import { comparisonFrom, patchText } from "../trace/comparison.ts";
 import { Draft } from "../trace/draft.ts";

@@ -67,7 +67,7 @@ export async function createRun(store: Store, batch: BlobBatch, request: NewRun)
     excluded: leftOut.map(({ path }) => path),
   });
   const run: Run = { id, name, rootId: id, spec: { site, ...choice, ancestors: [] } };
-  draft.alongside(async (queries) => {
+  draft.inTransaction(async (queries) => {
     const values = [id, store.taskQueue, JSON.stringify(request.labels ?? {}), request.digest];
     await queries.run("update drover.runs set task_queue = $2, labels = $3, request = $4 where id = $1", values);
     await request.onClaimed?.();

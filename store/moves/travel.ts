@@ -1,5 +1,5 @@
 import { holdDeadline, holdRules } from "../../core/run/hold.ts";
-import { crossedPrompt, crossing } from "../../core/run/outside.ts";
+import { effectsBetween, outsideEffectsPrompt } from "../../core/run/outside.ts";
 import { callDueIn, type RunState } from "../../core/run/state.ts";
 import { oneLine } from "../../core/text.ts";
 import { revertState } from "../shared-state/travel.ts";
@@ -14,17 +14,21 @@ import type { Position } from "../trace/steps.ts";
  */
 export async function moveTo(store: Store, draft: Draft, target: Position): Promise<string[]> {
   const undone = await revertState(store, draft, target);
-  const { toUndo, notes } = crossing(await draft.outside(), await new Draft(store, target).outside(), target.run.id);
+  const { toUndo, notes } = effectsBetween(
+    await draft.outside(),
+    await new Draft(store, target).outside(),
+    target.run.id,
+  );
   draft.tree = target.step.tree;
   const undo = toUndo.map(({ seq }) => seq);
   draft.emit({ type: "reverted", step: target.state, seq: target.step.seq, shared: undone.shared, undo });
   if (undone.conflicts.length > 0) draft.notify(undone.conflicts.join("\n"));
-  return [...(await tellOfMove(draft, notes)), ...undone.notes, ...undone.conflicts];
+  return [...(await notifyOfMove(draft, notes)), ...undone.notes, ...undone.conflicts];
 }
 
 /** Tells the model what the move has crossed, and returns what the user should know. */
-export async function tellOfMove(draft: Draft, notes: string[]): Promise<string[]> {
-  if (notes.length > 0) draft.notify(crossedPrompt(notes));
+export async function notifyOfMove(draft: Draft, notes: string[]): Promise<string[]> {
+  if (notes.length > 0) draft.notify(outsideEffectsPrompt(notes));
   const services = (await draft.services()).map(({ name }) => name);
   if (services.length === 0) return notes;
   return [

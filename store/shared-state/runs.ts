@@ -14,26 +14,30 @@ import {
 } from "../../core/shared-state.ts";
 import type { Task } from "../../core/task/task.ts";
 import type { Store } from "../store.ts";
-import { type Draft, Overtaken } from "../trace/draft.ts";
+import { type Draft, WriteConflict } from "../trace/draft.ts";
 import { type Actor, appendEntries, type NewEntry, readSnapshot, type View } from "./log.ts";
 import { orRefusal, requireAccess, stateCheckProblem } from "./values.ts";
 
 // How a run is attached to its scope.
 
 /** A run's place in its scope. */
-export interface Seat {
+export interface Membership {
   view: View;
   role: string;
   shared: Shared;
 }
 
-export function seatOf(runId: string, { state, role = DEFAULT_ROLE }: Task, { shared }: RunState): Seat | undefined {
+export function membershipOf(
+  runId: string,
+  { state, role = DEFAULT_ROLE }: Task,
+  { shared }: RunState,
+): Membership | undefined {
   if (state === undefined || shared === undefined) return undefined;
   const { scope, tenant = DEFAULT_TENANT } = state;
   return { view: { tenant, scope, branch: shared.branch ?? runId, base: shared.base }, role, shared };
 }
 
-export function actorOf({ role }: Seat, run: string, seq: number): Actor {
+export function actorOf({ role }: Membership, run: string, seq: number): Actor {
   return { actor: run, role, run, seq };
 }
 
@@ -44,21 +48,25 @@ export function actorOf({ role }: Seat, run: string, seq: number): Actor {
 export function appendWithStep(draft: Draft, view: View, write: { revision: number; entries: NewEntry[] }): void {
   const [first] = write.entries;
   if (first === undefined) return;
-  draft.alongside(async (queries) => {
-    if ((await appendEntries(queries, view, write)) === undefined) throw new Overtaken();
+  draft.inTransaction(async (queries) => {
+    if ((await appendEntries(queries, view, write)) === undefined) throw new WriteConflict();
     // Forks and reverts find a step's place in the log by this time, which must not come before the step's own write.
     const stamp = "update drover.steps set committed_at = clock_timestamp() where run_id = $1 and seq = $2";
     await queries.run(stamp, [first.run, first.seq]);
   });
 }
 
-export interface Opening {
+export interface SharedStateSetup {
   state: Pick<RunState, "shared" | "seal">;
   prompt: string[];
 }
 
 /** What shared state adds to a run's first step. A sub-task works where its `parent` does, and keeps its secrets. */
-export async function openingOf(store: Store, task: Task, parent?: { id: string; state: RunState }): Promise<Opening> {
+export async function sharedStateSetup(
+  store: Store,
+  task: Task,
+  parent?: { id: string; state: RunState },
+): Promise<SharedStateSetup> {
   if (task.state === undefined) return { state: { seal: parent?.state.seal }, prompt: [] };
   const { scope, tenant = DEFAULT_TENANT, fields: shown = [] } = task.state;
   const { role = DEFAULT_ROLE } = task;
@@ -89,8 +97,14 @@ export async function openingOf(store: Store, task: Task, parent?: { id: string;
 
 /** From here on, only new writes count as the run's work. */
 export async function restartedState(store: Store, draft: Draft, runId: string): Promise<Shared | undefined> {
-  const seat = seatOf(runId, await draft.task(), draft.state);
-  return seat && { ...seat.shared, written: [], start: (await readSnapshot(store.database, seat.view)).position };
+  const membership = membershipOf(runId, await draft.task(), draft.state);
+  return (
+    membership && {
+      ...membership.shared,
+      written: [],
+      start: (await readSnapshot(store.database, membership.view)).position,
+    }
+  );
 }
 
 function introduction(role: string): string {

@@ -16,7 +16,7 @@ import {
   type Snapshot,
   type View,
 } from "./log.ts";
-import { actorOf, appendWithStep, type Seat, seatOf } from "./runs.ts";
+import { actorOf, appendWithStep, type Membership, membershipOf } from "./runs.ts";
 
 /** Writes that were worked out from one revision of a scope. */
 export interface Transfer {
@@ -26,9 +26,9 @@ export interface Transfer {
   conflicts: string[];
 }
 
-export async function seatAt(store: Store, { run, step, state }: Position): Promise<Seat | undefined> {
+export async function membershipAt(store: Store, { run, step, state }: Position): Promise<Membership | undefined> {
   if (state.shared === undefined) return undefined;
-  return seatOf(holderOf(run, step.seq), await store.blobs.readJson(state.task, Task), state);
+  return membershipOf(holderOf(run, step.seq), await store.blobs.readJson(state.task, Task), state);
 }
 
 /** The run that took this step: an ancestor, if it came before the fork. */
@@ -37,7 +37,7 @@ function holderOf({ id, spec }: Position["run"], seq: number): string {
 }
 
 /** The scope as the run saw it when this step committed. */
-async function viewAt(store: Store, position: Position, { view }: Seat): Promise<View> {
+async function viewAt(store: Store, position: Position, { view }: Membership): Promise<View> {
   const { run, step } = position;
   const upTo = await positionAtStep(store.database, view, { runId: holderOf(run, step.seq), seq: step.seq });
   return { ...view, upTo };
@@ -45,8 +45,8 @@ async function viewAt(store: Store, position: Position, { view }: Seat): Promise
 
 /** A fork's private branch, over the state as it was at the fork point. */
 export async function forkedState(store: Store, point: Position): Promise<Shared | undefined> {
-  const seat = await seatAt(store, point);
-  return seat && { ...seat.shared, branch: null, base: layersOf(await viewAt(store, point, seat)) };
+  const membership = await membershipAt(store, point);
+  return membership && { ...membership.shared, branch: null, base: layersOf(await viewAt(store, point, membership)) };
 }
 
 /** Call while the draft is still at the head. The writes that undo the run's own commit with the revert's step. */
@@ -54,7 +54,7 @@ export async function revertState(store: Store, draft: Draft, target: Position) 
   if (draft.state.isErased) throw new ErasedError();
   if (draft.state.shared === undefined) return { shared: undefined, notes: [], conflicts: [] };
   const runId = target.run.id;
-  const [now, then] = [seatOf(runId, await draft.task(), draft.state), await seatAt(store, target)];
+  const [now, then] = [membershipOf(runId, await draft.task(), draft.state), await membershipAt(store, target)];
   if (now === undefined || then === undefined) throw new Error("The run has lost its shared state.");
   const past = await viewAt(store, target, then);
   // A fork that goes back past its own start forks anew.

@@ -5,7 +5,7 @@ import { displayPath, sameContent, type TreeChange } from "../../core/tree.ts";
 import { renderPatch } from "../diff/patch.ts";
 import { type Comparison, selectChanges } from "../diff/select.ts";
 import type { Store } from "../store.ts";
-import { type Position, positionAt, stepRecords, withContent } from "./steps.ts";
+import { type Position, positionAt, stepRecords, stepsWithContent } from "./steps.ts";
 
 /** From the snapshot `before` to a position's files, as `diff` sees it. */
 export async function comparisonFrom({ trees }: Store, { step, state }: Position, before: Hash): Promise<Comparison> {
@@ -37,7 +37,7 @@ export async function requestsBehind(store: Store, head: Position): Promise<RunS
   const turns = records.filter(({ kind }) => ["continue", "revert", "diverge"].includes(kind));
   const states = [head.state];
   let last = head.step.seq;
-  for (const step of (await withContent(store, turns)).reverse()) {
+  for (const step of (await stepsWithContent(store, turns)).reverse()) {
     // What a revert went back over is no part of the files.
     if (step.seq > last) continue;
     if (step.kind === "revert" || step.kind === "diverge") last = step.intent.to;

@@ -27,8 +27,8 @@ import type { Position } from "./steps.ts";
 const OutsidePage = z.object({ earlier: Hash.nullable(), effects: z.array(OutsideEffect) });
 const OUTSIDE_PAGE_LENGTH = 16;
 
-/** Thrown by work `alongside` a step, when what the step was worked out from has changed. The step does not commit. */
-export class Overtaken extends Error {}
+/** Thrown in a step's transaction, when what the step was worked out from has changed. The step does not commit. */
+export class WriteConflict extends Error {}
 
 /** A step in the making. Nothing of it is visible until it commits, and then all of it is. */
 export class Draft {
@@ -39,7 +39,7 @@ export class Draft {
   readonly #parent: StepRecord | undefined;
   readonly #read = new Map<Hash, Promise<unknown>>();
   readonly #links: Link<Hash>[] = [];
-  readonly #alongside: ((queries: Queries) => Promise<unknown>)[] = [];
+  readonly #inTransaction: ((queries: Queries) => Promise<unknown>)[] = [];
 
   constructor(
     private readonly store: Store,
@@ -133,8 +133,8 @@ export class Draft {
   }
 
   /** Adds work to this step's transaction. It is done only if the step commits. */
-  alongside(work: (queries: Queries) => Promise<unknown>): void {
-    this.#alongside.push(work);
+  inTransaction(work: (queries: Queries) => Promise<unknown>): void {
+    this.#inTransaction.push(work);
   }
 
   /** Providers refuse a transcript in which a call has no result, so calls that will not run are answered. */
@@ -168,7 +168,7 @@ export class Draft {
     const step = await this.#store(content);
     const won = await this.store.database
       .transaction((queries) => this.#insert(queries, { runId: run.id, step, requestId }))
-      .catch((error: unknown) => (error instanceof Overtaken ? false : Promise.reject(error)));
+      .catch((error: unknown) => (error instanceof WriteConflict ? false : Promise.reject(error)));
     return won ? { run, step, state: this.state } : undefined;
   }
 
@@ -253,7 +253,7 @@ export class Draft {
       ],
     );
     if (inserted === 0) return false;
-    for (const work of this.#alongside) await work(queries);
+    for (const work of this.#inTransaction) await work(queries);
     return true;
   }
 }

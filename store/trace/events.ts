@@ -7,7 +7,7 @@ import { RunState, type RunStatus } from "../../core/run/state.ts";
 import type { Step } from "../../core/run/step.ts";
 import { ToolIntent } from "../../core/run/tool-call.ts";
 import type { Store } from "../store.ts";
-import { STEP_COLUMNS, StepRow, withContent } from "./steps.ts";
+import { STEP_COLUMNS, StepRow, stepsWithContent } from "./steps.ts";
 
 /** A step of any run in the store. */
 export interface RunEvent {
@@ -49,7 +49,7 @@ export async function readEvents(store: Store, after: string): Promise<{ events:
   );
   const rows = found.filter(({ is_settled }) => is_settled);
   const [steps, read] = await Promise.all([
-    withContent(store, rows),
+    stepsWithContent(store, rows),
     store.blobs.readManyJson(rows.map(({ state }) => state)),
   ]);
   const events = rows.map(async (row, index): Promise<RunEvent[]> => {

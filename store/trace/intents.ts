@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { z } from "zod";
 import { ToolCall } from "../../core/model/message.ts";
 import { budgetsOf } from "../../core/run/budget.ts";
-import { actionsIn, Reach } from "../../core/run/outside.ts";
+import { actionsIn, OutsideAction } from "../../core/run/outside.ts";
 import { privacyOf } from "../../core/run/privacy.ts";
 import { EffectKind } from "../../core/run/step.ts";
 import { ToolIntent } from "../../core/run/tool-call.ts";
@@ -14,7 +14,7 @@ import type { Position } from "./steps.ts";
 
 const Begun = z.object({
   attempts: z.number(),
-  reached: z.array(z.string().transform((text) => Reach.parse(JSON.parse(text)))),
+  reached: z.array(z.string().transform((text) => OutsideAction.parse(JSON.parse(text)))),
 });
 
 const Recorded = Begun.extend({ failures: z.number(), spending: SpendingColumn });
@@ -85,10 +85,10 @@ export async function hasBegun({ database }: Store, runId: string): Promise<bool
 }
 
 /** Returns false, and the action must not happen, if a later attempt or an intervention has taken the step over. */
-export async function recordReach(
+export async function recordAction(
   store: Store,
   { run, step, state }: Position,
-  action: { attempt: number; reach: Reach },
+  action: { attempt: number; reach: OutsideAction },
 ): Promise<boolean> {
   // This column is not encrypted, and a path may hold a sensitive value.
   const { target } = action.reach;
@@ -142,7 +142,7 @@ export async function recordOutage(
 }
 
 /** What the effect after this position has done outside so far. */
-export async function actionsUnderWay(queries: Queries, { run, step }: Position): Promise<Reach[]> {
+export async function actionsUnderWay(queries: Queries, { run, step }: Position): Promise<OutsideAction[]> {
   const sql = "select attempts, reached from drover.intents where run_id = $1 and seq = $2";
   return actionsIn((await queries.rows(Begun, sql, [run.id, step.seq + 1]))[0]?.reached ?? []);
 }

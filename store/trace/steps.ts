@@ -43,11 +43,11 @@ export function stepRecords(store: Store, run: Run, from: number, to: number): P
 }
 
 export async function readSteps(store: Store, run: Run, from: number, to: number): Promise<Step[]> {
-  return withContent(store, await stepRecords(store, run, from, to));
+  return stepsWithContent(store, await stepRecords(store, run, from, to));
 }
 
 /** Sensitive values are masked, unless it is the runtime that needs them. */
-export async function withContent(
+export async function stepsWithContent(
   store: Store,
   rows: z.infer<typeof StepRow>[],
   { unmasked = false } = {},

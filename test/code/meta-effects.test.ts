@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { lendKeys } from "../../activities/code/runs/children.ts";
+import { shareKeys } from "../../activities/code/runs/children.ts";
 import { loadTask } from "../../client/index.ts";
 import { bash, plan, script, stepsOf, useDrover, wrapUp, write } from "../support/drover.ts";
 import { scratch } from "../support/shared-stack.ts";
@@ -132,7 +132,7 @@ test("a meta-agent's keys fill in for a run's own, and never replace them", asyn
     agent: { OPENAI_BASE_URL: "http://localhost:1" },
   };
   const credentials = { load: async (id) => saved[id], save: async (id, keys) => void (saved[id] = keys) };
-  await lendKeys({ worker: { credentials }, position: { run: { id: "meta" } } }, ["agent"], "agent");
+  await shareKeys({ worker: { credentials }, position: { run: { id: "meta" } } }, ["agent"], "agent");
   expect(saved.agent).toEqual({ OPENAI_BASE_URL: "http://localhost:1", ANTHROPIC_API_KEY: "lent" });
 });
 

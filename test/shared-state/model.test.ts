@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
-import { carry } from "../../store/shared-state/carry.ts";
+import { carry } from "../../store/shared-state/branches.ts";
 import { appendEntries, layersOf, liveView, readSnapshot } from "../../store/shared-state/log.ts";
 import { defineScope } from "../../store/shared-state/scopes.ts";
 import { undoWrites } from "../../store/shared-state/travel.ts";

@@ -41,13 +41,34 @@ function loopsIn(sources: Record<string, string>) {
   return loops;
 }
 
+const files = LAYERS.flatMap((layer) =>
+  readdirSync(join(CHECKOUT, layer), { recursive: true }).map((path) => join(layer, path)),
+).filter((path) => /\.tsx?$/.test(path));
+const SOURCES = Object.fromEntries(files.map((file) => [file, readFileSync(join(CHECKOUT, file), "utf8")]));
+
+/** Lowest first. The loose files and any other folder are the wiring, on top. */
+const FLOORS = [
+  ["workspace", "sandbox", "network", "model"],
+  ["step"],
+  ["tools", "gate", "obstacles", "code", "shared-state", "mcp", "agents"],
+  ["effects"],
+];
+
+test("no floor of activities/ imports from a higher one", () => {
+  const floorOf = (path: string) => {
+    const floor = FLOORS.findIndex((folders) => folders.includes(path.split("/")[1]));
+    return floor < 0 ? FLOORS.length : floor;
+  };
+  const imports = Object.entries(SOURCES)
+    .flatMap(([file, text]) => [...text.matchAll(RELATIVE_IMPORT)].map(([, to]) => [file, join(dirname(file), to)]))
+    .filter((ends) => ends.every((path) => path.startsWith("activities/")));
+  expect(imports).toContainEqual(["activities/index.ts", "activities/step/perform.ts"]);
+  expect(imports.filter(([from, to]) => floorOf(from) < floorOf(to))).toEqual([]);
+});
+
 test("no sibling folders or files import each other, directly or round a longer loop", () => {
-  const files = LAYERS.flatMap((layer) =>
-    readdirSync(join(CHECKOUT, layer), { recursive: true }).map((path) => join(layer, path)),
-  ).filter((path) => /\.tsx?$/.test(path));
   expect(files).toContain("client/cli/main.ts");
-  const sources = Object.fromEntries(files.map((file) => [file, readFileSync(join(CHECKOUT, file), "utf8")]));
-  expect(loopsIn(sources)).toEqual([]);
+  expect(loopsIn(SOURCES)).toEqual([]);
 });
 
 test("a loop is found through a type, a dynamic import and a loose file, and its imports are named", () => {

@@ -35,7 +35,7 @@ export interface Target extends Position {
 }
 
 /** The head of a run that the attempt's own run may touch. */
-export async function targetOf({ store, position }: StepContext, id: string): Promise<Target> {
+export async function reachableRun({ store, position }: StepContext, id: string): Promise<Target> {
   const run = await findRun(store, id);
   const access = run && (await accessTo(store, position.run, run));
   if (run && access) return { ...(await headPosition(store, run)), access };

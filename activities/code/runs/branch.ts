@@ -2,7 +2,7 @@ import { z } from "zod";
 import { listConflicts, RefusedError } from "../../../core/errors.ts";
 import { ModelName } from "../../../core/model/model.ts";
 import { fields, MessageText } from "../../../core/parse.ts";
-import { crossedPrompt, crossing } from "../../../core/run/outside.ts";
+import { effectsBetween, outsideEffectsPrompt } from "../../../core/run/outside.ts";
 import { toolAnswer } from "../../../core/run/tool-call.ts";
 import { SubtaskEdit } from "../../../core/task/program.ts";
 import type { HoldRule } from "../../../core/task/task.ts";
@@ -15,8 +15,8 @@ import { startOf } from "../../../store/trace/lineage.ts";
 import type { Run } from "../../../store/trace/runs.ts";
 import { inputOf } from "../../../store/trace/steps.ts";
 import type { StepContext } from "../../step/context.ts";
-import { MAX_RUNS, runsTool, targetOf } from "./access.ts";
-import { childId, lendKeys, modelFor, startChildren } from "./children.ts";
+import { MAX_RUNS, reachableRun, runsTool } from "./access.ts";
+import { childId, modelFor, shareKeys, startChildren } from "./children.ts";
 import { cancelStarted, discard } from "./control.ts";
 
 // New runs out of old ones. Each keeps its source's task and supervisors' rules, so none is a way around them.
@@ -38,7 +38,7 @@ export const forkRun = runsTool({
   async run(context, args) {
     const { store } = context;
     const { at, count, steer, edits } = args;
-    const head = await targetOf(context, args.run);
+    const head = await reachableRun(context, args.run);
     const { name, rootId } = head.run;
     const choice = await modelFor(context, head.run.spec, args.model);
     const plan = { head, at, choice, steer, rules: head.state.rules };
@@ -46,7 +46,7 @@ export const forkRun = runsTool({
     if (edits) await editSubtasks(context, first, edits);
     const ids = Array.from({ length: count }, (_, index) => childId(context, name, index));
     const runs = ids.map((id) => ({ id, name, rootId, spec }));
-    if (!first.state.ending) await lendKeys(context, ids, args.run);
+    if (!first.state.ending) await shareKeys(context, ids, args.run);
     await startChildren(context, { runs, first, content });
     return toolAnswer(`Started ${ids.join(", ")}.`, ids);
   },
@@ -67,14 +67,14 @@ export const handOffRun = runsTool({
   compensate: cancelStarted,
   async run(context, args) {
     const { store } = context;
-    const live = await targetOf(context, args.run);
+    const live = await reachableRun(context, args.run);
     const task = await new Draft(store, live).task();
     if (task.program?.hasRun)
       throw new RefusedError("A task written as code has no conversation to hand off. Fork it.");
     // All that can be refused comes before the run is cancelled.
     const start = await startOf(store, live);
     const choice = await modelFor(context, live.run.spec, args.model);
-    const onto = args.onto === undefined ? undefined : await targetOf(context, args.onto);
+    const onto = args.onto === undefined ? undefined : await reachableRun(context, args.onto);
     if (onto) requireReviewed(onto);
     const moved = onto && (await combine(store, onto, start));
     if (moved?.conflicts.length)
@@ -84,7 +84,7 @@ export const handOffRun = runsTool({
     const { name, rootId, spec } = live.run;
     const id = childId(context, name);
     // On a second try the old run's keys are gone, and the new one has them already.
-    if ((await context.worker.credentials.load(id)) === undefined) await lendKeys(context, [id], args.run);
+    if ((await context.worker.credentials.load(id)) === undefined) await shareKeys(context, [id], args.run);
     const end = await discard(context, args.run);
 
     const files: Files = moved ?? { tree: end.step.tree, baseline: end.state.baseline, origin: end.state.origin };
@@ -92,9 +92,9 @@ export const handOffRun = runsTool({
     const input = await inputOf(store, end.run);
     const { rules } = end.state;
     const first = await draftSuccessor(store, store.blobs.batch(), { task, input, files, outside, rules, after: end });
-    const { notes } = crossing(outside, []);
+    const { notes } = effectsBetween(outside, []);
     const intro = `You are taking over from an earlier conversation. The files hold ${onto ? "another agent's work, which must go on working" : "its work so far"}.`;
-    await first.tell([intro, args.note, notes.length > 0 && crossedPrompt(notes)].filter(Boolean).join("\n\n"));
+    await first.tell([intro, args.note, notes.length > 0 && outsideEffectsPrompt(notes)].filter(Boolean).join("\n\n"));
 
     const source = onto ?? end;
     const parent = { run: source.run.id, seq: source.step.seq };
@@ -115,7 +115,7 @@ export const mergeRuns = runsTool({
   compensate: cancelStarted,
   async run(context, args) {
     const { store } = context;
-    const [a, b] = [await targetOf(context, args.run), await targetOf(context, args.other)];
+    const [a, b] = [await reachableRun(context, args.run), await reachableRun(context, args.other)];
     const resolver = args.resolve ? await modelFor(context, a.run.spec, args.model) : undefined;
     // One supervisor may have other rules for each run.
     const rules: Record<string, HoldRule[]> = {};
@@ -124,7 +124,7 @@ export const mergeRuns = runsTool({
     const request = { merge: await combine(store, a, b), resolver, rules };
     const { draft: first, run, content } = await draftMerge(store, store.blobs.batch(), request);
     const id = childId(context, run.name);
-    await lendKeys(context, [id], args.run);
+    await shareKeys(context, [id], args.run);
     await startChildren(context, { runs: [{ ...run, id }], first, content });
     return toolAnswer(`Started ${id}.`, id);
   },

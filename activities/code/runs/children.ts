@@ -28,7 +28,7 @@ export async function startChildren(
     throw new RefusedError(`A run may have ${MAX_CHILDREN} runs of its own that it has not waited for.`);
   const owned = runs.map((run) => ({ ...run, spec: { ...run.spec, owner: position.run.id } }));
   first.emit({ type: "adopted", parent: draft.state });
-  draft.alongside((queries) => first.create(owned, content, queries));
+  draft.inTransaction((queries) => first.create(owned, content, queries));
   draft.emit({ type: "children-started", ids });
   context.starts.push(...ids);
   // A revert past this step cancels them.
@@ -36,7 +36,7 @@ export async function startChildren(
 }
 
 /** Takes over the usage and the outside effects of a child that has ended. There is then nothing left to cancel. */
-export async function settle({ draft, store }: StepContext, end: Position): Promise<void> {
+export async function absorbChild({ draft, store }: StepContext, end: Position): Promise<void> {
   const { id } = end.run;
   if (!draft.state.children.includes(id)) return;
   draft.emit({ type: "child-settled", id, usage: end.state.usage });
@@ -54,7 +54,7 @@ export async function settle({ draft, store }: StepContext, end: Position): Prom
  * A run that has ended has no keys any more, so the meta-agent's fill in. They never replace a run's own, which would
  * send its conversation to another server, and a provider's key and address stay together.
  */
-export async function lendKeys({ worker, position }: StepContext, ids: string[], from: string): Promise<void> {
+export async function shareKeys({ worker, position }: StepContext, ids: string[], from: string): Promise<void> {
   const { credentials } = worker;
   const [own, theirs] = [await credentials.load(position.run.id), await credentials.load(from)];
   if (own === undefined && theirs === undefined) return;

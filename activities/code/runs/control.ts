@@ -12,8 +12,8 @@ import { sendIntervention } from "../../../store/intervene.ts";
 import { handledAt } from "../../../store/trace/steps.ts";
 import type { StepContext } from "../../step/context.ts";
 import type { Tool } from "../../step/tool.ts";
-import { mayApprove, runsTool, type Target, targetOf } from "./access.ts";
-import { lendKeys, settle } from "./children.ts";
+import { mayApprove, reachableRun, runsTool, type Target } from "./access.ts";
+import { absorbChild, shareKeys } from "./children.ts";
 import { answer, viewOf } from "./observe.ts";
 
 const run = z.string();
@@ -47,7 +47,7 @@ export const approveRun = runsTool({
   name: "approve_run",
   input: fields({ run, intent: z.string(), args: Json.optional() }),
   async run(context, { run, intent, args }) {
-    const target = await targetOf(context, run);
+    const target = await reachableRun(context, run);
     const isRepeat = (await handledAt(context.store, run, context.idempotencyKey)) !== undefined;
     // Ids can be guessed, so one that is not held yet must not be sent ahead of the check.
     if (!isRepeat && target.state.hold?.id !== intent) throw new RefusedError(`Intent ${intent} is not held.`);
@@ -75,8 +75,8 @@ async function cancel(context: StepContext, runId: string): Promise<void> {
 }
 
 async function control(context: StepContext, id: string, request: Intervention): Promise<ToolOutcome> {
-  const target = await targetOf(context, id);
-  if (request.type === "resume" && target.state.pause !== null) await lendKeys(context, [id], id);
+  const target = await reachableRun(context, id);
+  if (request.type === "resume" && target.state.pause !== null) await shareKeys(context, [id], id);
   const seq = await deliver(context, id, request);
   // No revert of the meta-agent takes back what it did to another run.
   await context.addOutside({ summary: `${request.type} ${id}`, tier: "irreversible" });
@@ -85,12 +85,12 @@ async function control(context: StepContext, id: string, request: Intervention):
 
 /** Cancels a run unless it has ended, and returns its last position. */
 export async function discard(context: StepContext, id: string): Promise<Target> {
-  const { state } = await targetOf(context, id);
+  const { state } = await reachableRun(context, id);
   if (!hasEnded(statusOf(state))) await cancel(context, id);
   if ((await handledAt(context.store, id, context.idempotencyKey)) !== undefined)
     await context.addOutside({ summary: `cancel ${id}`, tier: "irreversible" });
-  const end = await targetOf(context, id);
-  await settle(context, end);
+  const end = await reachableRun(context, id);
+  await absorbChild(context, end);
   return end;
 }
 
@@ -99,6 +99,6 @@ export async function cancelStarted(context: StepContext, { outcome }: Step & { 
   const { state } = context.draft;
   const started = state.children.filter((id) => [outcome.value].flat().includes(id));
   await Promise.all(started.map((id) => cancel(context, id)));
-  for (const id of started) await settle(context, await targetOf(context, id));
+  for (const id of started) await absorbChild(context, await reachableRun(context, id));
   return toolAnswer(`Cancelled ${started.join(", ") || "nothing"}.`);
 }

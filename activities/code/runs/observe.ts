@@ -14,13 +14,13 @@ import type { Store } from "../../../store/store.ts";
 import { changedFiles, comparisonFrom, patchText } from "../../../store/trace/comparison.ts";
 import { Draft } from "../../../store/trace/draft.ts";
 import { readHeads, type RunHead } from "../../../store/trace/runs.ts";
-import { positionAt, stepRecords, withContent } from "../../../store/trace/steps.ts";
+import { positionAt, stepRecords, stepsWithContent } from "../../../store/trace/steps.ts";
 import type { StepContext } from "../../step/context.ts";
 import { NotYet } from "../../step/effect.ts";
 import type { Until } from "../../step/tool.ts";
 import { BashArguments, runBash } from "../../tools/bash.ts";
-import { MAX_RUNS, mayApprove, runsTool, type Target, targetOf } from "./access.ts";
-import { settle } from "./children.ts";
+import { MAX_RUNS, mayApprove, reachableRun, runsTool, type Target } from "./access.ts";
+import { absorbChild } from "./children.ts";
 
 /** Of each run in one batch. */
 const MAX_STEPS = 200;
@@ -62,7 +62,7 @@ export const awaitRuns = runsTool({
     const head = (await headsThatMeet(context, oneStops(runs))).find(({ state }) => hasStopped(statusOf(state)));
     if (head === undefined) throw new Error("No run has stopped.");
     const view = await viewOf(context, head);
-    if (view.ended) await settle(context, head);
+    if (view.ended) await absorbChild(context, head);
     return answer(`${view.id} is ${view.status}.`, view);
   },
 });
@@ -96,12 +96,12 @@ function hasStopped(status: string): boolean {
 export async function untilRuns(context: StepContext, { ids, isMet }: Condition): Promise<Until> {
   const look = async () => isMet(await readHeads(context.store, ids));
   if (await look()) return { timeMs: 0 };
-  await Promise.all(ids.map((id) => targetOf(context, id)));
+  await Promise.all(ids.map((id) => reachableRun(context, id)));
   return { topics: ids, isMet: look };
 }
 
 export async function headsThatMeet(context: StepContext, { ids, isMet }: Condition): Promise<Target[]> {
-  const heads = await Promise.all(ids.map((id) => targetOf(context, id)));
+  const heads = await Promise.all(ids.map((id) => reachableRun(context, id)));
   if (isMet(heads.map(({ run, step, state }) => ({ id: run.id, head: step.seq, status: statusOf(state) }))))
     return heads;
   throw new NotYet();
@@ -148,7 +148,7 @@ async function stepsOf(
   if (to < from) return [];
   const records = await stepRecords(store, head.run, from - 1, to);
   const trees = new Map(records.map(({ seq, tree }) => [seq, tree]));
-  const steps = await withContent(
+  const steps = await stepsWithContent(
     store,
     records.filter(({ seq }) => seq >= from),
   );
@@ -186,7 +186,7 @@ export const diffRun = runsTool({
   name: "diff_run",
   input: fields({ run: z.string() }),
   async run(context, { run }) {
-    const head = await targetOf(context, run);
+    const head = await reachableRun(context, run);
     const patch = await patchText(context.store, await comparisonFrom(context.store, head, head.state.baseline));
     return toolAnswer(patch, patch);
   },
@@ -196,7 +196,7 @@ export const compareRuns = runsTool({
   name: "compare_runs",
   input: fields({ run: z.string(), other: z.string() }),
   async run(context, { run, other }) {
-    const [ours, theirs] = [await targetOf(context, run), await targetOf(context, other)];
+    const [ours, theirs] = [await reachableRun(context, run), await reachableRun(context, other)];
     const { conflicts, combined } = await combine(context.store, ours, theirs);
     return answer(`${plural(conflicts.length, "conflict")}.`, { conflicts, combined });
   },
@@ -208,7 +208,7 @@ export const execRun = runsTool({
   input: BashArguments.extend({ run: z.string(), at: z.int().nonnegative().optional() }),
   load: "work",
   async run(context, { run: id, at, ...command }) {
-    const { run } = await targetOf(context, id);
+    const { run } = await reachableRun(context, id);
     const { draft, files, signal } = context.at(await positionAt(context.store, run, at));
     const services = draft.state.next.type === "setup" ? [] : await draft.services();
     return files.withScratchCopy({ tree: draft.tree, network: false }, async (copy) => {

@@ -4,7 +4,7 @@ import { type AuditEntry, fieldOf, LIVE, type Seal } from "../../../core/shared-
 import { Task } from "../../../core/task/task.ts";
 import { isSealed } from "../../../store/blobs/keys.ts";
 import { cellOf, readEntries, readSnapshot } from "../../../store/shared-state/log.ts";
-import { seatAt } from "../../../store/shared-state/travel.ts";
+import { membershipAt } from "../../../store/shared-state/travel.ts";
 import { keyringFor, valueOf } from "../../../store/shared-state/values.ts";
 import type { Store } from "../../../store/store.ts";
 import type { Position } from "../../../store/trace/steps.ts";
@@ -16,7 +16,7 @@ const NO_SECRETS: Seal = { keyId: "", fields: [], texts: [] };
 /** Looking is not a read: no sensitive value is given, so nothing enters the audit log. */
 export async function statePage(store: Store, head: Position, options: { before?: number }): Promise<StatePage | null> {
   const { database, blobs } = store;
-  const view = (await seatAt(store, head))?.view;
+  const view = (await membershipAt(store, head))?.view;
   if (view === undefined) return null;
   const { definition } = await readSnapshot(database, view);
   const snapshot = await readSnapshot(database, view, { keys: Object.keys(definition.fields) });

@@ -18,7 +18,7 @@ import {
   readSteps,
   STEP_COLUMNS,
   StepRow,
-  withContent,
+  stepsWithContent,
 } from "../../../store/trace/steps.ts";
 import { comparisonOf } from "../../changes/run-changes.ts";
 
@@ -84,7 +84,7 @@ export async function branchesOf(store: Store, rootId: string): Promise<Branch[]
     [spans.map(({ run }) => run.id), spans.map(({ run, first, isMarked }) => (isMarked ? run.head : first))],
   );
   const detailed = rows.filter(({ kind }) => DETAILED_KINDS.includes(kind));
-  const steps = new Map((await withContent(store, detailed)).map((step) => [step.hash, step]));
+  const steps = new Map((await stepsWithContent(store, detailed)).map((step) => [step.hash, step]));
   return spans.map(({ isMarked, ...span }) => {
     const own = rows.filter(({ run_id }) => run_id === span.run.id);
     const opening = steps.get(own[0]?.hash ?? "");

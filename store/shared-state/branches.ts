@@ -18,7 +18,7 @@ import {
   readSnapshot,
   type View,
 } from "./log.ts";
-import { copyOf, isLeased, seatAt, type Transfer, type UndoRequest, undoWrites } from "./travel.ts";
+import { copyOf, isLeased, membershipAt, type Transfer, type UndoRequest, undoWrites } from "./travel.ts";
 import { valueOf } from "./values.ts";
 
 // How a fork's private writes reach the live state, or a merge.
@@ -78,7 +78,7 @@ export async function mergeState(
 ): Promise<void> {
   const { shared: own } = draft.state;
   if (sides.theirs.state.isErased) throw new ErasedError();
-  const [ours, theirs] = [await seatAt(store, sides.ours), await seatAt(store, sides.theirs)];
+  const [ours, theirs] = [await membershipAt(store, sides.ours), await membershipAt(store, sides.theirs)];
   if (!ours || !theirs || !own) return;
   const written = [...new Set([...ours.shared.written, ...theirs.shared.written])];
   const shared = { ...own, written, start: Math.min(ours.shared.start, theirs.shared.start) };
@@ -101,14 +101,14 @@ export async function mergeState(
 /** What `apply`, or its undoing, would write to the live state. Undefined for a run that has no private branch. */
 export async function planApply(store: Store, head: Position, options: { by: string; undo?: boolean }) {
   // Asked first, since an erased run's task may be gone while its files can still be applied.
-  const seat = head.state.shared?.branch === LIVE ? undefined : await seatAt(store, head);
-  if (seat === undefined) return undefined;
-  const into = liveView(seat.view);
+  const membership = head.state.shared?.branch === LIVE ? undefined : await membershipAt(store, head);
+  if (membership === undefined) return undefined;
+  const into = liveView(membership.view);
   const actor = { actor: options.by, role: null, run: head.run.id, seq: head.step.seq };
   const plan = async (): Promise<Transfer> =>
     options.undo
-      ? undoApply(store, into, { actor, after: seat.view.base.at(-1)?.upTo ?? 0 })
-      : carry(store, { from: seat.view, into, actor, operation: "apply" });
+      ? undoApply(store, into, { actor, after: membership.view.base.at(-1)?.upTo ?? 0 })
+      : carry(store, { from: membership.view, into, actor, operation: "apply" });
   const commit = async (transfer: Transfer): Promise<Transfer> =>
     transfer.conflicts.length > 0 || (await appendEntries(store.database, into, transfer)) !== undefined
       ? transfer
