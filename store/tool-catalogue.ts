@@ -6,7 +6,9 @@ import { FINISH } from "../core/run/tool-call.ts";
 import type { Task } from "../core/task/task.ts";
 
 /** `only`: the tool is for a task's code, or for a task that has `state`. */
-const Catalogue = z.array(ToolDefinition.extend({ only: z.enum(["code", "state"]).optional() }));
+const Catalogue = z.array(
+  ToolDefinition.extend({ only: z.enum(["code", "state"]).optional(), needsPlan: z.boolean().optional() }),
+);
 export type Catalogue = z.infer<typeof Catalogue>;
 
 /** The build writes it from the table of tools, so that a client can offer them without loading their handlers. */

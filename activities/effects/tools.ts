@@ -45,9 +45,9 @@ export function builtInTool(name: string): Tool | undefined {
 
 /** What the build writes for clients. */
 export function catalogue(): Catalogue {
-  return TOOLS.map(({ name, description = "", input, only }) => {
+  return TOOLS.map(({ name, description = "", input, only, needsPlan }) => {
     const { $schema: _, ...parameters } = z.toJSONSchema(input, { io: "input" });
-    return { name, description, parameters: JsonObject.parse(parameters), only };
+    return { name, description, parameters: JsonObject.parse(parameters), only, needsPlan };
   });
 }
 

@@ -9,6 +9,7 @@ export interface Tool<Args = unknown> {
   name: string;
   /** What the model is told. */
   description?: string;
+  /** A call that does not fit is answered with the problem, and never reaches `run`. */
   input: z.ZodType<Args>;
   /** Without it, every agent is offered the tool. A task's code can call any. */
   only?: "code" | "state";
@@ -23,6 +24,7 @@ export interface Tool<Args = unknown> {
   /** Makes it a wait: `run` is called once that is over. The workflow must know too, from `WAITING_TOOLS`. */
   until?(context: StepContext, args: Args): Promise<Until>;
   run(context: StepContext, args: Args): Promise<ToolOutcome>;
+  /** Takes back what an earlier call did outside, when a revert goes back over its step. */
   compensate?(context: StepContext, step: Step & { kind: "tool" }): Promise<ToolOutcome>;
 }
 
