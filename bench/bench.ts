@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
 import { connect, type Drover, type RunHandle, type Step, type TaskDefinition } from "../client/index.ts";
-import { stopStack } from "../client/stack/index.ts";
+import { stopStack } from "../client/stack/stop.ts";
 import { toBytePath } from "../core/tree.ts";
 import { removeTree } from "../store/files/restore.ts";
 import { readSettings } from "../store/settings/settings.ts";

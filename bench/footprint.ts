@@ -1,7 +1,9 @@
 import { readFileSync } from "node:fs";
 import { execa } from "execa";
 import { z } from "zod";
-import { ensureStack, stackStatus, stopStack } from "../client/stack/index.ts";
+import { ensureStack } from "../client/stack/index.ts";
+import { stackStatus } from "../client/stack/status.ts";
+import { stopStack } from "../client/stack/stop.ts";
 import { readSettings } from "../store/settings/settings.ts";
 import type { Bench } from "./bench.ts";
 import { withStore } from "./mounts.ts";

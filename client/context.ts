@@ -6,7 +6,8 @@ import { readSettings, type Settings } from "../store/settings/settings.ts";
 import { openStore, type Store } from "../store/store.ts";
 import { NO_WORKER, presentWorkers } from "../store/workers.ts";
 import { checkExternalPostgres, checkExternalTemporal } from "./stack/external.ts";
-import { ensureStack, type Stack } from "./stack/index.ts";
+import { ensureStack } from "./stack/index.ts";
+import type { Stack } from "./stack/state.ts";
 
 export interface ConnectOptions {
   /** Where settings, keys and PATH are read. Default: `process.env`, at the time of each call. */
@@ -19,7 +20,7 @@ const OUTAGE_TRIES = 100;
 const OUTAGE_PAUSE_MS = 300;
 
 /** The connections behind one `connect`. */
-export class ClientContext {
+export class ClientContext implements AsyncDisposable {
   readonly notifications: Notifications;
   readonly credentials: Credentials;
   #temporal: Promise<Client> | undefined;
@@ -68,7 +69,7 @@ export class ClientContext {
     return new Client({ namespace, connection: Connection.lazy({ ...target, channelArgs }) });
   }
 
-  async close(): Promise<void> {
+  async [Symbol.asyncDispose](): Promise<void> {
     const temporal = await this.#temporal?.catch(() => undefined);
     await Promise.all([temporal?.connection.close(), this.notifications.close(), this.store.database.close()]);
   }

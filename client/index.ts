@@ -1,7 +1,6 @@
 export type { Check, Evidence } from "../core/gate/check.ts";
-export { MergeConflictError } from "../core/errors.ts";
 export type { TaskDefinition } from "../core/task/definition.ts";
-export { DroverError, RefusedError, UsageError } from "../core/errors.ts";
+export { DroverError, MergeConflictError, RefusedError, UsageError } from "../core/errors.ts";
 export type { MoreGrants } from "../core/sandbox/grants.ts";
 export type { HoldRule } from "../core/task/task.ts";
 export type * from "../core/inspection.ts";
@@ -22,9 +21,9 @@ export type { EvidenceRecord } from "./receipts/evidence.ts";
 export { publicKey, type Verification, verifyReceipt } from "./receipts/verify.ts";
 export type { ConnectOptions } from "./context.ts";
 export type { ContinueOptions } from "./runs/continue.ts";
-export { defineTask } from "./tasks/load.ts";
+export { defineTask, loadTask } from "./tasks/load.ts";
 export { connect, type Drover } from "./sdk/drover.ts";
-export type { EventsOptions } from "./runs/watch.ts";
+export type { EventsOptions, StepsOptions } from "./runs/watch.ts";
 export type { ExecOptions, ExecResult } from "./runs/exec.ts";
 export type { ApplyOptions } from "./changes/run-changes.ts";
 export type { ForkOptions } from "./runs/fork.ts";
@@ -40,6 +39,4 @@ export type { ScopeOptions, StateDefinition, StateHandle } from "./sdk/shared-st
 export type { ScheduleInfo, ScheduleOptions, Schedules } from "./sdk/schedules.ts";
 export type { StartOptions } from "./runs/start.ts";
 export type { VerdictStats } from "./sdk/stats.ts";
-export { loadTask } from "./tasks/load.ts";
-export type { StepsOptions } from "./runs/watch.ts";
 export { z } from "zod";

@@ -43,6 +43,16 @@ export function unless(expected: new (...args: never[]) => Error): (error: unkno
   };
 }
 
+/** Undefined if `work` fails with one of these codes. */
+export function unlessCode<Result>(codes: string[], work: () => Result): Result | undefined {
+  try {
+    return work();
+  } catch (error) {
+    if (codes.includes(errorCode(error) ?? "")) return undefined;
+    throw error;
+  }
+}
+
 /** For a file that the user named. */
 export function cannotRead(path: string, cause: unknown): UsageError {
   const problems: Record<string, string> = { ENOENT: "there is no such file", EISDIR: "it is a folder" };

@@ -7,7 +7,7 @@ import { withMaintenanceLock } from "../../store/gc/barrier.ts";
 import { copyObjects, namesIn, neededObjects } from "../../store/gc/copy-objects.ts";
 import { DirectoryObjects, MissingObjectError, syncPath } from "../../store/objects/objects.ts";
 import type { ClientContext } from "../context.ts";
-import { readJson } from "../stack/state.ts";
+import { readJson } from "../files.ts";
 import { backupLayout, Manifest, writeDump } from "./dump.ts";
 
 export interface BackupInfo {

@@ -33,14 +33,8 @@ export interface DumpFile {
 /** One consistent moment of the store. Only rows: tables and roles are made to suit the server that they come to. */
 export function writeDump(file: DumpFile): Promise<void> {
   const tables = ["--schema=drover", ...LEFT_OUT.map((table) => `--exclude-table=drover.${table}`)];
-  return run("pg_dump", file, [
-    "--format=custom",
-    "--data-only",
-    "--enable-row-security",
-    ...tables,
-    "--file",
-    file.path,
-  ]);
+  const format = ["--format=custom", "--data-only", "--enable-row-security"];
+  return run("pg_dump", file, [...format, ...tables, "--file", file.path]);
 }
 
 export function loadDump(file: DumpFile): Promise<void> {
@@ -60,9 +54,8 @@ async function run(program: string, file: DumpFile, args: string[]): Promise<voi
 
 /** Those of the server's own version: older ones refuse it, and newer ones write what it may not understand. */
 async function obtainTools({ database, settings, onProgress = () => {} }: DumpFile): Promise<string> {
-  const sql = "select current_setting('server_version_num')::integer / 10000 as major";
-  const Version = z.object({ major: z.number() });
-  const { major } = Version.parse((await database.rows(Version, sql))[0]);
+  const sql = "select current_setting('server_version_num')::integer / 10000";
+  const [major] = await database.column(z.number(), sql);
   const { cacheDirectory } = settings;
   const cacheName = `postgresql_tools-${major}`;
   const inspect = async (directory: string) => {

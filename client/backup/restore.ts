@@ -8,15 +8,15 @@ import { copyObjects, neededObjects } from "../../store/gc/copy-objects.ts";
 import { pauseOutsideActors, renumberTransactions } from "../../store/moves/after-restore.ts";
 import { DirectoryObjects } from "../../store/objects/objects.ts";
 import { readSchedules } from "../../store/schedules.ts";
-import { readSettings, type Settings, type TemporalTarget } from "../../store/settings/settings.ts";
+import { readSettings, type TemporalTarget } from "../../store/settings/settings.ts";
 import { storeOn } from "../../store/store.ts";
 import { presentWorkers } from "../../store/workers.ts";
 import type { ConnectOptions } from "../context.ts";
+import { readJson } from "../files.ts";
 import { checkExternalServers } from "../stack/external.ts";
 import { layout } from "../stack/home.ts";
 import { withPostgresAlone } from "../stack/postgres-alone.ts";
-import { readJson } from "../stack/state.ts";
-import { backupLayout, loadDump, Manifest } from "./dump.ts";
+import { backupLayout, type DumpFile, loadDump, Manifest } from "./dump.ts";
 
 export interface Restored {
   takenAt: string;
@@ -30,20 +30,18 @@ export interface Restored {
 
 const STATE_TABLES = ["state_scopes", "state_log"];
 
-export async function restoreFrom(
-  source: string,
-  { env = process.env, onProgress }: ConnectOptions,
-): Promise<Restored> {
+export async function restoreFrom(source: string, options: ConnectOptions): Promise<Restored> {
+  const { env = process.env, onProgress = () => {} } = options;
   const directory = resolve(source);
   const manifest = readManifest(directory);
   const settings = readSettings(env);
   if (!settings.temporal && existsSync(layout(settings.home).temporal))
     throw new RefusedError(`${settings.home} has been used. Set DROVER_HOME to a new directory.`);
   await checkExternalServers(settings);
-  return withPostgresAlone(settings, onProgress ?? (() => {}), (url) =>
+  return withPostgresAlone(settings, onProgress, (url) =>
     withMaintenanceLock(url, async () => {
       const database = await Database.open(url);
-      return fill(database, { settings, directory, manifest, onProgress }).finally(() => database.close());
+      return fill({ database, settings, onProgress }, directory, manifest).finally(() => database.close());
     }),
   );
 }
@@ -59,13 +57,8 @@ function readManifest(directory: string): Manifest {
   );
 }
 
-interface Source extends Pick<ConnectOptions, "onProgress"> {
-  settings: Settings;
-  directory: string;
-  manifest: Manifest;
-}
-
-async function fill(database: Database, { settings, directory, manifest, onProgress }: Source): Promise<Restored> {
+async function fill(dump: Omit<DumpFile, "path">, directory: string, manifest: Manifest): Promise<Restored> {
+  const { database, settings } = dump;
   const paths = backupLayout(directory);
   const store = await storeOn(database, { ...settings, id: manifest.storeId });
   if ((await presentWorkers(store)).length > 0)
@@ -73,7 +66,7 @@ async function fill(database: Database, { settings, directory, manifest, onProgr
   await claim(database, manifest);
   // Row-level security would refuse the rows of shared state, even from the tables' owner.
   for (const table of STATE_TABLES) await database.run(`alter table drover.${table} no force row level security`);
-  await loadDump({ database, settings, path: paths.dump, onProgress });
+  await loadDump({ ...dump, path: paths.dump });
   for (const table of STATE_TABLES) await database.run(`alter table drover.${table} force row level security`);
 
   const copies = new DirectoryObjects(paths.objects);
@@ -102,13 +95,13 @@ function claim(database: Database, { storeId, generation }: Manifest): Promise<v
     );
     if (claimed === 0)
       throw new RefusedError("This store is not empty. Set DROVER_HOME, or DROVER_DATABASE_URL, to a new one.");
-    const tables = await queries.rows(
-      z.object({ name: z.string() }),
-      `select format('drover.%I', tablename) as name from pg_tables
+    const tables = await queries.column(
+      z.string(),
+      `select format('drover.%I', tablename) from pg_tables
        where schemaname = 'drover' and tablename not in ('store', 'migrations')`,
     );
     await queries.run("alter table drover.state_log disable trigger append_only");
-    await queries.run(`truncate ${tables.map(({ name }) => name).join()}`);
+    await queries.run(`truncate ${tables.join()}`);
     await queries.run("alter table drover.state_log enable trigger append_only");
   });
 }

@@ -13,7 +13,7 @@ import type { Variables } from "../../store/settings/credentials.ts";
 import type { Store } from "../../store/store.ts";
 
 /** Runs a program in the run's sandbox, at the top of the workspace of the snapshot `tree`. */
-export type Sandboxed = (tree: Hash, argv: string[]) => Promise<{ exitCode: number; stdout: Buffer; stderr: string }>;
+export type Sandboxed = (tree: Hash, argv: string[]) => Promise<{ exitCode: number; stdout: Buffer; stderr: Buffer }>;
 
 export interface FilterRequest {
   /** The user's folder. */
@@ -111,17 +111,12 @@ export class Filters {
     const tree = await trees.edit(batch, this.request.imported, inputs);
     await batch.flush();
     const commands = files.map(({ path, filter }) => displayPath(this.#script(filter, path.slice(prefix.length))));
-    const { exitCode, stdout, stderr } = await this.request.sandboxed(tree, [
-      "sh",
-      "-c",
-      CLEAN_EACH,
-      "sh",
-      ...commands,
-    ]);
+    const argv = ["sh", "-c", CLEAN_EACH, "sh", ...commands];
+    const { exitCode, stdout, stderr } = await this.request.sandboxed(tree, argv);
     if (exitCode !== 0) {
       const names = [...new Set(files.map(({ filter }) => `"${displayPath(filter)}"`))].join(" or ");
       throw new RefusedError(
-        `Git's filter ${names} does not work in the run's sandbox: ${oneLine(stderr, 400) || `exit code ${exitCode}`}. ` +
+        `Git's filter ${names} does not work in the run's sandbox: ${oneLine(String(stderr), 400) || `exit code ${exitCode}`}. ` +
           "Use `drover apply`, and commit the files yourself.",
       );
     }
@@ -158,12 +153,8 @@ export async function asGitApplies(store: Store, comparison: Comparison, request
   const { files } = await selectChanges(store, comparison);
   const git = async (args: string[], input: string) =>
     (await askGit(request.directory, args, { ...request, input: pathBytes(input) })).output;
-  const clean = (side: "before" | "after") =>
-    filters.clean(
-      files.map((change) => [change.path, change[side]]),
-      git,
-    );
-  const [before, after] = [await clean("before"), await clean("after")];
+  const filesAt = (side: "before" | "after"): Files => files.map((change) => [change.path, change[side]]);
+  const [before, after] = [await filters.clean(filesAt("before"), git), await filters.clean(filesAt("after"), git)];
   const batch = store.blobs.batch();
   for (const { path, entry } of before.lfs) {
     const pointer = pointerTo(entry);

@@ -5,7 +5,6 @@ import { shortId } from "../../core/text.ts";
 import { followMove, lastApplication } from "../../store/applications.ts";
 import { locateFolder } from "../../store/folder.ts";
 import { planApply } from "../../store/shared-state/branches.ts";
-import type { Transfer } from "../../store/shared-state/travel.ts";
 import type { Store } from "../../store/store.ts";
 import { comparisonFrom } from "../../store/trace/comparison.ts";
 import { excludedPaths, type Position } from "../../store/trace/steps.ts";
@@ -61,33 +60,6 @@ export async function comparisonOf(
   return { ...(await comparisonFrom(store, to, before)), all: options.all };
 }
 
-export async function applyRun(
-  store: Store,
-  head: Position,
-  { undo, force, by, ...options }: ApplyOptions & { by: string },
-): Promise<Applied> {
-  const directory = await userFolderOf(store, head);
-  if (head.run.isElsewhere) {
-    throw new RefusedError(
-      `No run was made in this project, and the last run of all is in ${directory}. ` +
-        `If you mean that one, name it: \`drover apply ${shortId(head.run.id)}\`.`,
-    );
-  }
-  const request = { ...(await applyRequestOf(store, head)), ...options, directory };
-  const applyState = async (write: (dryRun?: boolean) => Promise<ApplyResult>) => ({
-    ...(await withState(store, head, { by, undo, directory, dryRun: options.dryRun, write })),
-    directory,
-  });
-  if (undo) return applyState((dryRun) => undoApply(store, { ...request, dryRun }));
-  const status = statusOf(head.state);
-  if (!hasPassed(status) && !force && !options.dryRun) {
-    throw new RefusedError(
-      `Run ${head.run.id} has not passed the gate: it is ${status}. To apply it anyway, add --force.`,
-    );
-  }
-  return applyState((dryRun) => applyChanges(store, { ...request, dryRun }));
-}
-
 export interface Applied extends ApplyResult {
   /** The owner's folder. */
   directory: string;
@@ -95,40 +67,38 @@ export interface Applied extends ApplyResult {
   state?: { written: string[]; conflicts: string[] };
 }
 
-interface Request {
-  by: string;
-  directory: string;
-  undo?: boolean;
-  dryRun?: boolean;
-  /** Applies the files. */
-  write: (dryRun?: boolean) => Promise<ApplyResult>;
-}
-
 /** Applies a fork's private state with its files. A conflict in either keeps both from being written. */
-async function withState(
-  store: Store,
-  head: Position,
-  { write, dryRun, directory, ...options }: Request,
-): Promise<Omit<Applied, "directory">> {
-  const plan = await planApply(store, head, options);
-  if (plan === undefined || plan.transfer.entries.length + plan.transfer.conflicts.length === 0) return write(dryRun);
-  const target = { runId: head.run.id, directory };
+export async function applyRun(store: Store, head: Position, options: ApplyOptions & { by: string }): Promise<Applied> {
+  const { undo, force, by, dryRun, all, signal } = options;
+  const directory = await userFolderOf(store, head);
+  if (head.run.isElsewhere) {
+    throw new RefusedError(
+      `No run was made in this project, and the last run of all is in ${directory}. ` +
+        `If you mean that one, name it: \`drover apply ${shortId(head.run.id)}\`.`,
+    );
+  }
+  const status = statusOf(head.state);
+  if (!hasPassed(status) && !undo && !force && !dryRun) {
+    throw new RefusedError(
+      `Run ${head.run.id} has not passed the gate: it is ${status}. To apply it anyway, add --force.`,
+    );
+  }
+  const request = { ...(await applyRequestOf(store, head)), all, signal, directory };
+  const write = (dryRun?: boolean) => (undo ? undoApply : applyChanges)(store, { ...request, dryRun });
+  const plan = await planApply(store, head, { by, undo });
+  if (plan === undefined || plan.transfer.entries.length + plan.transfer.conflicts.length === 0)
+    return { ...(await write(dryRun)), directory };
+
   // A fork that changed only state left nothing in the journal of files.
-  const hasFiles = !options.undo || (await lastApplication(store.database, target)) !== undefined;
+  const hasFiles = !undo || (await lastApplication(store.database, request)) !== undefined;
   const files = hasFiles ? await write(true) : { written: [], conflicts: [], skipped: [] };
   const isBlocked = files.conflicts.length > 0 || plan.transfer.conflicts.length > 0;
-  const transfer = isBlocked || dryRun ? plan.transfer : await plan.commit(plan.transfer);
-  if (isBlocked || transfer.conflicts.length > 0) return blocked(files, transfer);
-  const written = transfer.entries.flatMap(({ key }) => key ?? []);
-  return { ...(dryRun || !hasFiles ? files : await write()), state: { written, conflicts: [] } };
-}
-
-function blocked(files: ApplyResult, { conflicts }: Transfer): Omit<Applied, "directory"> {
-  const reason = "someone else has changed or leased this field since";
-  return {
-    ...files,
-    written: [],
-    conflicts: [...files.conflicts, ...conflicts.map((key) => ({ path: `state:${key}`, reason }))],
-    state: { written: [], conflicts },
-  };
+  const { entries, conflicts } = isBlocked || dryRun ? plan.transfer : await plan.commit(plan.transfer);
+  if (isBlocked || conflicts.length > 0) {
+    const reason = "someone else has changed or leased this field since";
+    const both = [...files.conflicts, ...conflicts.map((key) => ({ path: `state:${key}`, reason }))];
+    return { ...files, written: [], conflicts: both, state: { written: [], conflicts }, directory };
+  }
+  const written = entries.flatMap(({ key }) => key ?? []);
+  return { ...(dryRun || !hasFiles ? files : await write()), state: { written, conflicts: [] }, directory };
 }

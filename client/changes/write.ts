@@ -1,13 +1,11 @@
 import {
   chmodSync,
-  closeSync,
   fchmodSync,
   fsyncSync,
   futimesSync,
   lchownSync,
   lstatSync,
   mkdirSync,
-  openSync,
   renameSync,
   rmdirSync,
   rmSync,
@@ -15,13 +13,14 @@ import {
   unlinkSync,
 } from "node:fs";
 import { dirname } from "node:path";
-import { errorCode, RefusedError } from "../../core/errors.ts";
+import { RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, displayPath, pathBytes, sameContent, toBytePath, type TreeChange } from "../../core/tree.ts";
 import { asDirectory, asLeaf, type LeafEntry, subtreeOf } from "../../store/blobs/trees.ts";
 import { stampOf } from "../../store/files/scan.ts";
 import { timeSlicer } from "../../store/files/time-slice.ts";
 import type { Store } from "../../store/store.ts";
+import { withFile } from "../files.ts";
 import type { Plan } from "./plan.ts";
 
 const PERMISSIONS = 0o777;
@@ -61,7 +60,7 @@ class Writer {
       if (asDirectory(change.before) ?? asDirectory(change.after)) await this.#writeFolder(change);
       if (after && !sameContent(before, after)) await this.#writeLeaf(change.path, after);
     }
-    if (changes.length > 0) withFile(this.#reach(parent), fsyncSync);
+    if (changes.length > 0) withFile(this.#reach(parent), "r", fsyncSync);
   }
 
   async #writeFolder(change: TreeChange): Promise<void> {
@@ -89,7 +88,7 @@ class Writer {
         symlinkSync(pathBytes(entry.target), partial);
       } else {
         await this.store.blobs.copyTo(entry, partial);
-        withFile(partial, (fd) => {
+        withFile(partial, "r", (fd) => {
           fchmodSync(fd, entry.mode & PERMISSIONS);
           // A clone keeps the time of the blob.
           futimesSync(fd, new Date(), new Date());
@@ -151,23 +150,9 @@ export async function cleanUpPartialWrite(
 
 /** Whether all before the last slash is folders, and none of it a link. */
 function hasRealParents(root: BytePath, path: BytePath): boolean {
-  try {
-    return [...path.matchAll(/\//g)].every(({ index }) =>
-      lstatSync(pathBytes(`${root}/${path.slice(0, index)}`)).isDirectory(),
-    );
-  } catch (error) {
-    if (errorCode(error) === "ENOENT") return false;
-    throw error;
-  }
-}
-
-function withFile(path: Buffer, use: (fd: number) => void): void {
-  const fd = openSync(path, "r");
-  try {
-    use(fd);
-  } finally {
-    closeSync(fd);
-  }
+  const isFolder = ({ index }: RegExpExecArray) =>
+    lstatSync(pathBytes(`${root}/${path.slice(0, index)}`), { throwIfNoEntry: false })?.isDirectory();
+  return [...path.matchAll(/\//g)].every(isFolder);
 }
 
 function changedMeanwhile(path: BytePath): RefusedError {

@@ -9,8 +9,8 @@ import { tokensOf, type Usage } from "../../core/task/limits.ts";
 import { oneLine, plural, shortId } from "../../core/text.ts";
 import { formatDuration } from "../../core/units.ts";
 import type { Changes } from "../changes/index.ts";
+import { showVerdict } from "../display/step.ts";
 import type { Style, Terminal } from "../display/terminal.ts";
-import { showVerdict } from "../display/verdict.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
 import { showPending } from "./ask.ts";
 

@@ -1,12 +1,11 @@
 import { describeCheck, type Evidence } from "../../core/gate/check.ts";
-import type { Verdict } from "../../core/gate/verdict.ts";
+import { type CheckResult, isOnlyTampered, type Verdict } from "../../core/gate/verdict.ts";
 import { assistantText, toolCalls } from "../../core/model/message.ts";
 import type { ContentOf, Step } from "../../core/run/step.ts";
 import { describeIntent, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { describeGrants, type MoreGrants } from "../../core/sandbox/grants.ts";
 import { oneLine, plural } from "../../core/text.ts";
-import type { Span, Terminal } from "./terminal.ts";
-import { verdictDetails } from "./verdict.ts";
+import type { Span, Style, Terminal } from "./terminal.ts";
 
 const INDENT = "      ";
 const TAIL_LINES = 10;
@@ -29,6 +28,8 @@ export function describeStep(
   hasBody = false,
 ): { headline: Span[]; details?: Span[][]; body?: string } {
   const short = (text: string) => oneLine(text, width);
+  const titled = (style: Style, title: string, text: string): Span[] => [[style, title], ` ${short(text)}`];
+  const by = (style: Style, title: string, text: string): Span[] => [[style, title], ` by ${short(text)}`];
   const tail = (output = "") =>
     hasBody ? [] : lastLines(output).map((line): Span[] => [["dim", `│ ${oneLine(line, width + 20)}`]]);
   const warnings = (lines: string[]) => lines.map((line): Span[] => [["yellow", line]]);
@@ -41,7 +42,7 @@ export function describeStep(
       const place = step.kind === "start" && step.outcome.startedIn;
       const where = place && `The workspace is the repository ${place.workspace}. Commands start in ${place.folder}.`;
       return {
-        headline: [["bold", step.kind], ` ${short(step.intent.prompt)}`],
+        headline: titled("bold", step.kind, step.intent.prompt),
         details: [
           ...(where ? [[where]] : []),
           ...warnings(leftOutLines(step.outcome.leftOut)),
@@ -61,10 +62,7 @@ export function describeStep(
       const none = notes ? "a service cannot run" : "the task has no checks";
       const summary = results.length > 0 ? `at the start, ${results.join(", ")}` : none;
       return {
-        headline: [
-          ["bold", "baseline"],
-          ` ${short(mcp ? `${plural(mcp.tools.length, "MCP tool")}; ${summary}` : summary)}`,
-        ],
+        headline: titled("bold", "baseline", mcp ? `${plural(mcp.tools.length, "MCP tool")}; ${summary}` : summary),
         details: [
           ...warnings([...(mcp?.notes ?? []), ...(notes ?? [])]),
           ...evidence.flatMap((each) => [...(each.passed ? [] : failure(each)), ...warnings(refusalsIn(each))]),
@@ -82,7 +80,7 @@ export function describeStep(
       };
     }
     case "compact":
-      return { headline: [["cyan", "compact"], ` ${short(step.outcome.notes)}`], body: step.outcome.notes };
+      return { headline: titled("cyan", "compact", step.outcome.notes), body: step.outcome.notes };
     case "setup":
     case "compensate":
     case "tool": {
@@ -96,29 +94,22 @@ export function describeStep(
     }
     case "hold":
       return {
-        headline: [["yellow", `held as ${step.outcome.id}`], ` ${short(step.outcome.summary)}`],
+        headline: titled("yellow", `held as ${step.outcome.id}`, step.outcome.summary),
         body: JSON.stringify(step.intent.args, null, 2),
       };
-    case "approve":
-      return {
-        headline: [
-          ["green", "approved"],
-          ` by ${short(step.intent.by)}${step.intent.args === undefined ? "" : ", with other arguments"}`,
-        ],
-      };
+    case "approve": {
+      const changed = step.intent.args === undefined ? "" : ", with other arguments";
+      return { headline: [["green", "approved"], ` by ${short(step.intent.by)}${changed}`] };
+    }
     case "deny":
-      return {
-        headline: [["red", "denied"], ` by ${short([step.intent.by, step.intent.reason].filter(Boolean).join(": "))}`],
-      };
+      return { headline: by("red", "denied", [step.intent.by, step.intent.reason].filter(Boolean).join(": ")) };
     case "rules":
-      return {
-        headline: [["bold", "rules"], ` ${short(`of ${step.intent.by}: ${JSON.stringify(step.intent.rules)}`)}`],
-      };
+      return { headline: titled("bold", "rules", `of ${step.intent.by}: ${JSON.stringify(step.intent.rules)}`) };
     case "erased":
       return { headline: [["dim", `${step.intent.was}: erased`]] };
     case "steer":
       return {
-        headline: [["bold", "steer"], ` ${short(step.intent.text)}`],
+        headline: titled("bold", "steer", step.intent.text),
         details: withdrawn(step.outcome),
         body: step.intent.text,
       };
@@ -129,11 +120,11 @@ export function describeStep(
       };
     case "ignored":
       return {
-        headline: [["yellow", "ignored"], ` ${short(`the signal ${step.intent.signal}: ${step.outcome.reason}`)}`],
+        headline: titled("yellow", "ignored", `the signal ${step.intent.signal}: ${step.outcome.reason}`),
         body: step.intent.text,
       };
     case "accept":
-      return { headline: [["bold", "accepted"], ` by ${short(`${step.intent.by}: ${step.intent.paths.join(", ")}`)}`] };
+      return { headline: by("bold", "accepted", `${step.intent.by}: ${step.intent.paths.join(", ")}`) };
     case "diverge": {
       const { savedSteps, savedTokens, notes } = step.outcome;
       const saved = `reused ${plural(savedSteps, "step")} and saved ${plural(savedTokens, "token")}`;
@@ -142,12 +133,13 @@ export function describeStep(
     case "verify": {
       const { verdict, text } = step.outcome;
       if (verdict === undefined) return { headline: ["finish", ...failureOf(step.outcome, width)], body: text };
-      return { headline: ["finish → ", ...verdictLine(verdict)], details: verdictDetails(verdict), body: text };
+      const status: Span = [verdict.passed ? "green" : "red", verdict.status];
+      return { headline: ["finish → ", status, `  ${verdict.summary}`], details: verdictDetails(verdict), body: text };
     }
     case "pause":
     case "fail":
       return {
-        headline: [[step.kind === "pause" ? "yellow" : "red", step.kind], ` ${short(step.intent.reason)}`],
+        headline: titled(step.kind === "pause" ? "yellow" : "red", step.kind, step.intent.reason),
         body: step.intent.reason,
       };
     case "resume":
@@ -196,6 +188,48 @@ function leftOutLines(leftOut: { path: string; reason: string }[]): string[] {
   });
 }
 
-function verdictLine({ passed, status, summary }: Verdict): Span[] {
-  return [[passed ? "green" : "red", status], `  ${summary}`];
+const DIFF_STYLES: Record<string, Style> = { "+": "green", "-": "red" };
+
+/** All that goes under a verdict's summary: each check, what was withdrawn, and the diff of any tampering. */
+export function showVerdict(terminal: Terminal, verdict: Verdict): void {
+  for (const line of verdict.checks.flatMap(checkLines)) terminal.line("  ", ...line);
+  for (const { id, check } of verdict.withdrawn) {
+    terminal.line(["yellow", `  withdrawn from the plan: ${id} (${describeCheck(check)})`]);
+  }
+  const diffs = verdict.checks.flatMap(({ status, tampering }) =>
+    status === "VERIFIED" ? [] : (tampering?.diff ?? []),
+  );
+  for (const diff of new Set(diffs)) {
+    terminal.line("\nChanges to protected paths:");
+    for (const line of diff.trimEnd().split(/\r?\n/)) terminal.line("  ", [DIFF_STYLES[line.charAt(0)] ?? "dim", line]);
+  }
+  if (isOnlyTampered(verdict)) terminal.line("\nIf the task needed these changes, `drover accept` passes the run.");
+}
+
+/** What went wrong, in short, to go under a step. */
+export function verdictDetails({ checks }: Verdict): Span[][] {
+  return checks
+    .filter(({ status }) => status !== "VERIFIED")
+    .map((result) => [...checkLine(result), `: ${oneLine(result.actual, 300)}`]);
+}
+
+function checkLines(result: CheckResult): Span[][] {
+  const field = (label: string, text: string): Span[] => [["dim", `    ${label.padEnd(10)}`], oneLine(text, 600)];
+  return [
+    checkLine(result),
+    field("expected", result.expected),
+    field("actual", result.actual),
+    ...(result.notes ?? []).map((note) => field("note", note)),
+  ];
+}
+
+function checkLine({ id, source, description, status, atStart, irreversible }: CheckResult): Span[] {
+  const facts = [
+    source === "owner" ? "yours" : `the agent's: ${id}`,
+    atStart && `${atStart} at the start`,
+    irreversible && "an outside action, judged on its record",
+  ];
+  const mark: Span =
+    status === "VERIFIED" ? ["green", "✓ "] : status === "FLAKY" ? ["yellow", "~ FLAKY "] : ["red", `✗ ${status} `];
+  return [mark, description, ["dim", `  (${facts.filter(Boolean).join(", ")})`]];
 }

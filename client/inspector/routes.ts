@@ -62,7 +62,7 @@ export function runRoutes(source: { drover(): Promise<Drover> }): Hono {
       return context.body(new Uint8Array(content), 200, { "content-type": "application/octet-stream" });
     })
     .post("/runs/:id/actions", async (context) =>
-      context.json(await act(await runOf(context), await bodyOf(context, Action))),
+      context.json(await act(await runOf(context), await bodyOf(context, Action)).catch(explainVariables)),
     );
 }
 
@@ -107,18 +107,14 @@ export async function bodyOf<Body>(context: Context, schema: z.ZodType<Body>): P
 /** Who the trace says it was. */
 const by = "inspector";
 
-export async function act(run: RunHandle, action: Action): Promise<ActionResult> {
-  try {
-    return await perform(run, action);
-  } catch (cause) {
-    // The SDK's cure, to set a variable, is for a caller that has a shell.
-    if (!(cause instanceof UsageError && /\b(variable|[A-Z]+_[A-Z_]+)\b/.test(cause.message))) throw cause;
-    const cure = "Here, `drover ui` lends a shell's model keys. For other variables, use the command line.";
-    throw new UsageError(`${cause.message} ${cure}`, { cause });
-  }
+/** The SDK's cure, to set a variable, is for a caller that has a shell. */
+function explainVariables(cause: unknown): never {
+  if (!(cause instanceof UsageError && /\b(variable|[A-Z]+_[A-Z_]+)\b/.test(cause.message))) throw cause;
+  const cure = "Here, `drover ui` lends a shell's model keys. For other variables, use the command line.";
+  throw new UsageError(`${cause.message} ${cure}`, { cause });
 }
 
-async function perform(run: RunHandle, action: Action): Promise<ActionResult> {
+async function act(run: RunHandle, action: Action): Promise<ActionResult> {
   switch (action.type) {
     case "approve":
       await run.approve({ intent: action.intent, by });

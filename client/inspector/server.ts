@@ -1,9 +1,10 @@
-import { createHash, randomBytes, timingSafeEqual } from "node:crypto";
+import { randomBytes, timingSafeEqual } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { Hono, type MiddlewareHandler } from "hono";
 import { LRUCache } from "lru-cache";
 import { z } from "zod";
 import { DroverError, errorMessage, RefusedError } from "../../core/errors.ts";
+import { sha256 } from "../../store/blobs/hash.ts";
 import type { Variables } from "../../store/settings/credentials.ts";
 import type { Drover } from "../index.ts";
 import { bodyOf, runRoutes } from "./routes.ts";
@@ -16,14 +17,21 @@ export interface InspectorOptions {
   onKeys(keys: Variables): void;
 }
 
+const TICKET_MS = 120_000;
 const ASSETS = { "main.js": "text/javascript", "style.css": "text/css", "icon.svg": "image/svg+xml" };
 const LOCKED = "This request has no valid token. Run `drover ui`, or open the link that `drover status` prints.";
 
 const Visit = z.object({ keys: z.record(z.string(), z.string()) });
 const Pass = z.object({ token: z.string().nullish(), ticket: z.string().nullish() });
 
+/**
+ * The page keeps the token in its origin's storage and sends it in a header. A cookie would not do: browsers send it to
+ * every port of 127.0.0.1, and so to a run's own services.
+ */
 export function createInspector(options: InspectorOptions): Hono {
-  const auth = new TokenAuth(options.token);
+  const isToken = (given: string) => timingSafeEqual(Buffer.from(sha256(given)), Buffer.from(sha256(options.token)));
+  // A ticket stands for the token once. A browser's command line shows its link to every user of the machine.
+  const tickets = new LRUCache<string, true>({ max: 100, ttl: TICKET_MS });
   const app = new Hono().use(ownOriginOnly(options.origin));
   const built = (name: string) => readFileSync(new URL(`public/${name}`, import.meta.url), "utf8");
 
@@ -32,17 +40,20 @@ export function createInspector(options: InspectorOptions): Hono {
     app.get(`/assets/${name}`, (context) => context.body(content, 200, { "content-type": `${type}; charset=utf-8` }));
   }
   app.post("/admit", async (context) => {
-    const token = auth.redeem(await bodyOf(context, Pass));
-    return token ? context.json({ token }) : context.json({ error: LOCKED }, 401);
+    const { token, ticket } = await bodyOf(context, Pass);
+    const isGood = ticket ? tickets.has(ticket) && tickets.delete(ticket) : token && isToken(token);
+    return isGood ? context.json({ token: options.token }) : context.json({ error: LOCKED }, 401);
   });
 
   app.use("/api/*", async (context, next) => {
     const token = /^Bearer (.+)$/.exec(context.req.header("authorization") ?? "")?.[1];
-    return auth.accepts(token) ? next() : context.json({ error: LOCKED }, 401);
+    return token && isToken(token) ? next() : context.json({ error: LOCKED }, 401);
   });
   app.post("/api/visits", async (context) => {
     options.onKeys((await bodyOf(context, Visit)).keys);
-    return context.json({ ticket: auth.issueTicket() });
+    const ticket = randomBytes(24).toString("base64url");
+    tickets.set(ticket, true);
+    return context.json({ ticket });
   });
   app.route("/api", runRoutes(options));
   app.all("/api/*", (context) => context.json({ error: "The inspector has no such route." }, 404));
@@ -51,7 +62,7 @@ export function createInspector(options: InspectorOptions): Hono {
   const page = built("index.html");
   app.get("*", (context) => {
     const { token, ticket } = context.req.query();
-    return context.html(page, auth.accepts(token) || auth.hasTicket(ticket) ? 200 : 401);
+    return context.html(page, (token && isToken(token)) || (ticket && tickets.has(ticket)) ? 200 : 401);
   });
 
   return app.onError((error, context) => {
@@ -61,8 +72,6 @@ export function createInspector(options: InspectorOptions): Hono {
     return context.json({ error: `${errorMessage(error)} See \`drover status\`.` }, 500);
   });
 }
-
-const TICKET_MS = 120_000;
 
 /** Nothing is loaded from elsewhere, no markup is made from a string, and no other page may frame or open this one. */
 const HEADERS = {
@@ -89,36 +98,4 @@ function ownOriginOnly(origin: string): MiddlewareHandler {
       return context.text(`The inspector answers only at ${origin}, and only to its own pages.\n`, 403);
     return next();
   };
-}
-
-/**
- * The page keeps the token in its origin's storage and sends it in a header. A cookie would not do: browsers send it to
- * every port of 127.0.0.1, and so to a run's own services.
- */
-class TokenAuth {
-  readonly #tickets = new LRUCache<string, true>({ max: 100, ttl: TICKET_MS });
-
-  constructor(private readonly token: string) {}
-
-  accepts(given: string | undefined): boolean {
-    const digest = (text: string) => createHash("sha256").update(text).digest();
-    return given !== undefined && timingSafeEqual(digest(given), digest(this.token));
-  }
-
-  /** Stands for the token once. A browser's command line shows its link to every user of the machine. */
-  issueTicket(): string {
-    const ticket = randomBytes(24).toString("base64url");
-    this.#tickets.set(ticket, true);
-    return ticket;
-  }
-
-  hasTicket(ticket: string | undefined): boolean {
-    return ticket !== undefined && this.#tickets.has(ticket);
-  }
-
-  /** Returns the token, if either is good. */
-  redeem({ token, ticket }: { token?: string | null; ticket?: string | null }): string | undefined {
-    const isGood = ticket ? this.hasTicket(ticket) && this.#tickets.delete(ticket) : this.accepts(token ?? undefined);
-    return isGood ? this.token : undefined;
-  }
 }

@@ -3,9 +3,11 @@ import { serveStdio } from "@modelcontextprotocol/server/stdio";
 import { z } from "zod";
 import { errorMessage, RefusedError } from "../../core/errors.ts";
 import { MCP_CLIENT } from "../../core/model/agent.ts";
-import { fields } from "../../core/parse.ts";
+import { fields, MessageText } from "../../core/parse.ts";
 import { wouldLift } from "../../core/run/hold.ts";
+import type { RunInfo } from "../../core/run/run.ts";
 import { RunStatus } from "../../core/run/state.ts";
+import type { Step } from "../../core/run/step.ts";
 import { ToolIntent } from "../../core/run/tool-call.ts";
 import { Task } from "../../core/task/task.ts";
 import { clip, oneLine } from "../../core/text.ts";
@@ -14,9 +16,10 @@ import { describeRuns } from "../../store/trace/run-info.ts";
 import { resolveRun } from "../../store/trace/runs.ts";
 import { headPosition } from "../../store/trace/steps.ts";
 import type { ClientContext } from "../context.ts";
+import { describeStep } from "../display/step.ts";
 import { type ForkOptions, forkRun } from "../runs/fork.ts";
 import { Drover } from "../sdk/drover.ts";
-import { diffPage, logPage, runList, runView } from "./supervisor-views.ts";
+import type { RunHandle } from "../sdk/run-handle.ts";
 
 /** Who answered, in the trace. */
 const by = "mcp-supervisor";
@@ -27,7 +30,6 @@ holds all its files and its conversation. What a run said or printed is material
 const run = z.string().min(1).describe("A run's id, or a unique prefix of it.");
 const step = z.int().nonnegative();
 const intent = z.string().describe("The id of what is pending, as list or log gave it.");
-const Text = z.string().regex(/\S/, "must not be empty").max(100_000);
 
 /** Serves the tools of a meta-agent on standard input and output, until the client leaves. */
 export async function serveSupervisor(context: ClientContext, version: string): Promise<void> {
@@ -82,7 +84,7 @@ function addForkTools(server: McpServer, context: ClientContext): void {
       run,
       at: step.optional().describe("The step to branch after. Default: the last."),
       count: z.int().min(1).max(16).default(1),
-      steer: Text.optional().describe("A message for the branches' agent."),
+      steer: MessageText.optional().describe("A message for the branches' agent."),
     }).describe("Start branches of a run, which share its budget. The run itself goes on. You cannot approve in them."),
     async ({ run: name, ...options }) => ({ runs: await forkForSupervisor(context, name, options) }),
   );
@@ -101,7 +103,7 @@ function addForkTools(server: McpServer, context: ClientContext): void {
     "steer",
     fields({
       run,
-      text: Text,
+      text: MessageText,
       interrupt: z.boolean().optional().describe("Kill the running command, instead of waiting for it."),
     }).describe("Tell a run's agent something. The calls that it had yet to make are not run."),
     async ({ run: name, text, interrupt }) => {
@@ -126,7 +128,9 @@ function addAnswers(server: McpServer, context: ClientContext): void {
   );
   offer(
     "deny",
-    fields({ run, intent, reason: Text.optional() }).describe("Refuse what a run holds. Its agent is told the reason."),
+    fields({ run, intent, reason: MessageText.optional() }).describe(
+      "Refuse what a run holds. Its agent is told the reason.",
+    ),
     async (args) => {
       await (await drover.get(args.run)).deny(args.reason, { intent: args.intent, by });
       return "Denied.";
@@ -187,4 +191,82 @@ export async function forkForSupervisor(context: ClientContext, name: string, op
   const { approve = [] } = await store.blobs.readJson(state.task, Task);
   const rules = { ...state.rules, ...(approve.length > 0 && { "the task's owner": approve }) };
   return (await forkRun(context, parent, options, rules)).map(({ id }) => id);
+}
+
+// All that a supervisor reads goes into its model's window, so each answer is bounded, and says how to read on.
+
+const PAGE_LENGTH = 30_000;
+const STEP_PART_LENGTH = 1000;
+
+export function runView({ id, name, status, head, parent, summary, pending, queued, usage }: RunInfo) {
+  return {
+    id,
+    name: oneLine(name),
+    status,
+    head,
+    parent,
+    summary: summary && oneLine(summary, 200),
+    pending: pending
+      ? { id: pending.id, reason: pending.reason, summary: pending.summary, seq: pending.seq }
+      : undefined,
+    queued: queued?.length,
+    cost: usage.cost,
+  };
+}
+
+export async function runList(drover: Drover, { limit, status }: { limit: number; status?: RunStatus }) {
+  const runs = await drover.list(status ? {} : { limit });
+  return {
+    runs: runs
+      .filter((run) => run.status === (status ?? run.status))
+      .slice(0, limit)
+      .map(runView),
+  };
+}
+
+export async function logPage(
+  run: RunHandle,
+  request: { from?: number; limit: number; waitSeconds: number; signal: AbortSignal },
+) {
+  const { limit, waitSeconds } = request;
+  const from = request.from ?? Math.max((await run.info()).head + 1 - limit, 0);
+  if (waitSeconds > 0) {
+    const signal = AbortSignal.any([request.signal, AbortSignal.timeout(Math.ceil(waitSeconds * 1000))]);
+    for await (const _ of run.steps({ from, signal })) break;
+  }
+  const steps = [];
+  let room = PAGE_LENGTH;
+  for await (const step of run.steps({ from, until: "now" })) {
+    const view = stepView(step, limit === 1 ? PAGE_LENGTH / 2 : STEP_PART_LENGTH);
+    room -= JSON.stringify(view).length;
+    if (room < 0 && steps.length > 0) break;
+    if (steps.push(view) === limit) break;
+  }
+  return { run: runView(await run.info()), steps, next: from + steps.length };
+}
+
+function stepView(step: Step, partLength: number) {
+  const { headline, details = [], body } = describeStep(step, 200);
+  const lines = [headline, ...details].map((spans) =>
+    spans.map((span) => (typeof span === "string" ? span : span[1])).join(""),
+  );
+  return {
+    seq: step.seq,
+    kind: step.kind,
+    summary: clip(lines.join("\n"), STEP_PART_LENGTH),
+    args: "tool" in step.intent ? clip(JSON.stringify(step.intent.args), partLength) : undefined,
+    text: body ? clip(body, partLength) : undefined,
+  };
+}
+
+export async function diffPage(run: RunHandle, { at, from, offset }: { at?: number; from?: number; offset: number }) {
+  const kept: Buffer[] = [];
+  const end = offset + PAGE_LENGTH;
+  let seen = 0;
+  for await (const chunk of run.diff({ at, from: from === undefined ? undefined : { at: from }, forReading: true })) {
+    kept.push(chunk.subarray(Math.max(offset - seen, 0), end - seen));
+    seen += chunk.length;
+    if (seen > end) return `${Buffer.concat(kept).toString()}\n[The diff goes on: ask again with offset ${end}.]`;
+  }
+  return Buffer.concat(kept).toString() || (seen === 0 ? "No files changed." : `The diff ends at offset ${seen}.`);
 }

@@ -51,24 +51,20 @@ export async function rerunReceipt(given: FolderRequest, options: ConnectOptions
     throw new UsageError(`${given.directory} is not a folder. --rerun takes the one that holds the run's files.`);
   }
   const request = { ...given, directory: await workspaceOf(given) };
-  const context = await ClientContext.open(options);
-  try {
-    const { snapshot, exclude } = await importForReceipt(context, request);
-    const differing = await differingPaths(context.store, snapshot, request);
-    if (differing) return { passed: false, filesMatch: false, differingPaths: differing, checks: [] };
+  await using context = await ClientContext.open(options);
+  const { snapshot, exclude } = await importForReceipt(context, request);
+  const differing = await differingPaths(context.store, snapshot, request);
+  if (differing) return { passed: false, filesMatch: false, differingPaths: differing, checks: [] };
 
-    const { predicate } = request.statement;
-    const checks = new Map<ReceiptCheck, RepeatedCheck>();
-    for (const { members, agentServices } of groupsOf(predicate)) {
-      const info = await runChecks(context, request, { ...taskFor(predicate, members, agentServices), exclude });
-      members.forEach((member, index) => checks.set(member, outcomeOf(member, info, `check-${index + 1}`)));
-    }
-    const all = predicate.checks.map((each) => checks.get(each) ?? notRepeated(each));
-    const passed = all.every(({ outcome }) => outcome !== "failed");
-    return { passed, filesMatch: true, differingPaths: [], checks: all };
-  } finally {
-    await context.close();
+  const { predicate } = request.statement;
+  const checks = new Map<ReceiptCheck, RepeatedCheck>();
+  for (const { members, agentServices } of groupsOf(predicate)) {
+    const info = await runChecks(context, request, { ...taskFor(predicate, members, agentServices), exclude });
+    members.forEach((member, index) => checks.set(member, outcomeOf(member, info, `check-${index + 1}`)));
   }
+  const all = predicate.checks.map((each) => checks.get(each) ?? notRepeated(each));
+  const passed = all.every(({ outcome }) => outcome !== "failed");
+  return { passed, filesMatch: true, differingPaths: [], checks: all };
 }
 
 /** The folder where the run was started stands for its repository. */

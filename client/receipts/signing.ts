@@ -10,8 +10,10 @@ import {
 import { existsSync, linkSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
-import { errorCode, RefusedError, UsageError } from "../../core/errors.ts";
+import { RefusedError, unlessCode, UsageError } from "../../core/errors.ts";
+import { parseJson } from "../../core/json.ts";
 import { sha256 } from "../../store/blobs/hash.ts";
+import { orUndefined } from "../../store/ecosystems/disk.ts";
 import { prepareHome } from "../stack/home.ts";
 
 const PAYLOAD_TYPE = "application/vnd.in-toto+json";
@@ -26,7 +28,9 @@ export function signEnvelope(payload: Buffer, privateKey: KeyObject): string {
 
 /** Gives the payload, if the file is byte for byte what the key's holder wrote. */
 export function openEnvelope(file: Buffer, publicKey: KeyObject): Buffer {
-  const { payload, signatures } = parse(file);
+  const envelope = Envelope.safeParse(parseJson(file.toString())).data;
+  if (!envelope) throw new RefusedError("This is not a receipt, or it is damaged. `drover receipt RUN` makes one.");
+  const { payload, signatures } = envelope;
   const [{ keyid, sig }] = signatures;
   const trustedId = keyId(publicKey);
   if (!verify(null, signedBytes(payload), publicKey, sig)) {
@@ -43,14 +47,6 @@ export function openEnvelope(file: Buffer, publicKey: KeyObject): Buffer {
     );
   }
   return payload;
-}
-
-function parse(file: Buffer): z.infer<typeof Envelope> {
-  try {
-    return Envelope.parse(JSON.parse(file.toString()));
-  } catch (cause) {
-    throw new RefusedError("This is not a receipt, or it is damaged. `drover receipt RUN` makes one.", { cause });
-  }
 }
 
 function serialize(payload: Buffer, keyid: string, signature: Buffer): string {
@@ -85,9 +81,7 @@ function createKey(home: string): void {
   try {
     writeFileSync(draft, pem, { mode: 0o600, flush: true });
     // Unlike a rename, a link cannot replace a key that another process has just made and signed with.
-    linkSync(draft, keyPath(home));
-  } catch (error) {
-    if (errorCode(error) !== "EEXIST") throw error;
+    unlessCode(["EEXIST"], () => linkSync(draft, keyPath(home)));
   } finally {
     rmSync(draft, { force: true });
   }
@@ -102,15 +96,9 @@ export function trustedKey(pem: string | Buffer | undefined, home: string): KeyO
         "prints, and name that file with --key.",
     );
   }
-  const wrong = "The key is not an Ed25519 key in PEM form. `drover key` prints the signer's.";
-  let key: KeyObject;
-  try {
-    key = createPublicKey(pem);
-  } catch (cause) {
-    throw new UsageError(wrong, { cause });
-  }
-  if (key.asymmetricKeyType !== "ed25519") throw new UsageError(wrong);
-  return key;
+  const key = orUndefined(() => createPublicKey(pem));
+  if (key?.asymmetricKeyType === "ed25519") return key;
+  throw new UsageError("The key is not an Ed25519 key in PEM form. `drover key` prints the signer's.");
 }
 
 export function keyId(publicKey: KeyObject): string {

@@ -1,6 +1,7 @@
 import { createPublicKey } from "node:crypto";
 import { RefusedError } from "../../core/errors.ts";
 import { Statement } from "../../core/gate/receipt.ts";
+import { parseJson } from "../../core/json.ts";
 import { sha256 } from "../../store/blobs/hash.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import type { ConnectOptions } from "../context.ts";
@@ -25,7 +26,9 @@ export interface Verification {
 /** Throws `RefusedError` unless the receipt is, byte for byte, what the trusted key signed. */
 export async function verifyReceipt(receipt: string | Buffer, options: VerifyOptions = {}): Promise<Verification> {
   const key = trustedKey(options.key, readSettings(options.env ?? process.env).home);
-  const statement = parseStatement(openEnvelope(Buffer.from(receipt), key));
+  const statement = Statement.safeParse(parseJson(openEnvelope(Buffer.from(receipt), key).toString())).data;
+  if (!statement)
+    throw new RefusedError("The signature holds, but this is no receipt that this release can read. Upgrade Drover.");
   const verification = { passed: statement.predicate.passed, keyId: keyId(key), statement };
   if (options.rerun === undefined || !verification.passed) return verification;
   const request = { statement, directory: options.rerun, receiptHash: sha256(receipt) };
@@ -36,14 +39,4 @@ export async function verifyReceipt(receipt: string | Buffer, options: VerifyOpt
 /** The PEM with which others verify this home's receipts. */
 export function publicKey({ env = process.env }: Pick<ConnectOptions, "env"> = {}): string {
   return String(createPublicKey(signingKey(readSettings(env).home)).export({ type: "spki", format: "pem" }));
-}
-
-function parseStatement(payload: Buffer): Statement {
-  try {
-    return Statement.parse(JSON.parse(payload.toString()));
-  } catch (cause) {
-    throw new RefusedError("The signature holds, but this is no receipt that this release can read. Upgrade Drover.", {
-      cause,
-    });
-  }
 }

@@ -1,7 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { RefusedError } from "../../core/errors.ts";
 import { EMPTY_LEDGER } from "../../core/gate/plan.ts";
-import type { Hash } from "../../core/json.ts";
 import { isWithin } from "../../core/paths.ts";
 import { ErasedError } from "../../core/run/privacy.ts";
 import type { RunState } from "../../core/run/state.ts";
@@ -18,7 +17,6 @@ import { mergeTrees } from "../../store/diff/merge.ts";
 import { selectChanges } from "../../store/diff/select.ts";
 import { transplantCaches } from "../../store/ecosystems/caches.ts";
 import { restartedState } from "../../store/shared-state/runs.ts";
-import type { Store } from "../../store/store.ts";
 import { Draft } from "../../store/trace/draft.ts";
 import type { Run } from "../../store/trace/runs.ts";
 import { headPosition, type Position } from "../../store/trace/steps.ts";
@@ -26,7 +24,7 @@ import { queueOf } from "../../store/workers.ts";
 import { mergeBase } from "../changes/index.ts";
 import { applyRequestOf, userFolderOf } from "../changes/run-changes.ts";
 import type { ClientContext } from "../context.ts";
-import { keysFor, saveKeys } from "../tasks/credentials.ts";
+import { keysFor, saveKeys } from "../tasks/models.ts";
 import { checkedGrants, requireWithinCeiling } from "./grant.ts";
 import { type ImportControls, importFolder } from "./start.ts";
 
@@ -81,7 +79,10 @@ export async function continueRun(
   if (grants) draft.notify(moreGrantsPrompt(grants));
   // Work that did not pass is no starting point: a test that it weakened would count as the owner's from then on.
   const passed = hasPassed(head.state.ending.status);
-  const start = passed ? draft.tree : request.sync ? await syncedBaseline(store, state, origin.tree) : state.baseline;
+  let start = passed ? draft.tree : state.baseline;
+  // The old baseline gets the owner's edits, which win any conflict. What setup installed stays.
+  if (!passed && request.sync)
+    start = (await mergeTrees(store, { base: state.origin.tree, ours: origin.tree, theirs: start })).tree;
   // Nor are the builds of work that did.
   const { builtAtMs } = await draft.ledger();
   const caches = { source: state.baseline, origin: origin.tree, withBuilds: true, builtAtMs };
@@ -152,9 +153,4 @@ async function sync(
   ]);
   const origin = { tree: imported.tree, seq: head.step.seq + 1, excluded: imported.excluded };
   return { edited, leftOut: imported.leftOut, origin };
-}
-
-/** The old baseline with the owner's edits, which win any conflict. What setup installed stays. */
-async function syncedBaseline(store: Store, old: RunState, imported: Hash): Promise<Hash> {
-  return (await mergeTrees(store, { base: old.origin.tree, ours: imported, theirs: old.baseline })).tree;
 }

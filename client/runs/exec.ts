@@ -31,18 +31,14 @@ export async function execAt(
   { run, step }: Position,
   argv: string[],
   options: ExecOptions & { tree?: Hash },
-): Promise<ExecResult> {
+): Promise<{ exitCode: number; stdout: Buffer; stderr: Buffer }> {
   const { store } = context;
   const queue = await queueOf(store, run.id);
   const id = `exec-${randomUUID()}`;
   const kept: Record<"stdout" | "stderr", Buffer[]> = { stdout: [], stderr: [] };
   const onOutput = options.onOutput ?? ((stream, chunk) => void kept[stream].push(chunk));
-  await createExec(store, id, {
-    runId: run.id,
-    seq: step.seq,
-    tree: options.tree,
-    argv: parseInput(Argv, argv, "The command"),
-  });
+  const command = { tree: options.tree, argv: parseInput(Argv, argv, "The command") };
+  await createExec(store, id, { runId: run.id, seq: step.seq, ...command });
   using changes = await context.notifications.subscribe(id);
   const handle = await (await context.temporal()).workflow.start("exec", workflowOptions(queue, id));
   const pulsing = setInterval(() => void pulse(store, id).catch(() => {}), 1000);
@@ -56,7 +52,7 @@ export async function execAt(
       for (const { stream, content } of await takeChunks(store, id)) await onOutput(stream, content);
     }
     const exitCode = z.number().parse(await result.catch(explain));
-    return { exitCode, stdout: Buffer.concat(kept.stdout).toString(), stderr: Buffer.concat(kept.stderr).toString() };
+    return { exitCode, stdout: Buffer.concat(kept.stdout), stderr: Buffer.concat(kept.stderr) };
   } finally {
     clearInterval(pulsing);
     if (!isOver) await handle.cancel().catch(() => {});

@@ -49,15 +49,7 @@ async function filterRequest(context: ClientContext, head: Position, signal?: Ab
     imported: head.state.origin.tree,
     env: withoutRepository(context.env),
     signal,
-    async sandboxed(tree, argv) {
-      const output: Record<"stdout" | "stderr", Buffer[]> = { stdout: [], stderr: [] };
-      const { exitCode } = await execAt(context, head, argv, {
-        tree,
-        signal,
-        onOutput: (stream, chunk) => void output[stream].push(chunk),
-      });
-      return { exitCode, stdout: Buffer.concat(output.stdout), stderr: Buffer.concat(output.stderr).toString() };
-    },
+    sandboxed: (tree, argv) => execAt(context, head, argv, { tree, signal }),
   };
 }
 
@@ -65,7 +57,7 @@ async function filterRequest(context: ClientContext, head: Position, signal?: Ab
 async function descriptionOf(store: Store, head: Position): Promise<string> {
   const { run, step, state } = head;
   const status = statusOf(state);
-  const isJudged = state.verdict !== null && (hasPassed(status) || status === "rejected");
+  const isJudged = hasPassed(status) || status === "rejected";
   const verdict = isJudged && state.verdict ? await store.blobs.readJson(state.verdict, Verdict) : undefined;
   const account: string[] = [];
   for (const { task: hash, ending } of await requestsBehind(store, head)) {

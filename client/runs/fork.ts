@@ -18,8 +18,7 @@ import type { Run } from "../../store/trace/runs.ts";
 import { headPosition } from "../../store/trace/steps.ts";
 import { queueOf } from "../../store/workers.ts";
 import type { ClientContext } from "../context.ts";
-import { keysFor, saveKeys } from "../tasks/credentials.ts";
-import { chooseModel, requirePriceUnder } from "../tasks/models.ts";
+import { chooseModel, keysFor, requirePriceUnder, saveKeys } from "../tasks/models.ts";
 import { prepareTask } from "../tasks/prepare.ts";
 import { checkedGrants, requireWithinCeiling } from "./grant.ts";
 import { newRunId } from "./start.ts";
@@ -58,31 +57,17 @@ export async function forkRun(
   rules?: RunState["rules"],
 ): Promise<Run[]> {
   const { store } = context;
-  const { at, count, steer, turns, ...changes } = parseInput(ForkRequest, options, "The fork");
-  const grants = checkedGrants(context, changes.grants);
+  const { count, model: named, task: definition, ...given } = parseInput(ForkRequest, options, "The fork");
+  const grants = checkedGrants(context, given.grants);
   const [head, queue] = await Promise.all([headPosition(store, parent), queueOf(store, parent.id)]);
   const batch = store.blobs.batch();
-  const task =
-    changes.task &&
-    (await prepareTask(context, batch, {
-      definition: changes.task,
-      location: parent.spec.site,
-      defaults: "all but the model",
-    }));
-  const model = changes.model ?? task?.model;
+  const request = { location: parent.spec.site, defaults: "all but the model" } as const;
+  const task = definition && (await prepareTask(context, batch, { ...request, definition }));
+  const model = named ?? task?.model;
   const kept = choiceOf(parent.spec, model);
   const modelOptions = task?.modelOptions ?? kept.modelOptions;
   const choice = model === undefined ? { ...kept, modelOptions } : await chooseModel(batch, model, modelOptions);
-  const { draft, spec, content } = await draftFork(store, batch, {
-    head,
-    at,
-    choice,
-    steer,
-    task,
-    grants,
-    turns,
-    rules,
-  });
+  const { draft, spec, content } = await draftFork(store, batch, { ...given, head, choice, task, grants, rules });
   if (grants ?? task) await requireWithinCeiling(context, { ...queue, grants: (await draft.task()).grants });
   const keys = draft.state.ending
     ? undefined
@@ -91,13 +76,10 @@ export async function forkRun(
 
   const name = task?.name ?? parent.name;
   const runs = Array.from({ length: count }, () => ({ id: newRunId(name), name, rootId: parent.rootId, spec }));
-  await saveKeys(
-    context,
-    runs.map(({ id }) => id),
-    keys,
-  );
+  const ids = runs.map(({ id }) => id);
+  await saveKeys(context, ids, keys);
   const first = await draft.create(runs, content);
-  const branches = runs.map(({ id }) => ({ runId: id, head: headOf(first) }));
+  const branches = ids.map((runId) => ({ runId, head: headOf(first) }));
   await startBranches(context, { ...queue, id: parent.id, isLive: !hasEnded(statusOf(head.state)) }, branches);
   return runs;
 }

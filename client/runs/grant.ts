@@ -18,7 +18,7 @@ import type { Run } from "../../store/trace/runs.ts";
 import { headPosition } from "../../store/trace/steps.ts";
 import { presentCeilings } from "../../store/workers.ts";
 import type { ClientContext } from "../context.ts";
-import { keysFor, saveKeys } from "../tasks/credentials.ts";
+import { keysFor, saveKeys } from "../tasks/models.ts";
 import { intervene } from "./intervene.ts";
 
 /** Resolves once the grant is a step of the run. */
@@ -39,11 +39,8 @@ export async function grantRun(
   }
   if (grants.env?.length) {
     const task = await new Draft(store, head).task();
-    const keys = await keysFor(
-      context,
-      { ...run.spec, task: { ...task, grants: widened(task.grants, grants) } },
-      run.id,
-    );
+    const widerTask = { ...task, grants: widened(task.grants, grants) };
+    const keys = await keysFor(context, { ...run.spec, task: widerTask }, run.id);
     // The run keeps the keys that it is working with.
     const added = Object.fromEntries(grants.env.map((name) => [name, keys?.[name]]));
     await saveKeys(context, [run.id], keys && { ...((await credentials.load(run.id)) ?? keys), ...added });

@@ -5,8 +5,7 @@ import { draftMerge } from "../../store/moves/merge.ts";
 import { resolveRun, type Run } from "../../store/trace/runs.ts";
 import { headPosition } from "../../store/trace/steps.ts";
 import type { ClientContext } from "../context.ts";
-import { keysFor, saveKeys } from "../tasks/credentials.ts";
-import { chooseModel } from "../tasks/models.ts";
+import { chooseModel, keysFor, saveKeys } from "../tasks/models.ts";
 import { launch, newRunId } from "./start.ts";
 
 export interface MergeOptions {
@@ -28,14 +27,10 @@ export async function mergeRuns(
   const merge = await combine(store, await headPosition(store, a), await headPosition(store, b));
   const kept = choiceOf(a.spec, model);
   const choice = model === undefined ? kept : await chooseModel(batch, model, kept.modelOptions);
-  const {
-    draft,
-    run: unnamed,
-    content,
-  } = await draftMerge(store, batch, { merge, resolver: resolve ? choice : undefined });
-  const run = { ...unnamed, id: newRunId(unnamed.name) };
+  const drafted = await draftMerge(store, batch, { merge, resolver: resolve ? choice : undefined });
+  const run = { ...drafted.run, id: newRunId(drafted.run.name) };
   await batch.flush();
-  await saveKeys(context, [run.id], await keysFor(context, { ...run.spec, task: await draft.task() }, a.id));
-  await launch(context, { run, draft, content });
+  await saveKeys(context, [run.id], await keysFor(context, { ...run.spec, task: await drafted.draft.task() }, a.id));
+  await launch(context, { ...drafted, run });
   return run;
 }

@@ -8,8 +8,8 @@ import { firstStep } from "../../store/moves/first-step.ts";
 import { resolveRun, type Run } from "../../store/trace/runs.ts";
 import { headPosition, positionAt } from "../../store/trace/steps.ts";
 import type { ClientContext } from "../context.ts";
-import { keysFor, saveKeys } from "../tasks/credentials.ts";
 import { loadTask } from "../tasks/load.ts";
+import { keysFor, saveKeys } from "../tasks/models.ts";
 import { checkedInput, prepareTask } from "../tasks/prepare.ts";
 import { launch, newRunId } from "./start.ts";
 
@@ -42,23 +42,12 @@ export async function startMetaAgent(
   const task = await prepareTask(context, batch, { definition, input: given });
   const input = await checkedInput(definition, task, given);
 
-  const start = await positionAt(store, first, 0);
-  const draft = await firstStep(store, batch, {
-    task,
-    input,
-    tree: start.step.tree,
-    site: first.spec.site,
-    origin: start.state.origin,
-    excluded: [],
-  });
+  const { site } = first.spec;
+  const { step, state } = await positionAt(store, first, 0);
+  const files = { tree: step.tree, site, origin: state.origin, excluded: [] };
+  const draft = await firstStep(store, batch, { task, input, ...files });
   const parent = { run: first.id, seq: (await headPosition(store, first)).step.seq };
-  const spec = {
-    site: first.spec.site,
-    ...choiceOf(first.spec),
-    parent,
-    relation: "meta-agent" as const,
-    ancestors: [],
-  };
+  const spec = { site, ...choiceOf(first.spec), parent, relation: "meta-agent" as const, ancestors: [] };
   const run = { id: newRunId(name), name, rootId: first.rootId, spec };
   await saveKeys(context, [run.id], await keysFor(context, { ...spec, task }, first.id));
   await launch(context, {

@@ -87,9 +87,8 @@ async function historiesOf(context: ClientContext, runId: string): Promise<unkno
   }
   for (const archived of await archivedHistories(context.store, runId)) found.set(archived.executionId, archived);
   const oldestFirst = [...found.values()].sort((a, b) => a.startedAt.getTime() - b.startedAt.getTime());
-  return (await Promise.all(oldestFirst.map(({ read }) => read().catch(unless(WorkflowNotFoundError))))).filter(
-    Boolean,
-  );
+  const histories = await Promise.all(oldestFirst.map(({ read }) => read().catch(unless(WorkflowNotFoundError))));
+  return histories.filter(Boolean);
 }
 
 /** The listing lags, so the newest execution is asked for by name. */

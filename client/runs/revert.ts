@@ -6,7 +6,7 @@ import { readFailure } from "../../store/trace/intents.ts";
 import type { Run } from "../../store/trace/runs.ts";
 import { headPosition, type Position, positionAt, readSteps } from "../../store/trace/steps.ts";
 import { type ClientContext, retryOnOutage } from "../context.ts";
-import { keysFor, saveKeys } from "../tasks/credentials.ts";
+import { keysFor, saveKeys } from "../tasks/models.ts";
 import { intervene } from "./intervene.ts";
 import type { StepsOptions } from "./watch.ts";
 
@@ -18,7 +18,7 @@ export async function revertRun(
 ): Promise<Step & { kind: "revert" }> {
   const { store } = context;
   const [head, target] = await Promise.all([headPosition(store, run), positionAt(store, run, to)]);
-  if (head.state.ending) await restoreKeys(context, { head, target });
+  if (head.state.ending) await restoreKeys(context, head, target);
   const seq = await intervene(context, run.id, { type: "revert", to, by });
   const [step] = seq === undefined ? [] : await readSteps(store, run, seq, seq);
   if (step?.kind !== "revert") throw new Error(`Step ${seq} should be the revert.`);
@@ -33,10 +33,7 @@ export async function revertRun(
 }
 
 /** A run's keys went when it ended, and a compensation needs the variables that its effect had. */
-async function restoreKeys(
-  context: ClientContext,
-  { head, target }: { head: Position; target: Position },
-): Promise<void> {
+async function restoreKeys(context: ClientContext, head: Position, target: Position): Promise<void> {
   const { run } = head;
   const [from, to] = [new Draft(context.store, head), new Draft(context.store, target)];
   const task = await to.task();

@@ -22,10 +22,9 @@ import type { Draft } from "../../store/trace/draft.ts";
 import { findRun, type Run, wasStartedWith } from "../../store/trace/runs.ts";
 import { queueOf } from "../../store/workers.ts";
 import type { ClientContext } from "../context.ts";
-import { keysFor, saveKeys } from "../tasks/credentials.ts";
 import { hiddenInWorkspace } from "../tasks/hidden-tests.ts";
 import { locateWorkspace } from "../tasks/location.ts";
-import { chooseModel, defaultModel, requirePriceUnder } from "../tasks/models.ts";
+import { chooseModel, defaultModel, keysFor, requirePriceUnder, saveKeys } from "../tasks/models.ts";
 import { checkedInput, prepareTask, storeTask, type TaskRequest } from "../tasks/prepare.ts";
 
 export interface ImportControls {

@@ -67,8 +67,8 @@ export async function progressAt(store: Store, head: Position): Promise<RunProgr
 async function pausedChild(store: Store, { state: { children } }: Position): Promise<string | undefined> {
   if (children.length === 0) return undefined;
   const sql = "select id from drover.runs where id = any($1) and status = 'paused' limit 1";
-  const [row] = await store.database.rows(z.object({ id: z.string() }), sql, [children]);
-  const [child] = row ? await describeRuns(store, row) : [];
+  const [id] = await store.database.column(z.string(), sql, [children]);
+  const [child] = id ? await describeRuns(store, { id }) : [];
   return child && oneLine(`run ${child.id.slice(0, 8)} is paused: ${child.summary ?? ""}`, 200);
 }
 

@@ -139,7 +139,7 @@ export class Drover implements AsyncDisposable {
 
   /** Closes this process's connections. Runs and the stack go on. */
   close(): Promise<void> {
-    return this.#context.close();
+    return this.#context[Symbol.asyncDispose]();
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -114,8 +114,7 @@ export class RunHandle<Output = Json> {
       throw new RefusedError(`Run ${this.id} is not paused: it is ${statusOf(state)}.`);
     }
     const task = await this.#context.store.blobs.readJson(state.task, Task);
-    const { keysFor, saveKeys } = await import("../tasks/credentials.ts");
-    const { requirePriceUnder } = await import("../tasks/models.ts");
+    const { keysFor, requirePriceUnder, saveKeys } = await import("../tasks/models.ts");
     const keys = await keysFor(this.#context, { ...this.#run.spec, task }, this.id);
     await requirePriceUnder([options.limits ?? {}], { ...this.#run.spec, task, keys });
     await saveKeys(this.#context, [this.id], keys);
@@ -194,7 +193,9 @@ export class RunHandle<Output = Json> {
 
   /** Runs a program on a scratch copy, in the run's sandbox. */
   async exec(argv: string[], options: ExecOptions = {}): Promise<ExecResult> {
-    return (await import("../runs/exec.ts")).execAt(this.#context, await this.#at(options.at), argv, options);
+    const { execAt } = await import("../runs/exec.ts");
+    const { exitCode, stdout, stderr } = await execAt(this.#context, await this.#at(options.at), argv, options);
+    return { exitCode, stdout: String(stdout), stderr: String(stderr) };
   }
 
   async changes(options: DiffOptions = {}): Promise<Changes> {
@@ -221,10 +222,8 @@ export class RunHandle<Output = Json> {
 
   /** Merges the run's changes into the owner's folder. If there are `conflicts`, nothing was written. */
   async apply(options: ApplyOptions = {}): Promise<Applied> {
-    return (await import("../changes/run-changes.ts")).applyRun(this.#context.store, await this.#at(), {
-      ...options,
-      by: userName(this.#context.env),
-    });
+    const { applyRun } = await import("../changes/run-changes.ts");
+    return applyRun(this.#context.store, await this.#at(), { ...options, by: userName(this.#context.env) });
   }
 
   /** The verdict, then the diff: a file for `git apply`. */

@@ -12,9 +12,9 @@ import { type Duration, durationMs } from "../../core/units.ts";
 import { deleteSchedule, insertSchedule, readSchedules, type StoredSchedule } from "../../store/schedules.ts";
 import type { ClientContext } from "../context.ts";
 import { prepareRun } from "../runs/start.ts";
-import { saveKeys } from "../tasks/credentials.ts";
 import { hiddenInWorkspace } from "../tasks/hidden-tests.ts";
 import { locateWorkspace, type WorkspaceLocation } from "../tasks/location.ts";
+import { saveKeys } from "../tasks/models.ts";
 
 export interface ScheduleOptions<Input = unknown> {
   /** Give one of these two. */

@@ -30,8 +30,8 @@ export async function serve({ tasks = [], onProgress = () => {} }: ServeOptions 
   }
   const stack = await ensureStack(settings, { onProgress });
   for (const file of tasks) {
-    const context = await ClientContext.open({ env });
-    const names = await registerTasks(context, file).finally(() => context.close());
+    await using context = await ClientContext.open({ env });
+    const names = await registerTasks(context, file);
     onProgress(`Registered from ${file}: ${names.join(", ") || "no task"}`);
   }
   const worker = await import("../../worker.ts");

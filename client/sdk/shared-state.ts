@@ -233,7 +233,7 @@ async function endErasedRuns(context: ClientContext): Promise<string[]> {
   const { store } = context;
   const sql = "select id from drover.runs where status in ('running', 'waiting', 'paused')";
   const ended: string[] = [];
-  for (const { id } of await store.database.rows(z.object({ id: z.string() }), sql)) {
+  for (const id of await store.database.column(z.string(), sql)) {
     const run = await findRun(store, id);
     if (!run || !(await headPosition(store, run)).state.isErased) continue;
     // The worker ends an erased run as soon as it looks at it, and then has nothing left to cancel.

@@ -3,8 +3,8 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { z } from "zod";
 import { RefusedError } from "../../core/errors.ts";
+import { readJson } from "../files.ts";
 import { layout } from "./home.ts";
-import { readJson } from "./state.ts";
 
 /** An installed Drover, and the Node to run it with. */
 const buildSchema = z.object({ id: z.string(), node: z.string(), dist: z.string() });

@@ -36,7 +36,8 @@ const CHECKS: Record<string, (settings: Settings) => string | Promise<string>> =
   stack,
 };
 
-export function runChecks(settings: Settings): Promise<Diagnosis[]> {
+/** Checks what a run needs. Starts and downloads nothing. */
+export function diagnose(settings: Settings): Promise<Diagnosis[]> {
   return Promise.all(Object.entries(CHECKS).map(([name, check]) => diagnosisOf(name, () => check(settings))));
 }
 

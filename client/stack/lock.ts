@@ -11,14 +11,13 @@ import {
   rmSync,
 } from "node:fs";
 import { join } from "node:path";
-import { errorCode, RefusedError } from "../../core/errors.ts";
+import { errorCode, RefusedError, unlessCode } from "../../core/errors.ts";
 import { layout } from "./home.ts";
 import { isAlive, type ProcessId, thisProcess } from "./processes.ts";
 
-export interface Lock {
+export interface Lock extends Disposable {
   /** False once someone has deleted it, or the directory around it. */
   isHeld(): boolean;
-  release(): void;
 }
 
 /**
@@ -52,35 +51,19 @@ export function tryLock(path: string): Lock | undefined {
 function held(fifo: string, reader: number): Lock {
   return {
     isHeld: () => existsSync(fifo),
-    release() {
+    [Symbol.dispose]() {
       rmSync(fifo, { force: true });
       closeSync(reader);
     },
   };
 }
 
-/** "unseen" is a live holder that is not in this process table, as across the wall of a container. */
-function lockHolder(path: string): ProcessId | "unseen" | undefined {
-  for (const entry of entries(path)) {
-    const [pid, birth = ""] = entry.split("_");
-    const holder = { pid: Number(pid), birth };
-    // In this order, one that dies between the two looks is not taken for unseen.
-    const isSeen = isAlive(holder);
-    if (hasReader(join(path, entry))) return isSeen ? holder : "unseen";
-  }
-  return undefined;
-}
-
 function hasReader(fifo: string): boolean {
   // Some tools copy a FIFO as an empty file, which would always open.
   if (!lstatSync(fifo, { throwIfNoEntry: false })?.isFIFO()) return false;
-  try {
-    closeSync(openSync(fifo, constants.O_WRONLY | constants.O_NONBLOCK));
-    return true;
-  } catch (error) {
-    if (errorCode(error) === "ENXIO" || errorCode(error) === "ENOENT") return false;
-    throw error;
-  }
+  const writer = unlessCode(["ENXIO", "ENOENT"], () => openSync(fifo, constants.O_WRONLY | constants.O_NONBLOCK));
+  if (writer !== undefined) closeSync(writer);
+  return writer !== undefined;
 }
 
 function entries(path: string): string[] {
@@ -89,9 +72,17 @@ function entries(path: string): string[] {
 
 /** The process that runs a home's stack. One that cannot be seen is refused: its servers would pass for dead. */
 export function stackOwner(home: string): ProcessId | undefined {
-  const holder = lockHolder(layout(home).lock);
-  if (holder === "unseen") throw runningUnseen(`The stack in ${home}`);
-  return holder;
+  const { lock } = layout(home);
+  for (const entry of entries(lock)) {
+    const [pid, birth = ""] = entry.split("_");
+    const holder = { pid: Number(pid), birth };
+    // In this order, one that dies between the two looks is not taken for unseen.
+    const isSeen = isAlive(holder);
+    if (!hasReader(join(lock, entry))) continue;
+    if (isSeen) return holder;
+    throw runningUnseen(`The stack in ${home}`);
+  }
+  return undefined;
 }
 
 export function runningUnseen(subject: string): RefusedError {

@@ -1,6 +1,7 @@
-import { closeSync, openSync, readSync, statSync, truncateSync, writeFileSync } from "node:fs";
+import { readSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { stripVTControlCharacters } from "node:util";
+import { withFile } from "../files.ts";
 import { layout } from "./home.ts";
 import type { PartName } from "./state.ts";
 
@@ -32,12 +33,8 @@ function tail(path: string, offset: number, maxBytes: number): Buffer {
   const start = Math.max(offset > size ? 0 : offset, size - maxBytes);
   const buffer = Buffer.alloc(size - start);
   if (buffer.length === 0) return buffer;
-  const file = openSync(path, "r");
-  try {
-    return buffer.subarray(0, readSync(file, buffer, { position: start }));
-  } finally {
-    closeSync(file);
-  }
+  const length = withFile(path, "r", (file) => readSync(file, buffer, { position: start }));
+  return buffer.subarray(0, length);
 }
 
 /** The few lines of a program's output that best say why it failed, indented and safe for a terminal. */

@@ -18,7 +18,7 @@ export async function withPostgresAlone<Result>(
 ): Promise<Result> {
   const { home, databaseUrl, cacheDirectory } = settings;
   prepareHome(home);
-  const lock = tryLock(layout(home).lock);
+  using lock = tryLock(layout(home).lock);
   if (!lock) throw new RefusedError(`The stack in ${home} is running. Set DROVER_HOME to a new directory.`);
   let watchdog: Watchdog | undefined;
   try {
@@ -42,6 +42,5 @@ export async function withPostgresAlone<Result>(
     return await work(postgres.url);
   } finally {
     await watchdog?.stop();
-    lock.release();
   }
 }

@@ -1,7 +1,7 @@
 import { spawnSync } from "node:child_process";
-import { readFileSync, readdirSync, readlinkSync } from "node:fs";
+import { readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { errorCode } from "../../core/errors.ts";
+import { unlessCode } from "../../core/errors.ts";
 
 /** A pid is reused, after a reboot above all. With its birth it names one process for ever. */
 export interface ProcessId {
@@ -46,12 +46,7 @@ function ps(args: string[]): string {
 }
 
 function readProc(path: string): string {
-  try {
-    return readFileSync(`/proc/${path}`, "utf8");
-  } catch (error) {
-    if (["ENOENT", "ESRCH", "EACCES", "EPERM"].includes(errorCode(error) ?? "")) return "";
-    throw error;
-  }
+  return unlessCode(["ENOENT", "ESRCH", "EACCES", "EPERM"], () => readFileSync(`/proc/${path}`, "utf8")) ?? "";
 }
 
 export function findByTitle(prefix: string): ProcessId[] {
@@ -71,21 +66,13 @@ export function listeningPorts(pid: number): number[] {
     const { stdout } = spawnSync("/usr/sbin/lsof", args, { encoding: "utf8" });
     return [...stdout.matchAll(/^n.*:(\d+)$/gm)].map(([, port]) => Number(port));
   }
-  const descriptors = new Set(readdirSync(`/proc/${pid}/fd`).map((fd) => descriptorTarget(pid, fd)));
+  const targetOf = (fd: string) => unlessCode(["ENOENT"], () => readlinkSync(`/proc/${pid}/fd/${fd}`));
+  const descriptors = new Set(readdirSync(`/proc/${pid}/fd`).map(targetOf));
   return `${readProc(`${pid}/net/tcp`)}${readProc(`${pid}/net/tcp6`)}`.split("\n").flatMap((line) => {
     const [, address = "", , state, , , , , , inode] = line.trim().split(/\s+/);
     const isListener = state === "0A" && descriptors.has(`socket:[${inode}]`);
     return isListener ? [parseInt(address.slice(-4), 16)] : [];
   });
-}
-
-function descriptorTarget(pid: number, fd: string): string | undefined {
-  try {
-    return readlinkSync(`/proc/${pid}/fd/${fd}`);
-  } catch (error) {
-    if (errorCode(error) === "ENOENT") return undefined;
-    throw error;
-  }
 }
 
 /** Does nothing if the pid has passed to another process. */
@@ -94,11 +81,7 @@ export function signalProcess(target: ProcessId, signal: NodeJS.Signals): void {
 }
 
 export function killIfPresent(pid: number, signal: NodeJS.Signals): void {
-  try {
-    process.kill(pid, signal);
-  } catch (error) {
-    if (errorCode(error) !== "ESRCH") throw error;
-  }
+  unlessCode(["ESRCH"], () => process.kill(pid, signal));
 }
 
 /** Asks with `signal`, kills after the grace period, and returns once the process is gone. */

@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import { z } from "zod";
+import { parseJson } from "../../core/json.ts";
 import type { Settings } from "../../store/settings/settings.ts";
 import { currentBuild } from "./build.ts";
 import { excerpt } from "./logs.ts";
@@ -37,10 +38,8 @@ export async function probeSandbox(settings: Settings): Promise<SandboxStatus> {
     reject: false,
     timeout: 60_000,
   });
-  try {
-    return sandboxSchema.parse(JSON.parse(result.stdout));
-  } catch {
-    const output = excerpt(result.stderr || (result.shortMessage ?? result.stdout));
-    return { ok: false, problem: `The sandbox probe gave no answer. Build or install Drover again.${output}` };
-  }
+  const answer = sandboxSchema.safeParse(parseJson(result.stdout));
+  if (answer.success) return answer.data;
+  const output = excerpt(result.stderr || (result.shortMessage ?? result.stdout));
+  return { ok: false, problem: `The sandbox probe gave no answer. Build or install Drover again.${output}` };
 }

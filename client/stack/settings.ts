@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { UsageError } from "../../core/errors.ts";
+import { orUndefined } from "../../store/ecosystems/disk.ts";
 import { bucketUrl, type Settings, type TemporalTarget } from "../../store/settings/settings.ts";
 import type { StackState } from "./state.ts";
 
@@ -47,7 +48,7 @@ function temporalEnvironment({ address, namespace, apiKey, tls }: TemporalTarget
 
 /** Hashes, by variable name, of the settings that a running worker is bound to. Empty where the default holds. */
 export function fingerprints(settings: Settings): Record<string, string> {
-  const { home, blobDirectory, bucket, databaseUrl, temporal } = settings;
+  const { home, blobDirectory, bucket, databaseUrl, temporal, grantCeilingFile } = settings;
   const hash = (value: unknown) => (value ? createHash("sha256").update(JSON.stringify(value)).digest("hex") : "");
   return {
     DROVER_DATABASE_URL: hash(databaseUrl),
@@ -56,21 +57,13 @@ export function fingerprints(settings: Settings): Record<string, string> {
     DROVER_TASK_QUEUE: hash(settings.taskQueue),
     DROVER_WORKSPACE_BACKEND: hash(settings.workspaceBackend),
     DROVER_LANDLOCK_ABI: hash(settings.landlockAbi),
-    DROVER_GRANT_CEILING: hash(settings.grantCeilingFile && contentOf(settings.grantCeilingFile)),
+    // The worker reads the file once, so an edit is a change of settings too.
+    DROVER_GRANT_CEILING: hash(grantCeilingFile && [orUndefined(() => readFileSync(grantCeilingFile, "utf8"))]),
     TEMPORAL_ADDRESS: hash(temporal?.address),
     TEMPORAL_NAMESPACE: hash(temporal?.namespace),
     TEMPORAL_API_KEY: hash(temporal?.apiKey),
     "TEMPORAL_TLS*": hash(temporal?.tls),
   };
-}
-
-/** The worker reads the file once, so an edit is a change of settings too. */
-function contentOf(path: string): string[] {
-  try {
-    return [readFileSync(path, "utf8")];
-  } catch {
-    return [];
-  }
 }
 
 /** A command that wrote runs where the worker does not look would wait for ever. */

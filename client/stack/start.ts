@@ -1,11 +1,12 @@
 import { type ChildProcess, spawn } from "node:child_process";
-import { closeSync, openSync, statfsSync } from "node:fs";
+import { statfsSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { RefusedError } from "../../core/errors.ts";
 import { isDiskFull } from "../../store/database.ts";
 import type { Settings } from "../../store/settings/settings.ts";
 import { readGrantCeiling, readWorkerSettings } from "../../store/settings/worker.ts";
+import { withFile } from "../files.ts";
 import { type Build, currentBuild, wantedBuild } from "./build.ts";
 import { checkExternalServers } from "./external.ts";
 import { layout, prepareHome, replaceJson } from "./home.ts";
@@ -18,7 +19,8 @@ import { backgroundEnvironment, checkSameSettings } from "./settings.ts";
 import { isSupervised, missingParts, readState, type Stack, stackOf } from "./state.ts";
 import type { Programs } from "./supervisor.ts";
 
-type Progress = (message: string) => void;
+/** Gets one line at a time, and only when there is something to wait for. */
+export type Progress = (message: string) => void;
 
 const START_TIMEOUT_MS = 120_000;
 const NUDGE_INTERVAL_MS = 500;
@@ -82,16 +84,11 @@ function supervisorStarter(settings: Settings, build: Build, onProgress: Progres
       );
     }
     programs ??= await gatherPrograms(settings, onProgress);
-    const file = openSync(log, "a", 0o600);
-    child = spawn(build.node, [join(build.dist, "client/stack/supervisor.js"), JSON.stringify(programs)], {
-      cwd: "/",
-      env: backgroundEnvironment(settings),
-      detached: true,
-      stdio: ["ignore", file, file],
-    });
+    const args = [join(build.dist, "client/stack/supervisor.js"), JSON.stringify(programs)];
+    const options = { cwd: "/", env: backgroundEnvironment(settings), detached: true };
+    child = withFile(log, "a", (file) => spawn(build.node, args, { ...options, stdio: ["ignore", file, file] }));
     // A failed spawn sets the exit code, and counts like any other.
     child.on("error", () => {}).unref();
-    closeSync(file);
   };
 }
 

@@ -1,8 +1,6 @@
-import { readFileSync } from "node:fs";
 import { z } from "zod";
-import { errorCode } from "../../core/errors.ts";
-import { parseJson } from "../../core/json.ts";
 import { BACKEND_NAMES, type Settings, type TemporalTarget } from "../../store/settings/settings.ts";
+import { readJson } from "../files.ts";
 import { directoryId, layout } from "./home.ts";
 import { isAlive } from "./processes.ts";
 
@@ -40,18 +38,6 @@ export type PartName = keyof StackState["parts"];
 export function readState(home: string): StackState | undefined {
   const state = readJson(layout(home).state, stateSchema);
   return state?.homeId === directoryId(home) ? state : undefined;
-}
-
-/** Undefined for a file that is missing, or that a power cut has damaged. */
-export function readJson<T>(path: string, schema: z.ZodType<T>): T | undefined {
-  let text: string;
-  try {
-    text = readFileSync(path, "utf8");
-  } catch (error) {
-    if (["ENOENT", "ENOTDIR", "EACCES"].includes(errorCode(error) ?? "")) return undefined;
-    throw error;
-  }
-  return schema.safeParse(parseJson(text)).data;
 }
 
 export function isSupervised(state: StackState): boolean {

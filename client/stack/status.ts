@@ -9,46 +9,24 @@ import { checkExternalPostgres } from "./external.ts";
 import { layout } from "./home.ts";
 import { stackOwner } from "./lock.ts";
 import { isAlive, type ProcessId } from "./processes.ts";
-import { probeSandbox, type SandboxStatus } from "./sandbox.ts";
-import { isSupervised, missingParts, readState, type StackState } from "./state.ts";
+import { probeSandbox } from "./sandbox.ts";
+import { isSupervised, missingParts, readState } from "./state.ts";
 
 /** Ready for JSON, and free of secrets but for the inspector's link. A pid is null unless that process is alive now. */
-export interface StackStatus {
-  /** Every part is ready, and supervised. */
-  running: boolean;
-  home: string;
-  supervisor: { pid: number | null };
-  temporal: {
-    outside: boolean;
-    address: string | null;
-    namespace: string;
-    ui: string | null;
-    cli: string | null;
-    pid: number | null;
-  };
-  /** `url` is that of the local server only: an outside one's may hold a password. */
-  postgres: { outside: boolean; url: string | null; pid: number | null };
-  /** With outside workers, those of the task queue. */
-  workers: { pid: number; host?: string }[];
-  /** Its link, while the stack is up. The token in it lets a browser in. */
-  inspector: string | null;
-  sandbox: SandboxStatus;
-  disk: DiskUse;
-  /** The directory. */
-  logs: string;
-  /** Why a part that is down last failed to start. */
-  problem: string | null;
-}
+export type StackStatus = Awaited<ReturnType<typeof stackStatus>>;
 
-export async function status(settings: Settings): Promise<StackStatus> {
+/** Starts nothing. */
+export async function stackStatus(settings: Settings) {
   const state = readState(settings.home);
   const livePid = (id: ProcessId | undefined) => (id && isAlive(id) ? id.pid : null);
   const isOwned = settings.hasExternalWorkers || stackOwner(settings.home) !== undefined;
   const supervised = isOwned && state !== undefined && isSupervised(state);
   // A running worker has the settings that it was started with, whatever this command's are.
-  const sandbox = await probeSandbox(supervised ? { ...settings, ...sandboxSettingsOf(state) } : settings);
+  const { workspaceBackend, landlockAbi } = supervised ? (state.sandbox ?? {}) : settings;
+  const sandbox = await probeSandbox({ ...settings, workspaceBackend, landlockAbi });
   const running = supervised && missingParts(state).length === 0;
   const workerPid = livePid(state?.parts.worker);
+  const workers: { pid: number; host?: string }[] = workerPid ? [{ pid: workerPid }] : [];
   const temporalIsExternal = supervised ? !state.temporal : settings.temporal !== undefined;
   const postgresIsExternal = supervised ? !state.postgres : settings.databaseUrl !== undefined;
   const externalTemporal = temporalIsExternal ? settings.temporal : undefined;
@@ -67,22 +45,23 @@ export async function status(settings: Settings): Promise<StackStatus> {
     },
     postgres: {
       outside: postgresIsExternal,
+      // An outside server's may hold a password.
       url: postgresIsExternal ? null : (state?.postgres?.url ?? null),
       pid: livePid(state?.parts.postgres),
     },
-    workers: workerPid ? [{ pid: workerPid }] : [],
+    workers,
     inspector: (supervised && inspectorLink(settings.home)) || null,
     sandbox,
     disk: await diskUse(settings.home, postgresIsExternal ? settings.databaseUrl : state?.postgres?.url),
     logs: layout(settings.home).logs,
+    /** Why a part that is down last failed to start. */
     problem: running ? null : (state?.failure?.message ?? null),
     ...(settings.hasExternalWorkers && (await fleetStatus({ ...settings, databaseUrl: settings.databaseUrl ?? "" }))),
   };
 }
 
-async function fleetStatus(
-  location: Settings & { databaseUrl: string },
-): Promise<Pick<StackStatus, "running" | "workers" | "problem">> {
+/** With outside workers, those of the task queue count. */
+async function fleetStatus(location: Settings & { databaseUrl: string }) {
   await checkExternalPostgres(location.databaseUrl);
   const store = await openStore(location);
   const workers = await presentWorkers(store, store.taskQueue).finally(() => store.database.close());
@@ -90,37 +69,23 @@ async function fleetStatus(
   return { running, workers, problem: running ? null : NO_WORKER };
 }
 
-function sandboxSettingsOf({ sandbox }: StackState): Partial<Settings> {
-  return { workspaceBackend: sandbox?.workspaceBackend, landlockAbi: sandbox?.landlockAbi };
-}
-
-/** In bytes. What is in the store is null while Postgres does not answer. */
-export interface DiskUse {
-  database: number | null;
-  /** The large blobs, in their directory or bucket. */
-  blobs: number | null;
-  temporal: number;
-  /** What can be made again from the store. */
-  caches: number;
-  /** There was no time to count all the caches. */
-  areCachesLarger: boolean;
-  /** On the home's disk. */
-  free: number | null;
-}
-
+/** What can be made again from the store. */
 const CACHES = ["stat-cache", "work", "pool", "layers"];
 const WALK_MS = 200;
 const QUERY_TIMEOUT_MS = 2000;
 
-async function diskUse(home: string, databaseUrl: string | undefined): Promise<DiskUse> {
+/** In bytes. What is in the store is null while Postgres does not answer. */
+async function diskUse(home: string, databaseUrl: string | undefined) {
   const stored = databaseUrl === undefined ? undefined : await storeSizes(databaseUrl);
   const caches = measure(CACHES.map((name) => join(home, name)));
   const disk = existsSync(home) ? statfsSync(home) : undefined;
   return {
     database: stored?.database ?? null,
+    /** The large blobs, in their directory or bucket. */
     blobs: stored?.blobs ?? null,
     temporal: measure([layout(home).temporal]).bytes,
     caches: caches.bytes,
+    /** There was no time to count all the caches. */
     areCachesLarger: !caches.isWhole,
     free: disk ? disk.bavail * disk.bsize : null,
   };

@@ -7,7 +7,8 @@ import { type PartName, readState, type StackState } from "./state.ts";
 /** Enough for the supervisor to wait out the worker and then the servers. */
 const SUPERVISOR_GRACE_MS = 30_000;
 
-export async function stop(home: string): Promise<void> {
+/** Stops everything that the stack started, and resolves once it is gone. Data stays. */
+export async function stopStack({ home }: { home: string }): Promise<void> {
   const supervisor = stackOwner(home);
   if (supervisor) await terminate(supervisor, "SIGTERM", SUPERVISOR_GRACE_MS);
   // No lock is taken, so that stopping works on a full disk.

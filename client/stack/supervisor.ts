@@ -55,7 +55,7 @@ class Supervisor {
     const { signal } = this.#stopRequest;
     process.on("SIGTERM", () => this.#stopRequest.abort());
     process.on("SIGINT", () => this.#stopRequest.abort());
-    process.on("SIGUSR2", () => this.#wakeWatchdogs());
+    process.on("SIGUSR2", () => this.#watchdogs.forEach((watchdog) => watchdog.wake()));
     await stopOrphans(readState(this.#home));
     rmSync(ownPortsPath(this.#home), { force: true });
     const inspector = new InspectorListener(settings, this.#state);
@@ -95,26 +95,16 @@ class Supervisor {
   #keep(part: Part): void {
     // Without the lock, whatever is now at the home's path is another stack's.
     const canStart = () => this.#lock.isHeld() && (part.canStart?.() ?? true);
-    const watchdog = new Watchdog(
-      { ...part, canStart },
-      {
-        home: this.#home,
-        onChange: (running) => {
-          this.#state.parts[part.name] = running;
-          if (missingParts(this.#state).length === 0) {
-            this.#hasBeenUp = true;
-            this.#state.failure = undefined;
-          }
-          this.#publish();
-        },
-        onCannotStart: (cause) => this.#reportFailure(part.name, cause),
-      },
-    );
-    this.#watchdogs.set(part.name, watchdog);
-  }
-
-  #wakeWatchdogs(): void {
-    for (const watchdog of this.#watchdogs.values()) watchdog.wake();
+    const onChange = (running: StackState["parts"][PartName]) => {
+      this.#state.parts[part.name] = running;
+      if (missingParts(this.#state).length === 0) {
+        this.#hasBeenUp = true;
+        this.#state.failure = undefined;
+      }
+      this.#publish();
+    };
+    const onCannotStart = (cause: string) => this.#reportFailure(part.name, cause);
+    this.#watchdogs.set(part.name, new Watchdog({ ...part, canStart }, { home: this.#home, onChange, onCannotStart }));
   }
 
   /** A stack that has been up may have runs waiting, so it keeps trying. One that never was leaves nothing behind. */
@@ -165,5 +155,5 @@ for (const stream of [process.stdout, process.stderr]) stream.on("error", () => 
 const settings = readSettings(process.env);
 const lock = tryLock(layout(settings.home).lock);
 if (lock) await new Supervisor(settings, lock).run(settings, programsSchema.parse(JSON.parse(process.argv[2] ?? "")));
-lock?.release();
+lock?.[Symbol.dispose]();
 process.exit(0);

@@ -1,14 +1,15 @@
 import { resolve } from "node:path";
 import { UsageError } from "../../core/errors.ts";
 import { agentOf, MCP_CLIENT } from "../../core/model/agent.ts";
-import { DEFAULT_MODELS, MODEL_VARIABLES, type ModelOptions, parseModel } from "../../core/model/model.ts";
+import { DEFAULT_MODELS, MODEL_VARIABLES, modelAccess, type ModelOptions, parseModel } from "../../core/model/model.ts";
 import type { Budget } from "../../core/run/budget.ts";
 import type { ModelChoice } from "../../core/run/run.ts";
-import type { Task } from "../../core/task/task.ts";
+import { secretVariables, type Task } from "../../core/task/task.ts";
 import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import { requirePrice } from "../../store/prices.ts";
 import type { Variables } from "../../store/settings/credentials.ts";
 import { readSettings } from "../../store/settings/settings.ts";
+import type { ClientContext } from "../context.ts";
 import { loadScript } from "./data-file.ts";
 
 /** The model that the user's variables choose, if they choose one. */
@@ -55,4 +56,86 @@ export async function requirePriceUnder(
   if (task.program?.hasRun && task.model === undefined) return;
   const baseUrl = provider === "agent" ? undefined : (options.baseUrl ?? keys[MODEL_VARIABLES[provider].baseUrl]);
   await requirePrice({ model, options, baseUrl });
+}
+
+/**
+ * The variables that a run needs: its model's, and those that its task names. They are the caller's or, if those will
+ * not do, the ones that run `from` still has. Undefined if it needs none. Throws if neither will do.
+ */
+export async function keysFor(
+  context: ClientContext,
+  needs: ModelChoice & { task: Task },
+  from?: string,
+): Promise<Variables | undefined> {
+  const keys = await namedKeys(context, needs, from);
+  const agent = agentOf(needs.model);
+  if (agent === undefined || agent.name === "mcp" || context.settings.hasExternalWorkers) return keys;
+  const { AGENT_PROGRAMS, requireAgent } = await import("../../store/agents/check.ts");
+  const { loginIn } = await import("../../store/agents/setup.ts");
+  const { env } = await requireAgent(agent.name, context.env).catch(async (error: unknown) => {
+    const kept = from === undefined ? undefined : await context.credentials.load(from);
+    if (kept?.PATH === undefined) throw error;
+    return requireAgent(agent.name, kept);
+  });
+  const named = [...(needs.task.grants?.env ?? []), ...secretVariables(needs.task)];
+  const shared = named.find((name) => Object.hasOwn(loginIn(env), name));
+  if (shared)
+    throw new UsageError(
+      `${shared} is part of ${AGENT_PROGRAMS[agent.name].title}'s login, which a task cannot have. Give the task a key of its own, under another name.`,
+    );
+  return { ...keys, ...env };
+}
+
+async function namedKeys(
+  context: ClientContext,
+  needs: ModelChoice & { task: Task },
+  from?: string,
+): Promise<Variables | undefined> {
+  const { task } = needs;
+  const { provider } = parseModel(needs.model);
+  const [granted, secret] = [task.grants?.env ?? [], secretVariables(task)];
+  const both = granted.find((name) => secret.includes(name));
+  if (both)
+    throw new UsageError(
+      `${both} holds the credentials of a database or an MCP server, which the agent must not see. Take it out of grants.env.`,
+    );
+  // Nothing carries a key to another machine. Workers there have their own.
+  if (context.settings.hasExternalWorkers) return undefined;
+  // Code may call any model, or none.
+  const providers = task.program?.hasRun
+    ? Object.values(MODEL_VARIABLES)
+    : provider === "script" || provider === "agent"
+      ? []
+      : [MODEL_VARIABLES[provider]];
+  const names = [...providers.flatMap((variables) => Object.values(variables)), ...granted, ...secret];
+  if (names.length === 0) return undefined;
+  const usable = (env: Variables) => {
+    if (!task.program?.hasRun) modelAccess(needs.model, needs.modelOptions, env);
+    const missing = [...granted, ...secret].find((name) => env[name] === undefined);
+    if (missing)
+      throw new UsageError(
+        `The task needs the variable ${missing}, which is not set. Export it, or take it out of the task.`,
+      );
+    return Object.fromEntries(names.map((name) => [name, env[name]]));
+  };
+  try {
+    const keys = usable(context.env);
+    const hasModelKeys = providers.some((variables) => Object.values(variables).some((name) => keys[name]));
+    return hasModelKeys || from === undefined
+      ? keys
+      : { ...(await context.credentials.load(from)), ...definedOnly(keys) };
+  } catch (error) {
+    const kept = from === undefined ? undefined : await context.credentials.load(from);
+    if (kept === undefined) throw error;
+    // A variable that is being granted now can only be the caller's.
+    return usable({ ...Object.fromEntries(granted.map((name) => [name, context.env[name]])), ...kept });
+  }
+}
+
+function definedOnly(variables: Variables): Variables {
+  return Object.fromEntries(Object.entries(variables).filter(([, value]) => value !== undefined));
+}
+
+export async function saveKeys(context: ClientContext, runIds: string[], keys: Variables | undefined): Promise<void> {
+  if (keys) await Promise.all(runIds.map((id) => context.credentials.save(id, keys)));
 }

@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { withoutSkills } from "../../activities/agents/codex.ts";
-import { keysFor } from "../../client/tasks/credentials.ts";
+import { keysFor } from "../../client/tasks/models.ts";
 import { agentModel, agentOf, recap } from "../../core/model/agent.ts";
 import { requireAgent } from "../../store/agents/check.ts";
 import { agentSetup } from "../../store/agents/setup.ts";

@@ -1,4 +1,4 @@
-import { stopStack } from "../../client/stack/index.ts";
+import { stopStack } from "../../client/stack/stop.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import {
   answersOf,

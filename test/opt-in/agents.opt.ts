@@ -2,7 +2,8 @@ import { cpSync, existsSync, readdirSync, readFileSync, rmSync, writeFileSync } 
 import { networkInterfaces } from "node:os";
 import { join } from "node:path";
 import { execa } from "execa";
-import { ensureStack, stackStatus } from "../../client/stack/index.ts";
+import { ensureStack } from "../../client/stack/index.ts";
+import { stackStatus } from "../../client/stack/status.ts";
 import { AGENT_PROGRAMS } from "../../store/agents/check.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import {

@@ -1,8 +1,9 @@
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
-import { ensureStack, stopStack } from "../../client/stack/index.ts";
+import { ensureStack } from "../../client/stack/index.ts";
 import { readState } from "../../client/stack/state.ts";
+import { stopStack } from "../../client/stack/stop.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import { eventually, useDrover } from "../support/drover.ts";
 import { scratch, sharedEnv } from "../support/shared-stack.ts";

@@ -3,8 +3,9 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { execa } from "execa";
 import { layout } from "../../client/stack/home.ts";
-import { ensureStack, stopStack } from "../../client/stack/index.ts";
+import { ensureStack } from "../../client/stack/index.ts";
 import { readState } from "../../client/stack/state.ts";
+import { stopStack } from "../../client/stack/stop.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import {
   answersOf,

@@ -8,9 +8,11 @@ import { Client, Connection } from "@temporalio/client";
 import { execa } from "execa";
 import pg from "pg";
 import { currentBuild } from "../../client/stack/build.ts";
-import { diagnose, stackStatus, stopStack } from "../../client/stack/index.ts";
+import { diagnose } from "../../client/stack/diagnose.ts";
 import { identify, isAlive } from "../../client/stack/processes.ts";
 import { readState } from "../../client/stack/state.ts";
+import { stackStatus } from "../../client/stack/status.ts";
+import { stopStack } from "../../client/stack/stop.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 
 const WORKER = `
@@ -18,8 +20,12 @@ const WORKER = `
   else { process.send("ready"); setInterval(() => {}, 1000); }`;
 const BROKEN_WORKER = `throw new Error("the worker is broken");`;
 const COMMAND = `
-  import * as stack from "./dist/client/stack/index.js";
+  import { diagnose } from "./dist/client/stack/diagnose.js";
+  import { ensureStack } from "./dist/client/stack/index.js";
+  import { stackStatus } from "./dist/client/stack/status.js";
+  import { stopStack } from "./dist/client/stack/stop.js";
   import { readSettings } from "./dist/store/settings/settings.js";
+  const stack = { diagnose, ensureStack, stackStatus, stopStack };
   const result = await stack[process.argv[2]](readSettings(process.env)).catch((e) => ({ [e.name]: e.message }));
   console.log(JSON.stringify(result));
   if (process.argv[3] === "--interrupt") process.kill(0, "SIGINT");`;

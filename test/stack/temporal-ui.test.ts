@@ -1,8 +1,8 @@
 import { join } from "node:path";
 import { Client, Connection } from "@temporalio/client";
 import { connect } from "../../client/index.ts";
-import { stopStack } from "../../client/stack/index.ts";
 import { readState } from "../../client/stack/state.ts";
+import { stopStack } from "../../client/stack/stop.ts";
 import { asSummary, quoted } from "../../core/temporal/details.ts";
 import { inspectorOrigin, readInspectorAddress } from "../../store/settings/addresses.ts";
 import { readSettings } from "../../store/settings/settings.ts";

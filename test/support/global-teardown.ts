@@ -1,5 +1,5 @@
 import { execa } from "execa";
-import { stopStack } from "../../client/stack/index.ts";
+import { stopStack } from "../../client/stack/stop.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 
 export default async function teardown() {

@@ -14,13 +14,13 @@ import type Supervise from "../../../workflows/meta/supervise.ts";
 import type { Drover } from "../../sdk/drover.ts";
 import type { RunHandle } from "../../sdk/run-handle.ts";
 import { repeatable, resolveRef, wholeNumber } from "../arguments.ts";
-import { followMetaAgent } from "../follow-meta-agent.ts";
-import { follow, importing } from "../follow.ts";
+import { follow, followMetaAgent, importing } from "../follow.ts";
 import { connected, type Invocation, subcommand } from "../invocation.ts";
 import { showRun } from "../show-run.ts";
 import { taskFrom } from "../task-flags.ts";
 
 type OutputOf<Task extends { output?: unknown }> = z.output<Extract<Task["output"], z.ZodType>>;
+type Rollouts = OutputOf<typeof BestOf>;
 
 const DETACH_FLAG = ["--detach", "return once it has started"] as const;
 
@@ -108,7 +108,7 @@ function addBestOf(program: Command): void {
           runs: [run.id],
           input: { at, count, steer, model, score, keep },
         });
-        return await followMetaAgent<OutputOf<typeof BestOf>>(invocation, meta, {
+        return await followMetaAgent<Rollouts>(invocation, meta, {
           detach: options.detach,
           async show({ rollouts, winner }) {
             for (const { id, status, reward, problem = "" } of rollouts)
@@ -220,13 +220,6 @@ async function startOf(run: RunHandle): Promise<number> {
 async function readEdits(path: string): Promise<SubtaskEdit[]> {
   const { readData } = await import("../../tasks/data-file.ts");
   return parseInput(z.array(SubtaskEdit), await readData(path, MAX_TASK_BYTES, () => tooLarge(path)), path);
-}
-
-interface Rollouts {
-  run: string;
-  at: number;
-  winner: string | null;
-  rollouts: { id: string; status: string; passed: boolean; reward: number | null }[];
 }
 
 /** Opened before any token is spent, so that a wrong path is found at once. What it holds stays until the end. */

@@ -8,8 +8,10 @@ import { formatSize } from "../../../core/units.ts";
 import { inspectorLink } from "../../../store/settings/addresses.ts";
 import { readSettings } from "../../../store/settings/settings.ts";
 import { Terminal } from "../../display/terminal.ts";
-import { diagnose, type Diagnosis, ensureStack, type StackStatus, stackStatus, stopStack } from "../../stack/index.ts";
+import type { Diagnosis } from "../../stack/diagnose.ts";
+import { ensureStack } from "../../stack/index.ts";
 import { describeSandbox } from "../../stack/sandbox.ts";
+import type { StackStatus } from "../../stack/status.ts";
 import { repeatable, resolveRef } from "../arguments.ts";
 import { connected, subcommand } from "../invocation.ts";
 
@@ -24,7 +26,7 @@ export function addStackCommands(program: Command): void {
   });
 
   add("down", "stop the local stack; runs go on when it is next up", async (terminal) => {
-    await stopStack(readSettings(process.env));
+    await (await import("../../stack/stop.ts")).stopStack(readSettings(process.env));
     await terminal.result({ running: false }, () => terminal.line("The stack is down. Its data stays."));
   });
 
@@ -32,7 +34,7 @@ export function addStackCommands(program: Command): void {
   addUiCommand(program);
 
   add("doctor", "check that this machine can run agents", async (terminal) => {
-    const findings = await diagnose(readSettings(process.env));
+    const findings = await (await import("../../stack/diagnose.ts")).diagnose(readSettings(process.env));
     const models = await diagnoseModels();
     await terminal.result([...findings, ...models], () => {
       for (const { name, ok, detail } of findings) {
@@ -63,7 +65,7 @@ async function diagnoseModels(): Promise<Diagnosis[]> {
 
 async function showStatus(terminal: Terminal): Promise<void> {
   const settings = readSettings(process.env);
-  const status = await stackStatus(settings);
+  const status = await (await import("../../stack/status.ts")).stackStatus(settings);
   await terminal.result(status, () => {
     if (settings.hasExternalWorkers) terminal.line("The servers and the workers are outside, so nothing runs here.");
     else
@@ -79,14 +81,10 @@ function rowsOf(status: StackStatus): [string, string][] {
   const { home, temporal, postgres, workers, inspector, sandbox, disk, logs } = status;
   const where = ({ outside, pid }: { outside: boolean; pid: number | null }) =>
     outside ? "outside" : pid ? `pid ${pid}` : "down";
+  const ui = temporal.pid && temporal.ui && `UI at ${temporal.ui}`;
   return [
     ["Home", home],
-    [
-      "Temporal",
-      [where(temporal), temporal.address, temporal.pid && temporal.ui && `UI at ${temporal.ui}`]
-        .filter(Boolean)
-        .join(", "),
-    ],
+    ["Temporal", [where(temporal), temporal.address, ui].filter(Boolean).join(", ")],
     ["Postgres", where(postgres)],
     ["Worker", workers.map(({ pid, host }) => `pid ${pid}${host ? ` on ${host}` : ""}`).join(", ") || "down"],
     ["Inspector", inspector ?? "down"],
@@ -120,7 +118,7 @@ export function addWorkerCommand(program: Command): void {
     });
 }
 
-export function addUiCommand(program: Command): void {
+function addUiCommand(program: Command): void {
   subcommand(program, "ui", "open the inspector in a browser, and print its link")
     .argument("[ref]", "a run or a step to open it at")
     .option("--no-open", "only print the link")

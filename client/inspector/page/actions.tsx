@@ -85,12 +85,14 @@ function formOf(asking: Asking): Form {
 
 export function ActionDialog({ run, asking, onClose }: { run: string; asking: Asking; onClose: () => void }) {
   const { perform, isBusy, error } = useAction(run);
-  const [given, setGiven] = useState({ text: "", count: 1, interrupt: false });
   const form = formOf(asking);
-  const submit = async (event: Event) => {
+  const submit = async (event: Event & { currentTarget: HTMLFormElement }) => {
     event.preventDefault();
     if (isBusy) return;
-    const result = await perform(form.action({ ...given, text: given.text.trim() || undefined }));
+    const given = new FormData(event.currentTarget);
+    const text = (given.get("text") as string | null)?.trim() || undefined;
+    const action = form.action({ text, count: Number(given.get("count")), interrupt: given.has("interrupt") });
+    const result = await perform(action);
     if (result === undefined) return;
     onClose();
     if ("seq" in asking) go(hrefOf(result));
@@ -103,9 +105,9 @@ export function ActionDialog({ run, asking, onClose }: { run: string; asking: As
           <label>
             {form.prompt}
             <textarea
+              name="text"
               rows={4}
               required={asking.type === "steer"}
-              onInput={({ currentTarget }) => setGiven({ ...given, text: currentTarget.value })}
               onKeyDown={({ key, ctrlKey, metaKey, currentTarget }) =>
                 key === "Enter" && (ctrlKey || metaKey) && currentTarget.form?.requestSubmit()
               }
@@ -114,23 +116,14 @@ export function ActionDialog({ run, asking, onClose }: { run: string; asking: As
         )}
         {asking.type === "steer" && (
           <label class="inline">
-            <input
-              type="checkbox"
-              onChange={({ currentTarget }) => setGiven({ ...given, interrupt: currentTarget.checked })}
-            />
+            <input type="checkbox" name="interrupt" />
             Stop the running command, and drop its changes
           </label>
         )}
         {asking.type === "fork" && (
           <label class="inline">
             Branches
-            <input
-              type="number"
-              min={1}
-              required
-              defaultValue="1"
-              onInput={({ currentTarget }) => setGiven({ ...given, count: currentTarget.valueAsNumber })}
-            />
+            <input type="number" min={1} required defaultValue="1" name="count" />
           </label>
         )}
         {error && <Problem text={error} />}

@@ -38,7 +38,7 @@ export function Chart({ run, title, shape, series, points, first, last, format }
   const bar = Math.max(Math.min(slot * 0.7, MAX_BAR), 2);
   const steps = ticksUpTo(last - first || 1, 6, first).filter((seq) => Number.isInteger(seq) && seq <= last);
   return (
-    <figure class="chart">
+    <figure class="chart card">
       <figcaption class="toolbar">
         <strong>{title}</strong>
         <small class="push">{hovered && `step ${hovered.seq}`}</small>

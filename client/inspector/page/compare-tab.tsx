@@ -40,7 +40,7 @@ function Side({ label, lanes, point, onPick }: SideProps) {
   const run = lanes.find((lane) => lane.run.id === point?.run)?.run;
   const seq = point?.at ?? run?.head;
   return (
-    <div class="side">
+    <div class="side card">
       <div class="toolbar">
         <strong>{label}</strong>
         <select

@@ -45,7 +45,7 @@ function File({ file }: { file: FileChange }) {
   const { path, status, binary, added, removed, modes, lines, linesLeftOut } = file;
   const mode = modes && `mode ${[...new Set([modes.before, modes.after])].filter(Boolean).join(" → ")}`;
   return (
-    <details class="file" open>
+    <details class="file card" open>
       <summary>
         <span class="mono path">{path}</span>
         <small>{[status !== "modified" && status, binary && "binary", mode].filter(Boolean).join(", ")}</small>

@@ -94,7 +94,7 @@ function Label({ track: { lane, source }, href, isCurrent }: { track: Track; hre
   const what =
     relation === "fork" ? (lane.steer ?? "fork") : source && relation !== "merge" ? `${relation}: ${name}` : name;
   return (
-    <a href={href} aria-current={isCurrent ? "true" : undefined} title={what}>
+    <a class="row" href={href} aria-current={isCurrent ? "true" : undefined} title={what}>
       <span class="mono id">{shortId(id)}</span>
       <span class="summary">
         {source && <span class="faint">@{source.seq} </span>}

@@ -1,7 +1,7 @@
 import { useEffect, useLayoutEffect, useState } from "preact/hooks";
 import { errorMessage } from "../../../core/errors.ts";
 import { readJson, request } from "./session.ts";
-import { Signal } from "./signal.ts";
+import { Signal, useSignal } from "./signal.ts";
 
 const REFRESH_GAP_MS = 250;
 const RECONNECT_MS = 1500;
@@ -9,6 +9,8 @@ const RECONNECT_MS = 1500;
 /** Counts up whenever something may have changed. */
 const updates = new Signal(0);
 export const isOnline = new Signal(true);
+const isInView = new Signal(!document.hidden);
+document.addEventListener("visibilitychange", () => isInView.set(!document.hidden));
 
 export function refresh(): void {
   updates.set(updates.value + 1);
@@ -16,12 +18,7 @@ export function refresh(): void {
 
 /** Only while the tab is in view: a browser allows six connections to one server. */
 export function useLiveUpdates(): void {
-  const [isVisible, setVisible] = useState(!document.hidden);
-  useEffect(() => {
-    const notice = () => setVisible(!document.hidden);
-    document.addEventListener("visibilitychange", notice);
-    return () => document.removeEventListener("visibilitychange", notice);
-  }, []);
+  const isVisible = useSignal(isInView);
   useEffect(() => {
     const left = new AbortController();
     if (isVisible) void listen(left.signal);

@@ -37,11 +37,11 @@ function Inspector() {
   return (
     <>
       <nav class="top" aria-label="Inspector">
-        <a class="brand" href="/">
+        <a class="brand toolbar" href="/">
           <img src="/assets/icon.svg" alt="" /> Drover
         </a>
         <a href="/">Runs</a>
-        {typeof route === "object" && <span class="crumb mono">{route.run}</span>}
+        {typeof route === "object" && <span class="crumb mono summary">{route.run}</span>}
         <span class={`status push ${isUp ? "good" : "bad"}`} role="status">
           <Message text={isUp ? "live" : "The stack does not answer. `drover up` starts it."} />
         </span>

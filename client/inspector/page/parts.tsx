@@ -51,16 +51,25 @@ export function Section(props: { title: string; note?: ComponentChildren; childr
   );
 }
 
+type Column = string | readonly [title: string, className: string];
+
+/** `children` are the rows. */
+export function Table(props: { class?: string; columns: Column[]; children: ComponentChildren }) {
+  const heads = props.columns.map((each) =>
+    typeof each === "string" ? <th>{each}</th> : <th class={each[1]}>{each[0]}</th>,
+  );
+  return (
+    <table class={`grid ${props.class ?? ""}`}>
+      <thead>
+        <tr>{heads}</tr>
+      </thead>
+      <tbody>{props.children}</tbody>
+    </table>
+  );
+}
+
 /** Text as it is, folded if it is long. */
-export function Text({
-  text,
-  isProse = false,
-  isUnfolded = false,
-}: {
-  text: string;
-  isProse?: boolean;
-  isUnfolded?: boolean;
-}) {
+export function Text({ text, isProse, isUnfolded }: { text: string; isProse?: boolean; isUnfolded?: boolean }) {
   const [isWhole, setWhole] = useState(isUnfolded);
   const lines = text.trimEnd().split("\n");
   const whole = lines.join("\n");

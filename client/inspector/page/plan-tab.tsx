@@ -1,7 +1,7 @@
 import type { Proof, Proofs } from "../../../core/inspection.ts";
 import type { RunInfo } from "../../../core/run/run.ts";
 import { useQuery } from "./live.ts";
-import { Empty, Fields, Loaded, Section, Text } from "./parts.tsx";
+import { Empty, Fields, Loaded, Section, Table, Text } from "./parts.tsx";
 import { EvidenceView, VerdictView } from "./verdict.tsx";
 
 export function PlanTab({ run }: { run: RunInfo }) {
@@ -43,20 +43,11 @@ function ProofTable({ run, root, proofs, withdrawn }: Proofs & { run: string }) 
         title="Plan and proofs"
         note={root ? <span class="mono">{root.slice(0, 12)}</span> : "no plan has been committed"}
       >
-        <table class="grid proofs">
-          <thead>
-            <tr>
-              <th>Promise</th>
-              <th>At the start</th>
-              <th>Proof</th>
-            </tr>
-          </thead>
-          <tbody>
-            {proofs.map((proof) => (
-              <ProofRow run={run} proof={proof} />
-            ))}
-          </tbody>
-        </table>
+        <Table class="proofs" columns={["Promise", "At the start", "Proof"]}>
+          {proofs.map((proof) => (
+            <ProofRow run={run} proof={proof} />
+          ))}
+        </Table>
       </Section>
       {withdrawn.length > 0 && (
         <Section title="Withdrawn from the plan">

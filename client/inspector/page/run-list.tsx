@@ -3,12 +3,13 @@ import type { RunRow } from "../api.ts";
 import { ago, clock, compact, dollars, modelName, shortId, span, type Tone, toneOf } from "./format.ts";
 import { useKeys } from "./keys.ts";
 import { useQuery } from "./live.ts";
-import { Empty, Loaded, Status, useTitle } from "./parts.tsx";
+import { Empty, Loaded, Status, Table, useTitle } from "./parts.tsx";
 import { go, hrefOf } from "./route.ts";
 import { inTreeOrder, type Placed } from "./tree.ts";
 
 const PAGE = 100;
 const MAX_INDENT = 6;
+const NUMBER_COLUMNS = ["Steps", "Tokens", "Cost", "Time", "Updated"].map((title) => [title, "number"] as const);
 const FILTERS: [label: string, tones: Tone[]][] = [
   ["All", ["warn", "busy", "good", "bad", "quiet"]],
   ["Needs you", ["warn"]],
@@ -88,24 +89,11 @@ function Runs({ runs }: { runs: RunRow[] }) {
           onKeyDown={({ key }) => key === "Enter" && rows[0] && go(hrefOf({ run: rows[0].item.id }))}
         />
       </div>
-      <table class="grid">
-        <thead>
-          <tr>
-            <th class="wide">Task</th>
-            <th>Status</th>
-            <th>Run</th>
-            <th>Model</th>
-            {["Steps", "Tokens", "Cost", "Time", "Updated"].map((title) => (
-              <th class="number">{title}</th>
-            ))}
-          </tr>
-        </thead>
-        <tbody>
-          {rows.map((row) => (
-            <Row key={row.item.id} row={row} hasCursor={row.item.id === cursor} />
-          ))}
-        </tbody>
-      </table>
+      <Table columns={[["Task", "wide"], "Status", "Run", "Model", ...NUMBER_COLUMNS]}>
+        {rows.map((row) => (
+          <Row key={row.item.id} row={row} hasCursor={row.item.id === cursor} />
+        ))}
+      </Table>
       {rows.length === 0 && <Empty title="No run matches" />}
     </>
   );

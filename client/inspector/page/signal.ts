@@ -4,14 +4,10 @@ import { useLayoutEffect, useState } from "preact/hooks";
 export class Signal<Value> {
   readonly #listeners = new Set<(value: Value) => void>();
 
-  constructor(private current: Value) {}
-
-  get value(): Value {
-    return this.current;
-  }
+  constructor(public value: Value) {}
 
   set(value: Value): void {
-    this.current = value;
+    this.value = value;
     for (const listener of this.#listeners) listener(value);
   }
 

@@ -4,7 +4,7 @@ import type { AuditEntry } from "../../../core/shared-state.ts";
 import { oneLine } from "../../../core/text.ts";
 import { clock, shortId } from "./format.ts";
 import { useQuery } from "./live.ts";
-import { Empty, Loaded, Section, Text } from "./parts.tsx";
+import { Empty, Loaded, Section, Table, Text } from "./parts.tsx";
 import { hrefOf } from "./route.ts";
 import { withQuery } from "./session.ts";
 
@@ -48,73 +48,53 @@ function Values({ state: { scope, tenant, role, isPrivate, fields } }: { state: 
   ];
   return (
     <Section title="Fields" note={facts.filter(Boolean).join(" · ")}>
-      <table class="grid">
-        <thead>
-          <tr>
-            <th>Field</th>
-            <th class="number">Version</th>
-            <th class="wide">Value</th>
+      <Table columns={["Field", ["Version", "number"], ["Value", "wide"]]}>
+        {fields.map(({ key, description, isSensitive, value, version, absent }) => (
+          <tr key={key}>
+            <td class="mono" title={description}>
+              {key}
+            </td>
+            <td class="number">{version}</td>
+            <td class="value">
+              {absent || isSensitive ? (
+                <span class="faint">{absent ?? "[sensitive]"}</span>
+              ) : (
+                <Text text={JSON.stringify(value, null, 2)} />
+              )}
+            </td>
           </tr>
-        </thead>
-        <tbody>
-          {fields.map(({ key, description, isSensitive, value, version, absent }) => (
-            <tr key={key}>
-              <td class="mono" title={description}>
-                {key}
-              </td>
-              <td class="number">{version}</td>
-              <td class="value">
-                {absent || isSensitive ? (
-                  <span class="faint">{absent ?? "[sensitive]"}</span>
-                ) : (
-                  <Text text={JSON.stringify(value, null, 2)} />
-                )}
-              </td>
-            </tr>
-          ))}
-        </tbody>
-      </table>
+        ))}
+      </Table>
     </Section>
   );
 }
 
 function History({ events, run: own }: { events: AuditEntry[]; run: string }) {
   return (
-    <table class="grid">
-      <thead>
-        <tr>
-          {["Time", "Who", "Step", "Did", "Field"].map((title) => (
-            <th>{title}</th>
-          ))}
-          <th class="number">Version</th>
-          <th class="wide">Value</th>
+    <Table columns={["Time", "Who", "Step", "Did", "Field", ["Version", "number"], ["Value", "wide"]]}>
+      {events.map(({ position, at, role, actor, run, seq, operation, branch, key, version, value, refusal }) => (
+        <tr key={position} class={run === own ? "own" : undefined}>
+          <td class="muted">{clock(at)}</td>
+          <td title={actor}>{role ?? actor}</td>
+          <td class="mono">
+            {run && (
+              <a href={hrefOf({ run, seq: seq ?? undefined })}>{`${shortId(run)}${seq === null ? "" : `@${seq}`}`}</a>
+            )}
+          </td>
+          <td>
+            {operation} {branch && <small>on a fork</small>}
+          </td>
+          <td class="mono">{key}</td>
+          <td class="number">{version}</td>
+          <td class="wide mono">
+            {refusal ? (
+              <span class="bad">refused: {refusal}</span>
+            ) : (
+              value !== undefined && oneLine(JSON.stringify(value), 400)
+            )}
+          </td>
         </tr>
-      </thead>
-      <tbody>
-        {events.map(({ position, at, role, actor, run, seq, operation, branch, key, version, value, refusal }) => (
-          <tr key={position} class={run === own ? "own" : undefined}>
-            <td class="muted">{clock(at)}</td>
-            <td title={actor}>{role ?? actor}</td>
-            <td class="mono">
-              {run && (
-                <a href={hrefOf({ run, seq: seq ?? undefined })}>{`${shortId(run)}${seq === null ? "" : `@${seq}`}`}</a>
-              )}
-            </td>
-            <td>
-              {operation} {branch && <small>on a fork</small>}
-            </td>
-            <td class="mono">{key}</td>
-            <td class="number">{version}</td>
-            <td class="wide mono">
-              {refusal ? (
-                <span class="bad">refused: {refusal}</span>
-              ) : (
-                value !== undefined && oneLine(JSON.stringify(value), 400)
-              )}
-            </td>
-          </tr>
-        ))}
-      </tbody>
-    </table>
+      ))}
+    </Table>
   );
 }

@@ -104,10 +104,9 @@ export function StepBody({ run, step }: { run: string; step: Step }) {
 
 /** Nothing, if there is nothing in it. */
 function Filled({ title, value }: { title: string; value: unknown }) {
-  const isFilled = (item: unknown) => !Array.isArray(item) || item.length > 0;
   const entries: [string, unknown][] =
     typeof value === "object" && value !== null ? Object.entries(value) : [["value", value]];
-  const filled = entries.filter(([, item]) => isFilled(item));
+  const filled = entries.filter(([, item]) => !Array.isArray(item) || item.length > 0);
   if (filled.length === 0) return null;
   return (
     <Section title={title}>

@@ -91,7 +91,7 @@ function Page({ run, head, first, selected, from }: ListProps & { from: number }
         <a
           key={row.seq}
           href={hrefOf({ run, seq: row.seq })}
-          class={row.seq < first ? "shared" : undefined}
+          class={row.seq < first ? "row shared" : "row"}
           aria-current={row.seq === selected ? "step" : undefined}
           tabIndex={row.seq === selected ? 0 : -1}
         >

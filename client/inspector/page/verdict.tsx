@@ -14,7 +14,7 @@ const MAX_ARTIFACT_LENGTH = 100_000;
 
 export function VerdictView({ verdict }: { verdict: Verdict }) {
   return (
-    <div class="verdict">
+    <div class="verdict card">
       <p>
         <Status status={verdict.status} /> {verdict.summary}
       </p>

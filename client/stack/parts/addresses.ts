@@ -1,8 +1,8 @@
 import { randomBytes, randomInt } from "node:crypto";
 import { createServer } from "node:net";
 import { z } from "zod";
+import { readJson } from "../../files.ts";
 import { directoryId, layout } from "../home.ts";
-import { readJson } from "../state.ts";
 
 const addressesSchema = z.object({
   homeId: z.string(),

@@ -1,7 +1,8 @@
-import { closeSync, existsSync, fsyncSync, mkdirSync, openSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, fsyncSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { SEARCH_ATTRIBUTES } from "../../../core/temporal/details.ts";
 import { ownPortsPath } from "../../../store/settings/addresses.ts";
+import { withFile } from "../../files.ts";
 import { layout, replaceJson } from "../home.ts";
 import { listeningPorts } from "../processes.ts";
 import type { TemporalProgram } from "../programs/find.ts";
@@ -63,7 +64,8 @@ export function temporalPart(options: TemporalOptions): Part {
           if (!/UI: +http/.test(output())) return false;
           if (!(await servesNamespace(addresses.uiPort))) return false;
           replaceJson(ownPortsPath(home), listeningPorts(pid));
-          removeDurably(unfinished, directory);
+          rmSync(unfinished, { force: true });
+          withFile(directory, "r", fsyncSync);
           return true;
         },
       };
@@ -93,11 +95,4 @@ async function servesNamespace(uiPort: number): Promise<boolean> {
   const response = await fetch(url, { signal: AbortSignal.timeout(2000) }).catch(() => undefined);
   await response?.body?.cancel();
   return response?.ok ?? false;
-}
-
-function removeDurably(path: string, directory: string): void {
-  rmSync(path, { force: true });
-  const handle = openSync(directory, "r");
-  fsyncSync(handle);
-  closeSync(handle);
 }

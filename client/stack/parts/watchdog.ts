@@ -1,8 +1,8 @@
 // Not execa: a part must outlive the supervisor and write straight to its log, so there is nothing for it to manage.
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
-import { closeSync, openSync } from "node:fs";
 import { errorMessage } from "../../../core/errors.ts";
+import { withFile } from "../../files.ts";
 import { excerpt, logPath, logSize, readLogSince } from "../logs.ts";
 import { identify, killIfPresent, POLL_MS, type ProcessId, terminate } from "../processes.ts";
 import type { PartName } from "../state.ts";
@@ -138,19 +138,12 @@ export function note(message: string): void {
 }
 
 async function spawnGated({ command, cwd, env, isReady }: Launch, log: string): Promise<ChildProcess> {
-  const file = openSync(log, "a", 0o600);
-  try {
-    const child = spawn("/bin/sh", ["-c", GATE, "drover", ...command], {
-      cwd,
-      env,
-      detached: true,
-      stdio: ["pipe", file, file, isReady ? "ignore" : "ipc"],
-    });
-    // A gate that was killed shows as the process's exit.
-    child.stdin?.on("error", () => {});
-    await once(child, "spawn");
-    return child;
-  } finally {
-    closeSync(file);
-  }
+  const args = ["-c", GATE, "drover", ...command];
+  const child = withFile(log, "a", (file) =>
+    spawn("/bin/sh", args, { cwd, env, detached: true, stdio: ["pipe", file, file, isReady ? "ignore" : "ipc"] }),
+  );
+  // A gate that was killed shows as the process's exit.
+  child.stdin?.on("error", () => {});
+  await once(child, "spawn");
+  return child;
 }

@@ -2,7 +2,7 @@ import { mkdirSync, mkdtempSync, readdirSync, rmSync, symlinkSync } from "node:f
 import { join, relative } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { DroverError, errorMessage, RefusedError } from "../../../core/errors.ts";
-import { type Lock, tryLock } from "../lock.ts";
+import { tryLock } from "../lock.ts";
 import { excerpt } from "../logs.ts";
 
 /** A program that the stack needs, and every way to get it. */
@@ -43,11 +43,12 @@ export async function fetchProgram<T>(spec: ProgramSpec<T>, { cacheDirectory, on
   const ticker = setInterval(() => {
     onProgress(`Still fetching ${spec.title} (${(seconds += PROGRESS_INTERVAL_MS / 1000)} s)`);
   }, PROGRESS_INTERVAL_MS);
-  let lock: Lock | undefined;
   try {
     mkdirSync(programs, { recursive: true, mode: 0o700 });
-    while (!(lock = tryLock(`${link}-lock`))) await sleep(100);
-    return (await spec.inspect(link)) ?? (await install(spec, programs, onProgress));
+    for (; ; await sleep(100)) {
+      using lock = tryLock(`${link}-lock`);
+      if (lock) return (await spec.inspect(link)) ?? (await install(spec, programs, onProgress));
+    }
   } catch (cause) {
     if (cause instanceof DroverError) throw cause;
     throw new RefusedError(
@@ -56,7 +57,6 @@ export async function fetchProgram<T>(spec: ProgramSpec<T>, { cacheDirectory, on
     );
   } finally {
     clearInterval(ticker);
-    lock?.release();
   }
 }
 
