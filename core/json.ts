@@ -25,3 +25,8 @@ export function mapStrings<Value>(value: Value, change: (text: string) => string
     typeof item === "string" ? change(item) : item,
   ) as Value;
 }
+
+/** Of a value that is known to be JSON. */
+export function isJsonObject(value: unknown): value is JsonObject {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}

@@ -12,3 +12,8 @@ export function ancestorsOf(path: string): string[] {
 export function outermost(paths: string[]): string[] {
   return [...new Set(paths)].filter((path) => !paths.some((other) => other !== path && isWithin(path, other)));
 }
+
+/** The names that a path is made of, without any ".". */
+export function namesOf(path = ""): string[] {
+  return path.split("/").filter((name) => name !== "" && name !== ".");
+}

@@ -32,7 +32,7 @@ export function printable(text: string): string {
 }
 
 /** As JSON writes it, so that a JSON document keeps its meaning. */
-function escaped(character: string): string {
+export function escaped(character: string): string {
   return `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
 }
 

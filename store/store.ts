@@ -5,8 +5,8 @@ import { RefusedError } from "../core/errors.ts";
 import { Blobs } from "./blobs/blobs.ts";
 import { Trees } from "./blobs/trees.ts";
 import { Database } from "./database.ts";
-import { BucketObjects } from "./objects/bucket.ts";
 import { DirectoryObjects } from "./objects/objects.ts";
+import { S3Objects } from "./objects/s3.ts";
 import type { Settings } from "./settings/settings.ts";
 
 /** Everything durable but Temporal's history. Clients and workers each open their own. */
@@ -40,7 +40,7 @@ export async function storeOn(database: Database, location: StoreSettings & { id
   const { id, blobDirectory, bucket, taskQueue = `drover-${id}` } = location;
   await mkdir(blobDirectory, { recursive: true, mode: 0o700 });
   // Each store has a folder of its own, or one's garbage collection would take the files of another.
-  const objects = bucket ? new BucketObjects(bucket, id) : new DirectoryObjects(join(blobDirectory, id));
+  const objects = bucket ? new S3Objects(bucket, id) : new DirectoryObjects(join(blobDirectory, id));
   const blobs = new Blobs(database, objects, blobDirectory);
   return { id, taskQueue, database, blobs, trees: new Trees(blobs) };
 }

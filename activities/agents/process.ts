@@ -46,7 +46,8 @@ interface AgentProcessParts {
 
 /** One process of an agent's program, cut into turns: each ends when it calls a tool or stops. */
 export class AgentProcess {
-  readonly #process: SpawnedProgram;
+  /** Ends the program and all that it started. */
+  readonly #kill: () => void;
   readonly #changes = new EventEmitter();
   readonly #incoming: IncomingCall[] = [];
   /** The call that is the run's last turn, and the one before it, each with its id in the program's stream. */
@@ -59,16 +60,30 @@ export class AgentProcess {
   constructor(private readonly parts: AgentProcessParts) {
     const { name, program, server, cwd, env } = parts;
     const direct = [env.no_proxy ?? env.NO_PROXY ?? [], "127.0.0.1"].flat().join(",");
-    this.#process = spawnWithWatchdog([name, ...program.command.args], {
+    const child = execa("/bin/sh", ["-c", WATCHDOG, "sh", name, ...program.command.args], {
       cwd,
       env: { ...env, ...program.command.env, NO_PROXY: direct, no_proxy: direct, [TOKEN_VARIABLE]: server.token },
-      input: program.command.input,
-      onLine: (line) => this.#onLine(line),
+      extendEnv: false,
+      detached: true,
+      buffer: false,
+      reject: false,
+      stdio: ["pipe", "pipe", "pipe", "pipe"],
     });
-    void this.#process.exited.then((exitReport) => {
-      this.#exitReport = exitReport;
+    this.#kill = () => void child.stdio[3].destroy();
+    let errors = "";
+    child.stdin.end(program.command.input);
+    child.stderr.setEncoding("utf8").on("data", (text: string) => (errors = (errors + text).slice(-KEPT_ERROR_LENGTH)));
+    createInterface({ input: child.stdout }).on("line", (line) => this.#onLine(line));
+    child.once("exit", this.#kill);
+    // By then all its output has been read.
+    void child.then(({ exitCode, signal }) => {
+      const lastLines = errors.trim().split("\n").slice(-3).join(" ");
+      this.#exitReport = oneLine(`${signal ?? `exit code ${exitCode}`}${lastLines && `: ${lastLines}`}`, 700);
       this.#changes.emit("change");
       this.stop();
+      // No sooner: a program that still lived would take the broken connection for the call's result, and go on.
+      server.close();
+      parts.onStop();
     });
   }
 
@@ -115,14 +130,8 @@ export class AgentProcess {
   }
 
   stop(): void {
-    if (this.#isStopped) return;
     this.#isStopped = true;
-    this.#process.kill();
-    // A program that still lived would take the broken connection for the call's result, and go on.
-    void this.#process.exited.then(() => {
-      this.parts.server.close();
-      this.parts.onStop();
-    });
+    this.#kill();
   }
 
   /** Calls and events come by different ways. A call is due once the stream has told of all that came before it. */
@@ -181,42 +190,4 @@ export class AgentProcess {
   async #change(signal: AbortSignal): Promise<void> {
     await once(this.#changes, "change", { signal });
   }
-}
-
-interface SpawnedProgram {
-  /** Resolves with how it ended and its last errors, once all its output has been read. */
-  exited: Promise<string>;
-  /** Ends it and all that it started. */
-  kill(): void;
-}
-
-interface SpawnOptions {
-  cwd: string;
-  env: Record<string, string>;
-  input: string;
-  onLine: (line: string) => void;
-}
-
-/** Starts a program that cannot outlive this process. */
-function spawnWithWatchdog(argv: string[], { cwd, env, input, onLine }: SpawnOptions): SpawnedProgram {
-  const child = execa("/bin/sh", ["-c", WATCHDOG, "sh", ...argv], {
-    cwd,
-    env,
-    extendEnv: false,
-    detached: true,
-    buffer: false,
-    reject: false,
-    stdio: ["pipe", "pipe", "pipe", "pipe"],
-  });
-  const kill = () => void child.stdio[3].destroy();
-  let errors = "";
-  child.stdin.end(input);
-  child.stderr.setEncoding("utf8").on("data", (chunk: string) => (errors = (errors + chunk).slice(-KEPT_ERROR_LENGTH)));
-  createInterface({ input: child.stdout }).on("line", onLine);
-  child.once("exit", kill);
-  const exited = child.then(({ exitCode, signal }) => {
-    const lastLines = errors.trim().split("\n").slice(-3).join(" ");
-    return oneLine(`${signal ?? `exit code ${exitCode}`}${lastLines && `: ${lastLines}`}`, 700);
-  });
-  return { exited, kill };
 }

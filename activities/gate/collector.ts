@@ -1,7 +1,7 @@
 import { ActiveClock } from "../../core/active-clock.ts";
 import { type Check, Evidence, isIrreversible, readsOutside, typeOf } from "../../core/gate/check.ts";
 import type { Ledger } from "../../core/gate/plan.ts";
-import { failuresOf, listNames, NO_TESTS, toleranceOf } from "../../core/gate/test-results.ts";
+import { failuresOf, listNames, toleranceOf } from "../../core/gate/test-results.ts";
 import type { Hash } from "../../core/json.ts";
 import type { Obstacle } from "../../core/sandbox/obstacles.ts";
 import type { Task } from "../../core/task/task.ts";
@@ -150,7 +150,7 @@ export class EvidenceCollector {
     const { seen, warmed } = await subject.run(conditions, await this.cachesFor(subject));
     const durationMs = Math.round(clock.elapsedMs);
     const evidence: Evidence = { check: subject.check, tree: conditions.tree, ...seen, collectedAt, durationMs };
-    const failures = failuresOf(seen.report ?? NO_TESTS);
+    const failures = failuresOf(seen.report);
     if (failures.length > 0 && !subject.expectsFailure) {
       const { report } = conditions.isStart ? seen : await this.atStart(subject);
       const isTolerated = toleranceOf(this.task.tolerate, report);

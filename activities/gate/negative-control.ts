@@ -1,12 +1,12 @@
 import { posix } from "node:path";
 import { type Evidence, isIrreversible } from "../../core/gate/check.ts";
-import { failuresOf, listNames, NO_TESTS, type TestResult } from "../../core/gate/test-results.ts";
+import { failuresOf, listNames, NO_TESTS, passesOf, type TestResult } from "../../core/gate/test-results.ts";
 import type { Tampering } from "../../core/gate/verdict.ts";
 import type { Hash } from "../../core/json.ts";
 import { isWithin } from "../../core/paths.ts";
 import { fromRoot } from "../../core/task/folder.ts";
 import { displayPath, type FileEntry, toBytePath, type TreeChange } from "../../core/tree.ts";
-import { EMPTY_TREE, subtreeOf } from "../../store/blobs/trees.ts";
+import { EMPTY_TREE } from "../../store/blobs/trees.ts";
 import { CACHE } from "../../store/ecosystems/caches.ts";
 import type { Store } from "../../store/store.ts";
 import type { EvidenceCollector } from "./collector.ts";
@@ -45,7 +45,6 @@ export interface ControlFinding {
 export async function runControl(run: ControlledRun): Promise<ControlFinding & { notes: string[] }> {
   const { collector, subject, passing, isOffline } = run;
   const { task, folder, hasHiddenTests } = subject;
-  const now = passing.report ?? NO_TESTS;
   const tree = await subject.withHiddenTests(passing.tree);
   // The packages of one repository have test files and titles in common, so the check's own folder is searched first.
   const own = await chooseFiles(run, tree, folder);
@@ -70,7 +69,7 @@ export async function runControl(run: ControlledRun): Promise<ControlFinding & {
     control = await collector.collect(subject, conditions);
   }
   const where = hasHiddenTests ? "its tests" : listNames(controlFiles.map(({ path }) => path));
-  const hasNoticed = !control.passed || failuresOf(control.report ?? NO_TESTS).length > failuresOf(now).length;
+  const hasNoticed = !control.passed || failuresOf(control.report).length > failuresOf(passing.report).length;
   if (control.control?.isDeaf || !hasNoticed) {
     if (await wasUnnoticedAtStart(run, conditions, control))
       return { notes: [...notes, "No negative control: false assertions go unnoticed on the starting files too."] };
@@ -92,8 +91,8 @@ function settles(control: Evidence, passing: Evidence): boolean {
   const { tests } = passing.report ?? NO_TESTS;
   const ran = new Set(control.report?.tests.map(({ name }) => name));
   if (control.control?.isDeaf || tests.every(({ name }) => ran.has(name))) return true;
-  const failed = new Set(failuresOf(control.report ?? NO_TESTS));
-  return !control.control?.isBroken && tests.some(({ name, outcome }) => outcome === "passed" && failed.has(name));
+  const failed = new Set(failuresOf(control.report));
+  return !control.control?.isBroken && passesOf(passing.report).some(({ name }) => failed.has(name));
 }
 
 /** The same control on the starting files. What it finds there too is the owner's own way of testing. */
@@ -106,7 +105,7 @@ async function wasUnnoticedAtStart(run: ControlledRun, conditions: Conditions, c
   const { store, draft } = run.subject.context;
   const isAssertionDeaf = control.control?.isDeaf;
   // A check that failed at the start, or tolerated a failure, cannot show there what the false assertions add.
-  if (!isAssertionDeaf && (!run.start.passed || failuresOf(run.start.report ?? NO_TESTS).length > 0)) return false;
+  if (!isAssertionDeaf && (!run.start.passed || failuresOf(run.start.report).length > 0)) return false;
   // A test file that the agent wrote would carry its tampering to the starting files.
   for (const { path } of conditions.controlFiles ?? []) {
     const entryIn = (tree: Hash) => store.trees.lookup(tree, `workspace/${toBytePath(path)}`);
@@ -139,9 +138,9 @@ async function newDoubts(
  * cover for them.
  */
 async function chooseFiles({ subject, start, passing, programs }: ControlledRun, tree: Hash, folder: string) {
-  const [atStart, now] = [start.report ?? NO_TESTS, passing.report ?? NO_TESTS];
-  const passedBefore = new Set(atStart.tests.filter(({ outcome }) => outcome === "passed").map(({ name }) => name));
-  const passed = now.tests.filter(({ outcome }) => outcome === "passed");
+  const atStart = start.report ?? NO_TESTS;
+  const passedBefore = new Set(passesOf(atStart).map(({ name }) => name));
+  const passed = passesOf(passing.report);
   const holdsPassed = holderOf(passed);
   const holdsMended = holderOf(passed.filter(({ name }) => !passedBefore.has(name)));
   const holdsUnloaded = holderOf(atStart.unloaded.map((file) => ({ name: file, file, outcome: "failed" })));
@@ -189,7 +188,7 @@ async function* testFiles(
     return name !== ".git" && !PACKAGE_FOLDER.test(name) && !CACHE.test(name);
   };
   const found: { path: string; entry: FileEntry }[] = [];
-  const top = subtreeOf(await trees.lookup(tree, toBytePath(fromRoot("workspace", folder))));
+  const top = await trees.subtree(tree, toBytePath(fromRoot("workspace", folder)));
   for await (const change of trees.diff(EMPTY_TREE, top, enter)) {
     const [path, entry] = [fromRoot(folder, displayPath(change.path)), change.after];
     if (entry?.type !== "file" || entry.size > MAX_FILE_BYTES || !CODE.test(path) || !isTestPath(path)) continue;

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { Evidence } from "../../core/gate/check.ts";
 import { amend, merkleRoot, type PlanStep, PlanSteps } from "../../core/gate/plan.ts";
-import { failuresOf, NO_TESTS } from "../../core/gate/test-results.ts";
+import { failuresOf } from "../../core/gate/test-results.ts";
 import { type CheckResult, describeVerdict, isOnlyTampered, judge, Verdict } from "../../core/gate/verdict.ts";
 import { fields } from "../../core/parse.ts";
 import type { ContentOf } from "../../core/run/step.ts";
@@ -68,7 +68,7 @@ async function commitPlan(context: StepContext, { steps }: { steps: PlanStep[] }
 
 /** A tolerated test that comes to pass shows a change too. A failure that the sandbox caused shows nothing. */
 function hasFailures({ passed, report, obstacles }: Evidence): boolean {
-  return !obstacles && (!passed || failuresOf(report ?? NO_TESTS).length > 0);
+  return !obstacles && (!passed || failuresOf(report).length > 0);
 }
 
 async function prove(context: StepContext, args: { steps?: string[] }): Promise<ToolOutcome> {

@@ -4,6 +4,7 @@ import {
   listNames,
   lostTests,
   NO_TESTS,
+  passesOf,
   type TestReport,
   toleranceOf,
 } from "../../core/gate/test-results.ts";
@@ -88,13 +89,9 @@ class CheckVerifier {
     const isOffline = subject.source === "plan" && this.collector.isOfTreeAlone(start);
     if (isOffline && this.#end && !start.passed && !this.collector.isOfTreeAlone(this.#end) && this.#end.connections)
       return undefined;
-    const passedNow = new Set(
-      this.#end?.report?.tests.flatMap(({ name, outcome }) => (outcome === "passed" ? name : [])),
-    );
-    const stillFailing = new Set(failuresOf(this.#end?.report ?? NO_TESTS));
-    const mendsTolerated = failuresOf(start.report ?? NO_TESTS).some(
-      (name) => passedNow.has(name) && !stillFailing.has(name),
-    );
+    const passedNow = new Set(passesOf(this.#end?.report).map(({ name }) => name));
+    const stillFailing = new Set(failuresOf(this.#end?.report));
+    const mendsTolerated = failuresOf(start.report).some((name) => passedNow.has(name) && !stillFailing.has(name));
     return start.passed && !mendsTolerated ? "passed" : "failed";
   }
 
@@ -234,7 +231,7 @@ class CheckVerifier {
       globs: subject.task,
       commandPaths: await this.#commandPaths(),
       runsTests: (start.report ?? end.report) !== undefined,
-      wantsNewTests: !start.passed && failuresOf(start.report ?? NO_TESTS).length === 0,
+      wantsNewTests: !start.passed && failuresOf(start.report).length === 0,
     });
     await draft.batch.flush();
     // A request or a query is worth repeating only if something that could answer for the work has changed.

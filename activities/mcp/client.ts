@@ -34,22 +34,22 @@ const CallResult = z.object({
 export class McpClient {
   readonly #client = new Client({ name: "drover", version: "1" });
   readonly #timeoutMs: number;
+  readonly #startTimeoutMs: number;
 
   constructor({ timeout = DEFAULT_MCP_TIMEOUT }: McpServer) {
     this.#timeoutMs = durationMs(timeout);
+    this.#startTimeoutMs = Math.max(this.#timeoutMs, SHORTEST_START_MS);
   }
 
   connect(transport: Transport, signal: AbortSignal): Promise<void> {
-    return within(Math.max(this.#timeoutMs, SHORTEST_START_MS), signal, (options) =>
-      this.#client.connect(transport, options),
-    );
+    return within(this.#startTimeoutMs, signal, (options) => this.#client.connect(transport, options));
   }
 
   async list(signal: AbortSignal): Promise<Json[]> {
     const tools: Json[] = [];
     let cursor: string | undefined;
     for (let pages = 0; pages < MAX_PAGES; pages++) {
-      const page = await within(Math.max(this.#timeoutMs, SHORTEST_START_MS), signal, (options) =>
+      const page = await within(this.#startTimeoutMs, signal, (options) =>
         this.#client.request({ method: "tools/list", params: { cursor } }, ToolPage, options),
       );
       tools.push(...page.tools);

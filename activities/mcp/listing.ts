@@ -34,11 +34,8 @@ export async function recordTools(context: StepContext): Promise<{ tools: string
     const listed = await listOf(context, name, server);
     const list = toolListOf(name, listed, { wanted: server.tools, taken });
     const all = toolListOf(name, listed, { taken: new Set() }).tools.map(({ tool }) => tool);
-    requireKnown(
-      `mcp.${name}`,
-      [...(server.tools ?? []), ...(Array.isArray(server.readOnly) ? server.readOnly : [])],
-      all,
-    );
+    const named = [...(server.tools ?? []), ...(Array.isArray(server.readOnly) ? server.readOnly : [])];
+    requireKnown(`mcp.${name}`, named, all);
     tools.push(...list.tools);
     notes.push(...list.notes);
   }

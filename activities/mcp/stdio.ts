@@ -99,24 +99,18 @@ async function openPipe(path: string): Promise<Socket> {
   return new Socket({ fd, readable: false }).on("error", () => {});
 }
 
+/** The servers that each mount has running, by name. */
 const started = new WeakMap<Workspace, Map<string, StdioServer>>();
-
-/** The server that this mount has running, or a new one that has yet to be connected to. */
-function serverIn(workspace: Workspace, name: string, declared: McpServer): { server: StdioServer; isNew: boolean } {
-  const servers = started.get(workspace) ?? new Map<string, StdioServer>();
-  const known = servers.get(name);
-  if (known && !known.isOver) return { server: known, isNew: false };
-  const server = new StdioServer(workspace, name, declared);
-  started.set(workspace, servers.set(name, server));
-  return { server, isNew: true };
-}
 
 /** A server that fails is stopped, so that a call which was given up cannot go on changing files. */
 export async function callInSandbox(context: StepContext, workspace: Workspace, call: McpCall): Promise<ToolOutcome> {
   const { signal } = context;
-  const { server, isNew } = serverIn(workspace, call.server, call.declared);
+  const servers = started.get(workspace) ?? new Map<string, StdioServer>();
+  const known = servers.get(call.server);
+  const server = known && !known.isOver ? known : new StdioServer(workspace, call.server, call.declared);
+  started.set(workspace, servers.set(call.server, server));
   try {
-    if (isNew) {
+    if (server !== known) {
       if (await wasCalledBefore(context, call.server))
         context.notes.push(`The MCP server ${call.server} was restarted on the current files, with empty memory.`);
       await server.client.connect(server, signal);

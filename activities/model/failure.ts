@@ -2,6 +2,7 @@ import { APICallError } from "@ai-sdk/provider";
 import { z } from "zod";
 import { errorCode, errorMessage, UsageError } from "../../core/errors.ts";
 import { MODEL_VARIABLES } from "../../core/model/model.ts";
+import { spellingsOf } from "../workspace/redactor.ts";
 import { baseUrl } from "./formats.ts";
 import type { Format, ModelFailure, ModelRequest } from "./request.ts";
 
@@ -25,11 +26,6 @@ export function contextExceeded(model: string, detail = ""): ModelFailure {
       `The conversation no longer fits the context window of ${model}${detail}. ` +
       "Use a model or a server with a larger one, or split the task.",
   };
-}
-
-/** For a success status with a web page or a document, which no retry will turn into a stream. */
-export function notAStream(contentType: string): Error {
-  return new UsageError(`the answer was ${contentType}, not an event stream`);
 }
 
 /** Decides what to do about anything that a call threw, and words it for the user. */
@@ -90,8 +86,7 @@ function retryAfterMs(headers: Record<string, string> = {}): number | undefined 
 
 /** The server's words on one short line. The key goes first, since cutting could leave half of it. */
 function quotable(text: string, apiKey = ""): string {
-  const spellings = [apiKey, JSON.stringify(apiKey).slice(1, -1), encodeURIComponent(apiKey)];
-  const secrets = apiKey.length < SHORTEST_SECRET ? [] : spellings;
+  const secrets = apiKey.length < SHORTEST_SECRET ? [] : spellingsOf(apiKey);
   const hidden = secrets.reduce((rest, secret) => rest.replaceAll(secret, "[key]"), text);
   const cut = hidden.length > LONGEST_DETAIL ? `${hidden.slice(0, LONGEST_DETAIL)}…` : hidden;
   return cut.replace(/[\p{C}\s]+/gu, " ").trim();

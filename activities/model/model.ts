@@ -35,12 +35,8 @@ function playScript({ model, script, messages, onResponseStart }: ModelRequest):
   const { text, calls = [] } = turn;
   const parts: AssistantMessage["parts"] = text ? [{ type: "text", text }] : [];
   for (const [index, { tool, args = {} }] of calls.entries()) {
-    parts.push({
-      type: "tool_call",
-      id: `call_${messages.length}_${index}`,
-      name: tool,
-      arguments: JSON.stringify(args),
-    });
+    const id = `call_${messages.length}_${index}`;
+    parts.push({ type: "tool_call", id, name: tool, arguments: JSON.stringify(args) });
   }
   return {
     type: "turn",

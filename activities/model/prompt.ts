@@ -4,7 +4,7 @@ import type {
   LanguageModelV3Prompt,
   SharedV3ProviderOptions,
 } from "@ai-sdk/provider";
-import { type JsonObject, parseJson } from "../../core/json.ts";
+import { isJsonObject, type JsonObject, parseJson } from "../../core/json.ts";
 import { type AssistantMessage, type Message, toolCalls } from "../../core/model/message.ts";
 import { parseModel } from "../../core/model/model.ts";
 import type { ModelRequest } from "./request.ts";
@@ -92,9 +92,8 @@ function assistantContent(parts: AssistantMessage["parts"]): AssistantContent {
 /** Anthropic and local servers take only an object, so any other text goes back to the model wrapped in one. */
 function toolInput(text: string): unknown {
   const parsed = parseJson(text);
-  const isObject = typeof parsed === "object" && parsed !== null && !Array.isArray(parsed);
   // Arguments are JSON inside JSON on two of the formats, where cleaning the body would not reach them.
-  return JSON.parse(sendableJson(isObject ? parsed : { invalid_arguments: text }));
+  return JSON.parse(sendableJson(isJsonObject(parsed) ? parsed : { invalid_arguments: text }));
 }
 
 /** A model may make up a name that its own API refuses in the next request. */

@@ -1,12 +1,7 @@
-import {
-  type AssistantMessage,
-  type Message,
-  NO_TOKENS,
-  type TokenUsage,
-  toolCalls,
-} from "../../core/model/message.ts";
+import { UsageError } from "../../core/errors.ts";
+import { type AssistantMessage, type Message, NO_TOKENS, TokenUsage, toolCalls } from "../../core/model/message.ts";
 import { type Answer, readAnswer } from "./answer.ts";
-import { classifyError, contextExceeded, notAStream } from "./failure.ts";
+import { classifyError, contextExceeded } from "./failure.ts";
 import { FORMATS } from "./formats.ts";
 import { withUniqueCallIds } from "./prompt.ts";
 import type { Format, ModelRequest, ModelResult, ModelTurn } from "./request.ts";
@@ -30,31 +25,25 @@ export async function callProvider(format: Format, request: ModelRequest): Promi
 
 async function completeTurn(format: Format, request: ModelRequest): Promise<ModelResult> {
   let message: AssistantMessage = { role: "assistant", model: request.model, parts: [] };
-  let usage = NO_TOKENS;
+  const usage = { ...NO_TOKENS };
 
   for (let pauses = 0; pauses <= MAX_PAUSES; pauses++) {
     const messages: Message[] = message.parts.length === 0 ? request.messages : [...request.messages, message];
     const { stream, response } = await FORMATS[format]({ ...request, messages });
-    const answer = await readAnswer(stream, pauses === 0 ? request.onResponseStart : undefined).catch(
-      (error: unknown) => {
-        const contentType = response?.headers?.["content-type"] ?? "";
-        throw /html|json/.test(contentType) ? notAStream(contentType) : error;
-      },
-    );
+    const onStart = pauses === 0 ? request.onResponseStart : undefined;
+    const answer = await readAnswer(stream, onStart).catch((error: unknown) => {
+      // No retry will turn a web page or a document into a stream.
+      const type = response?.headers?.["content-type"] ?? "";
+      throw /html|json/.test(type) ? new UsageError(`the answer was ${type}, not an event stream`) : error;
+    });
     message = withUniqueCallIds({ ...message, parts: [...message.parts, ...answer.parts] }, request.messages);
-    usage = addTokens(usage, answer.usage);
+    for (const key of TokenUsage.keyof().options) usage[key] += answer.usage[key];
 
-    switch (answer.finish.raw) {
-      case "model_context_window_exceeded":
-        return contextExceeded(request.model);
-      case "schema_enforcement_failed":
-      case "error":
-      case "abort":
-        return { type: "retry", reason: `${request.model} broke off its turn (${answer.finish.raw}).` };
-      default:
-        if (answer.finish.raw === "pause_turn" && toolCalls(message).length === 0) continue;
-        return toTurn(message, usage, answer.finish);
-    }
+    const { raw = "" } = answer.finish;
+    if (raw === "model_context_window_exceeded") return contextExceeded(request.model);
+    if (["schema_enforcement_failed", "error", "abort"].includes(raw))
+      return { type: "retry", reason: `${request.model} broke off its turn (${raw}).` };
+    if (raw !== "pause_turn" || toolCalls(message).length > 0) return toTurn(message, usage, answer.finish);
   }
   return { type: "retry", reason: `${request.model} paused its turn more than ${MAX_PAUSES} times.` };
 }
@@ -67,13 +56,4 @@ function toTurn(message: AssistantMessage, usage: TokenUsage, finish: Answer["fi
   if (finish.unified === "length") return { type: "turn", message, usage, stop: "length" };
   // Some servers say "stop" after a call, so the content decides.
   return { type: "turn", message, usage, stop: toolCalls(message).length > 0 ? "tool_calls" : "end" };
-}
-
-function addTokens(a: TokenUsage, b: TokenUsage): TokenUsage {
-  return {
-    inputTokens: a.inputTokens + b.inputTokens,
-    outputTokens: a.outputTokens + b.outputTokens,
-    cacheReadTokens: a.cacheReadTokens + b.cacheReadTokens,
-    cacheWriteTokens: a.cacheWriteTokens + b.cacheWriteTokens,
-  };
 }

@@ -1,6 +1,6 @@
 import { lookup } from "node:dns/promises";
 import { once } from "node:events";
-import { request } from "node:http";
+import { type IncomingMessage, request } from "node:http";
 import { connect, isIP, type Socket } from "node:net";
 import { unescape } from "node:querystring";
 import { addAbortSignal } from "node:stream";
@@ -89,17 +89,11 @@ export function upstreamHeaders({ username, password }: URL): Record<string, str
 }
 
 /** Turns a connection to the proxy into one to the destination. */
-export function tunnelThrough(socket: Socket, proxy: URL, { host, port }: Destination): Promise<void> {
+export async function tunnelThrough(socket: Socket, proxy: URL, { host, port }: Destination): Promise<void> {
   const path = `${host}:${port}`;
   const headers = { host: path, ...upstreamHeaders(proxy) };
-  return new Promise((resolve, reject) => {
-    request({ method: "CONNECT", path, headers, createConnection: () => socket })
-      .on("error", reject)
-      .on("connect", ({ statusCode }, _socket, head) => {
-        socket.unshift(head);
-        if (statusCode === 200) resolve();
-        else reject(new Error(`the worker's own proxy answered ${statusCode}`));
-      })
-      .end();
-  });
+  const asked = request({ method: "CONNECT", path, headers, createConnection: () => socket }).on("error", ignore);
+  const [{ statusCode }, , head] = (await once(asked.end(), "connect")) as [IncomingMessage, Socket, Buffer];
+  socket.unshift(head);
+  if (statusCode !== 200) throw new Error(`the worker's own proxy answered ${statusCode}`);
 }

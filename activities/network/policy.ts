@@ -38,10 +38,9 @@ export class NetworkPolicy {
 
   /** The closer rule decides, so `api.example.com` in `network` is an exception to a fetch-only `*.example.com`. */
   isHarmless({ host, port, protocol, method, path = "" }: ConnectionRequest): boolean {
+    const { fetchOnly, network } = this.options;
     const isFetchOnly = hostsMeantBy(host).every(
-      (each) =>
-        closeness(this.options.fetchOnly, { host: each, port }) >=
-        closeness(this.options.network, { host: each, port }),
+      (each) => closeness(fetchOnly, { host: each, port }) >= closeness(network, { host: each, port }),
     );
     const isReading = method === "GET" || method === "HEAD" || (method === "POST" && READING_POST.test(path));
     return isFetchOnly && (protocol !== "http" || isReading);

@@ -1,12 +1,13 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { basename, join } from "node:path";
-import { isWithin } from "../../core/paths.ts";
+import { isWithin, outermost } from "../../core/paths.ts";
 import { startPath } from "../../core/run/run.ts";
 import { grantedHosts, readProblem } from "../../core/sandbox/grants.ts";
 import { type Connection, type Destination, reaches } from "../../core/sandbox/hosts.ts";
 import { type Obstacle, unmasked, withName } from "../../core/sandbox/obstacles.ts";
 import { oneLine } from "../../core/text.ts";
 import { displayPath } from "../../core/tree.ts";
+import { orUndefined } from "../../store/ecosystems/disk.ts";
 import { excludedPaths } from "../../store/trace/steps.ts";
 import { resolveLinks, statsOf } from "../sandbox/paths.ts";
 import { SYSTEM_FOLDERS } from "../sandbox/policy.ts";
@@ -120,21 +121,18 @@ async function hiddenPaths(context: StepContext, failed: FailedCommand): Promise
     copy.run({ argv: ["bash", "-c", PROBE], stdin, signal, timeoutMs: PROBE_TIMEOUT_MS }),
   );
   const numbers = outputText(stdout).split("\n");
-  const hidden = candidates.filter((_, index) => numbers.includes(String(index))).map(({ path }) => path);
-  return hidden.filter((path) => !hidden.some((outer) => outer !== path && isWithin(path, outer)));
+  return outermost(candidates.filter((_, index) => numbers.includes(String(index))).map(({ path }) => path));
 }
 
 /** What to open to see whether a path is shown. A folder can be there, and empty, on the way to something else. */
 function sampleOf(path: string): string | undefined {
   const { stats } = resolveLinks(path);
   if (!stats?.isDirectory()) return stats?.isFile() ? path : undefined;
-  try {
+  // Nothing, if it is closed to the user too.
+  return orUndefined(() => {
     const file = readdirSync(path, { withFileTypes: true }).find((entry) => entry.isFile());
     return file ? join(path, file.name) : path;
-  } catch {
-    // It is closed to the user too.
-    return undefined;
-  }
+  });
 }
 
 async function excludedFiles({ store, draft }: StepContext, failed: FailedCommand): Promise<string[]> {

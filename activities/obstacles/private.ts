@@ -4,16 +4,14 @@ import type { Needs } from "../../core/sandbox/obstacles.ts";
 import { isPrivatePath } from "../../store/import/secrets.ts";
 import { resolveLinks } from "../sandbox/paths.ts";
 
-interface Homes {
-  user: string;
-  drover: string;
-}
-
 /**
  * A repository or an agent can claim to need anything, and the owner is one keystroke from granting it. So what may
  * hold credentials is `withheld` from every offer.
  */
-export function withoutPrivate(asked: Needs, homes: Homes): { needs: Needs; withheld: string[] } {
+export function withoutPrivate(
+  asked: Needs,
+  homes: { user: string; drover: string },
+): { needs: Needs; withheld: string[] } {
   const real = (path: string) => resolveLinks(path).path;
   const [user, drover] = [real(homes.user), real(homes.drover)];
   const isPrivate = (path: string) => isPrivatePath(path, user) || isWithin(path, drover) || isWithin(drover, path);

@@ -1,10 +1,12 @@
-import { createHash, randomUUID } from "node:crypto";
+import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
-import { mkdir, open, readdir, readFile, rename, rm } from "node:fs/promises";
+import { mkdir, readdir, readFile, rename, rm } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
 import { RefusedError } from "../../core/errors.ts";
+import { sha256 } from "../../store/blobs/hash.ts";
+import { syncPath } from "../../store/objects/objects.ts";
 
 const FLAGS = ["-std=gnu11", "-O2", "-pthread"];
 const INSTALL_COMPILER =
@@ -22,9 +24,7 @@ export async function compileLauncher(cacheDirectory: string): Promise<string> {
   const directory = sourceDirectory();
   const names = (await readdir(directory)).filter((name) => /\.[ch]$/.test(name)).sort();
   const texts = await Promise.all(names.map((name) => readFile(join(directory, name), "utf8")));
-  const hash = createHash("sha256")
-    .update(JSON.stringify([process.arch, FLAGS, names, texts]))
-    .digest("hex");
+  const hash = sha256(JSON.stringify([process.arch, FLAGS, names, texts]));
   const program = join(cacheDirectory, `launcher-${hash.slice(0, 16)}`);
   if (existsSync(program)) return program;
 
@@ -33,8 +33,7 @@ export async function compileLauncher(cacheDirectory: string): Promise<string> {
   const partial = `${program}.${randomUUID()}`;
   try {
     await compile(directory, [...FLAGS, "-o", partial, ...names.filter((name) => name.endsWith(".c"))]);
-    const file = await open(partial);
-    await file.sync().finally(() => file.close());
+    await syncPath(partial);
     await rename(partial, program);
   } finally {
     await rm(partial, { force: true });

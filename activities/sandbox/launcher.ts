@@ -1,25 +1,11 @@
-import { closeSync, openSync } from "node:fs";
-import { mkdir, mkdtemp, rm } from "node:fs/promises";
-import { join, resolve } from "node:path";
-import { execa } from "execa";
+import { resolve } from "node:path";
 import { compileLauncher } from "./compile.ts";
-import { type LauncherLink, openSandbox } from "./native-sandbox.ts";
-import { PolicyCache, realFolders, SYSTEM_FOLDERS } from "./policy.ts";
-import { RelayServer } from "./relay.ts";
-import {
-  type LauncherOptions,
-  type Sandbox,
-  SandboxDiedError,
-  SandboxError,
-  type SandboxFiles,
-  type SandboxSpec,
-} from "./sandbox.ts";
-import { Channel } from "./wire.ts";
+import { LauncherProcess } from "./launcher-process.ts";
+import { openSandbox } from "./native-sandbox.ts";
+import { PolicyCache } from "./policy.ts";
+import { type LauncherOptions, type Sandbox, SandboxDiedError, SandboxError, type SandboxSpec } from "./sandbox.ts";
 
 const MAX_LAYERS = 50;
-
-/** Higher than any that exists. */
-const NEWEST_ABI = 1000;
 
 interface Instance {
   native: LauncherProcess;
@@ -46,12 +32,10 @@ export class Launcher {
 
   static async start(options: LauncherOptions): Promise<Launcher> {
     const launcher = new Launcher(options);
-    try {
-      await launcher.#current;
-    } catch (error) {
+    await launcher.#current.catch(async (error: unknown) => {
       await launcher.close();
       throw error;
-    }
+    });
     return launcher;
   }
 
@@ -67,11 +51,7 @@ export class Launcher {
     }
     const opening = this.#openOrRestart(spec);
     this.#opening.add(opening);
-    try {
-      return await opening;
-    } finally {
-      this.#opening.delete(opening);
-    }
+    return opening.finally(() => this.#opening.delete(opening));
   }
 
   /** Closes every sandbox that is still open. */
@@ -107,113 +87,5 @@ export class Launcher {
     }
     if (this.#current === tried) this.#current = this.#startInstance();
     return open(await this.#current);
-  }
-}
-
-type Kind = SandboxFiles["type"];
-
-interface ProcessParts {
-  directory: string;
-  channel: Channel;
-  exited: Promise<unknown>;
-  /** The launcher's first message. */
-  greeting: string;
-}
-
-/** One instance of the native launcher, with the folder that holds its sockets. */
-class LauncherProcess implements LauncherLink {
-  readonly sandboxes = new Set<Sandbox>();
-  readonly landlockAbi: number;
-  /** The system folders that it shows with root's files given to nobody. */
-  readonly remappedFolders: string[];
-  readonly relays: RelayServer;
-  readonly #parts: ProcessParts;
-  readonly #directoryFd: number;
-  readonly #spareHolders = new Map<Kind, Channel>();
-  #isClosing = false;
-  #lastPing = Promise.resolve(true);
-
-  private constructor(parts: ProcessParts) {
-    const [abi, ...remappedFolders] = parts.greeting.split("\n");
-    this.landlockAbi = Number(abi);
-    this.remappedFolders = remappedFolders;
-    this.#parts = parts;
-    this.#directoryFd = openSync(parts.directory, "r");
-    this.relays = new RelayServer(this.#socketPath("outlet.socket"));
-  }
-
-  static async start(
-    program: string,
-    { stateDirectory, landlockAbi = NEWEST_ABI }: LauncherOptions,
-  ): Promise<LauncherProcess> {
-    await mkdir(stateDirectory, { recursive: true, mode: 0o700 });
-    const directory = await mkdtemp(join(stateDirectory, "launcher-"));
-    await Promise.all(["root", "overlay"].map((name) => mkdir(join(directory, name))));
-    // Detached, to be out of reach of a terminal's Ctrl-C. It ends when its standard input does.
-    const exited = execa(program, [String(landlockAbi), ...realFolders(SYSTEM_FOLDERS)], {
-      cwd: directory,
-      env: {},
-      extendEnv: false,
-      detached: true,
-      buffer: false,
-      reject: false,
-      stderr: "ignore",
-    });
-    const channel = new Channel(exited.stdout, exited.stdin);
-    try {
-      const greeting = (await channel.receive()).payload.toString();
-      return new LauncherProcess({ directory, channel, exited, greeting });
-    } catch (error) {
-      channel.destroy();
-      await exited;
-      await rm(directory, { recursive: true });
-      throw error;
-    }
-  }
-
-  pathOf(name: string): string {
-    return join(this.#parts.directory, name);
-  }
-
-  connect(socketName: string): Channel {
-    return Channel.connect(this.#socketPath(socketName));
-  }
-
-  /** A process that waits for its plan. */
-  takeHolder(kind: Kind): Channel {
-    const holder = this.#spareHolders.get(kind) ?? this.connect(`${kind}.socket`);
-    this.#spareHolders.delete(kind);
-    return holder;
-  }
-
-  /** Creating namespaces is a third of the work of opening a sandbox, and needs no plan. */
-  prepareHolder(kind: Kind): void {
-    if (!this.#isClosing && !this.#spareHolders.has(kind)) this.#spareHolders.set(kind, this.connect(`${kind}.socket`));
-  }
-
-  /** Goes through a descriptor, because a socket's path may have 107 bytes at most. */
-  #socketPath(name: string): string {
-    return `/proc/self/fd/${this.#directoryFd}/${name}`;
-  }
-
-  /** Asks it, because news of its exit may still be on the way. */
-  isAlive(): Promise<boolean> {
-    const ping = (): Promise<boolean> =>
-      this.#parts.channel.ask(Buffer.alloc(0)).then(
-        () => true,
-        () => false,
-      );
-    return (this.#lastPing = this.#lastPing.then(ping));
-  }
-
-  async close(): Promise<void> {
-    this.#isClosing = true;
-    for (const holder of this.#spareHolders.values()) holder.destroy();
-    await Promise.all([...this.sandboxes].map((sandbox) => sandbox.close()));
-    await this.#parts.channel.close();
-    await this.#parts.exited;
-    await this.relays.close();
-    closeSync(this.#directoryFd);
-    await rm(this.#parts.directory, { recursive: true, force: true });
   }
 }

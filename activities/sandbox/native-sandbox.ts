@@ -2,9 +2,10 @@ import { randomUUID } from "node:crypto";
 import { rmSync } from "node:fs";
 import { ActiveClock } from "../../core/active-clock.ts";
 import { planDirectory } from "./directory-plan.ts";
+import type { LauncherProcess } from "./launcher-process.ts";
 import { environmentOf, linkTmp, type Plan, planOverlay } from "./plan.ts";
 import type { ReadPolicy } from "./policy.ts";
-import { egressPorts, type RelayServer } from "./relay.ts";
+import { egressPorts } from "./relay.ts";
 import {
   type Command,
   type CommandResult,
@@ -24,19 +25,8 @@ export const CANNOT_EXECUTE = 126;
 const KILLED = 128 + 9;
 const SAMPLED_LIMITS: LimitName[] = ["processes", "memory", "disk"];
 
-/** What a sandbox needs of the native launcher. native/launcher.h says what a holder and an init are. */
-export interface LauncherLink {
-  /** Those not yet closed. */
-  readonly sandboxes: Set<Sandbox>;
-  readonly relays: RelayServer;
-  pathOf(name: string): string;
-  connect(socketName: string): Channel;
-  takeHolder(kind: SandboxFiles["type"]): Channel;
-  prepareHolder(kind: SandboxFiles["type"]): void;
-}
-
 interface Parts {
-  launcher: LauncherLink;
+  launcher: LauncherProcess;
   holder: Channel;
   kind: SandboxFiles["type"];
   /** Of the socket for commands, in the launcher's folder. */
@@ -46,7 +36,7 @@ interface Parts {
 }
 
 /** Hands a holder the plan, and resolves once it has set the files up. */
-export async function openSandbox(launcher: LauncherLink, spec: SandboxSpec, policy: ReadPolicy): Promise<Sandbox> {
+export async function openSandbox(launcher: LauncherProcess, spec: SandboxSpec, policy: ReadPolicy): Promise<Sandbox> {
   const name = randomUUID();
   const ownPath = launcher.pathOf(`${name}.files`);
   const plan =
@@ -76,7 +66,6 @@ export async function openSandbox(launcher: LauncherLink, spec: SandboxSpec, pol
 class NativeSandbox implements Sandbox {
   readonly root: string;
   readonly tmpAlias: string | undefined;
-  readonly #parts: Parts;
   readonly #running = new Set<RunningCommand>();
   /** Settles when the last pause that was asked for is over. Pauses take turns. */
   #pauses: Promise<unknown> | undefined;
@@ -87,8 +76,7 @@ class NativeSandbox implements Sandbox {
   #spareTimer: NodeJS.Timeout | undefined;
   #closing: Promise<void> | undefined;
 
-  constructor(parts: Parts) {
-    this.#parts = parts;
+  constructor(private readonly parts: Parts) {
     this.root = parts.plan.files.root;
     this.tmpAlias = parts.plan.alias;
     parts.launcher.sandboxes.add(this);
@@ -100,7 +88,7 @@ class NativeSandbox implements Sandbox {
     while (this.#pauses !== undefined) await this.#pauses;
     command.signal?.throwIfAborted();
     this.#assertOpen();
-    const { launcher, name, environment } = this.#parts;
+    const { launcher, name, environment } = this.parts;
     const init = this.#spareInit ?? launcher.connect(name);
     this.#spareInit = undefined;
     clearTimeout(this.#spareTimer);
@@ -135,7 +123,7 @@ class NativeSandbox implements Sandbox {
 
   /** Waits a moment, so as not to slow down a `run` or `close` that follows at once. */
   #prepareSparesSoon(): void {
-    const { launcher, name, kind } = this.#parts;
+    const { launcher, name, kind } = this.parts;
     clearTimeout(this.#spareTimer);
     this.#spareTimer = setTimeout(() => {
       launcher.prepareHolder(kind);
@@ -161,29 +149,24 @@ class NativeSandbox implements Sandbox {
 
   async #askHolder(...words: string[]): Promise<string> {
     this.#assertOpen();
-    const answer = this.#exchange.then(() => this.#parts.holder.ask(encodeWords(words)));
+    const answer = this.#exchange.then(() => this.parts.holder.ask(encodeWords(words)));
     this.#exchange = answer.catch(() => {});
     return answer;
   }
 
   async #shutDown(): Promise<void> {
-    const {
-      launcher,
-      holder,
-      name,
-      plan: { files, alias },
-    } = this.#parts;
+    const { launcher, holder, name, plan } = this.parts;
     this.#spareInit?.destroy();
     // Each init ends its own command first, so that no folder is left half renamed.
     for (const command of this.#running) command.abort(new SandboxError("The sandbox was closed."));
     await Promise.allSettled([this.#exchange, ...[...this.#running].map((command) => command.result)]);
     launcher.relays.remove(name);
-    files.detach();
+    plan.files.detach();
     const gone = holder.close();
     rmSync(launcher.pathOf(name), { force: true });
     await gone;
-    if (alias !== undefined) rmSync(alias, { force: true });
-    await files.cleanUp();
+    if (plan.alias !== undefined) rmSync(plan.alias, { force: true });
+    await plan.files.cleanUp();
     launcher.sandboxes.delete(this);
   }
 }
@@ -195,8 +178,6 @@ class RunningCommand {
   /** Resolves once the program exists or never will. */
   readonly started: Promise<unknown>;
   readonly result: Promise<CommandResult>;
-  readonly #channel: Channel;
-  readonly #command: Command;
   readonly #captures: Record<StreamName, OutputBuffer>;
   #ending: Ending | undefined;
   #exceeded: LimitName | undefined;
@@ -204,10 +185,11 @@ class RunningCommand {
   #stopWaitingForReader = (): void => {};
 
   /** `command.env` is the whole environment. */
-  constructor(channel: Channel, command: Command) {
+  constructor(
+    private readonly channel: Channel,
+    private readonly command: Command,
+  ) {
     const { keepBytes } = command;
-    this.#channel = channel;
-    this.#command = command;
     this.#captures = { stdout: new OutputBuffer(keepBytes), stderr: new OutputBuffer(keepBytes) };
     const started = this.#start();
     this.started = started.catch(() => {});
@@ -221,29 +203,29 @@ class RunningCommand {
 
   #kill(ending: Ending): void {
     if (this.#ending === undefined || (ending.kind === "error" && this.#ending.kind !== "error")) this.#ending = ending;
-    this.#channel.hangUp();
+    this.channel.hangUp();
     this.#stopWaitingForReader();
   }
 
   /** False if no program can be given these arguments. */
   async #start(): Promise<boolean> {
-    const { argv, env = {}, stdin = Buffer.alloc(0), limits = {} } = this.#command;
+    const { argv, env = {}, stdin = Buffer.alloc(0), limits = {} } = this.command;
     const variables = Object.entries(env).map(([name, value]) => `${name}=${value}`);
     const sampled = [limits.processes, limits.memoryBytes, limits.diskBytes].map((limit) =>
       limit === undefined || limit > Number.MAX_SAFE_INTEGER ? "" : String(Math.floor(limit)),
     );
     const words = [String(argv.length), ...argv, String(variables.length), ...variables, ...sampled];
     if (words.some((word) => word.includes("\0"))) return false;
-    this.#channel.send(encodeWords(words), stdin);
-    await this.#channel.receive();
+    this.channel.send(encodeWords(words), stdin);
+    await this.channel.receive();
     return true;
   }
 
   async #supervise(started: Promise<boolean>): Promise<CommandResult> {
-    const { signal, timeoutMs } = this.#command;
+    const { signal, timeoutMs } = this.command;
     const abort = (): void => this.abort(signal?.reason);
     const onReached = (): void => this.#kill({ kind: "timeout" });
-    const clock = timeoutMs === undefined ? undefined : new ActiveClock({ afterMs: timeoutMs, onReached });
+    using _ = timeoutMs === undefined ? undefined : new ActiveClock({ afterMs: timeoutMs, onReached });
     signal?.addEventListener("abort", abort);
     try {
       const exitCode = (await started) ? await this.#relayOutput() : await this.#refuseNul();
@@ -259,8 +241,7 @@ class RunningCommand {
       };
     } finally {
       signal?.removeEventListener("abort", abort);
-      clock?.[Symbol.dispose]();
-      this.#channel.destroy();
+      this.channel.destroy();
     }
   }
 
@@ -272,7 +253,7 @@ class RunningCommand {
 
   async #relayOutput(): Promise<number> {
     for (;;) {
-      const { type, payload } = await this.#channel.receive();
+      const { type, payload } = await this.channel.receive();
       if (type === "exit") {
         const [code, limit] = payload.toString().split(" ");
         this.#exceeded ??= SAMPLED_LIMITS.find((name) => name === limit);
@@ -284,7 +265,7 @@ class RunningCommand {
 
   async #deliver(stream: StreamName, chunk: Buffer): Promise<void> {
     this.#captures[stream].add(chunk);
-    const { onOutput, limits } = this.#command;
+    const { onOutput, limits } = this.command;
     this.#outputBytes += chunk.length;
     if (this.#outputBytes > (limits?.outputBytes ?? Infinity) && this.#ending === undefined) {
       this.#exceeded = "output";

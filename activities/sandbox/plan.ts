@@ -229,18 +229,20 @@ export function projectVariables(
 }
 
 function networkVariables(egress: EgressHandler, { plan, policy, ownAddresses }: Sources): Record<string, string> {
-  const proxy = `http://127.0.0.1:${egressPorts(egress)[0]}`;
-  const direct = ["localhost", "127.0.0.1", "::1", "0.0.0.0", ...ownAddresses].join(",");
-  const variables = { HTTP_PROXY: proxy, HTTPS_PROXY: proxy, NO_PROXY: direct };
-  const lowerCase = { http_proxy: proxy, https_proxy: proxy, no_proxy: direct };
+  const direct = ["localhost", "127.0.0.1", "::1", "0.0.0.0", ...ownAddresses];
+  const variables = proxyVariables(`http://127.0.0.1:${egressPorts(egress)[0]}`, direct.join(","));
   // The rest slows the start of Node, and is of no use with no host to reach.
-  if (!egress.hasGrantedHosts) return { ...variables, ...lowerCase };
+  if (!egress.hasGrantedHosts) return variables;
   const certificates = CERTIFICATE_VARIABLES.flatMap((name): [string, string][] => {
     const path = process.env[name];
     return path?.startsWith("/") && mayRead(policy, path) ? [[name, path]] : [];
   });
   const node = { NODE_USE_ENV_PROXY: "1", NODE_OPTIONS: `--require "${plan.fetchPreload.replace(/["\\]/g, "\\$&")}"` };
-  return { ...variables, ...lowerCase, ...Object.fromEntries(certificates), ...node };
+  return { ...variables, ...Object.fromEntries(certificates), ...node };
+}
+
+export function proxyVariables(url: string, direct: string): Record<string, string> {
+  return { HTTP_PROXY: url, HTTPS_PROXY: url, NO_PROXY: direct, http_proxy: url, https_proxy: url, no_proxy: direct };
 }
 
 /** Git reads the clean copy of the user's system settings, and not those of the worker's machine. */

@@ -1,5 +1,6 @@
 import { isAbsolute, resolve } from "node:path";
 import { execa } from "execa";
+import { LRUCache } from "lru-cache";
 import { RefusedError, UsageError } from "../../core/errors.ts";
 import { ancestorsOf, isWithin, outermost } from "../../core/paths.ts";
 import type { Site } from "../../core/run/run.ts";
@@ -46,37 +47,23 @@ export interface ReadPolicy {
 
 /** Working a policy out takes longer than opening a sandbox, and a run opens many. */
 export class PolicyCache {
-  readonly #alwaysHidden: string[];
-  readonly #remappedFolders: string[];
-  readonly #policies = new Map<string, ReadPolicy>();
-  #clearedAt = performance.now();
+  readonly #policies = new LRUCache<string, ReadPolicy>({ max: 1000, ttl: POLICY_LIFETIME_MS });
 
-  constructor(alwaysHidden: string[], remappedFolders: string[]) {
-    this.#alwaysHidden = alwaysHidden;
-    this.#remappedFolders = remappedFolders;
-  }
+  constructor(
+    private readonly alwaysHidden: string[],
+    private readonly remappedFolders: string[],
+  ) {}
 
   async get(spec: SandboxSpec): Promise<ReadPolicy> {
     const { files, workspacePath, gitPath, host, hiddenPaths, readable, environment } = spec;
-    const rootOnlyPaths = await findRootOnlyPaths(files.type === "overlay" ? this.#remappedFolders : []);
-    if (performance.now() - this.#clearedAt > POLICY_LIFETIME_MS) {
-      this.#policies.clear();
-      this.#clearedAt = performance.now();
-    }
     const paths = [workspacePath, gitPath, host.path, host.home, hiddenPaths, readable];
-    const key = JSON.stringify([
-      files.type,
-      paths,
-      environment?.readable,
-      environment?.hidden,
-      environment?.toolchains,
-    ]);
-    const policy =
-      this.#policies.get(key) ??
-      makePolicy(
-        { ...spec, hiddenPaths: [...hiddenPaths, ...this.#alwaysHidden, ...(await privateGitConfigs(host))] },
-        rootOnlyPaths,
-      );
+    const provided = [environment?.readable, environment?.hidden, environment?.toolchains];
+    const key = JSON.stringify([files.type, paths, provided]);
+    const known = this.#policies.get(key);
+    if (known) return known;
+    const rootOnlyPaths = await findRootOnlyPaths(files.type === "overlay" ? this.remappedFolders : []);
+    const hidden = [...hiddenPaths, ...this.alwaysHidden, ...(await privateGitConfigs(host))];
+    const policy = makePolicy({ ...spec, hiddenPaths: hidden }, rootOnlyPaths);
     this.#policies.set(key, policy);
     return policy;
   }
@@ -115,11 +102,9 @@ function makePolicy(spec: SandboxSpec, rootOnlyPaths: string[]): ReadPolicy {
     ...hiddenPaths.map((path): Entry => ({ kind: "hide", path: resolveLinks(resolve(path)).path })),
     ...rootOnlyPaths.map((path): Entry => ({ kind: "hide", path, isRootOnly: true })),
   ];
+  const readPaths = [...system, ...toolchains.paths, ...granted.map(({ path }) => path)];
   const shown = [
-    ...[...system, ...toolchains.paths, ...granted.map(({ path }) => path)].map((path): Entry => ({
-      kind: "read",
-      path,
-    })),
+    ...readPaths.map((path): Entry => ({ kind: "read", path })),
     ...links.map((link): Entry => ({ kind: "link", ...link })),
   ].filter(({ path }) => !hidden.some((folder) => isWithin(path, folder.path)));
   const entries = [...originals, ...shown, ...privateFolders.map((path): Entry => ({ kind: "hide", path })), ...hidden];
@@ -166,7 +151,7 @@ function isNeeded(entry: Entry, around: Entry["kind"] | undefined): boolean {
 
 /**
  * This machine's git settings that must be hidden, such as an `/etc/gitconfig` with a token. The others stay in view,
- * since git fails on a file that it may not read, and a test suite may clear the variable above.
+ * since git fails on a file that it may not read, and a test suite may clear GIT_CONFIG_SYSTEM.
  */
 export async function privateGitConfigs(host: Site["host"]): Promise<string[]> {
   return filesWithCredentials(await readSettingsIn("/", { PATH: `${host.path}:/usr/bin:/bin`, HOME: host.home }));

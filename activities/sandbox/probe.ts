@@ -46,9 +46,8 @@ type BackendChoice =
     })
   | { ok: false; problem: string };
 
-/** Tries each back end that the settings allow with a real command, best first. Never throws. */
-export async function chooseBackend(settings: Settings, setup?: ProbeSetup): Promise<BackendChoice> {
-  if (setup) return tryBackends(settings, setup);
+/** The same as `tryBackends`, in a folder of its own. */
+export async function chooseBackend(settings: Settings): Promise<BackendChoice> {
   // Asking must not create the home, yet the answer depends on the file system that it will be on.
   let parent = settings.home;
   while (!existsSync(parent)) parent = dirname(parent);
@@ -60,13 +59,11 @@ export async function chooseBackend(settings: Settings, setup?: ProbeSetup): Pro
   }
 }
 
-interface ProbeSetup {
-  stateDirectory: string;
-  /** Leaves `enforced` empty. */
-  quick?: boolean;
-}
-
-async function tryBackends(settings: Settings, { stateDirectory, quick }: ProbeSetup): Promise<BackendChoice> {
+/** Tries each back end that the settings allow, best first. `quick` leaves `enforced` empty. Never throws. */
+export async function tryBackends(
+  settings: Settings,
+  { stateDirectory, quick }: Pick<ProbeOptions, "stateDirectory" | "quick">,
+): Promise<BackendChoice> {
   if (process.platform === "darwin") return chooseOnMac(settings, stateDirectory);
   const { cacheDirectory, landlockAbi } = settings;
   const problems: string[] = [];

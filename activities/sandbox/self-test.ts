@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { mkdir, mkdtemp, rm, writeFile } from "node:fs/promises";
-import { createServer, type Server } from "node:net";
+import { type AddressInfo, createServer, type Server } from "node:net";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { execa } from "execa";
@@ -80,7 +80,7 @@ async function tryGuards(
   const servers = await Promise.all([listen({ host: "127.0.0.1", port: 0 }), listen({ path: socketName })]);
   const bystander = execa("sleep", ["60"], { reject: false });
   const fails = (script: string, argument = ""): string[] => ["sh", "-c", `! { ${script}; }`, "sh", argument];
-  const connects = (to: unknown, isWanted: boolean): string[] => [
+  const connects = (to: unknown, isWanted: boolean) => [
     process.execPath,
     "-e",
     CONNECT,
@@ -106,7 +106,7 @@ async function tryGuards(
     {
       what: "The host's ports cannot be reached",
       by: by("network namespace", "Landlock and seccomp supervisor"),
-      argv: connects({ host: "127.0.0.1", port: portOf(servers[0]) }, false),
+      argv: connects({ host: "127.0.0.1", port: (servers[0].address() as AddressInfo).port }, false),
     },
     {
       what: "The host's Unix sockets cannot be reached",
@@ -131,11 +131,6 @@ async function tryGuards(
     bystander.kill();
     await bystander;
   }
-}
-
-function portOf(server: Server): number | undefined {
-  const address = server.address();
-  return typeof address === "string" ? undefined : address?.port;
 }
 
 async function tryLimit(sandbox: Sandbox): Promise<Guard> {

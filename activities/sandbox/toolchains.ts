@@ -57,13 +57,11 @@ export function findToolchains(search: Search): Toolchains {
 
 class Finder {
   readonly found: Toolchains = { paths: new Set(), links: [], environment: {} };
-  readonly #search: Search;
   readonly #private: string[];
   readonly #visited = new Set<string>();
 
-  constructor(search: Search) {
+  constructor(private readonly search: Search) {
     const inHome = PRIVATE_IN_HOME.map((name) => resolveLinks(join(search.home, name)).path);
-    this.#search = search;
     this.#private = [search.home, ...inHome, ...PRIVATE_ON_HOST, ...search.workspacePaths];
   }
 
@@ -80,7 +78,7 @@ class Finder {
   }
 
   #isInWorkspace(path: string): boolean {
-    return this.#search.workspacePaths.some((original) => isWithin(path, original));
+    return this.search.workspacePaths.some((original) => isWithin(path, original));
   }
 
   #mayShow(path: string): boolean {
@@ -103,27 +101,24 @@ class Finder {
     if (basename(prefix) === "node_modules") this.show(prefix);
     if (["bin", "sbin", "shims"].includes(basename(folder))) this.#addPrefix(prefix);
     if (statsOf(join(folder, "rustup")) !== undefined) this.#addRustup(prefix);
-    if (basename(folder) === "shims" && basename(prefix).includes("pyenv")) this.#skipPyenvRehash();
+    // After `pip install`, pyenv rewrites its shims, and fails since they are read-only. Bash prefers a function.
+    if (basename(folder) === "shims" && basename(prefix).includes("pyenv"))
+      this.found.environment["BASH_FUNC_pyenv-rehash%%"] = "() { :; }";
     if (DISTRIBUTION_FOLDERS.includes(folder)) return;
     for (const entry of entriesOf(folder)) if (entry.isSymbolicLink()) this.addLinkedProgram(join(folder, entry.name));
   }
 
   #addPrefix(prefix: string): void {
-    if (prefix === this.#search.home) return;
+    if (prefix === this.search.home) return;
     const isInstallation = INSTALLATION_MARKS.some((mark) => statsOf(join(prefix, mark)) !== undefined);
     if (isInstallation && this.show(prefix)) return;
     for (const part of PREFIX_PARTS) this.show(join(prefix, part));
   }
 
-  /** After `pip install`, pyenv rewrites its shims, and fails since they are read-only. Bash prefers a function. */
-  #skipPyenvRehash(): void {
-    this.found.environment["BASH_FUNC_pyenv-rehash%%"] = "() { :; }";
-  }
-
   /** rustup looks for its toolchains under HOME, which is another folder in the sandbox. */
   #addRustup(cargoHome: string): void {
     const beside = join(dirname(cargoHome), basename(cargoHome).replace("cargo", "rustup"));
-    const candidates = [beside, join(this.#search.home, ".rustup")];
+    const candidates = [beside, join(this.search.home, ".rustup")];
     const rustupHome = candidates.find((path) => statsOf(join(path, "toolchains")) !== undefined);
     if (rustupHome !== undefined && this.show(rustupHome)) this.found.environment.RUSTUP_HOME ??= rustupHome;
   }

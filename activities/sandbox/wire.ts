@@ -18,16 +18,15 @@ export function encodeWords(words: string[]): Buffer {
 
 /** A connection to the launcher, a sandbox's holder or a command's init. It reads only as fast as `receive` is called. */
 export class Channel {
-  readonly #input: Readable;
-  readonly #output: Writable;
   #unread: Buffer = Buffer.alloc(0);
   #isOver = false;
   #wake = (): void => {};
   #cause: unknown;
 
-  constructor(input: Readable, output: Writable) {
-    this.#input = input;
-    this.#output = output;
+  constructor(
+    private readonly input: Readable,
+    private readonly output: Writable,
+  ) {
     const end = (): void => {
       this.#isOver = true;
       this.#wake();
@@ -43,14 +42,14 @@ export class Channel {
   }
 
   send(...blocks: Buffer[]): void {
-    this.#output.cork();
+    this.output.cork();
     for (const block of blocks) {
       const size = Buffer.allocUnsafe(4);
       size.writeUInt32LE(block.length);
-      this.#output.write(size);
-      this.#output.write(block);
+      this.output.write(size);
+      this.output.write(block);
     }
-    this.#output.uncork();
+    this.output.uncork();
   }
 
   /** Throws if the other side reports a failure or is gone. One call at a time. */
@@ -69,7 +68,7 @@ export class Channel {
 
   /** Tells the other side to finish. What it still sends can be received. */
   hangUp(): void {
-    this.#output.end();
+    this.output.end();
   }
 
   /** Hangs up, and resolves when the other side has done so too. */
@@ -80,13 +79,13 @@ export class Channel {
   }
 
   destroy(): void {
-    this.#input.destroy();
-    this.#output.destroy();
+    this.input.destroy();
+    this.output.destroy();
   }
 
   async #readMore(): Promise<boolean> {
     for (;;) {
-      const chunk: unknown = this.#input.read();
+      const chunk: unknown = this.input.read();
       if (Buffer.isBuffer(chunk)) {
         this.#unread = this.#unread.length === 0 ? chunk : Buffer.concat([this.#unread, chunk]);
         return true;

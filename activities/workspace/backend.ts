@@ -1,7 +1,7 @@
 import { RefusedError } from "../../core/errors.ts";
 import { DAY_MS, findLeftovers, removeLeftovers } from "../../store/gc/local.ts";
 import { Launcher } from "../sandbox/launcher.ts";
-import { chooseBackend } from "../sandbox/probe.ts";
+import { tryBackends } from "../sandbox/probe.ts";
 import { openSeatbelt } from "../sandbox/seatbelt/seatbelt.ts";
 import { DirectoryBackend } from "./directory/backend.ts";
 import type { BackendParts, WorkspaceBackend } from "./mount.ts";
@@ -13,7 +13,7 @@ const LEFTOVERS_INTERVAL_MS = 3_600_000;
 /** The back end that the settings name, or else the best that works. Throws `RefusedError` if there is none. */
 export async function openBackend(parts: Omit<BackendParts, "launcher">): Promise<WorkspaceBackend> {
   const stateDirectory = parts.temp.make();
-  const choice = await chooseBackend(parts.settings, { stateDirectory, quick: true });
+  const choice = await tryBackends(parts.settings, { stateDirectory, quick: true });
   if (!choice.ok) throw new RefusedError(`This machine cannot confine the agent's commands. ${choice.problem}`);
   const { backend, mechanisms, landlockAbi } = choice;
   const confinement = { backend, mechanisms, landlockAbi };

@@ -18,7 +18,7 @@ import { errorCode } from "../../core/errors.ts";
 import { Hash } from "../../core/json.ts";
 import { sha256 } from "../../store/blobs/hash.ts";
 import { findAndUnlock, LockedFolders, lockFolders, unlockFolders } from "./locked-folders.ts";
-import { isAnotherProcess, type TempFolders } from "./temp-folders.ts";
+import { ifPresent, isAnotherProcess, type TempFolders } from "./temp-folders.ts";
 
 /** A launch slows down with every layer, and the kernel takes 500 at most. */
 export const MAX_DEPTH = 24;
@@ -201,16 +201,6 @@ export class Layers {
 
   #latestPath(workspacePath: string): string {
     return join(this.directory, `latest-${sha256(workspacePath)}`);
-  }
-}
-
-/** Another worker may trim a layer at any moment. */
-function ifPresent<Result>(use: () => Result): Result | undefined {
-  try {
-    return use();
-  } catch (error) {
-    if (errorCode(error) === "ENOENT") return undefined;
-    throw error;
   }
 }
 

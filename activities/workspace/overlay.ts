@@ -103,12 +103,8 @@ export class OverlayBackend implements WorkspaceBackend {
     if (from === undefined) {
       const folder = temp.make("files");
       try {
-        const entries = await restoreTree(store, {
-          directory: join(folder, "files"),
-          from: EMPTY_TREE,
-          to: tree,
-          signal,
-        });
+        const directory = join(folder, "files");
+        const entries = await restoreTree(store, { directory, from: EMPTY_TREE, to: tree, signal });
         this.#layers.add(folder, tree, [{ tree, entries }]);
       } finally {
         temp.discard(folder);

@@ -16,19 +16,19 @@ function mayBeSecret([name, value]: [string, string]): boolean {
   return !SETTING_VALUE.test(value) && !(SETTING_NAME.test(name) && /^[\w./-]{1,24}$/.test(value));
 }
 
-/** Hides the secret values of granted variables, as they are and as JSON or a URL would spell them. */
+/** A secret as it is, and as JSON or a URL would spell it. */
+export function spellingsOf(secret: string): string[] {
+  return [secret, JSON.stringify(secret).slice(1, -1), encodeURIComponent(secret)];
+}
+
+/** Hides the secret values of granted variables, in each of their spellings. */
 export class Redactor {
   readonly #replacements: [string, string][];
 
   constructor(variables: Record<string, string>) {
     this.#replacements = Object.entries(variables)
       .filter(mayBeSecret)
-      .flatMap(([name, value]) =>
-        [value, JSON.stringify(value).slice(1, -1), encodeURIComponent(value)].map((form): [string, string] => [
-          form,
-          `[$${name}]`,
-        ]),
-      )
+      .flatMap(([name, value]) => spellingsOf(value).map((form): [string, string] => [form, `[$${name}]`]))
       .sort(([a], [b]) => b.length - a.length);
   }
 

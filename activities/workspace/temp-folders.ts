@@ -58,3 +58,13 @@ export function isAnotherProcess(pid: number): boolean {
     return errorCode(error) !== "ESRCH";
   }
 }
+
+/** Undefined if the file is gone: another worker may take over or trim a shared cache at any moment. */
+export function ifPresent<Result>(use: () => Result): Result | undefined {
+  try {
+    return use();
+  } catch (error) {
+    if (errorCode(error) === "ENOENT") return undefined;
+    throw error;
+  }
+}

@@ -63,9 +63,9 @@ export class Workspaces {
   take(runId: string, request: WorkspaceRequest): Promise<Workspace> {
     const cached = this.#cached.get(runId);
     this.#cached.delete(runId);
-    const fits = cached?.workspace?.tree === request.tree && cached.workspace.key === keyOf(request);
-    if (fits && cached.workspace) return Promise.resolve(cached.workspace);
-    if (cached?.workspace) this.parts.temp.inBackground(cached.workspace.close());
+    const kept = cached?.workspace;
+    if (kept?.tree === request.tree && kept.key === keyOf(request)) return Promise.resolve(kept);
+    if (kept) this.parts.temp.inBackground(kept.close());
     return this.#open(request, cached?.tmpDirectory);
   }
 
@@ -89,12 +89,8 @@ export class Workspaces {
   release(runId: string): void {
     this.#drop(runId);
     // A back end that cannot open has nothing to release, and the next step says why.
-    this.parts.temp.inBackground(
-      this.parts.backend().then(
-        (backend) => backend.release?.(runId),
-        () => {},
-      ),
-    );
+    const opened = this.parts.backend().catch(() => undefined);
+    this.parts.temp.inBackground(opened.then((backend) => backend?.release?.(runId)));
   }
 
   /** For a worker that is about to exit. An open mount would leave folders that `rm -rf` cannot remove. */
@@ -128,9 +124,8 @@ export class Workspaces {
         ports,
         closedPorts: forbidden.map(({ port }) => port),
       };
-      const mount = await (
-        await this.parts.backend()
-      ).mount({ site, tree, nearby, affinity, signal, tmpDirectory, access });
+      const backend = await this.parts.backend();
+      const mount = await backend.mount({ site, tree, nearby, affinity, signal, tmpDirectory, access });
       return new Workspace(request, mount, egress, tmpDirectory);
     } catch (error) {
       this.parts.temp.discard(tmpDirectory);

@@ -3,7 +3,7 @@ import { Hash } from "../json.ts";
 import { Connection } from "../sandbox/hosts.ts";
 import type { HttpArguments } from "../sandbox/http.ts";
 import { Obstacle } from "../sandbox/obstacles.ts";
-import { TEST_EVIDENCE_FIELDS } from "./test-results.ts";
+import { TestReport } from "./test-results.ts";
 
 /** A file that shows what a check saw: a picture, a response, rows. */
 export const Artifact = z.object({ name: z.string(), mediaType: z.string(), hash: Hash });
@@ -16,7 +16,23 @@ export const CheckObservation = z.object({
   exitCode: z.number().optional(),
   /** The command's standard output, then its standard error. */
   output: z.string().optional(),
-  ...TEST_EVIDENCE_FIELDS,
+  /** Absent where no test runner's report could be read. */
+  report: TestReport.optional(),
+  /** The exit code is all that is wrong, so tolerated tests may account for it. */
+  onlyExitCode: z.boolean().optional(),
+  /** Present on a negative control. */
+  control: z
+    .object({
+      /** Those in which assertions were made false. */
+      files: z.array(z.string()),
+      /** A false assertion did not fail. */
+      isDeaf: z.boolean(),
+      /** One of the tests' own assertions failed. */
+      isBroken: z.boolean().optional(),
+      /** Assertions that passed on values which they should refuse, as `path:line`. */
+      doubts: z.array(z.string()).optional(),
+    })
+    .optional(),
   connections: z.array(Connection).optional(),
   /** At the start, what the sandbox kept from it. Its failure then says nothing about the files. */
   obstacles: z.array(Obstacle).optional(),

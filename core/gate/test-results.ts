@@ -15,34 +15,13 @@ export const TestReport = z.object({
 });
 export type TestReport = z.infer<typeof TestReport>;
 
-/** What a command's evidence holds besides its exit code and output. */
-export const TEST_EVIDENCE_FIELDS = {
-  /** Absent where no test runner's report could be read. */
-  report: TestReport.optional(),
-  /** The exit code is all that is wrong, so tolerated tests may account for it. */
-  onlyExitCode: z.boolean().optional(),
-  /** Present on a negative control. */
-  control: z
-    .object({
-      /** Those in which assertions were made false. */
-      files: z.array(z.string()),
-      /** A false assertion did not fail. */
-      isDeaf: z.boolean(),
-      /** One of the tests' own assertions failed. */
-      isBroken: z.boolean().optional(),
-      /** Assertions that passed on values which they should refuse, as `path:line`. */
-      doubts: z.array(z.string()).optional(),
-    })
-    .optional(),
-};
-
 export const NO_TESTS: TestReport = { tests: [], unloaded: [] };
 
 /** Says whether a test, or a file that does not load, may fail. */
 type Tolerance = (name: string) => boolean;
 
 /** A name stands for a test's whole name, or for its last parts: `adds` for `math.test.js > sums > adds`. */
-export function toleranceOf(tolerate: "failing" | string[] = [], atStart: TestReport = NO_TESTS): Tolerance {
+export function toleranceOf(tolerate: "failing" | string[] = [], atStart?: TestReport): Tolerance {
   if (tolerate === "failing") {
     const failing = new Set(failuresOf(atStart));
     return (name) => failing.has(name);
@@ -51,14 +30,18 @@ export function toleranceOf(tolerate: "failing" | string[] = [], atStart: TestRe
     tolerate.some((given) => name === given || [" > ", "::", "."].some((joint) => name.endsWith(joint + given)));
 }
 
-export function failuresOf({ tests, unloaded }: TestReport): string[] {
+export function passesOf({ tests }: TestReport = NO_TESTS): TestResult[] {
+  return tests.filter(({ outcome }) => outcome === "passed");
+}
+
+export function failuresOf({ tests, unloaded }: TestReport = NO_TESTS): string[] {
   return [...unloaded, ...tests.filter(({ outcome }) => outcome === "failed").map(({ name }) => name)];
 }
 
 /** The tests that ran at the start and are not reported as passed now, and the files that still report none. */
 export function lostTests(atStart: TestReport, now: TestReport, isTolerated: Tolerance): string[] {
   const known = new Set(atStart.tests.map(({ name }) => name));
-  const passed = now.tests.filter(({ outcome }) => outcome === "passed");
+  const passed = passesOf(now);
   // A name may hold a time, a port or an address, so a new name stands in for one that differs only in its numbers.
   const shape = (name: string) => `~${name.replace(/(0x|@)[0-9a-f]+|\d+/g, "0")}`;
   const unclaimed = new Map<string, number>();

@@ -1,4 +1,4 @@
-import type { Json, JsonObject } from "../json.ts";
+import { isJsonObject, type Json, type JsonObject } from "../json.ts";
 
 /** Keywords whose value is data, in which `pattern` is only a word. */
 const DATA = new Set(["const", "enum", "default", "examples"]);
@@ -15,7 +15,7 @@ export function withPatternsAsText(schema: JsonObject): JsonObject {
     Object.entries(schema).map(([keyword, value]) => [keyword, withinKeyword(keyword, value)]),
   );
   const rules = typeof pattern === "string" ? [`Must match /${pattern}/.`] : [];
-  if (isObject(patternProperties)) {
+  if (isJsonObject(patternProperties)) {
     // These would now refuse the properties that the patterns let in.
     delete rest.additionalProperties;
     delete rest.unevaluatedProperties;
@@ -31,15 +31,11 @@ export function withPatternsAsText(schema: JsonObject): JsonObject {
 
 function withinKeyword(keyword: string, value: Json): Json {
   if (DATA.has(keyword) || keyword === "patternProperties") return value;
-  if (!NAMED.has(keyword) || !isObject(value)) return within(value);
+  if (!NAMED.has(keyword) || !isJsonObject(value)) return within(value);
   return Object.fromEntries(Object.entries(value).map(([name, schema]) => [name, within(schema)]));
 }
 
 function within(value: Json): Json {
   if (Array.isArray(value)) return value.map(within);
-  return isObject(value) ? withPatternsAsText(value) : value;
-}
-
-function isObject(value: Json | undefined): value is JsonObject {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
+  return isJsonObject(value) ? withPatternsAsText(value) : value;
 }

@@ -1,15 +1,12 @@
 import { z } from "zod";
 import { fields, ProgramText, WorkspacePath } from "../parse.ts";
-import { isWithin } from "../paths.ts";
+import { isWithin, namesOf } from "../paths.ts";
 import { covers, HostRule } from "./hosts.ts";
 
 const OWN_VARIABLES = /^(DROVER_|TEMPORAL_|(ANTHROPIC|OPENAI)_API_KEY$)/;
 
 function withoutDots(path: string): string {
-  return path
-    .split("/")
-    .filter((name) => name !== "" && name !== ".")
-    .join("/");
+  return namesOf(path).join("/");
 }
 
 const WritablePath = WorkspacePath.refine(

@@ -34,7 +34,7 @@ export const HostRule: z.ZodType<string, string> = z.string().transform((text, c
 export function canonicalHost(text: string): string | undefined {
   const host = ipaddr.IPv6.isValid(text) ? `[${text.replace(/%.*/, "")}]` : text;
   if (!/^(\[[\da-f:.]+\]|[^\s/\\?#@:%[\]]+)$/i.test(host)) return undefined;
-  const name = parseUrl(`http://${host}`)?.hostname.replace(/\.$/, "");
+  const name = URL.parse(`http://${host}`)?.hostname.replace(/\.$/, "");
   if (!name?.startsWith("[")) return name !== undefined && NAME.test(name) ? name : undefined;
   const address = ipaddr.process(withoutBrackets(name));
   return address.kind() === "ipv4" ? address.toString() : name;
@@ -135,15 +135,11 @@ function parseRule(text: string): Parsed<Rule> {
 }
 
 function spellingOfUrl(text: string): string {
-  const url = parseUrl(text.includes("://") ? text : `https://${text}`);
+  const url = URL.parse(text.includes("://") ? text : `https://${text}`);
   if (!url?.hostname) return FORMS;
   const usualPort = url.protocol === "http:" ? 80 : url.protocol === "https:" ? 443 : undefined;
   const port = url.port === "" ? usualPort : Number(url.port);
   return `write ${port === undefined ? `${url.hostname}:PORT` : ruleFor({ host: url.hostname, port })}`;
-}
-
-function parseUrl(text: string): URL | undefined {
-  return URL.canParse(text) ? new URL(text) : undefined;
 }
 
 function split(rule: string): Rule {

@@ -1,8 +1,8 @@
 import * as zod from "zod";
 import { z } from "zod";
 import { UsageError } from "../errors.ts";
-import type { CustomTool, ExportedTask, ToolContext } from "./definition.ts";
-import { SubtaskEdit, type Tier } from "./program.ts";
+import type { CustomTool, ExportedTask } from "./definition.ts";
+import { SubtaskEdit } from "./program.ts";
 
 // What a task file's `import ... from "drover/workflow"` gets when it runs, in a client, a workflow or an activity.
 
@@ -19,13 +19,8 @@ export class EffectError extends Error {
   }
 }
 
-export interface ToolDefinition<Schema extends z.ZodType, Result> {
-  name: string;
-  description: string;
+export interface ToolDefinition<Schema extends z.ZodType, Result> extends CustomTool<z.output<Schema>, Result> {
   input: Schema;
-  tier: Tier;
-  run(args: z.output<Schema>, context: ToolContext): Result | Promise<Result>;
-  compensate?(args: z.output<Schema>, result: Result, context: ToolContext): unknown;
 }
 
 export function defineTool<Schema extends z.ZodType, Result>(

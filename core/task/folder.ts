@@ -1,4 +1,5 @@
 import { type Check, hasFolder } from "../gate/check.ts";
+import { namesOf } from "../paths.ts";
 import { shellWord } from "../text.ts";
 import type { Service, Task } from "./task.ts";
 
@@ -62,8 +63,4 @@ export function withCommandsIn<Fields extends Partial<Task>>(task: Fields, folde
     ...(mcp && { mcp: Object.fromEntries(servers) }),
     ...(checks && { checks: checks.map(check) }),
   };
-}
-
-function namesOf(path = ""): string[] {
-  return path.split("/").filter((name) => name !== "" && name !== ".");
 }

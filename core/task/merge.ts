@@ -1,5 +1,5 @@
 import { RefusedError } from "../errors.ts";
-import { excessOver, type Grants } from "../sandbox/grants.ts";
+import { excessOver, Grants } from "../sandbox/grants.ts";
 import type { Task } from "./task.ts";
 
 /** What a merge of two runs must meet: all that either had to, with only the powers that both had. */
@@ -63,11 +63,5 @@ function grantedToBoth(ours: Grants, theirs: Grants): Grants {
     union(ours[field], theirs[field])?.filter((item) =>
       [ours, theirs].every((ceiling) => excessOver(ceiling, { write: [], [field]: [item] }).length === 0),
     );
-  return {
-    write: common("write"),
-    read: common("read"),
-    network: common("network"),
-    fetchOnly: common("fetchOnly"),
-    env: common("env"),
-  };
+  return Object.fromEntries(Grants.keyof().options.map((field) => [field, common(field)]));
 }

@@ -1,7 +1,6 @@
 import { z } from "zod";
 import { Check } from "../gate/check.ts";
-import type { CheckSetting } from "../gate/checks/check-type.ts";
-import { DatabaseSource } from "../gate/databases.ts";
+import { type CheckSetting, DatabaseSource } from "../gate/checks/check-type.ts";
 import { Hash, JsonObject } from "../json.ts";
 import { ModelName, ModelOptions } from "../model/model.ts";
 import { fields, ProgramText } from "../parse.ts";
@@ -45,23 +44,6 @@ export const HIDDEN_ENTRY = "tests";
 
 const Globs = z.array(ProgramText.max(1000)).max(1000);
 
-/** The gate's fields of a task. */
-export const GATE_FIELDS = {
-  /** Globs of paths that the owner's checks see as they were at the start, besides tests and runners' settings. */
-  protect: Globs.optional(),
-  /** Globs of paths that lose that default protection. `protect` wins over it. */
-  unprotect: Globs.optional(),
-  /** Tests that need not pass: their names, or `failing` for those that fail at the start. */
-  tolerate: z.union([z.literal("failing"), z.array(z.string().min(1))]).optional(),
-  /** Tests that only the verifier can read: each place in the workspace, and the file or folder that goes there. */
-  hidden: z
-    .record(
-      z.string().refine(isInsideWorkspace, "expected a path inside the workspace, such as test/hidden"),
-      z.union([ProgramText, z.object({ from: z.string(), stored: Hash })]),
-    )
-    .optional(),
-};
-
 /** In a task, a bare string stands for a command check, as with `--check`. */
 const OwnerCheck = z.preprocess(
   (check: Check | string) => (typeof check === "string" ? { type: "command", run: check } : check),
@@ -89,7 +71,19 @@ export const Task = fields({
   mcp: McpServers.optional(),
   /** The owner's checks: mandatory, and beyond the agent's reach. */
   checks: z.array(OwnerCheck).max(100).optional(),
-  ...GATE_FIELDS,
+  /** Globs of paths that the owner's checks see as they were at the start, besides tests and runners' settings. */
+  protect: Globs.optional(),
+  /** Globs of paths that lose that default protection. `protect` wins over it. */
+  unprotect: Globs.optional(),
+  /** Tests that need not pass: their names, or `failing` for those that fail at the start. */
+  tolerate: z.union([z.literal("failing"), z.array(z.string().min(1))]).optional(),
+  /** Tests that only the verifier can read: each place in the workspace, and the file or folder that goes there. */
+  hidden: z
+    .record(
+      z.string().refine(isInsideWorkspace, "expected a path inside the workspace, such as test/hidden"),
+      z.union([ProgramText, z.object({ from: z.string(), stored: Hash })]),
+    )
+    .optional(),
   databases: z.record(z.string(), DatabaseSource).optional(),
   ...STATE_FIELDS,
   grants: Grants.optional(),

@@ -175,6 +175,11 @@ export class BlobBatch {
     return hash;
   }
 
+  /** The same, with all that a tree's entry says of its content. */
+  async putFile(content: Buffer): Promise<{ hash: Hash; size: number }> {
+    return { hash: await this.put(content), size: content.length };
+  }
+
   /** Keeps key order, which prompt caches depend on. `standIn` is what a sealed record reads as after its erasure. */
   async putJson(value: unknown, standIn?: () => unknown): Promise<Hash> {
     return this.#putRecord(await this.#encode(value, standIn));

@@ -3,6 +3,7 @@ import {
   type BytePath,
   type DirectoryEntry,
   joinPath,
+  sameContent,
   type TreeChange,
   type TreeEntry,
   TreeNode,
@@ -25,6 +26,11 @@ export function asDirectory(entry: TreeEntry | undefined): DirectoryEntry | unde
 
 export function subtreeOf(entry: TreeEntry | undefined): Hash {
   return entry?.type === "directory" ? entry.hash : EMPTY_TREE;
+}
+
+/** Whether nothing but an entry's own time has changed. */
+export function isSameEntry({ before, after }: Omit<TreeChange, "path">): boolean {
+  return sameContent(before, after) && subtreeOf(before) === subtreeOf(after);
 }
 
 /** Merkle trees of files. Every operation costs what it touches, whatever the size of the tree. */

@@ -1,6 +1,6 @@
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, displayPath, sameContent, type TreeChange, type TreeEntry } from "../../core/tree.ts";
-import { asDirectory, asLeaf, type LeafEntry, subtreeOf } from "../blobs/trees.ts";
+import { asDirectory, asLeaf, isSameEntry, type LeafEntry, subtreeOf } from "../blobs/trees.ts";
 import { isGitName } from "../git/git.ts";
 import { IgnoreRules } from "../git/ignore-rules.ts";
 import { pointedHash, StoredRepository } from "../git/stored-repository.ts";
@@ -80,11 +80,8 @@ class Selector {
     let heldBack = false;
     for (const change of await this.store.trees.compare(trees.before, trees.after, parent)) {
       const { path } = change;
-      if (isGitName(path.slice(path.lastIndexOf("/") + 1)) || path === this.gitDirectory) {
-        heldBack = true;
-        continue;
-      }
-      if (await this.#entry(change, context)) heldBack = true;
+      const isGit = isGitName(path.slice(path.lastIndexOf("/") + 1)) || path === this.gitDirectory;
+      if (isGit || (await this.#entry(change, context))) heldBack = true;
     }
     return heldBack;
   }
@@ -121,7 +118,7 @@ class Selector {
   async #directory(change: TreeChange, context: WalkState): Promise<boolean> {
     const { path } = change;
     const [before, after] = [asDirectory(change.before), asDirectory(change.after)];
-    if (sameContent(before, after) && before?.hash === after?.hash) return false;
+    if (isSameEntry({ before, after })) return false;
     // Tools such as pytest tag their caches, and so do not ask a project to ignore them.
     const isNewCache = context.rules && !before && (await this.store.trees.lookup(subtreeOf(after), "CACHEDIR.TAG"));
     const skip =

@@ -8,7 +8,7 @@ import { Task } from "../../core/task/task.ts";
 import { type BytePath, sameContent, type TreeChange, type TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../blobs/blobs.ts";
 import { digest } from "../blobs/hash.ts";
-import { asDirectory, asLeaf, subtreeOf, type Trees } from "../blobs/trees.ts";
+import { asDirectory, asLeaf, isSameEntry, subtreeOf, type Trees } from "../blobs/trees.ts";
 import { IgnoreRules } from "../git/ignore-rules.ts";
 import type { Store } from "../store.ts";
 import { ECOSYSTEMS } from "./table.ts";
@@ -57,8 +57,8 @@ export async function transplantCaches(store: Store, batch: BlobBatch, request: 
   const { trees } = store;
   const { tree, source, origin, withDownloads } = request;
   if (tree === source) return tree;
-  const workspaceOf = (snapshot: Hash) => trees.workspace(snapshot);
-  const sides = { own: await workspaceOf(tree), other: await workspaceOf(source), original: await workspaceOf(origin) };
+  const [own, other] = [await trees.workspace(tree), await trees.workspace(source)];
+  const sides = { own, other, original: await trees.workspace(origin) };
   const finder = new CacheFinder(store, request);
   await finder.walk("", sides, { rules: await IgnoreRules.load(store, sides.original, origin) });
 
@@ -67,8 +67,8 @@ export async function transplantCaches(store: Store, batch: BlobBatch, request: 
     withDownloads ? [...downloads, ...caches] : caches,
   );
   for (const path of places.map((place) => `home/${place}`)) {
-    const [own, other] = [await trees.lookup(tree, path), await trees.lookup(source, path)];
-    if (!sameContent(own, other) || subtreeOf(own) !== subtreeOf(other)) edits.push([path, other]);
+    const [before, after] = [await trees.lookup(tree, path), await trees.lookup(source, path)];
+    if (!isSameEntry({ before, after })) edits.push([path, after]);
   }
   return edits.length > 0 ? trees.edit(batch, tree, edits) : tree;
 }
@@ -120,11 +120,8 @@ class CacheFinder {
         this.edits.push([path, other]);
       } else if (isFolder && (isCache || asDirectory(own))) {
         const inner = { own: subtreeOf(own), other: subtreeOf(other), original: subtreeOf(original) };
-        await this.walk(path, inner, {
-          rules: isIgnored ? place.rules : await place.rules.enter(path),
-          isIgnored,
-          isCache,
-        });
+        const rules = isIgnored ? place.rules : await place.rules.enter(path);
+        await this.walk(path, inner, { rules, isIgnored, isCache });
       } else {
         this.#keepNewer(change);
       }
@@ -157,7 +154,7 @@ export async function withoutStaleOutput(
   batch: BlobBatch,
   { tree, builtFrom }: { tree: Hash; builtFrom: Hash },
 ): Promise<Hash> {
-  const removals: BytePath[] = [];
+  const removals: Edit[] = [];
 
   /** A manifest that has changed holds for the modules below it too. */
   async function visit({ path, before, after }: TreeChange, changedAbove: string[]): Promise<Unnoticed> {
@@ -182,23 +179,17 @@ export async function withoutStaleOutput(
     for (const { manifest, sources, folders } of STALE_OUTPUT) {
       const isStale = changed.includes(manifest) || Object.values(found.get(sources) ?? {}).includes(true);
       if (isStale && entries.some(({ name }) => name === manifest))
-        removals.push(...folders.map((name) => `${path}/${name}`));
+        removals.push(...folders.map((name): Edit => [`${path}/${name}`, undefined]));
     }
     for (const { name, ...entry } of any("hasRelink") ? entries : []) {
       const isTagged = entry.type === "directory" && (await trees.lookup(entry.hash, "CACHEDIR.TAG"));
-      if (isTagged && isBuildFolder(name, entries)) removals.push(`${path}/${name}`);
+      if (isTagged && isBuildFolder(name, entries)) removals.push([`${path}/${name}`, undefined]);
     }
     return { hasRemoval: any("hasRemoval"), hasRelink: any("hasRelink") };
   }
 
   for (const root of await trees.compare(builtFrom, tree)) if (root.path === "workspace") await visit(root, []);
-  return removals.length > 0
-    ? trees.edit(
-        batch,
-        tree,
-        removals.map((path) => [path, undefined]),
-      )
-    : tree;
+  return removals.length > 0 ? trees.edit(batch, tree, removals) : tree;
 }
 
 /** A first snapshot with the lasting caches that the owner's checks filled in this project's last run. */
@@ -220,12 +211,8 @@ export async function withEarlierCaches(
   const last = rows.find(({ spec }) => read(spec, RunSpec).site.workspacePath === workspacePath);
   if (last === undefined) return tree;
   const state = await store.blobs.readJson(last.state, RunState);
-  if (
-    privacyOf(state).keyId ||
-    state.isErased ||
-    visibilityKey(await store.blobs.readJson(state.task, Task)) !== visibilityKey(task)
-  )
-    return tree;
+  if (privacyOf(state).keyId || state.isErased) return tree;
+  if (visibilityKey(await store.blobs.readJson(state.task, Task)) !== visibilityKey(task)) return tree;
   for (const path of PLACES.map((place) => `home/${place}`)) {
     const entry = await store.trees.lookup(last.tree, path);
     if (entry?.type === "directory" && (await batch.relyOn(entry.hash)))

@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { dirname, join, resolve } from "node:path";
+import { dirname, join } from "node:path";
 import { HOME } from "../../core/sandbox/environment.ts";
 import { ANY, captures, glob, namesIn, textAt } from "./disk.ts";
 import type { Ecosystem, Provision } from "./ecosystem.ts";
@@ -56,14 +56,7 @@ export const cargo: Ecosystem = {
     return [...named, ...used].map((url) => url.replace(/^\w+\+/, ""));
   },
 
-  linked: (project) =>
-    project
-      .find(MANIFEST)
-      .flatMap((file) =>
-        captures(project.read(file), /\bpath\s*=\s*["']((?:\.\.|\/)[^"']*)/g).map((path) =>
-          resolve(dirname(file), path),
-        ),
-      ),
+  linked: (project) => project.pathsIn(MANIFEST, /\bpath\s*=\s*["']((?:\.\.|\/)[^"']*)/g),
 };
 
 function placesOf(user: User): { home: string; file: string } {

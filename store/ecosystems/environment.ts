@@ -50,7 +50,7 @@ export async function provideEnvironment(
   for (const [file, text] of run.rewritten) {
     const path = toBytePath(`workspace/${file}`);
     const entry = await trees.lookup(tree, path);
-    if (entry?.type === "file") edits.push([path, { ...entry, ...(await contentOf(batch, text)) }]);
+    if (entry?.type === "file") edits.push([path, { ...entry, ...(await batch.putFile(Buffer.from(text))) }]);
   }
   const { environment } = run;
   const linked = linkedFolders(project, used, user).filter(
@@ -61,11 +61,8 @@ export async function provideEnvironment(
 
 /** The URLs that the user's clients fetch packages from, for the ecosystems that the project in this folder uses. */
 export async function userRegistries(folder: string, env: Environment): Promise<string[]> {
-  const [project, user, clients] = [
-    new Project(realPathOf(folder) ?? folder),
-    new User(hostOf(env)),
-    new PackageClients(env),
-  ];
+  const project = new Project(realPathOf(folder) ?? folder);
+  const [user, clients] = [new User(hostOf(env)), new PackageClients(env)];
   const lists = await Promise.all(
     ecosystemsOf(project).map(async ({ registries }) => (await registries?.(clients, project, user)) ?? []),
   );
@@ -97,11 +94,7 @@ function linkedFolders(project: Project, used: Ecosystem[], user: User): string[
 async function stored(batch: BlobBatch, entry: HomeEntry): Promise<TreeEntry> {
   const common = { name: "", mtimeMicros: FIXED_TIME_MICROS };
   if ("target" in entry) return { type: "link", ...common, mode: 0o777, target: toBytePath(entry.target) };
-  if ("text" in entry) return { type: "file", ...common, mode: entry.mode, ...(await contentOf(batch, entry.text)) };
+  if ("text" in entry)
+    return { type: "file", ...common, mode: entry.mode, ...(await batch.putFile(Buffer.from(entry.text))) };
   return { type: "directory", ...common, mode: 0o755, hash: EMPTY_TREE };
-}
-
-async function contentOf(batch: BlobBatch, text: string): Promise<{ hash: Hash; size: number }> {
-  const content = Buffer.from(text);
-  return { hash: await batch.put(content), size: content.length };
 }

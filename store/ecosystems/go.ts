@@ -1,7 +1,7 @@
-import { dirname, join, resolve } from "node:path";
+import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { HOME } from "../../core/sandbox/environment.ts";
-import { captures, namesIn, realPathOf, textAt } from "./disk.ts";
+import { namesIn, realPathOf, textAt } from "./disk.ts";
 import type { Ecosystem } from "./ecosystem.ts";
 import { lineValue, mayHoldCredential, urlsIn, withCleanUrls } from "./settings.ts";
 import type { User } from "./user.ts";
@@ -49,14 +49,7 @@ export const go: Ecosystem = {
     return [...urlsIn(proxies), ...(["", "off"].includes(name) ? [] : [url])];
   },
 
-  linked: (project) =>
-    project
-      .find(MANIFEST)
-      .flatMap((file) =>
-        captures(project.read(file), /(?:=>|^\s*(?:use)?)\s*"?((?:\.\.|\/(?!\/))[^\s"]*)/gm).map((path) =>
-          resolve(dirname(file), path),
-        ),
-      ),
+  linked: (project) => project.pathsIn(MANIFEST, /(?:=>|^\s*(?:use)?)\s*"?((?:\.\.|\/(?!\/))[^\s"]*)/gm),
 };
 
 /** A variable wins over what `go env -w` wrote. */

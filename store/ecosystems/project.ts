@@ -1,6 +1,7 @@
-import { dirname, join } from "node:path";
+import type { Dirent } from "node:fs";
+import { dirname, join, resolve } from "node:path";
 import { ancestorsOf, isWithin } from "../../core/paths.ts";
-import { entriesOf, realPathOf, textAt } from "./disk.ts";
+import { captures, entriesOf, realPathOf, textAt } from "./disk.ts";
 
 /** Deep enough for `packages/group/name`. */
 const MAX_DEPTH = 3;
@@ -16,7 +17,7 @@ export class Project {
   readonly lineage: string[] = [];
   /** The symbolic links in its folders. */
   readonly links: string[] = [];
-  readonly #names = new Map<string, string[]>();
+  readonly #entries = new Map<string, Dirent[]>();
 
   /** `root` is free of links. */
   constructor(
@@ -28,12 +29,9 @@ export class Project {
     this.lineage.push(root);
     const queue = this.lineage.map((path) => ({ path, depth: 0 }));
     for (const { path, depth } of queue) {
-      if (this.#names.has(path) || this.#names.size >= MAX_FOLDERS) continue;
+      if (this.#entries.has(path) || this.#entries.size >= MAX_FOLDERS) continue;
       const entries = entriesOf(path);
-      this.#names.set(
-        path,
-        entries.map(({ name }) => name),
-      );
+      this.#entries.set(path, entries);
       for (const entry of entries) {
         if (entry.isSymbolicLink()) this.links.push(join(path, entry.name));
         else if (entry.isDirectory() && depth < MAX_DEPTH && !NOT_SOURCE.test(entry.name))
@@ -44,8 +42,8 @@ export class Project {
 
   /** The absolute paths of the entries with such a name. */
   find(name: RegExp): string[] {
-    return [...this.#names].flatMap(([folder, names]) =>
-      names.filter((each) => name.test(each)).map((each) => join(folder, each)),
+    return [...this.#entries].flatMap(([folder, entries]) =>
+      entries.filter((entry) => name.test(entry.name)).map((entry) => join(folder, entry.name)),
     );
   }
 
@@ -59,6 +57,13 @@ export class Project {
     return this.find(name)
       .map((path) => this.read(path))
       .join("\n");
+  }
+
+  /** The paths that the files with such a name hold, as the first group of `pattern`. Absolute. */
+  pathsIn(name: RegExp, pattern: RegExp): string[] {
+    return this.find(name).flatMap((file) =>
+      captures(this.read(file), pattern).map((path) => resolve(dirname(file), path)),
+    );
   }
 
   /** The text of the file of this name that a command would find first, going up from where it starts. */

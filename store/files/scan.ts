@@ -196,13 +196,10 @@ class Scanner {
   }
 
   #unlock(path: BytePath, stats: BigIntStats, needed: number): Disposable | undefined {
-    const mode = Number(stats.mode) & 0o7777;
-    if (!this.options.owned || (mode & needed) === needed) return undefined;
+    const { owned, overlay } = this.options;
+    if (!owned) return undefined;
     // An overlay caches modes, so it must be changed through its merged view.
-    const { overlay } = this.options;
-    const target = overlay ? pathBytes(`${toBytePath(overlay.merged)}/${path}`) : this.#absolute(path);
-    chmodSync(target, mode | needed);
-    return { [Symbol.dispose]: () => chmodSync(target, mode) };
+    return unlock(overlay ? pathBytes(`${toBytePath(overlay.merged)}/${path}`) : this.#absolute(path), stats, needed);
   }
 
   /** The user's directory is live, and may hold files of other users. Drover's own has neither excuse. */
@@ -223,6 +220,14 @@ class Scanner {
   #absolute(path: BytePath): Buffer {
     return pathBytes(`${this.#root}/${path}`);
   }
+}
+
+/** Adds the `needed` bits to a mode, until the result is disposed of. */
+export function unlock(absolute: Buffer, stats: BigIntStats, needed: number): Disposable | undefined {
+  const mode = Number(stats.mode) & 0o7777;
+  if ((mode & needed) === needed) return undefined;
+  chmodSync(absolute, mode | needed);
+  return { [Symbol.dispose]: () => chmodSync(absolute, mode) };
 }
 
 export function attributesOf(name: BytePath, stats: BigIntStats): Pick<TreeEntry, "name" | "mode" | "mtimeMicros"> {
@@ -246,8 +251,7 @@ export async function storeLeaf(
   if (stats.size > INLINE_BYTES) {
     return { type: "file", ...attributes, ...(await batch.putStream(openSync(absolute, READ_FLAGS), leaf.signal)) };
   }
-  const content = readRegularFile(absolute);
-  return { type: "file", ...attributes, hash: await batch.put(content), size: content.length };
+  return { type: "file", ...attributes, ...(await batch.putFile(readRegularFile(absolute))) };
 }
 
 export function readRegularFile(absolute: Buffer): Buffer {

@@ -60,7 +60,7 @@ export class GitDirectories {
     return Promise.resolve(content).then(async (bytes) => {
       if (bytes === undefined) return undefined;
       const attributes = { ...attributesOf(name, stats), ...(stats.isSymbolicLink() && { mode: 0o644 }) };
-      return { type: "file", ...attributes, hash: await batch.put(bytes), size: bytes.length };
+      return { type: "file", ...attributes, ...(await batch.putFile(bytes)) };
     });
   }
 
@@ -154,7 +154,7 @@ export async function borrowedParts(root: string, directories: GitDirectories, i
       edits.push([`${objects}/info/borrowed/${index}`, await into.folder(lender, (path) => OBJECT_FILES.test(path))]);
     }
     const list = Buffer.from(lenders.map((_, index) => `info/borrowed/${index}\n`).join(""));
-    const file = { name: "", mode: 0o644, mtimeMicros: 0, hash: await into.batch.put(list), size: list.length };
+    const file = { name: "", mode: 0o644, mtimeMicros: 0, ...(await into.batch.putFile(list)) };
     edits.push([`${objects}/info/alternates`, { type: "file", ...file }]);
   }
   return edits;

@@ -53,7 +53,7 @@ export async function agentHome({ trees }: Store, batch: BlobBatch, user: UserGi
   const files: [string, TreeEntry][] = [];
   const common = { name: "home", mtimeMicros: FIXED_TIME_MICROS };
   for (const [path, content] of Object.entries(contents).filter(([, { length }]) => length > 0)) {
-    files.push([path, { type: "file", ...common, mode: 0o644, hash: await batch.put(content), size: content.length }]);
+    files.push([path, { type: "file", ...common, mode: 0o644, ...(await batch.putFile(content)) }]);
   }
   return { type: "directory", ...common, mode: 0o700, hash: await trees.edit(batch, EMPTY_TREE, files) };
 }
@@ -91,8 +91,6 @@ function patternFile(user: UserGit, key: string, name: string): Buffer {
 }
 
 export function settingPath({ value }: Setting, home: string, base: string): string {
-  return resolve(
-    base,
-    displayPath(value).replace(/^~(?=\/)/, () => home),
-  );
+  const path = displayPath(value).replace(/^~(?=\/)/, () => home);
+  return resolve(base, path);
 }

@@ -81,7 +81,7 @@ async function repositoryScope(
   };
 }
 
-function newMatcher(): Ignore {
+export function newMatcher(): Ignore {
   return ignore({ ignorecase: false, allowRelativePaths: true });
 }
 

@@ -61,8 +61,8 @@ export async function saveOuterRepository(store: Store, workspace: Hash, facts: 
 
 export async function loadOuterRepository(store: Store, workspace: Hash): Promise<OuterRepository | undefined> {
   const sql = "select facts from drover.outer_repositories where workspace = $1";
-  const [row] = await store.database.rows(z.object({ facts: Hash }), sql, [workspace]);
-  return row && store.blobs.readJson(row.facts, OuterRepository);
+  const [facts] = await store.database.column(Hash, sql, [workspace]);
+  return facts === undefined ? undefined : store.blobs.readJson(facts, OuterRepository);
 }
 
 /** For a tree that is made by editing an imported workspace. */

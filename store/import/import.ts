@@ -2,7 +2,6 @@ import { isUtf8 } from "node:buffer";
 import { accessSync, constants, existsSync, realpathSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, relative, resolve } from "node:path";
-import ignore from "ignore";
 import { errorCode, errorMessage, UsageError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { isWithin } from "../../core/paths.ts";
@@ -21,6 +20,7 @@ import { readSettingsIn } from "../git/config.ts";
 import { borrowedParts, GitDirectories, lfsObjects } from "../git/directories.ts";
 import { linkedRepository, withoutRepository } from "../git/git.ts";
 import { agentHome, type UserGit } from "../git/home.ts";
+import { newMatcher } from "../git/ignore-rules.ts";
 import { describeOuterRepository, saveOuterRepository } from "../git/outer-repository.ts";
 import { filesWithCredentials } from "../git/redact.ts";
 import type { Variables } from "../settings/credentials.ts";
@@ -129,8 +129,7 @@ function workspaceExclusions(store: Store, { workspace, settings }: UserGit, opt
   }
   const own = ownPlaces.map((place) => toBytePath(relative(workspace, place)));
   const isSecret = untrackedSecrets(workspace, filesWithCredentials(settings).map(realPath));
-  const patterns =
-    options.exclude && ignore({ ignorecase: false, allowRelativePaths: true }).add(options.exclude.map(toBytePath));
+  const patterns = options.exclude && newMatcher().add(options.exclude.map(toBytePath));
   const ownFolder = options.folder === undefined ? "" : `${toBytePath(options.folder)}/`;
   return (path, _name, isDirectory) => {
     if (isDirectory && own.includes(path)) return true;

@@ -2,8 +2,7 @@ import { createReadStream } from "node:fs";
 import { stat } from "node:fs/promises";
 import { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
-import { S3, S3ServiceException } from "@aws-sdk/client-s3";
-import { Upload } from "@aws-sdk/lib-storage";
+import type { S3, S3ServiceException } from "@aws-sdk/client-s3";
 import { errorCode, errorMessage } from "../../core/errors.ts";
 import { oneLine } from "../../core/text.ts";
 import { type Bucket, bucketUrl } from "../settings/settings.ts";
@@ -17,13 +16,11 @@ const PAUSES_MS = [100, 400, 1500];
 const CONNECT_TIMEOUT_MS = 5000;
 const SILENCE_TIMEOUT_MS = 30_000;
 
-// Else every command on Node 20 prints a notice about the SDK's later releases.
-process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= "true";
-
+/** Loads the SDK on first use: it is slow to load, and most commands read only Postgres. */
 export class S3Objects implements Objects {
   readonly location: string;
-  readonly #client: S3;
   readonly #prefix: string;
+  #client: Promise<S3> | undefined;
 
   constructor(
     private readonly bucket: Bucket,
@@ -31,15 +28,15 @@ export class S3Objects implements Objects {
   ) {
     this.location = `${bucketUrl(bucket)}/${folder}`;
     this.#prefix = `${bucket.prefix && `${bucket.prefix}/`}${folder}/`;
-    this.#client = clientFor(bucket);
   }
 
   async adopt(name: string, path: string): Promise<void> {
     const partSize = Math.max(MIN_PART_BYTES, Math.ceil((await stat(path)).size / MAX_PARTS));
-    await this.#ask(async () => {
+    await this.#ask(async (client) => {
+      const { Upload } = await import("@aws-sdk/lib-storage");
       const params = { ...this.#address(name), Body: createReadStream(path) };
       try {
-        await new Upload({ client: this.#client, params, partSize, queueSize: PARTS_AT_ONCE }).done();
+        await new Upload({ client, params, partSize, queueSize: PARTS_AT_ONCE }).done();
       } finally {
         params.Body.destroy();
       }
@@ -49,18 +46,19 @@ export class S3Objects implements Objects {
   /** A bucket with versioning would keep what was there. */
   async overwrite(name: string, content: Buffer): Promise<void> {
     const { Bucket, Key } = this.#address(name);
-    await this.#ask(() => this.#client.putObject({ Bucket, Key, Body: content }));
-    const listed = await this.#ask(() => unless(501, this.#client.listObjectVersions({ Bucket, Prefix: Key })));
+    await this.#ask((client) => client.putObject({ Bucket, Key, Body: content }));
+    const listed = await this.#ask((client) => unless(501, client.listObjectVersions({ Bucket, Prefix: Key })));
     for (const { VersionId } of listed?.Versions?.filter((old) => old.Key === Key && !old.IsLatest) ?? [])
-      await this.#ask(() => this.#client.deleteObject({ Bucket, Key, VersionId }));
+      await this.#ask((client) => client.deleteObject({ Bucket, Key, VersionId }));
   }
 
   /** A download that breaks off goes on from where it was. */
   async *read(name: string): AsyncGenerator<Buffer> {
+    const client = await this.#load();
     for (let offset = 0, failures = 0; ;) {
       try {
         const Range = offset > 0 ? `bytes=${offset}-` : undefined;
-        const { Body } = await this.#client.getObject({ ...this.#address(name), Range });
+        const { Body } = await client.getObject({ ...this.#address(name), Range });
         if (!(Body instanceof Readable)) throw new Error("The answer has no body.");
         for await (const chunk of Body as AsyncIterable<Buffer>) {
           yield chunk;
@@ -76,14 +74,14 @@ export class S3Objects implements Objects {
   }
 
   async has(name: string): Promise<boolean> {
-    return (await this.#ask(() => unless(404, this.#client.headObject(this.#address(name))))) !== undefined;
+    return (await this.#ask((client) => unless(404, client.headObject(this.#address(name))))) !== undefined;
   }
 
   async *list(): AsyncGenerator<StoredObject> {
     const request = { Bucket: this.bucket.name, Prefix: this.#prefix };
     let ContinuationToken: string | undefined;
     do {
-      const page = await this.#ask(() => this.#client.listObjectsV2({ ...request, ContinuationToken }));
+      const page = await this.#ask((client) => client.listObjectsV2({ ...request, ContinuationToken }));
       for (const { Key = "", Size = 0 } of page.Contents ?? [])
         yield { name: Key.slice(this.#prefix.length), size: Size };
       ContinuationToken = page.NextContinuationToken;
@@ -91,12 +89,12 @@ export class S3Objects implements Objects {
   }
 
   async remove(name: string): Promise<void> {
-    await this.#ask(() => this.#client.deleteObject(this.#address(name)));
+    await this.#ask((client) => client.deleteObject(this.#address(name)));
   }
 
   /** Throws unless these settings can list, write, read and delete. Listing is first: a write may create a bucket. */
   async check(name: string): Promise<void> {
-    await this.#ask(() => this.#client.listObjectsV2({ Bucket: this.bucket.name, Prefix: this.#prefix, MaxKeys: 1 }));
+    await this.#ask((client) => client.listObjectsV2({ Bucket: this.bucket.name, Prefix: this.#prefix, MaxKeys: 1 }));
     await this.overwrite(name, Buffer.from(name));
     await Readable.from(this.read(name)).toArray();
     await this.remove(name);
@@ -106,10 +104,15 @@ export class S3Objects implements Objects {
     return { Bucket: this.bucket.name, Key: this.#prefix + name };
   }
 
-  async #ask<Result>(request: () => Promise<Result>): Promise<Result> {
+  #load(): Promise<S3> {
+    return (this.#client ??= clientFor(this.bucket));
+  }
+
+  async #ask<Result>(request: (client: S3) => Promise<Result>): Promise<Result> {
+    const client = await this.#load();
     for (let failures = 0; ; failures++) {
       try {
-        return await request();
+        return await request(client);
       } catch (error) {
         await this.#pauseOrThrow(error, failures);
       }
@@ -121,6 +124,7 @@ export class S3Objects implements Objects {
     const cure = cureFor(error);
     const pauseMs = PAUSES_MS[failures];
     if (cure === undefined && pauseMs !== undefined) return sleep(pauseMs);
+    const { S3ServiceException } = await import("@aws-sdk/client-s3");
     const what = error instanceof S3ServiceException ? error.name : errorCode(error) || errorMessage(error);
     const where = `The blob store ${bucketUrl(this.bucket)}`;
     throw new BucketError(
@@ -132,7 +136,10 @@ export class S3Objects implements Objects {
 }
 
 /** With no key in the settings, the SDK looks for a profile or a role, as all of AWS's tools do. */
-function clientFor({ variables }: Bucket): S3 {
+async function clientFor({ variables }: Bucket): Promise<S3> {
+  // Else every command on Node 20 prints a notice about the SDK's later releases.
+  process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= "true";
+  const { S3 } = await import("@aws-sdk/client-s3");
   const { AWS_ACCESS_KEY_ID: accessKeyId, AWS_SECRET_ACCESS_KEY: secretAccessKey, AWS_PROFILE: profile } = variables;
   const endpoint = variables.AWS_ENDPOINT_URL_S3 ?? variables.AWS_ENDPOINT_URL;
   const sessionToken = variables.AWS_SESSION_TOKEN;

@@ -7,6 +7,7 @@ import { bash, outputText } from "../../workspace/bash.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 import { type ControlFile, readMarkers } from "../control/rewrite.ts";
 import { junitFoldersOf, PRINT_WRITTEN, readReport, withReportHooks } from "../reports/index.ts";
+import type { Call } from "./program.ts";
 
 /** Patterns see this much of each stream: its start and its end. */
 const MATCHED_BYTES = 16 * 1024 * 1024;
@@ -28,13 +29,7 @@ export interface ControlOptions {
 export async function runCommand(
   copy: Workspace,
   command: { run: string; report?: string },
-  {
-    folder,
-    timeoutMs,
-    signal,
-    controlFiles,
-    isNarrow,
-  }: ControlOptions & { folder: string; timeoutMs: number; signal: AbortSignal },
+  { folder, timeoutMs, signal, controlFiles, isNarrow }: ControlOptions & Omit<Call, "attach"> & { folder: string },
 ): Promise<CommandRun> {
   const helper = async (argv: string[], stdin?: Buffer) =>
     outputText((await copy.run({ argv, stdin, signal, ...HELPER })).stdout);

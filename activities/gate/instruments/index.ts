@@ -26,7 +26,7 @@ import type { Call } from "./program.ts";
 export function storeInstruments(context: StepContext, folder: string, tree: Hash, isStart?: true): StoreInstruments {
   const { store, draft } = context;
   const find = async (snapshot: Hash, given: string) => {
-    const [workspace, path] = [await store.trees.subtree(snapshot, "workspace"), toBytePath(fromRoot(folder, given))];
+    const [workspace, path] = [await store.trees.workspace(snapshot), toBytePath(fromRoot(folder, given))];
     return (await resolveInTree(store.trees, workspace, path)) ?? store.trees.lookup(workspace, path);
   };
   return {

@@ -36,7 +36,7 @@ export async function installsOf(store: Store, baseline: Hash, tree: Hash, folde
   }
 
   const list = async (path: string) =>
-    store.trees.list(subtreeOf(await store.trees.lookup(tree, toBytePath(fromRoot("workspace", path)))));
+    store.trees.list(await store.trees.subtree(tree, toBytePath(fromRoot("workspace", path))));
   const atRoot = (await Promise.all(foldersUpFrom(folder).map(list))).flat();
   const entries = [...atRoot, ...manifests.flatMap(({ after }) => after ?? [])].filter(({ name }) =>
     MANIFEST.test(name),

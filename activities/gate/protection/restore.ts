@@ -8,7 +8,7 @@ import type { Task } from "../../../core/task/task.ts";
 import { clip } from "../../../core/text.ts";
 import { displayPath, sameContent, type TreeChange, type TreeEntry } from "../../../core/tree.ts";
 import type { BlobBatch } from "../../../store/blobs/blobs.ts";
-import { asDirectory, asLeaf, subtreeOf } from "../../../store/blobs/trees.ts";
+import { asDirectory, asLeaf, isSameEntry, subtreeOf } from "../../../store/blobs/trees.ts";
 import { textOf } from "../../../store/diff/lines.ts";
 import { CACHE } from "../../../store/ecosystems/caches.ts";
 import { IgnoreRules } from "../../../store/git/ignore-rules.ts";
@@ -90,7 +90,7 @@ class Restorer {
     const isProjectRoot = hasManifest || isChecked || !folder.path.includes("/");
     for (const change of await trees.compare(before, after, folder.path)) {
       const name = posix.basename(change.path);
-      if (name === ".git" || isSame(change)) continue;
+      if (name === ".git" || isSameEntry(change)) continue;
       if (CACHE.test(name)) this.#revert(change, "cache");
       else if (kinds.PACKAGE_FOLDER.test(name)) await this.#packages(change);
       else await this.#entry(change, { ...place, isProjectRoot });
@@ -150,8 +150,7 @@ class Restorer {
     const texts = { before: await textOf(this.store, before), now: await textOf(this.store, after) };
     const merged = withOldSettings(posix.basename(path), texts);
     if (after?.type !== "file" || merged === texts.now) return;
-    const content = Buffer.from(merged);
-    const entry = { ...after, hash: await this.batch.put(content), size: content.length };
+    const entry = { ...after, ...(await this.batch.putFile(Buffer.from(merged))) };
     this.#revert({ ...change, before: entry }, "protected");
   }
 
@@ -159,7 +158,7 @@ class Restorer {
     if (!(await differsBeyondCaches(this.store, folder))) return this.#revert(folder, "cache");
     if (!this.installs.areDeclared) return this.#revert(folder, "undelivered");
     const changes = await this.store.trees.compare(subtreeOf(folder.before), subtreeOf(folder.after), folder.path);
-    for (const change of changes.filter((each) => !isSame(each))) {
+    for (const change of changes.filter((each) => !isSameEntry(each))) {
       const isGroup = /^(@.*|\.bin|\.pnpm|node_modules)$/.test(posix.basename(change.path)) && change.before;
       if (isGroup) await this.#packages(change);
       else if (!(await isKeptPackage(this.store, this.installs, change))) this.#revert(change, "undelivered");
@@ -178,10 +177,6 @@ function matcherOf(globs: string[] = []): (path: string) => boolean {
     bare.flatMap((glob) => [glob, `${glob}/**`]),
     { dot: true, nonegate: true },
   );
-}
-
-function isSame({ before, after }: TreeChange): boolean {
-  return sameContent(before, after) && subtreeOf(before) === subtreeOf(after);
 }
 
 /** Running a package is enough to leave caches in its folder. */

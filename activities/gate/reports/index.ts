@@ -53,13 +53,8 @@ interface ReportSources {
 }
 
 /** The tests that a command ran, under names that hold from run to run. Undefined if it names none. */
-export function readReport({
-  printed,
-  written,
-  junit,
-  found = "",
-  folder = ".",
-}: ReportSources): TestReport | undefined {
+export function readReport(sources: ReportSources): TestReport | undefined {
+  const { printed, written, junit, found = "", folder = "." } = sources;
   const root = `${written.slice(0, written.indexOf("\n"))}/`;
   const relative = (name: string) => name.replaceAll(`${root}${folder}/`, "").replaceAll(root, "");
   const files = (junit === undefined ? found.split("\0") : [junit]).flatMap((xml) => readJunit(xml) ?? []);

@@ -1,24 +1,25 @@
 import { stripVTControlCharacters } from "node:util";
 import { Parser, type Result } from "tap-parser";
-import type { TestOutcome, TestReport, TestResult } from "../../../core/gate/test-results.ts";
+import { NO_TESTS, type TestOutcome, type TestReport, type TestResult } from "../../../core/gate/test-results.ts";
 
 /** A longer line is no test's result, and is not worth a pattern's time. */
 const MAX_LINE_LENGTH = 2000;
-
-type Reader = (lines: string[]) => TestReport;
 
 /** What test runners printed. One command may run several, so each reader takes the lines that are its runner's. */
 export function readPrinted(output: string): TestReport[] {
   const lines = stripVTControlCharacters(output)
     .split(/\r?\n/)
     .filter((line) => line.length <= MAX_LINE_LENGTH);
-  return [readTap, readNodeSpec, readPytest, readGo, readCargo, readBun].map((read: Reader) => read(lines));
+  return [readTap, readNodeSpec, readPytest, readGo, readCargo, readBun].map((read) => read(lines));
 }
 
-const NOTHING: TestReport = { tests: [], unloaded: [] };
+/** From a runner's own word for it. */
+function outcomeOf(word = ""): TestOutcome {
+  return /^(x?pass(ed)?|ok|✓)$/i.test(word) ? "passed" : /^(fail(ed)?|error|✗)$/i.test(word) ? "failed" : "skipped";
+}
 
 function readTap(lines: string[]): TestReport {
-  if (!lines.some((line) => /^(TAP version \d+|1\.\.\d+)/.test(line))) return NOTHING;
+  if (!lines.some((line) => /^(TAP version \d+|1\.\.\d+)/.test(line))) return NO_TESTS;
   const points = lines
     .join("\n")
     .split(/^TAP version \d+$/m)
@@ -34,7 +35,7 @@ function readTap(lines: string[]): TestReport {
 
 /** The default of node:test from Node 23 on. A suite opens with ▶ and closes with a result of its own. */
 function readNodeSpec(lines: string[]): TestReport {
-  if (!lines.some((line) => /^ℹ tests \d+$/.test(line))) return NOTHING;
+  if (!lines.some((line) => /^ℹ tests \d+$/.test(line))) return NO_TESTS;
   const tests: TestResult[] = [];
   const suites: string[] = [];
   let isRecap = false;
@@ -63,25 +64,19 @@ function withFilesApart(results: TestResult[]): TestReport {
   };
 }
 
-const PYTEST_OUTCOMES: Record<string, TestOutcome> = {
-  PASSED: "passed",
-  XPASS: "passed",
-  FAILED: "failed",
-  ERROR: "failed",
-};
 const PYTEST_PROGRESS = /^(\S+::.*?) (PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS)(?: \(.*\))?(?: +\[ *[\d%/ ]+\])?$/;
 const PYTEST_SUMMARY = /^(PASSED|FAILED|ERROR) ([^\s[]+(?:\[.*?\])?)(?: - .*)?$/;
 
 /** Both the progress lines and the summary name tests, and the command's own flags may silence either. */
 function readPytest(lines: string[]): TestReport {
-  if (!lines.some((line) => /\b\d+ (passed|failed|skipped|xfailed|errors?)\b.* in [\d.]+s/.test(line))) return NOTHING;
+  if (!lines.some((line) => /\b\d+ (passed|failed|skipped|xfailed|errors?)\b.* in [\d.]+s/.test(line))) return NO_TESTS;
   const tests = new Map<string, TestResult>();
   const unloaded: string[] = [];
   const note = (name: string, word: string) => {
     if (!name.includes("::")) return void unloaded.push(name);
     // A test that passes and then fails in its teardown is reported twice.
     if (tests.get(name)?.outcome === "failed") return;
-    tests.set(name, { name, outcome: PYTEST_OUTCOMES[word] ?? "skipped", file: name.split("::")[0] });
+    tests.set(name, { name, outcome: outcomeOf(word), file: name.split("::")[0] });
   };
   let isSummary = false;
   for (const line of lines) {
@@ -100,7 +95,7 @@ function readGo(lines: string[]): TestReport {
   let pending: TestResult[] = [];
   for (const line of lines) {
     const [, word, name] = /^ *--- (PASS|FAIL|SKIP): (\S+) \([\d.]+s\)$/.exec(line) ?? [];
-    if (name) pending.push({ name, outcome: word === "PASS" ? "passed" : word === "FAIL" ? "failed" : "skipped" });
+    if (name) pending.push({ name, outcome: outcomeOf(word) });
     const [, file, unbuilt] = /^(?:ok {2}|FAIL)\t(\S+)( \[(?:build|setup) failed\])?/.exec(line) ?? [];
     if (file === undefined) continue;
     if (unbuilt) report.unloaded.push(file);
@@ -115,13 +110,11 @@ function readCargo(lines: string[]): TestReport {
     const [, title, word] = /^test (.+?) \.\.\. (ok$|FAILED$|ignored)/.exec(line) ?? [];
     // A documentation test is named by its line, which any edit above it moves.
     const name = title?.replace(/ \(line \d+\)/, "");
-    return name ? [{ name, outcome: word === "ok" ? "passed" : word === "FAILED" ? "failed" : "skipped" }] : [];
+    return name ? [{ name, outcome: outcomeOf(word) }] : [];
   });
   const unloaded = lines.flatMap((line) => /^error: could not compile `(.+)` \(.*\btest\b/.exec(line)?.[1] ?? []);
   return { tests, unloaded };
 }
-
-const BUN_OUTCOMES: Record<string, TestOutcome> = { pass: "passed", "✓": "passed", fail: "failed", "✗": "failed" };
 
 /** A file's name comes before its tests. A long run ends with its skipped and failed tests once more. */
 function readBun(lines: string[]): TestReport {
@@ -135,8 +128,7 @@ function readBun(lines: string[]): TestReport {
     file = /^(\S.*\.[cm]?[jt]sx?):$/.exec(line)?.[1] ?? file;
     if (line === "# Unhandled error between tests") report.unloaded.push(file);
     const [, word, mark, title] = /^(?:\((pass|fail|skip|todo)\)|([✓✗»✎])) (.*?)(?: \[[\d.]+m?s\])?$/.exec(line) ?? [];
-    const outcome = BUN_OUTCOMES[word ?? mark ?? ""] ?? "skipped";
-    if (title !== undefined) report.tests.push({ name: `${file} > ${title}`, outcome, file });
+    if (title !== undefined) report.tests.push({ name: `${file} > ${title}`, outcome: outcomeOf(word ?? mark), file });
   }
   return report;
 }

@@ -7,7 +7,7 @@ import { execa } from "execa";
 import { errorMessage, RefusedError } from "../../../core/errors.ts";
 import { isWithin } from "../../../core/paths.ts";
 import { resolveLinks } from "../paths.ts";
-import { gitVariables, linkTmp, projectVariables, QUIET_TOOLS } from "../plan.ts";
+import { gitVariables, linkTmp, projectVariables, proxyVariables, QUIET_TOOLS } from "../plan.ts";
 import { privateGitConfigs } from "../policy.ts";
 import {
   type Command,
@@ -118,9 +118,7 @@ export class GroupSandbox implements Sandbox {
     });
   }
 
-  isListening(port: number): Promise<boolean> {
-    return isListening(port);
-  }
+  readonly isListening = isListening;
 
   async close(): Promise<void> {
     this.#closed.abort(new SandboxError("The sandbox is closed."));
@@ -143,14 +141,12 @@ async function listenFor(
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   const { port } = server.address() as AddressInfo;
-  const url = `http://127.0.0.1:${port}`;
-  const proxies = { HTTP_PROXY: url, HTTPS_PROXY: url, NO_PROXY: "localhost,127.0.0.1,::1" };
-  const inLowerCase = Object.fromEntries(Object.entries(proxies).map(([name, value]) => [name.toLowerCase(), value]));
+  const proxies = proxyVariables(`http://127.0.0.1:${port}`, "localhost,127.0.0.1,::1");
   const close = () => {
     server.close();
     for (const socket of sockets) socket.destroy();
   };
-  return { port, env: { ...proxies, ...inLowerCase, NODE_USE_ENV_PROXY: "1" }, close };
+  return { port, env: { ...proxies, NODE_USE_ENV_PROXY: "1" }, close };
 }
 
 /** Runs a real command, which must be able to write inside and unable to read or write outside. Never throws. */
@@ -170,11 +166,9 @@ export async function probeSeatbelt(
 }
 
 async function runSelfTest(directory: string): Promise<void> {
-  const [root, tmpDirectory, workspacePath] = [
-    join(directory, "root"),
-    join(directory, "tmp"),
-    join(directory, "original"),
-  ];
+  const root = join(directory, "root");
+  const tmpDirectory = join(directory, "tmp");
+  const workspacePath = join(directory, "original");
   for (const path of [join(root, "workspace"), tmpDirectory, workspacePath]) await mkdir(path, { recursive: true });
   await writeFile(join(workspacePath, "file"), "");
   const host = { path: "/usr/bin:/bin", home: homedir() };

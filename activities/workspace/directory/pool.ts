@@ -16,14 +16,14 @@ import {
 import { join } from "node:path";
 import { z } from "zod";
 import { errorCode, RefusedError } from "../../../core/errors.ts";
-import { Hash } from "../../../core/json.ts";
+import { Hash, parseJson } from "../../../core/json.ts";
 import { ancestorsOf } from "../../../core/paths.ts";
 import { toBytePath, type TreeEntry } from "../../../core/tree.ts";
 import { sha256 } from "../../../store/blobs/hash.ts";
 import type { Trees } from "../../../store/blobs/trees.ts";
 import { ECOSYSTEMS } from "../../../store/ecosystems/table.ts";
 import { removeTree } from "../../../store/files/restore.ts";
-import { isAnotherProcess } from "../temp-folders.ts";
+import { ifPresent, isAnotherProcess } from "../temp-folders.ts";
 
 /** Directories in use are not counted: there is one for each open mount. */
 export const MAX_IDLE = 8;
@@ -136,13 +136,9 @@ export class Pool {
   }
 
   #read(name: string, owner: string): IdleCopy | undefined {
-    try {
-      return { ...Contents.parse(JSON.parse(readFileSync(this.#lease(name, owner), "utf8"))), name };
-    } catch (error) {
-      // Another worker has claimed it since the listing, and may be writing it.
-      if (errorCode(error) === "ENOENT" || error instanceof SyntaxError) return undefined;
-      throw error;
-    }
+    // Another worker may have claimed it since the listing, and be writing it.
+    const contents = parseJson(ifPresent(() => readFileSync(this.#lease(name, owner), "utf8")) ?? "");
+    return contents === undefined ? undefined : { ...Contents.parse(contents), name };
   }
 
   #takeOver(name: string, owner: string): boolean {

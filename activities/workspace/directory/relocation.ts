@@ -2,6 +2,7 @@ import { existsSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import type { Site } from "../../../core/run/run.ts";
 import { CANONICAL_HOME } from "../../../core/sandbox/environment.ts";
+import { escaped } from "../../../core/text.ts";
 import { type BytePath, type FileEntry, toBytePath, type TreeEntry } from "../../../core/tree.ts";
 import { sha256 } from "../../../store/blobs/hash.ts";
 import type { Adaptation } from "../../../store/files/restore.ts";
@@ -129,12 +130,8 @@ export function toCanonical(pairs: PathPair[]): (text: string) => string {
 
 function replacer(replacements: Map<string, string>, pattern: (paths: string) => string): (text: string) => string {
   const longestFirst = [...replacements.keys()].sort((a, b) => b.length - a.length);
-  const paths = new RegExp(pattern(longestFirst.map((path) => path.replace(/[^\w/]/g, escape)).join("|")), "g");
+  const paths = new RegExp(pattern(longestFirst.map((path) => path.replace(/[^\w/]/g, escaped)).join("|")), "g");
   return (text) => text.replace(paths, (path) => replacements.get(path) ?? path);
-}
-
-function escape(character: string): string {
-  return `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
 }
 
 /**

@@ -1,4 +1,4 @@
-import { type BigIntStats, chmodSync, lstatSync, readdirSync } from "node:fs";
+import { type BigIntStats, lstatSync, readdirSync } from "node:fs";
 import type { Hash } from "../../../core/json.ts";
 import {
   type BytePath,
@@ -11,7 +11,14 @@ import {
 } from "../../../core/tree.ts";
 import type { BlobBatch } from "../../../store/blobs/blobs.ts";
 import { EMPTY_TREE, Trees } from "../../../store/blobs/trees.ts";
-import { attributesOf, checkSize, type LeftOut, readRegularFile, storeLeaf } from "../../../store/files/scan.ts";
+import {
+  attributesOf,
+  checkSize,
+  type LeftOut,
+  readRegularFile,
+  storeLeaf,
+  unlock,
+} from "../../../store/files/scan.ts";
 import { timeSlicer } from "../../../store/files/time-slice.ts";
 import type { ChangedPaths } from "./change-marker.ts";
 import { MAX_RELOCATED_BYTES, type Relocation } from "./relocation.ts";
@@ -52,15 +59,8 @@ abstract class Rescan {
   }
 
   protected async directory(found: Found, before: Hash): Promise<TreeEntry> {
-    using _ = this.unlock(found, 0o500);
+    using _ = unlock(this.absolute(found.path), found.stats, 0o500);
     return { type: "directory", ...attributesOf(found.name, found.stats), hash: await this.#list(found.path, before) };
-  }
-
-  protected unlock({ path, stats }: Found, needed: number): Disposable | undefined {
-    const mode = Number(stats.mode) & 0o7777;
-    if ((mode & needed) === needed) return undefined;
-    chmodSync(this.absolute(path), mode | needed);
-    return { [Symbol.dispose]: () => chmodSync(this.absolute(path), mode) };
   }
 
   protected absolute(path: BytePath): Buffer {
@@ -116,7 +116,7 @@ export class SnapshotScan extends Rescan {
   }
 
   protected override async describe(found: Found): Promise<TreeEntry | undefined> {
-    const { path, stats } = found;
+    const { path, name, stats } = found;
     this.#size.files++;
     this.#size.bytes += Number(stats.size);
     checkSize(this.#size);
@@ -126,16 +126,12 @@ export class SnapshotScan extends Rescan {
     }
     if (!stats.isFile() && !stats.isSymbolicLink()) return void this.leftOut.push({ path, reason: "special" });
     if (stats.nlink > 1n) this.#unmetLinks.set(stats.ino, (this.#unmetLinks.get(stats.ino) ?? stats.nlink) - 1n);
-    using _ = stats.isFile() ? this.unlock(found, 0o400) : undefined;
-    return await this.#leaf(found);
-  }
-
-  async #leaf({ path, name, stats }: Found): Promise<TreeEntry> {
     const { batch, relocation } = this.into;
     const absolute = this.absolute(path);
+    using _ = stats.isFile() ? unlock(absolute, stats, 0o400) : undefined;
     if (stats.isFile() && stats.size <= MAX_RELOCATED_BYTES) {
       const content = relocation.canonicalContent(path, readRegularFile(absolute));
-      return { type: "file", ...attributesOf(name, stats), hash: await batch.put(content), size: content.length };
+      return { type: "file", ...attributesOf(name, stats), ...(await batch.putFile(content)) };
     }
     const entry = await storeLeaf(batch, { absolute, name, stats, signal: this.options.signal });
     return entry.type === "link" ? { ...entry, target: relocation.canonicalTarget(entry.target) } : entry;

@@ -76,7 +76,7 @@ export class WorkingCopy {
     await this.adopt(source.tree);
     const reusable = new ReusableTrees(this.parts.store.blobs);
     const from = await reusableInClone(reusable, this.#relocation([]), source.tree);
-    await this.#restore({ reusable, from, to: source.tree, signal });
+    await this.#restore({ from, to: source.tree, signal }, reusable);
   }
 
   async begin(tree: Hash, { tmpDirectory, signal }: { tmpDirectory: string; signal: AbortSignal }): Promise<void> {
@@ -123,28 +123,15 @@ export class WorkingCopy {
     const { root, tree } = this;
     const reusable = new ReusableTrees(this.parts.store.blobs);
     const changes = await began.changesIn(root);
-    const from = await new DirtyScan({
-      root,
-      trees: reusable,
-      tree,
-      changes,
-      inodeOf: (at) => this.#inodes.get(at),
-    }).run();
-    await this.#restore({ reusable, from, to: committed ?? tree });
+    const inodeOf = (path: BytePath) => this.#inodes.get(path);
+    const from = await new DirtyScan({ root, trees: reusable, tree, changes, inodeOf }).run();
+    await this.#restore({ from, to: committed ?? tree }, reusable);
   }
 
-  async #restore({
-    reusable,
-    ...move
-  }: {
-    reusable?: ReusableTrees;
-    from: Hash;
-    to: Hash;
-    signal?: AbortSignal;
-  }): Promise<void> {
-    const { blobs, trees } = this.parts.store;
+  async #restore(move: { from: Hash; to: Hash; signal?: AbortSignal }, trees = this.parts.store.trees): Promise<void> {
+    const { blobs } = this.parts.store;
     const hooks = { adaptation: this.#relocation([]), onDirectory: (path: BytePath) => this.#noteDirectory(path) };
-    await restoreTree({ blobs, trees: reusable ?? trees }, { directory: this.root, ...move, ...hooks });
+    await restoreTree({ blobs, trees }, { directory: this.root, ...move, ...hooks });
     this.tree = move.to;
   }
 

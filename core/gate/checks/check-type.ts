@@ -1,10 +1,9 @@
-import type { z } from "zod";
-import { WorkspacePath } from "../../parse.ts";
+import { z } from "zod";
+import { fields, ProgramText, WorkspacePath } from "../../parse.ts";
 import { grantedHosts, type Grants } from "../../sandbox/grants.ts";
 import { relayedPorts } from "../../sandbox/hosts.ts";
 import { LOOPBACK_URL } from "../../sandbox/http.ts";
 import { oneLine } from "../../text.ts";
-import type { DatabaseSource } from "../databases.ts";
 import type { CheckObservation, SandboxInstruments, StoreInstruments } from "../observation.ts";
 
 /** All that there is to say of a type of check. CONTRIBUTING.md shows how to add one. */
@@ -76,4 +75,24 @@ export function leavesSandbox({ url }: { url: string }, { grants = {} }: CheckSe
   const { origin, port, protocol } = new URL(url);
   const relayed = relayedPorts(grantedHosts(grants));
   return relayed.includes(Number(port || (protocol === "http:" ? 80 : 443))) || !LOOPBACK_URL.test(origin);
+}
+
+export const DatabaseSource = z.union(
+  [
+    /** A Postgres outside the sandbox. The variable holds its URL, in the environment of whoever starts the run. */
+    fields({ env: z.string().regex(/^[A-Za-z_]\w*$/, "expected the name of a variable, not its value") }),
+    /** A Postgres that is one of the task's services. */
+    fields({
+      service: z.string(),
+      user: ProgramText.optional(),
+      password: ProgramText.optional(),
+      database: ProgramText.optional(),
+    }),
+  ],
+  { error: "expected { env: VARIABLE } or { service: NAME }, the latter with any of user, password and database" },
+);
+export type DatabaseSource = z.infer<typeof DatabaseSource>;
+
+export function databaseOf({ databases = {} }: CheckSetting, name: string): DatabaseSource | undefined {
+  return Object.hasOwn(databases, name) ? databases[name] : undefined;
 }

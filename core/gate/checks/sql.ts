@@ -2,9 +2,8 @@ import { z } from "zod";
 import { fields, ProgramText } from "../../parse.ts";
 import { clip, oneLine, plural } from "../../text.ts";
 import { Duration, durationMs } from "../../units.ts";
-import { databaseOf } from "../databases.ts";
 import type { Row } from "../observation.ts";
-import { checkType } from "./check-type.ts";
+import { checkType, databaseOf } from "./check-type.ts";
 
 const TIMEOUT = "30s";
 const MAX_ROWS = 10_000;

@@ -23,11 +23,8 @@ export const bun: Ecosystem = {
       join(user.named("BUN_INSTALL") ?? user.home(".bun"), "install/cache");
     const locked = new Set(captures(project.readAll(/^bun\.lock$/), /: \["(@?[^@"]+)@/g));
     const packages = [...glob(cache, /^[^@].*@/), ...glob(cache, /^@/, ANY)];
-    run.linkEntries(
-      PLACE,
-      cache,
-      packages.filter((path) => locked.has(/^(@?[^@]+)@/.exec(path)?.[1] ?? "")),
-    );
+    const isLocked = (path: string) => locked.has(/^(@?[^@]+)@/.exec(path)?.[1] ?? "");
+    run.linkEntries(PLACE, cache, packages.filter(isLocked));
     run.set("BUN_INSTALL_CACHE_DIR", `${HOME}/${PLACE}`);
   },
 

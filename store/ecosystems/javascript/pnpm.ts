@@ -3,7 +3,7 @@ import { CANONICAL_HOME, HOME } from "../../../core/sandbox/environment.ts";
 import { ANY, glob, textAt } from "../disk.ts";
 import type { Ecosystem } from "../ecosystem.ts";
 import { cleanYaml, lineValue, readYaml, urlsIn, valueAt } from "../settings.ts";
-import { npmrcOf } from "./npm.ts";
+import { npmrcOf } from "./node.ts";
 
 const PLACE = ".local/share/pnpm";
 const STORE = `${PLACE}/store`;

@@ -28,25 +28,22 @@ export const gradle: Ecosystem = {
 
   provide(run, _project, user) {
     const home = homeOf(user);
+    const [modules, wrappers] = [join(home, "caches/modules-2"), join(home, "wrapper/dists")];
+    const properties = textAt(join(home, "gradle.properties"));
     passOptions(run, user, "GRADLE_OPTS");
     run.set("GRADLE_USER_HOME", `${HOME}/.gradle`);
-    if (run.show(join(home, "caches/modules-2"))) {
-      run.link(".gradle/host/modules-2", join(home, "caches/modules-2"));
+    if (run.show(modules)) {
+      run.link(".gradle/host/modules-2", modules);
       run.set("GRADLE_RO_DEP_CACHE", `${HOME}/.gradle/host`);
     }
-    const written = [textAt(join(home, "gradle.properties")), ...initScripts(home).map(([, script]) => script)];
-    if (written.some(hasSecretUrl)) {
-      for (const metadata of glob(join(home, "caches/modules-2"), /^metadata-/))
-        run.hideSecretUrls(join(home, "caches/modules-2", metadata), /^resource-at-url\.bin$/);
+    if ([properties, ...initScripts(home).map(([, script]) => script)].some(hasSecretUrl)) {
+      for (const metadata of glob(modules, /^metadata-/))
+        run.hideSecretUrls(join(modules, metadata), /^resource-at-url\.bin$/);
     }
     // The wrapper locks a file beside each distribution.
-    run.linkEntries(
-      ".gradle/wrapper/dists",
-      join(home, "wrapper/dists"),
-      glob(join(home, "wrapper/dists"), ANY, ANY, /(?<!\.lck)$/),
-    );
+    run.linkEntries(".gradle/wrapper/dists", wrappers, glob(wrappers, ANY, ANY, /(?<!\.lck)$/));
     run.linkEntries(".gradle/jdks", join(home, "jdks"), glob(join(home, "jdks"), /(?<!\.lock)$/));
-    const settings = keepLines(textAt(join(home, "gradle.properties")), HARMLESS);
+    const settings = keepLines(properties, HARMLESS);
     // A daemon would end with the command that started it.
     const own = `${provideJdks(run, user, settings)}org.gradle.daemon=false\norg.gradle.vfs.watch=false\n`;
     run.write(".gradle/gradle.properties", settings + own);
