@@ -117,7 +117,7 @@ let stack;
 let racers;
 
 beforeAll(async () => {
-  for (const path of ["dist/core", "dist/store", "dist/client/stack", "package.json"]) {
+  for (const path of ["dist/core", "dist/store", "dist/client/stack", "dist/client/files.js", "package.json"]) {
     fs.cpSync(path, join(root, path), { recursive: true });
   }
   fs.symlinkSync(resolve("node_modules"), join(root, "node_modules"));
