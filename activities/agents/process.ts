@@ -95,7 +95,8 @@ export class AgentProcess {
   async opened(signal: AbortSignal): Promise<boolean> {
     const { progress } = this.parts.program;
     using _ = this.#deadline();
-    while (progress.session === undefined && this.#exitReport === undefined) await this.#change(signal);
+    while (progress.session === undefined && this.#exitReport === undefined)
+      await once(this.#changes, "change", { signal });
     return progress.session !== undefined;
   }
 
@@ -113,16 +114,14 @@ export class AgentProcess {
   async nextTurn(signal: AbortSignal): Promise<AgentTurn | FailedTurn> {
     const { name, program } = this.parts;
     using _ = this.#deadline();
-    for (; ; await this.#change(signal)) {
+    for (; ; await once(this.#changes, "change", { signal })) {
       const { end } = program.progress;
       if (end !== undefined && end.type !== "done") return this.#failed(end);
       // Its history is whole only once it has exited.
       if (this.#exitReport !== undefined) {
         if (end) return this.#turn(undefined);
-        return this.#failed({
-          type: "retry",
-          reason: `${AGENT_PROGRAMS[name].title} stopped unasked (${this.#exitReport})`,
-        });
+        const reason = `${AGENT_PROGRAMS[name].title} stopped unasked (${this.#exitReport})`;
+        return this.#failed({ type: "retry", reason });
       }
       this.#pending = this.#dueCall();
       if (this.#pending) return this.#turn(this.#pending.call);
@@ -185,9 +184,5 @@ export class AgentProcess {
       this.stop();
     };
     return new ActiveClock({ afterMs: LONGEST_TURN_MINUTES * 60_000, onReached });
-  }
-
-  async #change(signal: AbortSignal): Promise<void> {
-    await once(this.#changes, "change", { signal });
   }
 }

@@ -13,7 +13,7 @@ import { oneLine, shortId } from "../../core/text.ts";
 import { privateAddressRules, registryHosts } from "../../store/ecosystems/host-rules.ts";
 import type { StepContext } from "../step/context.ts";
 import { siteOf } from "../workspace/site.ts";
-import { withoutPrivate } from "./private.ts";
+import { withoutPrivate } from "./refusals.ts";
 
 export interface BlockedCommand {
   /** Such as "The check `npm test`". */

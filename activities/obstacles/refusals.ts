@@ -3,13 +3,15 @@ import { isWithin } from "../../core/paths.ts";
 import { type Site, startPath } from "../../core/run/run.ts";
 import type { ToolOutcome } from "../../core/run/tool-call.ts";
 import { grantedHosts, type Grants, readablePaths, writablePaths } from "../../core/sandbox/grants.ts";
+import { namesMetadataService } from "../../core/sandbox/hosts.ts";
 import { grantFlags, type Needs } from "../../core/sandbox/obstacles.ts";
 import { oneLine } from "../../core/text.ts";
+import { isPrivatePath } from "../../store/import/secrets.ts";
 import { CANNOT_EXECUTE } from "../sandbox/native-sandbox.ts";
+import { resolveLinks } from "../sandbox/paths.ts";
 import { SYSTEM_FOLDERS } from "../sandbox/policy.ts";
 import type { StepContext } from "../step/context.ts";
 import { siteOf } from "../workspace/site.ts";
-import { withoutPrivate } from "./private.ts";
 
 interface Circumstances {
   grants: Grants;
@@ -165,4 +167,27 @@ function notWritable(writable: string[]): Explanation {
   return {
     text: `The sandbox refused a write. ${allowed}. The task's grants.write would allow more of the workspace.`,
   };
+}
+
+/**
+ * A repository or an agent can claim to need anything, and the owner is one keystroke from granting it. So what may
+ * hold credentials is `withheld` from every offer.
+ */
+export function withoutPrivate(
+  asked: Needs,
+  homes: { user: string; drover: string },
+): { needs: Needs; withheld: string[] } {
+  const real = (path: string) => resolveLinks(path).path;
+  const [user, drover] = [real(homes.user), real(homes.drover)];
+  const isPrivate = (path: string) => isPrivatePath(path, user) || isWithin(path, drover) || isWithin(drover, path);
+  const withheld = [
+    ...(asked.network ?? []).filter(namesMetadataService),
+    // A dotfile is often a link into a folder with an ordinary name.
+    ...(asked.read ?? []).filter((path) => isPrivatePath(path, homes.user) || isPrivate(real(path))),
+  ];
+  const rest = (items: string[] = []) => {
+    const kept = items.filter((item) => !withheld.includes(item));
+    return kept.length > 0 ? kept : undefined;
+  };
+  return { needs: { ...asked, network: rest(asked.network), read: rest(asked.read) }, withheld };
 }

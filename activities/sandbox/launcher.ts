@@ -14,24 +14,19 @@ interface Instance {
 
 /** Opens sandboxes through one small native process, which forks far faster than the worker could. */
 export class Launcher {
-  readonly #options: LauncherOptions;
   /** A dead launcher's sandboxes keep their `root` until they are closed, so every instance is kept. */
   readonly #instances: LauncherProcess[] = [];
   readonly #opening = new Set<Promise<Sandbox>>();
   #current: Promise<Instance>;
   #closing: Promise<void> | undefined;
 
-  private constructor(options: LauncherOptions) {
-    this.#options = {
-      landlockAbi: options.landlockAbi,
-      cacheDirectory: resolve(options.cacheDirectory),
-      stateDirectory: resolve(options.stateDirectory),
-    };
+  private constructor(private readonly options: LauncherOptions) {
     this.#current = this.#startInstance();
   }
 
   static async start(options: LauncherOptions): Promise<Launcher> {
-    const launcher = new Launcher(options);
+    const [cacheDirectory, stateDirectory] = [resolve(options.cacheDirectory), resolve(options.stateDirectory)];
+    const launcher = new Launcher({ ...options, cacheDirectory, stateDirectory });
     await launcher.#current.catch(async (error: unknown) => {
       await launcher.close();
       throw error;
@@ -65,8 +60,8 @@ export class Launcher {
   }
 
   async #startInstance(): Promise<Instance> {
-    const { cacheDirectory, stateDirectory } = this.#options;
-    const native = await LauncherProcess.start(await compileLauncher(cacheDirectory), this.#options);
+    const { cacheDirectory, stateDirectory } = this.options;
+    const native = await LauncherProcess.start(await compileLauncher(cacheDirectory), this.options);
     this.#instances.push(native);
     return { native, policies: new PolicyCache([cacheDirectory, stateDirectory], native.remappedFolders) };
   }

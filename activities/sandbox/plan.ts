@@ -217,14 +217,10 @@ export function projectVariables(
   places: { home: string; workspace: string; tmp: string; proxyPort: number | undefined },
 ): ReturnType<typeof resolveEnvironment> {
   const network = egress?.hasGrantedHosts ? "online" : "offline";
+  const { home, workspace, tmp, proxyPort = 0 } = places;
   return resolveEnvironment(environment, {
     conditions: files.type === "directory" ? [network, "relocated"] : [network],
-    places: {
-      [HOME]: places.home,
-      [WORKSPACE]: places.workspace,
-      [TMPDIR]: places.tmp,
-      [PROXY_PORT]: String(places.proxyPort ?? 0),
-    },
+    places: { [HOME]: home, [WORKSPACE]: workspace, [TMPDIR]: tmp, [PROXY_PORT]: String(proxyPort) },
   });
 }
 

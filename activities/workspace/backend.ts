@@ -12,24 +12,22 @@ const LEFTOVERS_INTERVAL_MS = 3_600_000;
 
 /** The back end that the settings name, or else the best that works. Throws `RefusedError` if there is none. */
 export async function openBackend(parts: Omit<BackendParts, "launcher">): Promise<WorkspaceBackend> {
-  const stateDirectory = parts.temp.make();
-  const choice = await tryBackends(parts.settings, { stateDirectory, quick: true });
+  const { store, settings, temp } = parts;
+  const stateDirectory = temp.make();
+  const choice = await tryBackends(settings, { stateDirectory, quick: true });
   if (!choice.ok) throw new RefusedError(`This machine cannot confine the agent's commands. ${choice.problem}`);
   const { backend, mechanisms, landlockAbi } = choice;
   const confinement = { backend, mechanisms, landlockAbi };
   const launcher =
     process.platform === "darwin"
       ? { open: openSeatbelt }
-      : await Launcher.start({ cacheDirectory: parts.settings.cacheDirectory, stateDirectory, landlockAbi });
+      : await Launcher.start({ cacheDirectory: settings.cacheDirectory, stateDirectory, landlockAbi });
   const Backend = backend === "overlay" ? OverlayBackend : DirectoryBackend;
   const opened = new Backend({ ...parts, launcher }, confinement);
-  trimPeriodically(opened, parts);
-  return opened;
-}
 
-/** Keeps this machine's caches bounded for as long as the worker lives. `gc` may run on another, or never. */
-function trimPeriodically(backend: WorkspaceBackend, { store, settings, temp }: Omit<BackendParts, "launcher">): void {
+  // Keeps this machine's caches bounded for as long as the worker lives. `gc` may run on another, or never.
   const sweep = async () => removeLeftovers(await findLeftovers(store, { home: settings.home, graceMs: DAY_MS }));
-  setInterval(() => temp.inBackground(backend.trim()), TRIM_INTERVAL_MS).unref();
+  setInterval(() => temp.inBackground(opened.trim()), TRIM_INTERVAL_MS).unref();
   setInterval(() => temp.inBackground(sweep()), LEFTOVERS_INTERVAL_MS).unref();
+  return opened;
 }

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { errorCode, errorMessage, UsageError } from "../../core/errors.ts";
+import { S3Objects } from "../../store/objects/s3.ts";
 import { type Bucket, bucketUrl, type Settings, type TemporalTarget } from "../../store/settings/settings.ts";
 
 /** A busy machine must not be taken for a dead server. One that refuses the connection is reported at once. */
@@ -24,7 +25,6 @@ export async function checkExternalPostgres(connectionString: string): Promise<s
 
 /** Writes, reads and deletes one small object, and describes the bucket. */
 export async function checkBucket(bucket: Bucket): Promise<string> {
-  const { S3Objects } = await import("../../store/objects/s3.ts");
   try {
     await new S3Objects(bucket, "checks").check(randomUUID());
     return bucketUrl(bucket);

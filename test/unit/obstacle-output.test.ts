@@ -8,7 +8,7 @@ import {
   pathsBlamed,
   portsBlamed,
 } from "../../activities/obstacles/output.ts";
-import { withoutPrivate } from "../../activities/obstacles/private.ts";
+import { withoutPrivate } from "../../activities/obstacles/refusals.ts";
 import { Redactor } from "../../activities/workspace/redactor.ts";
 import { grantFlags } from "../../core/sandbox/obstacles.ts";
 

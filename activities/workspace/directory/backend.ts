@@ -187,11 +187,8 @@ export class DirectoryBackend implements WorkspaceBackend {
   }
 
   #copyAt(name: string, { site }: MountRequest): WorkingCopy {
-    return new WorkingCopy(this.#pool.pathOf(name), {
-      store: this.parts.store,
-      site,
-      marksDirectory: this.#marksDirectory,
-    });
+    const { store } = this.parts;
+    return new WorkingCopy(this.#pool.pathOf(name), { store, site, marksDirectory: this.#marksDirectory });
   }
 
   #projectOf({ site }: MountRequest): string {

@@ -15,7 +15,7 @@ import {
 } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
-import { errorCode, RefusedError } from "../../../core/errors.ts";
+import { RefusedError } from "../../../core/errors.ts";
 import { Hash, parseJson } from "../../../core/json.ts";
 import { ancestorsOf } from "../../../core/paths.ts";
 import { toBytePath, type TreeEntry } from "../../../core/tree.ts";
@@ -142,13 +142,11 @@ export class Pool {
   }
 
   #takeOver(name: string, owner: string): boolean {
-    try {
+    const moved = ifPresent(() => {
       renameSync(this.#lease(name, owner), this.#lease(name, THIS_PROCESS));
       return true;
-    } catch (error) {
-      if (errorCode(error) === "ENOENT") return false;
-      throw error;
-    }
+    });
+    return moved ?? false;
   }
 }
 
