@@ -9,19 +9,25 @@ import { clip } from "../../core/text.ts";
 import { Duration, durationMs } from "../../core/units.ts";
 import { compileSchema } from "../../store/json-schema.ts";
 import { readTranscript } from "../../store/trace/steps.ts";
-import { StepFailure } from "../step/effect.ts";
+import type { StepContext } from "../step/context.ts";
+import { NotYet, StepFailure } from "../step/effect.ts";
 import { askModel } from "../step/model-call.ts";
 import { tool } from "../step/tool.ts";
 import { modelOf } from "./subtasks.ts";
 
 // The effects that only a task's code has, but for those on other runs.
 
+const endOf = ({ wait }: StepContext, duration: Duration) => (wait?.atMs ?? 0) + durationMs(duration);
+
 export const sleep = tool({
   name: "sleep",
   only: "code",
   input: fields({ duration: Duration }),
-  until: ({ wait }, { duration }) => Promise.resolve({ timeMs: (wait?.atMs ?? 0) + durationMs(duration) }),
-  run: (_, { duration }) => Promise.resolve(toolAnswer(`Slept for ${duration}.`)),
+  until: (context, { duration }) => Promise.resolve({ timeMs: endOf(context, duration) }),
+  run: (context, { duration }) =>
+    Date.now() < endOf(context, duration)
+      ? Promise.reject(new NotYet())
+      : Promise.resolve(toolAnswer(`Slept for ${duration}.`)),
 });
 
 export const messages = tool({

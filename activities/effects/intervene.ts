@@ -49,11 +49,8 @@ export async function takeQueue(host: Host, runId: string): Promise<{ position: 
     if (reason === undefined) continue;
     const { type, by, ...given } = first.intervention;
     const text = "text" in given ? given.text : undefined;
-    await take(
-      host,
-      { ...first, intervention: { type: "ignored", signal: type, text, by, reason } },
-      { isFromQueue: true },
-    );
+    const intervention = { type: "ignored", signal: type, text, by, reason } as const;
+    await take(host, { ...first, intervention }, { isFromQueue: true });
   }
 }
 

@@ -97,7 +97,7 @@ async function call(context: StepContext, tool: Tool, intent: ToolIntent): Promi
 }
 
 /** A decision counts only for the very intent that was held. */
-async function decisionOn(context: StepContext): Promise<Decision | undefined> {
+export async function decisionOn(context: StepContext): Promise<Decision | undefined> {
   const { decision } = context.position.state;
   const isForThis = decision && decision.intent === (await context.draft.batch.hashOfJson(await intentAsMade(context)));
   return isForThis ? decision : undefined;

@@ -10,7 +10,7 @@ import type { Position } from "../../store/trace/steps.ts";
 import { StepContext, type StepHost, type StepOptions } from "../step/context.ts";
 import { positionOf } from "../step/heads.ts";
 import type { Until } from "../step/tool.ts";
-import { untilOf } from "./tool.ts";
+import { decisionOn, untilOf } from "./tool.ts";
 
 // A wait becomes a step only once it is over. Until then the workflow holds a timer, and the worker that last looked
 // listens to Postgres and signals it. The store names that worker, so housekeeping can signal in place of a dead one.
@@ -37,16 +37,20 @@ export async function chooseCall(
   const [first] = waits;
   if (first === undefined) return { asked: other };
   const position = await positionOf(host, runId, seq);
-  // A retry stays with its call, which may have reached outside. So does an approval.
-  if (other && (position.state.decision || (await hasBegun(host.store, runId)))) return { asked: other };
+  // A retry stays with its call, which may have reached outside.
+  if (other && (await hasBegun(host.store, runId))) return { asked: other };
   if (position.step.seq !== seq) return first;
-
   const stop = new AbortController();
+  const contextOf = (call: Call) => new StepContext(host, position, { ...call, signal: stop.signal });
+  // So does an answer, which the next step would use up. Only a wait that is alone is held before it is over.
+  const isAlone = waits.length === 1 && !other;
+  for (const call of position.state.decision && !isAlone ? [...waits, ...(other ? [{ asked: other }] : [])] : [])
+    if (await decisionOn(contextOf(call))) return call;
+
   const untils = await Promise.all(
     waits.map(async (call): Promise<Until> => {
-      const context = new StepContext(host, position, { ...call, signal: stop.signal });
       // Whatever goes wrong with a wait, its step reports.
-      const until = await untilOf(context, { mayHold: waits.length === 1 && !other }).catch(() => undefined);
+      const until = await untilOf(contextOf(call), { mayHold: isAlone }).catch(() => undefined);
       return until ?? { timeMs: 0 };
     }),
   );

@@ -188,8 +188,9 @@ async function awaited(session: StateSession, { key, equals }: { key: string; eq
   return isAwaited ? answerWith(session, snapshot, key) : undefined;
 }
 
-/** A wait is counted from the run's last step, so that a restart does not begin it again. */
+/** Counted from the code's call, or else from the agent's last step, so that a restart does not begin it again. */
 async function timeLeftMs({ context }: StateSession, timeout: Duration = DEFAULT_WAIT): Promise<number> {
+  if (context.wait) return context.wait.atMs + durationMs(timeout) - Date.now();
   const sql = "select extract(epoch from clock_timestamp() - updated_at)::float8 * 1000 from drover.runs where id = $1";
   const [waitedMs = 0] = await context.store.database.column(z.number(), sql, [context.position.run.id]);
   return Math.ceil(durationMs(timeout) - waitedMs);

@@ -12,8 +12,8 @@ function ids({ database }: Store, sql: string, values: unknown[]): Promise<strin
 /** Runs of this task queue that should be working and have committed nothing lately. */
 const QUIET = `
   select run.id from drover.runs run join drover.runs root on root.id = run.root_id
-  where run.status in ('running', 'waiting') and run.updated_at < now() - $1 * interval '1 millisecond'
-    and root.task_queue = $2`;
+  where (run.status in ('running', 'waiting') or run.id in (select run_id from drover.queue))
+    and run.updated_at < now() - $1 * interval '1 millisecond' and root.task_queue = $2`;
 
 export interface QuietPage {
   quietMs: number;

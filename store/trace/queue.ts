@@ -66,3 +66,10 @@ export function describeQueue(all: Awaited<ReturnType<typeof readQueue>>, runId:
     }));
   return shown.length > 0 ? shown : undefined;
 }
+
+/** Whether this is still the run's head, and nothing is queued to follow it. */
+export async function isSettledAt({ database }: Store, { run, step }: Position): Promise<boolean> {
+  const sql =
+    "select from drover.runs where id = $1 and (head > $2 or exists (select from drover.queue where run_id = $1))";
+  return (await database.run(sql, [run.id, step.seq])) === 0;
+}

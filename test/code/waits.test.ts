@@ -158,3 +158,23 @@ test.concurrent("an agent's state_wait holds no activity, is held before it wait
     "go did not change as awaited within 2s.",
   ]);
 });
+
+test.concurrent("one answer settles a held wait, though other calls are pending", async () => {
+  const body = `const slept = task.sleep("1ms").then(() => "slept", (error) => error.reason);
+    for (const _ of [1, 2, 3]) await task.bash("sleep 0.01");
+    return slept;`;
+  const { run } = await startCode(body, { fields: `approve: ["sleep"],` });
+  await held(run);
+  await run.deny();
+  await eventually(async () => (await toolsOf(run)).includes("sleep"));
+  expect((await run.result()).output).toBe("denied");
+  expect((await stepsOf(run)).filter(({ kind }) => kind === "hold")).toHaveLength(1);
+});
+
+test.concurrent("the time limit of a wait for state is not begun again by other steps", async () => {
+  const { run } = await startCode(`let isOver = false;
+    task.state.wait("go", { timeout: "3s" }).catch(() => (isOver = true));
+    for (let naps = 0; naps < 20 && !isOver; naps++) await task.sleep("500ms");
+    return isOver;`);
+  expect((await run.result()).output).toBe(true);
+});

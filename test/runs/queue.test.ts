@@ -180,3 +180,20 @@ test.concurrent("a full queue refuses another steer", async () => {
   await database.run("delete from drover.queue where run_id = $1", [run.id]);
   await run.cancel();
 });
+
+test.concurrent(
+  "what was queued at a run's end is ignored before its result, and stays out of a follow-up",
+  async () => {
+    const busy = hold();
+    const checks = [`if [ -f done ]; then ${busy.command}; fi; test -f done`];
+    const { run } = await start({ checks, turns: [plan(), wrapUp] });
+    await busy.reached();
+    const queue = await flood(run);
+    const followUp = run.result().then(async (info) => [info, await run.continue("More.")]);
+    await busy.release();
+    const [info] = await followUp;
+    expect(info).toMatchObject({ status: "verified", queued: undefined });
+    await run.cancel();
+    expect((await interventionsOf(run)).slice(0, -1)).toEqual(queue.map((text) => `ignored ${text}`));
+  },
+);
