@@ -120,7 +120,11 @@ export function describeStep(
       };
     case "ignored":
       return {
-        headline: titled("yellow", "ignored", `the signal ${step.intent.signal}: ${step.outcome.reason}`),
+        headline: titled(
+          "yellow",
+          "ignored",
+          `${step.intent.signal}: ${step.outcome.reason} ${step.intent.text ?? ""}`,
+        ),
         body: step.intent.text,
       };
     case "accept":

@@ -6,7 +6,7 @@ import type { ToolDefinition } from "../../core/model/message.ts";
 import { withPatternsAsText } from "../../core/model/portable-schema.ts";
 import type { TaskDefinition } from "../../core/task/definition.ts";
 import { clip } from "../../core/text.ts";
-import { toolsFor } from "../../store/tool-catalogue.ts";
+import { builtInTools, toolsFor } from "../../store/tool-catalogue.ts";
 import { resolveRun, type Run } from "../../store/trace/runs.ts";
 import type { ClientContext } from "../context.ts";
 import { prepareRun, type StartOptions, startRun } from "../runs/start.ts";
@@ -40,8 +40,6 @@ const TOOL_HINTS: Record<string, string> = {
   bash:
     "Works on a private copy of the project. The order of work is: look, commit_plan, change files, prove, finish. " +
     NEEDS_PLAN,
-  write_file: NEEDS_PLAN,
-  edit_file: NEEDS_PLAN,
   commit_plan: "Call this first, before any change.",
   prove: "Call this after the work, and before finish.",
   finish: "Always end with this or give_up: until then nothing is verified.",
@@ -70,7 +68,8 @@ export function agentServer(tools: AgentTools, version: string): Server {
 }
 
 function described({ name, description, parameters }: ToolDefinition): Tool {
-  const hint = Object.hasOwn(TOOL_HINTS, name) ? `${TOOL_HINTS[name]} ` : "";
+  const needsPlan = builtInTools().some((tool) => tool.name === name && tool.needsPlan);
+  const hint = Object.hasOwn(TOOL_HINTS, name) ? `${TOOL_HINTS[name]} ` : needsPlan ? `${NEEDS_PLAN} ` : "";
   return {
     name,
     description: hint + description,

@@ -3,14 +3,15 @@ import { isOnlyTampered, Verdict, withTamperingAccepted } from "../../core/gate/
 import { oneLine } from "../../core/text.ts";
 import { Draft } from "../../store/trace/draft.ts";
 import type { Run } from "../../store/trace/runs.ts";
-import { headPosition } from "../../store/trace/steps.ts";
 import type { ClientContext } from "../context.ts";
+import { settledHead } from "./watch.ts";
 
 /** Passes an ended run whose only fault is that it changed protected paths. The new verdict says who did so. */
-export async function acceptTampering({ store }: ClientContext, run: Run, options: { by: string }): Promise<Verdict> {
+export async function acceptTampering(context: ClientContext, run: Run, options: { by: string }): Promise<Verdict> {
   const by = oneLine(options.by);
   if (by === "") throw new UsageError("The verdict records who accepts. Give a name with --by.");
-  const head = await headPosition(store, run);
+  const { store } = context;
+  const head = await settledHead(context, run);
   const draft = new Draft(store, head);
   const { state, batch } = draft;
   const refusal = (reason: string) => new RefusedError(`Run ${run.id} cannot be accepted: ${reason}`);

@@ -19,7 +19,7 @@ import { transplantCaches } from "../../store/ecosystems/caches.ts";
 import { restartedState } from "../../store/shared-state/runs.ts";
 import { Draft } from "../../store/trace/draft.ts";
 import type { Run } from "../../store/trace/runs.ts";
-import { headPosition, type Position } from "../../store/trace/steps.ts";
+import type { Position } from "../../store/trace/steps.ts";
 import { queueOf } from "../../store/workers.ts";
 import { mergeBase } from "../changes/index.ts";
 import { applyRequestOf, userFolderOf } from "../changes/run-changes.ts";
@@ -27,6 +27,7 @@ import type { ClientContext } from "../context.ts";
 import { keysFor, saveKeys } from "../tasks/models.ts";
 import { checkedGrants, requireWithinCeiling } from "./grant.ts";
 import { type ImportControls, importFolder } from "./start.ts";
+import { settledHead } from "./watch.ts";
 
 export interface ContinueOptions extends ImportControls {
   /** Added to the run's checks, which must go on passing. */
@@ -44,7 +45,7 @@ export async function continueRun(
   request: ContinueOptions & { prompt: string },
 ): Promise<number> {
   const { store } = context;
-  const head = await headPosition(store, run);
+  const head = await settledHead(context, run);
   if (head.state.ending === null) throw notEnded(run);
   if (head.state.isErased) throw new ErasedError();
   const queue = await queueOf(store, run.id);

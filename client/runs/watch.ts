@@ -13,6 +13,7 @@ import { ANY_RUN } from "../../store/notifications.ts";
 import type { Store } from "../../store/store.ts";
 import { FIRST_CURSOR, latestCursor, readEvents, type RunEvent } from "../../store/trace/events.ts";
 import { readFailure } from "../../store/trace/intents.ts";
+import { isSettledAt } from "../../store/trace/queue.ts";
 import { describeRuns } from "../../store/trace/run-info.ts";
 import type { Run } from "../../store/trace/runs.ts";
 import { headPosition, type Position, readSteps } from "../../store/trace/steps.ts";
@@ -46,9 +47,19 @@ export async function* watchSteps(context: ClientContext, run: Run, options: Ste
       yield* await retryOnOutage(() => readSteps(store, run, next, last));
       next = last + 1;
     }
-    if (isOver(statusOf(head.state))) return;
+    // What is queued follows at once, and may be a `resume`.
+    if (isOver(statusOf(head.state)) && (until === "now" || (await retryOnOutage(() => isSettledAt(store, head)))))
+      return;
     onWaiting?.(await retryOnOutage(() => progressAt(store, head)));
   }
+}
+
+/** The head, for whoever adds a step to an ended run. What was queued at its end becomes steps first. */
+export async function settledHead(context: ClientContext, run: Run): Promise<Position> {
+  const head = await headPosition(context.store, run);
+  if (head.state.ending === null || (await isSettledAt(context.store, head))) return head;
+  await watchSteps(context, run, { from: Infinity }).next();
+  return headPosition(context.store, run);
 }
 
 export async function progressAt(store: Store, head: Position): Promise<RunProgress> {
