@@ -7,7 +7,7 @@ import { execa } from "execa";
 import { errorMessage, RefusedError } from "../../../core/errors.ts";
 import { isWithin } from "../../../core/paths.ts";
 import { resolveLinks } from "../paths.ts";
-import { gitVariables, linkTmp, projectVariables, proxyVariables, QUIET_TOOLS } from "../plan.ts";
+import { gitVariables, linkTmp, projectVariables, proxyVariables, QUIET_TOOLS, writableOf } from "../plan.ts";
 import { privateGitConfigs } from "../policy.ts";
 import {
   type Command,
@@ -44,8 +44,14 @@ export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
   const [workspace, home] = [join(root, "workspace"), join(root, "home")];
   const originals = [spec.workspacePath, spec.gitPath ?? []].flat();
   const { host, environment } = spec;
-  const toolchains = findToolchains({ path: host.path, home: real(host.home), workspacePaths: originals, environment });
-  const granted = spec.writable?.map((path) => join(workspace, path)) ?? [workspace];
+  const project = { workspacePaths: originals, environment };
+  const toolchains = findToolchains({
+    path: host.path,
+    home: real(host.home),
+    programs: [process.execPath],
+    ...project,
+  });
+  const granted = ["workspace", "git"].flatMap((name) => writableOf(name, spec).map((path) => join(root, name, path)));
   // A port that something else already serves, such as Temporal, is not this run's to reach.
   const ports = await Promise.all((spec.ports ?? []).map(async (port) => ((await isListening(port)) ? [] : [port])));
   const isOpen = (port: number) => !spec.closedPorts?.includes(port);
@@ -56,7 +62,7 @@ export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
       real,
     ),
     own: [root, tmp],
-    writable: [...granted, ...(granted.length > 0 ? [join(root, "git")] : []), home, tmp],
+    writable: [...granted, home, tmp],
     outboundPorts: proxy ? [proxy.port] : [],
     servedPorts: ports.flat().filter(isOpen),
   });
