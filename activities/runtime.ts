@@ -9,10 +9,13 @@ import type { Settings } from "../store/settings/settings.ts";
 import { readGrantCeiling } from "../store/settings/worker.ts";
 import type { Store } from "../store/store.ts";
 import { AgentProcesses } from "./agents/processes.ts";
-import { createEffects } from "./effects/index.ts";
+import { compensateEffect } from "./effects/compensate.ts";
+import { compactEffect, modelEffect } from "./effects/model.ts";
+import { baselineEffect, setupEffect } from "./effects/preparation.ts";
+import { callEffect } from "./effects/tool.ts";
 import { FleetMember } from "./fleet/member.ts";
-import type { Metrics } from "./fleet/metrics.ts";
 import { Slots } from "./fleet/slots.ts";
+import type { Metrics } from "./fleet/telemetry.ts";
 import type { StepHost } from "./step/context.ts";
 import type { Effects } from "./step/effect.ts";
 import { openBackend } from "./workspace/backend.ts";
@@ -26,6 +29,7 @@ export interface Runtime extends StepHost {
   slots: Slots;
   metrics: Metrics;
   agents: AgentProcesses;
+  /** One handler for each kind of step that a worker takes. */
   effects: Effects;
 }
 
@@ -47,7 +51,15 @@ export function createRuntime(
     ceiling,
     workspaces: new Workspaces({ backend, temp, forbidden: () => ownServers(settings, store, member) }),
     agents,
-    effects: createEffects(agents),
+    effects: {
+      setup: setupEffect,
+      baseline: baselineEffect,
+      model: modelEffect(agents),
+      compact: compactEffect,
+      tool: callEffect,
+      verify: callEffect,
+      compensate: compensateEffect,
+    },
     positions: new LRUCache({ max: 10_000 }),
     attempts: new Map(),
   };

@@ -15,10 +15,8 @@ import { StoreCodec } from "../store/codec.ts";
 import type { Settings } from "../store/settings/settings.ts";
 import { readWorkerSettings } from "../store/settings/worker.ts";
 import { openStore } from "../store/store.ts";
-import { serveHealth } from "./fleet/health.ts";
-import { createMetrics } from "./fleet/metrics.ts";
 import type { Slots } from "./fleet/slots.ts";
-import { createLog, installTelemetry } from "./fleet/telemetry.ts";
+import { createLog, createMetrics, installTelemetry, serveHealth } from "./fleet/telemetry.ts";
 import { keepHouse } from "./housekeeping.ts";
 import { createActivities } from "./index.ts";
 import { createRuntime, type Runtime } from "./runtime.ts";
@@ -81,7 +79,7 @@ const MAX_ACTIVITIES = 50_000;
 const ABORT_TIME_MS = 3000;
 
 /** Temporal's workers for the three queues that a Drover worker polls: the shared one, its own, and the overflow. */
-export function createPollers(
+function createPollers(
   runtime: Runtime,
   { connection, bundle }: { connection: NativeConnection; bundle: string },
 ): Promise<Worker[]> {

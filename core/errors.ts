@@ -22,9 +22,8 @@ export class InterruptedError extends DroverError {
 
 /** The `code` of a system or Postgres error. Not `instanceof`: errors from another realm fail that test. */
 export function errorCode(error: unknown): string | undefined {
-  return typeof error === "object" && error !== null && "code" in error && typeof error.code === "string"
-    ? error.code
-    : undefined;
+  const { code } = Object(error) as { code?: unknown };
+  return typeof code === "string" ? code : undefined;
 }
 
 export function errorMessage(error: unknown): string {

@@ -1,7 +1,7 @@
 import { addAbortListener } from "node:events";
 import { fileURLToPath } from "node:url";
 import pg from "pg";
-import { z } from "zod";
+import type { z } from "zod";
 import { errorCode, RefusedError } from "../core/errors.ts";
 
 /** The number of files in migrations/. Knowing it spares every command the loading of the migration tool. */
@@ -24,7 +24,8 @@ export class Queries {
 
   /** For a statement with one column. */
   async column<Value>(schema: z.ZodType<Value>, text: string, values: unknown[] = []): Promise<Value[]> {
-    return (await this.rows(z.record(z.string(), schema), text, values)).flatMap((row) => Object.values(row));
+    const { rows } = await this.connection.query<unknown[]>({ ...prepared(text, values), rowMode: "array" });
+    return rows.map(([value]) => schema.parse(value));
   }
 }
 

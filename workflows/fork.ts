@@ -1,5 +1,6 @@
 import { WorkflowExecutionAlreadyStartedError } from "@temporalio/common";
 import { ApplicationFailure, ParentClosePolicy, startChild } from "@temporalio/workflow";
+import { unless } from "../core/errors.ts";
 import type { Branches } from "../core/temporal/protocol.ts";
 
 const MAX_BRANCHES = 1000;
@@ -7,18 +8,14 @@ const MAX_BRANCHES = 1000;
 /** A branch outlives its parent, and the parent's continue-as-new. */
 export async function startBranches(branches: Branches): Promise<void> {
   await Promise.all(
-    branches.map(async ({ runId, head }) => {
-      try {
-        await startChild("run", {
-          workflowId: runId,
-          args: [{ head }],
-          staticSummary: head ? `Fork at step ${head.seq - 1}` : "Started by its parent's code",
-          parentClosePolicy: ParentClosePolicy.ABANDON,
-        });
-      } catch (error) {
-        if (!(error instanceof WorkflowExecutionAlreadyStartedError)) throw error;
-      }
-    }),
+    branches.map(({ runId, head }) =>
+      startChild("run", {
+        workflowId: runId,
+        args: [{ head }],
+        staticSummary: head ? `Fork at step ${head.seq - 1}` : "Started by its parent's code",
+        parentClosePolicy: ParentClosePolicy.ABANDON,
+      }).catch(unless(WorkflowExecutionAlreadyStartedError)),
+    ),
   );
 }
 

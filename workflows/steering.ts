@@ -36,7 +36,7 @@ export class Steering {
   #waiting = 0;
   #turn: Promise<unknown> = Promise.resolve();
   readonly #runId = workflowInfo().workflowId;
-  readonly #showing = new DetailsWriter();
+  readonly #details = new DetailsWriter();
 
   constructor(head: Head | undefined) {
     if (head) this.advance(head);
@@ -53,22 +53,18 @@ export class Steering {
     setHandler(defineSignal(WAKE_SIGNAL), () => this.reload());
 
     // With no id, an answer is for what is held as it arrives. A repeat then names the same intent, and is refused.
-    const answer = (given: unknown) => ({
+    const answer = (field: string) => (given: unknown) => ({
       intent: this.head?.hold?.id,
       by: "signal",
-      ...(typeof given === "object" && given),
+      ...(typeof given === "object" || given === undefined ? given : { [field]: given }),
     });
     this.#onSignal("pause", () => ({}));
     this.#onSignal("cancel", () => ({}));
     this.#onSignal("resume", (limits) => ({ limits: limits ?? undefined }));
     this.#onSignal("revert", (to) => ({ to }));
     this.#onSignal("steer", (given) => (typeof given === "object" && given ? given : { text: given }));
-    this.#onSignal("approve", (given) =>
-      answer(typeof given === "object" || given === undefined ? given : { intent: given }),
-    );
-    this.#onSignal("deny", (given) =>
-      answer(typeof given === "object" || given === undefined ? given : { reason: given }),
-    );
+    this.#onSignal("approve", answer("intent"));
+    this.#onSignal("deny", answer("reason"));
     setDefaultSignalHandler((signal) => this.#ignore(signal, "There is no such signal."));
   }
 
@@ -86,7 +82,7 @@ export class Steering {
     const corrects = current === known && gistOf(head) !== (known && gistOf(known));
     if (current !== undefined && head.seq <= current.seq && !corrects) return;
     this.head = head;
-    this.#showing.show(head);
+    this.#details.show(head);
     if (head.hash !== current?.hash) trace.reached(head.seq, head.hash);
   }
 
@@ -153,7 +149,7 @@ export class Steering {
 
 /** Most runs are never stepped into, and so never pay for building the schemas. */
 async function parse(input: unknown): Promise<Parsed<Intervention>> {
-  return (await import(/* webpackMode: "eager" */ "./interventions.ts")).parseIntervention(input);
+  return (await import(/* webpackMode: "eager" */ "../core/temporal/protocol.ts")).parseIntervention(input);
 }
 
 function gistOf({ seq, hash, status, next, blocked }: Head): string {

@@ -6,7 +6,6 @@ import { findTool } from "./tools.ts";
 
 /** Takes back one compensable effect that a revert has crossed. One that fails stays on the run's list, and is told. */
 export const compensateEffect: Effect<"compensate"> = {
-  kind: "compensate",
   describe: (intent) => `undo ${describeIntent(intent)}`,
 
   async intent(context) {

@@ -16,7 +16,6 @@ const intent = ({ position: { run, state } }: StepContext) =>
 /** One turn of the run's model, or of the outside agent that stands in for it. */
 export function modelEffect(processes: AgentProcesses): Effect<"model"> {
   return {
-    kind: "model",
     describe: ({ model }) => model,
     intent,
 
@@ -49,7 +48,6 @@ export function modelEffect(processes: AgentProcesses): Effect<"model"> {
 
 /** Starts a new transcript from the model's own notes. The old one stays in the steps before, for forks and reverts. */
 export const compactEffect: Effect<"compact"> = {
-  kind: "compact",
   describe: () => "compact the conversation",
   intent,
 

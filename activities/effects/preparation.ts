@@ -16,7 +16,6 @@ const SETUP_TIMEOUT_SECONDS = 3600;
 
 /** One of the task's `setup` commands. What it installs is part of the baseline, not the agent's work. */
 export const setupEffect: Effect<"setup"> = {
-  kind: "setup",
   describe: (intent) => `Setup (${describeIntent(intent)})`,
 
   async intent({ draft }) {
@@ -55,7 +54,6 @@ export const setupEffect: Effect<"setup"> = {
 
 /** Runs the owner's checks before any token is spent, so that a task which could never pass stops at once. */
 export const baselineEffect: Effect<"baseline"> = {
-  kind: "baseline",
   describe: () => "The first run of the checks",
 
   intent: () => Promise.resolve({}),

@@ -17,44 +17,41 @@ const BEFORE_A_PLAN = {
 };
 
 /** A tool call, whether a model made it or a task's code. That of `finish` has a kind of its own, `verify`. */
-export function callEffect<Kind extends "tool" | "verify">(kind: Kind) {
-  return {
-    kind,
-    describe: describeIntent,
+export const callEffect = {
+  describe: describeIntent,
 
-    intent: intentToRun,
+  intent: intentToRun,
 
-    async act(context: StepContext, intent: ToolIntent): Promise<ToolOutcome> {
-      const { store, draft, position } = context;
-      const decision = await decisionOn(context);
-      if (decision?.isApproved === false) {
-        const reason = decision.reason === undefined ? "." : `: ${decision.reason}`;
-        return answer(context, { ...toolError(`Not run. A supervisor denied it${reason}`), fate: "denied" });
-      }
-      if (decision?.args !== undefined)
-        context.notes.push(`A supervisor changed the arguments to ${JSON.stringify(intent.args)}`);
-      const rules = holdRules(await draft.task(), draft.state);
-      if (decision === undefined && isHeldBy(rules, intent)) throw new Held("rule", intent);
-      const found = await findTool(context, intent.tool);
-      context.outside.needsApproval = decision === undefined && rules.includes("irreversible");
-      const outcome = await answer(context, "run" in found ? await call(context, found, intent) : found);
-      if (rules.includes("diff") && (await filesDiffer(store, position.step.tree, draft.tree)))
-        draft.emit({ type: "held", hold: await holdOf(draft, position.run, { reason: "diff", intent }) });
-      return outcome;
-    },
+  async act(context: StepContext, intent: ToolIntent): Promise<ToolOutcome> {
+    const { store, draft, position } = context;
+    const decision = await decisionOn(context);
+    if (decision?.isApproved === false) {
+      const reason = decision.reason === undefined ? "." : `: ${decision.reason}`;
+      return answer(context, { ...toolError(`Not run. A supervisor denied it${reason}`), fate: "denied" });
+    }
+    if (decision?.args !== undefined)
+      context.notes.push(`A supervisor changed the arguments to ${JSON.stringify(intent.args)}`);
+    const rules = holdRules(await draft.task(), draft.state);
+    if (decision === undefined && isHeldBy(rules, intent)) throw new Held("rule", intent);
+    const found = await findTool(context, intent.tool);
+    context.outside.needsApproval = decision === undefined && rules.includes("irreversible");
+    const outcome = await answer(context, "run" in found ? await call(context, found, intent) : found);
+    if (rules.includes("diff") && (await filesDiffer(store, position.step.tree, draft.tree)))
+      draft.emit({ type: "held", hold: await holdOf(draft, position.run, { reason: "diff", intent }) });
+    return outcome;
+  },
 
-    isWait: ({ tool }: ToolIntent) => builtInTool(tool)?.until !== undefined,
+  isWait: ({ tool }: ToolIntent) => builtInTool(tool)?.until !== undefined,
 
-    unknown: (context: StepContext, reached: string): Promise<ToolOutcome> =>
-      answer(context, {
-        ...toolError(
-          `The outcome is unknown. This was cut short after it had reached outside (${reached}), so it may or may not ` +
-            "have taken effect there. Its changes to files were not kept. Find out what happened before you repeat it.",
-        ),
-        fate: "unknown",
-      }),
-  };
-}
+  unknown: (context: StepContext, reached: string): Promise<ToolOutcome> =>
+    answer(context, {
+      ...toolError(
+        `The outcome is unknown. This was cut short after it had reached outside (${reached}), so it may or may not ` +
+          "have taken effect there. Its changes to files were not kept. Find out what happened before you repeat it.",
+      ),
+      fate: "unknown",
+    }),
+};
 
 /** What the call waits for. Undefined if its step can be taken now, if only to refuse it or, with `mayHold`, to hold it. */
 export async function untilOf(context: StepContext, { mayHold }: { mayHold: boolean }): Promise<Until | undefined> {

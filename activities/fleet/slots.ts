@@ -3,7 +3,7 @@ import { Context } from "@temporalio/activity";
 import { ApplicationFailure } from "@temporalio/common";
 import { NO_SLOT } from "../../core/temporal/names.ts";
 import type { FleetMember } from "./member.ts";
-import type { Metrics } from "./metrics.ts";
+import type { Metrics } from "./telemetry.ts";
 
 /** How long a step waits for a slot on the worker that has its files, before it tries the others. */
 const PATIENCE_MS = 3000;

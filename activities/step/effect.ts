@@ -8,7 +8,6 @@ import type { StepContext } from "./context.ts";
 
 /** One kind of effect. `intent` only reads. `act` works through the context, and emits what happened on its draft. */
 export interface Effect<Kind extends EffectKind> {
-  kind: Kind;
   describe(intent: ContentOf<Kind>["intent"]): string;
   intent(context: StepContext): Promise<ContentOf<Kind>["intent"]>;
   act(context: StepContext, intent: ContentOf<Kind>["intent"]): Promise<ContentOf<Kind>["outcome"]>;

@@ -35,13 +35,15 @@ export async function perform(host: StepHost, effects: Effects, request: StepReq
   return committed || positionOf(host, run.id);
 }
 
-export function effectOf<Kind extends EffectKind>(effects: Effects, kind: Kind): Effect<Kind> {
-  return effects[kind];
+type AnyEffect = Effect<EffectKind> & { kind: EffectKind };
+
+export function effectOf<Kind extends EffectKind>(effects: Effects, kind: Kind): Effect<Kind> & { kind: Kind } {
+  return { ...effects[kind], kind };
 }
 
 async function attempt(
   host: StepHost,
-  effect: Effect<EffectKind>,
+  effect: AnyEffect,
   { position, signal, ...options }: StepOptions & { position: Position },
 ): Promise<Position | undefined> {
   const { store, attempts } = host;
@@ -96,7 +98,7 @@ async function attempt(
  */
 export async function commitAsUnknown(
   host: StepHost,
-  { context, effect, reached }: { context: StepContext; effect: Effect<EffectKind>; reached: OutsideAction[] },
+  { context, effect, reached }: { context: StepContext; effect: AnyEffect; reached: OutsideAction[] },
 ): Promise<Position | undefined> {
   const actions = actionsIn(reached);
   if (actions.length === 0) return undefined;

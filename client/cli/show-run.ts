@@ -16,7 +16,7 @@ import { showPending } from "./ask.ts";
 
 const MAX_LISTED_FILES = 30;
 
-export function styleOf(status: RunStatus): Style {
+function styleOf(status: RunStatus): Style {
   if (!hasEnded(status)) return status === "running" ? "cyan" : "yellow";
   return hasPassed(status) ? "green" : "red";
 }

@@ -129,7 +129,7 @@ async function defaultChecks({ terminal }: Invocation, location: WorkspaceLocati
 }
 
 /** What a run at this place will take from `drover.yaml`. The user is told. */
-export async function projectDefaults(
+async function projectDefaults(
   invocation: Invocation,
   { location, ...request }: { location: WorkspaceLocation; workspace?: string; prompt: string },
 ): Promise<Defaults | undefined> {

@@ -211,7 +211,7 @@ export function showVerdict(terminal: Terminal, verdict: Verdict): void {
 }
 
 /** What went wrong, in short, to go under a step. */
-export function verdictDetails({ checks }: Verdict): Span[][] {
+function verdictDetails({ checks }: Verdict): Span[][] {
   return checks
     .filter(({ status }) => status !== "VERIFIED")
     .map((result) => [...checkLine(result), `: ${oneLine(result.actual, 300)}`]);

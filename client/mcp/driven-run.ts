@@ -203,7 +203,7 @@ interface SeenLink {
 }
 
 /** How much of a run's transcript one client knows. Its own conversation cannot be cut, so it is told of all else. */
-export class TranscriptCursor {
+class TranscriptCursor {
   #links: SeenLink[] = [];
   #seq: number | undefined;
 

@@ -160,7 +160,7 @@ function toolRegistrar(server: McpServer, annotations: { readOnlyHint?: true } =
 
 // An agent never approves its own intents. Nothing tells one MCP client from another, so the store alone decides.
 
-export async function requireMayApprove(store: Store, runId: string, intentId: string): Promise<void> {
+async function requireMayApprove(store: Store, runId: string, intentId: string): Promise<void> {
   const run = await resolveRun(store, runId);
   const { hold, rules, task } = (await headPosition(store, run)).state;
   if (hold?.id !== intentId)
@@ -184,7 +184,7 @@ export async function requireMayApprove(store: Store, runId: string, intentId: s
  * Whoever starts a branch can dictate what it does. So the branch keeps all its parent's rules, and the task's own
  * become the owner's, which no supervisor can lift. Returns the branches' ids.
  */
-export async function forkForSupervisor(context: ClientContext, name: string, options: ForkOptions): Promise<string[]> {
+async function forkForSupervisor(context: ClientContext, name: string, options: ForkOptions): Promise<string[]> {
   const { store } = context;
   const parent = await resolveRun(store, name);
   const { state } = await headPosition(store, parent);
@@ -198,7 +198,7 @@ export async function forkForSupervisor(context: ClientContext, name: string, op
 const PAGE_LENGTH = 30_000;
 const STEP_PART_LENGTH = 1000;
 
-export function runView({ id, name, status, head, parent, summary, pending, queued, usage }: RunInfo) {
+function runView({ id, name, status, head, parent, summary, pending, queued, usage }: RunInfo) {
   return {
     id,
     name: oneLine(name),
@@ -214,7 +214,7 @@ export function runView({ id, name, status, head, parent, summary, pending, queu
   };
 }
 
-export async function runList(drover: Drover, { limit, status }: { limit: number; status?: RunStatus }) {
+async function runList(drover: Drover, { limit, status }: { limit: number; status?: RunStatus }) {
   const runs = await drover.list(status ? {} : { limit });
   return {
     runs: runs
@@ -224,7 +224,7 @@ export async function runList(drover: Drover, { limit, status }: { limit: number
   };
 }
 
-export async function logPage(
+async function logPage(
   run: RunHandle,
   request: { from?: number; limit: number; waitSeconds: number; signal: AbortSignal },
 ) {
@@ -259,7 +259,7 @@ function stepView(step: Step, partLength: number) {
   };
 }
 
-export async function diffPage(run: RunHandle, { at, from, offset }: { at?: number; from?: number; offset: number }) {
+async function diffPage(run: RunHandle, { at, from, offset }: { at?: number; from?: number; offset: number }) {
   const kept: Buffer[] = [];
   const end = offset + PAGE_LENGTH;
   let seen = 0;

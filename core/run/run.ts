@@ -99,7 +99,6 @@ export type Labels = z.infer<typeof Labels>;
 /** Marks the run in which `init` tries the checks. It is nobody's work, so it is never `last`. */
 export const TRIAL_LABELS = { "drover/trial": "init" };
 
-/** A run as the SDK and `--json` give it. */
 /** An intervention that waits for the running effect. */
 export interface Queued {
   type: string;
@@ -109,6 +108,7 @@ export interface Queued {
   queuedAt: string;
 }
 
+/** A run as the SDK and `--json` give it. */
 export interface RunInfo<Output = Json> {
   id: string;
   name: string;

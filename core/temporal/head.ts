@@ -1,40 +1,30 @@
-import { z } from "zod";
-import { Hash } from "../json.ts";
-import { Hold } from "../run/hold.ts";
+import type { Hash } from "../json.ts";
+import type { Hold } from "../run/hold.ts";
 import { due } from "../run/machine.ts";
 import { privacyOf } from "../run/privacy.ts";
-import { type RunState, RunStatus } from "../run/state.ts";
+import type { RunState, RunStatus } from "../run/state.ts";
 import { hasEnded } from "../run/status.ts";
-import { EffectKind, type StepRecord } from "../run/step.ts";
+import type { EffectKind, StepRecord } from "../run/step.ts";
 import type { RunDetails } from "./details.ts";
 
 /** All that the workflow knows of a run. The store has the last word: a stale or forged head does nothing. */
-export const Head = z.object({
-  seq: z.number(),
-  hash: Hash,
-  status: RunStatus,
-  next: z.discriminatedUnion("type", [
-    z.object({ type: EffectKind.exclude(["compact"]), summary: z.string(), isWaiting: z.literal(true).optional() }),
-    z.object({
-      type: z.literal("code"),
-      code: Hash,
-      export: z.string(),
-      journal: Hash,
-      isCounterfactual: z.boolean(),
-      /** The key under which the codec stores what a sealed run asks for. */
-      keyId: z.string().optional(),
-    }),
-  ]),
+export interface Head {
+  seq: number;
+  hash: Hash;
+  status: RunStatus;
+  next:
+    | { type: Exclude<EffectKind, "compact">; summary: string; isWaiting?: true }
+    /** `keyId` is the key under which the codec stores what a sealed run asks for. */
+    | { type: "code"; code: Hash; export: string; journal: Hash; isCounterfactual: boolean; keyId?: string };
   /** Why the run must pause before that effect. */
-  blocked: z.string().optional(),
-  hold: Hold.pick({ id: true, summary: true, deadline: true }).optional(),
+  blocked?: string;
+  hold?: Pick<Hold, "id" | "summary" | "deadline">;
   /** Runs that must not outlive this one, which has ended. */
-  orphans: z.array(z.string()).optional(),
-  story: z.custom<RunDetails>().optional(),
+  orphans?: string[];
+  story?: RunDetails;
   /** The worker that took the last step and should take the next, if there are several. */
-  worker: z.string().optional(),
-});
-export type Head = z.infer<typeof Head>;
+  worker?: string;
+}
 
 export function headOf({ step: { seq, hash }, state }: { step: StepRecord; state: RunState }): Head {
   const { hold, children } = state;

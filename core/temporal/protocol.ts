@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { Hash, Json } from "../json.ts";
-import { MessageText } from "../parse.ts";
+import { MessageText, tryParse } from "../parse.ts";
 import { ToolIntent } from "../run/tool-call.ts";
 import { LimitChanges } from "../task/limits.ts";
 import { HoldRule } from "../task/task.ts";
@@ -65,6 +65,8 @@ export const Intervention = z.discriminatedUnion("type", [
   }),
 ]);
 export type Intervention = z.infer<typeof Intervention>;
+
+export const parseIntervention = (input: unknown) => tryParse(Intervention, input);
 
 export interface InterventionResult {
   head: Head;

@@ -76,15 +76,18 @@ export interface Snapshot {
   repeats: Entry[];
 }
 
-const Found = z.object({
-  definition: z.string(),
-  revision: z.number(),
-  keyId: z.string().nullable(),
-  position: z.number(),
-  nowMs: z.number(),
-  cells: z.array(Cell.extend({ key: z.string() })),
-  repeats: z.array(Entry),
-});
+const Found = z
+  .object({
+    definition: z.string(),
+    revision: z.number(),
+    keyId: z.string().nullable(),
+    position: z.number(),
+    nowMs: z.number(),
+    cells: z.array(Cell.extend({ key: z.string() })),
+    repeats: z.array(Entry),
+  })
+  .nullable();
+const LogPosition = z.number().nullable();
 const PAGE = 500;
 
 const definitions = new LRUCache<string, Definition>({
@@ -119,11 +122,7 @@ export async function findSnapshot(
   const layers = layersOf(view);
   const [branches, ends] = [layers.map(({ branch }) => branch), layers.map(({ upTo }) => upTo)];
   const values = [view.tenant, view.scope, branches, ends, keys, idempotencyKey, lock];
-  const [found] = await queries.column(
-    Found.nullable(),
-    "select drover.state_read($1, $2, $3, $4, $5, $6, $7)",
-    values,
-  );
+  const [found] = await queries.column(Found, "select drover.state_read($1, $2, $3, $4, $5, $6, $7)", values);
   if (!found) return undefined;
   const { definition, cells, ...rest } = found;
   return { ...rest, definition: definitions.memo(definition), cells: new Map(cells.map((cell) => [cell.key, cell])) };
@@ -144,7 +143,7 @@ export async function appendEntries(
 ): Promise<number | undefined> {
   const values = [view.tenant, view.scope, revision, view.branch, JSON.stringify(entries), RUN_CHANNEL, topicOf(view)];
   const sql = "select drover.state_append($1, $2, $3, $4, $5, $6, $7)";
-  return (await queries.column(z.number().nullable(), sql, values))[0] ?? undefined;
+  return (await queries.column(LogPosition, sql, values))[0] ?? undefined;
 }
 
 /** False if the scope's revision is no longer `revision`. That of a new scope is 0. */
@@ -179,7 +178,7 @@ export async function positionAtStep(
   step: { runId: string; seq: number },
 ): Promise<number> {
   const sql = "select drover.state_position_at($1, $2, committed_at) from drover.steps where run_id = $3 and seq = $4";
-  return (await queries.column(z.number().nullable(), sql, [tenant, scope, step.runId, step.seq]))[0] ?? 0;
+  return (await queries.column(LogPosition, sql, [tenant, scope, step.runId, step.seq]))[0] ?? 0;
 }
 
 /** Has every later write to the scope announced. Returns what to subscribe to. */

@@ -180,7 +180,7 @@ function matcherOf(globs: string[] = []): (path: string) => boolean {
 }
 
 /** Running a package is enough to leave caches in its folder. */
-export function differsBeyondCaches(store: Store, { before, after }: TreeChange): Promise<boolean> {
+function differsBeyondCaches(store: Store, { before, after }: TreeChange): Promise<boolean> {
   if (asLeaf(before) ?? asLeaf(after)) return Promise.resolve(!sameContent(before, after));
   return contentDiffers(store, subtreeOf(before), subtreeOf(after), CACHE);
 }
