@@ -83,13 +83,7 @@ function makePolicy(spec: SandboxSpec, rootOnlyPaths: string[]): ReadPolicy {
   ];
   const workspacePaths = originals.map(({ path }) => path);
   const home = resolveLinks(resolve(host.home)).path;
-  const toolchains = findToolchains({
-    path: host.path,
-    home,
-    workspacePaths,
-    programs: [process.execPath],
-    environment,
-  });
+  const toolchains = findToolchains({ path: host.path, home, workspacePaths, environment });
   const system = realFolders(SYSTEM_FOLDERS);
   const granted = readable.map(resolveReadable);
   const links = [...SYSTEM_FOLDERS.map(resolveLinks), toolchains, ...granted].flatMap((found) => found.links);

@@ -91,11 +91,8 @@ async function chooseOnMac({ workspaceBackend }: Settings, stateDirectory: strin
 /** Opens a real sandbox and runs a command in it. Never throws. */
 export async function probeSandbox(options: ProbeOptions): Promise<ProbeResult> {
   if (process.platform !== "linux") {
-    const system = process.platform === "darwin" ? "macOS" : process.platform;
-    return {
-      ok: false,
-      problem: `The sandbox needs Linux, and this is ${system}. Run Drover in a Linux virtual machine.`,
-    };
+    const problem = `The sandbox needs Linux, and this is ${process.platform}. Run Drover in a Linux virtual machine.`;
+    return { ok: false, problem };
   }
   try {
     const launcher = await Launcher.start(options);

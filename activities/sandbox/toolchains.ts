@@ -39,17 +39,15 @@ interface Search {
   home: string;
   /** Where the sandbox shows the run's files in place of the host's. */
   workspacePaths: string[];
-  /** Programs to show whether or not PATH leads to them. */
-  programs?: string[];
   /** What the project's ecosystems ask for. It is held to the same rules as PATH. */
   environment?: Pick<ProjectEnvironment, "readable" | "toolchains">;
 }
 
-/** Finds what the programs on a PATH need in order to run, and as little else as it can. */
+/** Finds what the programs on a PATH and the worker's own Node need in order to run, and as little else as it can. */
 export function findToolchains(search: Search): Toolchains {
   const finder = new Finder(search);
   for (const entry of search.path.split(":").filter(isAbsolute)) finder.addPathEntry(entry);
-  for (const program of search.programs ?? []) finder.addLinkedProgram(program);
+  finder.addLinkedProgram(process.execPath);
   for (const folder of search.environment?.toolchains ?? []) finder.addPathEntry(folder);
   for (const path of search.environment?.readable ?? []) finder.show(path);
   return finder.found;

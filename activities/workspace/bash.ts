@@ -11,14 +11,8 @@ export function bash(script: string): Pick<Command, "argv" | "stdin"> {
 /** The same program, started in a folder of the workspace. One that the agent has removed is made again. */
 export function startedIn(folder: string | undefined, argv: string[]): string[] {
   if (folder === undefined || folder === ".") return argv;
-  return [
-    "bash",
-    "-c",
-    '[ -d "$1" ] || mkdir -p "$1"; cd "$1" && shift && exec -- "$@"',
-    "bash",
-    `./${folder}`,
-    ...argv,
-  ];
+  const script = '[ -d "$1" ] || mkdir -p "$1"; cd "$1" && shift && exec -- "$@"';
+  return ["bash", "-c", script, "bash", `./${folder}`, ...argv];
 }
 
 export function outputText({ head, tail, totalBytes }: CapturedOutput): string {

@@ -14,7 +14,7 @@ import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import { execa } from "execa";
 import { z } from "zod";
-import { errorCode } from "../../core/errors.ts";
+import { unlessCode } from "../../core/errors.ts";
 import { Hash } from "../../core/json.ts";
 import { sha256 } from "../../store/blobs/hash.ts";
 import { findAndUnlock, LockedFolders, lockFolders, unlockFolders } from "./locked-folders.ts";
@@ -136,11 +136,7 @@ export class Layers {
     const locked = findAndUnlock(join(folder, "files"));
     if (locked.length > 0) writeFileSync(join(folder, LOCKED_FILE), JSON.stringify(locked));
     writeFileSync(join(folder, "stack.json"), JSON.stringify(stack));
-    try {
-      renameSync(folder, join(this.directory, tree));
-    } catch (error) {
-      if (errorCode(error) !== "ENOTEMPTY") throw error;
-    }
+    unlessCode(["ENOTEMPTY"], () => renameSync(folder, join(this.directory, tree)));
   }
 
   /** The last tree that was built for a folder of the user's. The next run there mostly has the same files. */

@@ -1,7 +1,7 @@
 import { chmodSync, lstatSync, readdirSync } from "node:fs";
 import { LRUCache } from "lru-cache";
 import { z } from "zod";
-import { errorCode } from "../../core/errors.ts";
+import { unlessCode } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, joinPath, pathBytes, toBytePath } from "../../core/tree.ts";
 import type { Trees } from "../../store/blobs/trees.ts";
@@ -24,12 +24,8 @@ export function lockFolders(root: string, folders: LockedFolders): void {
 }
 
 function setMode(root: string, path: BytePath, mode: number): void {
-  try {
-    chmodSync(pathBytes(`${toBytePath(root)}/${path}`), mode);
-  } catch (error) {
-    // The copy has been trimmed, or is locked already.
-    if (!["ENOENT", "EACCES"].includes(errorCode(error) ?? "")) throw error;
-  }
+  // The copy may have been trimmed, or be locked already.
+  unlessCode(["ENOENT", "EACCES"], () => chmodSync(pathBytes(`${toBytePath(root)}/${path}`), mode));
 }
 
 /** Unlocks all under a folder that nothing else uses, and says what it was. */

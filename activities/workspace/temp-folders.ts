@@ -3,7 +3,7 @@ import { mkdirSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import type { Logger } from "pino";
-import { errorCode } from "../../core/errors.ts";
+import { errorCode, unlessCode } from "../../core/errors.ts";
 import { toBytePath } from "../../core/tree.ts";
 import { removeTree } from "../../store/files/restore.ts";
 
@@ -61,10 +61,5 @@ export function isAnotherProcess(pid: number): boolean {
 
 /** Undefined if the file is gone: another worker may take over or trim a shared cache at any moment. */
 export function ifPresent<Result>(use: () => Result): Result | undefined {
-  try {
-    return use();
-  } catch (error) {
-    if (errorCode(error) === "ENOENT") return undefined;
-    throw error;
-  }
+  return unlessCode(["ENOENT"], use);
 }

@@ -117,5 +117,5 @@ async function cleanConfig(
   const staysInside = ({ key, value }: Setting) =>
     key !== "core.worktree" || !(posix.isAbsolute(value) || /^\.\.(\/|$)/.test(posix.join(folder, value)));
   const content = formatConfig(hostSettings(await parseConfig(await blobs.read(entry.hash))).filter(staysInside));
-  return { ...entry, mode: entry.mode & ~SET_ID_BITS, hash: await batch.put(content), size: content.length };
+  return { ...entry, mode: entry.mode & ~SET_ID_BITS, ...(await batch.putFile(content)) };
 }

@@ -157,9 +157,8 @@ export async function asGitApplies(store: Store, comparison: Comparison, request
   const [before, after] = [await filters.clean(filesAt("before"), git), await filters.clean(filesAt("after"), git)];
   const batch = store.blobs.batch();
   for (const { path, entry } of before.lfs) {
-    const pointer = pointerTo(entry);
     if (await pointedHash(store.blobs, entry)) continue;
-    before.cleaned.push([path, { ...entry, hash: await batch.put(pointer), size: pointer.length }]);
+    before.cleaned.push([path, { ...entry, ...(await batch.putFile(pointerTo(entry))) }]);
   }
   const trees = {
     before: await store.trees.edit(batch, comparison.before, before.cleaned),

@@ -6,7 +6,7 @@ import { isMap, isSeq, parseDocument } from "yaml";
 import { Defaults, DEFAULTS_FILE } from "../../core/defaults.ts";
 import { errorMessage, RefusedError, UsageError } from "../../core/errors.ts";
 import type { Check, Evidence } from "../../core/gate/check.ts";
-import { failuresOf, NO_TESTS } from "../../core/gate/test-results.ts";
+import { failuresOf } from "../../core/gate/test-results.ts";
 import { parseInput } from "../../core/parse.ts";
 import { isWithin } from "../../core/paths.ts";
 import { TRIAL_LABELS } from "../../core/run/run.ts";
@@ -149,7 +149,7 @@ async function tryChecks(
   signal?.throwIfAborted();
 
   const checks = (baseline?.outcome.evidence ?? []).map(({ check, passed, actual, output, report }) => {
-    return { check, passed, actual, ...(!passed && { output }), failing: failuresOf(report ?? NO_TESTS) };
+    return { check, passed, actual, ...(!passed && { output }), failing: failuresOf(report) };
   });
   if (baseline && hasEnded(status) && status !== "cancelled") return { run: run.id, checks };
   // The cures that name this run went with it.

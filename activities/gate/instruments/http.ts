@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { type HttpAnswer, ObservationError } from "../../../core/gate/observation.ts";
+import { parseJson } from "../../../core/json.ts";
 import { canonicalHost, type Connection } from "../../../core/sandbox/hosts.ts";
 import { type HttpArguments, LOOPBACK_URL } from "../../../core/sandbox/http.ts";
 import { clip, oneLine, plural } from "../../../core/text.ts";
@@ -91,11 +92,6 @@ function obstacleTo(url: string, connections: Connection[]): string | undefined 
 
 function bodyProblem({ body, isCut }: HttpResponse, schema: Record<string, unknown>): string | undefined {
   if (isCut) return `the body is over ${MAX_BODY_BYTES / 2 ** 20} MiB, too large to check`;
-  let value: unknown;
-  try {
-    value = JSON.parse(new TextDecoder().decode(body));
-  } catch {
-    return "the body is not JSON";
-  }
-  return compileSchema(schema, "body")(value);
+  const value = parseJson(new TextDecoder().decode(body));
+  return value === undefined ? "the body is not JSON" : compileSchema(schema, "body")(value);
 }

@@ -1,5 +1,6 @@
 import { readFile } from "node:fs/promises";
 import type { Artifact } from "../../../core/gate/observation.ts";
+import { parseJson } from "../../../core/json.ts";
 import { oneLine } from "../../../core/text.ts";
 import { outputText } from "../../workspace/bash.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
@@ -38,9 +39,7 @@ export async function runProgram(workspace: Workspace, call: ProgramCall): Promi
     keepBytes: MAX_ANSWER_BYTES,
   });
   if (timedOut) return { kind: "timeout" };
-  try {
-    return { kind: "answer", answer: JSON.parse(outputText(stdout)) };
-  } catch {
-    return { kind: "crash", reason: oneLine(`exit code ${exitCode} ${outputText(stderr).slice(-500)}`, 500) };
-  }
+  const answer = parseJson(outputText(stdout));
+  if (answer !== undefined) return { kind: "answer", answer };
+  return { kind: "crash", reason: oneLine(`exit code ${exitCode} ${outputText(stderr).slice(-500)}`, 500) };
 }

@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { constants } from "node:os";
 import type { Readable } from "node:stream";
 import { ActiveClock } from "../../../core/active-clock.ts";
-import { errorCode } from "../../../core/errors.ts";
+import { unlessCode } from "../../../core/errors.ts";
 import { type CapturedOutput, type Command, type CommandResult, OutputBuffer, type StreamName } from "../sandbox.ts";
 
 /** How long output may stay open after the command, held by a process that has left its group. */
@@ -43,12 +43,8 @@ export class ProcessGroup {
   }
 
   signal(name: NodeJS.Signals): void {
-    try {
-      if (this.#pid !== undefined) process.kill(-this.#pid, name);
-    } catch (error) {
-      // macOS gives EPERM for a group of zombies.
-      if (!["ESRCH", "EPERM"].includes(errorCode(error) ?? "")) throw error;
-    }
+    // macOS gives EPERM for a group of zombies.
+    unlessCode(["ESRCH", "EPERM"], () => this.#pid !== undefined && process.kill(-this.#pid, name));
   }
 
   async #supervise(exited: Promise<number>, streams: Record<StreamName, Readable>): Promise<CommandResult> {

@@ -44,13 +44,7 @@ export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
   const [workspace, home] = [join(root, "workspace"), join(root, "home")];
   const originals = [spec.workspacePath, spec.gitPath ?? []].flat();
   const { host, environment } = spec;
-  const project = { workspacePaths: originals, environment };
-  const toolchains = findToolchains({
-    path: host.path,
-    home: real(host.home),
-    programs: [process.execPath],
-    ...project,
-  });
+  const toolchains = findToolchains({ path: host.path, home: real(host.home), workspacePaths: originals, environment });
   const granted = ["workspace", "git"].flatMap((name) => writableOf(name, spec).map((path) => join(root, name, path)));
   // A port that something else already serves, such as Temporal, is not this run's to reach.
   const ports = await Promise.all((spec.ports ?? []).map(async (port) => ((await isListening(port)) ? [] : [port])));
