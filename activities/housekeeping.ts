@@ -5,7 +5,6 @@ import { unless } from "../core/errors.ts";
 import { statusOf } from "../core/run/machine.ts";
 import { hasEnded } from "../core/run/status.ts";
 import { SCHEDULE_KEYS } from "../core/schedule.ts";
-import { workflowOptions } from "../core/temporal/names.ts";
 import { archiveHistory, type Execution } from "../store/trace/histories.ts";
 import { quietRuns, readProgress, unarchived, untouchedRuns, wakeUnwatched } from "../store/trace/housekeeping.ts";
 import { intervene } from "./effects/intervene.ts";
@@ -81,7 +80,7 @@ async function revive(runtime: Runtime, runId: string): Promise<void> {
   if (found?.status.name === "TERMINATED" && statusOf((await intervene(runtime, stop)).position.state) !== "running")
     return;
   await workflow
-    .start("run", { ...workflowOptions(runtime.store, runId), args: [{}] })
+    .start("run", { workflowId: runId, taskQueue: runtime.store.taskQueue, args: [{}] })
     .catch(unless(WorkflowExecutionAlreadyStartedError));
 }
 

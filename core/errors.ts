@@ -52,6 +52,15 @@ export function unlessCode<Result>(codes: string[], work: () => Result): Result 
   }
 }
 
+/** Undefined if `work` fails in any way. */
+export function orUndefined<Value>(work: () => Value): Value | undefined {
+  try {
+    return work();
+  } catch {
+    return undefined;
+  }
+}
+
 /** For a file that the user named. */
 export function cannotRead(path: string, cause: unknown): UsageError {
   const problems: Record<string, string> = { ENOENT: "there is no such file", EISDIR: "it is a folder" };

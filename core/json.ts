@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { orUndefined } from "./errors.ts";
 
 export const Json = z.json();
 export type Json = z.infer<typeof Json>;
@@ -12,11 +13,7 @@ export type Hash = string;
 
 /** Undefined if the text is not JSON. */
 export function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
+  return orUndefined((): unknown => JSON.parse(text));
 }
 
 /** A copy of a JSON value with each of its strings changed. Keys stay as they are. */
@@ -24,6 +21,12 @@ export function mapStrings<Value>(value: Value, change: (text: string) => string
   return JSON.parse(JSON.stringify(value), (_, item: unknown) =>
     typeof item === "string" ? change(item) : item,
   ) as Value;
+}
+
+/** Whether any string in a JSON value passes the test. Keys do not count. */
+export function someString(value: Json | undefined, test: (text: string) => boolean): boolean {
+  if (typeof value === "string") return test(value);
+  return typeof value === "object" && value !== null && Object.values(value).some((item) => someString(item, test));
 }
 
 /** Of a value that is known to be JSON. */

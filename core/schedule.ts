@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { orUndefined } from "./errors.ts";
 import { Hash, Json } from "./json.ts";
 import { fields } from "./parse.ts";
 import { RunSpec, Site } from "./run/run.ts";
@@ -13,11 +14,7 @@ export const Overlap = z.enum(["skip", "queue", "cancel", "allow"]);
 export type Overlap = z.infer<typeof Overlap>;
 
 function isTimeZone(timeZone: string): boolean {
-  try {
-    return Boolean(new Intl.DateTimeFormat("en", { timeZone }));
-  } catch {
-    return false;
-  }
+  return orUndefined(() => new Intl.DateTimeFormat("en", { timeZone })) !== undefined;
 }
 
 export const Timing = fields({

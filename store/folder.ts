@@ -1,9 +1,10 @@
 import { existsSync, lstatSync, readdirSync, realpathSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { orUndefined } from "../core/errors.ts";
 import type { Hash } from "../core/json.ts";
 import { ancestorsOf } from "../core/paths.ts";
 import type { Site } from "../core/run/run.ts";
-import { joinPath, pathBytes, toBytePath } from "../core/tree.ts";
+import { type FileEntry, joinPath, pathBytes, toBytePath } from "../core/tree.ts";
 import type { Store } from "./store.ts";
 
 // The user may rename or move a run's folder at any time.
@@ -16,22 +17,14 @@ const SHARED_FOLDER = /^(\..*|node_modules|venv|vendor)$/;
 
 /** Stays the same when a folder is renamed. A new folder may get an old inode, but not its time of birth as well. */
 export function folderId(path: string): string | undefined {
-  try {
-    const stats = statSync(path, { bigint: true });
-    return stats.isDirectory() && stats.birthtimeNs > 0n ? `${stats.ino}@${stats.birthtimeNs}` : undefined;
-  } catch {
-    return undefined;
-  }
+  const stats = orUndefined(() => statSync(path, { bigint: true }));
+  return stats?.isDirectory() && stats.birthtimeNs > 0n ? `${stats.ino}@${stats.birthtimeNs}` : undefined;
 }
 
 /** The current directory and those above it, innermost first. Empty if it has been deleted. */
 export function enclosingFolders(): string[] {
-  try {
-    const here = realpathSync.native(process.cwd());
-    return [...new Set(["/", ...ancestorsOf(here), here])].reverse();
-  } catch {
-    return [];
-  }
+  const here = orUndefined(() => realpathSync.native(process.cwd()));
+  return here === undefined ? [] : [...new Set(["/", ...ancestorsOf(here), here])].reverse();
 }
 
 /** The very folder that was imported, if it is where it was, among `candidates`, or beside its old place. */
@@ -42,11 +35,7 @@ export function sameFolder({ workspacePath, workspaceId }: FolderIdentity, candi
 }
 
 function neighboursOf(path: string): string[] {
-  try {
-    return readdirSync(dirname(path)).map((name) => join(dirname(path), name));
-  } catch {
-    return [];
-  }
+  return orUndefined(() => readdirSync(dirname(path)))?.map((name) => join(dirname(path), name)) ?? [];
 }
 
 /** Where a run's folder is now, or else where it was. `files` is the workspace as it was imported. */
@@ -62,11 +51,7 @@ export async function locateFolder(store: Store, identity: FolderIdentity, files
   return around.find((folder) => holdsMostOf(folder, sample)) ?? workspacePath;
 }
 
-interface Sampled {
-  path: string;
-  size: number;
-  mtimeMicros: number;
-}
+type Sampled = FileEntry & { path: string };
 
 /** The files nearest the top. */
 async function sampleOf({ trees }: Store, files: Hash): Promise<Sampled[]> {

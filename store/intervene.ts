@@ -9,7 +9,7 @@ import { z } from "zod";
 import { RefusedError } from "../core/errors.ts";
 import { parseInput } from "../core/parse.ts";
 import { hasEnded } from "../core/run/status.ts";
-import { INTERVENE_SIGNAL, INTERVENE_UPDATE, workflowOptions } from "../core/temporal/names.ts";
+import { INTERVENE_SIGNAL, INTERVENE_UPDATE } from "../core/temporal/names.ts";
 import { Intervention, type InterventionResult } from "../core/temporal/protocol.ts";
 import type { Notifications } from "./notifications.ts";
 import type { Store } from "./store.ts";
@@ -41,7 +41,7 @@ export async function sendIntervention(
   { requestId = randomUUID(), mayQueue = false, signal }: SendOptions = {},
 ): Promise<number | undefined> {
   const intervention = parseInput(Intervention, given, `The ${given.type}`);
-  const options = workflowOptions(await queueOf(store, runId), runId);
+  const options = { workflowId: runId, taskQueue: await queueOf(store, runId) };
   if (intervention.type === "steer" || intervention.type === "pause") {
     // A signal has no answer, so what is sure to be refused is refused here, and leaves no step.
     const { seq, status, isQueued, length } = await fateOf(store, runId, requestId);

@@ -58,10 +58,10 @@ export async function presentCeilings({ database }: Store, taskQueue: string): P
  * Where a run's workflows go. Another queue than this process's is refused while nobody serves it, since the caller
  * would wait with no word.
  */
-export async function queueOf(store: Store, runId: string): Promise<{ taskQueue: string }> {
+export async function queueOf(store: Store, runId: string): Promise<string> {
   const { taskQueue, problem } = await findQueue(store, runId);
   if (problem !== undefined) throw new RefusedError(problem);
-  return { taskQueue };
+  return taskQueue;
 }
 
 export async function findQueue(store: Store, runId: string): Promise<{ taskQueue: string; problem?: string }> {

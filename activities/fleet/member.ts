@@ -18,6 +18,7 @@ export class FleetMember {
   localPorts: number[];
   #present: WorkerInfo[] = [];
   readonly #draining = new AbortController();
+  readonly draining: AbortSignal = this.#draining.signal;
 
   constructor(
     private readonly store: Store,
@@ -35,10 +36,6 @@ export class FleetMember {
     };
     this.localPorts = ports;
     setMaxListeners(0, this.draining);
-  }
-
-  get draining(): AbortSignal {
-    return this.#draining.signal;
   }
 
   get hasPeers(): boolean {

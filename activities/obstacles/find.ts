@@ -1,5 +1,6 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { basename, join } from "node:path";
+import { orUndefined } from "../../core/errors.ts";
 import { isWithin, outermost } from "../../core/paths.ts";
 import { startPath } from "../../core/run/run.ts";
 import { grantedHosts, readProblem } from "../../core/sandbox/grants.ts";
@@ -7,7 +8,6 @@ import { type Connection, type Destination, reaches } from "../../core/sandbox/h
 import { type Obstacle, unmasked, withName } from "../../core/sandbox/obstacles.ts";
 import { oneLine } from "../../core/text.ts";
 import { displayPath } from "../../core/tree.ts";
-import { orUndefined } from "../../store/ecosystems/disk.ts";
 import { excludedPaths } from "../../store/trace/steps.ts";
 import { resolveLinks, statsOf } from "../sandbox/paths.ts";
 import { SYSTEM_FOLDERS } from "../sandbox/policy.ts";

@@ -1,6 +1,6 @@
 import { lstatSync, readlinkSync, type Stats } from "node:fs";
 import { isAbsolute, join } from "node:path";
-import { orUndefined } from "../../store/ecosystems/disk.ts";
+import { orUndefined } from "../../core/errors.ts";
 
 /** As many as the kernel follows. */
 const MAX_LINKS = 40;

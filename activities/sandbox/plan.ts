@@ -1,6 +1,6 @@
 import { chmodSync, closeSync, constants, existsSync, fstatSync, openSync, rmSync, symlinkSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, normalize } from "node:path";
-import { UsageError } from "../../core/errors.ts";
+import { orUndefined, UsageError } from "../../core/errors.ts";
 import { ancestorsOf, outermost } from "../../core/paths.ts";
 import {
   AGENT_ID,
@@ -11,7 +11,6 @@ import {
   TMPDIR,
   WORKSPACE,
 } from "../../core/sandbox/environment.ts";
-import { orUndefined } from "../../store/ecosystems/disk.ts";
 import { GIT_FILES } from "../../store/git/home.ts";
 import { sourceDirectory } from "./compile.ts";
 import { DEVICES, type Entry, mayRead, type ReadPolicy } from "./policy.ts";

@@ -46,10 +46,6 @@ async function access(workspace: Runner, script: string, path: string, command: 
   return toolError(`${path} is larger than ${MAX_FILE_BYTES / 2 ** 20} MiB. Use bash, with head, tail, grep or sed.`);
 }
 
-function readWhole(workspace: Runner, path: string, signal: AbortSignal): Promise<Access> {
-  return access(workspace, READ, path, { signal });
-}
-
 const Path = ProgramText.max(4096).describe("Relative to where commands start, or absolute.");
 
 export const readFile = tool({
@@ -61,7 +57,7 @@ export const readFile = tool({
     limit: z.int().positive().optional().describe("How many lines to read."),
   }),
   async run({ files, signal }, { path, offset = 1, limit = Infinity }) {
-    const file = await readWhole(await files.workspace(), path, signal);
+    const file = await access(await files.workspace(), READ, path, { signal });
     if (!("content" in file)) return file;
     if (file.content.length === 0) return toolAnswer("[The file is empty.]");
     if (!isUtf8(file.content) && file.content.includes(0)) {
@@ -86,7 +82,7 @@ export const readText = tool({
   only: "code",
   input: fields({ path: z.string() }),
   async run({ files, signal }, { path }) {
-    const file = await readWhole(await files.workspace(), path, signal);
+    const file = await access(await files.workspace(), READ, path, { signal });
     if (!("content" in file)) return file;
     return toolAnswer(`Read ${plural(file.content.length, "byte")}.`, file.content.toString());
   },
@@ -118,7 +114,7 @@ export const editFile = tool({
   changesFiles: true,
   async run({ files, signal }, args) {
     const workspace = (await files.workspace()).verbatim;
-    const file = await readWhole(workspace, args.path, signal);
+    const file = await access(workspace, READ, args.path, { signal });
     if (!("content" in file)) return file;
     // Where a command wrote this mount's own path into the file, the model has read the canonical one.
     const local = { old: workspace.local(args.old), new: workspace.local(args.new) };

@@ -4,7 +4,7 @@ import { Message, type ToolCall, toolCalls, type ToolDefinition } from "../../co
 import { due, statusOf } from "../../core/run/machine.ts";
 import { privacyOf } from "../../core/run/privacy.ts";
 import { describeIntent, intentOf } from "../../core/run/tool-call.ts";
-import { OFFER_SIGNAL, workflowOptions } from "../../core/temporal/names.ts";
+import { OFFER_SIGNAL } from "../../core/temporal/names.ts";
 import type { Link } from "../../core/temporal/protocol.ts";
 import type { Store } from "../../store/store.ts";
 import { dropOffer, newCallId, offerCall } from "../../store/trace/intents.ts";
@@ -94,14 +94,10 @@ export class DrivenRun {
   /** Returns once the head has moved, whether with this call or past it. */
   async #offer(head: Position, call: ToolCall, controls: CallControls): Promise<void> {
     const { store } = this.context;
-    const queue = await retryOnOutage(() => queueOf(store, this.run.id));
+    const taskQueue = await retryOnOutage(() => queueOf(store, this.run.id));
     await retryOnOutage(() => offerCall(store.database, head, call));
     const { workflow } = await this.context.temporal();
-    await workflow.signalWithStart("run", {
-      ...workflowOptions(queue, this.run.id),
-      args: [{}],
-      signal: OFFER_SIGNAL,
-    });
+    await workflow.signalWithStart("run", { workflowId: this.run.id, taskQueue, args: [{}], signal: OFFER_SIGNAL });
     await this.#until(({ step }) => step.seq > head.step.seq, controls);
     await retryOnOutage(() => dropOffer(store.database, head));
   }

@@ -10,10 +10,9 @@ import {
 import { existsSync, linkSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
-import { RefusedError, unlessCode, UsageError } from "../../core/errors.ts";
+import { orUndefined, RefusedError, unlessCode, UsageError } from "../../core/errors.ts";
 import { parseJson } from "../../core/json.ts";
 import { sha256 } from "../../store/blobs/hash.ts";
-import { orUndefined } from "../../store/ecosystems/disk.ts";
 import { prepareHome } from "../stack/home.ts";
 
 const PAYLOAD_TYPE = "application/vnd.in-toto+json";

@@ -11,7 +11,7 @@ import { type TaskDefinition, toTask } from "../../core/task/definition.ts";
 import { union } from "../../core/task/merge.ts";
 import { followUpPrompt } from "../../core/task/prompt.ts";
 import type { Task } from "../../core/task/task.ts";
-import { WAKE_SIGNAL, workflowOptions } from "../../core/temporal/names.ts";
+import { WAKE_SIGNAL } from "../../core/temporal/names.ts";
 import { displayPath } from "../../core/tree.ts";
 import { mergeTrees } from "../../store/diff/merge.ts";
 import { selectChanges } from "../../store/diff/select.ts";
@@ -48,7 +48,7 @@ export async function continueRun(
   const head = await settledHead(context, run);
   if (head.state.ending === null) throw notEnded(run);
   if (head.state.isErased) throw new ErasedError();
-  const queue = await queueOf(store, run.id);
+  const taskQueue = await queueOf(store, run.id);
   const draft = new Draft(store, head);
   const { state, batch } = draft;
   // A revert to the run's end may still have compensations to run.
@@ -70,7 +70,7 @@ export async function continueRun(
     "The follow-up",
   );
   task.checks = union(task.checks, []);
-  await requireWithinCeiling(context, { ...queue, grants: task.grants });
+  await requireWithinCeiling(context, { taskQueue, grants: task.grants });
   const keys = await keysFor(context, { ...run.spec, task });
   const { edited, leftOut, origin } = request.sync
     ? await sync(context, { head, draft, task }, request)
@@ -105,7 +105,7 @@ export async function continueRun(
   if (committed === undefined) throw notEnded(run);
   // The last workflow may not have closed yet. The signal then has it go on.
   const { workflow } = await context.temporal();
-  await workflow.signalWithStart("run", { ...workflowOptions(queue, run.id), args: [{}], signal: WAKE_SIGNAL });
+  await workflow.signalWithStart("run", { workflowId: run.id, taskQueue, args: [{}], signal: WAKE_SIGNAL });
   return committed.step.seq;
 }
 

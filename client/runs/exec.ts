@@ -3,7 +3,6 @@ import { z } from "zod";
 import { errorMessage, RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { parseInput } from "../../core/parse.ts";
-import { workflowOptions } from "../../core/temporal/names.ts";
 import { createExec, deleteExec, pulse, takeChunks } from "../../store/execs.ts";
 import type { Position } from "../../store/trace/steps.ts";
 import { queueOf } from "../../store/workers.ts";
@@ -33,14 +32,14 @@ export async function execAt(
   options: ExecOptions & { tree?: Hash },
 ): Promise<{ exitCode: number; stdout: Buffer; stderr: Buffer }> {
   const { store } = context;
-  const queue = await queueOf(store, run.id);
+  const taskQueue = await queueOf(store, run.id);
   const id = `exec-${randomUUID()}`;
   const kept: Record<"stdout" | "stderr", Buffer[]> = { stdout: [], stderr: [] };
   const onOutput = options.onOutput ?? ((stream, chunk) => void kept[stream].push(chunk));
   const command = { tree: options.tree, argv: parseInput(Argv, argv, "The command") };
   await createExec(store, id, { runId: run.id, seq: step.seq, ...command });
   using changes = await context.notifications.subscribe(id);
-  const handle = await (await context.temporal()).workflow.start("exec", workflowOptions(queue, id));
+  const handle = await (await context.temporal()).workflow.start("exec", { workflowId: id, taskQueue });
   const pulsing = setInterval(() => void pulse(store, id).catch(() => {}), 1000);
   let isOver = false;
   const result = handle.result().finally(() => (isOver = true));

@@ -11,7 +11,7 @@ import type { TaskDefinition } from "../../core/task/definition.ts";
 import { MAX_TASK_BYTES } from "../../core/task/task.ts";
 import { quoted } from "../../core/temporal/details.ts";
 import { headOf } from "../../core/temporal/head.ts";
-import { FORK_UPDATE, workflowOptions } from "../../core/temporal/names.ts";
+import { FORK_UPDATE } from "../../core/temporal/names.ts";
 import type { Branches } from "../../core/temporal/protocol.ts";
 import { draftFork } from "../../store/moves/fork.ts";
 import type { Run } from "../../store/trace/runs.ts";
@@ -59,7 +59,7 @@ export async function forkRun(
   const { store } = context;
   const { count, model: named, task: definition, ...given } = parseInput(ForkRequest, options, "The fork");
   const grants = checkedGrants(context, given.grants);
-  const [head, queue] = await Promise.all([headPosition(store, parent), queueOf(store, parent.id)]);
+  const [head, taskQueue] = await Promise.all([headPosition(store, parent), queueOf(store, parent.id)]);
   const batch = store.blobs.batch();
   const request = { location: parent.spec.site, defaults: "all but the model" } as const;
   const task = definition && (await prepareTask(context, batch, { ...request, definition }));
@@ -68,7 +68,7 @@ export async function forkRun(
   const modelOptions = task?.modelOptions ?? kept.modelOptions;
   const choice = model === undefined ? { ...kept, modelOptions } : await chooseModel(batch, model, modelOptions);
   const { draft, spec, content } = await draftFork(store, batch, { ...given, head, choice, task, grants, rules });
-  if (grants ?? task) await requireWithinCeiling(context, { ...queue, grants: (await draft.task()).grants });
+  if (grants ?? task) await requireWithinCeiling(context, { taskQueue, grants: (await draft.task()).grants });
   const keys = draft.state.ending
     ? undefined
     : await keysFor(context, { ...choice, task: await draft.task() }, parent.id);
@@ -80,7 +80,7 @@ export async function forkRun(
   await saveKeys(context, ids, keys);
   const first = await draft.create(runs, content);
   const branches = ids.map((runId) => ({ runId, head: headOf(first) }));
-  await startBranches(context, { ...queue, id: parent.id, isLive: !hasEnded(statusOf(head.state)) }, branches);
+  await startBranches(context, { taskQueue, id: parent.id, isLive: !hasEnded(statusOf(head.state)) }, branches);
   return runs;
 }
 
@@ -99,5 +99,5 @@ async function startBranches(
   }
   const id = `${parent.id}-forks-${randomBytes(4).toString("hex")}`;
   const staticSummary = `Forks of ${quoted(parent.id)}, which had ended`;
-  await workflow.execute("fork", { ...workflowOptions(parent, id), args: [branches], staticSummary });
+  await workflow.execute("fork", { workflowId: id, taskQueue: parent.taskQueue, args: [branches], staticSummary });
 }

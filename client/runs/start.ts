@@ -13,7 +13,6 @@ import { type TaskDefinition, toTask } from "../../core/task/definition.ts";
 import type { Task } from "../../core/task/task.ts";
 import { quoted, taskLabel } from "../../core/temporal/details.ts";
 import { headOf } from "../../core/temporal/head.ts";
-import { workflowOptions } from "../../core/temporal/names.ts";
 import { oneLine } from "../../core/text.ts";
 import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import { digest as hashOf } from "../../store/blobs/hash.ts";
@@ -103,7 +102,7 @@ export async function startRun(
     const run = await createRun(store, batch, { ...prepared, id, name, files, labels, digest, onClaimed });
     const staticSummary = `Task ${quoted(taskLabel(id, task.name))}`;
     // With no head, the workflow asks for one, and so has its search attributes and its link before a long first step.
-    await startWorkflow(context, { ...workflowOptions(store, id), args: [{}], staticSummary });
+    await startWorkflow(context, { workflowId: id, taskQueue: store.taskQueue, args: [{}], staticSummary });
     return run;
   } catch (error) {
     // Another call with this id was quicker.
@@ -161,11 +160,11 @@ export async function launch(
   context: ClientContext,
   { run, draft, content }: { run: Run; draft: Draft; content: StepContent },
 ): Promise<void> {
-  const queue = await queueOf(context.store, run.rootId);
+  const taskQueue = await queueOf(context.store, run.rootId);
   const head = headOf(await draft.create([run], content));
   const { relation = "run", parent } = run.spec;
   const staticSummary = parent && `A ${relation} of ${quoted(parent.run)}`;
-  await startWorkflow(context, { ...workflowOptions(queue, run.id), args: [{ head }], staticSummary });
+  await startWorkflow(context, { workflowId: run.id, taskQueue, args: [{ head }], staticSummary });
 }
 
 /** For a run that is in the store. If its client is slow, a worker finds it there and starts the workflow first. */

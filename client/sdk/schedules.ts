@@ -6,7 +6,6 @@ import { parseInput } from "../../core/parse.ts";
 import { GitSource, type Overlap, type Schedule, SCHEDULE_KEYS, ScheduleName, Timing } from "../../core/schedule.ts";
 import type { TaskDefinition } from "../../core/task/definition.ts";
 import type { Task } from "../../core/task/task.ts";
-import { workflowOptions } from "../../core/temporal/names.ts";
 import { oneLine } from "../../core/text.ts";
 import { type Duration, durationMs } from "../../core/units.ts";
 import { deleteSchedule, insertSchedule, readSchedules, type StoredSchedule } from "../../store/schedules.ts";
@@ -134,7 +133,8 @@ export class Schedules {
           type: "startWorkflow",
           workflowType: "firing",
           args: [name],
-          ...workflowOptions(this.#context.store, scheduleId),
+          workflowId: scheduleId,
+          taskQueue: this.#context.store.taskQueue,
         },
         // Temporal's default would make up for a year of missed firings.
         policies: { overlap: POLICIES[overlap], catchupWindow: "1 day" },

@@ -1,8 +1,7 @@
 import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { dirname } from "node:path";
-import { UsageError } from "../../core/errors.ts";
-import { orUndefined } from "../../store/ecosystems/disk.ts";
+import { orUndefined, UsageError } from "../../core/errors.ts";
 import { bucketUrl, type Settings, type TemporalTarget } from "../../store/settings/settings.ts";
 import type { StackState } from "./state.ts";
 

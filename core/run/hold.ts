@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { Hash, type Json } from "../json.ts";
+import { Hash, someString } from "../json.ts";
 import type { Limits } from "../task/limits.ts";
 import type { HoldRule, Task } from "../task/task.ts";
 import { durationMs } from "../units.ts";
@@ -47,7 +47,7 @@ export function isHeldBy(rules: HoldRule[], { tool, args }: ToolIntent): boolean
   return rules.some((rule) =>
     typeof rule === "string"
       ? rule === "*" || rule === tool || (rule === "plan" && tool === "commit_plan")
-      : (rule.tool ?? tool) === tool && holdsText(args, rule.contains),
+      : (rule.tool ?? tool) === tool && someString(args, (text) => text.includes(rule.contains)),
   );
 }
 
@@ -62,9 +62,4 @@ export function wouldLift(
     Boolean(task.grants?.network?.length) ||
     task.program?.tools.some(({ name, tier }) => name === intent.tool && tier === "irreversible") === true;
   return isHeldBy(rules, intent) || (rules.includes("irreversible") && couldBeIrreversible);
-}
-
-function holdsText(value: Json, text: string): boolean {
-  if (typeof value === "string") return value.includes(text);
-  return typeof value === "object" && value !== null && Object.values(value).some((item) => holdsText(item, text));
 }

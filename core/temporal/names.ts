@@ -12,13 +12,6 @@ export const OFFER_SIGNAL = "offer";
 /** Tells it that its wait may be over. */
 export const READY_SIGNAL = "ready";
 
-export function workflowOptions(
-  { taskQueue }: { taskQueue: string },
-  workflowId: string,
-): { workflowId: string; taskQueue: string } {
-  return { workflowId, taskQueue };
-}
-
 /** Polled by one worker alone. */
 export function workerQueue(taskQueue: string, workerId: string): string {
   return `${taskQueue}@${workerId}`;

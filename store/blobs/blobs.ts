@@ -287,7 +287,8 @@ export class BlobBatch {
   }
 }
 
-async function writeHashing(
+/** Writes a new file that only its owner can read. */
+export async function writeHashing(
   path: string,
   chunks: Iterable<Buffer> | AsyncIterable<Buffer>,
 ): Promise<{ hash: Hash; size: number }> {

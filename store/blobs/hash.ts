@@ -1,14 +1,12 @@
 import { createHash } from "node:crypto";
 import canonicalize from "canonicalize";
-import type { Hash } from "../../core/json.ts";
+import { type Hash, mapStrings } from "../../core/json.ts";
 import type { StepRecord } from "../../core/run/step.ts";
 
 /** The hash of a value's canonical JSON (RFC 8785), so key order does not matter. */
 export function digest(value: unknown): Hash {
   // The standard refuses lone surrogates, which a model can write. UTF-8 turns them into U+FFFD.
-  const wellFormed: unknown = JSON.parse(JSON.stringify(value), (_, item: unknown) =>
-    typeof item === "string" ? Buffer.from(item).toString() : item,
-  );
+  const wellFormed = mapStrings(value, (text) => Buffer.from(text).toString());
   return sha256(canonicalize(wellFormed) ?? "");
 }
 

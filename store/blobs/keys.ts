@@ -34,6 +34,7 @@ export class Keys {
     ttl: KEY_LEASE_MS,
     ttlResolution: 0,
     ttlAutopurge: true,
+    memoMethod: (id) => buffer(this.objects.read(keyName(id))),
   });
 
   constructor(private readonly objects: Objects) {}
@@ -55,7 +56,8 @@ export class Keys {
   /** Fetches keys for one piece of work. Do not keep the ring: it does not learn of an erasure. */
   async ring(ids: (string | undefined)[]): Promise<Keyring> {
     const wanted = [...new Set(ids)].filter((id) => id !== undefined);
-    return new Keyring(new Map(await Promise.all(wanted.map(async (id) => [id, await this.#fetch(id)] as const))));
+    const keys = await Promise.all(wanted.map(async (id) => [id, await this.#leases.memo(id)] as const));
+    return new Keyring(new Map(keys));
   }
 
   async isErased(id: string): Promise<boolean> {
@@ -69,14 +71,6 @@ export class Keys {
 
   async open(stored: string): Promise<string | undefined> {
     return (await this.ring([keyIdOf(stored)])).open(stored);
-  }
-
-  #fetch(id: string): Promise<Buffer> {
-    const leased = this.#leases.get(id);
-    if (leased) return leased;
-    const key = buffer(this.objects.read(keyName(id)));
-    this.#leases.set(id, key);
-    return key;
   }
 }
 

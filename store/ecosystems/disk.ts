@@ -1,18 +1,11 @@
 import { type Dirent, readdirSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { join } from "node:path";
+import { orUndefined } from "../../core/errors.ts";
 
 // A cache or a setting that cannot be read is one that the user's own tools do without, so none of these throws.
 
 /** Above any lock file. */
 const MAX_TEXT_BYTES = 64 * 1024 * 1024;
-
-export function orUndefined<Value>(work: () => Value): Value | undefined {
-  try {
-    return work();
-  } catch {
-    return undefined;
-  }
-}
 
 export function entriesOf(folder: string): Dirent[] {
   return orUndefined(() => readdirSync(folder, { withFileTypes: true })) ?? [];

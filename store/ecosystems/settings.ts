@@ -1,4 +1,5 @@
-import { orUndefined, textAt } from "./disk.ts";
+import { orUndefined } from "../../core/errors.ts";
+import { textAt } from "./disk.ts";
 
 // The parsers are loaded only for a file that exists: every start of a run comes through here.
 

@@ -1,9 +1,10 @@
-import { createHash, randomUUID } from "node:crypto";
-import { rm, writeFile } from "node:fs/promises";
+import { randomUUID } from "node:crypto";
+import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { z } from "zod";
 import { RefusedError } from "../../core/errors.ts";
+import { writeHashing } from "../blobs/blobs.ts";
 import { objectName, parseObjectName } from "../blobs/hash.ts";
 import { keyName } from "../blobs/keys.ts";
 import type { Database } from "../database.ts";
@@ -57,16 +58,8 @@ export async function copyObjects({ from, to, staging }: Route): Promise<Set<str
 
 async function copyBlob({ from, to, staging }: Route, { name, hash }: { name: string; hash: string }): Promise<void> {
   const partial = join(staging, `partial-${randomUUID()}`);
-  const digest = createHash("sha256");
-  async function* hashed() {
-    for await (const chunk of from.read(name)) {
-      digest.update(chunk);
-      yield chunk;
-    }
-  }
   try {
-    await writeFile(partial, hashed(), { mode: 0o600 });
-    if (digest.digest("hex") !== hash)
+    if ((await writeHashing(partial, from.read(name))).hash !== hash)
       throw new RefusedError(`${from.location}/${name} is damaged: it does not match its hash. Put a good copy there.`);
     await to.adopt(name, partial);
   } finally {

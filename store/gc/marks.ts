@@ -6,6 +6,7 @@ import { keyIdOf } from "../blobs/keys.ts";
 import type { Queries } from "../database.ts";
 import { BlobStoreError, MissingObjectError } from "../objects/objects.ts";
 import type { Store } from "../store.ts";
+import { LinkRow } from "../trace/steps.ts";
 
 /** Bounds the content that is in memory at once. */
 const READ_PAGE = 500;
@@ -121,7 +122,6 @@ const BlobRow = z.object({
   content: z.custom<Buffer | null>(),
   facts: z.string().nullable(),
 });
-const LinkRow = z.object({ hash: z.string(), previous: z.string().nullable(), item: z.string() });
 
 /**
  * Whatever looks like a hash counts as a reference, so a new field needs no change here. A false one costs only space.
@@ -192,12 +192,8 @@ async function opened({ blobs }: Store, text: string, { areKeysNeeded }: ReadPol
     return `${text} ${(await blobs.keys.open(text)) ?? ""}`;
   } catch (error) {
     const isLookalike =
-      error instanceof MissingObjectError || !(error instanceof BlobStoreError || isSystemError(error));
+      error instanceof MissingObjectError || !(error instanceof BlobStoreError || "syscall" in Object(error));
     if (areKeysNeeded || !isLookalike) throw error;
     return text;
   }
-}
-
-function isSystemError(error: unknown): boolean {
-  return "syscall" in Object(error);
 }

@@ -1,6 +1,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
+import { orUndefined } from "../../core/errors.ts";
 
 const InspectorAddress = z.object({ homeId: z.string(), port: z.int(), token: z.string().regex(/^[\w-]{32,}$/) });
 /** Kept across restarts, so that links and a browser's admission go on working. */
@@ -12,11 +13,7 @@ export function inspectorAddressPath(home: string): string {
 
 /** Undefined for a home that has had no stack, or whose record a power cut has damaged. */
 export function readInspectorAddress(home: string): InspectorAddress | undefined {
-  try {
-    return InspectorAddress.parse(JSON.parse(readFileSync(inspectorAddressPath(home), "utf8")));
-  } catch {
-    return undefined;
-  }
+  return orUndefined(() => InspectorAddress.parse(JSON.parse(readFileSync(inspectorAddressPath(home), "utf8"))));
 }
 
 /** Such as `http://127.0.0.1:20000`. It carries no token, so it may be shown anywhere. A run's page is `/runs/ID`. */

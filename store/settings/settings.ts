@@ -66,6 +66,8 @@ export function readSettings(environment: Environment): Settings {
   const cache = xdg(env.XDG_CACHE_HOME) ?? join(userHome, onMac ? "Library/Caches" : ".cache");
   const home = absolutePath(env.DROVER_HOME ?? join(data, "drover"), userHome);
   const isRemote = /^[a-z][a-z\d+.-]*:\/\//i.test(env.DROVER_BLOBS ?? "");
+  const read = variableReader(env);
+  const backends = "overlay or directory, or unset it to get the best that works";
   return {
     home,
     cacheDirectory: join(cache, "drover"),
@@ -75,8 +77,8 @@ export function readSettings(environment: Environment): Settings {
     temporal: env.TEMPORAL_ADDRESS ? temporalTarget(env.TEMPORAL_ADDRESS, env) : undefined,
     taskQueue: env.DROVER_TASK_QUEUE && taskQueue(env.DROVER_TASK_QUEUE),
     hasExternalWorkers: hasExternalWorkers(env) || undefined,
-    workspaceBackend: env.DROVER_WORKSPACE_BACKEND ? workspaceBackend(env.DROVER_WORKSPACE_BACKEND) : undefined,
-    landlockAbi: env.DROVER_LANDLOCK_ABI ? landlockAbi(env.DROVER_LANDLOCK_ABI) : undefined,
+    workspaceBackend: read("DROVER_WORKSPACE_BACKEND", backends, (text) => BACKEND_NAMES.find((name) => name === text)),
+    landlockAbi: read("DROVER_LANDLOCK_ABI", "a version such as 4, or unset it", landlockAbi),
     hiddenPaths: hiddenPaths(env, userHome),
     grantCeilingFile: env.DROVER_GRANT_CEILING && absolutePath(env.DROVER_GRANT_CEILING, userHome),
   };
@@ -149,18 +151,8 @@ function hasExternalWorkers(env: Environment): boolean {
   throw new UsageError("DROVER_LOCAL_WORKER is false, which needs both TEMPORAL_ADDRESS and DROVER_DATABASE_URL.");
 }
 
-function workspaceBackend(value: string): BackendName {
-  const name = BACKEND_NAMES.find((known) => known === value);
-  if (name) return name;
-  throw new UsageError(
-    `DROVER_WORKSPACE_BACKEND is ${JSON.stringify(value)}. Set it to overlay or directory, or unset it to get the ` +
-      "best that works.",
-  );
-}
-
-function landlockAbi(value: string): number {
-  if (/^[1-9]\d?$/.test(value)) return Number(value);
-  throw new UsageError(`DROVER_LANDLOCK_ABI is ${JSON.stringify(value)}. Set it to a version such as 4, or unset it.`);
+function landlockAbi(text: string): number | undefined {
+  return /^[1-9]\d?$/.test(text) ? Number(text) : undefined;
 }
 
 function databaseUrl(value: string): string {
@@ -174,12 +166,19 @@ function databaseUrl(value: string): string {
 
 export type Environment = NodeJS.ProcessEnv;
 
+/** Its result is undefined for a variable that is unset or empty. It throws if `parse` makes nothing of the text. */
+export function variableReader(env: Environment) {
+  return <Value>(name: string, cure: string, parse: (text: string) => Value | undefined) => {
+    const text = env[name];
+    const value = text ? parse(text) : undefined;
+    if (text && value === undefined) throw new UsageError(`${name} is ${JSON.stringify(text)}. Set it to ${cure}.`);
+    return value;
+  };
+}
+
 function booleanVariable(env: Environment, name: string): boolean | undefined {
-  const value = env[name];
-  if (value === undefined) return undefined;
-  if (/^(1|true)$/i.test(value)) return true;
-  if (/^(0|false)$/i.test(value)) return false;
-  throw new UsageError(`${name} is ${JSON.stringify(value)}. Set it to true or false.`);
+  const parse = (text: string) => (/^(1|true)$/i.test(text) ? true : /^(0|false)$/i.test(text) ? false : undefined);
+  return variableReader(env)(name, "true or false", parse);
 }
 
 function temporalTarget(address: string, env: Environment): TemporalTarget {

@@ -4,7 +4,7 @@ import { errorMessage, UsageError } from "../../core/errors.ts";
 import { parseInput } from "../../core/parse.ts";
 import { Grants } from "../../core/sandbox/grants.ts";
 import { durationMs } from "../../core/units.ts";
-import type { Settings } from "./settings.ts";
+import { type Settings, variableReader } from "./settings.ts";
 
 export interface WorkerSettings {
   /** The most steps that work at once. Those that only wait do not count. */
@@ -29,12 +29,7 @@ const MAX_DRAIN_MS = 86_400_000;
 
 /** An empty variable counts as unset. */
 export function readWorkerSettings(env: NodeJS.ProcessEnv): WorkerSettings {
-  const read = <Value>(name: string, cure: string, parse: (text: string) => Value | undefined) => {
-    const text = env[name];
-    const value = text ? parse(text) : undefined;
-    if (text && value === undefined) throw new UsageError(`${name} is ${JSON.stringify(text)}. Set it to ${cure}.`);
-    return value;
-  };
+  const read = variableReader(env);
   const address = "a port on loopback such as 9464, or an IP address and port such as 0.0.0.0:9464";
   return {
     concurrency: read("DROVER_CONCURRENCY", `a whole number from 1 to ${MAX_CONCURRENCY}`, concurrency) ?? 200,

@@ -63,30 +63,25 @@ export type NewEntry = Actor &
   Pick<Entry, "operation"> &
   Partial<Omit<Entry, keyof Actor | "position" | "at" | "branch">> & { after?: number };
 
-/** Some of a scope's fields at one moment. */
-export interface Snapshot {
-  definition: Definition;
-  revision: number;
-  keyId: string | null;
-  position: number;
+const Found = z.object({
+  definition: z.string(),
+  revision: z.number(),
+  keyId: z.string().nullable(),
+  position: z.number(),
   /** By the database's clock, which is the only one that expiry and leases go by. */
-  nowMs: number;
-  cells: Map<string, Cell>;
+  nowMs: z.number(),
+  cells: z.array(Cell.extend({ key: z.string() })),
   /** What was written under the idempotency key that was asked about. */
-  repeats: Entry[];
+  repeats: z.array(Entry),
+});
+
+/** Some of a scope's fields at one moment. */
+export interface Snapshot extends Omit<z.infer<typeof Found>, "definition" | "cells"> {
+  definition: Definition;
+  cells: Map<string, Cell>;
 }
 
-const Found = z
-  .object({
-    definition: z.string(),
-    revision: z.number(),
-    keyId: z.string().nullable(),
-    position: z.number(),
-    nowMs: z.number(),
-    cells: z.array(Cell.extend({ key: z.string() })),
-    repeats: z.array(Entry),
-  })
-  .nullable();
+const MaybeFound = Found.nullable();
 const LogPosition = z.number().nullable();
 const PAGE = 500;
 
@@ -122,7 +117,7 @@ export async function findSnapshot(
   const layers = layersOf(view);
   const [branches, ends] = [layers.map(({ branch }) => branch), layers.map(({ upTo }) => upTo)];
   const values = [view.tenant, view.scope, branches, ends, keys, idempotencyKey, lock];
-  const [found] = await queries.column(Found, "select drover.state_read($1, $2, $3, $4, $5, $6, $7)", values);
+  const [found] = await queries.column(MaybeFound, "select drover.state_read($1, $2, $3, $4, $5, $6, $7)", values);
   if (!found) return undefined;
   const { definition, cells, ...rest } = found;
   return { ...rest, definition: definitions.memo(definition), cells: new Map(cells.map((cell) => [cell.key, cell])) };

@@ -56,17 +56,12 @@ export function appendWithStep(draft: Draft, view: View, write: { revision: numb
   });
 }
 
-export interface SharedStateSetup {
-  state: Pick<RunState, "shared" | "seal">;
-  prompt: string[];
-}
-
 /** What shared state adds to a run's first step. A sub-task works where its `parent` does, and keeps its secrets. */
 export async function sharedStateSetup(
   store: Store,
   task: Task,
   parent?: { id: string; state: RunState },
-): Promise<SharedStateSetup> {
+): Promise<{ state: Pick<RunState, "shared" | "seal">; prompt: string[] }> {
   if (task.state === undefined) return { state: { seal: parent?.state.seal }, prompt: [] };
   const { scope, tenant = DEFAULT_TENANT, fields: shown = [] } = task.state;
   const { role = DEFAULT_ROLE } = task;
@@ -98,13 +93,8 @@ export async function sharedStateSetup(
 /** From here on, only new writes count as the run's work. */
 export async function restartedState(store: Store, draft: Draft, runId: string): Promise<Shared | undefined> {
   const membership = membershipOf(runId, await draft.task(), draft.state);
-  return (
-    membership && {
-      ...membership.shared,
-      written: [],
-      start: (await readSnapshot(store.database, membership.view)).position,
-    }
-  );
+  if (membership === undefined) return undefined;
+  return { ...membership.shared, written: [], start: (await readSnapshot(store.database, membership.view)).position };
 }
 
 function introduction(role: string): string {

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { RefusedError } from "../../core/errors.ts";
+import { RefusedError, unless } from "../../core/errors.ts";
 import { Ledger } from "../../core/gate/plan.ts";
 import { Hash } from "../../core/json.ts";
 import { AssistantMessage, type Message, toolCalls } from "../../core/model/message.ts";
@@ -168,7 +168,7 @@ export class Draft {
     const step = await this.#store(content);
     const won = await this.store.database
       .transaction((queries) => this.#insert(queries, { runId: run.id, step, requestId }))
-      .catch((error: unknown) => (error instanceof WriteConflict ? false : Promise.reject(error)));
+      .catch(unless(WriteConflict));
     return won ? { run, step, state: this.state } : undefined;
   }
 

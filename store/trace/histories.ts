@@ -30,14 +30,9 @@ export async function archivedHistories(
   runId: string,
 ): Promise<(Execution & { read: () => Promise<Json> })[]> {
   const rows = await store.database.rows(
-    z.object({ execution_id: z.string(), started_at: z.date(), history: z.string() }),
-    "select execution_id, started_at, history from drover.histories where run_id = $1",
+    z.object({ executionId: z.string(), startedAt: z.date(), history: z.string() }),
+    `select execution_id as "executionId", started_at as "startedAt", history from drover.histories where run_id = $1`,
     [runId],
   );
-  return rows.map((row) => ({
-    runId,
-    executionId: row.execution_id,
-    startedAt: row.started_at,
-    read: () => store.blobs.readJson(row.history, Json),
-  }));
+  return rows.map(({ history, ...row }) => ({ runId, ...row, read: () => store.blobs.readJson(history, Json) }));
 }

@@ -17,6 +17,7 @@ const Begun = z.object({
   reached: z.array(z.string().transform((text) => OutsideAction.parse(JSON.parse(text)))),
 });
 
+const Asked = z.object({ asked: ToolIntent.optional() });
 const Recorded = Begun.extend({ failures: z.number(), spending: SpendingColumn });
 
 /**
@@ -108,14 +109,8 @@ export async function fenceIntent(store: Store, { run, step }: Position) {
     "update drover.intents set attempts = attempts + 1 where run_id = $1 and seq = $2 returning *",
     [run.id, step.seq + 1],
   );
-  return (
-    row && {
-      ...row,
-      ...z
-        .object({ asked: ToolIntent.optional() })
-        .parse(JSON.parse((await store.blobs.keys.open(row.intent)) ?? "{}")),
-    }
-  );
+  if (row === undefined) return undefined;
+  return { ...row, ...Asked.parse(JSON.parse((await store.blobs.keys.open(row.intent)) ?? "{}")) };
 }
 
 /** Lets whoever watches the run see why it is taking long. */
@@ -148,12 +143,9 @@ export async function actionsUnderWay(queries: Queries, { run, step }: Position)
 }
 
 export async function readFailure(store: Store, { run, step }: Position): Promise<string | undefined> {
-  const [row] = await store.database.rows(
-    z.object({ setback: z.string() }),
-    "select setback from drover.intents where run_id = $1 and seq = $2 and setback is not null",
-    [run.id, step.seq + 1],
-  );
-  return row && store.blobs.keys.open(row.setback);
+  const sql = "select setback from drover.intents where run_id = $1 and seq = $2 and setback is not null";
+  const [setback] = await store.database.column(z.string(), sql, [run.id, step.seq + 1]);
+  return setback === undefined ? undefined : store.blobs.keys.open(setback);
 }
 
 // How an MCP client's call reaches a worker. An offer is for the turn after one step, and lapses if the head moves.

@@ -116,7 +116,7 @@ export function excludedPaths(store: Store, origin: RunState["origin"]): Promise
   return store.blobs.readJson(origin.excluded, z.array(z.string()));
 }
 
-const LinkRow = z.object({ hash: z.string(), previous: z.string().nullable(), item: z.string() });
+export const LinkRow = z.object({ hash: z.string(), previous: z.string().nullable(), item: z.string() });
 
 /** A chain up to and including the link `last`, oldest first. `count` keeps only that many from its end. */
 export async function readLinks<Item>(

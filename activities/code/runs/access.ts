@@ -1,5 +1,5 @@
 import { DroverError, RefusedError } from "../../../core/errors.ts";
-import type { Json } from "../../../core/json.ts";
+import { type Json, someString } from "../../../core/json.ts";
 import { wouldLift } from "../../../core/run/hold.ts";
 import { toolError, ToolIntent } from "../../../core/run/tool-call.ts";
 import { type HoldRule, Task } from "../../../core/task/task.ts";
@@ -56,7 +56,7 @@ async function accessTo(store: Store, actor: Run, target: Run): Promise<Access |
   if (owners.some((id) => selves.includes(id))) return "started";
 
   const input = await inputOf(store, actor);
-  if (![target.id, ...owners].some((id) => mentions(input, id))) return undefined;
+  if (!someString(input, (text) => text === target.id || owners.includes(text))) return undefined;
   // A sub-task's input was written by its parent's code, which can pass on only what it has itself.
   const author = (await findRun(store, selves[0] ?? actor.id))?.spec.owner;
   if (author === undefined) return "named";
@@ -68,11 +68,6 @@ async function accessTo(store: Store, actor: Run, target: Run): Promise<Access |
 async function ownersOf(store: Store, { spec: { owner } }: Run): Promise<string[]> {
   const run = owner === undefined ? undefined : await findRun(store, owner);
   return run ? [run.id, ...(await ownersOf(store, run))] : [];
-}
-
-function mentions(value: Json | undefined, id: string): boolean {
-  if (typeof value !== "object" || value === null) return value === id;
-  return Object.values(value).some((item) => mentions(item, id));
 }
 
 /**

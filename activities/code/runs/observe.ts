@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { Json } from "../../../core/json.ts";
+import { Json, mapStrings } from "../../../core/json.ts";
 import { assistantText } from "../../../core/model/message.ts";
 import { fields } from "../../../core/parse.ts";
 import { statusOf } from "../../../core/run/machine.ts";
@@ -163,23 +163,17 @@ async function stepsOf(
 }
 
 function gistOf({ kind, intent, outcome }: Step): Pick<ObservedStep, "summary" | "intent" | "text" | "isError"> {
-  const call = "tool" in intent ? { tool: intent.tool, args: clipped(intent.args) } : undefined;
+  const clipped = (text: string) => clip(text, MAX_TEXT_LENGTH);
+  const call = "tool" in intent ? { tool: intent.tool, args: mapStrings(intent.args, clipped) } : undefined;
   const said =
     "prompt" in intent ? intent.prompt : "text" in intent ? intent.text : "reason" in intent ? intent.reason : "";
   const text = "message" in outcome ? assistantText(outcome.message) : "text" in outcome ? outcome.text : said;
   return {
     summary: call ? describeIntent(call) : kind,
     intent: call,
-    text: clip(text ?? "", MAX_TEXT_LENGTH),
+    text: clipped(text ?? ""),
     isError: kind === "fail" || ("isError" in outcome && outcome.isError),
   };
-}
-
-function clipped(value: Json): Json {
-  const text = JSON.stringify(value, (_, item: unknown) =>
-    typeof item === "string" ? clip(item, MAX_TEXT_LENGTH) : item,
-  );
-  return Json.parse(JSON.parse(text));
 }
 
 export const diffRun = runsTool({

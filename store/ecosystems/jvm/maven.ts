@@ -1,7 +1,8 @@
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
+import { orUndefined } from "../../../core/errors.ts";
 import { HOME } from "../../../core/sandbox/environment.ts";
-import { ANY, captures, glob, namesIn, orUndefined, textAt } from "../disk.ts";
+import { ANY, captures, glob, namesIn, textAt } from "../disk.ts";
 import type { Ecosystem, Provision } from "../ecosystem.ts";
 import type { Project } from "../project.ts";
 import { hasSecretUrl, keepKeys, urlsIn, valueAt } from "../settings.ts";

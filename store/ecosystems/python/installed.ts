@@ -1,7 +1,8 @@
 import { readlinkSync } from "node:fs";
 import { basename, dirname, isAbsolute, join } from "node:path";
+import { orUndefined } from "../../../core/errors.ts";
 import { CANONICAL_HOME, HOME } from "../../../core/sandbox/environment.ts";
-import { ANY, captures, glob, namesIn, orUndefined, textAt } from "../disk.ts";
+import { ANY, captures, glob, namesIn, textAt } from "../disk.ts";
 import type { Provision } from "../ecosystem.ts";
 import type { Project } from "../project.ts";
 
