@@ -32,7 +32,10 @@ export async function run(input: unknown): Promise<{ status: EndStatus; steps: n
     (driver ??= new (await import(/* webpackMode: "eager" */ "./code/driver.ts")).CodeDriver(placement));
   setHandler(defineUpdate<void, [unknown]>(FORK_UPDATE), fork);
   const news = { count: 0 };
-  for (const name of [OFFER_SIGNAL, READY_SIGNAL]) setHandler(defineSignal(name), () => void news.count++);
+  const count = () => {
+    news.count++;
+  };
+  for (const name of [OFFER_SIGNAL, READY_SIGNAL]) setHandler(defineSignal(name), count);
   // Temporal's own Cancel button. The run must still record its end, so all that follows is shielded from it.
   CancellationScope.current().cancelRequested.catch(() => steering.intervene({ type: "cancel" }));
 

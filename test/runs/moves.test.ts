@@ -20,7 +20,7 @@ import {
 import { site } from "../support/network.ts";
 import { scratch } from "../support/shared-stack.ts";
 
-const { drover, start, play } = useDrover(KEYS);
+const { start, play } = useDrover(KEYS);
 const serve = useModelServers();
 
 describe("a fork with another task", () => {

@@ -215,8 +215,8 @@ test("a backup of live runs is restored by the docs, and repeats no outside acti
   expect((await (await restored.get(quiet.id)).result()).status).toBe("self_checked");
   const again = await restored.get(loud.id);
   // The queue comes back, but for its resume.
-  expect((await again.info()).queued).toMatchObject([{ type: "pause" }]);
-  expect(await again.info()).toMatchObject({ status: "paused", summary: expect.stringContaining("from a backup") });
+  expect(await again.result()).toMatchObject({ status: "paused", summary: expect.stringContaining("from a backup") });
+  expect((await stepsOf(again)).slice(-2)).toMatchObject([{ kind: "pause" }, { intent: { signal: "pause" } }]);
   await again.resume();
   expect((await again.result()).status).toBe("self_checked");
   expect(JSON.stringify(await restored.transcript(loud.id))).toContain("whether that has been done already");

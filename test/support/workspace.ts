@@ -42,7 +42,7 @@ function storeInMemory(directory) {
   const facts = new Map();
   const database = {
     run: async (_, [workspace, hash]) => facts.set(workspace, hash),
-    rows: async (_schema, _sql, [workspace]) => (facts.has(workspace) ? [{ facts: facts.get(workspace) }] : []),
+    column: async (_schema, _sql, [workspace]) => (facts.has(workspace) ? [facts.get(workspace)] : []),
   };
   return { id: "test", database, blobs, trees: new Trees(blobs), collect: (hash) => contents.delete(hash) };
 }

@@ -1,11 +1,11 @@
 import { useLayoutEffect } from "preact/hooks";
 import type { Mark } from "../../../core/inspection.ts";
 import type { Lane } from "../api.ts";
-import { shortId, toneOf } from "./format.ts";
+import { shortId, toneOf } from "./components/format.ts";
+import { Status, useSize } from "./components/parts.tsx";
 import { lineageOf, type Scale, scaleOf, type Track, tracksOf } from "./graph-layout.ts";
-import { useKeys } from "./keys.ts";
-import { Status, useSize } from "./parts.tsx";
-import { go, hrefOf, type Ref, type RunRoute } from "./route.ts";
+import { useKeys } from "./state/keys.ts";
+import { go, hrefOf, type Ref, type RunRoute } from "./state/route.ts";
 
 const ROW = 26;
 const LABELS = { min: 190, max: 460 };

@@ -1,10 +1,10 @@
 import { useRef } from "preact/hooks";
 import type { Pending } from "../../../core/run/run.ts";
-import { type Asking, useAction } from "./actions.tsx";
-import { Diff } from "./diff.tsx";
-import { clock } from "./format.ts";
-import { useKeys } from "./keys.ts";
-import { Fields, Problem } from "./parts.tsx";
+import { type Asking, useAction } from "./components/actions.tsx";
+import { Diff } from "./components/diff.tsx";
+import { clock } from "./components/format.ts";
+import { Fields, Problem } from "./components/parts.tsx";
+import { useKeys } from "./state/keys.ts";
 
 const WHY: Record<Pending["reason"], string> = {
   rule: "Waits for your approval",

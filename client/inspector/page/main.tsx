@@ -1,14 +1,14 @@
 /*! The bundle includes Preact: Copyright (c) 2015-present Jason Miller, under the MIT licence. */
 import { render } from "preact";
 import { useState } from "preact/hooks";
-import { SHORTCUTS, useKeys } from "./keys.ts";
-import { isOnline, useLiveUpdates } from "./live.ts";
-import { Dialog, Empty, Message } from "./parts.tsx";
-import { address, followLink, go, routeOf } from "./route.ts";
+import { Dialog, Empty, Message } from "./components/parts.tsx";
 import { RunList } from "./run-list.tsx";
 import { RunView } from "./run-view.tsx";
-import { enter, isLocked } from "./session.ts";
-import { useSignal } from "./signal.ts";
+import { SHORTCUTS, useKeys } from "./state/keys.ts";
+import { isOnline, useLiveUpdates } from "./state/live.ts";
+import { address, followLink, go, routeOf } from "./state/route.ts";
+import { enter, isLocked } from "./state/session.ts";
+import { useSignal } from "./state/signal.ts";
 
 const THEME_KEY = "drover-theme";
 

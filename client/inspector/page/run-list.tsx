@@ -1,10 +1,10 @@
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { RunRow } from "../api.ts";
-import { ago, clock, compact, dollars, modelName, shortId, span, type Tone, toneOf } from "./format.ts";
-import { useKeys } from "./keys.ts";
-import { useQuery } from "./live.ts";
-import { Empty, Loaded, Status, Table, useTitle } from "./parts.tsx";
-import { go, hrefOf } from "./route.ts";
+import { ago, clock, compact, dollars, modelName, shortId, span, type Tone, toneOf } from "./components/format.ts";
+import { Empty, Loaded, Status, Table, useTitle } from "./components/parts.tsx";
+import { useKeys } from "./state/keys.ts";
+import { useQuery } from "./state/live.ts";
+import { go, hrefOf } from "./state/route.ts";
 import { inTreeOrder, type Placed } from "./tree.ts";
 
 const PAGE = 100;

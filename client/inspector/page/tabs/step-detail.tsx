@@ -1,15 +1,15 @@
 import type { ComponentChildren } from "preact";
-import type { InspectedStep } from "../../../core/inspection.ts";
-import type { AssistantMessage } from "../../../core/model/message.ts";
-import type { ContentOf, Step } from "../../../core/run/step.ts";
-import type { ToolIntent, ToolOutcome } from "../../../core/run/tool-call.ts";
-import type { Connection } from "../../../core/sandbox/hosts.ts";
-import { Diff } from "./diff.tsx";
-import { clock, compact, dollars, modelName, percent } from "./format.ts";
-import { useQuery } from "./live.ts";
-import { Fields, Loaded, Section, Text } from "./parts.tsx";
-import { parsePrintable } from "./session.ts";
-import { EvidenceView, VerdictView } from "./verdict.tsx";
+import type { InspectedStep } from "../../../../core/inspection.ts";
+import type { AssistantMessage } from "../../../../core/model/message.ts";
+import type { ContentOf, Step } from "../../../../core/run/step.ts";
+import type { ToolIntent, ToolOutcome } from "../../../../core/run/tool-call.ts";
+import type { Connection } from "../../../../core/sandbox/hosts.ts";
+import { Diff } from "../components/diff.tsx";
+import { clock, compact, dollars, modelName, percent } from "../components/format.ts";
+import { Fields, Loaded, Section, Text } from "../components/parts.tsx";
+import { EvidenceView, VerdictView } from "../components/verdict.tsx";
+import { useQuery } from "../state/live.ts";
+import { parsePrintable } from "../state/session.ts";
 
 /** `children` are its buttons. */
 export function StepDetail({ run, seq, children }: { run: string; seq: number; children: ComponentChildren }) {

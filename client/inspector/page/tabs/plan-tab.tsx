@@ -1,8 +1,8 @@
-import type { Proof, Proofs } from "../../../core/inspection.ts";
-import type { RunInfo } from "../../../core/run/run.ts";
-import { useQuery } from "./live.ts";
-import { Empty, Fields, Loaded, Section, Table, Text } from "./parts.tsx";
-import { EvidenceView, VerdictView } from "./verdict.tsx";
+import type { Proof, Proofs } from "../../../../core/inspection.ts";
+import type { RunInfo } from "../../../../core/run/run.ts";
+import { Empty, Fields, Loaded, Section, Table, Text } from "../components/parts.tsx";
+import { EvidenceView, VerdictView } from "../components/verdict.tsx";
+import { useQuery } from "../state/live.ts";
 
 export function PlanTab({ run }: { run: RunInfo }) {
   const query = useQuery<Proofs>(`/runs/${run.id}/proofs?head=${run.head}`, { keep: true });

@@ -1,14 +1,14 @@
 import { useEffect, useState } from "preact/hooks";
-import { errorMessage } from "../../../core/errors.ts";
-import type { Evidence } from "../../../core/gate/check.ts";
-import type { Artifact } from "../../../core/gate/observation.ts";
-import type { CheckResult, Verdict } from "../../../core/gate/verdict.ts";
-import { clip, printable } from "../../../core/text.ts";
+import { errorMessage } from "../../../../core/errors.ts";
+import type { Evidence } from "../../../../core/gate/check.ts";
+import type { Artifact } from "../../../../core/gate/observation.ts";
+import type { CheckResult, Verdict } from "../../../../core/gate/verdict.ts";
+import { clip, printable } from "../../../../core/text.ts";
+import type { Query } from "../state/live.ts";
+import { request } from "../state/session.ts";
 import { Patch } from "./diff.tsx";
 import { span } from "./format.ts";
-import type { Query } from "./live.ts";
 import { Loaded, Status, Text } from "./parts.tsx";
-import { request } from "./session.ts";
 
 const MAX_ARTIFACT_LENGTH = 100_000;
 

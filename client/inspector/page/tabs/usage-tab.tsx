@@ -1,10 +1,10 @@
-import type { UsageSample } from "../../../core/inspection.ts";
-import type { RunInfo } from "../../../core/run/run.ts";
-import type { Usage } from "../../../core/task/limits.ts";
+import type { UsageSample } from "../../../../core/inspection.ts";
+import type { RunInfo } from "../../../../core/run/run.ts";
+import type { Usage } from "../../../../core/task/limits.ts";
+import { compact, dollars, percent, span } from "../components/format.ts";
+import { Empty, Loaded } from "../components/parts.tsx";
+import { useQuery } from "../state/live.ts";
 import { Chart, type Point } from "./chart.tsx";
-import { compact, dollars, percent, span } from "./format.ts";
-import { useQuery } from "./live.ts";
-import { Empty, Loaded } from "./parts.tsx";
 
 export function UsageTab({ run }: { run: RunInfo }) {
   const query = useQuery<UsageSample[]>(`/runs/${run.id}/usage?head=${run.head}`, { keep: true });

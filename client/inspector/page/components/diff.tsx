@@ -1,10 +1,10 @@
 import { useState } from "preact/hooks";
-import type { ChangesPage, FileChange } from "../../../core/inspection.ts";
-import { plural } from "../../../core/text.ts";
-import { useQuery } from "./live.ts";
+import type { ChangesPage, FileChange } from "../../../../core/inspection.ts";
+import { plural } from "../../../../core/text.ts";
+import { useQuery } from "../state/live.ts";
+import type { Ref } from "../state/route.ts";
+import { withQuery } from "../state/session.ts";
 import { Loaded } from "./parts.tsx";
-import type { Ref } from "./route.ts";
-import { withQuery } from "./session.ts";
 
 const LINE_CLASSES: Record<string, string> = { "+": "added", "-": "removed", "@": "hunk", "\\": "hunk" };
 

@@ -1,10 +1,10 @@
 import { useState } from "preact/hooks";
-import { errorMessage } from "../../../core/errors.ts";
-import type { Action, ActionResult } from "../api.ts";
-import { refresh } from "./live.ts";
+import { errorMessage } from "../../../../core/errors.ts";
+import type { Action, ActionResult } from "../../api.ts";
+import { refresh } from "../state/live.ts";
+import { go, hrefOf } from "../state/route.ts";
+import { readJson, request } from "../state/session.ts";
 import { Dialog, Problem } from "./parts.tsx";
-import { go, hrefOf } from "./route.ts";
-import { readJson, request } from "./session.ts";
 
 /** An action that waits for words or a confirmation. */
 export type Asking =

@@ -1,5 +1,5 @@
 import { useEffect, useLayoutEffect, useState } from "preact/hooks";
-import { errorMessage } from "../../../core/errors.ts";
+import { errorMessage } from "../../../../core/errors.ts";
 import { readJson, request } from "./session.ts";
 import { Signal, useSignal } from "./signal.ts";
 

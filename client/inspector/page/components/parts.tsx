@@ -1,9 +1,9 @@
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
-import type { RunStatus } from "../../../core/run/state.ts";
-import { plural } from "../../../core/text.ts";
+import type { RunStatus } from "../../../../core/run/state.ts";
+import { plural } from "../../../../core/text.ts";
+import type { Query } from "../state/live.ts";
 import { toneOf } from "./format.ts";
-import type { Query } from "./live.ts";
 
 const FOLDED_LINES = 40;
 const FOLDED_LENGTH = 6000;

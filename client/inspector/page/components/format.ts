@@ -1,5 +1,5 @@
-import type { RunStatus } from "../../../core/run/state.ts";
-import { hasEnded, hasPassed } from "../../../core/run/status.ts";
+import type { RunStatus } from "../../../../core/run/state.ts";
+import { hasEnded, hasPassed } from "../../../../core/run/status.ts";
 
 export type Tone = "good" | "bad" | "warn" | "busy" | "quiet";
 
@@ -8,7 +8,7 @@ export function toneOf(status: RunStatus): Tone {
   return hasPassed(status) ? "good" : status === "cancelled" ? "quiet" : "bad";
 }
 
-export { shortId } from "../../../core/text.ts";
+export { shortId } from "../../../../core/text.ts";
 
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 

@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
-import { useSize } from "./parts.tsx";
-import { hrefOf } from "./route.ts";
+import { useSize } from "../components/parts.tsx";
+import { hrefOf } from "../state/route.ts";
 
 export interface Point {
   seq: number;

@@ -1,11 +1,11 @@
 import { useLayoutEffect, useState } from "preact/hooks";
-import type { RunPage, StepRow } from "../api.ts";
-import type { Asking } from "./actions.tsx";
-import { span } from "./format.ts";
-import { useKeys } from "./keys.ts";
-import { useQuery } from "./live.ts";
-import { useSize } from "./parts.tsx";
-import { go, hrefOf } from "./route.ts";
+import type { RunPage, StepRow } from "../../api.ts";
+import type { Asking } from "../components/actions.tsx";
+import { span } from "../components/format.ts";
+import { useSize } from "../components/parts.tsx";
+import { useKeys } from "../state/keys.ts";
+import { useQuery } from "../state/live.ts";
+import { go, hrefOf } from "../state/route.ts";
 import { StepDetail } from "./step-detail.tsx";
 
 const ROW = 26;

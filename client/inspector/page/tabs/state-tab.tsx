@@ -1,12 +1,12 @@
 import { useState } from "preact/hooks";
-import type { StatePage } from "../../../core/inspection.ts";
-import type { AuditEntry } from "../../../core/shared-state.ts";
-import { oneLine } from "../../../core/text.ts";
-import { clock, shortId } from "./format.ts";
-import { useQuery } from "./live.ts";
-import { Empty, Loaded, Section, Table, Text } from "./parts.tsx";
-import { hrefOf } from "./route.ts";
-import { withQuery } from "./session.ts";
+import type { StatePage } from "../../../../core/inspection.ts";
+import type { AuditEntry } from "../../../../core/shared-state.ts";
+import { oneLine } from "../../../../core/text.ts";
+import { clock, shortId } from "../components/format.ts";
+import { Empty, Loaded, Section, Table, Text } from "../components/parts.tsx";
+import { useQuery } from "../state/live.ts";
+import { hrefOf } from "../state/route.ts";
+import { withQuery } from "../state/session.ts";
 
 export function StateTab({ run }: { run: string }) {
   const [before, setBefore] = useState<number>();

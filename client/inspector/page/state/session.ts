@@ -1,4 +1,4 @@
-import { printable } from "../../../core/text.ts";
+import { printable } from "../../../../core/text.ts";
 import { Signal } from "./signal.ts";
 
 const TOKEN_KEY = "drover-token";

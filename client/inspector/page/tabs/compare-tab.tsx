@@ -1,10 +1,10 @@
-import type { InspectedStep } from "../../../core/inspection.ts";
-import type { Lane } from "../api.ts";
-import { Diff } from "./diff.tsx";
-import { compact, dollars, modelName, shortId, span } from "./format.ts";
-import { useQuery } from "./live.ts";
-import { Loaded, Section, Status } from "./parts.tsx";
-import { go, hrefOf, numberOf, type Ref, type RunRoute } from "./route.ts";
+import type { InspectedStep } from "../../../../core/inspection.ts";
+import type { Lane } from "../../api.ts";
+import { Diff } from "../components/diff.tsx";
+import { compact, dollars, modelName, shortId, span } from "../components/format.ts";
+import { Loaded, Section, Status } from "../components/parts.tsx";
+import { useQuery } from "../state/live.ts";
+import { go, hrefOf, numberOf, type Ref, type RunRoute } from "../state/route.ts";
 import { StepBody } from "./step-detail.tsx";
 
 export function CompareTab({ lanes, route, head }: { lanes: Lane[]; route: RunRoute; head: number }) {
