@@ -121,9 +121,9 @@ test("the link outlasts a restart, but a port that was taken goes with its token
   await stopStack(readSettings(env));
   await expect(ask("/")).rejects.toThrow(/ECONNREFUSED/);
   // All that the next supervisor does for it.
-  const door = new InspectorListener(readSettings(env), {});
-  await door.open();
-  door.tend();
-  door.close();
+  const listener = new InspectorListener(readSettings(env), {});
+  await listener.open();
+  listener.refresh();
+  listener.close();
   expect(inspectorLink(env.DROVER_HOME)).toBe(link.href);
 });
