@@ -44,8 +44,10 @@ export async function chooseCall(
   const contextOf = (call: Call) => new StepContext(host, position, { ...call, signal: stop.signal });
   // So does an answer, which the next step would use up. Only a wait that is alone is held before it is over.
   const isAlone = waits.length === 1 && !other;
-  for (const call of position.state.decision && !isAlone ? [...waits, ...(other ? [{ asked: other }] : [])] : [])
-    if (await decisionOn(contextOf(call))) return call;
+  if (position.state.decision && !isAlone) {
+    const calls = other ? [...waits, { asked: other }] : waits;
+    for (const call of calls) if (await decisionOn(contextOf(call))) return call;
+  }
 
   const untils = await Promise.all(
     waits.map(async (call): Promise<Until> => {
