@@ -178,7 +178,8 @@ export const CASES: Record<string, Case> = {
   Gradle: {
     tools: ["gradle"],
     settings: { ".gradle/gradle.properties": `companyPassword=${SECRET}\norg.gradle.daemon=false\n` },
-    variables: { GRADLE_USER_HOME: "HOME/.gradle" },
+    // Each of three builds starts two JVMs, which would spend half of their time on optimising code that runs once.
+    variables: { GRADLE_USER_HOME: "HOME/.gradle", JAVA_TOOL_OPTIONS: "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC" },
     files: { "settings.gradle": "", "build.gradle": gradleBuild("older"), "newer.txt": gradleBuild("newer") },
     install: `gradle -q show; ${UNTIL_DAEMON_EXITS}`,
     use: "gradle -q show",
