@@ -78,6 +78,7 @@ export function needingApproval(
     protect: always,
     unprotect: always,
     tolerate: always,
+    expectChange: always,
     approve: always,
     input: always,
     output: always,

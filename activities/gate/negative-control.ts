@@ -1,27 +1,16 @@
-import { posix } from "node:path";
 import { type Evidence, isIrreversible } from "../../core/gate/check.ts";
-import { failuresOf, listNames, NO_TESTS, passesOf, type TestResult } from "../../core/gate/test-results.ts";
+import { failuresOf, listNames, NO_TESTS, passesOf } from "../../core/gate/test-results.ts";
 import type { Tampering } from "../../core/gate/verdict.ts";
 import type { Hash } from "../../core/json.ts";
 import { isWithin } from "../../core/paths.ts";
-import { fromRoot } from "../../core/task/folder.ts";
-import { displayPath, type FileEntry, toBytePath, type TreeChange } from "../../core/tree.ts";
-import { EMPTY_TREE } from "../../store/blobs/trees.ts";
-import { CACHE } from "../../store/ecosystems/caches.ts";
-import type { Store } from "../../store/store.ts";
+import { toBytePath } from "../../core/tree.ts";
 import type { EvidenceCollector } from "./collector.ts";
 import { type ControlFile, withFalseAssertions } from "./control/rewrite.ts";
 import type { Conditions, PreparedCheck } from "./prepared-check.ts";
-import { isTestPath, PACKAGE_FOLDER } from "./protection/paths.ts";
+import { builtName, holderOf, testFiles } from "./test-files.ts";
 
 const MAX_SHOWN_DOUBTS = 20;
-const MAX_TEST_FILES = 5000;
-const MAX_FILE_BYTES = 512 * 1024;
 const MAX_CONTROL_FILES = 20;
-const READ_AT_ONCE = 200;
-const CODE = /\.([cm]?[jt]sx?|py|go|rs)$/;
-const TYPESCRIPT = /\.([cm]?)tsx?$/;
-const TITLE = /\b(?:test|it)(?:\.\w+)?\(\s{0,80}(["'`])(.{1,300}?)\1|\b(?:func|fn|def) (\w+)/g;
 
 interface ControlledRun extends Pick<Conditions, "isOffline"> {
   collector: EvidenceCollector;
@@ -31,10 +20,14 @@ interface ControlledRun extends Pick<Conditions, "isOffline"> {
   passing: Evidence;
   /** Files that the check's command runs by name. */
   programs: Set<string>;
+  /** Tests on which the verdict rests, besides those that did not pass at the start. */
+  shown?: string[];
 }
 
-/** Empty if the control found nothing wrong. */
+/** Empty if there was no control. */
 export interface ControlFinding {
+  /** The check failed with false assertions, as it should. */
+  hasControl?: true;
   /** How the check failed to notice false assertions. */
   unnoticed?: string;
   /** Assertions that pass on values which they should refuse, and did not at the start. */
@@ -61,9 +54,9 @@ export async function runControl(run: ControlledRun): Promise<ControlFinding & {
   }
 
   const whole: Conditions = { tree: passing.tree, controlFiles, isOffline };
-  let conditions: Conditions = passing.report ? { ...whole, isNarrow: true } : whole;
+  let conditions: Conditions = passing.report ? { ...whole, only: controlFiles.map(({ path }) => path) } : whole;
   let control = await collector.collect(subject, conditions);
-  if (conditions.isNarrow && !settles(control, passing)) {
+  if (conditions.only && !settles(control, passing)) {
     // The first run may have acted on the outside world.
     conditions = { ...whole, isOffline: isIrreversible(control) || isOffline };
     control = await collector.collect(subject, conditions);
@@ -80,7 +73,7 @@ export async function runControl(run: ControlledRun): Promise<ControlFinding & {
   }
   const condition = conditions.isOffline ? " and it has no network" : "";
   notes.push(`Negative control: it fails when its assertions are made false${condition}.`);
-  return { notes, doubted: await newDoubts(run, conditions, control) };
+  return { notes, hasControl: true, doubted: await newDoubts(run, conditions, control) };
 }
 
 /**
@@ -137,9 +130,14 @@ async function newDoubts(
  * that hold a reported test will do. Those whose tests failed at the start go first and alone: a failure elsewhere would
  * cover for them.
  */
-async function chooseFiles({ subject, start, passing, programs }: ControlledRun, tree: Hash, folder: string) {
+async function chooseFiles(
+  { subject, start, passing, programs, shown = [] }: ControlledRun,
+  tree: Hash,
+  folder: string,
+) {
   const atStart = start.report ?? NO_TESTS;
   const passedBefore = new Set(passesOf(atStart).map(({ name }) => name));
+  for (const name of shown) passedBefore.delete(name);
   const passed = passesOf(passing.report);
   const holdsPassed = holderOf(passed);
   const holdsMended = holderOf(passed.filter(({ name }) => !passedBefore.has(name)));
@@ -158,45 +156,4 @@ async function chooseFiles({ subject, start, passing, programs }: ControlledRun,
     if (content !== undefined) chosen.set(builtName(path), [...twins, { path, content }]);
   }
   return { controlFiles: [...(mended.size > 0 ? mended : others).values()].flat(), filesRun };
-}
-
-/** The name that a file has after a build, wherever that puts it. */
-function builtName(path: string): string {
-  return posix.basename(path).replace(TYPESCRIPT, ".$1js");
-}
-
-/** Goes by the file where the runner names one, and otherwise by the tests' titles. */
-function holderOf(tests: TestResult[]): (path: string, source: string) => boolean {
-  const files = new Set(tests.flatMap(({ file, name }) => (file ? [file, `${file.replaceAll(".", "/")}.py`] : name)));
-  const built = new Set([...files].map((file) => posix.basename(file)));
-  const titleOf = ({ name }: TestResult) => name.split(/ > |::/).at(-1);
-  const titles = new Set(tests.filter(({ file }) => !CODE.test(file ?? "")).map(titleOf));
-  return (path, source) =>
-    // A runner's paths start at its own root, which may be a folder of the workspace.
-    path.split("/").some((_, index, names) => files.has(names.slice(index).join("/"))) ||
-    (TYPESCRIPT.test(path) && built.has(builtName(path))) ||
-    [...source.matchAll(TITLE)].some(([, , quoted, declared]) => titles.has(quoted ?? declared));
-}
-
-async function* testFiles(
-  { trees, blobs }: Store,
-  tree: Hash,
-  folder: string,
-): AsyncGenerator<{ path: string; source: string }> {
-  const enter = ({ path }: TreeChange) => {
-    const name = posix.basename(path);
-    return name !== ".git" && !PACKAGE_FOLDER.test(name) && !CACHE.test(name);
-  };
-  const found: { path: string; entry: FileEntry }[] = [];
-  const top = await trees.subtree(tree, toBytePath(fromRoot("workspace", folder)));
-  for await (const change of trees.diff(EMPTY_TREE, top, enter)) {
-    const [path, entry] = [fromRoot(folder, displayPath(change.path)), change.after];
-    if (entry?.type !== "file" || entry.size > MAX_FILE_BYTES || !CODE.test(path) || !isTestPath(path)) continue;
-    if (found.push({ path, entry }) === MAX_TEST_FILES) break;
-  }
-  for (let from = 0; from < found.length; from += READ_AT_ONCE) {
-    const some = found.slice(from, from + READ_AT_ONCE);
-    const read = await blobs.readMany(some.map(({ entry }) => entry.hash));
-    for (const { path, entry } of some) yield { path, source: read(entry.hash).toString() };
-  }
 }

@@ -43,6 +43,7 @@ export function withTaskFlags<Args extends unknown[]>(command: Command<Args>) {
       "a test that need not pass (repeatable), or `failing` for all that fail now",
       repeatable,
     )
+    .option("--expect-change", "pass only if some check fails on the old code and passes on the new")
     .option("--setup <command>", "a command to run once, before the agent starts (repeatable)", repeatable)
     .option("--read-only", "let nothing in the workspace be written")
     .option("--approve <rule>", "hold for approval: a tool's name, plan, irreversible or diff (repeatable)", repeatable)
@@ -89,6 +90,7 @@ export async function taskFrom(
     approve: plus(task.approve, flags.approve),
     setup: plus(task.setup, flags.setup),
     tolerate: tolerated(task.tolerate, flags.tolerate),
+    expectChange: flags.expectChange ?? task.expectChange,
     grants: { ...grants, write },
   };
 }

@@ -43,6 +43,7 @@ const SHOWN_FIELDS = [
   "protect",
   "unprotect",
   "tolerate",
+  "expectChange",
 ];
 
 /** The text of a signed receipt for a run that has ended, whether it passed or not. */

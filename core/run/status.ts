@@ -7,7 +7,7 @@ export function hasEnded<Status extends string>(status: Status): status is Exclu
 }
 
 export function hasPassed(status: string): boolean {
-  return status === "verified" || status === "self_checked" || status === "unchanged";
+  return ["verified", "no_regression", "self_checked", "unchanged"].includes(status);
 }
 
 /** Whether an intervention goes ahead of the running effect: it makes that pointless, or needs there to be none. */

@@ -20,6 +20,7 @@ export function mergedTask(ours: Task, theirs: Task, prompt: string): Task {
     unprotect: inBoth(ours.unprotect, theirs.unprotect),
     approve: union(ours.approve, theirs.approve),
     tolerate: toleratedByBoth(ours.tolerate, theirs.tolerate),
+    expectChange: ours.expectChange || theirs.expectChange,
     hidden: named("hidden", ours.hidden, theirs.hidden),
     databases: named("databases", ours.databases, theirs.databases),
     grants: grantedToBoth(ours.grants ?? {}, theirs.grants ?? {}),

@@ -77,6 +77,8 @@ export const Task = fields({
   unprotect: Globs.optional(),
   /** Tests that need not pass: their names, or `failing` for those that fail at the start. */
   tolerate: z.union([z.literal("failing"), z.array(z.string().min(1))]).optional(),
+  /** Some check must fail on the old source and pass on the new. */
+  expectChange: z.boolean().optional(),
   /** Tests that only the verifier can read: each place in the workspace, and the file or folder that goes there. */
   hidden: z
     .record(

@@ -14,9 +14,9 @@ const context = { position: { run: { spec: { site: {} } } }, draft: { state } };
 
 // With other keys, a run that an earlier release left open would lose what it knows of its start.
 test.each([
-  ["owner", "df6e61f2b9b5043f3217d00c1cb88bc112a525abc6663205ad8205fe963840f3"],
-  ["plan", "873e44893a50cb6ab525ae4c68ab42d8f756d4011b21eea32bdabca13e1ee035"],
+  ["owner", "5cff5e8a1c2b93b0deeec5887d1067e4f406374a27c29687afaab9303c6e05a6"],
+  ["plan", "1e7de1444ae1900b1d2d850e43653dd3dd974cc7f2b3931c8d360640cb189181"],
 ])("the evidence of the %s's check has the key that stored ledgers use", (source, key) => {
-  const conditions = { tree: "t", controlFiles: [{ path: "a", content: "b" }], isNarrow: true };
+  const conditions = { tree: "t", isStart: true };
   expect(new PreparedCheck(context, task, check, source).key(conditions)).toBe(key);
 });

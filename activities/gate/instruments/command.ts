@@ -18,18 +18,17 @@ const PATTERN_TIMEOUT_MS = 1000;
 const FILE_TIMEOUT_MS = 30_000;
 const HELPER = { isAtRoot: true, timeoutMs: FILE_TIMEOUT_MS, keepBytes: REPORT_BYTES } as const;
 
-/** For a negative control. */
 export interface ControlOptions {
-  /** These are written first. */
+  /** For a negative control. These are written first. */
   controlFiles?: ControlFile[];
-  /** Runners are told to leave out every other file. */
-  isNarrow?: true;
+  /** Runners that can are told to leave out every other test file. */
+  only?: string[];
 }
 
 export async function runCommand(
   copy: Workspace,
   command: { run: string; report?: string },
-  { folder, timeoutMs, signal, controlFiles, isNarrow }: ControlOptions & Omit<Call, "attach"> & { folder: string },
+  { folder, timeoutMs, signal, controlFiles, only }: ControlOptions & Omit<Call, "attach"> & { folder: string },
 ): Promise<CommandRun> {
   const helper = async (argv: string[], stdin?: Buffer) =>
     outputText((await copy.run({ argv, stdin, signal, ...HELPER })).stdout);
@@ -44,7 +43,7 @@ export async function runCommand(
 
   const { argv, stdin } = bash(command.run);
   const paths = controlFiles?.map(({ path }) => path);
-  const hooked = withReportHooks(argv, isNarrow ? paths : [], folder);
+  const hooked = withReportHooks(argv, only, folder);
   const result = await copy.run({ argv: hooked, isAtRoot: true, stdin, timeoutMs, signal, keepBytes: MATCHED_BYTES });
   const streams = {
     stdout: withoutColours(outputText(result.stdout)),
