@@ -65,6 +65,7 @@ export function createActivities(runtime: Runtime) {
   return {
     setup: stepOf("setup"),
     baseline: stepOf("baseline"),
+    change: stepOf("change"),
     model: stepOf("model"),
     tool: stepOf("tool"),
     verify: stepOf("verify"),

@@ -9,6 +9,7 @@ import type { Settings } from "../store/settings/settings.ts";
 import { readGrantCeiling } from "../store/settings/worker.ts";
 import type { Store } from "../store/store.ts";
 import { AgentProcesses } from "./agents/processes.ts";
+import { changeEffect, verifyEffect } from "./effects/change.ts";
 import { compensateEffect } from "./effects/compensate.ts";
 import { compactEffect, modelEffect } from "./effects/model.ts";
 import { baselineEffect, setupEffect } from "./effects/preparation.ts";
@@ -54,10 +55,11 @@ export function createRuntime(
     effects: {
       setup: setupEffect,
       baseline: baselineEffect,
+      change: changeEffect,
       model: modelEffect(agents),
       compact: compactEffect,
       tool: callEffect,
-      verify: callEffect,
+      verify: verifyEffect,
       compensate: compensateEffect,
     },
     positions: new LRUCache({ max: 10_000 }),

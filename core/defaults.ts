@@ -11,7 +11,7 @@ import { durationMs } from "./units.ts";
 
 export const DEFAULTS_FILE = "drover.yaml";
 
-const { prompt: _, program: __, ...shape } = Task.shape;
+const { prompt: _, program: __, change: ___, ...shape } = Task.shape;
 
 /** What a project's `drover.yaml` holds. */
 export const Defaults = fields(shape);

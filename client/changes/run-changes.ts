@@ -1,5 +1,6 @@
 import { RefusedError } from "../../core/errors.ts";
 import { statusOf } from "../../core/run/machine.ts";
+import { requireAgent } from "../../core/run/run.ts";
 import { hasPassed } from "../../core/run/status.ts";
 import { shortId } from "../../core/text.ts";
 import { followMove, lastApplication } from "../../store/applications.ts";
@@ -70,6 +71,10 @@ export interface Applied extends ApplyResult {
 /** Applies a fork's private state with its files. A conflict in either keeps both from being written. */
 export async function applyRun(store: Store, head: Position, options: ApplyOptions & { by: string }): Promise<Applied> {
   const { undo, force, by, dryRun, all, signal } = options;
+  requireAgent(
+    head.run,
+    "They came from your folder, so there is nothing to apply or undo. `drover list` shows other runs.",
+  );
   const directory = await userFolderOf(store, head);
   if (head.run.isElsewhere) {
     throw new RefusedError(

@@ -7,6 +7,7 @@ import { DroverError, errorMessage, UsageError } from "../../core/errors.ts";
 import { printable } from "../../core/text.ts";
 import { isBatchExpired, isDatabaseUnavailable, isDiskFull } from "../../store/database.ts";
 import { BlobStoreError } from "../../store/objects/objects.ts";
+import { addCheckCommand } from "./commands/check.ts";
 import { addControlCommands } from "./commands/control.ts";
 import { addApplyCommands, addFileCommands } from "./commands/files.ts";
 import { addForkCommands } from "./commands/fork.ts";
@@ -30,6 +31,7 @@ const program = new Command("drover")
   .version(version)
   .exitOverride();
 addRunCommands(program);
+addCheckCommand(program);
 addInitCommand(program);
 addShowCommands(program);
 addControlCommands(program);

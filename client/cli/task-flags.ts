@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { type Command, Option } from "@commander-js/extra-typings";
+import { type Command, Option, type OptionValues } from "@commander-js/extra-typings";
 import { type Defaults, DEFAULTS_FILE } from "../../core/defaults.ts";
 import { RefusedError, UsageError } from "../../core/errors.ts";
 import { type Check, describeCheck } from "../../core/gate/check.ts";
@@ -8,6 +8,7 @@ import { agentModel, CLI_AGENTS } from "../../core/model/agent.ts";
 import { widened } from "../../core/sandbox/grants.ts";
 import type { TaskDefinition } from "../../core/task/definition.ts";
 import { withCommandsIn } from "../../core/task/folder.ts";
+import type { Terminal } from "../display/terminal.ts";
 import type { WorkspaceLocation } from "../tasks/location.ts";
 import type { ProjectFile } from "../tasks/project-file.ts";
 import { repeatable } from "./arguments.ts";
@@ -18,16 +19,9 @@ import type { Invocation } from "./invocation.ts";
 const SWITCHED_OFF =
   "Your agent keeps its login and its model. Its own tools, hooks, MCP servers, plugins and other settings are switched off.";
 
-export function withTaskFlags<Args extends unknown[]>(command: Command<Args>) {
-  return withGrantFlags(command)
-    .option("--task <file>", "a task file (YAML, JSON, tasks.ts or tasks.ts#name), or a registered task's name")
-    .option("--workspace <dir>", "the project's folder (default: the repository that you are in)")
-    .option("--model <model>", "anthropic:NAME, openai:NAME, chat:NAME or script:FILE")
-    .addOption(
-      new Option("--agent <name>", "use your own agent and its login; --model then names one of its models").choices(
-        CLI_AGENTS,
-      ),
-    )
+/** What the gate goes by, with an agent or without. */
+export function withGateFlags<Args extends unknown[], Flags extends OptionValues>(command: Command<Args, Flags>) {
+  return command
     .option(
       "--check <command>",
       "a command that must pass at the end (repeatable; default: the project's tests)",
@@ -44,7 +38,19 @@ export function withTaskFlags<Args extends unknown[]>(command: Command<Args>) {
       repeatable,
     )
     .option("--expect-change", "pass only if some check fails on the old code and passes on the new")
-    .option("--setup <command>", "a command to run once, before the agent starts (repeatable)", repeatable)
+    .option("--setup <command>", "a command to run once, before the first run of the checks (repeatable)", repeatable);
+}
+
+export function withTaskFlags<Args extends unknown[]>(command: Command<Args>) {
+  return withGateFlags(withGrantFlags(command))
+    .option("--task <file>", "a task file (YAML, JSON, tasks.ts or tasks.ts#name), or a registered task's name")
+    .option("--workspace <dir>", "the project's folder (default: the repository that you are in)")
+    .option("--model <model>", "anthropic:NAME, openai:NAME, chat:NAME or script:FILE")
+    .addOption(
+      new Option("--agent <name>", "use your own agent and its login; --model then names one of its models").choices(
+        CLI_AGENTS,
+      ),
+    )
     .option("--read-only", "let nothing in the workspace be written")
     .option("--approve <rule>", "hold for approval: a tool's name, plan, irreversible or diff (repeatable)", repeatable)
     .option("--input <json>", "the task's input");
@@ -96,7 +102,7 @@ export async function taskFrom(
 }
 
 /** A task has either names or `failing`, so flags of the other kind take the place of the file's. */
-function tolerated(own: TaskDefinition["tolerate"], names: string[] | undefined): TaskDefinition["tolerate"] {
+export function tolerated(own: TaskDefinition["tolerate"], names: string[] | undefined): TaskDefinition["tolerate"] {
   if (names === undefined) return own;
   if (!names.includes("failing")) return [...(Array.isArray(own) ? own : []), ...names];
   if (names.every((name) => name === "failing")) return "failing";
@@ -154,13 +160,19 @@ export async function trustedFile(
 ): Promise<ProjectFile | undefined> {
   const file = await drover.projectFile(request);
   if (file === undefined || Object.keys(file.unapproved).length === 0) return file;
-  terminal.notice(["yellow", `${file.path} asks for what only you can allow:`]);
-  for (const line of showUnapproved(file)) terminal.notice(line);
+  const isYes = await askToApprove(terminal, file);
   if (!isAttended()) (await import("../tasks/project-file.ts")).requireTrusted(file);
-  const { isYes } = await question("Approve this file, until it changes? Type y or n: ", new AbortController().signal);
   if (!isYes) throw new RefusedError(`Nothing was run. To go on without those fields, take them out of ${file.path}.`);
   await drover.trust(file);
   return { ...file, unapproved: {} };
+}
+
+/** Shows what needs approval. With nobody at the terminal, the answer is no. */
+export async function askToApprove(terminal: Terminal, file: ProjectFile, name = file.path): Promise<boolean> {
+  terminal.notice(["yellow", `${name} asks for what only you can allow:`]);
+  for (const line of showUnapproved(file)) terminal.notice(line);
+  if (!isAttended()) return false;
+  return (await question("Approve this file, until it changes? Type y or n: ", new AbortController().signal)).isYes;
 }
 
 /** Whole, since a cut could hide what matters. */

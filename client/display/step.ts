@@ -79,6 +79,8 @@ export function describeStep(
         body: text,
       };
     }
+    case "change":
+      return { headline: titled("bold", "change", step.outcome.files ? plural(step.outcome.files, "file") : "none") };
     case "compact":
       return { headline: titled("cyan", "compact", step.outcome.notes), body: step.outcome.notes };
     case "setup":

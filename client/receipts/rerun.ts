@@ -13,7 +13,7 @@ import { importWorkspace } from "../../store/import/import.ts";
 import type { Store } from "../../store/store.ts";
 import { positionAt } from "../../store/trace/steps.ts";
 import { ClientContext, type ConnectOptions } from "../context.ts";
-import { startCheckRun } from "../runs/start.ts";
+import { startIdleRun } from "../runs/start.ts";
 import { infoOf, watchSteps } from "../runs/watch.ts";
 import { locateWorkspace } from "../tasks/location.ts";
 import { digestOf, listFiles } from "./files.ts";
@@ -98,7 +98,7 @@ function taskFor({ run, task }: Predicate, members: ReceiptCheck[], agentService
 
 async function runChecks(context: ClientContext, request: FolderRequest, fields: object): Promise<RunInfo> {
   const task = withCommandsIn(toTask(fields, "The receipt's task"), request.statement.predicate.folder);
-  const run = await startCheckRun(context, task, { workspace: request.directory });
+  const run = await startIdleRun(context, task, { workspace: request.directory });
   await watchSteps(context, run, { from: Infinity }).next();
   const info = await infoOf(context, run.id);
   const { step } = await positionAt(context.store, run, 0);

@@ -3,6 +3,7 @@ import { RefusedError } from "../../core/errors.ts";
 import { EMPTY_LEDGER } from "../../core/gate/plan.ts";
 import { isWithin } from "../../core/paths.ts";
 import { ErasedError } from "../../core/run/privacy.ts";
+import { requireAgent } from "../../core/run/run.ts";
 import type { RunState } from "../../core/run/state.ts";
 import { hasPassed } from "../../core/run/status.ts";
 import type { ContentOf } from "../../core/run/step.ts";
@@ -45,6 +46,7 @@ export async function continueRun(
   request: ContinueOptions & { prompt: string },
 ): Promise<number> {
   const { store } = context;
+  requireAgent(run, "Run `drover check` again, or give an agent the work with `drover run`.");
   const head = await settledHead(context, run);
   if (head.state.ending === null) throw notEnded(run);
   if (head.state.isErased) throw new ErasedError();

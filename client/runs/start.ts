@@ -16,13 +16,14 @@ import { headOf } from "../../core/temporal/head.ts";
 import { oneLine } from "../../core/text.ts";
 import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import { digest as hashOf } from "../../store/blobs/hash.ts";
+import type { BaseView } from "../../store/git/base-view.ts";
 import { createRun, type ImportedFiles, importFiles } from "../../store/moves/start.ts";
 import type { Draft } from "../../store/trace/draft.ts";
 import { findRun, type Run, wasStartedWith } from "../../store/trace/runs.ts";
 import { queueOf } from "../../store/workers.ts";
 import type { ClientContext } from "../context.ts";
 import { hiddenInWorkspace } from "../tasks/hidden-tests.ts";
-import { locateWorkspace } from "../tasks/location.ts";
+import { locateWorkspace, type WorkspaceLocation } from "../tasks/location.ts";
 import { chooseModel, defaultModel, keysFor, requirePriceUnder, saveKeys } from "../tasks/models.ts";
 import { checkedInput, prepareTask, storeTask, type TaskRequest } from "../tasks/prepare.ts";
 
@@ -70,7 +71,7 @@ export async function prepareRun(
 }
 
 /** A worker on another machine has none of this user's programs or packages. */
-async function hostFor({ settings, env }: ClientContext): Promise<Host | undefined> {
+export async function hostFor({ settings, env }: ClientContext): Promise<Host | undefined> {
   return settings.hasExternalWorkers ? undefined : (await import("../../store/ecosystems/environment.ts")).hostOf(env);
 }
 
@@ -80,7 +81,6 @@ export async function startRun(
   options: StartOptions,
   defaults?: "none",
 ): Promise<Run> {
-  const { store } = context;
   const { id: chosen, labels } = parseInput(Naming, { id: options.id, labels: options.labels }, "The run");
   const digest = chosen && (await digestOf(context, definition, options.input));
   const earlier = digest && (await startedBefore(context, chosen, digest));
@@ -88,10 +88,33 @@ export async function startRun(
 
   const location = await locateWorkspace(options.workspace);
   const request = { input: options.input, location, defaults };
-  const { batch, keys, ...prepared } = await prepareRun(context, definition, request);
+  const prepared = await prepareRun(context, definition, request);
+  const name = oneLine(prepared.task.name ?? prepared.task.prompt, 200);
+  return importAndStart(context, prepared, {
+    ...options,
+    id: chosen ?? newRunId(name),
+    name,
+    labels,
+    digest,
+    location,
+  });
+}
+
+interface Launch extends ImportControls, Pick<Run, "id" | "name"> {
+  location: WorkspaceLocation;
+  labels?: Labels;
+  digest?: string;
+  /** Makes it a run of `drover check`. */
+  view?: BaseView;
+}
+
+export async function importAndStart(
+  context: ClientContext,
+  { batch, keys, ...prepared }: Awaited<ReturnType<typeof prepareRun>>,
+  { id, name, location, labels, digest, ...options }: Launch,
+): Promise<Run> {
+  const { store } = context;
   const { task, host } = prepared;
-  const name = oneLine(task.name ?? task.prompt, 200);
-  const id = chosen ?? newRunId(name);
   const temporal = context.temporal();
   const { workspacePath: directory, folder } = location;
   const files = await importFolder(context, batch, { ...options, directory, folder, task, host });
@@ -147,12 +170,12 @@ async function startedBefore(context: ClientContext, id: string, digest: string)
 export async function importFolder(
   context: ClientContext,
   batch: BlobBatch,
-  request: ImportControls & { directory: string; folder?: string; task: Task; host?: Host },
+  request: ImportControls & { directory: string; folder?: string; task: Task; host?: Host; view?: BaseView },
 ): Promise<ImportedFiles> {
-  const { directory, folder, task, signal, onImportProgress: onProgress } = request;
+  const { directory, folder, view, task, signal, onImportProgress: onProgress } = request;
   const user = { home: context.settings.home, env: context.env, host: request.host ?? (await hostFor(context)) };
   const leftOut = { exclude: task.exclude, hidden: await hiddenInWorkspace(task, directory) };
-  return importFiles(context.store, batch, { directory, folder, ...user, ...leftOut, signal, onProgress });
+  return importFiles(context.store, batch, { directory, folder, view, ...user, ...leftOut, signal, onProgress });
 }
 
 /** Writes a run's first step, and then starts its workflow. */
@@ -180,7 +203,7 @@ export async function startWorkflow(context: ClientContext, options: WorkflowSta
 const ONLY_FINISH: Script = { turns: [{ calls: [{ tool: "finish", args: { summary: "Ran the checks." } }] }] };
 
 /** A run whose agent does nothing has the gate judge a folder as it is. The task is whole: it gets no defaults. */
-export async function startCheckRun(context: ClientContext, task: Task, options: StartOptions): Promise<Run> {
+export async function startIdleRun(context: ClientContext, task: Task, options: StartOptions): Promise<Run> {
   const folder = await mkdtemp(join(tmpdir(), "drover-"));
   try {
     const script = join(folder, "finish.json");

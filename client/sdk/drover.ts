@@ -12,6 +12,7 @@ import { resolveRun } from "../../store/trace/runs.ts";
 import { positionAt, readTranscript } from "../../store/trace/steps.ts";
 import type { BackupInfo } from "../backup/index.ts";
 import { ClientContext, type ConnectOptions, retryOnOutage } from "../context.ts";
+import type { CheckOptions } from "../runs/check.ts";
 import type { MergeOptions } from "../runs/merge.ts";
 import type { MetaAgentName, MetaAgentRequest } from "../runs/meta-agents.ts";
 import type { StartOptions } from "../runs/start.ts";
@@ -44,6 +45,11 @@ export class Drover implements AsyncDisposable {
   ): Promise<RunHandle<Output>> {
     const run = await (await import("../runs/start.ts")).startRun(this.#context, task, options);
     return new RunHandle(this.#context, run, task.output instanceof z.ZodType ? task.output : undefined);
+  }
+
+  /** Starts a run with no model, in which the gate judges the changes in a repository's folder. */
+  async check(options: CheckOptions = {}): Promise<RunHandle> {
+    return new RunHandle(this.#context, await (await import("../runs/check.ts")).startCheck(this.#context, options));
   }
 
   /** Tries the project's checks in the sandbox and, if they can run there, writes them to its `drover.yaml`. */

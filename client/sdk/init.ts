@@ -20,7 +20,7 @@ import { shortId } from "../../core/text.ts";
 import { headPosition } from "../../store/trace/steps.ts";
 import type { ClientContext } from "../context.ts";
 import { checkedGrants } from "../runs/grant.ts";
-import { type ImportControls, startCheckRun } from "../runs/start.ts";
+import { type ImportControls, startIdleRun } from "../runs/start.ts";
 import type { StepsOptions } from "../runs/watch.ts";
 import { locateWorkspace, type WorkspaceLocation } from "../tasks/location.ts";
 import { type ProjectFile, projectFileOf, readProjectFile, requireTrusted, trust } from "../tasks/project-file.ts";
@@ -139,7 +139,7 @@ async function tryChecks(
 ): Promise<Omit<InitResult, "path" | "written">> {
   const agentOnly = { modelOptions: undefined, input: undefined, output: undefined, approve: undefined };
   const task = { ...defaults, ...agentOnly, name: "init", prompt: "Try the checks." };
-  const run = await startCheckRun(context, task, { workspace, signal, onImportProgress, labels: TRIAL_LABELS });
+  const run = await startIdleRun(context, task, { workspace, signal, onImportProgress, labels: TRIAL_LABELS });
   const handle = new RunHandle(context, run);
   let baseline: Extract<Step, { kind: "baseline" }> | undefined;
   for await (const step of handle.steps({ signal, onWaiting })) if (step.kind === "baseline") baseline = step;

@@ -3,7 +3,7 @@ import { UsageError } from "../../core/errors.ts";
 import { agentOf, MCP_CLIENT } from "../../core/model/agent.ts";
 import { DEFAULT_MODELS, MODEL_VARIABLES, modelAccess, type ModelOptions, parseModel } from "../../core/model/model.ts";
 import type { Budget } from "../../core/run/budget.ts";
-import type { ModelChoice } from "../../core/run/run.ts";
+import { type ModelChoice, NO_MODEL } from "../../core/run/run.ts";
 import { secretVariables, type Task } from "../../core/task/task.ts";
 import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import { requirePrice } from "../../store/prices.ts";
@@ -49,6 +49,7 @@ export async function requirePriceUnder(
   limits: Pick<Budget, "cost">[],
   { model, modelOptions: options, task, keys = {} }: ModelChoice & { task: Task; keys: Variables | undefined },
 ): Promise<void> {
+  if (model === NO_MODEL) return;
   const { provider } = parseModel(model);
   if (limits.every(({ cost }) => cost === undefined) || provider === "script") return;
   // An MCP client's turns are not Drover's to count. The limit is for the forks that have a model.
@@ -92,7 +93,7 @@ async function namedKeys(
   from?: string,
 ): Promise<Variables | undefined> {
   const { task } = needs;
-  const { provider } = parseModel(needs.model);
+  const provider = needs.model === NO_MODEL ? undefined : parseModel(needs.model).provider;
   const [granted, secret] = [task.grants?.env ?? [], secretVariables(task)];
   const both = granted.find((name) => secret.includes(name));
   if (both)
@@ -104,13 +105,13 @@ async function namedKeys(
   // Code may call any model, or none.
   const providers = task.program?.hasRun
     ? Object.values(MODEL_VARIABLES)
-    : provider === "script" || provider === "agent"
+    : provider === undefined || provider === "script" || provider === "agent"
       ? []
       : [MODEL_VARIABLES[provider]];
   const names = [...providers.flatMap((variables) => Object.values(variables)), ...granted, ...secret];
   if (names.length === 0) return undefined;
   const usable = (env: Variables) => {
-    if (!task.program?.hasRun) modelAccess(needs.model, needs.modelOptions, env);
+    if (provider && !task.program?.hasRun) modelAccess(needs.model, needs.modelOptions, env);
     const missing = [...granted, ...secret].find((name) => env[name] === undefined);
     if (missing)
       throw new UsageError(

@@ -21,6 +21,7 @@ export type StateEvent =
   | { type: "baseline-done"; task: Task }
   /** The sandbox has stopped a setup command or a check. */
   | { type: "obstructed"; reason: string; needs: Needs }
+  | { type: "change-taken" }
   | { type: "turn-taken"; message: AssistantMessage; turn: Hash; tokens: number; isCutOff: boolean }
   /** `message` is the turn that made the call. A call of a task's code has none. */
   | { type: "call-answered"; message?: AssistantMessage }

@@ -22,7 +22,8 @@ import { describeIntent, FINISH, intentAt, type ToolIntent } from "./tool-call.t
 //                            ↑                                ↓ rejected
 //                            └────────────────────────────────┘
 //
-// A task written as code has `code` in place of the model. Nothing here reads a clock or the store.
+// A task written as code has `code` in place of the model, and `drover check` has one `change` before its `verify`.
+// Nothing here reads a clock or the store.
 
 export interface Due {
   status: RunStatus;
@@ -38,8 +39,12 @@ export function due(state: RunState, { asked, model }: { asked?: ToolIntent; mod
   if (undo.length > 0) return { status: "running", effect: "compensate" };
   const status = ending?.status ?? (pause !== null ? "paused" : hold ? "waiting" : "running");
   const isFull = next.type === "model" && model && isWindowFull(state.contextTokens, model);
-  const effect = isFull ? "compact" : next.type === "code" && asked ? kindOf(asked) : next.type;
+  const effect = isFull ? "compact" : next.type !== "code" ? effectOf(next) : asked ? kindOf(asked) : "code";
   return { status, effect, blocked: limitAt(state) };
+}
+
+export function effectOf({ type }: Exclude<NextEffect, { type: "code" }>): Exclude<EffectKind, "compact"> {
+  return type === "judge" ? "verify" : type;
 }
 
 export function statusOf(state: RunState): RunStatus {
@@ -74,6 +79,8 @@ function changesOn(state: RunState, event: StateEvent): Partial<RunState> {
       return { next: workOf(event.task, next.type === "baseline" && next.isCounterfactual === true) };
     case "obstructed":
       return { pause: event.reason, next: isPreparing(next) ? { ...next, needs: event.needs } : next };
+    case "change-taken":
+      return { next: { type: "judge", summary: "judge the change" } };
     case "turn-taken":
       return { contextTokens: event.tokens, next: event.isCutOff ? NEXT_TURN : callFrom(event.message, event.turn, 0) };
     case "call-answered":
@@ -229,7 +236,8 @@ function baselineAfter(next: NextEffect, isCounterfactual = false): NextEffect {
     : { ...BASELINE, ...(isCounterfactual && { isCounterfactual }) };
 }
 
-function workOf({ program }: Task, isCounterfactual: boolean): NextEffect {
+function workOf({ program, change }: Task, isCounterfactual: boolean): NextEffect {
+  if (change) return { type: "change", summary: "bring in the change" };
   if (!program?.hasRun) return NEXT_TURN;
   return { type: "code", summary: "the task's code", code: program.code, export: program.export, isCounterfactual };
 }

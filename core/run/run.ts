@@ -1,10 +1,12 @@
 import { z } from "zod";
+import { RefusedError } from "../errors.ts";
 import type { Verdict } from "../gate/verdict.ts";
 import { Hash, type Json } from "../json.ts";
 import { ModelOptions, parseModel } from "../model/model.ts";
 import { Host, ProjectEnvironment } from "../sandbox/environment.ts";
 import type { Needs } from "../sandbox/obstacles.ts";
 import type { Usage } from "../task/limits.ts";
+import { oneLine, shortId } from "../text.ts";
 import type { Spent } from "./budget.ts";
 import type { Hold } from "./hold.ts";
 import type { RunStatus } from "./state.ts";
@@ -35,6 +37,23 @@ export function startPath({ workspacePath, folder }: Pick<Site, "workspacePath" 
 const Relation = z.enum(["fork", "sub-task", "hand-off", "merge", "meta-agent"]);
 type Relation = z.infer<typeof Relation>;
 
+/** The commit that `drover check` compares with, and the name by which it was found. */
+const Base = z.object({ ref: z.string(), commit: z.string() });
+export type Base = z.infer<typeof Base>;
+
+/** Such as `main (3f9c2ab)`. */
+export function describeBase({ ref, commit }: Base): string {
+  return commit.startsWith(ref) ? commit.slice(0, 7) : `${oneLine(ref)} (${commit.slice(0, 7)})`;
+}
+
+/** The `model` of a run of `drover check`. */
+export const NO_MODEL = "none";
+
+/** For what only makes sense with an agent. `cure` says what to do instead. */
+export function requireAgent({ id, spec }: { id: string; spec: RunSpec }, cure: string): void {
+  if (spec.base) throw new RefusedError(`Run ${shortId(id)} is a check of your own changes, and has no agent. ${cure}`);
+}
+
 /** What never changes in a run. Only the owner writes it, through the store. */
 export const RunSpec = z.object({
   /** With no `host`, each worker stands in for it. */
@@ -43,6 +62,8 @@ export const RunSpec = z.object({
   modelOptions: ModelOptions,
   /** The content of a `script:` model's file. */
   script: Hash.optional(),
+  /** Only for a run of `drover check`. */
+  base: Base.optional(),
   parent: z.object({ run: z.string(), seq: z.number() }).optional(),
   relation: Relation.optional(),
   /** A merge's second parent. */
@@ -136,7 +157,9 @@ export interface RunInfo<Output = Json> {
   /** What counts against its limits: all that it, its forks and its sub-tasks have spent. */
   budget: Spent;
   confinement?: Confinement;
+  /** `none` for a run of `drover check`, which alone has a `base`. */
   model: string;
+  base?: Base;
   workspace: string;
   /** Where its commands start, relative to the workspace. Absent for the root. */
   folder?: string;

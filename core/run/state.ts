@@ -27,6 +27,8 @@ export const NextEffect = z.discriminatedUnion("type", [
   z.object({ type: z.literal("setup"), summary: z.string(), index: z.number(), ...STOPPED }),
   z.object({ type: z.literal("baseline"), summary: z.string(), isCounterfactual: z.boolean().optional(), ...STOPPED }),
   z.object({ type: z.literal("model"), summary: z.string() }),
+  /** With no agent: the owner's change is brought in, and then the gate judges it unasked. */
+  z.object({ type: z.enum(["change", "judge"]), summary: z.string() }),
   /** Call number `index` of the stored message `turn`. A turn with no call has one all the same: a `finish`. */
   z.object({
     type: z.enum(["tool", "verify"]),

@@ -60,6 +60,7 @@ export const StepContent = z.discriminatedUnion("kind", [
     ModelIntent,
     z.object({ message: AssistantMessage, usage: PricedUsage, stop: z.string(), notes: Notes.shape.notes.optional() }),
   ),
+  kind("change", Nothing, z.object({ files: z.number() })),
   kind("compact", ModelIntent, z.object({ notes: z.string(), usage: PricedUsage })),
   kind("tool", ToolIntent, ToolOutcome),
   kind("verify", ToolIntent, ToolOutcome.extend({ verdict: Verdict.optional() })),
@@ -102,7 +103,7 @@ export type StepKind = StepContent["kind"];
 export type ContentOf<Kind extends StepKind> = Extract<StepContent, { kind: Kind }>;
 
 /** The steps that an activity performs, as against those by which someone steps in. */
-export const EffectKind = z.enum(["setup", "baseline", "model", "compact", "tool", "verify", "compensate"]);
+export const EffectKind = z.enum(["setup", "baseline", "change", "model", "compact", "tool", "verify", "compensate"]);
 export type EffectKind = z.infer<typeof EffectKind>;
 
 /** A link of the chain as it is stored. `hash` covers all the rest, through references, so content can be erased. */

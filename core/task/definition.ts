@@ -6,7 +6,10 @@ import type { Tier } from "./program.ts";
 import { MAX_TASK_BYTES, Task } from "./task.ts";
 
 /** The fields of a task file. `input` and `output` are zod schemas here, or JSON Schemas as in a file. */
-export interface TaskDefinition<Input = unknown, Output = Json> extends Omit<z.input<typeof Task>, "input" | "output"> {
+export interface TaskDefinition<Input = unknown, Output = Json> extends Omit<
+  z.input<typeof Task>,
+  "input" | "output" | "change"
+> {
   input?: z.ZodType<unknown, Input> | JsonObject;
   output?: z.ZodType<Output> | JsonObject;
 }
@@ -41,6 +44,8 @@ export interface ExportedTask extends Omit<TaskDefinition<unknown, unknown>, "pr
   run?: (effects: never, input: never) => Promise<unknown>;
 }
 
+const OwnersTask = Task.omit({ change: true });
+
 /** The form that is stored: plain data, with JSON Schemas. */
 export function toTask(definition: object, source: string): Task {
   const { input, output, run, tools, ...plain } = definition as ExportedTask;
@@ -50,7 +55,7 @@ export function toTask(definition: object, source: string): Task {
     );
   }
   const task = parseInput(
-    Task,
+    OwnersTask,
     { ...plain, input: jsonSchema(input, source), output: jsonSchema(output, source) },
     source,
   );

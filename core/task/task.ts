@@ -50,6 +50,10 @@ const OwnerCheck = z.preprocess(
   Check,
 );
 
+/** The work that a run of `drover check` judges: the workspace without it, and with it. */
+const Change = z.object({ before: Hash, after: Hash });
+export type Change = z.infer<typeof Change>;
+
 export const Task = fields({
   name: z.string().max(200).optional(),
   prompt: z.string().regex(/\S/, "must not be empty"),
@@ -97,6 +101,8 @@ export const Task = fields({
   output: JsonObject.optional(),
   /** Set by `loadTask`, for a task in a code file. */
   program: Program.optional(),
+  /** Only in a run of `drover check`, which has no agent and so makes no claim. No task of a user's may have it. */
+  change: Change.optional(),
 });
 export type Task = z.infer<typeof Task>;
 

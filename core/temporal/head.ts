@@ -1,6 +1,6 @@
 import type { Hash } from "../json.ts";
 import type { Hold } from "../run/hold.ts";
-import { due } from "../run/machine.ts";
+import { due, effectOf } from "../run/machine.ts";
 import { privacyOf } from "../run/privacy.ts";
 import type { RunState, RunStatus } from "../run/state.ts";
 import { hasEnded } from "../run/status.ts";
@@ -46,7 +46,7 @@ function nextOf(state: RunState): Head["next"] {
   if (due(state).effect === "compensate") return { type: "compensate", summary: `undo step ${undo[0]}` };
   if (next.type !== "code") {
     const isWaiting = "isWaiting" in next ? next.isWaiting : undefined;
-    return { type: next.type, summary: privacy.summary(next.summary), isWaiting };
+    return { type: effectOf(next), summary: privacy.summary(next.summary), isWaiting };
   }
   if (journal === null) throw new Error("A task written as code has lost its journal.");
   const { code, isCounterfactual } = next;

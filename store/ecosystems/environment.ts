@@ -5,6 +5,7 @@ import type { Host, ProjectEnvironment } from "../../core/sandbox/environment.ts
 import { toBytePath, type TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../blobs/blobs.ts";
 import { EMPTY_TREE, type Trees } from "../blobs/trees.ts";
+import type { BaseView } from "../git/base-view.ts";
 import { FIXED_TIME_MICROS } from "../git/home.ts";
 import { isPrivatePath } from "../import/secrets.ts";
 import type { Environment } from "../settings/settings.ts";
@@ -29,15 +30,17 @@ interface Imported {
   workspacePath: string;
   /** Where commands start, relative to the workspace. */
   folder?: string;
+  /** Where the project's settings are read, if not in the workspace. */
+  view?: BaseView;
 }
 
 /** Adds to a project's first snapshot what it needs of the user's machine. It runs none of its code, and only reads. */
 export async function provideEnvironment(
   { trees, batch }: { trees: Trees; batch: BlobBatch },
-  { tree, workspacePath, folder }: Imported,
+  { tree, workspacePath, folder, view }: Imported,
   host: Host,
 ): Promise<{ tree: Hash; environment: ProjectEnvironment; linked: string[] }> {
-  const [project, user] = [new Project(workspacePath, folder), new User(host)];
+  const [project, user] = [new Project(workspacePath, folder, view), new User(host)];
   const run = new Provision(workspacePath);
   const used = ecosystemsOf(project);
   for (const { passes, provide } of used) {
@@ -60,8 +63,8 @@ export async function provideEnvironment(
 }
 
 /** The URLs that the user's clients fetch packages from, for the ecosystems that the project in this folder uses. */
-export async function userRegistries(folder: string, env: Environment): Promise<string[]> {
-  const project = new Project(realPathOf(folder) ?? folder);
+export async function userRegistries(folder: string, env: Environment, view?: BaseView): Promise<string[]> {
+  const project = new Project(realPathOf(folder) ?? folder, "", view);
   const [user, clients] = [new User(hostOf(env)), new PackageClients(env)];
   const lists = await Promise.all(
     ecosystemsOf(project).map(async ({ registries }) => (await registries?.(clients, project, user)) ?? []),

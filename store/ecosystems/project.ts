@@ -1,6 +1,7 @@
 import type { Dirent } from "node:fs";
-import { dirname, join, resolve } from "node:path";
+import { dirname, join, relative, resolve } from "node:path";
 import { ancestorsOf, isWithin } from "../../core/paths.ts";
+import type { BaseView } from "../git/base-view.ts";
 import { captures, entriesOf, realPathOf, textAt } from "./disk.ts";
 
 /** Deep enough for `packages/group/name`. */
@@ -8,6 +9,7 @@ const MAX_DEPTH = 3;
 const MAX_FOLDERS = 3000;
 /** What these hold is installed or built, and says nothing of the project. */
 const NOT_SOURCE = /^(\..*|node_modules|vendor|target|dist|venv|__pycache__|testdata|fixtures)$/;
+const LOCK_FILE = /([.-]lock|shrinkwrap)(\.\w+)?$/;
 
 /** The folders of the user's project in which manifests are likely, nearest to where commands start first. */
 export class Project {
@@ -18,11 +20,13 @@ export class Project {
   /** The symbolic links in its folders. */
   readonly links: string[] = [];
   readonly #entries = new Map<string, Dirent[]>();
+  #current: Project | undefined;
 
-  /** `root` is free of links. */
+  /** `root` is free of links. With `view`, the project is read as it was before its change. */
   constructor(
     readonly root: string,
     folder = "",
+    private readonly view?: BaseView,
   ) {
     this.start = join(root, folder);
     for (let at = this.start; at !== root; at = dirname(at)) this.lineage.push(at);
@@ -30,7 +34,7 @@ export class Project {
     const queue = this.lineage.map((path) => ({ path, depth: 0 }));
     for (const { path, depth } of queue) {
       if (this.#entries.has(path) || this.#entries.size >= MAX_FOLDERS) continue;
-      const entries = entriesOf(path);
+      const entries = view ? view.entriesOf(path) : entriesOf(path);
       this.#entries.set(path, entries);
       for (const entry of entries) {
         if (entry.isSymbolicLink()) this.links.push(join(path, entry.name));
@@ -49,14 +53,16 @@ export class Project {
 
   /** Empty if the file is missing, or is a link to one of the user's other files. */
   read(path: string): string {
-    return this.holds(path) ? textAt(path) : "";
+    const source = this.view ? this.view.locate(path) : this.holds(path) && path;
+    return source ? textAt(source) : "";
   }
 
   /** The text of every file with such a name. */
   readAll(name: RegExp): string {
-    return this.find(name)
-      .map((path) => this.read(path))
-      .join("\n");
+    // A lock file only chooses among the packages that the user has, and a change needs those that it adds.
+    const current = this.view && (this.#current ??= new Project(this.root, relative(this.root, this.start)));
+    const locks = current?.find(name).flatMap((path) => (LOCK_FILE.test(path) ? current.read(path) : [])) ?? [];
+    return [...this.find(name).map((path) => this.read(path)), ...locks].join("\n");
   }
 
   /** The paths that the files with such a name hold, as the first group of `pattern`. Absolute. */

@@ -86,7 +86,7 @@ export function newMatcher(): Ignore {
 }
 
 /** Rewrites an ignore file's patterns to hold from the top, so that one list settles which file's rule wins. */
-function anchored(prefix: BytePath, text: string): string[] {
+export function anchored(prefix: BytePath, text: string): string[] {
   const folder = prefix.replace(/[\\*?[\]]/g, "\\$&");
   const lines = text.replace(/^\xEF\xBB\xBF/, "").split(/\r?\n/);
   return lines

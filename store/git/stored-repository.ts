@@ -87,7 +87,11 @@ function parseIndex(index: Buffer, idBytes: number): BytePath[] {
 /** The hash of the content that a file stands for, if it is an LFS pointer. LFS names content as the store does. */
 export async function pointedHash(blobs: Blobs, entry: LeafEntry | undefined): Promise<string | undefined> {
   if (entry?.type !== "file" || entry.size < POINTER_BYTES.least || entry.size > POINTER_BYTES.most) return undefined;
-  return POINTER.exec((await blobs.read(entry.hash)).toString("latin1"))?.[1];
+  return pointedIn((await blobs.read(entry.hash)).toString("latin1"));
+}
+
+export function pointedIn(text: string): string | undefined {
+  return POINTER.exec(text)?.[1];
 }
 
 export function pointerTo({ hash, size }: FileEntry): Buffer {

@@ -4,7 +4,7 @@ import type { Hash, Json } from "../../core/json.ts";
 import { initialState } from "../../core/run/machine.ts";
 import type { OutsideEffect } from "../../core/run/outside.ts";
 import { ErasedError, privacyOf } from "../../core/run/privacy.ts";
-import type { Site } from "../../core/run/run.ts";
+import { requireAgent, type Site } from "../../core/run/run.ts";
 import type { RunState } from "../../core/run/state.ts";
 import type { ContentOf } from "../../core/run/step.ts";
 import { grantsPrompt } from "../../core/sandbox/grants.ts";
@@ -50,6 +50,7 @@ export async function firstStep(store: Store, batch: BlobBatch, beginning: NewRu
     ...setup.state,
   });
   const draft = new Draft(store, { tree, state }, batch);
+  if (task.change) return draft;
   if (task.program?.hasRun) {
     await draft.journal({ value: input });
     return draft;
@@ -136,6 +137,7 @@ export async function draftSuccessor(store: Store, batch: BlobBatch, succession:
   const { task, input, files, after, outside, rules, ledger = EMPTY_LEDGER, services = [], attempts } = succession;
   const { run, state: head } = after;
   if (head.isErased) throw new ErasedError();
+  requireAgent(run, "Its files are in your folder, where `drover run` starts from them.");
   const draft = await firstStep(store, batch, {
     task,
     input,

@@ -3,7 +3,7 @@ import { MCP_CLIENT, NO_CLIENT } from "../../core/model/agent.ts";
 import type { Message } from "../../core/model/message.ts";
 import { effectsBetween } from "../../core/run/outside.ts";
 import { ErasedError } from "../../core/run/privacy.ts";
-import type { ModelChoice, RunSpec } from "../../core/run/run.ts";
+import { type ModelChoice, requireAgent, type RunSpec } from "../../core/run/run.ts";
 import type { RunState } from "../../core/run/state.ts";
 import type { ContentOf } from "../../core/run/step.ts";
 import { describeGrants, type MoreGrants, moreGrantsPrompt } from "../../core/sandbox/grants.ts";
@@ -43,6 +43,7 @@ export async function draftFork(
   { head, at, choice, steer, task, grants, turns, rules = {} }: ForkPlan,
 ): Promise<{ draft: Draft; spec: RunSpec; content: ContentOf<"fork"> }> {
   const parent = head.run;
+  requireAgent(parent, "Run `drover check` again, or give an agent the work with `drover run`.");
   const point = at === undefined ? head : await positionAt(store, parent, at);
   const { seq } = point.step;
   const draft = new Draft(store, point, batch);

@@ -156,6 +156,8 @@ export class Draft {
   /** Tells the model something now. */
   async tell(text: string): Promise<void> {
     if (this.state.journal !== null) return this.notify(text);
+    // A run of `drover check` has no conversation.
+    if (this.state.transcript === null) return;
     await this.dropCalls("there is a message for you first.");
     await this.append({ role: "user", text });
   }

@@ -78,6 +78,7 @@ export async function describeRuns(
     budget: spending[state.budgetId] ?? NOTHING_SPENT,
     confinement: state.confinement ?? undefined,
     model: spec.model,
+    base: spec.base,
     workspace: spec.site.workspacePath,
     folder: spec.site.folder,
     createdAt: row.created_at.toISOString(),
