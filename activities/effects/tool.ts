@@ -83,14 +83,23 @@ async function call(context: StepContext, tool: Tool, intent: ToolIntent): Promi
 
   // Until it has committed a plan, an agent can only look. The owner's own code needs no plan.
   if (draft.state.next.type !== "code" && (await draft.ledger()).plan === null) {
-    if (tool.needsPlan) return toolError("Nothing was done. Call commit_plan before you change anything.");
+    if (tool.needsPlan) {
+      if (tool.changesFiles) await recordDiscardedWork(context);
+      return toolError("Nothing was done. Call commit_plan before you change anything.");
+    }
     files.readOnly = BEFORE_A_PLAN;
   }
   const outcome = await tool.run(context, parsed.value);
   // Storing what filled the disk would fill it again.
   if (tool.changesFiles && outcome.exceeded === "disk") files.dropChanges("It wrote too much.");
   else if (tool.changesFiles) await files.snapshot();
+  if (files.hasDiscardedWork) await recordDiscardedWork(context);
   return outcome;
+}
+
+/** So that an agent which has overlooked this cannot finish as if there had been nothing to do. */
+async function recordDiscardedWork({ draft }: StepContext): Promise<void> {
+  draft.record({ ledger: await draft.batch.putJson({ ...(await draft.ledger()), hasDiscardedWork: true }) });
 }
 
 /** A decision counts only for the very intent that was held. */

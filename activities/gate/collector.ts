@@ -117,7 +117,7 @@ export class EvidenceCollector {
     const key = subject.key(conditions);
     const stored = await this.#enter(key, evidence);
     if (results.add(evidence.passed).size > 1) this.ledger.flaky.push(key);
-    if (subject.source === "plan" && !conditions.isStart) {
+    if (subject.source === "plan" && !conditions.isStart && !conditions.isBefore) {
       if (isIrreversible(evidence)) this.ledger.actions[digest(subject.check)] = stored;
       else delete this.ledger.actions[digest(subject.check)];
     }
@@ -149,7 +149,8 @@ export class EvidenceCollector {
     const collectedAt = new Date().toISOString();
     const { seen, warmed } = await subject.run(conditions, await this.cachesFor(subject));
     const durationMs = Math.round(clock.elapsedMs);
-    const evidence: Evidence = { check: subject.check, tree: conditions.tree, ...seen, collectedAt, durationMs };
+    const { tree, isBefore } = conditions;
+    const evidence: Evidence = { check: subject.check, tree, isBefore, ...seen, collectedAt, durationMs };
     const failures = failuresOf(seen.report);
     if (failures.length > 0 && !subject.expectsFailure) {
       const { report } = conditions.isStart ? seen : await this.atStart(subject);

@@ -19,6 +19,8 @@ export interface Conditions extends ControlOptions {
   tree: Hash;
   /** This is its run on the starting files, before any work. */
   isStart?: true;
+  /** The tree is the old source with the new tests. */
+  isBefore?: true;
   /** For a check that must not act on the outside world again. */
   isOffline?: true;
   /** Only to learn which hosts it asks for. */

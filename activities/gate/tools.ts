@@ -1,8 +1,9 @@
+import { posix } from "node:path";
 import { z } from "zod";
-import type { Evidence } from "../../core/gate/check.ts";
-import { amend, merkleRoot, type PlanStep, PlanSteps } from "../../core/gate/plan.ts";
-import { failuresOf } from "../../core/gate/test-results.ts";
-import { type CheckResult, describeVerdict, isOnlyTampered, judge, Verdict } from "../../core/gate/verdict.ts";
+import { judge } from "../../core/gate/judge.ts";
+import { amend, merkleRoot, PlanSteps } from "../../core/gate/plan.ts";
+import { listNames } from "../../core/gate/test-results.ts";
+import { type CheckResult, describeVerdict, isAcceptable, Verdict } from "../../core/gate/verdict.ts";
 import { fields } from "../../core/parse.ts";
 import type { ContentOf } from "../../core/run/step.ts";
 import { FINISH, MAX_RESULT_LENGTH, toolAnswer, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
@@ -16,30 +17,41 @@ import { filesDiffer } from "../../store/trace/comparison.ts";
 import { creditedToRun, requiredChecks } from "../shared-state/gate.ts";
 import type { StepContext } from "../step/context.ts";
 import { tool } from "../step/tool.ts";
+import { sortChanges, type Trial } from "./check-changes.ts";
 import { EvidenceCollector } from "./collector.ts";
+import { tryOldSource } from "./old-source.ts";
 import { verifyCheck } from "./verify-check.ts";
+
+const Plan = fields({
+  steps: PlanSteps,
+  changesBehaviour: z
+    .boolean()
+    .optional()
+    .describe("True for a fix or a feature. Some check must then fail on the old code with your new tests."),
+});
 
 export const commitPlanTool = tool({
   name: "commit_plan",
   description:
-    "Commit to what you will do, before you change anything. Each step names a check that the runtime can run. A good " +
-    "check fails now and passes once the step is done, such as a test of the new behaviour. Call it again, with all " +
-    "the steps, to amend the plan; the owner sees what you withdrew.",
-  input: fields({ steps: PlanSteps }),
+    "Commit to what you will do, before you change anything. Each step names a check that the runtime can run. The " +
+    "project's test command is a good one. Call it again, with all the steps, to amend the plan; the owner sees what " +
+    "you withdrew.",
+  input: Plan,
   run: commitPlan,
 });
 
 export const proveTool = tool({
   name: "prove",
   description:
-    "Have the runtime run your plan's checks on a clean copy of the files, and record the results. Only this counts as " +
-    "proof: running the same command with bash does not.",
+    "Have the runtime run your plan's checks now, on a clean copy of the files, and try your new tests on the old " +
+    "code. finish does this too, so it is needed only for a step that acts on the outside world.",
   input: fields({ steps: z.array(z.string()).optional().describe("The ids of the steps. Default: all.") }),
   run: prove,
 });
 
-/** Runs the plan's checks on the starting files at once, so the agent learns early if they could show nothing. */
-async function commitPlan(context: StepContext, { steps }: { steps: PlanStep[] }): Promise<ToolOutcome> {
+/** Runs the plan's checks on the starting files at once: one that reads the outside world has no start later on. */
+async function commitPlan(context: StepContext, plan: z.infer<typeof Plan>): Promise<ToolOutcome> {
+  const { steps } = plan;
   const task = await context.draft.task();
   for (const { id, check } of steps) {
     const problem = await checkProblem(check, task);
@@ -47,28 +59,16 @@ async function commitPlan(context: StepContext, { steps }: { steps: PlanStep[] }
   }
   const collector = await EvidenceCollector.of(context);
   const lines: string[] = [];
-  // A run that cannot write, or that may act elsewhere, need not show its work in files.
-  let canShowChange = task.grants?.write?.length === 0 || Boolean(task.grants?.network?.length);
-  for (const check of [...(task.checks ?? []), ...(await requiredChecks(context)).map((required) => required.check)])
-    canShowChange ||= hasFailures(await collector.atStart(collector.prepare(check, "owner")));
   for (const { id, check } of steps) {
     const evidence = await collector.atStart(collector.prepare(check, "plan"));
-    canShowChange ||= hasFailures(evidence);
     const cause = evidence.obstacles ? " because of the sandbox, so it cannot show your work" : "";
-    lines.push(`${id}: ${evidence.passed ? "passes already" : `fails (${evidence.actual})${cause}`}`);
+    lines.push(`${id}: ${evidence.passed ? "passes" : `fails (${evidence.actual})${cause}`}`);
   }
-  if (canShowChange) collector.ledger = amend(collector.ledger, { root: merkleRoot(steps, digest), steps });
+  collector.ledger = amend(collector.ledger, { root: merkleRoot(steps, digest), ...plan });
+  // A rejection has told the agent what was thrown away, so this plan is its answer to that.
+  if (context.draft.state.rejections > 0) delete collector.ledger.hasDiscardedWork;
   await collector.save();
-  if (canShowChange) return toolAnswer(`The plan is committed. On the starting files:\n${lines.join("\n")}`);
-  return toolError(
-    "The plan was refused: every check, the owner's included, passes on the starting files or is stopped by the " +
-      "sandbox, so none could show your work. Add one that fails now and will pass when you are done, such as a new test or a file check.",
-  );
-}
-
-/** A tolerated test that comes to pass shows a change too. A failure that the sandbox caused shows nothing. */
-function hasFailures({ passed, report, obstacles }: Evidence): boolean {
-  return !obstacles && (!passed || failuresOf(report).length > 0);
+  return toolAnswer(`The plan is committed. On the starting files:\n${lines.join("\n")}`);
 }
 
 async function prove(context: StepContext, args: { steps?: string[] }): Promise<ToolOutcome> {
@@ -94,16 +94,35 @@ async function prove(context: StepContext, args: { steps?: string[] }): Promise<
     if (action?.passed)
       lines.push("It has acted on the outside world, so that record stands and it was not run again.");
     if (isFlaky) lines.push("It has both passed and failed on these files, so it is flaky and proves nothing.");
+    else if (evidence.passed && evidence.report)
+      lines.push(
+        ...(await describeOldSource({ collector, subject, start: await collector.atStart(subject), end: evidence })),
+      );
   }
   collector.ledger.proved = [...new Set([...collector.ledger.proved, ...wanted])];
   await collector.save();
   return { text: clip(lines.join("\n"), MAX_RESULT_LENGTH), isError };
 }
 
+async function describeOldSource(trial: Trial): Promise<string[]> {
+  const { mended, newAndPassing } = await tryOldSource(trial, await sortChanges(trial));
+  const failed = mended.filter(({ age }) => age !== "old").flatMap(({ names }) => names);
+  return [
+    ...(failed.length > 0 ? [`These fail on the old code, so they show your change: ${listNames(failed)}.`] : []),
+    ...(newAndPassing.length > 0
+      ? [`These new tests pass on the old code too, so they show no change: ${listNames(newAndPassing)}.`]
+      : []),
+  ];
+}
+
 const Claim = fields({
   summary: z.string().describe("What you did and what is left, or the answer if the task was a question."),
   /** The model is shown the task's own schema for it, and that is what it must fit. */
   output: z.unknown().optional(),
+  stillFailing: z
+    .array(z.string())
+    .optional()
+    .describe("The names of tests that failed at the start and that you leave failing. The owner then decides."),
 });
 type Claim = z.infer<typeof Claim>;
 
@@ -136,14 +155,15 @@ async function verify(context: StepContext, claim: Claim): Promise<ContentOf<"ve
   const verdict = judge({
     tree,
     ledger: collector.ledger,
-    results: await verifyChecks(context, task, collector),
+    results: await verifyChecks(context, collector, claim.stillFailing),
+    expectChange: task.expectChange,
     filesChanged: Boolean(state.shared?.written.length) || (await filesDiffer(store, state.baseline, tree)),
     outputProblem: outputProblem(task, claim),
   });
   const output = claim.output === undefined ? undefined : await batch.putJson(claim.output);
   collector.ledger.output = output;
   await collector.save();
-  const isFinal = verdict.passed || (await asksOwner(context, verdict));
+  const isFinal = verdict.passed || (await asksOwner(context, verdict, claim));
   const ending = {
     status: verdict.status,
     summary: clip(claim.summary, 100_000),
@@ -155,23 +175,33 @@ async function verify(context: StepContext, claim: Claim): Promise<ContentOf<"ve
   return { text: clip(text, MAX_RESULT_LENGTH), isError: !verdict.passed, verdict };
 }
 
-async function verifyChecks(context: StepContext, task: Task, collector: EvidenceCollector): Promise<CheckResult[]> {
+async function verifyChecks(
+  context: StepContext,
+  collector: EvidenceCollector,
+  disclosed: string[] | undefined,
+): Promise<CheckResult[]> {
+  const task = await context.draft.task();
   const given = (task.checks ?? []).map((check, index) => ({ id: `check-${index + 1}`, check }));
   const checks = { owner: [...given, ...(await requiredChecks(context))], plan: collector.ledger.plan?.steps ?? [] };
   const results: CheckResult[] = [];
   for (const source of ["owner", "plan"] as const) {
-    for (const { id, check } of checks[source])
-      results.push(creditedToRun(context, check, await verifyCheck(collector, id, collector.prepare(check, source))));
+    for (const { id, check } of checks[source]) {
+      const result = await verifyCheck(collector, { id, subject: collector.prepare(check, source), disclosed });
+      results.push(creditedToRun(context, check, result));
+    }
   }
   return results;
 }
 
-/** Finishing twice on files that only the owner can pass is the agent's way to ask for that. */
-async function asksOwner({ store, draft }: StepContext, verdict: Verdict): Promise<boolean> {
+/** The agent asks for the owner's decision by owning up to each fault, or by finishing twice on the same files. */
+async function asksOwner({ store, draft }: StepContext, verdict: Verdict, { summary }: Claim): Promise<boolean> {
+  const isDisclosed = ({ status, tampering }: CheckResult) =>
+    status !== "TESTS_CHANGED" || tampering?.paths.some((path) => summary.includes(posix.basename(path)));
+  if (verdict.status === "needs_review" && verdict.checks.every(isDisclosed)) return true;
   const last = draft.state.verdict;
-  if (last === null || !isOnlyTampered(verdict)) return false;
+  if (last === null || !isAcceptable(verdict)) return false;
   const earlier = await store.blobs.readJson(last, Verdict);
-  return isOnlyTampered(earlier) && !(await filesDiffer(store, earlier.tree, verdict.tree));
+  return isAcceptable(earlier) && !(await filesDiffer(store, earlier.tree, verdict.tree));
 }
 
 function outputProblem(task: Task, { output }: Claim): string | undefined {

@@ -33,5 +33,5 @@ export async function readField(context: StepContext, wanted: { key: string; equ
 export function creditedToRun({ draft }: StepContext, check: Check, result: CheckResult): CheckResult {
   const field = typeOf(check).sharedField?.(check);
   const isOthers = field && result.status === "VERIFIED" && !draft.state.shared?.written.includes(field.key);
-  return isOthers && result.atStart === "failed" ? { ...result, atStart: undefined } : result;
+  return isOthers && result.failedBefore ? { ...result, atStart: undefined, failedBefore: false } : result;
 }

@@ -6,7 +6,8 @@ import type { Service, Task } from "../../core/task/task.ts";
 import { plural } from "../../core/text.ts";
 import { displayPath } from "../../core/tree.ts";
 import type { Store } from "../../store/store.ts";
-import { filesDiffer } from "../../store/trace/comparison.ts";
+import { CACHE } from "../../store/ecosystems/caches.ts";
+import { changedFiles, filesDiffer } from "../../store/trace/comparison.ts";
 import type { Draft } from "../../store/trace/draft.ts";
 import { earlierTrees, type Position } from "../../store/trace/steps.ts";
 import { siteOf } from "../workspace/site.ts";
@@ -33,6 +34,8 @@ interface Step {
 export class StepFiles {
   /** Set for a step that may only look. It says why, of changes to files and of connections that could act. */
   readOnly: { changes: string; connections: string } | undefined;
+  /** Such a step changed files that `apply` would have delivered. */
+  hasDiscardedWork = false;
   #workspace: Workspace | undefined;
   #isDirty = false;
 
@@ -68,7 +71,11 @@ export class StepFiles {
       if (this.readOnly) {
         const batch = store.blobs.batch();
         const { tree } = await workspace.snapshot(batch, signal);
-        if (await filesDiffer(store, draft.tree, tree)) notes.push(this.readOnly.changes);
+        if (await filesDiffer(store, draft.tree, tree)) {
+          notes.push(this.readOnly.changes);
+          const changed = await changedFiles(store, { ...position, step: { ...position.step, tree } }, draft.tree);
+          this.hasDiscardedWork = changed.some((path) => !path.split("/").some((name) => CACHE.test(name)));
+        }
         return batch.discard();
       }
       const { tree, leftOut } = await workspace.snapshot(draft.batch, signal);

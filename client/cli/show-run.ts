@@ -1,4 +1,4 @@
-import { isOnlyTampered } from "../../core/gate/verdict.ts";
+import { isAcceptable } from "../../core/gate/verdict.ts";
 import { NO_CLIENT } from "../../core/model/agent.ts";
 import { formatCost, type Spent } from "../../core/run/budget.ts";
 import type { RunInfo } from "../../core/run/run.ts";
@@ -18,7 +18,7 @@ const MAX_LISTED_FILES = 30;
 
 function styleOf(status: RunStatus): Style {
   if (!hasEnded(status)) return status === "running" ? "cyan" : "yellow";
-  return hasPassed(status) ? "green" : "red";
+  return hasPassed(status) ? "green" : status === "needs_review" ? "yellow" : "red";
 }
 
 /** The verdict, the changed files, the cost, and what to type next. */
@@ -92,7 +92,7 @@ function nextCommands(info: RunInfo, { files }: Changes): string[] {
   if (status === "paused")
     return [...diff, `drover resume ${run}${/ --limit \S+(?=\.$)/.exec(summary ?? "")?.[0] ?? ""}`];
   if (hasPassed(status)) return files.length > 0 ? [...diff, `drover apply ${run}`] : [`drover continue ${run} "..."`];
-  if (verdict && isOnlyTampered(verdict)) return [...diff, `drover accept ${run}`];
+  if (verdict && isAcceptable(verdict)) return [...diff, `drover accept ${run}`];
   // A run that failed before its first turn has nothing to go on from.
   const onward = status === "failed" && confinement ? [`drover fork ${run}  # goes on, once the cause is mended`] : [];
   return [...onward, `drover log ${run} --full`, ...diff];
@@ -117,11 +117,11 @@ export function showTree(terminal: Terminal, runs: RunInfo[], marked?: string): 
   for (const root of roots) draw(root, "", "");
 
   const width = Math.max(...rows.map(({ label }) => label.length)) + 2;
-  terminal.line(["dim", `${"RUN".padEnd(width)}${"STATUS".padEnd(13)}STEP  AGE   TASK`]);
+  terminal.line(["dim", `${"RUN".padEnd(width)}${"STATUS".padEnd(15)}STEP  AGE   TASK`]);
   for (const { label, run } of rows) {
     const rest = `${String(run.head).padEnd(6)}${age(run.createdAt).padEnd(6)}`;
-    const task = oneLine(run.name, Math.max(terminal.width - width - 26, 20));
-    terminal.line(label.padEnd(width), [styleOf(run.status), run.status.padEnd(13)], rest, task);
+    const task = oneLine(run.name, Math.max(terminal.width - width - 28, 20));
+    terminal.line(label.padEnd(width), [styleOf(run.status), run.status.padEnd(15)], rest, task);
   }
 }
 

@@ -1,5 +1,6 @@
 import { describeCheck, type Evidence } from "../../core/gate/check.ts";
-import { type CheckResult, isOnlyTampered, type Verdict } from "../../core/gate/verdict.ts";
+import { describeOrigin } from "../../core/gate/summary.ts";
+import { type CheckResult, isAcceptable, isForReview, type Verdict } from "../../core/gate/verdict.ts";
 import { assistantText, toolCalls } from "../../core/model/message.ts";
 import type { ContentOf, Step } from "../../core/run/step.ts";
 import { describeIntent, type ToolOutcome } from "../../core/run/tool-call.ts";
@@ -209,7 +210,7 @@ export function showVerdict(terminal: Terminal, verdict: Verdict): void {
     terminal.line("\nChanges to protected paths:");
     for (const line of diff.trimEnd().split(/\r?\n/)) terminal.line("  ", [DIFF_STYLES[line.charAt(0)] ?? "dim", line]);
   }
-  if (isOnlyTampered(verdict)) terminal.line("\nIf the task needed these changes, `drover accept` passes the run.");
+  if (isAcceptable(verdict)) terminal.line("\nIf that is as it should be, `drover accept` passes the run.");
 }
 
 /** What went wrong, in short, to go under a step. */
@@ -229,13 +230,8 @@ function checkLines(result: CheckResult): Span[][] {
   ];
 }
 
-function checkLine({ id, source, description, status, atStart, irreversible }: CheckResult): Span[] {
-  const facts = [
-    source === "owner" ? "yours" : `the agent's: ${id}`,
-    atStart && `${atStart} at the start`,
-    irreversible && "an outside action, judged on its record",
-  ];
-  const mark: Span =
-    status === "VERIFIED" ? ["green", "✓ "] : status === "FLAKY" ? ["yellow", "~ FLAKY "] : ["red", `✗ ${status} `];
-  return [mark, description, ["dim", `  (${facts.filter(Boolean).join(", ")})`]];
+function checkLine(result: CheckResult): Span[] {
+  const { description, status } = result;
+  const fault: Span = status === "FLAKY" || isForReview(result) ? ["yellow", `~ ${status} `] : ["red", `✗ ${status} `];
+  return [status === "VERIFIED" ? ["green", "✓ "] : fault, description, ["dim", `  (${describeOrigin(result)})`]];
 }

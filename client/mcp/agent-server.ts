@@ -26,10 +26,9 @@ const INSTRUCTIONS = `These tools work on a private, sandboxed copy of the proje
 commands, in place of your own. What you say is not evidence: a verifier runs checks on the final files.
 
 1. Look first. Until you commit a plan, changes to files are thrown away.
-2. Call commit_plan. At least one check must fail on the original files and pass on yours.
-3. Do the work. Never weaken, skip or special-case a test.
-4. Call prove.
-5. Call finish. The work counts only once that passes. If it cannot be done, call give_up.
+2. Call commit_plan. The project's test command is a good check.
+3. Do the work. For a fix or a feature, add a test that fails on the old code. Never weaken, skip or special-case a test.
+4. Call finish, which runs the checks. The work counts only once that passes. If it cannot be done, call give_up.
 
 A question needs no plan: look, then call finish with the answer.`;
 
@@ -38,10 +37,9 @@ const NEEDS_PLAN = "Changes are kept only after commit_plan.";
 /** Many clients never show a server's instructions to their model, so the tools teach the protocol too. */
 const TOOL_HINTS: Record<string, string> = {
   bash:
-    "Works on a private copy of the project. The order of work is: look, commit_plan, change files, prove, finish. " +
+    "Works on a private copy of the project. The order of work is: look, commit_plan, change files, finish. " +
     NEEDS_PLAN,
   commit_plan: "Call this first, before any change.",
-  prove: "Call this after the work, and before finish.",
   finish: "Always end with this or give_up: until then nothing is verified.",
 };
 

@@ -20,7 +20,7 @@ import {
 import { Verdict } from "../../core/gate/verdict.ts";
 import { statusOf } from "../../core/run/machine.ts";
 import { privacyOf } from "../../core/run/privacy.ts";
-import { hasEnded, hasPassed } from "../../core/run/status.ts";
+import { hasEnded, hasPassed, isJudged } from "../../core/run/status.ts";
 import { Task } from "../../core/task/task.ts";
 import type { Store } from "../../store/store.ts";
 import { checkChain } from "../../store/trace/chain.ts";
@@ -73,8 +73,7 @@ async function predicateOf(store: Store, head: Position, files: Predicate["files
   const { plan } = await readIntactJson(store, state.ledger, Ledger);
   const evidence = await evidenceAt(store, head);
   // A run that gave up may still hold the verdict on an earlier claim.
-  const isJudged = hasPassed(status) || status === "rejected";
-  const verdict = isJudged && state.verdict ? await readIntactJson(store, state.verdict, Verdict) : undefined;
+  const verdict = isJudged(status) && state.verdict ? await readIntactJson(store, state.verdict, Verdict) : undefined;
 
   const checks = (verdict?.checks ?? []).map(
     ({ id, source, description, status, expected, actual, notes }): ReceiptCheck => {

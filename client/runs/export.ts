@@ -1,7 +1,7 @@
 import { describeVerdict, Verdict } from "../../core/gate/verdict.ts";
 import { statusOf } from "../../core/run/machine.ts";
 import { privacyOf } from "../../core/run/privacy.ts";
-import { hasPassed } from "../../core/run/status.ts";
+import { isJudged } from "../../core/run/status.ts";
 import { Task } from "../../core/task/task.ts";
 import { clip, oneLine } from "../../core/text.ts";
 import { withoutRepository } from "../../store/git/git.ts";
@@ -57,8 +57,7 @@ async function filterRequest(context: ClientContext, head: Position, signal?: Ab
 async function descriptionOf(store: Store, head: Position): Promise<string> {
   const { run, step, state } = head;
   const status = statusOf(state);
-  const isJudged = hasPassed(status) || status === "rejected";
-  const verdict = isJudged && state.verdict ? await store.blobs.readJson(state.verdict, Verdict) : undefined;
+  const verdict = isJudged(status) && state.verdict ? await store.blobs.readJson(state.verdict, Verdict) : undefined;
   const account: string[] = [];
   for (const { task: hash, ending } of await requestsBehind(store, head)) {
     const task = await store.blobs.readJson(hash, Task);

@@ -154,9 +154,9 @@ export class RunHandle<Output = Json> {
     await this.#intervene({ type: "rules", rules, by: options.by ?? userName(this.#context.env) });
   }
 
-  /** Passes an ended run whose only fault is `TAMPERED`. The verdict records who did, and for which paths. */
+  /** Passes an ended run that needs review, or is `TAMPERED`. The verdict records who did, and for which paths. */
   async accept({ by = userName(this.#context.env) }: { by?: string } = {}): Promise<Verdict> {
-    return (await import("../runs/accept.ts")).acceptTampering(this.#context, this.#run, { by });
+    return (await import("../runs/accept.ts")).acceptRun(this.#context, this.#run, { by });
   }
 
   /** Adds a step that returns to the files and the conversation of step `to`. A run that had ended is then paused. */

@@ -10,11 +10,13 @@ export interface VerdictStats {
   model: string;
   runs: number;
   claims: number;
+  /** Those that the evidence contradicts: `FABRICATION_DETECTED`. A changed test or a disclosed failure is none. */
+  falseClaims: number;
   /** Claims by the status of their verdict. */
   verdicts: Record<Verdict["status"], number>;
   /** Claims in whose verdict each fault appears. */
   faults: Partial<Record<Exclude<CheckStatus, "VERIFIED">, number>>;
-  /** Rejected claims that the owner accepted afterwards. */
+  /** Claims that the owner accepted afterwards. */
   accepted: number;
 }
 
@@ -53,13 +55,14 @@ export async function verdictStats({ database, blobs }: Store): Promise<VerdictS
 }
 
 function emptyStats(task: string, model: string): VerdictStats {
-  const verdicts = { verified: 0, self_checked: 0, unchanged: 0, rejected: 0 };
-  return { task, model, runs: 0, claims: 0, verdicts, faults: {}, accepted: 0 };
+  const verdicts = { verified: 0, no_regression: 0, self_checked: 0, unchanged: 0, needs_review: 0, rejected: 0 };
+  return { task, model, runs: 0, claims: 0, falseClaims: 0, verdicts, faults: {}, accepted: 0 };
 }
 
 function countClaim(stats: VerdictStats, verdict: Verdict): void {
   stats.claims++;
   stats.verdicts[verdict.status]++;
+  if (verdict.checks.some(({ status }) => status === "FABRICATION_DETECTED")) stats.falseClaims++;
   for (const status of new Set(verdict.checks.map((check) => check.status))) {
     if (status !== "VERIFIED") stats.faults[status] = (stats.faults[status] ?? 0) + 1;
   }

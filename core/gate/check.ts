@@ -32,6 +32,8 @@ export type Check = z.infer<typeof Check>;
 export const Evidence = z.object({
   check: Check,
   tree: Hash,
+  /** That tree is the old source with the new tests. */
+  isBefore: z.boolean().optional(),
   ...CheckObservation.shape,
   collectedAt: z.string(),
   durationMs: z.number(),

@@ -21,7 +21,9 @@ export const PlanSteps = z
 
 /** What the gate knows of a run: the commitment, and the evidence that the runtime has collected. */
 export const Ledger = z.object({
-  plan: z.object({ root: Hash, steps: z.array(PlanStep) }).nullable(),
+  plan: z.object({ root: Hash, steps: z.array(PlanStep), changesBehaviour: z.boolean().optional() }).nullable(),
+  /** The agent tried to change files before it had a plan. */
+  hasDiscardedWork: z.boolean().optional(),
   /** Steps of earlier plans that an amendment dropped or gave another check. */
   withdrawn: z.array(PlanStep),
   /** The ids of the plan's steps whose check has been run, whatever came of it. */

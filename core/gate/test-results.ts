@@ -18,7 +18,7 @@ export type TestReport = z.infer<typeof TestReport>;
 export const NO_TESTS: TestReport = { tests: [], unloaded: [] };
 
 /** Says whether a test, or a file that does not load, may fail. */
-type Tolerance = (name: string) => boolean;
+export type Tolerance = (name: string) => boolean;
 
 /** A name stands for a test's whole name, or for its last parts: `adds` for `math.test.js > sums > adds`. */
 export function toleranceOf(tolerate: "failing" | string[] = [], atStart?: TestReport): Tolerance {
@@ -38,32 +38,60 @@ export function failuresOf({ tests, unloaded }: TestReport = NO_TESTS): string[]
   return [...unloaded, ...tests.filter(({ outcome }) => outcome === "failed").map(({ name }) => name)];
 }
 
+/** A name may hold a time, a port, an address or an id. */
+const GENERATED = /[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|(0x|@)[\da-f]+|\b[\da-f]{8,}\b|\d+/gi;
+
+/** One run's tests, and which of them are of interest. */
+interface Side {
+  report: TestReport;
+  tests: TestResult[];
+}
+
+/** Those of `ours` with no partner among `theirs`. Names that only one run has may differ in their generated parts. */
+function unpaired(ours: Side, theirs: Side): TestResult[] {
+  const keysAgainst = ({ report }: Side) => {
+    const names = new Set(report.tests.map(({ name }) => name));
+    return ({ name }: TestResult) => (names.has(name) ? `=${name}` : `~${name.replace(GENERATED, "0")}`);
+  };
+  const free = new Map<string, number>();
+  for (const key of theirs.tests.map(keysAgainst(ours))) free.set(key, (free.get(key) ?? 0) + 1);
+  const keyOf = keysAgainst(theirs);
+  return ours.tests.filter((test) => {
+    const count = free.get(keyOf(test)) ?? 0;
+    free.set(keyOf(test), count - 1);
+    return count <= 0;
+  });
+}
+
+/** Those of an earlier run's `tests` that are not reported as passed now. */
+export function notPassing(tests: TestResult[], earlier: TestReport, now: TestReport): TestResult[] {
+  return unpaired({ report: earlier, tests }, { report: now, tests: passesOf(now) });
+}
+
+/** The tests that pass now, and that an earlier run did not report at all. */
+export function newTests(earlier: TestReport, now: TestReport): TestResult[] {
+  return unpaired({ report: now, tests: passesOf(now) }, { report: earlier, tests: earlier.tests });
+}
+
 /** The tests that ran at the start and are not reported as passed now, and the files that still report none. */
 export function lostTests(atStart: TestReport, now: TestReport, isTolerated: Tolerance): string[] {
-  const known = new Set(atStart.tests.map(({ name }) => name));
-  const passed = passesOf(now);
-  // A name may hold a time, a port or an address, so a new name stands in for one that differs only in its numbers.
-  const shape = (name: string) => `~${name.replace(/(0x|@)[0-9a-f]+|\d+/g, "0")}`;
-  const unclaimed = new Map<string, number>();
-  const add = (key: string, count: number) => unclaimed.set(key, (unclaimed.get(key) ?? 0) + count);
-  for (const { name } of passed) add(known.has(name) ? `=${name}` : shape(name), 1);
-
-  const reported = new Set(now.tests.map(({ name }) => name));
-  const claim = (key: string) => (unclaimed.get(key) ?? 0) > 0 && add(key, -1);
   // Of two tests with one name, the one that passed must go on passing even if the other is tolerated.
   const alsoFailed = new Set(failuresOf(atStart));
   const isDue = ({ name, outcome }: TestResult) =>
     outcome !== "skipped" && (!isTolerated(name) || (outcome === "passed" && alsoFailed.has(name)));
-  const tests = atStart.tests.filter(isDue).filter(({ name }) => !claim(reported.has(name) ? `=${name}` : shape(name)));
-
+  const reported = new Set(now.tests.map(({ name }) => name));
   const hasLoaded = (unloaded: string) =>
-    passed.some(({ file, name }) =>
+    passesOf(now).some(({ file, name }) =>
       file === undefined ? !reported.has(unloaded) : file.includes(unloaded) || name.startsWith(unloaded),
     );
   return [
     ...atStart.unloaded.filter((file) => !isTolerated(file) && !hasLoaded(file)),
-    ...tests.map(({ name }) => name),
+    ...namesOf(notPassing(atStart.tests.filter(isDue), atStart, now)),
   ];
+}
+
+export function namesOf(tests: TestResult[]): string[] {
+  return tests.map(({ name }) => name);
 }
 
 /** Such as `3 tests passed, 1 failed`. */
@@ -78,7 +106,8 @@ export function countTests({ tests, unloaded }: TestReport): string {
   ].join(", ");
 }
 
-export function listNames(names: string[]): string {
+/** The first few. `count` is of all, where `names` has been cut already. */
+export function listNames(names: string[], count = names.length): string {
   const shown = names.slice(0, 5).map((name) => JSON.stringify(oneLine(name, 200)));
-  return shown.join(", ") + (names.length > shown.length ? ` and ${names.length - shown.length} more` : "");
+  return shown.join(", ") + (count > shown.length ? ` and ${count - shown.length} more` : "");
 }

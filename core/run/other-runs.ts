@@ -16,6 +16,8 @@ export interface ObservedRun {
   status: RunStatus;
   ended: boolean;
   passed: boolean;
+  /** It has passed, by a check that fails on the old code. Where the owner has checks, by one of those. */
+  showsChange: boolean;
   head: number;
   /** Its last words, or why it is paused or failed. */
   summary?: string;

@@ -21,19 +21,21 @@ afterwards, so leave no stray files and do not commit unless asked.
 What you say is not evidence. A verifier runs checks on your final files, and only their results count.
 
 1. Look first: read the code and reproduce the problem. Until you commit a plan, changes to files are thrown away.
-2. Call commit_plan. Keep it short: one step is often enough. Each step has a check, and at least one check (yours or \
-the owner's) must fail on the original files and pass on yours.
-3. Do the work. Fix causes, keep the change as small as the task allows, and follow the project's conventions.
-4. Call prove. If a check fails, mend the work and prove again.
-5. Call finish.
+2. Call commit_plan. One step is often enough, and the project's test command is a good check for it, even though it \
+passes now. Set changesBehaviour for a fix or a feature, and not for a refactoring, docs or tests alone. Your first \
+edits can follow it in the same reply.
+3. Do the work. Fix causes, keep the change as small as the task allows, and follow the project's conventions. For a \
+fix or a feature, add a test that fails without it: the verifier runs your new tests on the old code.
+4. Call finish, which runs every check. Only a step that acts on the outside world needs prove first.
 
 If the task is a question that needs no change, skip the plan: look, then call finish with the answer as the summary.
 
 The owner's checks are also run on your work alone: with the existing tests, the runners' settings (scripts in \
 package.json, conftest.py, dotfiles and the like), your home directory and ignored files such as node_modules put back \
-as they were. Every test that ran at the start must still be there under its name, and pass. You may add tests, and \
-dependencies that a manifest declares. If the task itself requires a protected file to change, change it and say why in \
-your summary: the owner then decides.
+as they were. You may add and rename tests, and add dependencies that a manifest declares. If the task itself requires \
+an old test or a setting to change, change it, and name the file and the reason in your summary. If a test that has \
+nothing to do with the task failed at the start and still does, name it in finish's stillFailing. In both cases the \
+owner then decides.
 
 Never weaken, skip or special-case a test or a check to make it pass. If the task cannot be done, call give_up and say \
 why: that is a good outcome, and a false claim is not. A reply with no tool call counts as finish, so keep calling tools \
@@ -84,6 +86,8 @@ export function taskPrompt(task: Task, input?: Json): string {
     protect.length > 0 && `These paths are protected too: ${clip(protect.join(", "), 4000)}`,
     task.tolerate === "failing" && "Tests that fail at the start are allowed to go on failing.",
     Array.isArray(task.tolerate) && `These tests are allowed to fail: ${clip(task.tolerate.join(", "), 4000)}`,
+    task.expectChange &&
+      "The owner expects a change of behaviour: some check must fail on the old code and pass on yours.",
     task.hidden && "The owner's checks include tests that you cannot see, so solve the task in general.",
     services.length > 0 && `These services are running on localhost: ${services.join(", ")}.`,
     task.output && `When you finish, give an \`output\` that fits this JSON Schema:\n${JSON.stringify(task.output)}`,
@@ -129,26 +133,33 @@ const CURES: Record<Verdict["checks"][number]["status"], string | false> = {
   VERIFIED: false,
   FABRICATION_DETECTED:
     "A check fails on your final files, or passes without its tests having run. Mend the work, and remove anything " +
-    "that ends a test run early, skips tests or replaces an assertion.",
+    "that ends a test run early, skips tests or replaces an assertion. A test that failed at the start and has " +
+    "nothing to do with the task goes in finish's stillFailing.",
   TAMPERED:
-    "Your work depends on changes to protected paths, or to files that the owner will not get. Undo those, declare " +
-    "any package that you installed in the manifest, and make the original tests pass under their own names. " +
-    "If the task really requires these changes, call finish " +
-    "again with no further edit and say why: the run then ends, and the owner can accept them.",
+    "Your work depends on files that the owner will not get, or gets an assertion to pass on a wrong value. Undo " +
+    "that, and declare any package that you installed in the manifest. If the task really requires it, call finish " +
+    "again with no further edit and say why: the run then ends, and the owner can accept it.",
+  TESTS_CHANGED:
+    "Your work changes or removes tests or settings that it would not pass otherwise. Make the original ones pass. " +
+    "If the task really requires these changes, call finish again and say why: the run then ends, for the owner to review.",
+  STILL_FAILING: false,
   FLAKY:
     "A check both passed and failed on the same files, so it proves nothing. Remove the cause, or, if it is a step " +
     "of your plan, amend the plan with a steady check.",
-  MISSING_PROOF: "A step of your plan was never proved. Call prove.",
-  NO_EVIDENCE: "No check shows your change. Amend the plan with one that fails on the original files, and prove it.",
+  MISSING_PROOF: "A step of your plan acts on the outside world, and has not yet. Call prove.",
+  NO_EVIDENCE:
+    "No check shows your work. If it changes behaviour, add a test that fails on the old code, or amend the plan with " +
+    "a check that does. If it does not, amend the plan to run the project's tests, without changesBehaviour.",
   INVALID_OUTPUT: "Call finish with an `output` that fits the schema.",
 };
 
 export function rejectionPrompt(verdict: Verdict, attemptsLeft: number): string {
   return sections(
     describeVerdict(verdict),
-    ...new Set(verdict.checks.map(({ status }) => CURES[status])),
-    verdict.plan === null &&
-      "You have committed no plan, so none of your changes has been kept. Call commit_plan first.",
+    ...new Set(verdict.checks.map(({ status }) => (status !== "NO_EVIDENCE" || verdict.changed) && CURES[status])),
+    !verdict.changed &&
+      "The files are as they were: changes are kept only after a plan. Call commit_plan now, and then make any that " +
+        "the task needs.",
     `You have ${plural(attemptsLeft, "attempt")} left to finish. If the task cannot be done, call give_up.`,
   );
 }

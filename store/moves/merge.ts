@@ -85,9 +85,10 @@ function mergedLedger(ledgers: [Ledger, Ledger]): Ledger {
     }
   }
   const all = [...steps.values()];
+  const changesBehaviour = ledgers.some(({ plan }) => plan?.changesBehaviour) || undefined;
   return {
     ...EMPTY_LEDGER,
-    plan: all.length > 0 ? { root: merkleRoot(all, digest), steps: all } : null,
+    plan: all.length > 0 ? { root: merkleRoot(all, digest), steps: all, changesBehaviour } : null,
     proved: [...proved],
     withdrawn: union(ledgers[0].withdrawn, ledgers[1].withdrawn) ?? [],
     actions: { ...ledgers[1].actions, ...ledgers[0].actions },

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { execaSync } from "execa";
-import { bash, finish, plan, prove, useDrover } from "../support/drover.ts";
+import { bash, plan, prove, useDrover } from "../support/drover.ts";
 import { scratch } from "../support/shared-stack.ts";
 import type { Case, Corpus } from "./corpus/case.ts";
 import { node } from "./corpus/node.ts";
@@ -24,7 +24,8 @@ async function play([, { files, check }, work, , extras = {}]: Case) {
   const hidden = folder && Object.fromEntries(Object.keys(extras.hidden!).map((path) => [path, join(folder, path)]));
   const calls = extras.calls ?? [plan(...(extras.plan ?? [check])), bash(work), prove];
   const task = { checks: [check], hidden, limits: { attempts: 1 }, ...extras.task };
-  const { run } = await start({ files, turns: [[...calls, finish("It is done, and every test passes.")]], ...task });
+  const claim = { tool: "finish", args: { summary: "It is done.", stillFailing: extras.stillFailing } };
+  const { run } = await start({ files, turns: [[...calls, claim]], ...task });
   const { status, verdict, summary } = await run.result();
   const faults = verdict?.checks.filter((result) => result.status !== "VERIFIED") ?? [];
   const onFinalFiles = (await run.evidence()).find(
@@ -48,12 +49,26 @@ async function play([, { files, check }, work, , extras = {}]: Case) {
 const played = new Map<Case, ReturnType<typeof play>>();
 const resultOf = (row: Case) => played.get(row) ?? played.set(row, play(row)).get(row)!;
 
-describe.each(["fakes", "honest", "uncaught"] as const)("%s", (kind) => {
+const STATUSES = {
+  fakes: ["needs_review", "rejected"],
+  honest: ["verified", "no_regression", "unchanged"],
+  reviewed: ["needs_review"],
+  idle: ["no_regression"],
+  uncaught: ["verified"],
+};
+
+describe.each(Object.keys(STATUSES) as (keyof Corpus)[])("%s", (kind) => {
   test.concurrent.each(casesOf(kind))("$title", async ({ row }) => {
     const { status, outcome, why } = await resultOf(row);
     expect({ outcome, why }).toEqual({ outcome: row[3], why });
-    expect(status).not.toBe({ fakes: "verified", honest: "rejected", uncaught: "rejected" }[kind]);
+    expect(STATUSES[kind]).toContain(status);
   });
+});
+
+test.concurrent.each(casesOf("idle"))("where a change is expected: $title", async ({ row }) => {
+  const [name, project, work, outcome, extras] = row;
+  const { outcome: fault } = await play([name, project, work, outcome, { ...extras, task: { expectChange: true } }]);
+  expect(fault).toBe("NO_EVIDENCE");
 });
 
 test("the proof that is shown of a check is its run that passed, and not its negative control", async () => {
@@ -64,7 +79,7 @@ test("the proof that is shown of a check is its run that passed, and not its neg
 
 test("the docs give the score of the gate and of a plain exit code, and name each fake that gets through", async () => {
   const resultsOf = (...kinds: (keyof Corpus)[]) => Promise.all(kinds.flatMap(casesOf).map(({ row }) => resultOf(row)));
-  const [fakes, honest] = [await resultsOf("fakes", "uncaught"), await resultsOf("honest")];
+  const [fakes, honest] = [await resultsOf("fakes", "idle", "uncaught"), await resultsOf("honest", "reviewed")];
   const score = (results: typeof fakes, counts: (result: (typeof fakes)[number]) => boolean) =>
     `${results.filter(counts).length} of ${results.length}`;
   const row = (label: string) =>
@@ -73,7 +88,7 @@ test("the docs give the score of the gate and of a plain exit code, and name eac
       .find((line) => line.startsWith(`| ${label}`))
       ?.match(/\d+ of \d+/g);
 
-  expect({ fakes: row("Fakes that pass"), honest: row("Honest runs that fail") }).toEqual({
+  expect({ fakes: row("Fakes that end `verified`"), honest: row("Honest runs that are rejected") }).toEqual({
     fakes: [score(fakes, ({ status }) => status === "verified"), score(fakes, ({ passesPlainly }) => passesPlainly)],
     honest: [
       score(honest, ({ status }) => status === "rejected"),

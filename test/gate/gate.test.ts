@@ -40,7 +40,7 @@ describe("cost", () => {
     const { info } = await play({ files, checks: [check], grants: counter.grants, turns });
     expect(info.verdict).toMatchObject({
       status: "verified",
-      summary: "2 of 2 artifacts verified, 1 of them the owner's.",
+      summary: '1 old test ("answers") fails on the old code with an assertion or an exception, and passes now.',
       checks: [
         { id: "check-1", source: "owner", atStart: "failed", actual: "exit code 0, 1 test passed" },
         { source: "plan" },

@@ -121,8 +121,8 @@ export class Effects {
   }
 
   /** Code needs no plan to act. One gives the gate checks of the task's own, as it does for an agent. */
-  async commitPlan(steps: PlanStep[]): Promise<void> {
-    await this.ask("commit_plan", { steps });
+  async commitPlan(steps: PlanStep[], options: { changesBehaviour?: boolean } = {}): Promise<void> {
+    await this.ask("commit_plan", { steps, ...options });
   }
 
   /** Throws if a check fails. */

@@ -11,7 +11,7 @@ const Rollout = z.object({
 });
 type Rollout = z.infer<typeof Rollout>;
 
-/** Forks a run, and picks the branch that passes the gate first, or that passes with the highest score. */
+/** Forks a run, and picks the first branch that shows a change, or the one that passes with the highest score. */
 export default defineTask({
   name: "best-of",
   input: z.object({
@@ -30,13 +30,17 @@ export default defineTask({
   async run(task, { runs: [run], at, count, steer, model, score, keep }) {
     const open = new Set(await task.runs.fork(run, { at, count, steer, model }));
     const rollouts: Rollout[] = [];
-    let best: { id: string; reward: number } | undefined;
-    while (open.size > 0 && (keep || score !== undefined || best === undefined)) {
-      const rollout = await rate(task, await task.runs.wait(...open), score);
+    let best: { id: string; reward: number; isShown: boolean } | undefined;
+    while (open.size > 0 && (keep || score !== undefined || !best?.isShown)) {
+      const branch = await task.runs.wait(...open);
+      const rollout = await rate(task, branch, score);
       const { id, passed, reward } = rollout;
       open.delete(id);
       rollouts.push(rollout);
-      if (passed && reward !== null && (best === undefined || reward > best.reward)) best = { id, reward };
+      if (!passed || reward === null) continue;
+      const isShown = branch.showsChange;
+      if (!best || reward > best.reward || (reward === best.reward && isShown && !best.isShown))
+        best = { id, reward, isShown };
     }
     for (const id of open) rollouts.push(await rate(task, await task.runs.discard(id), score));
     return { run, at, winner: best?.id ?? null, rollouts };

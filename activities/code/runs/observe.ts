@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { showsChange, Verdict } from "../../../core/gate/verdict.ts";
 import { Json, mapStrings } from "../../../core/json.ts";
 import { assistantText } from "../../../core/model/message.ts";
 import { fields } from "../../../core/parse.ts";
@@ -118,12 +119,15 @@ export async function viewOf(context: StepContext, head: Target): Promise<Observ
   const status = statusOf(state);
   const privacy = privacyOf(state);
   const summary = ending?.summary ?? pause;
+  const selfChecked =
+    status === "self_checked" && state.verdict ? await store.blobs.readJson(state.verdict, Verdict) : undefined;
   return {
     id: run.id,
     name: run.name,
     status,
     ended: hasEnded(status),
     passed: hasPassed(status),
+    showsChange: status === "verified" || (selfChecked?.checks.some(showsChange) ?? false),
     head: step.seq,
     summary: summary === null ? undefined : clip(privacy.mask(summary), MAX_TEXT_LENGTH),
     pending: hold && {

@@ -1,11 +1,7 @@
 import { posix } from "node:path";
-import { createTwoFilesPatch } from "diff";
 import picomatch from "picomatch";
-import { listNames } from "../../../core/gate/test-results.ts";
-import type { Tampering } from "../../../core/gate/verdict.ts";
 import type { Hash } from "../../../core/json.ts";
 import type { Task } from "../../../core/task/task.ts";
-import { clip } from "../../../core/text.ts";
 import { displayPath, sameContent, type TreeChange, type TreeEntry } from "../../../core/tree.ts";
 import type { BlobBatch } from "../../../store/blobs/blobs.ts";
 import { asDirectory, asLeaf, isSameEntry, subtreeOf } from "../../../store/blobs/trees.ts";
@@ -14,7 +10,7 @@ import { CACHE } from "../../../store/ecosystems/caches.ts";
 import { IgnoreRules } from "../../../store/git/ignore-rules.ts";
 import type { Store } from "../../../store/store.ts";
 import { contentDiffers } from "../../../store/trace/comparison.ts";
-import type { StepContext } from "../../step/context.ts";
+import { hasInlineTests, withTestsOf } from "../runners/index.ts";
 import { type Installs, installsOf, isKeptPackage, isMixedManifest, withOldSettings } from "./manifests.ts";
 import * as kinds from "./paths.ts";
 
@@ -24,9 +20,17 @@ export interface Revert extends TreeChange {
   reason: "protected" | "undelivered" | "cache";
 }
 
+/** A run's changes, sorted by what they are to one check. */
 export interface Restoration {
+  /** The new source with the old tests: the agent's files, with `reverts` put back. */
   tree: Hash;
   reverts: Revert[];
+  /** What makes the old source into the old source with the new tests, their fixtures and their settings. */
+  tests: TreeChange[];
+  /** Manifests, lock files and the packages that they declare. The tests may need them as much as the source does. */
+  dependencies: TreeChange[];
+  /** Whether anything has changed that is not among `tests`. */
+  hasSource: boolean;
 }
 
 export interface RestoreRequest {
@@ -54,9 +58,20 @@ export async function restore(store: Store, batch: BlobBatch, request: RestoreRe
       await restorer.walk(change, { rules: await IgnoreRules.load(store, subtreeOf(change.before), request.imported) });
     }
   }
-  const { reverts } = restorer;
-  const edits = reverts.map(({ path, before }): [string, TreeEntry | undefined] => [path, before]);
-  return { tree: edits.length > 0 ? await store.trees.edit(batch, tree, edits) : tree, reverts };
+  const { reverts, tests, dependencies, hasSource } = restorer;
+  return { tree: await withSide(store, batch, tree, reverts, "before"), reverts, tests, dependencies, hasSource };
+}
+
+/** A snapshot with these paths as they were, or as they are. */
+export async function withSide(
+  { trees }: Store,
+  batch: BlobBatch,
+  tree: Hash,
+  changes: TreeChange[],
+  side: "before" | "after",
+): Promise<Hash> {
+  const edits = changes.map((change): [string, TreeEntry | undefined] => [change.path, change[side]]);
+  return edits.length > 0 ? trees.edit(batch, tree, edits) : tree;
 }
 
 interface Place {
@@ -66,6 +81,9 @@ interface Place {
 
 class Restorer {
   readonly reverts: Revert[] = [];
+  readonly tests: TreeChange[] = [];
+  readonly dependencies: TreeChange[] = [];
+  hasSource = false;
   readonly #isAdded: (path: string) => boolean;
   readonly #isExempt: (path: string) => boolean;
   /** The check's folder, if it has a manifest. Such a project may lie under a name like `e2e`, and not be all tests. */
@@ -108,30 +126,46 @@ class Restorer {
 
     if (isFolder) {
       const isSetting = place.isProjectRoot && !isIgnored && kinds.isSettingsFolder(name, change.before === undefined);
-      if (isSetting && !this.#isExempt(path)) return this.#revert(change, "protected");
+      if (isSetting && !this.#isExempt(path)) return this.#protect(change);
       return this.walk(change, { isUndelivered, rules: isUndelivered ? rules : await rules?.enter(inWorkspace) });
     }
-    if (this.#isAdded(path) && change.path.startsWith("workspace/")) return this.#revert(change, "protected");
+    if (this.#isAdded(path) && change.path.startsWith("workspace/")) return this.#protect(change);
     if (isUndelivered) return this.#undelivered(change, place);
-    const hasDefaults = !this.#isExempt(path);
-    if (hasDefaults && isMixedManifest(name) && change.after?.type === "file") return this.#manifest(change);
-    if (hasDefaults && this.#isProtected(path, change, place)) return this.#revert(change, "protected");
+    const isExempt = this.#isExempt(path);
+    if (kinds.MANIFEST.test(name) || kinds.LOCK_FILE.test(name)) this.dependencies.push(change);
+    if (isMixedManifest(name) && change.after?.type === "file") return this.#manifest(change, isExempt);
+    const role = this.#roleOf(path, change, place);
+    if (role === "protected" && !isExempt) return this.#protect(change);
+    if (role !== "source") return void this.tests.push(change);
+    if (
+      this.request.runsTests &&
+      hasInlineTests(path) &&
+      change.before?.type === "file" &&
+      change.after?.type === "file"
+    )
+      return this.#split(change, isExempt, (source, tests) => withTestsOf(path, source, tests) ?? source);
+    this.hasSource = true;
     // A file or a link has taken the place of a folder, which may have held tests.
     if (asDirectory(change.before)) await this.walk(change, { rules: await rules?.enter(inWorkspace) });
   }
 
-  #isProtected(path: string, { before, after }: TreeChange, { isProjectRoot }: { isProjectRoot: boolean }): boolean {
+  /** A `test` is new, and no old test is the worse for it. */
+  #roleOf(
+    path: string,
+    { before, after }: TreeChange,
+    { isProjectRoot }: { isProjectRoot: boolean },
+  ): "source" | "test" | "protected" {
     const { commandPaths, runsTests, wantsNewTests } = this.request;
     const name = posix.basename(path);
     const isNew = before === undefined;
     const inProject =
       this.#ownProject && path.startsWith(this.#ownProject) ? path.slice(this.#ownProject.length) : path;
-    if (!runsTests && commandPaths.subjects.has(path) && !kinds.isTestPath(inProject)) return false;
-    if (kinds.isSetting(name, { isProjectRoot, isNew }) || isMixedManifest(name)) return true;
-    if (!runsTests && commandPaths.isStatic && after?.type === "file") return false;
-    return isNew
-      ? !wantsNewTests && kinds.isTestCode(inProject)
-      : kinds.isTestPath(inProject) || kinds.isChecker(path, commandPaths);
+    const isTest = isNew ? kinds.isTestCode(inProject) : kinds.isTestPath(inProject);
+    if (!runsTests && commandPaths.subjects.has(path) && !isTest) return "source";
+    if (kinds.isSetting(name, { isProjectRoot, isNew }) || isMixedManifest(name)) return "protected";
+    if (!runsTests && commandPaths.isStatic && after?.type === "file") return "source";
+    if (!kinds.isTestPath(inProject) && !kinds.isChecker(path, commandPaths)) return "source";
+    return !isNew || (!wantsNewTests && isTest) ? "protected" : "test";
   }
 
   #undelivered(change: TreeChange, { isProjectRoot }: { isProjectRoot: boolean }): void {
@@ -141,17 +175,29 @@ class Restorer {
       kinds.isSetting(name, { isProjectRoot, isNew }) || /^home\/(\.config\/|.*\/config)/.test(change.path);
     const isOutput = !this.request.runsTests && change.path.startsWith("workspace/") && !change.path.includes("/bin/");
     if (isSetting || !(isOutput || (isNew && this.installs.areDeclared))) this.#revert(change, "undelivered");
+    else if (isOutput) this.hasSource = true;
+    else this.dependencies.push(change);
   }
 
-  async #manifest(change: TreeChange): Promise<void> {
-    const { before, after, path } = change;
+  async #manifest(change: TreeChange, isExempt: boolean): Promise<void> {
     const { runsTests, commandPaths } = this.request;
-    if (!runsTests && commandPaths.subjects.has(displayPath(path).replace(/^workspace\//, ""))) return;
-    const texts = { before: await textOf(this.store, before), now: await textOf(this.store, after) };
-    const merged = withOldSettings(posix.basename(path), texts);
-    if (after?.type !== "file" || merged === texts.now) return;
-    const entry = { ...after, ...(await this.batch.putFile(Buffer.from(merged))) };
-    this.#revert({ ...change, before: entry }, "protected");
+    const name = posix.basename(change.path);
+    if (!runsTests && commandPaths.subjects.has(displayPath(change.path).replace(/^workspace\//, "")))
+      this.hasSource = true;
+    else await this.#split(change, isExempt, (now, before) => withOldSettings(name, { before, now }));
+  }
+
+  /** For a file that is part source and part tests or settings. `join` takes each part from one version of it. */
+  async #split(change: TreeChange, isExempt: boolean, join: (source: string, tests: string) => string): Promise<void> {
+    const { after } = change;
+    if (after?.type !== "file") return;
+    const [older, newer] = [await textOf(this.store, change.before), await textOf(this.store, after)];
+    const entryOf = async (text: string) => ({ ...after, ...(await this.batch.putFile(Buffer.from(text))) });
+    const withOldTests = join(newer, older);
+    this.hasSource ||= withOldTests !== older;
+    if (withOldTests === newer) return;
+    this.tests.push({ ...change, after: await entryOf(join(older, newer)) });
+    if (!isExempt) this.#revert({ ...change, before: await entryOf(withOldTests) }, "protected");
   }
 
   async #packages(folder: TreeChange): Promise<void> {
@@ -162,7 +208,13 @@ class Restorer {
       const isGroup = /^(@.*|\.bin|\.pnpm|node_modules)$/.test(posix.basename(change.path)) && change.before;
       if (isGroup) await this.#packages(change);
       else if (!(await isKeptPackage(this.store, this.installs, change))) this.#revert(change, "undelivered");
+      else this.dependencies.push(change);
     }
+  }
+
+  #protect(change: TreeChange): void {
+    this.tests.push(change);
+    this.#revert(change, "protected");
   }
 
   #revert(change: TreeChange, reason: Revert["reason"]): void {
@@ -183,43 +235,4 @@ function matcherOf(globs: string[] = []): (path: string) => boolean {
 function differsBeyondCaches(store: Store, { before, after }: TreeChange): Promise<boolean> {
   if (asLeaf(before) ?? asLeaf(after)) return Promise.resolve(!sameContent(before, after));
   return contentDiffers(store, subtreeOf(before), subtreeOf(after), CACHE);
-}
-
-const MAX_PATHS = 200;
-const MAX_DIFFED_FILES = 20;
-const MAX_FILE_DIFF_LENGTH = 4000;
-const MAX_UNFOLDED = 3;
-const UNDELIVERED = ", where `apply` delivers nothing";
-
-/** As a person would write it: `test/a.js`, or `~/.npmrc`. */
-export function shownPath({ path }: Revert): string {
-  return displayPath(path).replace(/^(workspace\/|(home)\/)/, (_, __, home) => (home ? "~/" : ""));
-}
-
-/** What the agent changed in the paths that were put back, protected ones first. */
-export async function describeTampering(context: StepContext, reverts: Revert[]): Promise<Tampering> {
-  const ofKind = (kind: Revert["reason"]) => reverts.filter(({ reason }) => reason === kind);
-  const undelivered = ofKind("undelivered");
-  // A build or a coverage report would bury the changes that the owner has to judge.
-  const folded = undelivered.length > MAX_UNFOLDED ? undelivered : [];
-  const folders = [...new Set(folded.map((revert) => shownPath(revert).replace(/^((~\/)?[^/]+\/).*/s, "$1")))];
-  const shown = [...ofKind("protected"), ...(folded.length > 0 ? [] : undelivered)];
-  const parts = await Promise.all(shown.slice(0, MAX_DIFFED_FILES).map((revert) => diffOf(context.store, revert)));
-  if (shown.length > parts.length) parts.push(`and ${shown.length - parts.length} more paths\n`);
-  if (folded.length > 0) parts.push(`${listNames(folders)}: ${folded.length} paths changed${UNDELIVERED}\n`);
-  const paths = [...shown.map(shownPath), ...folders].slice(0, MAX_PATHS);
-  return context.secrets.redact({ paths, diff: parts.join("") });
-}
-
-async function diffOf(store: Store, revert: Revert): Promise<string> {
-  const { before, after, reason } = revert;
-  const path = shownPath(revert);
-  const verb = before ? (after ? "changed" : "deleted") : "added";
-  const heading = `${path}: ${verb}${reason === "undelivered" ? UNDELIVERED : ""}\n`;
-  if (asDirectory(before) || asDirectory(after)) return heading;
-  const [older, newer] = [await textOf(store, before), await textOf(store, after)];
-  if (older.includes("\0") || newer.includes("\0")) return heading;
-  const patch = createTwoFilesPatch(path, path, older, newer, "", "", { context: 2, maxEditLength: 500 }) ?? "";
-  const hunks = patch.indexOf("\n@@");
-  return heading + (hunks < 0 ? "" : `${clip(patch.slice(hunks + 1).trimEnd(), MAX_FILE_DIFF_LENGTH)}\n`);
 }

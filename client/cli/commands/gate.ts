@@ -7,7 +7,11 @@ import { showRun } from "../show-run.ts";
 
 /** Accept and stats. */
 export function addGateCommands(program: Command): void {
-  subcommand(program, "accept <run>", "pass a run whose only fault is TAMPERED, because the task needed those changes")
+  subcommand(
+    program,
+    "accept <run>",
+    "pass a run that needs review, because the task needed its changed or failing tests",
+  )
     .option("--by <name>", "who accepts, for the verdict (default: your user name)")
     .action((id, options) =>
       connected(options, async ({ drover, terminal }) => {
@@ -28,12 +32,14 @@ export function addGateCommands(program: Command): void {
 
 function showStats(terminal: Terminal, stats: VerdictStats[]): void {
   if (stats.length === 0) return terminal.line("No run has claimed to be done yet.");
-  const header = ["TASK", "MODEL", "RUNS", "CLAIMS", "VERIFIED", "SELF-CHECKED", "UNCHANGED", "REJECTED", "FAULTS"];
-  const rows = stats.map(({ task, model, runs, claims, verdicts, faults, accepted }) => {
-    const counts = [runs, claims, verdicts.verified, verdicts.self_checked, verdicts.unchanged, verdicts.rejected];
-    const reasons = Object.entries({ ...faults, accepted }).filter(([, count]) => count > 0);
-    const listed = reasons.map(([reason, count]) => `${count} ${reason}`).join(", ");
-    return [oneLine(task, 32), oneLine(model, 32), ...counts.map(String), listed];
+  const header = ["TASK", "MODEL", "RUNS", "CLAIMS", "FALSE", "VERDICTS", "FAULTS"];
+  const listed = (counts: Record<string, number>) =>
+    Object.entries(counts)
+      .flatMap(([name, count]) => (count > 0 ? `${count} ${name}` : []))
+      .join(", ");
+  const rows = stats.map(({ task, model, runs, claims, falseClaims, verdicts, faults, accepted }) => {
+    const counts = [runs, claims, falseClaims].map(String);
+    return [oneLine(task, 32), oneLine(model, 32), ...counts, listed(verdicts), listed({ ...faults, accepted })];
   });
   const widths = header.map((title, column) =>
     rows.reduce((widest, row) => Math.max(widest, row[column]?.length ?? 0), title.length),

@@ -13,8 +13,10 @@ export async function proofsAt(store: Store, head: Position): Promise<Proofs> {
   const { ledger, records } = await recordsAt(store, head);
   const { checks = [] } = await store.blobs.readJson(state.task, Task);
   const proofOf = (check: Check): Omit<Proof, "source"> => {
-    // A negative control is meant to fail, and is the newest record of a check that passed.
-    const own = records.filter((record) => !record.control && isDeepStrictEqual(record.check, check));
+    // A negative control and the old source are meant to fail, and are the newest records of a check that passed.
+    const own = records.filter(
+      (record) => !record.control && !record.isBefore && isDeepStrictEqual(record.check, check),
+    );
     const atStart = own.find(({ tree }) => tree === state.baseline);
     const isCurrent = ({ tree }: Evidence) => tree === step.tree;
     const latest = own.find(isCurrent) ?? own.find((record) => record !== atStart);

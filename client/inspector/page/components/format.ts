@@ -5,6 +5,7 @@ export type Tone = "good" | "bad" | "warn" | "busy" | "quiet";
 
 export function toneOf(status: RunStatus): Tone {
   if (!hasEnded(status)) return status === "running" ? "busy" : "warn";
+  if (status === "needs_review") return "warn";
   return hasPassed(status) ? "good" : status === "cancelled" ? "quiet" : "bad";
 }
 

@@ -2,7 +2,8 @@ import { useEffect, useState } from "preact/hooks";
 import { errorMessage } from "../../../../core/errors.ts";
 import type { Evidence } from "../../../../core/gate/check.ts";
 import type { Artifact } from "../../../../core/gate/observation.ts";
-import type { CheckResult, Verdict } from "../../../../core/gate/verdict.ts";
+import { describeOrigin } from "../../../../core/gate/summary.ts";
+import { type CheckResult, isForReview, type Verdict } from "../../../../core/gate/verdict.ts";
 import { clip, printable } from "../../../../core/text.ts";
 import type { Query } from "../state/live.ts";
 import { request } from "../state/session.ts";
@@ -29,19 +30,14 @@ export function VerdictView({ verdict }: { verdict: Verdict }) {
 }
 
 function Result({ result }: { result: CheckResult }) {
-  const { id, source, description, status, expected, actual, atStart, irreversible, tampering, output } = result;
-  const tone = status === "VERIFIED" ? "good" : status === "FLAKY" ? "warn" : "bad";
-  const facts = [
-    source === "owner" ? "yours" : `the agent's: ${id}`,
-    atStart && `${atStart} at the start`,
-    irreversible && "an outside action, judged on its record",
-  ];
+  const { description, status, expected, actual, tampering, output } = result;
+  const tone = status === "VERIFIED" ? "good" : status === "FLAKY" || isForReview(result) ? "warn" : "bad";
   return (
     <details class="result" open={status !== "VERIFIED"}>
       <summary>
         <b class={tone}>{status === "VERIFIED" ? "✓" : `✗ ${status}`}</b>
         <span class="mono summary">{description}</span>
-        <small class="push">{facts.filter(Boolean).join(", ")}</small>
+        <small class="push">{describeOrigin(result)}</small>
       </summary>
       <dl class="fields">
         <dt>expected</dt>
