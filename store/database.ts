@@ -5,7 +5,7 @@ import type { z } from "zod";
 import { errorCode, RefusedError } from "../core/errors.ts";
 
 /** The number of files in migrations/. Knowing it spares every command the loading of the migration tool. */
-export const SCHEMA_VERSION = 5;
+export const SCHEMA_VERSION = 6;
 
 const UNDEFINED_TABLE = "42P01";
 

@@ -1,8 +1,9 @@
-import { describeCheck, type Evidence, getsHiddenTests } from "../../core/gate/check.ts";
+import { type Check, describeCheck, type Evidence, getsHiddenTests } from "../../core/gate/check.ts";
 import { describeIntent } from "../../core/run/tool-call.ts";
 import { describeObstacle } from "../../core/sandbox/obstacles.ts";
 import { baselinePrompt } from "../../core/task/prompt.ts";
 import { clip, oneLine } from "../../core/text.ts";
+import { BaselineReuse } from "../gate/baseline-reuse.ts";
 import { EvidenceCollector } from "../gate/collector.ts";
 import { findObstacles } from "../obstacles/find.ts";
 import { type BlockedCommand, pauseFor } from "../obstacles/pause.ts";
@@ -70,11 +71,10 @@ export const baselineEffect: Effect<"baseline"> = {
     const needsTools = Object.keys(task.mcp ?? {}).length > 0 && !task.program?.hasRun && !draft.state.mcpTools;
     const mcp = needsTools ? await (await import("../mcp/listing.ts")).recordTools(context) : undefined;
     const collector = await EvidenceCollector.of(context);
-    const evidence: Evidence[] = [];
-    for (const check of checks) {
-      const result = await collector.atStart(collector.prepare(check, "owner"));
-      evidence.push(result.obstacles ? result : requireStarted(result));
-    }
+    const reuse = await BaselineReuse.of(context, collector);
+    const earlier = await reuse?.take();
+    const evidence = earlier?.evidence ?? (await runAtStart(collector, checks));
+    if (!earlier) reuse?.offer(evidence);
     collector.ledger.builtAtMs = Date.now();
     await collector.save();
     const blocked = evidence
@@ -87,9 +87,18 @@ export const baselineEffect: Effect<"baseline"> = {
     if (await pauseFor(context, blocked)) return { evidence, confinement, mcp };
     if (evidence.length > 0 && !task.program?.hasRun) await draft.tell(baselinePrompt(evidence));
     draft.emit({ type: "baseline-done", task });
-    return { evidence, confinement, mcp };
+    return { evidence, reusedFrom: earlier?.runId, confinement, mcp };
   },
 };
+
+async function runAtStart(collector: EvidenceCollector, checks: Check[]): Promise<Evidence[]> {
+  const evidence: Evidence[] = [];
+  for (const check of checks) {
+    const result = await collector.atStart(collector.prepare(check, "owner"));
+    evidence.push(result.obstacles ? result : requireStarted(result));
+  }
+  return evidence;
+}
 
 /** Throws if the task's services do not start, unless the sandbox is the cause and the run has paused for it. */
 async function tryServices(context: StepContext): Promise<BlockedCommand | undefined> {

@@ -5,7 +5,7 @@ import { assistantText, toolCalls } from "../../core/model/message.ts";
 import type { ContentOf, Step } from "../../core/run/step.ts";
 import { describeIntent, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { describeGrants, type MoreGrants } from "../../core/sandbox/grants.ts";
-import { oneLine, plural } from "../../core/text.ts";
+import { oneLine, plural, shortId } from "../../core/text.ts";
 import type { Span, Style, Terminal } from "./terminal.ts";
 
 const INDENT = "      ";
@@ -53,7 +53,7 @@ export function describeStep(
       };
     }
     case "baseline": {
-      const { evidence, mcp, notes } = step.outcome;
+      const { evidence, reusedFrom, mcp, notes } = step.outcome;
       const results = evidence.map(
         ({ check, passed, obstacles }) =>
           `${describeCheck(check)} ${passed ? "passes" : obstacles ? "cannot run" : "fails"}`,
@@ -61,7 +61,8 @@ export function describeStep(
       // A runner's last lines are often only its counts.
       const failure = ({ output, report, actual }: Evidence) => [...tail(output), ...(report ? [[short(actual)]] : [])];
       const none = notes ? "a service cannot run" : "the task has no checks";
-      const summary = results.length > 0 ? `at the start, ${results.join(", ")}` : none;
+      const reused = reusedFrom === undefined ? "" : ` (reused from run ${shortId(reusedFrom)})`;
+      const summary = results.length > 0 ? `at the start, ${results.join(", ")}${reused}` : none;
       return {
         headline: titled("bold", "baseline", mcp ? `${plural(mcp.tools.length, "MCP tool")}; ${summary}` : summary),
         details: [

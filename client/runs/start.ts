@@ -6,7 +6,7 @@ import type { WorkflowStartOptions } from "@temporalio/client";
 import { errorCode, isNamed, RefusedError } from "../../core/errors.ts";
 import type { Script } from "../../core/model/script.ts";
 import { fields, parseInput } from "../../core/parse.ts";
-import { Labels, RunId, runIdFor } from "../../core/run/run.ts";
+import { FRESH_BASELINE, Labels, RunId, runIdFor } from "../../core/run/run.ts";
 import type { StepContent } from "../../core/run/step.ts";
 import type { Host } from "../../core/sandbox/environment.ts";
 import { type TaskDefinition, toTask } from "../../core/task/definition.ts";
@@ -209,7 +209,7 @@ export async function startIdleRun(context: ClientContext, task: Task, options: 
     const script = join(folder, "finish.json");
     await writeFile(script, JSON.stringify(ONLY_FINISH));
     const idle = { ...task, model: `script:${script}`, limits: { ...task.limits, attempts: 1 } };
-    return await startRun(context, idle, options, "none");
+    return await startRun(context, idle, { ...options, labels: { ...options.labels, ...FRESH_BASELINE } }, "none");
   } finally {
     await rm(folder, { recursive: true });
   }

@@ -119,6 +119,8 @@ export type Labels = z.infer<typeof Labels>;
 
 /** Marks the run in which `init` tries the checks. It is nobody's work, so it is never `last`. */
 export const TRIAL_LABELS = { "drover/trial": "init" };
+/** A run with this label runs its checks at the start, also where it could reuse an earlier run's results. */
+export const FRESH_BASELINE = { "drover/baseline": "fresh" };
 
 /** An intervention that waits for the running effect. */
 export interface Queued {

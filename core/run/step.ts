@@ -50,6 +50,8 @@ export const StepContent = z.discriminatedUnion("kind", [
     Nothing,
     z.object({
       evidence: z.array(Evidence),
+      /** The run that collected the evidence, if this one has reused it. */
+      reusedFrom: z.string().optional(),
       confinement: Confinement,
       mcp: McpList.optional(),
       notes: Notes.shape.notes.optional(),

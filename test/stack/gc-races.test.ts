@@ -10,6 +10,7 @@ import { importWorkspace } from "../../store/import/import.ts";
 import { draftFork } from "../../store/moves/fork.ts";
 import { createRun, importFiles } from "../../store/moves/start.ts";
 import { openStore } from "../../store/store.ts";
+import { findBaseline, offerBaseline } from "../../store/trace/baselines.ts";
 import { Draft } from "../../store/trace/draft.ts";
 import { findRun } from "../../store/trace/runs.ts";
 import { headPosition } from "../../store/trace/steps.ts";
@@ -123,6 +124,26 @@ test.each([
   await gc();
   for (const [index, hash] of hashes.entries())
     expect((await store.blobs.read(hash)).equals(contents[index])).toBe(true);
+});
+
+test("a baseline that is being reused keeps its caches when its run is removed, and is not found again", async () => {
+  const run = await newRun({ isEnded: false });
+  const draft = new Draft(store, await headPosition(store, run));
+  const wanted = { conditions: sha256(run.id), tree: draft.tree, ignoresRepository: false };
+  const built = { type: "file", name: "", mode: 0o644, mtimeMicros: 0, ...(await draft.batch.putFile(large())) };
+  draft.tree = await store.trees.edit(draft.batch, draft.tree, [["home/.cache/go-build/built", built]]);
+  offerBaseline(draft, { runId: run.id, conditions: wanted.conditions });
+  await draft.commit(run, { kind: "baseline", intent: {}, outcome: { evidence: [] } });
+  await end(run);
+  await age();
+
+  const batch = store.blobs.batch();
+  const { tree } = await findBaseline(store, batch, wanted);
+  expect((await gc({ selection: { ids: [run.id] } })).removedRuns).toEqual([run.id]);
+  await batch.flush();
+  expect(await store.trees.lookup(tree, "home/.cache/go-build/built")).toMatchObject({ hash: built.hash });
+  await expectWhole(tree);
+  expect(await findBaseline(store, batch, wanted)).toBeUndefined();
 });
 
 test("an object stays that is uploaded and has no row yet", async () => {

@@ -4,6 +4,7 @@ import type { AssistantMessage } from "../../../../core/model/message.ts";
 import type { ContentOf, Step } from "../../../../core/run/step.ts";
 import type { ToolIntent, ToolOutcome } from "../../../../core/run/tool-call.ts";
 import type { Connection } from "../../../../core/sandbox/hosts.ts";
+import { shortId } from "../../../../core/text.ts";
 import { Diff } from "../components/diff.tsx";
 import { clock, compact, dollars, modelName, percent } from "../components/format.ts";
 import { Fields, Loaded, Section, Text } from "../components/parts.tsx";
@@ -67,11 +68,12 @@ export function StepBody({ run, step }: { run: string; step: Step }) {
     case "accept":
       return <VerdictView verdict={step.outcome.verdict} />;
     case "baseline": {
-      const { evidence, confinement, mcp } = step.outcome;
+      const { evidence, reusedFrom, confinement, mcp } = step.outcome;
       return (
         <>
           <Section title="The owner's checks, before any change">
             {evidence.length === 0 && <p class="muted">The task has none.</p>}
+            {reusedFrom && <p class="muted">Reused from run {shortId(reusedFrom)}, which had the same files.</p>}
             {evidence.map((record) => (
               <EvidenceView run={run} evidence={record} />
             ))}
