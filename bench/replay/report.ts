@@ -28,6 +28,8 @@ export function summarize(rows: Row[]): string {
     `${length} of ${judged.length} (${((100 * length) / judged.length).toFixed(1)}%)`;
   const spread = (samples: number[], unit: string) =>
     `median ${percentile(samples, 50).toFixed(2)}${unit}, 90th percentile ${percentile(samples, 90).toFixed(2)}${unit}`;
+  // On a shorter suite, the ratio is mostly the fixed cost of a command.
+  const longer = judged.filter(({ hostMs }) => hostMs >= 1000).map(({ gateMs, hostMs }) => gateMs / hostMs);
   const ratios = judged.map(({ gateMs, hostMs }) => gateMs / hostMs);
   const [gateSeconds, hostSeconds] = [
     judged.map(({ gateMs }) => gateMs / 1000),
@@ -39,6 +41,9 @@ export function summarize(rows: Row[]): string {
     `Agrees with the host: ${share(judged.filter(({ status, implied }) => status === implied))}`,
     `Has test names and a control: ${share(judged.filter(({ hasNames, hasControl }) => hasNames && hasControl))}`,
     `The gate against one warm run of the suite: ${spread(ratios, "×")}`,
+    ...(longer.length > 0
+      ? [`The same for the ${longer.length} whose suite takes 1 s or more: ${spread(longer, "×")}`]
+      : []),
     `The gate: ${spread(gateSeconds, " s")}`,
     `The suite: ${spread(hostSeconds, " s")}`,
   ].join("\n");

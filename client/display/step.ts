@@ -61,8 +61,8 @@ export function describeStep(
       // A runner's last lines are often only its counts.
       const failure = ({ output, report, actual }: Evidence) => [...tail(output), ...(report ? [[short(actual)]] : [])];
       const none = notes ? "a service cannot run" : "the task has no checks";
-      const reused = reusedFrom === undefined ? "" : ` (reused from run ${shortId(reusedFrom)})`;
-      const summary = results.length > 0 ? `at the start, ${results.join(", ")}${reused}` : none;
+      const reused = reusedFrom === undefined ? "" : `reused from run ${shortId(reusedFrom)}: `;
+      const summary = results.length > 0 ? `${reused}at the start, ${results.join(", ")}` : none;
       return {
         headline: titled("bold", "baseline", mcp ? `${plural(mcp.tools.length, "MCP tool")}; ${summary}` : summary),
         details: [

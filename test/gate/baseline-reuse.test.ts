@@ -2,13 +2,14 @@ import { randomUUID } from "node:crypto";
 import { chmodSync, closeSync, constants, openSync, readSync, utimesSync, writeFileSync, writeSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
+import { connect } from "../../client/index.ts";
 import { cli, cliJson, counter, finish, giveUp, plan, script, shell, useDrover, write } from "../support/drover.ts";
-import { scratch } from "../support/shared-stack.ts";
+import { scratch, sharedEnv } from "../support/shared-stack.ts";
 
 const { drover, play } = useDrover();
 
 /** A project whose check counts its runs, and exits with the next of these codes whatever the files are. */
-async function project({ files = { "a.txt": "a\n" }, codes = [], before = "true" } = {}) {
+async function project({ files = { "a.txt": "a\n" }, codes = [0], before = "true" } = {}) {
   const outside = scratch();
   chmodSync(outside, 0o755);
   await execa("mkfifo", ["-m", "666", join(outside, "codes")]);
@@ -40,7 +41,7 @@ test.concurrent("a second run on the same files reuses the baseline with its cac
   expect([first.reusedFrom, second.reusedFrom]).toEqual([undefined, first.run.id]);
   expect([second.info.status, subject.runs()]).toEqual(["unchanged", 1]);
   expect(await shell(second.run, "cat .cache/built")).toBe("warm\n");
-  expect((await cli(["log", second.run.id])).stdout).toContain("(reused from run ");
+  expect((await cli(["log", second.run.id])).stdout).toContain("baseline reused from run ");
 });
 
 test.concurrent("other files, limits or granted files each need a baseline of their own", async () => {
@@ -57,25 +58,12 @@ test.concurrent("other files, limits or granted files each need a baseline of th
 test.concurrent("so do another value of a granted variable, and another program on PATH", async () => {
   using subject = await project();
   const bin = scratch({ tool: "1" });
-  const start = (MODE: string) =>
-    cliJson(
-      [
-        "run",
-        "Look.",
-        "--model",
-        script([giveUp]),
-        "--check",
-        subject.check,
-        "--read",
-        subject.outside,
-        "--env",
-        "MODE",
-      ],
-      {
-        cwd: subject.workspace,
-        env: { MODE, PATH: `${bin}:${process.env.PATH}` },
-      },
-    );
+  const start = async (MODE: string) => {
+    await using client = await connect({ env: { ...sharedEnv, MODE, PATH: `${bin}:${process.env.PATH}` } });
+    const grants = { read: [subject.outside], env: ["MODE"] };
+    const task = { prompt: "Look.", model: script([giveUp]), checks: [subject.check], grants };
+    await (await client.start(task, { workspace: subject.workspace })).result();
+  };
   for (const mode of ["one", "one", "two"]) await start(mode);
   writeFileSync(join(bin, "tool"), "2");
   await start("two");
