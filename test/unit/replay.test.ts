@@ -24,7 +24,7 @@ test.each([
   expect(impliedStatus({ ...NEUTRAL, ...facts })).toBe(status);
 });
 
-test("test files are told from source by their folder or name", () => {
+test("a file is told from source by its folder or name", () => {
   const tests = ["test.js", "src/a.test.ts", "a_test.go", "pkg/test_a.py", "src/test/java/A.java", "tests/data/a.toml"];
   expect([...tests, "latest.js", "contest/a.py", "package.json"].filter(isTestFile)).toEqual(tests);
 });
