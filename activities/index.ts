@@ -16,7 +16,7 @@ import { diverge } from "./effects/diverge.ts";
 import { intervene, type InterventionRequest, takeQueue } from "./effects/intervene.ts";
 import { builtInTool } from "./effects/tools.ts";
 import { type Candidates, chooseCall } from "./effects/waits.ts";
-import { exec } from "./exec.ts";
+import { exec, hunks } from "./exec.ts";
 import { fire, type FiringRequest } from "./fire.ts";
 import { admit } from "./fleet/slots.ts";
 import { reportStep } from "./fleet/telemetry.ts";
@@ -99,6 +99,7 @@ export function createActivities(runtime: Runtime) {
     }),
     fire: activity((request: FiringRequest, signal) => fire(runtime, request, signal)),
     exec: activity((id: string, signal) => exec(runtime, id, signal)),
+    hunks: activity((id: string, signal) => hunks(runtime, id, signal)),
   };
 }
 

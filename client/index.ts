@@ -1,4 +1,5 @@
 export type { Check, Evidence } from "../core/gate/check.ts";
+export type { Hunk, HunkOutcome, HunkReport } from "../core/gate/hunks.ts";
 export type { TaskDefinition } from "../core/task/definition.ts";
 export { DroverError, MergeConflictError, RefusedError, UsageError } from "../core/errors.ts";
 export type { MoreGrants } from "../core/sandbox/grants.ts";
@@ -28,6 +29,7 @@ export type { EventsOptions, StepsOptions } from "./runs/watch.ts";
 export type { ExecOptions, ExecResult } from "./runs/exec.ts";
 export type { ApplyOptions } from "./changes/run-changes.ts";
 export type { ForkOptions } from "./runs/fork.ts";
+export type { HunksOptions } from "./runs/hunks.ts";
 export type { GcOptions } from "./sdk/gc.ts";
 export type { InitOptions, InitResult } from "./sdk/init.ts";
 export type { Inspection } from "./sdk/inspection/index.ts";

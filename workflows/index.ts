@@ -10,6 +10,11 @@ export function exec(): Promise<number> {
   return activities(undefined, { ...DURABLE, retry: { maximumAttempts: 1 } }).exec(workflowInfo().workflowId);
 }
 
+/** The same for a request to try a run's files without each of their hunks. */
+export function hunks(): Promise<void> {
+  return activities(undefined, { ...DURABLE, retry: { maximumAttempts: 1 } }).hunks(workflowInfo().workflowId);
+}
+
 /** One firing of a schedule. It lasts as long as its run, since that is what the overlap policy goes by. */
 export async function firing(schedule: string): Promise<void> {
   const runId = await activities("snapshot the source").fire({

@@ -27,31 +27,47 @@ const Argv = z.array(z.string().regex(/^[^\0]*$/, "must not hold a NUL character
 /** With `tree`, the command has those files in place of the step's, starts at their top, and has no services. */
 export async function execAt(
   context: ClientContext,
-  { run, step }: Position,
+  position: Position,
   argv: string[],
   options: ExecOptions & { tree?: Hash },
 ): Promise<{ exitCode: number; stdout: Buffer; stderr: Buffer }> {
-  const { store } = context;
-  const taskQueue = await queueOf(store, run.id);
-  const id = `exec-${randomUUID()}`;
   const kept: Record<"stdout" | "stderr", Buffer[]> = { stdout: [], stderr: [] };
-  const onOutput = options.onOutput ?? ((stream, chunk) => void kept[stream].push(chunk));
-  const command = { tree: options.tree, argv: parseInput(Argv, argv, "The command") };
-  await createExec(store, id, { runId: run.id, seq: step.seq, ...command });
+  const result = await onWorker(context, position, {
+    ...options,
+    workflow: "exec",
+    argv: parseInput(Argv, argv, "The command"),
+    onOutput: options.onOutput ?? ((stream, chunk) => void kept[stream].push(chunk)),
+  });
+  return { exitCode: z.number().parse(result), stdout: Buffer.concat(kept.stdout), stderr: Buffer.concat(kept.stderr) };
+}
+
+interface Errand extends Pick<ExecOptions, "signal"> {
+  workflow: "exec" | "hunks";
+  argv: string[];
+  tree?: Hash;
+  onOutput: NonNullable<ExecOptions["onOutput"]>;
+}
+
+/** Has a worker do something with a step's files that is no step, and passes on its output. Returns its result. */
+export async function onWorker(context: ClientContext, { run, step }: Position, errand: Errand): Promise<unknown> {
+  const { store } = context;
+  const { workflow, argv, tree, signal, onOutput } = errand;
+  const taskQueue = await queueOf(store, run.id);
+  const id = `${workflow}-${randomUUID()}`;
+  await createExec(store, id, { runId: run.id, seq: step.seq, argv, tree });
   using changes = await context.notifications.subscribe(id);
-  const handle = await (await context.temporal()).workflow.start("exec", { workflowId: id, taskQueue });
+  const handle = await (await context.temporal()).workflow.start(workflow, { workflowId: id, taskQueue });
   const pulsing = setInterval(() => void pulse(store, id).catch(() => {}), 1000);
   let isOver = false;
   const result = handle.result().finally(() => (isOver = true));
   try {
     for (let wasOver = false; !wasOver;) {
       await Promise.race([changes.changed(), result.catch(() => {})]);
-      options.signal?.throwIfAborted();
+      signal?.throwIfAborted();
       wasOver = isOver;
       for (const { stream, content } of await takeChunks(store, id)) await onOutput(stream, content);
     }
-    const exitCode = z.number().parse(await result.catch(explain));
-    return { exitCode, stdout: Buffer.concat(kept.stdout), stderr: Buffer.concat(kept.stderr) };
+    return await result.catch(explain);
   } finally {
     clearInterval(pulsing);
     if (!isOver) await handle.cancel().catch(() => {});

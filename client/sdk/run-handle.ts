@@ -1,5 +1,6 @@
 import type { z } from "zod";
 import { RefusedError } from "../../core/errors.ts";
+import type { HunkReport } from "../../core/gate/hunks.ts";
 import type { Verdict } from "../../core/gate/verdict.ts";
 import { Json } from "../../core/json.ts";
 import { tryParse } from "../../core/parse.ts";
@@ -22,6 +23,7 @@ import type { ContinueOptions } from "../runs/continue.ts";
 import type { ExecOptions, ExecResult } from "../runs/exec.ts";
 import type { ExportOptions } from "../runs/export.ts";
 import type { ForkOptions } from "../runs/fork.ts";
+import type { HunksOptions } from "../runs/hunks.ts";
 import type { ReplayReport } from "../runs/replay.ts";
 import { infoOf, type StepsOptions, watchSteps } from "../runs/watch.ts";
 
@@ -185,6 +187,11 @@ export class RunHandle<Output = Json> {
 
   async evidence(options: EvidenceOptions = {}): Promise<EvidenceRecord[]> {
     return (await import("../receipts/evidence.ts")).evidenceOf(this.#context, this.#run, options);
+  }
+
+  /** Takes each source hunk of the run's diff back, and says which of them the owner's checks notice. It adds no step. */
+  async hunks(options: HunksOptions = {}): Promise<HunkReport> {
+    return (await import("../runs/hunks.ts")).hunksAt(this.#context, await this.#at(), options);
   }
 
   async replay(): Promise<ReplayReport> {

@@ -122,7 +122,7 @@ async function diffText(store: Store, { before, after }: LeafChange): Promise<Te
   return { older, newer, edits: diffLines(older, newer) };
 }
 
-function groupIntoHunks(edits: Edit[]): Edit[][] {
+export function groupIntoHunks(edits: Edit[]): Edit[][] {
   const hunks: Edit[][] = [];
   for (const edit of edits) {
     const last = hunks.at(-1);
@@ -132,7 +132,7 @@ function groupIntoHunks(edits: Edit[]): Edit[][] {
   return hunks;
 }
 
-function hunk({ older, newer, edits }: TextDiff): string {
+export function hunk({ older, newer, edits }: TextDiff): string {
   const [first, last] = [edits[0], edits.at(-1)];
   if (!first || !last) return "";
   const lead = Math.min(CONTEXT_LINES, first.start);

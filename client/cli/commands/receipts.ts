@@ -7,6 +7,7 @@ import { type Span, Terminal, write } from "../../display/terminal.ts";
 import type { EvidenceRecord } from "../../receipts/evidence.ts";
 import type { Rerun } from "../../receipts/rerun.ts";
 import type { Verification } from "../../receipts/verify.ts";
+import { showHunks, tryHunks, withHunksFlags } from "../hunks.ts";
 import { connected, subcommand } from "../invocation.ts";
 
 const MAX_LISTED_PATHS = 20;
@@ -18,12 +19,16 @@ const MARKS: Record<Rerun["checks"][number]["outcome"], Span> = {
 
 /** Showing others what a run proved. */
 export function addReceiptCommands(program: Command): void {
-  subcommand(program, "evidence <run>", "list what the runtime saw when it ran a run's checks")
+  withHunksFlags(subcommand(program, "evidence <run>", "list what the runtime saw when it ran a run's checks"))
     .option("--out <dir>", "write the screenshots, responses and rows into this folder")
     .action((id, options) =>
       connected(options, async ({ drover, terminal }) => {
-        const records = await (await drover.get(id)).evidence({ out: options.out });
-        await terminal.result(records, () => showEvidence(terminal, records));
+        const run = await drover.get(id);
+        const evidence = await run.evidence({ out: options.out });
+        if (!options.hunks) return terminal.result(evidence, () => showEvidence(terminal, evidence));
+        if (!terminal.isJson) showEvidence(terminal, evidence);
+        const hunks = await tryHunks(terminal, run, options.hunksBudget);
+        await terminal.result({ evidence, hunks }, () => showHunks(terminal, run, hunks));
       }),
     );
 
