@@ -155,7 +155,8 @@ async function verify(context: StepContext, claim: Claim): Promise<ContentOf<"ve
   const verdict = judge({
     tree,
     ledger: collector.ledger,
-    results: await verifyChecks(context, collector, claim.stillFailing),
+    // With no agent, nobody has claimed that a test which failed at the start passes now.
+    results: await verifyChecks(context, collector, task.change ? "failing" : claim.stillFailing),
     expectChange: task.expectChange,
     filesChanged: Boolean(state.shared?.written.length) || (await filesDiffer(store, state.baseline, tree)),
     outputProblem: outputProblem(task, claim),
@@ -178,7 +179,7 @@ async function verify(context: StepContext, claim: Claim): Promise<ContentOf<"ve
 async function verifyChecks(
   context: StepContext,
   collector: EvidenceCollector,
-  disclosed: string[] | undefined,
+  disclosed: "failing" | string[] | undefined,
 ): Promise<CheckResult[]> {
   const task = await context.draft.task();
   const given = (task.checks ?? []).map((check, index) => ({ id: `check-${index + 1}`, check }));

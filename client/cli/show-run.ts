@@ -1,7 +1,7 @@
 import { isAcceptable } from "../../core/gate/verdict.ts";
 import { NO_CLIENT } from "../../core/model/agent.ts";
 import { formatCost, type Spent } from "../../core/run/budget.ts";
-import type { RunInfo } from "../../core/run/run.ts";
+import { describeBase, type RunInfo } from "../../core/run/run.ts";
 import type { RunStatus } from "../../core/run/state.ts";
 import { hasEnded, hasPassed } from "../../core/run/status.ts";
 import { grantFlags } from "../../core/sandbox/obstacles.ts";
@@ -44,7 +44,8 @@ export async function showRun(terminal: Terminal, run: RunHandle, info: RunInfo)
   field("Run", info.parent ? `${info.id}, from ${shortId(info.parent.run)}@${info.parent.seq}` : info.id);
   const labels = Object.entries(info.labels).map(([name, value]) => `${name}=${value}`);
   if (labels.length > 0) field("Labels", labels.join("  "));
-  field("Used", describeUsage(info.usage));
+  if (info.base) field("Base", `${describeBase(info.base)}; the gate took ${formatDuration(info.usage.activeMs)}`);
+  else field("Used", describeUsage(info.usage));
   if (info.budget.tokens > tokensOf(info.usage)) field("Budget", describeSpent(info.budget));
   if (info.confinement) field("Sandbox", `${info.confinement.backend}: ${info.confinement.mechanisms.join(", ")}`);
   if (run.inspectorUrl) field("Inspector", run.inspectorUrl);
@@ -91,10 +92,15 @@ function nextCommands(info: RunInfo, { files }: Changes): string[] {
   if (flags !== "") return [`drover grant ${run} ${flags}`, `drover resume ${run}`];
   if (status === "paused")
     return [...diff, `drover resume ${run}${/ --limit \S+(?=\.$)/.exec(summary ?? "")?.[0] ?? ""}`];
+  if (hasPassed(status) && info.base)
+    return files.length > 0
+      ? [`drover evidence ${run} --hunks  # which lines does no test hold?`]
+      : ["drover check --base main  # judges a branch's commits too"];
   if (hasPassed(status)) return files.length > 0 ? [...diff, `drover apply ${run}`] : [`drover continue ${run} "..."`];
   if (verdict && isAcceptable(verdict)) return [...diff, `drover accept ${run}`];
   // A run that failed before its first turn has nothing to go on from.
-  const onward = status === "failed" && confinement ? [`drover fork ${run}  # goes on, once the cause is mended`] : [];
+  const onward =
+    status === "failed" && confinement && !info.base ? [`drover fork ${run}  # goes on, once the cause is mended`] : [];
   return [...onward, `drover log ${run} --full`, ...diff];
 }
 

@@ -98,6 +98,7 @@ async function predicateOf(store: Store, head: Position, files: Predicate["files
       fields: shownFields(task),
     },
     folder: run.spec.site.folder,
+    base: run.spec.base,
     plan: plan?.root ?? null,
     agentServices: [...state.services],
     trees: { start: state.baseline, final: step.tree },

@@ -2,7 +2,7 @@ import { extname } from "node:path";
 import { fileURLToPath } from "node:url";
 import { UsageError } from "../../core/errors.ts";
 import type { JsonObject } from "../../core/json.ts";
-import { choiceOf, startPath } from "../../core/run/run.ts";
+import { choiceOf, requireAgent, startPath } from "../../core/run/run.ts";
 import { Task } from "../../core/task/task.ts";
 import { firstStep } from "../../store/moves/first-step.ts";
 import { resolveRun, type Run } from "../../store/trace/runs.ts";
@@ -32,6 +32,7 @@ export async function startMetaAgent(
   const runs = await Promise.all(request.runs.map((id) => resolveRun(store, id)));
   const [first] = runs;
   if (first === undefined) throw new UsageError(`${name} needs a run to work on.`);
+  for (const run of runs) requireAgent(run, `${name} works on the runs of \`drover run\`.`);
   const stranger = runs.find(({ spec }) => startPath(spec.site) !== startPath(first.spec.site));
   if (name === "supervise" && stranger)
     throw new UsageError(`Runs ${first.id} and ${stranger.id} are of two folders, so their work cannot be merged.`);

@@ -5,7 +5,7 @@ import type { Verdict } from "../../core/gate/verdict.ts";
 import { Json } from "../../core/json.ts";
 import { tryParse } from "../../core/parse.ts";
 import { statusOf } from "../../core/run/machine.ts";
-import type { RunInfo } from "../../core/run/run.ts";
+import { requireAgent, type RunInfo } from "../../core/run/run.ts";
 import type { Step } from "../../core/run/step.ts";
 import type { MoreGrants } from "../../core/sandbox/grants.ts";
 import type { LimitChanges } from "../../core/task/limits.ts";
@@ -137,7 +137,8 @@ export class RunHandle<Output = Json> {
   }
 
   /** Tells the model something, and returns at once. It is `queued` behind the running effect, unless `interrupt` is set. */
-  steer(text: string, options: { interrupt?: boolean; by?: string } = {}): Promise<Sent> {
+  async steer(text: string, options: { interrupt?: boolean; by?: string } = {}): Promise<Sent> {
+    requireAgent(this.#run, "Nobody would read this.");
     return this.#send({ type: "steer", text, ...options });
   }
 

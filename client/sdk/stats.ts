@@ -26,7 +26,7 @@ const Outcome = z
   .object({ verdict: Verdict.optional() })
   .or(z.literal(ERASED_PART).transform(() => ({ verdict: undefined })));
 
-/** Most claims first. A fork counts only the claims that it made itself. */
+/** Most claims first. A fork counts only the claims that it made itself, and a run of `drover check` makes none. */
 export async function verdictStats({ database, blobs }: Store): Promise<VerdictStats[]> {
   const rows = await database.rows(
     Row,
@@ -40,8 +40,8 @@ export async function verdictStats({ database, blobs }: Store): Promise<VerdictS
     const read = await blobs.readManyJson(page.flatMap(({ spec, outcome }) => [spec, outcome]));
     for (const { id, name, spec, kind, outcome } of page) {
       const { verdict } = read(outcome, Outcome);
-      if (verdict === undefined) continue;
-      const { model } = read(spec, RunSpec);
+      const { model, base } = read(spec, RunSpec);
+      if (verdict === undefined || base) continue;
       const key = JSON.stringify([name, model]);
       const stats = groups.get(key) ?? emptyStats(name, model);
       groups.set(key, stats);

@@ -36,6 +36,8 @@ export const Predicate = z.looseObject({
   task: z.looseObject({ sha256: Hash, fields: Definition }),
   /** Where commands started, relative to the subject. Absent for its root. */
   folder: z.string().optional(),
+  /** For a run of `drover check`: the commit that the subject was compared with. */
+  base: z.looseObject({ ref: z.string(), commit: z.string() }).optional(),
   /** The Merkle root of the plan. */
   plan: Hash.nullable(),
   /** Those that the agent started, which its own checks met. */

@@ -75,6 +75,10 @@ class HunkTrial {
   async runOnWholeChange(): Promise<void> {
     const { draft } = this.context;
     const task = await draft.task();
+    const granted = await this.context.secrets.granted();
+    const gone = task.grants?.env?.filter((name) => !Object.hasOwn(granted, name)) ?? [];
+    if (gone.length > 0)
+      this.notes.push(`The checks ran without ${gone.join(", ")}: a run's variables go when it ends.`);
     for (const check of (task.checks ?? []).filter((each) => typeOf(each).runsIn === "sandbox")) {
       const name = `\`${describeCheck(check)}\``;
       if (readsOutside(check, task)) {

@@ -1,4 +1,5 @@
 import { useState } from "preact/hooks";
+import { describeBase } from "../../../core/run/run.ts";
 import { hasEnded } from "../../../core/run/status.ts";
 import { plural } from "../../../core/text.ts";
 import type { RunPage } from "../api.ts";
@@ -63,12 +64,12 @@ function Header({ page: { run, activity, temporalUrl }, ask }: { page: RunPage; 
   const steer = () => ask({ type: "steer" });
   const isPausing = isBusy || run.queued?.some(({ type }) => type === "pause");
   const toggle = () => void perform({ type: status === "paused" ? "resume" : "pause" });
-  useKeys({ s: isLive && steer, p: isLive && !isPausing && toggle });
+  useKeys({ s: isLive && !run.base && steer, p: isLive && !isPausing && toggle });
   const facts = [
-    modelName(run.model),
+    run.base ? `base ${describeBase(run.base)}` : modelName(run.model),
     plural(run.head, "step"),
     span(usage.activeMs),
-    `${compact(usage.inputTokens + usage.outputTokens)} tokens`,
+    !run.base && `${compact(usage.inputTokens + usage.outputTokens)} tokens`,
     usage.cost !== undefined && dollars(usage.cost),
   ];
   const summary = run.verdict?.status === status ? run.verdict.summary : (run.summary ?? activity?.summary);
@@ -80,7 +81,7 @@ function Header({ page: { run, activity, temporalUrl }, ask }: { page: RunPage; 
         <span class="push" />
         {isLive && (
           <>
-            <button onClick={steer}>Steer</button>
+            {!run.base && <button onClick={steer}>Steer</button>}
             <button onClick={toggle} disabled={isPausing}>
               {status === "paused" ? "Resume" : isPausing ? "Pausing…" : "Pause"}
             </button>

@@ -28,14 +28,14 @@ export function StepsTab({ page, seq, ask }: { page: RunPage; seq?: number; ask:
   const revert = () => ask({ type: "revert", seq: selected });
   const compare = hrefOf({ run, tab: "compare", from: { run, at: selected } });
   useKeys({ j: next, k: previous, g: select(0), G: select(undefined) });
-  useKeys({ f: fork, r: selected < head && revert, c: () => go(compare) });
+  useKeys({ f: !page.run.base && fork, r: selected < head && revert, c: () => go(compare) });
   const first = page.lanes.find((lane) => lane.run.id === run)?.first ?? 0;
   return (
     <div class="split">
       <StepList run={run} head={head} first={first} selected={selected} />
       <article class="pane" aria-label={`Step ${selected}`}>
         <StepDetail run={run} seq={selected}>
-          <button onClick={fork}>Fork from here</button>
+          {!page.run.base && <button onClick={fork}>Fork from here</button>}
           <button onClick={revert} disabled={selected >= head}>
             Revert to here
           </button>
