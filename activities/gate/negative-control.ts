@@ -5,23 +5,13 @@ import type { Hash } from "../../core/json.ts";
 import { isWithin } from "../../core/paths.ts";
 import { toBytePath } from "../../core/tree.ts";
 import type { EvidenceCollector } from "./collector.ts";
-import { type ControlFile, withFalseAssertions } from "./control/rewrite.ts";
-import type { Conditions, PreparedCheck } from "./prepared-check.ts";
-import { builtName, holderOf, testFiles } from "./test-files.ts";
+import { chooseControlFiles, type ControlChoice } from "./control-files.ts";
+import type { Conditions } from "./prepared-check.ts";
 
 const MAX_SHOWN_DOUBTS = 20;
-const MAX_CONTROL_FILES = 20;
 
-interface ControlledRun extends Pick<Conditions, "isOffline"> {
+interface ControlledRun extends ControlChoice, Pick<Conditions, "isOffline"> {
   collector: EvidenceCollector;
-  subject: PreparedCheck;
-  start: Evidence;
-  /** The run whose pass is in question. */
-  passing: Evidence;
-  /** Files that the check's command runs by name. */
-  programs: Set<string>;
-  /** Tests on which the verdict rests, besides those that did not pass at the start. */
-  shown?: string[];
 }
 
 /** Empty if there was no control. */
@@ -37,19 +27,15 @@ export interface ControlFinding {
 /** Runs a check with its assertions made false, and says what is wrong with how it takes that. */
 export async function runControl(run: ControlledRun): Promise<ControlFinding & { notes: string[] }> {
   const { collector, subject, passing, isOffline } = run;
-  const { task, folder, hasHiddenTests } = subject;
-  const tree = await subject.withHiddenTests(passing.tree);
-  // The packages of one repository have test files and titles in common, so the check's own folder is searched first.
-  const own = await chooseFiles(run, tree, folder);
-  const { controlFiles, filesRun } =
-    own.filesRun.length > 0 || folder === "." ? own : await chooseFiles(run, tree, ".");
+  const { task, hasHiddenTests } = subject;
+  const { controlFiles, filesRun } = await chooseControlFiles(run);
   const notes: string[] = [];
   const places = Object.keys(task.hidden ?? {});
   if (places.length > 0 && !filesRun.some((file) => places.some((place) => isWithin(file, place)))) {
     notes.push("No test that it reports could be traced to the hidden tests.");
   }
   if (controlFiles.length === 0) {
-    if (passing.report) notes.push("No negative control: its tests have no assertion that Drover can make false.");
+    if (passing.report) notes.push("No negative control: Drover found no test of it that it can make fail.");
     return { notes };
   }
 
@@ -71,6 +57,12 @@ export async function runControl(run: ControlledRun): Promise<ControlFinding & {
       : `it also passes with the assertions in ${where} made false`;
     return { notes, unnoticed };
   }
+  // A linter or a compiler may have refused the rewritten files, which says nothing of the tests.
+  if (passing.report && !hasFailedTests(control, passing)) {
+    return {
+      notes: [...notes, "No negative control: with its assertions made false, it failed before its tests did."],
+    };
+  }
   const condition = conditions.isOffline ? " and it has no network" : "";
   notes.push(`Negative control: it fails when its assertions are made false${condition}.`);
   return { notes, hasControl: true, doubted: await newDoubts(run, conditions, control) };
@@ -84,8 +76,18 @@ function settles(control: Evidence, passing: Evidence): boolean {
   const { tests } = passing.report ?? NO_TESTS;
   const ran = new Set(control.report?.tests.map(({ name }) => name));
   if (control.control?.isDeaf || tests.every(({ name }) => ran.has(name))) return true;
+  return !control.control?.isBroken && hasFailedTests(control, passing);
+}
+
+/** Whether a test that had passed fails in the control. One whose name is generated has another name by then. */
+function hasFailedTests(control: Evidence, passing: Evidence): boolean {
   const failed = new Set(failuresOf(control.report));
-  return !control.control?.isBroken && passesOf(passing.report).some(({ name }) => failed.has(name));
+  const countFailed = ({ report }: Evidence) => report?.tests.filter(({ outcome }) => outcome === "failed").length ?? 0;
+  return (
+    passesOf(passing.report).some(({ name }) => failed.has(name)) ||
+    countFailed(control) > countFailed(passing) ||
+    control.control?.failsOutsideTests === true
+  );
 }
 
 /** The same control on the starting files. What it finds there too is the owner's own way of testing. */
@@ -123,37 +125,4 @@ async function newDoubts(
     paths: [...new Set(shown.map((place) => place.replace(/:\d+$/, "")))],
     diff: shown.map((place) => `${place}: an assertion passes on a value that it should refuse\n`).join(""),
   };
-}
-
-/**
- * Chooses the files below `folder` to make false. One that the check never runs would accuse it wrongly, so only those
- * that hold a reported test will do. Those whose tests failed at the start go first and alone: a failure elsewhere would
- * cover for them.
- */
-async function chooseFiles(
-  { subject, start, passing, programs, shown = [] }: ControlledRun,
-  tree: Hash,
-  folder: string,
-) {
-  const atStart = start.report ?? NO_TESTS;
-  const passedBefore = new Set(passesOf(atStart).map(({ name }) => name));
-  for (const name of shown) passedBefore.delete(name);
-  const passed = passesOf(passing.report);
-  const holdsPassed = holderOf(passed);
-  const holdsMended = holderOf(passed.filter(({ name }) => !passedBefore.has(name)));
-  const holdsUnloaded = holderOf(atStart.unloaded.map((file) => ({ name: file, file, outcome: "failed" })));
-  const filesRun: string[] = [];
-  // A source and what is built from it count as one, since either may be the file that runs.
-  const [mended, others] = [new Map<string, ControlFile[]>(), new Map<string, ControlFile[]>()];
-  for await (const { path, source } of testFiles(subject.context.store, tree, folder)) {
-    const isMended = holdsUnloaded(path, "") || holdsMended(path, source);
-    if (!isMended && !programs.has(path) && !holdsPassed(path, source)) continue;
-    filesRun.push(path);
-    const chosen = isMended ? mended : others;
-    const twins = chosen.get(builtName(path)) ?? [];
-    const hasRoom = twins.length > 0 || chosen.size < MAX_CONTROL_FILES;
-    const content = hasRoom ? withFalseAssertions(path, source) : undefined;
-    if (content !== undefined) chosen.set(builtName(path), [...twins, { path, content }]);
-  }
-  return { controlFiles: [...(mended.size > 0 ? mended : others).values()].flat(), filesRun };
 }

@@ -14,7 +14,7 @@ export const CheckObservation = z.object({
   passed: z.boolean(),
   actual: z.string(),
   exitCode: z.number().optional(),
-  /** The command's standard output, then its standard error. */
+  /** The command's standard output, then its standard error. A test runner's failures are moved to the top. */
   output: z.string().optional(),
   /** Absent where no test runner's report could be read. */
   report: TestReport.optional(),
@@ -29,6 +29,8 @@ export const CheckObservation = z.object({
       isDeaf: z.boolean(),
       /** One of the tests' own assertions failed. */
       isBroken: z.boolean().optional(),
+      /** A false assertion failed in a hook or as a file loaded, where no test's result shows it. */
+      failsOutsideTests: z.boolean().optional(),
       /** Assertions that passed on values which they should refuse, as `path:line`. */
       doubts: z.array(z.string()).optional(),
     })
@@ -59,7 +61,7 @@ export interface StoreInstruments {
 
 /** What a check can do on a scratch copy of the files, whose services are up. */
 export interface SandboxInstruments {
-  /** Runs bash in the check's folder, and reads its tests' results. `report` names a JUnit file that it writes. */
+  /** Runs bash in the check's folder, and reads its tests' results. `report` names the JUnit files that it writes. */
   run: (command: { run: string; report?: string }, timeoutMs: number) => Promise<CommandRun>;
   request: (request: HttpArguments, timeoutMs: number) => Promise<HttpAnswer>;
   /** Gives at most one row over `maxRows`. */

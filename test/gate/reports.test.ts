@@ -2,29 +2,17 @@ import { chmodSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
-import { readMarkers, withFalseAssertions } from "../../activities/gate/control/rewrite.ts";
-import { junitFoldersOf, PRINT_WRITTEN, readReport, withReportHooks } from "../../activities/gate/reports/index.ts";
+import { junitFilesOf } from "../../activities/gate/runners/commands.ts";
+import { withFalseAssertions } from "../../activities/gate/runners/index.ts";
+import { readResults } from "../../activities/gate/runners/results.ts";
+import { readMarkers } from "../../activities/gate/runners/shared/markers.ts";
 import { lostTests, type TestReport, toleranceOf } from "../../core/gate/test-results.ts";
 import { write } from "../support/files.ts";
 import { scratch } from "../support/shared-stack.ts";
+import { runHooked as run } from "./hooked.ts";
 
-/** Runs a real runner as the gate does, but for the sandbox. */
-async function run(cwd: string, command: string, { report, only }: { report?: string; only?: string[] } = {}) {
-  const { PATH, HOME } = process.env;
-  const env = { PATH, HOME, TMPDIR: scratch(), PYTEST_DISABLE_PLUGIN_AUTOLOAD: "1", PYTHONDONTWRITEBYTECODE: "1" };
-  const start = ([file, ...args]: string[]) =>
-    execa(file!, args, { cwd, env, extendEnv: false, reject: false, stdin: "ignore" });
-  const { stdout, stderr, exitCode } = await start(withReportHooks(["bash", "-c", command], only));
-  const printed = `${stdout}\n${stderr}`;
-  if (exitCode === 127) throw new Error(`Install the program that this test runs, and put it on PATH: ${printed}`);
-  const junit = report && readFileSync(join(cwd, report), "utf8");
-  const read = readReport({ printed, written: (await start(PRINT_WRITTEN)).stdout, junit });
-  const lines = [
-    ...(read?.tests.map(({ name, outcome }) => `${outcome} ${name}`) ?? []),
-    ...(read?.unloaded.map((file) => `unloaded ${file}`) ?? []),
-  ];
-  return { printed, lines: lines.sort() };
-}
+const readReport = ({ printed = "", written, found = "" }) =>
+  readResults({ command: "", stdout: printed, stderr: "", written, junit: found }).report;
 
 const suite = (header: string, equal: (a: number, b: number) => string) => `${header}
 describe("sums", () => {
@@ -86,12 +74,18 @@ const RUNNERS: {
   },
   { command: "node --test --test-reporter=spec", files: nodeFiles, expected: [...results(""), "unloaded b.test.js"] },
   {
+    command: "node --test --test-reporter=dot | tail -1",
+    files: nodeFiles,
+    expected: [...results(""), "unloaded b.test.js"],
+  },
+  { command: "node --test-reporter=spec a.test.js", files: nodeFiles, expected: results("") },
+  {
     command: "printf '1..2\\nok 1 first\\nnot ok 2 second\\n'",
     files: {},
     expected: ["failed second", "passed first"],
   },
   {
-    command: "node_modules/.bin/jest -i --transform '{}'",
+    command: "node_modules/.bin/jest -i --bail --transform '{}'",
     files: jestFiles,
     expected: [...results("a.test.js > "), "unloaded b.test.js"],
     plantIn: "a.test.js",
@@ -108,7 +102,13 @@ const RUNNERS: {
     expected: pytestResults,
     plantIn: "test_a.py",
   },
-  { command: "pytest -q -ra --continue-on-collection-errors", files: pytestFiles, expected: pytestResults },
+  { command: "PYTHONPATH=src pytest -qq -x", files: pytestFiles, expected: pytestResults },
+  // Out of the hook's reach.
+  {
+    command: "env -u PYTHONPATH pytest -q -ra --continue-on-collection-errors",
+    files: pytestFiles,
+    expected: pytestResults,
+  },
   {
     command: "pytest --continue-on-collection-errors --junitxml=out.xml",
     report: "out.xml",
@@ -116,7 +116,7 @@ const RUNNERS: {
     expected: pytestResults.map((line) => line.replace(".py::", " > ").replace(".py", "")),
   },
   {
-    command: "python3 -m unittest",
+    command: "PYTHONPATH=src python3 -m unittest -f",
     files: {
       "test_a.py": `import unittest
 class T(unittest.TestCase):
@@ -167,7 +167,7 @@ test.concurrent.each(RUNNERS)(
     if (plantIn === undefined) return;
 
     writeFileSync(join(project, plantIn), withFalseAssertions(plantIn, files[plantIn]!)!);
-    const control = await run(project, command, { only: [plantIn] });
+    const control = await run(project, command, { only: [plantIn], isControl: true });
     const failing = (lines: string[]) => lines.filter((line) => line.startsWith("failed")).sort();
     expect(failing(control.lines)).toEqual(
       expect.arrayContaining(failing(expected.map((line) => line.replace("passed", "failed")))),
@@ -236,6 +236,71 @@ class Sums(unittest.TestCase):
   expect(lines).toEqual(Array(5).fill(expect.stringMatching(/^failed test_a.Sums/)));
 });
 
+test.concurrent(
+  "a pytest run with one failure among 300 passes shows it first, and nothing that Drover asked for",
+  async () => {
+    const source = `import pytest
+@pytest.mark.parametrize("n", range(300))
+def test_passes(n): pass
+def test_breaks(): missing()
+`;
+    const { output, streams, report } = await run(scratch({ "test_a.py": source }), "pytest --color=yes");
+    expect(report.tests).toHaveLength(301);
+    expect(output.slice(0, 600)).toMatch(/^=+ FAILURES[^]*NameError/);
+    expect(output).not.toContain("PASSED");
+    expect(output).not.toContain("\u001b");
+    expect(streams.stdout).toMatch(/^=+ test session starts[^]*test_a.py \.{50}/);
+  },
+);
+
+test.concurrent.each([
+  ["node --test", { "a.test.js": 'require("node:test"); process.exit(0);' }, ["skipped a.test.js"]],
+  ["pytest", { "test_a.py": "import os; os._exit(0)" }, ["unloaded test_a.py"]],
+  ["pytest", { "test_a.py": "import os\ndef test_a(): os._exit(0)" }, ["failed test_a.py::test_a"]],
+  ["python3 -m unittest", { "test_a.py": "import os; os._exit(0)" }, ["unloaded test_a"]],
+  ["python3 -m unittest test_a", { "test_a.py": "missing()" }, ["unloaded test_a"]],
+  [
+    "make -s test",
+    {
+      Makefile: "test:\n\tPYTHONPATH=src python3 -m unittest\n",
+      "test_a.py": "import os, unittest\nclass T(unittest.TestCase):\n  def test_a(self): os._exit(0)",
+    },
+    ["failed test_a.T.test_a"],
+  ],
+])("under `%s`, a file that ends early passes no test (%#)", async (command, files, expected) => {
+  expect((await run(scratch(files), command)).lines).toEqual(expected);
+});
+
+test.concurrent.each([
+  ["node --test", "a.test.js", 'const { test } = require("node:test");\ntest("a", (t) => t.assert.strictEqual(1, 1));'],
+  [
+    "node --test",
+    "a.test.js",
+    'const { test } = require("node:test");\nfor (const name of ["a"]) test(name, () => {});',
+  ],
+  ["pytest", "test_a.py", "from unittest import mock\ndef test_a(): mock.Mock().assert_not_called()"],
+  [
+    "python3 -m unittest",
+    "test_a.py",
+    "import unittest\nclass T(unittest.IsolatedAsyncioTestCase):\n  async def test_a(self): pass",
+  ],
+])("under `%s`, the control fails a test whatever it asserts with (%#)", async (command, path, source) => {
+  const { lines, printed } = await run(scratch({ [path]: withFalseAssertions(path, source)! }), command);
+  expect(lines).toEqual([expect.stringMatching(/^failed .*a$/)]);
+  expect(readMarkers(printed, [path])).toEqual({ files: [path], isDeaf: false });
+});
+
+test.each(["out/a", "out/a/", "out/*/TEST-*.xml", "**/*.xml"])(
+  "the report %s is read, and only what this run wrote",
+  async (report) => {
+    const xml = (name: string) => `<testsuite><testcase name="${name}" classname="T"/></testsuite>`;
+    const cwd = scratch({ "out/a/TEST-old.xml": xml("old"), "pom.xml": "<project/>" });
+    const command = `echo '${xml("one")}' > out/a/TEST-1.xml; echo '${xml("two")}' > 'out/a/TEST-2 b.xml'`;
+    expect((await run(cwd, command, { report })).lines).toEqual(["passed T > one", "passed T > two"]);
+    expect(readdirSync(cwd)).toContain("pom.xml");
+  },
+);
+
 test("output that is no runner's gives no report", async () => {
   expect((await run(scratch(), "echo 'ok 1 file copied'; echo 'ERROR disk full'; echo '✔ built (3ms)'")).lines).toEqual(
     [],
@@ -291,7 +356,7 @@ test("the JUnit folders of every Maven and Gradle module are read, and only what
     "src/test/resources/target/surefire-reports/TEST-fixture.xml": xml("fixture"),
   });
   chmodSync(join(cwd, "target/surefire-reports"), 0o555);
-  const { clear, print } = junitFoldersOf("./mvnw test");
+  const { clear, print } = junitFilesOf("./mvnw test");
   await execa(clear[0], clear.slice(1), { cwd });
   write(cwd, {
     "a b/target/surefire-reports/TEST-a.xml": xml("adds"),
@@ -307,7 +372,7 @@ test("the JUnit folders of every Maven and Gradle module are read, and only what
     unloaded: ["a.SumTest"],
   });
   expect(readdirSync(join(cwd, "src/test/resources/target/surefire-reports"))).toEqual(["TEST-fixture.xml"]);
-  expect(junitFoldersOf("cat target/surefire-reports/*")).toBeUndefined();
+  expect(junitFilesOf("cat target/surefire-reports/*")).toBeUndefined();
 });
 
 test("a Java test whose name holds an object's hash is the same test in the next run", () => {

@@ -2,11 +2,13 @@ import { runInNewContext } from "node:vm";
 import { errorCode } from "../../../core/errors.ts";
 import type { CommandRun } from "../../../core/gate/observation.ts";
 import { fromRoot } from "../../../core/task/folder.ts";
-import { clip, withoutColours } from "../../../core/text.ts";
+import { clip } from "../../../core/text.ts";
 import { bash, outputText } from "../../workspace/bash.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
-import { type ControlFile, readMarkers } from "../control/rewrite.ts";
-import { junitFoldersOf, PRINT_WRITTEN, readReport, withReportHooks } from "../reports/index.ts";
+import { junitFilesOf, keepingHooks, PRINT_WRITTEN, withHooks } from "../runners/commands.ts";
+import type { ControlFile } from "../runners/index.ts";
+import { readResults } from "../runners/results.ts";
+import { readMarkers } from "../runners/shared/markers.ts";
 import type { Call } from "./program.ts";
 
 /** Patterns see this much of each stream: its start and its end. */
@@ -32,30 +34,33 @@ export async function runCommand(
 ): Promise<CommandRun> {
   const helper = async (argv: string[], stdin?: Buffer) =>
     outputText((await copy.run({ argv, stdin, signal, ...HELPER })).stdout);
-  const reportPath = command.report === undefined ? undefined : `./${fromRoot(folder, command.report)}`;
   for (const { path, content } of controlFiles ?? []) {
     await helper(["bash", "-c", 'chmod u+w "$0"; cat > "$0"', `./${path}`], Buffer.from(content));
   }
+  const hasReport = command.report !== undefined;
+  const junitFiles = junitFilesOf(command.run, command.report && fromRoot(folder, command.report));
   // A report that was there before is not this run's.
-  if (reportPath !== undefined) await helper(["rm", "-f", reportPath]);
-  const junitFolders = reportPath === undefined ? junitFoldersOf(command.run) : undefined;
-  if (junitFolders) await helper(junitFolders.clear);
+  if (junitFiles) await helper(junitFiles.clear);
 
-  const { argv, stdin } = bash(command.run);
-  const paths = controlFiles?.map(({ path }) => path);
-  const hooked = withReportHooks(argv, only, folder);
+  const { argv, stdin } = bash(keepingHooks(command.run));
+  const hooked = withHooks(argv, { command: command.run, folder, only, isControl: controlFiles !== undefined });
   const result = await copy.run({ argv: hooked, isAtRoot: true, stdin, timeoutMs, signal, keepBytes: MATCHED_BYTES });
-  const streams = {
-    stdout: withoutColours(outputText(result.stdout)),
-    stderr: withoutColours(outputText(result.stderr)),
-  };
-  const printed = [streams.stdout, streams.stderr].filter(Boolean).join("\n");
-  const seen = { output: clip(printed, STORED_LENGTH), control: paths && readMarkers(printed, paths) };
+  const printed = { stdout: outputText(result.stdout), stderr: outputText(result.stderr) };
+  const junit = junitFiles && !result.timedOut ? await helper(junitFiles.print) : "";
+  const written = await helper(PRINT_WRITTEN);
+  const { report, streams, output } = readResults({
+    command: command.run,
+    ...printed,
+    written,
+    junit,
+    hasReport,
+    folder,
+  });
+  const paths = controlFiles?.map(({ path }) => path);
+  // Gradle prints no error's message.
+  const control = paths && readMarkers([printed.stdout, printed.stderr, junit].join("\n"), paths);
+  const seen = { output: clip(output, STORED_LENGTH), control };
   if (result.timedOut) return seen;
-
-  const junit = reportPath === undefined ? undefined : await helper(["cat", reportPath]);
-  const found = junitFolders && (await helper(junitFolders.print));
-  const report = readReport({ printed, written: await helper(PRINT_WRITTEN), junit, found, folder });
   const obstacles = result.metUntranslatedPath ? [{ type: "fixed-path" as const }] : undefined;
   return { ...seen, streams, exitCode: result.exitCode, report, obstacles };
 }

@@ -27,7 +27,7 @@ const CommandCheck = fields({
   stdout: Pattern.optional().describe("A JavaScript regular expression that standard output must match."),
   stderr: Pattern.optional().describe("The same for standard error."),
   timeout: Duration.optional().describe(`Such as "90s". Default: ${TIMEOUT}.`),
-  report: WorkspacePath.optional().describe("A JUnit XML file that the command writes, with its tests' results."),
+  report: WorkspacePath.optional().describe("The JUnit XML that the command writes: a file, a folder or a glob."),
   retries: z.int().min(0).max(10).optional().describe("How often to run it again if it fails. Default: 0."),
 });
 export type CommandCheck = z.infer<typeof CommandCheck>;

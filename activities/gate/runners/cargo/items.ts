@@ -116,9 +116,30 @@ export function itemsOf(source: string): Item[] {
 }
 
 /** `#[test]`, and its like from other crates: `#[tokio::test]`, `#[rstest]`, `#[test_case(1)]`. */
+const MARKS_TEST = /^(\w*::)*(test|rstest|test_case|quickcheck|proptest|wasm_bindgen_test)(\(|$)/;
+
 export function isTestFunction({ attributes, heading }: Item): boolean {
-  const marksTest = /^(\w*::)*(test|rstest|test_case|quickcheck|proptest|wasm_bindgen_test)(\(|$)/;
-  return /\bfn\b/.test(heading) && attributes.some((attribute) => marksTest.test(attribute));
+  return /\bfn\b/.test(heading) && attributes.some((attribute) => MARKS_TEST.test(attribute));
+}
+
+/** Wherever they are, in a macro too. `bodyStart` is just inside the brace. */
+export function testFunctionsIn(source: string): { name: string; attributes: string[]; bodyStart: number }[] {
+  const tokens = tokensOf(source);
+  const found: ReturnType<typeof testFunctionsIn> = [];
+  const textAt = (index: number) => tokens[index]?.text ?? ";";
+  let attributes: string[] = [];
+  for (let at = 0; at < tokens.length; at++) {
+    const close = tokens[at + 1]?.close;
+    if (textAt(at) === "#" && close !== undefined) {
+      attributes.push(tokens.slice(at + 2, (at = close)).reduce((all, { text }) => all + text, ""));
+    } else if (textAt(at) === "fn" && attributes.some((attribute) => MARKS_TEST.test(attribute))) {
+      const name = textAt(at + 1).replace(/^r#/, "");
+      while (!/^[{};]$/.test(textAt(at))) at = (tokens[at]?.close ?? at) + 1;
+      if (textAt(at) === "{") found.push({ name, attributes, bodyStart: tokens[at]?.end ?? 0 });
+      attributes = [];
+    } else if (/^[{};]$/.test(textAt(at))) attributes = [];
+  }
+  return found;
 }
 
 /** Whether it is compiled for tests alone. */

@@ -1,0 +1,1 @@
+if uses cargo Cargo.toml; then shim cargo; fi

@@ -1,0 +1,4 @@
+case :$PYTHONPATH: in
+  *":$drover_folder:"*) ;;
+  *) export PYTHONPATH="$drover_folder${PYTHONPATH:+:$PYTHONPATH}" ;;
+esac
