@@ -356,7 +356,7 @@ test("the JUnit folders of every Maven and Gradle module are read, and only what
     "src/test/resources/target/surefire-reports/TEST-fixture.xml": xml("fixture"),
   });
   chmodSync(join(cwd, "target/surefire-reports"), 0o555);
-  const { clear, print } = junitFilesOf("./mvnw test");
+  const { clear, print } = junitFilesOf("./mvnw test && gradle test");
   await execa(clear[0], clear.slice(1), { cwd });
   write(cwd, {
     "a b/target/surefire-reports/TEST-a.xml": xml("adds"),
