@@ -9,7 +9,7 @@ import { readMarkers } from "../../activities/gate/runners/shared/markers.ts";
 import { lostTests, type TestReport, toleranceOf } from "../../core/gate/test-results.ts";
 import { write } from "../support/files.ts";
 import { scratch } from "../support/shared-stack.ts";
-import { runHooked as run } from "./hooked.ts";
+import { runHooked as run } from "./runners/hooked.ts";
 
 const readReport = ({ printed = "", written, found = "" }) =>
   readResults({ command: "", stdout: printed, stderr: "", written, junit: found }).report;

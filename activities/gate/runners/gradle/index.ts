@@ -3,7 +3,8 @@ import { jvm, uncompiledTests } from "../shared/jvm/index.ts";
 import { fileBeside, type Runner } from "../shared/runner.ts";
 
 const GRADLE = /\bgradlew?\b/;
-const TESTS = /(?<!-x|--exclude-task)\s(\S*:)?(\w*[Tt]est|check|build)(\s|$)/;
+const SKIPS_TESTS = /(-x|--exclude-task) :?test\b/;
+const TESTS = /\s(\S*:)?(\w*[Tt]est|check|build)(\s|$)/;
 const COMPILER_ERROR = /^(?:e: (?:file:\/\/)?)?(\S.*?\.(?:java(?=:\d+: error: )|kt(?=:)))/;
 
 export const gradle: Runner = {
@@ -15,7 +16,7 @@ export const gradle: Runner = {
   },
   junitFolders: (command) => (GRADLE.test(command) ? ["build/test-results"] : []),
   read: ({ lines, command }) =>
-    GRADLE.test(command) && TESTS.test(command)
+    GRADLE.test(command) && TESTS.test(command) && !SKIPS_TESTS.test(command)
       ? uncompiledTests(
           lines.filter((line) => /^e: |: error: /.test(line)),
           COMPILER_ERROR,

@@ -1,7 +1,7 @@
 import { execa } from "execa";
-import { junitFilesOf, keepingHooks, PRINT_WRITTEN, withHooks } from "../../activities/gate/runners/commands.ts";
-import { readResults } from "../../activities/gate/runners/results.ts";
-import { scratch } from "../support/shared-stack.ts";
+import { junitFilesOf, keepingHooks, PRINT_WRITTEN, withHooks } from "../../../activities/gate/runners/commands.ts";
+import { readResults } from "../../../activities/gate/runners/results.ts";
+import { scratch } from "../../support/shared-stack.ts";
 
 interface Options {
   report?: string;
