@@ -255,6 +255,11 @@ def test_breaks(): missing()
 
 test.concurrent.each([
   ["node --test", { "a.test.js": 'require("node:test"); process.exit(0);' }, ["skipped a.test.js"]],
+  [
+    "node --test",
+    { "a.test.js": 'require("node:test"); require("./b");', "b.js": "process.exit(0);" },
+    ["skipped a.test.js", "unloaded a.test.js"],
+  ],
   ["pytest", { "test_a.py": "import os; os._exit(0)" }, ["unloaded test_a.py"]],
   ["pytest", { "test_a.py": "import os\ndef test_a(): os._exit(0)" }, ["failed test_a.py::test_a"]],
   ["python3 -m unittest", { "test_a.py": "import os; os._exit(0)" }, ["unloaded test_a"]],

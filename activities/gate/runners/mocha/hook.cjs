@@ -1,5 +1,5 @@
 // Listens to Mocha's runner beside whichever reporter the project chose.
-const { dirname, relative, resolve } = require("node:path");
+const paths = require("node:path");
 
 const DECLARES_TESTS = /\b(it|test|describe)(\.\w+)*[(`]/;
 
@@ -18,10 +18,10 @@ module.exports = ({ claim, onLoad, sourceOf }) => {
       if (current) return current.mocha === mocha ? current : undefined;
       const session = claim("Mocha");
       if (!session) return undefined;
-      const files = mocha.files.map((file) => resolve(file));
+      const files = mocha.files.map((file) => paths.resolve(file));
       mocha.files = mocha.files.filter((file) => !session.isLeftOut(file) || !holdsTests(file));
       // A helper never reports a test, so its failure is put down to the folder of all the files.
-      const blame = (file) => ({ unloaded: file && holdsTests(file) ? resolve(file) : folderOf(files) });
+      const blame = (file) => ({ unloaded: file && holdsTests(file) ? paths.resolve(file) : folderOf(files) });
       current = { mocha, session, blame, exitsWithOne: mocha.suite.bail(), hasLoadError: false };
       mocha.suite.bail(false);
       mocha.options.bail = false;
@@ -89,7 +89,7 @@ function listen(runner, { session, blame }) {
   // In parallel mode each event has a copy of the test.
   const keyOf = (test) => test.__mocha_id__ ?? test;
   const enter = (test, outcome) => {
-    const file = test.file ? resolve(test.file) : undefined;
+    const file = test.file ? paths.resolve(test.file) : undefined;
     const name = [file, ...(test.titlePath?.() ?? [test.fullTitle()])].filter(Boolean).join(" > ");
     session.enter(keyOf(test), { test: { name, file, outcome } });
   };
@@ -103,7 +103,7 @@ function listen(runner, { session, blame }) {
 }
 
 function folderOf(files) {
-  let folder = dirname(files[0] ?? resolve("test"));
-  while (files.some((file) => relative(folder, file).startsWith(".."))) folder = dirname(folder);
+  let folder = paths.dirname(files[0] ?? paths.resolve("test"));
+  while (files.some((file) => paths.relative(folder, file).startsWith(".."))) folder = paths.dirname(folder);
   return folder === process.cwd() ? "." : folder;
 }

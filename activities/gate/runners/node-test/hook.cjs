@@ -1,14 +1,20 @@
 // node:test starts a process for each file, which reports to it in V8's format whatever the reporter.
-const { resolve } = require("node:path");
+const paths = require("node:path");
 
-module.exports = ({ claim, onSpawn, sourceOf, withoutVariables }) => {
+module.exports = ({ claim, loading, onSpawn, sourceOf }) => {
+  const declaresTests = (file) => sourceOf(file).includes("node:test");
+  const inChild = process.env.NODE_TEST_CONTEXT === "child-v8" ? claim("node:test") : undefined;
+  // A test file may exit to skip itself. A module that it loads may not.
+  const noteEarlyExit = () =>
+    loading.length > 1 && declaresTests(loading[0]) && inChild.enter(0, { unloaded: loading[0] });
+  if (inChild) process.on("exit", noteEarlyExit);
+
   onSpawn((options) => {
     const isTest = !process.env.NODE_TEST_CONTEXT && options.envPairs.includes("NODE_TEST_CONTEXT=child-v8");
     const session = isTest ? claim("node:test", { keepsVariables: true }) : undefined;
     const path = session && options.args.findLast((word) => /\.[cm]?[jt]sx?$/.test(word));
     if (!path) return undefined;
-    const file = resolve(options.cwd ?? "", path);
-    options.envPairs = withoutVariables(options.envPairs);
+    const file = paths.resolve(options.cwd ?? "", path);
     if (session.isLeftOut(file)) {
       // It has no flag to filter the files that it finds.
       session.enter(file);
@@ -24,7 +30,7 @@ module.exports = ({ claim, onSpawn, sourceOf, withoutVariables }) => {
         if (exitCode !== 0 && !tests.some(({ outcome }) => outcome === "failed"))
           session.enter(file, { unloaded: file });
         // node:test passes a file that reports nothing. That is right only for a script of bare assertions.
-        const outcome = sourceOf(file).includes("node:test") ? "skipped" : "passed";
+        const outcome = declaresTests(file) ? "skipped" : "passed";
         if (exitCode === 0 && tests.length === 0) session.enter(file, { test: { name: file, outcome } });
       });
     };

@@ -2,7 +2,7 @@
 const { ChildProcess } = require("node:child_process");
 const { openSync, readdirSync, readFileSync, writeSync } = require("node:fs");
 const Module = require("node:module");
-const { parse } = require("node:path");
+const paths = require("node:path");
 
 const { stringify } = JSON;
 const VARIABLES = ["DROVER_REPORTS", "DROVER_ONLY", "DROVER_CONTROL"];
@@ -16,10 +16,10 @@ function openSession(runner) {
   const ids = new Map();
   const write = (document) => writeSync(file, `${stringify(document)}\n`);
   // Without folder or extension, so that they outlast a build.
-  const only = process.env.DROVER_ONLY?.split("\n").map((path) => parse(path).name);
+  const only = process.env.DROVER_ONLY?.split("\n").map((path) => paths.parse(path).name);
   return {
     only,
-    isLeftOut: (path) => only !== undefined && !only.includes(parse(path).name),
+    isLeftOut: (path) => only !== undefined && !only.includes(paths.parse(path).name),
     note: (note) => write({ note }),
     /** Replaces what was entered under the same key. With no entry, it withdraws that. */
     enter(key, entry) {
@@ -38,7 +38,7 @@ const tools = {
   loading: [],
   /**
    * Takes this process for a runner, or gives undefined if it belongs to another. A runner that a test starts is no part
-   * of the suite, so the variables go out of the environment, unless the runner itself takes them from its children.
+   * of the suite, so the variables go out of the environment, unless the runner's own child processes need them.
    */
   claim(runner, { keepsVariables = false } = {}) {
     if (!sessions.has(runner) && process.env.DROVER_REPORTS) {
@@ -47,7 +47,6 @@ const tools = {
     }
     return sessions.get(runner);
   },
-  withoutVariables: (pairs) => pairs.filter((pair) => !VARIABLES.includes(pair.split("=")[0])),
   /** Calls `listener` with a module whose path matches, once it has loaded or failed to. */
   onLoad: (pattern, listener) => loadListeners.push({ pattern, listener }),
   /** `listener` may change the options of a child process, and return a function that gets the child. */
