@@ -9,11 +9,18 @@ const CLI = join(CHECKOUT, "dist/client/cli/main.js");
 /** In such a project the first run after a checkout compiles, and so is not warm. */
 const COMPILED = /(^|\/)(Cargo\.toml|go\.mod|pom\.xml|build\.gradle(\.kts)?|tsconfig\.json)$/m;
 
+const CheckResult = z.object({
+  actual: z.string().optional(),
+  notes: z.array(z.string()).default([]),
+  tests: z.object({}).optional(),
+  hasControl: z.boolean().default(false),
+});
+
 const CheckedRun = z.object({
   id: z.string(),
   status: z.string(),
   summary: z.string().nullish(),
-  verdict: z.object({ checks: z.array(z.object({ notes: z.array(z.string()).default([]) })) }).nullish(),
+  verdict: z.object({ checks: z.array(CheckResult) }).nullish(),
 });
 
 /** Puts commits through the real `drover check` command, each beside a timed run of the suite on the host. */
@@ -46,13 +53,13 @@ export class Gate {
     const run = parseRun(stdout);
     if (!run)
       return { status: "error", summary: `${stdout}\n${stderr}`.trim(), hasNames: false, hasControl: false, ...times };
-    const notes = run.verdict?.checks[0]?.notes;
+    const result = run.verdict?.checks[0];
     return {
       status: run.status,
       runId: run.id,
-      summary: run.summary ?? "",
-      hasNames: notes?.every((note) => !note.includes("rests on the exit code")) ?? false,
-      hasControl: notes?.some((note) => note.startsWith("Negative control")) ?? false,
+      summary: [run.summary, result?.actual, ...(result?.notes ?? [])].filter(Boolean).join("\n"),
+      hasNames: result?.tests !== undefined,
+      hasControl: result?.hasControl ?? false,
       ...times,
     };
   }
