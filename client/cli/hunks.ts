@@ -73,7 +73,7 @@ function headline({ hunks, durationMs }: HunkReport): string {
   if (tried === 0) return `Tried ${count}.`;
   const finding =
     unnoticed === 0
-      ? "None can go unnoticed."
+      ? "None was taken back unnoticed."
       : `No test notices when ${unnoticed === 1 ? "this one is" : `any of these ${unnoticed} is`} taken back:`;
   return `Tried ${count} in ${formatDuration(durationMs)}. ${finding}`;
 }

@@ -59,6 +59,8 @@ export async function startCheck(context: ClientContext, options: CheckOptions):
   const { grants, approveDefaults, onSettings } = options;
   const request = { ...parseInput(Request, options, "The check"), grants, approveDefaults, onSettings };
   const location = await locateWorkspace(options.workspace);
+  // Its package is slow to load, which can happen while git works.
+  void context.temporal();
   using view = await BaseView.open(location.workspacePath, { ...options, ref: request.base, env: context.env });
   const batch = context.store.blobs.batch();
   const task = await prepareTask(context, batch, { definition: await taskOf(context, request, { location, view }) });

@@ -207,7 +207,10 @@ export class RunHandle<Output = Json> {
   }
 
   async changes(options: DiffOptions = {}): Promise<Changes> {
-    return (await import("../changes/index.ts")).listChanges(this.#context.store, await this.#comparison(options));
+    return (await import("../../store/diff/patch.ts")).listChanges(
+      this.#context.store,
+      await this.#comparison(options),
+    );
   }
 
   /** In git's format. `forReading` leaves out the content of binary files. */

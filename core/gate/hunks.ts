@@ -33,7 +33,7 @@ export const HunkReport = z.object({
   seq: z.number(),
   /** In the order of the diff. */
   hunks: z.array(Hunk),
-  /** The files that have changed and have no hunk to try. `prose` is docs, pictures and comments. */
+  /** The files that have changed and have no hunk to try. `prose` is docs, pictures, comments and the like of `.github/`. */
   skipped: z.array(z.object({ path: z.string(), reason: z.enum(["test", "prose", "lock file"]) })),
   /** Limits of the result, such as a check that could not be used. */
   notes: z.array(z.string()),

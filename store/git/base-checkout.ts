@@ -37,7 +37,7 @@ interface CheckoutRequest {
   commit: string;
   /** Gets the commit's form of each `restored` path. */
   into: string;
-  /** An empty folder on the same file system. */
+  /** An empty folder, on the same file system as `into`. */
   scratch: string;
   env: Variables;
   signal?: AbortSignal;
@@ -73,7 +73,10 @@ export async function checkOutBase(request: CheckoutRequest): Promise<Difference
   if (base.size === 0 && repository.prefix !== "")
     throw new UsageError(`The base has no file in ${request.directory}, so there is nothing to compare it with.`);
 
-  const [changed, untracked] = await Promise.all([repository.changedPaths(), repository.untrackedPaths()]);
+  const [changed, untracked] = await Promise.all([
+    repository.changedPaths(),
+    repository.untrackedPaths([...base.keys()]),
+  ]);
   const exists = (path: BytePath) => lstatAt(`${toBytePath(request.directory)}/${path}`) !== undefined;
   const restored = changed.filter(
     (path) => !base.get(path)?.isSubmodule && !(current.get(path)?.isSkipped && !exists(path)),
@@ -100,7 +103,7 @@ async function submoduleDifferences(outer: Repository, request: CheckoutRequest,
   const wasFetched = existsSync(join(outer.gitDirectory, "modules", displayPath(outer.prefix), path));
   if (!wasFetched || (await outer.index()).get(toBytePath(path))?.isSubmodule) return { restored: [], added: [] };
   throw new RefusedError(
-    `The change removes the submodule ${path}, so the base's files cannot be put together. Check that commit's work separately, with a later --base.`,
+    `The change removes the submodule ${path}, so the base's files cannot be put together. Name a --base from after its removal.`,
   );
 }
 
@@ -170,7 +173,7 @@ class Repository {
   }
 
   /** By the base's ignore files and the user's own, so that a change cannot hide a file from the gate. */
-  async untrackedPaths(): Promise<BytePath[]> {
+  async untrackedPaths(tracked: BytePath[]): Promise<BytePath[]> {
     const files = fieldsOf(await this.#onBase(["ls-files", "-z", "--full-name", "--", ":(top,glob)**/.gitignore"]));
     const top = await this.#checkOut(files, "ignore-files");
     const patterns = files
@@ -183,7 +186,6 @@ class Repository {
     writeFileSync(rules, [...patterns, ...INSTALLED].join("\n"), "latin1");
     const exclusions = ["--exclude-standard", "--no-exclude-per-directory", `--exclude-from=${rules}`];
     const paths = fieldsOf(await this.#onBase(["ls-files", "-z", "--others", ...exclusions]));
-    const tracked = fieldsOf(await this.#onBase(["ls-files", "-z"]));
     const installed = paths
       .flatMap((path) => INSTALLED_MARKER.exec(path)?.[1] ?? this.#selfIgnoring(path) ?? [])
       .filter((folder) => !tracked.some((path) => path.startsWith(`${folder}/`)));
