@@ -48,6 +48,12 @@ describe("results", () => {
     expect(read("cargo test", "running 2 tests\ntest a ... ok\n", stderr).report.unloaded).toEqual(["tests/a.rs"]);
   });
 
+  test("a program that a Rust test starts, or a line after Bun's summary, is no early end", () => {
+    const stdout = "running 1 test\nrunning 1 test\ntest a ... ok\ntest result: ok.\n";
+    expect(read("cargo test", stdout, "     Running tests/a.rs (a-1)\n").report.unloaded).toEqual([]);
+    expect(read("bun test", "bun test v1.5.0", "a.test.ts:\n(pass) a\n 1 pass\nb.ts:\n").report.unloaded).toEqual([]);
+  });
+
   test.each([
     ["cargo test", 'error: could not compile `m` (test "a") due to 1 previous error', ["m"]],
     ["cargo clippy --all-targets", "error: could not compile `m` (lib test) due to 1 previous error", undefined],
@@ -99,7 +105,7 @@ class ATest {
 }`;
     expect(failuresIn("ATest.java", source)).toBe(2);
     expect(withFalseAssertions("ATest.java", source)).toContain(
-      "IOException { try { org.junit.jupiter.api.Assertions.assertTrue(false);",
+      "IOException { try { assertTrue(true); } finally { try { org.junit.jupiter.api.Assertions.assertTrue(false);",
     );
     expect(failuresIn("ATest.java", "class ATest extends TestCase { public void testA() {} void b() {} }")).toBe(1);
     expect(failuresIn("ATest.kt", "class ATest { @Test fun `a { b`() = runTest { } }")).toBe(1);

@@ -14,7 +14,8 @@ export const bun: Runner = {
   /** A file's name comes before its tests. A long run ends with its skipped and failed tests once more. */
   read({ lines }) {
     const report: TestReport = { tests: [], unloaded: [] };
-    if (!lines.some((line) => line.startsWith("bun test v"))) return report;
+    const count = (pattern: RegExp) => lines.filter((line) => pattern.test(line)).length;
+    if (count(/^bun test v/) === 0) return report;
     let [file, isRecap] = ["", false];
     for (const line of lines) {
       if (/^\d+ tests? (skipped|todo|failed):$/.test(line)) isRecap = true;
@@ -28,7 +29,7 @@ export const bun: Runner = {
       else if (title !== undefined) report.tests.push({ name: `${file} > ${title}`, outcome, file });
     }
     // With no summary, the process ended in that file.
-    if (file !== "" && !isRecap) report.unloaded.push(file);
+    if (file !== "" && count(/^ *\d+ pass$/) < count(/^bun test v/)) report.unloaded.push(file);
     return report;
   },
   quiet: (lines, { notes }) =>

@@ -4,8 +4,8 @@ import { testFunctionsIn } from "./items.ts";
 const FALSEHOODS = ["assert!(1 > 2)", "assert_eq!(1, 2)", "assert_ne!(1, 1)"];
 
 /**
- * Each test first tries the file's kinds of assertion on false values, since source can shadow a macro, and then panics.
- * The panic is under a condition, so that no code is unreachable. `std` is named anew for a crate that has `no_std`.
+ * Each test gets a guard that panics as it is dropped, when the code under test has had its turn. The guard first tries
+ * the file's kinds of assertion on false values, since source can shadow a macro. `std` is named anew for `no_std`.
  */
 export function rewriteRust(_path: string, source: string): string | undefined {
   const tests = testFunctionsIn(source).filter(
@@ -16,7 +16,7 @@ export function rewriteRust(_path: string, source: string): string | undefined {
     (text) =>
       `if drover_std::panic::catch_unwind(|| { ${text}; }).is_ok() { drover_std::panic!("{}{}", ${DEAF_IN_HALVES.join(", ")}); }`,
   );
-  const failure = ` { extern crate std as drover_std; ${trials.join(" ")} if true { drover_std::panic!("negative control"); } }`;
+  const failure = ` struct DroverGuard; impl Drop for DroverGuard { fn drop(&mut self) { extern crate std as drover_std; if !drover_std::thread::panicking() { ${trials.join(" ")} drover_std::panic!("negative control"); } } } let _drover_guard = DroverGuard;`;
   const cuts = [0, ...tests.map(({ bodyStart }) => bodyStart)];
   return cuts.map((start, index) => source.slice(start, cuts[index + 1])).join(failure);
 }

@@ -44,16 +44,17 @@ function readCargo({ lines, command }: Traces): TestReport {
   const targets = lines.flatMap((line) => /^ +(?:Running (?:unittests )?|Doc-tests )(\S+)/.exec(line)?.[1] ?? []);
   const programs: { hasEnded: boolean }[] = [];
   for (const line of lines) {
-    const program = programs.at(-1);
+    const program = line.startsWith("test result: ") && programs.findLast(({ hasEnded }) => !hasEnded);
     if (/^running \d+ tests?$/.test(line)) programs.push({ hasEnded: false });
-    else if (program && line.startsWith("test result: ")) program.hasEnded = true;
+    else if (program) program.hasEnded = true;
     const [, title, word] = /^test (.+?) \.\.\. (ok$|FAILED$|ignored)/.exec(line) ?? [];
     // A documentation test is named by its line, which any edit above it moves.
     if (title) report.tests.push({ name: title.replace(/ \(line \d+\)/, ""), outcome: outcomeOf(word) });
     const [, crate] = /^error: could not compile `(.+)` \(.*\btest\b/.exec(line) ?? [];
     if (crate && !isBuild) report.unloaded.push(crate);
   }
-  if (targets.length === 0) return report;
+  // A test may start its own program again, and have that one die.
+  if (programs.length > targets.length) return report;
   for (const [index, { hasEnded }] of programs.entries()) {
     if (!hasEnded) report.unloaded.push((programs.length === targets.length && targets[index]) || "a test program");
   }

@@ -122,7 +122,7 @@ export function isTestFunction({ attributes, heading }: Item): boolean {
   return /\bfn\b/.test(heading) && attributes.some((attribute) => MARKS_TEST.test(attribute));
 }
 
-/** Wherever they are, in a macro too. `bodyStart` is just inside the brace. */
+/** Wherever they are, in a macro too. `bodyStart` is where a statement can go first. */
 export function testFunctionsIn(source: string): { name: string; attributes: string[]; bodyStart: number }[] {
   const tokens = tokensOf(source);
   const found: ReturnType<typeof testFunctionsIn> = [];
@@ -135,7 +135,9 @@ export function testFunctionsIn(source: string): { name: string; attributes: str
     } else if (textAt(at) === "fn" && attributes.some((attribute) => MARKS_TEST.test(attribute))) {
       const name = textAt(at + 1).replace(/^r#/, "");
       while (!/^[{};]$/.test(textAt(at))) at = (tokens[at]?.close ?? at) + 1;
-      if (textAt(at) === "{") found.push({ name, attributes, bodyStart: tokens[at]?.end ?? 0 });
+      const hasBody = textAt(at) === "{";
+      while (hasBody && textAt(at + 1) === "#" && textAt(at + 2) === "!") at = tokens[at + 3]?.close ?? at + 3;
+      if (hasBody) found.push({ name, attributes, bodyStart: tokens[at]?.end ?? 0 });
       attributes = [];
     } else if (/^[{};]$/.test(textAt(at))) attributes = [];
   }

@@ -45,7 +45,7 @@ export function readGo({ lines }: Traces): TestReport {
 export function quietGo(lines: string[], { command, notes }: Traces): string[] {
   if (notes.has("Go is verbose") || /\bgo test\b.* -v\b/.test(command)) return lines;
   if (!lines.some((line) => line.startsWith("=== RUN") || line === "testing: warning: no tests to run")) return lines;
-  const listsPackages = !/\bgo test( +-\S+)* *($|[;&|])/.test(command);
+  const listsPackages = !/\bgo test( +-\S+)* *($|[;&|])| -(bench|fuzz)\b/.test(command);
   const kept: string[] = [];
   const logs = new Map<string, string[]>();
   let [log, packageStart]: [string[]?, number?] = [];

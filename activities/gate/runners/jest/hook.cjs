@@ -9,8 +9,8 @@ module.exports = ({ claim, onLoad }) => {
       const session = claim("Jest");
       if (!session) return runCLI(argv, ...rest);
       const found = watchSearch(SearchSource, session);
-      const answer = await runCLI({ ...argv, bail: 0, ...(session.only && { passWithNoTests: true }) }, ...rest);
-      for (const file of found) session.enter(file);
+      const flags = { ...argv, bail: 0, ...(session.only && { passWithNoTests: true }) };
+      const answer = await runCLI(flags, ...rest).finally(() => found.forEach((file) => session.enter(file)));
       for (const result of answer.results.testResults) enterFile(session, result);
       return answer;
     }

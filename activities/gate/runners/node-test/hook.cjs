@@ -57,12 +57,19 @@ function* eventsIn(output) {
 function testsOf(events) {
   const [tests, open] = [[], []];
   for (const { type, data } of events) {
-    if (type === "test:start") open.splice(data.nesting, Infinity, { name: data.name, first: tests.length });
+    if (type === "test:start") open.splice(data.nesting, Infinity, { name: titleOf(data), first: tests.length });
     if (type !== "test:pass" && type !== "test:fail") continue;
     const outcome = data.skip || data.todo ? "skipped" : type === "test:pass" ? "passed" : "failed";
     const inner = tests.slice(open[data.nesting]?.first ?? tests.length);
     if (inner.length > 0 && (outcome !== "failed" || inner.some((test) => test.outcome === "failed"))) continue;
-    tests.push({ name: [...open.slice(0, data.nesting).map(({ name }) => name), data.name].join(" > "), outcome });
+    tests.push({ name: [...open.slice(0, data.nesting).map(({ name }) => name), titleOf(data)].join(" > "), outcome });
   }
   return tests;
+}
+
+const ESCAPES = { "\b": "\\b", "\f": "\\f", "\t": "\\t", "\n": "\\n", "\r": "\\r", "\v": "\\v" };
+
+/** As it is read from TAP, so that a test has one name however it is run. */
+function titleOf({ name }) {
+  return name.replace(/\p{Cc}/gu, (character) => ESCAPES[character] ?? character).trim();
 }

@@ -40,7 +40,7 @@ export interface Language {
   withTestsOf?: (source: string, other: string) => string | undefined;
 }
 
-/** What a command has left behind. Paths in it start at the command's folder. */
+/** What a command has left behind. A path in a result may be absolute, and is made relative afterwards. */
 export interface Traces {
   command: string;
   /** Its standard output, then its standard error. */

@@ -62,7 +62,13 @@ class Recorder:
             if self.result is not None:
                 return load(this, name, *rest)
             self.enter("loading", unloaded=name)
-            loaded = load(this, name, *rest)
+            try:
+                loaded = load(this, name, *rest)
+            except BaseException:
+                # Discovery makes a test of the error. A module that the command names takes the runner down.
+                if method != "loadTestsFromName":
+                    self.enter("loading")
+                raise
             self.enter("loading")
             return loaded
         setattr(loader, method, watched)
@@ -86,6 +92,6 @@ def install(module, tools):
         before(module.TextTestResult, method, functools.partial(recorder.add, method))
     recorder.watch_loading(loader, "_get_module_from_name")
     recorder.watch_loading(loader, "loadTestsFromName")
-    # Discovery has caught a module's error by now, and has a test that stands for it.
+    # Whoever got this far has caught the error.
     before(module.TextTestRunner, "run", lambda *_: recorder.session and recorder.result is None and recorder.enter("loading"))
     before(sys.modules["unittest.suite"].TestSuite, "run", functools.partial(leave_out_others, tools))

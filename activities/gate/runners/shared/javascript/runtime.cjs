@@ -45,6 +45,14 @@ function droverTest(define, ...args) {
     apply(_, self, given) {
       const end = () => { state.running--; droverEnd(given[0]); };
       let result;
+      // Mocha ignores what a test throws once it has called `done`.
+      if (typeof self?.runnable === "function" && typeof given[0] === "function") {
+        const done = given[0];
+        given[0] = (error) => {
+          try { droverEnd(); } catch (failure) { return done(failure); }
+          return done(error);
+        };
+      }
       state.running++;
       state.context = given[0];
       try { result = body.apply(self, given); } finally { if (!result?.then) end(); }

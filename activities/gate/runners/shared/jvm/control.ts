@@ -16,17 +16,33 @@ const FALSEHOODS = {
   "org.hamcrest.MatcherAssert": ['assertThat("", false)'],
 };
 
-/** Each test starts by failing. That is under a condition, since the compiler refuses code that cannot be reached. */
+/**
+ * Each test fails at its end, when the code under test has had its turn. That is under a condition, since the compiler
+ * warns of a `finally` that cannot complete.
+ */
 export function rewriteJvm(path: string, source: string): string | undefined {
   const code = source.replace(NOT_CODE, (text) => " ".repeat(text.length));
   const marks = [...code.matchAll(/\bextends \w*TestCase\b/.test(code) ? ANNOTATED_OR_NAMED : ANNOTATED)];
   const starts = new Set(marks.flatMap((mark) => bodyStart(code, mark.index + mark[0].length) ?? []));
-  if (starts.size === 0) return undefined;
   const failure = path.endsWith(".kt")
-    ? ' if (System.nanoTime() != 0L) { throw AssertionError("negative control") };'
-    : ` ${trialsOf(code).join(" ")} if (System.nanoTime() != 0L) { throw new AssertionError("negative control"); }`;
-  const cuts = [0, ...starts];
-  return cuts.map((start, index) => source.slice(start, cuts[index + 1])).join(failure);
+    ? 'if (System.nanoTime() != 0L) { throw AssertionError("negative control") }'
+    : `${trialsOf(code).join(" ")} if (System.nanoTime() != 0L) { throw new AssertionError("negative control"); }`;
+  let [rewritten, done] = ["", 0];
+  for (const start of starts) {
+    const end = start < done ? undefined : bodyEnd(code, start);
+    if (end === undefined) continue;
+    rewritten += `${source.slice(done, start)} try {${source.slice(start, end)}} finally { ${failure} } `;
+    done = end;
+  }
+  return done === 0 ? undefined : rewritten + source.slice(done);
+}
+
+function bodyEnd(code: string, start: number): number | undefined {
+  for (let [at, depth] = [start, 0]; at < code.length; at++) {
+    if (code[at] === "{") depth++;
+    else if (code[at] === "}" && depth-- === 0) return at;
+  }
+  return undefined;
 }
 
 /** Just inside the brace of the method that follows. Undefined if it has no body, or a class follows. */

@@ -18,5 +18,6 @@ export const jvm: Language = {
  */
 export function uncompiledTests(lines: string[], error: RegExp): TestReport {
   const files = lines.flatMap((line) => error.exec(line)?.[1] ?? []);
-  return { tests: [], unloaded: files.filter((file) => /(^|\/)(src\/\w*[Tt]est\w*|tests?)\//.test(file)) };
+  const isTest = (file: string) => /\/(src\/\w*[Tt]est\w*|tests?)\//.test(file) && !file.includes("/src/main/");
+  return { tests: [], unloaded: files.filter(isTest) };
 }
