@@ -20,7 +20,7 @@ const CheckedRun = z.object({
   id: z.string(),
   status: z.string(),
   summary: z.string().nullish(),
-  verdict: z.object({ checks: z.array(CheckResult) }).nullish(),
+  verdict: z.object({ summary: z.string(), checks: z.array(CheckResult) }).nullish(),
 });
 
 /** Puts commits through the real `drover check` command, each beside a timed run of the suite on the host. */
@@ -57,7 +57,9 @@ export class Gate {
     return {
       status: run.status,
       runId: run.id,
-      summary: [run.summary, result?.actual, ...(result?.notes ?? [])].filter(Boolean).join("\n"),
+      summary: [run.verdict?.summary ?? run.summary, result?.actual, ...(result?.notes ?? [])]
+        .filter(Boolean)
+        .join("\n"),
       hasNames: result?.tests !== undefined,
       hasControl: result?.hasControl ?? false,
       ...times,
