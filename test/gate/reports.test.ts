@@ -140,7 +140,7 @@ class T(unittest.TestCase):
     ],
   },
   {
-    // What a real `go test -v ./...` printed. With a cold cache it takes a minute, so `npm run test:go` runs it.
+    // What a real `go test -v ./...` printed. With a cold cache it takes a minute, so the slow files run it.
     command: "[[ $GOFLAGS == *-v ]] && cat go-test.txt",
     files: { "go-test.txt": readFileSync(new URL("../fixtures/go-test.txt", import.meta.url), "utf8") },
     expected: ["failed m/a > TestBreaks", "passed m/a > TestAdds", "skipped m/a > TestWaits", "unloaded m/b"],
