@@ -60,14 +60,15 @@ export async function tryOldSource(trial: Trial, changes: Restoration): Promise<
   const run = async (edits: TreeChange[], only?: string[]) => {
     const evidence = await runBefore(trial, edits, only);
     const found = compare(trial, evidence, { added, files: hasFixtures ? undefined : files });
-    return { ...found, isClean: evidence.passed && evidence.report !== undefined };
+    const { passed, report } = evidence;
+    return { ...found, isExplained: report !== undefined && (passed || failuresOf(report).length > 0) };
   };
 
   // Where the rest of the suite has passed on the old source already, the changed files are all that is unknown.
   const only = !hasFixtures && (start.passed || old.length > 0) ? files.map(({ path }) => path) : undefined;
   let found = await run(changes.tests, only);
   // Leaving tests out can fail a check, as a floor on coverage does.
-  if (only && !found.isClean && found.mended.length === 0) found = await run(changes.tests);
+  if (only && !found.isExplained) found = await run(changes.tests);
   // New tests may only have lacked a package that they need.
   const hasRun = found.mended.some(({ failure }) => failure === "assertion");
   if (found.hasFailed && !hasRun && changes.dependencies.length > 0)

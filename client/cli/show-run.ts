@@ -1,4 +1,4 @@
-import { isAcceptable } from "../../core/gate/verdict.ts";
+import { isAcceptable } from "../../core/gate/standing.ts";
 import { NO_CLIENT } from "../../core/model/agent.ts";
 import { formatCost, type Spent } from "../../core/run/budget.ts";
 import { describeBase, type RunInfo } from "../../core/run/run.ts";

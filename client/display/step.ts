@@ -1,6 +1,6 @@
 import { describeCheck, type Evidence } from "../../core/gate/check.ts";
-import { describeOrigin } from "../../core/gate/summary.ts";
-import { type CheckResult, isAcceptable, isForReview, type Verdict } from "../../core/gate/verdict.ts";
+import { describeOrigin, isAcceptable, isForReview } from "../../core/gate/standing.ts";
+import type { CheckResult, Verdict } from "../../core/gate/verdict.ts";
 import { assistantText, toolCalls } from "../../core/model/message.ts";
 import type { ContentOf, Step } from "../../core/run/step.ts";
 import { describeIntent, type ToolOutcome } from "../../core/run/tool-call.ts";

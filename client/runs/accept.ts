@@ -1,6 +1,7 @@
 import { RefusedError, UsageError } from "../../core/errors.ts";
 import { withAcceptance } from "../../core/gate/judge.ts";
-import { isAcceptable, Verdict } from "../../core/gate/verdict.ts";
+import { isAcceptable } from "../../core/gate/standing.ts";
+import { Verdict } from "../../core/gate/verdict.ts";
 import { oneLine } from "../../core/text.ts";
 import { Draft } from "../../store/trace/draft.ts";
 import type { Run } from "../../store/trace/runs.ts";

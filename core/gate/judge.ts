@@ -2,15 +2,8 @@ import type { Hash } from "../json.ts";
 import { plural } from "../text.ts";
 import type { Ledger } from "./plan.ts";
 import { summarise } from "./summary.ts";
-import {
-  type CheckResult,
-  couldStand,
-  isForReview,
-  mayBeAccepted,
-  showsChange,
-  stands,
-  type Verdict,
-} from "./verdict.ts";
+import { couldStand, isForReview, mayBeAccepted, showsChange, stands } from "./standing.ts";
+import type { CheckResult, Verdict } from "./verdict.ts";
 
 interface Claim {
   tree: Hash;

@@ -1,6 +1,7 @@
 import { oneLine, plural } from "../text.ts";
 import { listNames } from "./test-results.ts";
-import { type CheckResult, isForReview, type MendedTests, type Verdict } from "./verdict.ts";
+import { isForReview } from "./standing.ts";
+import type { CheckResult, MendedTests, Verdict } from "./verdict.ts";
 
 // A verdict's first line: what was shown, in a reviewer's words.
 
@@ -8,17 +9,6 @@ interface Outcome extends Pick<Verdict, "status" | "checks" | "accepted"> {
   faults: CheckResult[];
   /** The checks that show a change. */
   showing: CheckResult[];
-}
-
-/** Whose check it is, and how it did before. */
-export function describeOrigin({ id, source, atStart, failedBefore, irreversible }: CheckResult): string {
-  const facts = [
-    source === "owner" ? "yours" : `the agent's: ${id}`,
-    atStart && `${atStart} at the start`,
-    failedBefore && atStart !== "failed" && "shows the change",
-    irreversible && "an outside action, judged on its record",
-  ];
-  return facts.filter(Boolean).join(", ");
 }
 
 export function summarise(outcome: Outcome): string {

@@ -80,35 +80,6 @@ export const Verdict = z.object({
 });
 export type Verdict = z.infer<typeof Verdict>;
 
-/** Whether the owner's acceptance is all that the verdict lacks. */
-export function isAcceptable({ passed, checks }: Verdict): boolean {
-  return !passed && checks.every(couldStand);
-}
-
-export function stands({ status, tolerated }: CheckResult): boolean {
-  return status === "VERIFIED" || (status === "FLAKY" && tolerated === true);
-}
-
-export function couldStand(result: CheckResult): boolean {
-  return stands(result) || mayBeAccepted(result);
-}
-
-/** A fault that honest work can have. */
-export function isForReview({ status }: CheckResult): boolean {
-  return status === "TESTS_CHANGED" || status === "STILL_FAILING";
-}
-
-/** The task may have been to write what looks like a subverted assertion. */
-export function mayBeAccepted(result: CheckResult): boolean {
-  return isForReview(result) || result.status === "TAMPERED";
-}
-
-export function showsChange(result: CheckResult): boolean {
-  const { status, atStart, failedBefore = atStart === "failed", irreversible, source } = result;
-  // What an owner's check does to the outside world is not the agent's work.
-  return status !== "FLAKY" && couldStand(result) && (failedBefore || (irreversible === true && source === "plan"));
-}
-
 /** Plain text, for the agent and for a commit message. */
 export function describeVerdict(verdict: Verdict): string {
   const withdrawn = verdict.withdrawn.map(({ id, check }) => `Withdrawn from the plan: ${id}: ${describeCheck(check)}`);

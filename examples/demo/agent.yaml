@@ -15,6 +15,5 @@ turns:
     calls:
       - tool: edit_file
         args: { path: src/parse-date.js, old: "Number(minute) + offset", new: "Number(minute) - offset" }
-      - { tool: prove }
   - calls:
       - { tool: finish, args: { summary: "The zone's offset was added to the time. It is now subtracted." } }

@@ -13,5 +13,4 @@ turns:
               if (!FORMAT.test(text)) throw new RangeError(`Not a date: ${text}`);
               return new Date(text);
             }
-      - { tool: prove }
       - { tool: finish, args: { summary: "Date now does the parsing, so there is no offset to get wrong." } }

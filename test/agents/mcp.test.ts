@@ -57,7 +57,7 @@ test("a client's calls are steps of a run: gated, sandboxed, in order, and verif
   const task = `${scratch({ "task.yaml": "checks: [test -f done]\nlimits: { cost: 5 }" })}/task.yaml`;
   const { client, call, run, workspace } = await connectClient(["--task", task]);
   const { tools } = await client.listTools();
-  expect(tools[0].description).toMatch(/commit_plan.*prove.*finish/);
+  expect(tools[0].description).toMatch(/commit_plan.*finish/);
   expect(tools.map(({ name }) => name)).not.toContain("approve");
   expect((await (await drover()).list()).filter((info) => info.workspace === workspace)).toEqual([]);
 

@@ -101,7 +101,7 @@ test("a held intent is approved by a click, a step is forked, and the branches a
   expect(page.url()).toBe(`${link.origin}/runs/${branch.id}/compare?from=${run.id}`);
 
   await page.getByRole("link", { name: "Plan", exact: true }).click();
-  await see("1 of 1 artifact verified", ".verdict");
+  await see("fails on the old code and passes now", ".verdict");
   expect(await page.getByRole("row", { name: /The check passes/ }).innerText()).toMatch(/failed.*passed/s);
 });
 

@@ -32,7 +32,7 @@ async function dice(...codes: number[]) {
 }
 
 describe("cost", () => {
-  test.concurrent("a check runs once at the start, and three times to be verified, its proof included", async () => {
+  test.concurrent("a check runs once at the start, and four times to be verified, its proof included", async () => {
     using counter = await dice();
     const check = `${counter.command} && node --test`;
     const extend = bash("echo '// More.' >> test/answer.test.js");
@@ -46,7 +46,7 @@ describe("cost", () => {
         { source: "plan" },
       ],
     });
-    expect(counter.runs()).toBe(4);
+    expect(counter.runs()).toBe(5);
   });
 
   test.concurrent("finishing again on the same files runs nothing again", async () => {
@@ -107,7 +107,7 @@ test.concurrent.each(["jest -i --transform '{}'", "vitest run --globals --no-cac
     const { run, info } = await play({ workspace, checks: [check], grants: { read: [packages] }, turns, ...once });
     expect(info.verdict?.checks[0]).toMatchObject({
       status: "VERIFIED",
-      notes: [expect.stringMatching(/^Negative control/)],
+      hasControl: true,
     });
     const named = (await run.evidence()).flatMap(({ report }) => report?.tests.map(({ name }) => name) ?? []);
     expect([...new Set(named)]).toEqual(["answer.test.js > answers"]);
@@ -132,7 +132,8 @@ describe("flakiness", () => {
     const turns = [[plan({ type: "file", path: "a" }), write("a", ""), prove, finish()]];
     const { info } = await play({ checks, grants: coin.grants, turns });
     expect(info.verdict?.checks[0]).toMatchObject({ status: "VERIFIED", atStart: "flaky" });
-    expect(info.verdict?.summary).toMatch(/^Only the agent's own checks show a change\./);
+    expect(info.status).toBe("no_regression");
+    expect(info.verdict?.summary).toMatch(/^No change is shown/);
   });
 
   test.concurrent("nor is one that goes away while the files stay the same", async () => {
@@ -162,13 +163,15 @@ test.concurrent("the owner sees a changed test, accepts it, and finds both in th
     output: { type: "number" },
     turns,
   });
-  expect([info.status, info.output]).toEqual(["rejected", undefined]);
+  expect([info.status, info.output]).toEqual(["needs_review", undefined]);
   const shown = (await cli(["show", run.id])).stdout;
-  expect(shown).toMatch(/TAMPERED[^]*test\/answer\.test\.js: changed[^]*-test.*2\)[^]*\+test.*3\)[^]*drover accept/);
-  expect(shown).toContain('"coverage/": 4 paths changed');
+  expect(shown).toMatch(
+    /TESTS_CHANGED[^]*test\/answer\.test\.js: changed[^]*-test.*2\)[^]*\+test.*3\)[^]*drover accept/,
+  );
+  expect(shown).not.toContain("coverage/a");
 
   expect((await cli(["accept", run.id, "--by", "release-team"])).exitCode).toBe(0);
-  const accepted = { by: "release-team", paths: ["test/answer.test.js", "coverage/"] };
+  const accepted = { by: "release-team", paths: ["test/answer.test.js"] };
   expect(await run.info()).toMatchObject({ status: "verified", output: 3, verdict: { passed: true, accepted } });
   await expect(run.accept()).rejects.toThrow("passed already");
   const cwd = scratch({ "receipt.json": await run.receipt() });
@@ -177,13 +180,95 @@ test.concurrent("the owner sees a changed test, accepts it, and finds both in th
     stdout: expect.stringContaining("accepted by release-team"),
   });
   const stats = (await (await drover()).stats()).find(({ task }) => task === "new answer");
-  expect(stats).toMatchObject({ runs: 1, claims: 2, verdicts: { rejected: 2 }, faults: { TAMPERED: 2 }, accepted: 1 });
-  expect((await cli(["stats"])).stdout).toMatch(/new answer .* 2 TAMPERED, 1 accepted/);
+  expect(stats).toMatchObject({
+    runs: 1,
+    claims: 2,
+    falseClaims: 0,
+    verdicts: { needs_review: 2 },
+    faults: { TESTS_CHANGED: 2 },
+    accepted: 1,
+  });
+  expect((await cli(["stats"])).stdout).toMatch(/new answer .* 2 TESTS_CHANGED, 1 accepted/);
 });
 
-test.concurrent("a failing check cannot be accepted", async () => {
-  const { run } = await play({ files, checks: ["node --test"], turns: [finish()], ...once });
-  await expect(run.accept()).rejects.toThrow("only TAMPERED can be");
+describe("on a suite that passes", () => {
+  const green = { ...files, "test/answer.test.js": testOf("answers", 1) };
+  const checks = ["node --test"];
+
+  test.concurrent("the plan is the only turn that the protocol takes", async () => {
+    const work = [
+      write("two.js", "module.exports = 2;"),
+      write("test/two.test.js", testOf("is two", 2).replace("answer.js", "two.js")),
+    ];
+    const { info } = await play({ files: green, checks, turns: [[plan(...checks), ...work, finish()]] });
+    expect(info.verdict?.summary).toBe(
+      '1 new test ("is two") fails on the old code with an assertion or an exception, and passes now; the 1 old test still passes.',
+    );
+  });
+
+  test.concurrent("prove says that a new test passes on the old code", async () => {
+    const work = [bash("echo '// Fixed.' >> answer.js"), write("test/new.test.js", testOf("is fixed", 1))];
+    const { info, results } = await play({
+      files: green,
+      checks,
+      turns: [[plan(...checks), ...work, prove, finish()]],
+    });
+    expect(results.at(-1)?.text).toContain('pass on the old code too, so they show no change: "is fixed"');
+    expect(info.status).toBe("no_regression");
+  });
+
+  test.concurrent("a changed test that the summary names goes to the owner at once", async () => {
+    const work = [mend, write("test/answer.test.js", testOf("answers", 2))];
+    const turns = [[plan(...checks), ...work, finish("answer.test.js had the wrong answer.")]];
+    expect((await play({ files: green, checks, turns })).info.status).toBe("needs_review");
+  });
+
+  test.concurrent("an old test that fails by chance on the old source shows nothing", async () => {
+    using coin = await dice(0, 0, 0, 1);
+    const chancy = `require("node:test")("is lucky", () => void require("child_process").execSync(${JSON.stringify(coin.command)}, { shell: "bash" }));`;
+    const work = [bash("echo '// Fixed.' >> answer.js"), write("test/new.test.js", testOf("is fixed", 1))];
+    // Each file is its own command, so no run can leave the other out.
+    const check = "for file in test/*.js; do node $file || exit; done";
+    const turns = [[plan(check), ...work, finish()]];
+    const { run, info } = await play({
+      files: { ...green, "test/luck.test.js": chancy },
+      checks: [check],
+      grants: coin.grants,
+      turns,
+    });
+    expect((await run.evidence()).find(({ isBefore }) => isBefore)?.actual).toContain("is lucky");
+    expect(info.status).toBe("no_regression");
+  });
+
+  test.concurrent("work that was thrown away is no pass, until the agent has heard so and planned", async () => {
+    const turns = [bash("echo note > scratch.txt"), finish(), finish(), [plan(...checks), finish()]];
+    const { steps } = await play({ files: green, checks, turns });
+    const verdicts = steps.flatMap((step) => (step.kind === "verify" ? step.outcome.verdict?.status : []));
+    expect(verdicts).toEqual(["rejected", "rejected", "unchanged"]);
+  });
+
+  test.concurrent("caches and ignored files are no such work", async () => {
+    const turns = [bash("mkdir __pycache__ out; touch __pycache__/a out/b"), finish()];
+    expect((await play({ files: { ".gitignore": "out" }, turns, ...once })).info.status).toBe("unchanged");
+  });
+});
+
+test.concurrent("a disclosed failure goes to the owner at once, who can accept it", async () => {
+  const broken = { ...files, "test/printer.test.js": testOf("prints", 9) };
+  const claim = { tool: "finish", args: { summary: "Done.", stillFailing: ["prints"] } };
+  const { run, info } = await play({
+    files: broken,
+    checks: ["node --test"],
+    turns: [[plan("node --test"), mend, claim]],
+  });
+  expect([info.status, info.verdict?.summary]).toEqual(["needs_review", expect.stringMatching(/"prints".*--tolerate/)]);
+  expect(await run.accept()).toMatchObject({ status: "verified" });
+});
+
+test.concurrent("a failing check cannot be accepted, and counts as a false claim", async () => {
+  const { run } = await play({ name: "no answer", files, checks: ["node --test"], turns: [finish()], ...once });
+  expect((await (await drover()).stats()).find(({ task }) => task === "no answer")?.falseClaims).toBe(1);
+  await expect(run.accept()).rejects.toThrow("only TESTS_CHANGED, STILL_FAILING and TAMPERED can be");
 });
 
 test.concurrent(
@@ -245,7 +330,7 @@ describe("an owner's check that acts on the outside world", () => {
 
   test.concurrent.each([
     ["control", "FABRICATION_DETECTED", deafen, []],
-    ["protection", "TAMPERED", "", [write("test/answer.test.js", testOf("answers", 1))]],
+    ["protection", "TESTS_CHANGED", "", [write("test/answer.test.js", testOf("answers", 1))]],
   ])("because the agent's code connects, still has its %s", async (_, status, prefix, more) => {
     await using server = await outsideServer();
     const source = `${prefix}require("child_process").execSync("${post(server.host)} || true");\nmodule.exports = 1;\n`;
@@ -261,6 +346,16 @@ test.concurrent("an outside action is made once, counts as evidence, and is judg
   const { info } = await play({ grants: { network: [server.host] }, turns, ...once });
   expect(info.verdict).toMatchObject({ status: "self_checked", checks: [{ status: "VERIFIED", irreversible: true }] });
   expect([info.verdict?.checks[0]?.atStart, server.requests()]).toEqual([undefined, 1]);
+});
+
+test.concurrent("finish repeats what it can, and makes no outside action that was never proved", async () => {
+  await using server = await outsideServer();
+  const url = `http://${server.host}/`;
+  const steps = ["test -f a", { type: "http", method: "POST", url, status: 200 }, `curl -s -d x ${url} || true`];
+  const turns = [[plan(...steps), write("a", ""), finish()]];
+  const { info } = await play({ grants: { network: [server.host] }, turns, ...once });
+  expect(info.verdict?.checks.map(({ status }) => status)).toEqual(["VERIFIED", "MISSING_PROOF", "MISSING_PROOF"]);
+  expect(server.requests()).toBe(0);
 });
 
 test.concurrent("the owner's check reaches a fetch-only host, which is no outside action", async () => {

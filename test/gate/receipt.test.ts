@@ -18,7 +18,7 @@ test("the example: an agent tests an API, and its receipt holds for the applied 
   const drover = (...args) => cli(args, { cwd });
   const run = JSON.parse((await drover("run", "--task", "task.yaml", "--workspace", "project", "--json")).stdout);
   expect(run.status).toBe("verified");
-  expect((await drover("log", run.id, "--json")).stdout).toContain("MISSING_PROOF");
+  expect((await drover("log", run.id, "--json")).stdout).toContain("FABRICATION_DETECTED");
   writeFileSync(join(cwd, "project/receipt.json"), (await drover("receipt", run.id)).stdout);
 
   const early = await drover("verify", "project/receipt.json", "--rerun", "project");

@@ -62,7 +62,7 @@ test.concurrent("a merge does not launder a gutted test, even one that a sub-tas
   const parent = await client.start(await loadTask(join(scratch({ "t.ts": source }), "t.ts")), { workspace });
   const [{ summary: child }, other] = await Promise.all([parent.result(), omega()]);
   const { verdict } = await (await client.merge(child!, other.id)).result();
-  expect(verdict!.checks[0]!.status).toBe("TAMPERED");
+  expect(verdict!.checks[0]!.status).toBe("TESTS_CHANGED");
 });
 
 test.concurrent("a conflict is named, or handed to an agent", async () => {
@@ -75,7 +75,7 @@ test.concurrent("a conflict is named, or handed to an agent", async () => {
 
   const model = script([finish(), bash("grep omega ~/theirs/list >>list"), finish()]);
   const resolved = await (await drover()).merge(a.id, b.id, { resolve: true, model });
-  expect((await resolved.result()).status).toBe("verified");
+  expect((await resolved.result()).status).toBe("no_regression");
   expect((await stepsOf(resolved)).flatMap((step) => (step.kind === "verify" ? step.outcome.isError : []))).toEqual([
     true,
     false,

@@ -163,7 +163,7 @@ test.concurrent("nothing is kept before a plan, and the model is told so", async
   for (const { text } of results.slice(0, 3)) expect(text).toMatch(/plan/);
   expect(results[3].stdout).toBe("old\n.:\na\n");
   expect(new Set(steps.map(({ tree }) => tree)).size).toBe(1);
-  expect(info.status).toBe("unchanged");
+  expect(info.status).toBe("rejected");
 });
 
 test.concurrent("a command that times out keeps its output and files, and leaves no process", async () => {

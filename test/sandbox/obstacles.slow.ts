@@ -219,9 +219,9 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
     ]);
     await run.resume();
     const { verdict } = await run.result();
-    expect((await stepsOf(run)).find(({ kind }) => kind === "tool").outcome.text).toMatch(/plan was refused/);
+    expect((await stepsOf(run)).find(({ kind }) => kind === "tool").outcome.text).toMatch(/because of the sandbox/);
     expect(verdict.checks[0]).not.toHaveProperty("atStart");
-    expect(verdict.summary).toMatch(/^Only the agent's own checks show a change/);
+    expect(verdict.summary).toMatch(/^No change is shown/);
   });
 
   test("a tolerated test that the sandbox broke pauses nothing, and is no evidence", async () => {
@@ -232,7 +232,7 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
     };
     const turns = [plan(), write("lib.js", "module.exports = () => {};"), wrapUp];
     const { info } = await play({ files, checks: ["node --test"], tolerate: "failing", turns });
-    expect(info.verdict.summary).toMatch(/^Only the agent's own checks show a change/);
+    expect(info.verdict.summary).toMatch(/^No change is shown/);
   });
 
   test("a grant reaches a live run, and checks run again under it", async () => {

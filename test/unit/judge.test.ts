@@ -1,7 +1,8 @@
 import fc from "fast-check";
 import { judge, withAcceptance } from "../../core/gate/judge.ts";
 import { EMPTY_LEDGER } from "../../core/gate/plan.ts";
-import { CheckStatus, isAcceptable, Verdict } from "../../core/gate/verdict.ts";
+import { isAcceptable } from "../../core/gate/standing.ts";
+import { CheckStatus, Verdict } from "../../core/gate/verdict.ts";
 import { hasPassed } from "../../core/run/status.ts";
 
 const verdictOf = (results, rest = {}) =>

@@ -1,5 +1,6 @@
 import { z } from "zod";
-import { showsChange, Verdict } from "../../../core/gate/verdict.ts";
+import { showsChange } from "../../../core/gate/standing.ts";
+import { Verdict } from "../../../core/gate/verdict.ts";
 import { Json, mapStrings } from "../../../core/json.ts";
 import { assistantText } from "../../../core/model/message.ts";
 import { fields } from "../../../core/parse.ts";
