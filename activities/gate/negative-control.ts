@@ -48,7 +48,10 @@ export async function runControl(run: ControlledRun): Promise<ControlFinding & {
     control = await collector.collect(subject, conditions);
   }
   const where = hasHiddenTests ? "its tests" : listNames(controlFiles.map(({ path }) => path));
-  const hasNoticed = !control.passed || failuresOf(control.report).length > failuresOf(passing.report).length;
+  const hasNoticed =
+    (passing.passed && !control.passed) ||
+    hasFailedTests(control, passing) ||
+    failuresOf(control.report).length > failuresOf(passing.report).length;
   if (control.control?.isDeaf || !hasNoticed) {
     if (await wasUnnoticedAtStart(run, conditions, control))
       return { notes: [...notes, "No negative control: false assertions go unnoticed on the starting files too."] };

@@ -47,7 +47,8 @@ export async function tryOldSource(trial: Trial, changes: Restoration): Promise<
   if (!hasNewBefore(trial, changes)) return atStart;
   const added = newTests(start.report ?? NO_TESTS, end.report ?? NO_TESTS);
   const old = atStart.mended.filter(({ failure }) => failure === "assertion");
-  if (!changes.hasSource) return { hasFailed: old.length > 0, mended: old, newAndPassing: namesOf(added) };
+  if (!changes.hasSource || (old.length > 0 && added.length === 0))
+    return { hasFailed: old.length > 0, mended: old, newAndPassing: namesOf(added) };
 
   const files = await Promise.all(
     changes.tests.map(async (change) => ({

@@ -5,9 +5,11 @@ import {
   bash,
   cli,
   cliJson,
+  eventually,
   finish,
   giveUp,
   held,
+  hold,
   plan,
   prove,
   read,
@@ -79,6 +81,29 @@ test.concurrent("with no score, the first branch to pass wins and the rest are c
     expect(output.rollouts).toMatchObject([
       { id: output.winner, reward: 1 },
       { status: "cancelled", reward: null },
+    ]);
+  } finally {
+    await server.stop();
+  }
+});
+
+test.concurrent("a branch that shows a change wins over one that passed before it", async () => {
+  const slow = hold();
+  const server = await agentsThatRun(
+    "touch done",
+    `${slow.command}; touch done; echo 'exports.one = 1' >one.js; cp new.txt one.test.js`,
+  );
+  try {
+    const files = { "new.txt": 'require("node:test")("is one", () => void require("./one.js"));' };
+    const { run } = await play({ files, checks: ["node --test"], turns: [giveUp] });
+    const choice = cliJson(["best-of", run.id, "-n", "2", "--model", "chat:m"], { env: server.env });
+    const isFirst = ({ parent, status }) => parent?.run === run.id && status === "no_regression";
+    await eventually(async () => (await (await drover()).list()).some(isFirst));
+    await slow.release();
+    const { output } = await choice;
+    expect(output.rollouts.map(({ id, status }) => [status, id === output.winner]).sort()).toEqual([
+      ["no_regression", false],
+      ["verified", true],
     ]);
   } finally {
     await server.stop();

@@ -32,7 +32,7 @@ async function dice(...codes: number[]) {
 }
 
 describe("cost", () => {
-  test.concurrent("a check runs once at the start, and four times to be verified, its proof included", async () => {
+  test.concurrent("a check runs once at the start, and three times to be verified, its proof included", async () => {
     using counter = await dice();
     const check = `${counter.command} && node --test`;
     const extend = bash("echo '// More.' >> test/answer.test.js");
@@ -46,7 +46,7 @@ describe("cost", () => {
         { source: "plan" },
       ],
     });
-    expect(counter.runs()).toBe(5);
+    expect(counter.runs()).toBe(4);
   });
 
   test.concurrent("finishing again on the same files runs nothing again", async () => {

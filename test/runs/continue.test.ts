@@ -54,8 +54,8 @@ test.concurrent("earlier evidence cannot verify new work", async () => {
   const { run, info } = await play({ files, checks: ["grep -q ONE list"], turns });
   expect(info.status).toBe("verified");
   await run.continue("Do more.");
-  expect((await run.result()).status).toBe("unchanged");
-  expect(await shell(run, "ls")).toBe("list\n");
+  expect((await run.result()).status).toBe("no_regression");
+  expect(await shell(run, "ls")).toBe("list\nother\n");
 });
 
 test.concurrent("sync takes in the user's edits, which do not then count as the run's", async () => {

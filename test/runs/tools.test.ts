@@ -159,7 +159,11 @@ test.concurrent("nothing is kept before a plan, and the model is told so", async
     bash("echo new > a; touch b ~/c"),
     bash("cat a; ls . ~/c"),
   ];
-  const { info, steps, results } = await play({ files: { a: "old\n" }, turns: [[...calls, finish()]] });
+  const { info, steps, results } = await play({
+    files: { a: "old\n" },
+    turns: [[...calls, finish()]],
+    limits: { attempts: 1 },
+  });
   for (const { text } of results.slice(0, 3)) expect(text).toMatch(/plan/);
   expect(results[3].stdout).toBe("old\n.:\na\n");
   expect(new Set(steps.map(({ tree }) => tree)).size).toBe(1);

@@ -6,7 +6,7 @@ const TEST_FOLDER = /(^|\/)(tests?|specs?|e2e|testdata|__tests__|__mocks__|__sna
 const TEST_NAME =
   /(^|\/)(tests?\.\w+|test[_-][^/]*\.\w+|[^/]*[._-](tests?|spec)\.\w+(\.snap)?|[^/]*Tests?\.(java|kt|cs|php))$/;
 /** Rust is missing because its source names its test modules, and does not build without them. */
-const DISCOVERED_CODE = /\.([cm]?[jt]sx?|py|go|rb)$/;
+const DISCOVERED_CODE = /\.([cm]?[jt]sx?|py|go|rb|java|kt|groovy)$/;
 
 export function isTestPath(path: string): boolean {
   return TEST_FOLDER.test(path) || TEST_NAME.test(path);
