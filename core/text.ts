@@ -72,3 +72,8 @@ export function shortId(id: string): string {
 export function shellWord(text: string): string {
   return /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", String.raw`'\''`)}'`;
 }
+
+/** A check's base, such as `main (3f9c2ab)`. */
+export function describeBase({ ref, commit }: { ref: string; commit: string }): string {
+  return commit.startsWith(ref) ? commit.slice(0, 7) : `${oneLine(ref)} (${commit.slice(0, 7)})`;
+}

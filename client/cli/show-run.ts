@@ -1,12 +1,12 @@
 import { isAcceptable } from "../../core/gate/standing.ts";
 import { NO_CLIENT } from "../../core/model/agent.ts";
 import { formatCost, type Spent } from "../../core/run/budget.ts";
-import { describeBase, type RunInfo } from "../../core/run/run.ts";
+import type { RunInfo } from "../../core/run/run.ts";
 import type { RunStatus } from "../../core/run/state.ts";
 import { hasEnded, hasPassed } from "../../core/run/status.ts";
 import { grantFlags } from "../../core/sandbox/obstacles.ts";
 import { tokensOf, type Usage } from "../../core/task/limits.ts";
-import { oneLine, plural, shortId } from "../../core/text.ts";
+import { describeBase, oneLine, plural, shortId } from "../../core/text.ts";
 import { formatDuration } from "../../core/units.ts";
 import type { Changes } from "../changes/index.ts";
 import { showVerdict } from "../display/step.ts";

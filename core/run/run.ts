@@ -41,11 +41,6 @@ type Relation = z.infer<typeof Relation>;
 const Base = z.object({ ref: z.string(), commit: z.string() });
 export type Base = z.infer<typeof Base>;
 
-/** Such as `main (3f9c2ab)`. */
-export function describeBase({ ref, commit }: Base): string {
-  return commit.startsWith(ref) ? commit.slice(0, 7) : `${oneLine(ref)} (${commit.slice(0, 7)})`;
-}
-
 /** The `model` of a run of `drover check`. */
 export const NO_MODEL = "none";
 

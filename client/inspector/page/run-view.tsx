@@ -1,7 +1,6 @@
 import { useState } from "preact/hooks";
-import { describeBase } from "../../../core/run/run.ts";
 import { hasEnded } from "../../../core/run/status.ts";
-import { plural } from "../../../core/text.ts";
+import { describeBase, plural } from "../../../core/text.ts";
 import type { RunPage } from "../api.ts";
 import { ActionDialog, type Asking, useAction } from "./components/actions.tsx";
 import { compact, dollars, modelName, span } from "./components/format.ts";
