@@ -6,7 +6,7 @@ import { ModelOptions, parseModel } from "../model/model.ts";
 import { Host, ProjectEnvironment } from "../sandbox/environment.ts";
 import type { Needs } from "../sandbox/obstacles.ts";
 import type { Usage } from "../task/limits.ts";
-import { oneLine, shortId } from "../text.ts";
+import { shortId } from "../text.ts";
 import type { Spent } from "./budget.ts";
 import type { Hold } from "./hold.ts";
 import type { RunStatus } from "./state.ts";
