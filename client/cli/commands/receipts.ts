@@ -72,12 +72,16 @@ function readNamed(path: string): Promise<Buffer> {
 
 function showEvidence(terminal: Terminal, records: EvidenceRecord[]): void {
   if (records.length === 0) terminal.line("The runtime has run no check for this run.");
-  for (const { check, passed, actual, on, collectedAt, connections = [], artifacts = [] } of records) {
-    terminal.line(MARKS[passed ? "passed" : "failed"], ` ${describeCheck(check)}`, [
+  for (const record of records) {
+    const { check, passed, actual, on, collectedAt, connections = [], artifacts = [] } = record;
+    const trial = record.control
+      ? "negative control, meant to fail"
+      : record.isBefore && "old source with the new tests";
+    terminal.line(trial ? ["dim", "·"] : MARKS[passed ? "passed" : "failed"], ` ${describeCheck(check)}`, [
       "dim",
       `  ${oneLine(expectationOf(check))}`,
     ]);
-    terminal.line(`    ${oneLine(actual, 300)}`, ["dim", `  ${on} files, ${collectedAt}`]);
+    terminal.line(`    ${oneLine(actual, 300)}`, ["dim", `  ${trial || `${on} files`}, ${collectedAt}`]);
     const hosts = new Set(
       connections.map(({ host, port, refusal }) => `${host}:${port}${refusal ? " (refused)" : ""}`),
     );
