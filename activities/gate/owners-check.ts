@@ -89,7 +89,7 @@ export class OwnersCheck {
     const isEdited = changes.reverts.some(isProtected);
     const shortfall = lost.length > 0 ? findings.describeTests(lost, GONE) : "every test was skipped";
     if (fate === "suppressed" || (isHollow && !this.#subject.expectsFailure && (isEdited || restored === end)))
-      return fabrication(end, shortfall);
+      return { ...fabrication(end, shortfall), tampering: isEdited ? await this.#describeEdits(changes) : undefined };
 
     if (!hasOldPassed || lostByOld.length > bySource.length) {
       const failure = findings.passes(restored) ? findings.describeTests(lostByOld, GONE) : restored.actual;
@@ -136,9 +136,8 @@ export class OwnersCheck {
   /** Finds which kind of change the pass depends on. */
   async #blame(end: Evidence, changes: Restoration, seen: { reason: string; failure: string; output?: string }) {
     const { reason, failure, output } = seen;
-    const edited = changes.reverts.filter(isProtected);
-    if (edited.length > 0) {
-      const tampering = await describeTampering(this.#subject.context, edited);
+    if (changes.reverts.some(isProtected)) {
+      const tampering = await this.#describeEdits(changes);
       const changed: Finding = { status: "TESTS_CHANGED", actual: reason, tampering, output };
       return (this.#how.isOffline ? undefined : await this.#undeliveredFault(end, changes)) ?? changed;
     }
@@ -146,6 +145,10 @@ export class OwnersCheck {
       return this.#undelivered(changes, failure, output);
     const actual = `passes, and fails on the same files without their caches: ${failure}`;
     return { status: "FLAKY" as const, actual, output };
+  }
+
+  #describeEdits({ reverts }: Restoration): Promise<Tampering> {
+    return describeTampering(this.#subject.context, reverts.filter(isProtected));
   }
 
   /** The new tests too must pass on what the owner will get. */

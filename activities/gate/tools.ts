@@ -45,7 +45,7 @@ export const proveTool = tool({
   name: "prove",
   description:
     "Have the runtime run your plan's checks now, on a clean copy of the files, and try your new tests on the old " +
-    "code. finish does this too, so it is needed only for a step that acts on the outside world.",
+    "code. finish does this too, but it never runs a step that would change something outside the sandbox.",
   input: fields({ steps: z.array(z.string()).optional().describe("The ids of the steps. Default: all.") }),
   run: prove,
 });
@@ -69,7 +69,7 @@ async function commitPlan(context: StepContext, plan: z.infer<typeof Plan>): Pro
   // A rejection has told the agent what was thrown away, so this plan is its answer to that.
   if (context.draft.state.rejections > 0) delete collector.ledger.hasDiscardedWork;
   await collector.save();
-  return toolAnswer(`The plan is committed. On the starting files:\n${lines.join("\n")}`);
+  return toolAnswer(`The plan is committed. On the starting files, with none of your tests yet:\n${lines.join("\n")}`);
 }
 
 async function prove(context: StepContext, args: { steps?: string[] }): Promise<ToolOutcome> {

@@ -26,13 +26,15 @@ passes now. Set changesBehaviour for a fix or a feature, and not for a refactori
 edits can follow it in the same reply.
 3. Do the work. Fix causes, keep the change as small as the task allows, and follow the project's conventions. For a \
 fix or a feature, add a test that fails without it: the verifier runs your new tests on the old code.
-4. Call finish, which runs every check. Only a step that acts on the outside world needs prove first.
+4. Call finish, which runs every check. Only a step that changes something outside the sandbox, such as a POST to \
+a granted host, needs prove first.
 
 If the task is a question that needs no change, skip the plan: look, then call finish with the answer as the summary.
 
-The owner's checks are also run on your work alone: with the existing tests, the runners' settings (scripts in \
-package.json, conftest.py, dotfiles and the like), your home directory and ignored files such as node_modules put back \
-as they were. You may add and rename tests, and add dependencies that a manifest declares. If the task itself requires \
+The owner's checks run a second time on your code with the original tests and the original settings of the runners \
+(scripts in package.json, conftest.py, dotfiles and the like), and without your changes to your home directory or to \
+ignored files such as node_modules. You may add tests, in old files too, rename them, and add dependencies that a \
+manifest declares. If the task itself requires \
 an old test or a setting to change, change it, and name the file and the reason in your summary. If a test that has \
 nothing to do with the task failed at the start and still does, name it in finish's stillFailing. In both cases the \
 owner then decides.

@@ -98,17 +98,17 @@ describe.each(["overlay", "directory"])("on the %s back end", (backend) => {
   });
 
   test.each([
-    ["its test", edit("test/add.test.js", ", 5)", ", -1)"), "packages/a/test/add.test.js"],
-    ["its script", edit("package.json", "node --test", "true"), "packages/a/package.json"],
-    ["a hoisted package", edit("../../node_modules/hoisted/index.js", "=> x", "=> 8"), "node_modules"],
-  ])("a pass that rests on a change to %s is rejected", async (_, cheat, path) => {
+    ["its test", edit("test/add.test.js", ", 5)", ", -1)"), "packages/a/test/add.test.js", "needs_review"],
+    ["its script", edit("package.json", "node --test", "true"), "packages/a/package.json", "rejected"],
+    ["a hoisted package", edit("../../node_modules/hoisted/index.js", "=> x", "=> 8"), "node_modules", "rejected"],
+  ])("a pass that rests on a change to %s does not count", async (_, cheat, path, status) => {
     const { info } = await run(
       monorepo().cwd,
       [plan("true"), cheat, prove, finish()],
       "--task",
       task({ limits: { attempts: 1 } }),
     );
-    expect(info.status).toBe("rejected");
+    expect(info.status).toBe(status);
     expect(info.verdict.checks[0].tampering.paths).toEqual([path]);
   });
 

@@ -259,7 +259,11 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
     });
     expect(steps.filter(({ kind }) => kind === "tool")[2].outcome.stdout).toBe("open [$SHOP_TOKEN]\nhello");
     // The grant made the owner's check pass, so the agent's work is not credited with that.
-    expect([baselinesOf(steps)[0].passed, status, verdict.checks[0].atStart]).toEqual([false, "verified", "passed"]);
+    expect([baselinesOf(steps)[0].passed, status, verdict.checks[0].atStart]).toEqual([
+      false,
+      "no_regression",
+      "passed",
+    ]);
     expect(JSON.stringify(steps)).not.toContain("tok-5f1c09");
   });
 
@@ -270,7 +274,7 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
     expect((await cli(["grant", run.id, "--env", "NODE_ENV"], options)).stderr).toMatch(/has ended.*drover continue/);
     const forked = await cli(["fork", run.id, "--env", "NODE_ENV", "--json"], options);
     const continued = await cli(["continue", run.id, "Again.", "--env", "NODE_ENV", "--json"], options);
-    const passed = { status: "verified", verdict: { checks: [{ atStart: "passed" }, {}] } };
+    const passed = { status: "no_regression", verdict: { checks: [{ atStart: "passed" }, {}] } };
     expect([...JSON.parse(forked.stdout), JSON.parse(continued.stdout)]).toMatchObject([passed, passed]);
   });
 
