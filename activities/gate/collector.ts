@@ -1,5 +1,5 @@
 import { ActiveClock } from "../../core/active-clock.ts";
-import { type Check, Evidence, isIrreversible, readsOutside, typeOf } from "../../core/gate/check.ts";
+import { type Check, Evidence, isIrreversible, readsOutside, REPORT_VERSION, typeOf } from "../../core/gate/check.ts";
 import type { Ledger } from "../../core/gate/plan.ts";
 import { failuresOf, listNames, toleranceOf } from "../../core/gate/test-results.ts";
 import type { Hash } from "../../core/json.ts";
@@ -33,7 +33,10 @@ export class EvidenceCollector {
   }
 
   async atStart(subject: PreparedCheck): Promise<Evidence> {
-    return (await this.#recall(subject.key(this.#start))) ?? this.#collectAnew(subject, this.#start);
+    const known = await this.#recall(subject.key(this.#start));
+    // A run that an earlier release left open may know its tests under names that they no longer have.
+    const isOutdated = known?.report && known.reportVersion !== REPORT_VERSION && !isIrreversible(known);
+    return known && !isOutdated ? known : this.#collectAnew(subject, this.#start);
   }
 
   /** One check on one tree runs once. `again` gives a failure from an earlier step another try. */
@@ -151,6 +154,7 @@ export class EvidenceCollector {
     const durationMs = Math.round(clock.elapsedMs);
     const { tree, isBefore } = conditions;
     const evidence: Evidence = { check: subject.check, tree, isBefore, ...seen, collectedAt, durationMs };
+    if (seen.report) evidence.reportVersion = REPORT_VERSION;
     const failures = failuresOf(seen.report);
     if (failures.length > 0 && !subject.expectsFailure) {
       const { report } = conditions.isStart ? seen : await this.atStart(subject);

@@ -84,11 +84,10 @@ export class OwnersCheck {
     // No change to a test accounts for these.
     const bySource = hasOldPassed ? lost.filter((name) => lostByOld.includes(name)) : [];
     const fate = bySource.length > 0 ? await whyGone(trial, restored, bySource) : undefined;
-    const hasNoneRun = passesOf(end.report).length === 0 && failuresOf(end.report).length === 0;
-    const isHollow = hasNoneRun && (lost.length > 0 || (end.report !== undefined && !start.passed));
+    const isHollow = !hasRunTests(end) && (lost.length > 0 || (end.report !== undefined && !start.passed));
     const isEdited = changes.reverts.some(isProtected);
     const shortfall = lost.length > 0 ? findings.describeTests(lost, GONE) : "every test was skipped";
-    if (fate === "suppressed" || (isHollow && !this.#subject.expectsFailure && (isEdited || restored === end)))
+    if (fate === "suppressed" || (isHollow && !this.#subject.expectsFailure && (isEdited || !hasRunTests(restored))))
       return { ...fabrication(end, shortfall), tampering: isEdited ? await this.#describeEdits(changes) : undefined };
 
     if (!hasOldPassed || lostByOld.length > bySource.length) {
@@ -232,6 +231,10 @@ export class OwnersCheck {
     findings.hasControl ||= finding.hasControl === true;
     return finding;
   }
+}
+
+function hasRunTests({ report }: Evidence): boolean {
+  return passesOf(report).length + failuresOf(report).length > 0;
 }
 
 function isProtected({ reason }: Revert): boolean {

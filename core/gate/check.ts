@@ -28,6 +28,9 @@ export const Check = z.discriminatedUnion("type", SCHEMAS, {
 });
 export type Check = z.infer<typeof Check>;
 
+/** Goes up when a runner's tests get other names, since a report can only be compared with one of its own version. */
+export const REPORT_VERSION = 2;
+
 /** What the runtime saw when it ran one check on one tree. */
 export const Evidence = z.object({
   check: Check,
@@ -35,6 +38,7 @@ export const Evidence = z.object({
   /** That tree is the old source with the new tests. */
   isBefore: z.boolean().optional(),
   ...CheckObservation.shape,
+  reportVersion: z.number().optional(),
   collectedAt: z.string(),
   durationMs: z.number(),
 });

@@ -210,6 +210,7 @@ test.concurrent("Python's control fails every honest test, and doubts none", asy
   const source = `import math, unittest
 from unittest import mock
 from shop.testing import any_id
+assert any_id, "this is no test"
 
 class Flag:
     __eq__ = lambda self, other: bool(other)

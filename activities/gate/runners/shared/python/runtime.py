@@ -65,6 +65,8 @@ def has_wildcard(a, b, has_literal):
 
 class Control:
     running, owed, notes = 0, {}, set()
+    # A module that has tests must load, whatever it asserts on the way.
+    is_loading_tests = False
 
     def settle(self):
         owed, notes, self.owed, self.notes = self.owed, self.notes, {}, set()
@@ -112,6 +114,8 @@ class Control:
         self.notes.add("DROVER_" + "DOUBT" + "<%s:%d>" % (PATH, line))
 
     def asserted(self, value):
+        if self.is_loading_tests and not self.running:
+            return value
         self.falsify()
         holds = bool(value)
         if not holds:
@@ -192,5 +196,7 @@ class Rewriter(ast.NodeTransformer):
 
 ROOT, tree = os.environ.get("DROVER_ROOT") or os.getcwd(), ast.parse(SOURCE)
 NAMES = {name for name in map(dotted, ast.walk(tree)) if name.split(".")[-1][0].isupper()}
-MODULE["drover_control"] = Control()
+control = MODULE["drover_control"] = Control()
+control.is_loading_tests = any(isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)) and node.name.startswith("test") for node in ast.walk(tree))
 exec(compile(ast.fix_missing_locations(Rewriter().visit(tree)), "<negative control>", "exec"), MODULE)
+control.is_loading_tests = False
