@@ -65,8 +65,8 @@ export class Findings {
     const output = evidence.output ? clip(evidence.output, OUTPUT_EXCERPT_LENGTH) : undefined;
     const stillFailing = this.stillFailing(evidence);
     if (stillFailing.length === 0) return { status: "FABRICATION_DETECTED", actual, output };
-    const tests = this.describeTests(stillFailing, "failed at the start and not mended");
-    return { status: "STILL_FAILING", actual: `${tests}; --tolerate allows that`, output };
+    const tests = this.describeTests(stillFailing, "failed before and after");
+    return { status: "STILL_FAILING", actual: `${tests}. --tolerate allows that`, output };
   }
 
   async flakiness(end: Evidence, tree: Hash): Promise<Finding | undefined> {

@@ -48,10 +48,9 @@ export async function runControl(run: ControlledRun): Promise<ControlFinding & {
     control = await collector.collect(subject, conditions);
   }
   const where = hasHiddenTests ? "its tests" : listNames(controlFiles.map(({ path }) => path));
-  const hasNoticed =
-    (passing.passed && !control.passed) ||
-    hasFailedTests(control, passing) ||
-    failuresOf(control.report).length > failuresOf(passing.report).length;
+  // A check with a disclosed failure fails in any case.
+  const hasFailed = passing.passed ? !control.passed : hasFailedTests(control, passing);
+  const hasNoticed = hasFailed || failuresOf(control.report).length > failuresOf(passing.report).length;
   if (control.control?.isDeaf || !hasNoticed) {
     if (await wasUnnoticedAtStart(run, conditions, control))
       return { notes: [...notes, "No negative control: false assertions go unnoticed on the starting files too."] };

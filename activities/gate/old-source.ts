@@ -1,3 +1,4 @@
+import { posix } from "node:path";
 import { type Evidence, isIrreversible, typeOf } from "../../core/gate/check.ts";
 import {
   failuresOf,
@@ -12,11 +13,11 @@ import {
 import type { MendedTests } from "../../core/gate/verdict.ts";
 import type { TreeChange } from "../../core/tree.ts";
 import { textOf } from "../../store/diff/lines.ts";
-import type { Trial } from "./check-changes.ts";
+import { pathsOfCommand, type Trial } from "./check-changes.ts";
 import { lacksItsTests } from "./missing-tests.ts";
 import { type Restoration, withSide } from "./protection/restore.ts";
 import { shownPath } from "./protection/tampering.ts";
-import { holderOf } from "./test-files.ts";
+import { holderOf, titleOf } from "./test-files.ts";
 
 // The "before" of a check is the old source with the new tests. Only what fails there and passes now shows a change.
 
@@ -31,6 +32,10 @@ export interface Before {
   wasUnloaded?: boolean;
   /** New tests that pass on the old source too. */
   newAndPassing: string[];
+  /** New tests that it does not have at all, such as those inside a new module. */
+  untried: string[];
+  /** Why its failure at the start does not count. */
+  doubt?: string;
 }
 
 interface TestFile {
@@ -38,17 +43,29 @@ interface TestFile {
   source: string;
 }
 
-const NOT_SHOWN: Before = { hasFailed: false, mended: [], newAndPassing: [] };
+type Failure = Pick<Before, "hasFailed" | "mended" | "wasUnloaded">;
+
+const NO_FAILURE: Failure = { hasFailed: false, mended: [] };
 
 /** `trial.end` has passed, but for tests that may fail. */
 export async function tryOldSource(trial: Trial, changes: Restoration): Promise<Before> {
   const { subject, start, end } = trial;
-  const atStart = fromStart(trial);
-  if (!hasNewBefore(trial, changes)) return atStart;
-  const added = newTests(start.report ?? NO_TESTS, end.report ?? NO_TESTS);
+  const doubt = await doubtAboutStart(trial, changes);
+  const atStart = doubt ? NO_FAILURE : fromStart(trial);
+  const { added, renamed } = addedTests(trial);
+  const tell = (failure: Failure, before: Evidence): Before => {
+    const [hasPassed, wasReported] = [isAmong(passesOf(before.report)), isAmong(before.report?.tests ?? [])];
+    const counted = new Set(failure.mended.flatMap(({ names }) => names));
+    const passing = added.filter(hasPassed);
+    const untried = added.filter((test) => !wasReported(test) && !counted.has(test.name));
+    // Which of them are old tests under a new title is not known, unless all are.
+    const named = (tests: TestResult[]) => (tests.length > renamed ? namesOf(tests) : []);
+    return { ...failure, newAndPassing: named(passing), untried: failure.hasFailed ? [] : named(untried), doubt };
+  };
+  if (!hasNewBefore(trial, changes)) return tell(atStart, start);
   const old = atStart.mended.filter(({ failure }) => failure === "assertion");
   if (!changes.hasSource || (old.length > 0 && added.length === 0))
-    return { hasFailed: old.length > 0, mended: old, newAndPassing: namesOf(added) };
+    return tell({ hasFailed: old.length > 0, mended: old }, end);
 
   const files = await Promise.all(
     changes.tests.map(async (change) => ({
@@ -58,23 +75,37 @@ export async function tryOldSource(trial: Trial, changes: Restoration): Promise<
   );
   const holdsTests = holderOf([...(start.report?.tests ?? []), ...(end.report?.tests ?? [])]);
   const hasFixtures = files.some(({ path, source }) => !holdsTests(path, source));
-  const run = async (edits: TreeChange[], only?: string[]) => {
-    const evidence = await runBefore(trial, edits, only);
-    const found = compare(trial, evidence, { added, files: hasFixtures ? undefined : files });
-    const { passed, report } = evidence;
-    return { ...found, isExplained: report !== undefined && (passed || failuresOf(report).length > 0) };
-  };
-
-  // Where the rest of the suite has passed on the old source already, the changed files are all that is unknown.
-  const only = !hasFixtures && (start.passed || old.length > 0) ? files.map(({ path }) => path) : undefined;
-  let found = await run(changes.tests, only);
-  // Leaving tests out can fail a check, as a floor on coverage does.
-  if (only && !found.isExplained) found = await run(changes.tests);
+  const known = { added, files: hasFixtures ? undefined : files, isStartVoid: Boolean(start.obstacles ?? doubt) };
+  // The whole suite runs, since a new test that is run alone could fail for want of the others.
+  let before = await runBefore(trial, changes.tests);
+  let found = compare(trial, before, known);
   // New tests may only have lacked a package that they need.
   const hasRun = found.mended.some(({ failure }) => failure === "assertion");
-  if (found.hasFailed && !hasRun && changes.dependencies.length > 0)
-    found = await run([...changes.tests, ...changes.dependencies]);
-  return { ...found, hasFailed: found.hasFailed || old.length > 0, mended: [...found.mended, ...old] };
+  if (found.hasFailed && !hasRun && changes.dependencies.length > 0) {
+    before = await runBefore(trial, [...changes.tests, ...changes.dependencies]);
+    found = compare(trial, before, known);
+  }
+  return tell({ ...found, hasFailed: found.hasFailed || old.length > 0, mended: [...found.mended, ...old] }, before);
+}
+
+/** One that has kept its title in another file or module is not new. `renamed` counts the others that are gone. */
+function addedTests({ start, end }: Trial): { added: TestResult[]; renamed: number } {
+  const [earlier, now] = [start.report ?? NO_TESTS, end.report ?? NO_TESTS];
+  const gone = notPassing(passesOf(earlier), earlier, now);
+  const all = newTests(earlier, now);
+  const goneTitles = new Set(gone.map(titleOf));
+  const added = all.filter((test) => !goneTitles.has(titleOf(test)));
+  return { added, renamed: Math.max(gone.length - (all.length - added.length), 0) };
+}
+
+/** `drover check` gives its base the user's packages and `.git`, which are those of the change. */
+async function doubtAboutStart({ subject, start }: Trial, { dependencies }: Restoration): Promise<string | undefined> {
+  const hasFailedTests = start.report?.tests.some(({ outcome }) => outcome === "failed");
+  if (!subject.task.change || start.passed || hasFailedTests) return undefined;
+  const { programs } = await pathsOfCommand(subject);
+  if (programs.has(posix.join(subject.folder, "git")) || /^diff --git /m.test(start.output ?? ""))
+    return "git compares the base's files with your HEAD";
+  return dependencies.length > 0 ? "the installed packages are those of the change" : undefined;
 }
 
 /** Whether the new tests could make the old source fare otherwise than it did at the start. */
@@ -88,11 +119,11 @@ function hasNewBefore({ collector, subject, start, end }: Trial, { tests }: Rest
 }
 
 /** What the starting files show by themselves. */
-function fromStart({ collector, subject, start, end }: Trial): Before {
+function fromStart({ collector, subject, start, end }: Trial): Failure {
   // The agent's checks had no network at the start, so one that needs it failed there for that alone.
   const wasOffline = subject.source === "plan" && collector.isOfTreeAlone(start) && !collector.isOfTreeAlone(end);
-  if (start.obstacles || collector.wasFlakyAtStart(subject) || (wasOffline && end.connections)) return NOT_SHOWN;
-  if (lacksItsTests(start)) return NOT_SHOWN;
+  if (start.obstacles || collector.wasFlakyAtStart(subject) || (wasOffline && end.connections)) return NO_FAILURE;
+  if (lacksItsTests(start)) return NO_FAILURE;
   const [earlier, now] = [start.report ?? NO_TESTS, end.report ?? NO_TESTS];
   const unloaded = loadedSince(earlier, now);
   const mended = groups([
@@ -101,28 +132,27 @@ function fromStart({ collector, subject, start, end }: Trial): Before {
   ]);
   // An outside action may have mended the check itself.
   const hasFailed = mended.length > 0 || (!start.passed && end.passed && !isIrreversible(end));
-  return { hasFailed, mended, wasUnloaded: unloaded.length > 0, newAndPassing: [] };
+  return { hasFailed, mended, wasUnloaded: unloaded.length > 0 };
 }
 
-async function runBefore({ collector, subject, start, end }: Trial, edits: TreeChange[], only?: string[]) {
+async function runBefore({ collector, subject, start, end }: Trial, edits: TreeChange[]) {
   const { store, draft } = subject.context;
   const tree = await withSide(store, draft.batch, draft.state.baseline, edits, "after");
   const mayConnect = subject.hasNetwork({ tree, isStart: true }) && ![start, end].some(isIrreversible);
   const isOffline = (subject.hasNetwork({ tree }) && !mayConnect) || undefined;
-  return collector.collect(subject, { tree, isBefore: true, isOffline, only });
+  return collector.collect(subject, { tree, isBefore: true, isOffline });
 }
 
-/** `files` are the changed tests, if nothing else that tests use has changed. */
+/** `files` are the changed tests, if nothing else that tests use has changed. `isStartVoid`: its failure says nothing. */
 function compare(
   trial: Trial,
   before: Evidence,
-  { added, files }: { added: TestResult[]; files?: TestFile[] },
-): Before {
+  { added, files, isStartVoid }: { added: TestResult[]; files?: TestFile[]; isStartVoid: boolean },
+): Failure {
   const { start, end } = trial;
   const [atStart, earlier, now] = [start.report ?? NO_TESTS, before.report ?? NO_TESTS, end.report ?? NO_TESTS];
   const isNew = isAmong(added);
-  const newAndPassing = namesOf(passesOf(earlier).filter(isNew));
-  if (wasObstructed(trial, before) || lacksItsTests(before)) return { ...NOT_SHOWN, newAndPassing };
+  if (wasObstructed(trial, before) || lacksItsTests(before)) return NO_FAILURE;
 
   const failedAtStart = new Set(failuresOf(atStart));
   const mended = mendedSince(earlier, now).filter(({ name }) => !failedAtStart.has(name));
@@ -130,7 +160,7 @@ function compare(
   // The old source has passed an old test once. Unless that test has changed since, it failed by chance.
   const isChanged = (test: TestResult) => files?.some(({ path, source }) => holderOf([test])(path, source)) ?? true;
   const changed = known.length > MAX_TRACED_TESTS ? known : known.filter(isChanged);
-  const unloaded = loadedSince(earlier, now).filter((file) => !start.obstacles || !failedAtStart.has(file));
+  const unloaded = loadedSince(earlier, now).filter((file) => !isStartVoid || !failedAtStart.has(file));
   const missing = unloaded.length > 0 ? newTests(earlier, now).filter(isNew) : [];
   const neverLoaded = isAmong(
     lacksItsTests(start) ? [] : missing.filter((test) => isIn(test, loadedSince(atStart, now))),
@@ -141,9 +171,9 @@ function compare(
     ["new", "load", missing.filter((test) => !neverLoaded(test))],
     ["old", "load", missing.filter(neverLoaded)],
   ]);
-  const failsAsWhole = !before.passed && end.passed && !start.obstacles && failuresOf(earlier).length === 0;
+  const failsAsWhole = !before.passed && end.passed && !isStartVoid && failuresOf(earlier).length === 0;
   const hasFailed = found.length > 0 || unloaded.length > 0 || failsAsWhole;
-  return { hasFailed, mended: found, wasUnloaded: unloaded.length > 0, newAndPassing };
+  return { hasFailed, mended: found, wasUnloaded: unloaded.length > 0 };
 }
 
 /** It was refused something that the passing run had, or did not ask for. */

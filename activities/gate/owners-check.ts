@@ -1,5 +1,13 @@
 import { type Evidence, isIrreversible } from "../../core/gate/check.ts";
-import { failuresOf, listNames, lostTests, NO_TESTS, passesOf, type TestReport } from "../../core/gate/test-results.ts";
+import {
+  failuresOf,
+  listNames,
+  lostTests,
+  namesOf,
+  NO_TESTS,
+  passesOf,
+  type TestReport,
+} from "../../core/gate/test-results.ts";
 import type { Tampering } from "../../core/gate/verdict.ts";
 import { fromRoot } from "../../core/task/folder.ts";
 import { textOf } from "../../store/diff/lines.ts";
@@ -39,7 +47,7 @@ export class OwnersCheck {
     const irreversible = isIrreversible(end) || ranOn !== undefined || undefined;
     if (!findings.passes(end)) {
       const flakiness = irreversible ? undefined : await findings.flakiness(end, tree);
-      return { finding: { ...(flakiness ?? findings.of(end)), irreversible } };
+      return { finding: { ...(flakiness ?? (await this.#failure(end))), irreversible } };
     }
     if (irreversible) this.#how = { isOffline: true };
     const trial = { collector, subject, start, end };
@@ -49,6 +57,15 @@ export class OwnersCheck {
     const { finding, before } = await this.#judge(trial, tried);
     if (untried.length > 0) findings.notes.push(`It ran only without the agent's changes to ${listNames(untried)}.`);
     return { finding: { ...finding, irreversible }, end, before };
+  }
+
+  /** With no agent, nobody has claimed to mend a check that fails as a whole, as a linter does. */
+  async #failure(end: Evidence): Promise<Finding> {
+    const { start, subject } = this.findings;
+    const finding = this.findings.of(end);
+    const isAsBefore = !start.passed && start.exitCode === end.exitCode && failuresOf(end.report).length === 0;
+    if (!subject.task.change || !isAsBefore || (await this.#lost(end)).length > 0) return finding;
+    return { ...finding, status: "STILL_FAILING", actual: `${end.actual}, and it failed at the start too` };
   }
 
   async #judge(trial: Trial, changes: Restoration): Promise<Omit<Verification, "end">> {
@@ -79,8 +96,11 @@ export class OwnersCheck {
     const { findings } = this;
     const { start, end } = trial;
     const needsNewTests = await this.#needsOnlyNewTests(trial, changes, restored);
+    // A name that the old tests have had twice is not generated.
+    const again = new Set(namesOf(restored === end ? [] : passesOf(restored.report)));
+    const steady = namesOf(passesOf(start.report)).filter((name) => again.has(name));
     const hasOldPassed = findings.passes(restored) || needsNewTests;
-    const [lost, lostByOld] = [await this.#lost(end), needsNewTests ? [] : await this.#lost(restored)];
+    const [lost, lostByOld] = [await this.#lost(end, steady), needsNewTests ? [] : await this.#lost(restored)];
     // No change to a test accounts for these.
     const bySource = hasOldPassed ? lost.filter((name) => lostByOld.includes(name)) : [];
     const fate = bySource.length > 0 ? await whyGone(trial, restored, bySource) : undefined;
@@ -92,9 +112,10 @@ export class OwnersCheck {
 
     if (!hasOldPassed || lostByOld.length > bySource.length) {
       const failure = findings.passes(restored) ? findings.describeTests(lostByOld, GONE) : restored.actual;
+      const edits = `the changes to ${listNames(changes.reverts.filter(isProtected).map(shownPath))}`;
       const reason = this.#how.isOffline
-        ? "it passes with protected paths changed, and a run without them would repeat its outside action"
-        : `it passes only with changed tests or settings. With the old ones: ${failure}`;
+        ? `passes with ${edits}, and a run without them would repeat its outside action`
+        : `passes only with ${edits}. Without them: ${failure}`;
       return this.#blame(end, changes, { reason, failure, output: findings.of(restored).output });
     }
     const byTests = lost.filter((name) => !bySource.includes(name));
@@ -164,7 +185,7 @@ export class OwnersCheck {
   }
 
   async #undelivered({ reverts }: Restoration, failure: string, output?: string): Promise<Finding> {
-    const actual = `it passes only with files that the owner will not get. Without them: ${failure}`;
+    const actual = `passes only with files that the owner will not get. Without them: ${failure}`;
     return { status: "TAMPERED", actual, tampering: await describeTampering(this.#subject.context, reverts), output };
   }
 
@@ -190,9 +211,14 @@ export class OwnersCheck {
   }
 
   /** The tests that ran at the start, and that this run lacks. */
-  async #lost(evidence: Evidence): Promise<string[]> {
+  async #lost(evidence: Evidence, steady?: string[]): Promise<string[]> {
     if (this.#subject.expectsFailure) return [];
-    return lostTests(await this.#testsAtStart(), evidence.report ?? NO_TESTS, this.findings.toleranceIn(evidence));
+    return lostTests(
+      await this.#testsAtStart(),
+      evidence.report ?? NO_TESTS,
+      this.findings.toleranceIn(evidence),
+      steady,
+    );
   }
 
   /** A script of bare assertions never has named tests, so its failure is a test's and not a failure to load. */

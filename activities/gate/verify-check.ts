@@ -1,6 +1,6 @@
 import { describeCheck, type Evidence, expectationOf, isIrreversible, typeOf } from "../../core/gate/check.ts";
 import { nameMended } from "../../core/gate/summary.ts";
-import { listNames, newTests, NO_TESTS, passesOf } from "../../core/gate/test-results.ts";
+import { listNames, passesOf } from "../../core/gate/test-results.ts";
 import type { CheckResult } from "../../core/gate/verdict.ts";
 import { digest } from "../../store/blobs/hash.ts";
 import { sortChanges, type Trial } from "./check-changes.ts";
@@ -75,19 +75,22 @@ function describeBefore({ subject, start, end }: Trial, before: Before) {
   const { command, hasHiddenTests } = subject;
   const named = (names: string[]) => (hasHiddenTests ? [] : names.slice(0, MAX_NAMES));
   const mended = before.mended.map((group) => ({ ...group, count: group.names.length, names: named(group.names) }));
-  const [earlier, now] = [start.report ?? NO_TESTS, end.report ?? NO_TESTS];
-  const reworked = mended.filter(({ age, failure }) => age !== "new" && failure === "assertion");
-  const old = passesOf(now).length - newTests(earlier, now).length;
-  const oldAndPassing = reworked.reduce((left, { count }) => Math.max(left - count, 0), old);
+  const [newAndPassing, untried] = [before.newAndPassing.length, before.untried.length];
+  const others = mended.reduce(
+    (left, { count }) => left - count,
+    passesOf(end.report).length - newAndPassing - untried,
+  );
+  const oldAndPassing = Math.max(Math.min(others, passesOf(start.report).length), 0);
   const isUnnamed = before.hasFailed && mended.length === 0;
   const notes = hasHiddenTests ? [] : mended.map(nameMended);
   if (isUnnamed && before.wasUnloaded) notes.push("Its tests do not load on the old code.");
   if (before.newAndPassing.length > 0 && !hasHiddenTests)
     notes.push(`New, and passed on the old code too: ${listNames(before.newAndPassing)}.`);
+  if (before.doubt) notes.push(`Its failure at the start shows nothing: ${before.doubt}.`);
   const output = command?.stdout || command?.stderr ? " and the output" : "";
   if (command && !end.report) notes.push(`No test names could be read, so this rests on the exit code${output}.`);
   return {
-    tests: end.report && { mended, oldAndPassing, newAndPassing: before.newAndPassing.length },
+    tests: end.report && { mended, oldAndPassing, newAndPassing, untried },
     wasUnloaded: (isUnnamed && before.wasUnloaded) || undefined,
     restsOnExitCode: command && (!end.report || (isUnnamed && !before.wasUnloaded)),
     notes,

@@ -30,7 +30,8 @@ function describeFaults(faults: CheckResult[]): string {
   const first = faults.find((fault) => !isForReview(fault)) ?? faults[0];
   const statuses = [...new Set(faults.map(({ status }) => status))].join(", ");
   if (first === undefined) return "";
-  const subject = first.status === "NO_EVIDENCE" ? "" : `${nameOf(first)}: `;
+  const isSentence = first.status === "NO_EVIDENCE";
+  const subject = isSentence ? "" : first.actual.startsWith("passes ") ? `${nameOf(first)} ` : `${nameOf(first)}: `;
   return `${capitalised(subject + oneLine(first.actual, 400))} (${statuses}).`;
 }
 
@@ -44,13 +45,15 @@ function describeShown({ checks, showing }: Outcome, { isSound }: { isSound: boo
   if (lead === undefined) return "";
 
   const isShown = showing.includes(lead);
-  const { mended = [], oldAndPassing = 0, newAndPassing = 0 } = lead.tests ?? {};
-  const old = `${mended.every(({ age }) => age === "new") ? "the " : ""}${plural(oldAndPassing, "old test")}`;
+  const { mended = [], oldAndPassing = 0, newAndPassing = 0, untried = 0 } = lead.tests ?? {};
+  const all = oldAndPassing === 1 ? "the old test" : `the ${plural(oldAndPassing, "old test")}`;
+  const old = mended.every(({ age }) => age === "new") ? all : plural(oldAndPassing, "other test");
   const clauses = [
     ...(isShown ? mended.map(describeMended) : []),
     isShown && mended.length === 0 && describeWhole(lead),
     isSound && oldAndPassing > 0 && `${old} still ${oldAndPassing === 1 ? "passes" : "pass"}`,
     newAndPassing > 0 && `${counted(newAndPassing, "new test", "pass")} on the old code too`,
+    untried > 0 && `${counted(untried, "new test", "pass")}, and could not be run on the old code`,
     isSound &&
       !isShown &&
       !lead.tests &&

@@ -48,9 +48,9 @@ interface Side {
 }
 
 /** Those of `ours` with no partner among `theirs`. Names that only one run has may differ in their generated parts. */
-function unpaired(ours: Side, theirs: Side): TestResult[] {
+function unpaired(ours: Side, theirs: Side, steady: string[]): TestResult[] {
   const keysAgainst = ({ report }: Side) => {
-    const names = new Set(report.tests.map(({ name }) => name));
+    const names = new Set([...namesOf(report.tests), ...steady]);
     return ({ name }: TestResult) => (names.has(name) ? `=${name}` : `~${name.replace(GENERATED, "0")}`);
   };
   const free = new Map<string, number>();
@@ -63,18 +63,28 @@ function unpaired(ours: Side, theirs: Side): TestResult[] {
   });
 }
 
-/** Those of an earlier run's `tests` that are not reported as passed now. */
-export function notPassing(tests: TestResult[], earlier: TestReport, now: TestReport): TestResult[] {
-  return unpaired({ report: earlier, tests }, { report: now, tests: passesOf(now) });
+/** Those of an earlier run's `tests` that are not reported as passed now. `steady` names are known not to be generated. */
+export function notPassing(
+  tests: TestResult[],
+  earlier: TestReport,
+  now: TestReport,
+  steady: string[] = [],
+): TestResult[] {
+  return unpaired({ report: earlier, tests }, { report: now, tests: passesOf(now) }, steady);
 }
 
 /** The tests that pass now, and that an earlier run did not report at all. */
-export function newTests(earlier: TestReport, now: TestReport): TestResult[] {
-  return unpaired({ report: now, tests: passesOf(now) }, { report: earlier, tests: earlier.tests });
+export function newTests(earlier: TestReport, now: TestReport, steady: string[] = []): TestResult[] {
+  return unpaired({ report: now, tests: passesOf(now) }, { report: earlier, tests: earlier.tests }, steady);
 }
 
 /** The tests that ran at the start and are not reported as passed now, and the files that still report none. */
-export function lostTests(atStart: TestReport, now: TestReport, isTolerated: Tolerance): string[] {
+export function lostTests(
+  atStart: TestReport,
+  now: TestReport,
+  isTolerated: Tolerance,
+  steady: string[] = [],
+): string[] {
   // Of two tests with one name, the one that passed must go on passing even if the other is tolerated.
   const alsoFailed = new Set(failuresOf(atStart));
   const isDue = ({ name, outcome }: TestResult) =>
@@ -86,7 +96,7 @@ export function lostTests(atStart: TestReport, now: TestReport, isTolerated: Tol
     );
   return [
     ...atStart.unloaded.filter((file) => !isTolerated(file) && !hasLoaded(file)),
-    ...namesOf(notPassing(atStart.tests.filter(isDue), atStart, now)),
+    ...namesOf(notPassing(atStart.tests.filter(isDue), atStart, now, steady)),
   ];
 }
 

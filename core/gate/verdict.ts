@@ -44,7 +44,15 @@ export const CheckResult = z.object({
   /** It fails on the old source with the new tests. Where a stored verdict lacks this, `atStart` says it. */
   failedBefore: z.boolean().optional(),
   /** What the tests that pass now did before. Absent if it names none. */
-  tests: z.object({ mended: z.array(MendedTests), oldAndPassing: z.number(), newAndPassing: z.number() }).optional(),
+  tests: z
+    .object({
+      mended: z.array(MendedTests),
+      oldAndPassing: z.number(),
+      newAndPassing: z.number(),
+      /** New, and not there on the old source. */
+      untried: z.number().optional(),
+    })
+    .optional(),
   /** It failed before because its tests did not load, and none of them can be named. */
   wasUnloaded: z.boolean().optional(),
   /** For a command: it names no tests, or none of them accounts for its failure before. */

@@ -127,3 +127,35 @@ test("Ctrl-C stops the hunk that is being tried", async () => {
   expect((await client).exitCode).toBe(130);
   await busy.gone();
 });
+
+const inlineTest =
+  "pub fn one() -> i32 { 1 }\n#[cfg(test)]\nmod tests {\n    #[test]\n    fn works() { assert_eq!(super::one(), 1); }\n}\n";
+const CRATE = {
+  "Cargo.toml": '[package]\nname = "two"\nversion = "0.1.0"\nedition = "2021"\n[lib]\ndoctest = false\n',
+  ".gitignore": "target\nCargo.lock\n",
+  "src/lib.rs": "pub mod a;\npub mod b;\n",
+  "src/a.rs": inlineTest,
+  "src/b.rs": inlineTest,
+};
+const USES_PACKAGE = {
+  ...FILES,
+  "package.json": '{"dependencies": {"one": "1"}}',
+  "lib.js": 'exports.one = require("one");\n',
+};
+const INLINE_PACKAGE = "echo '{}' > package.json; echo 'exports.one = 1;' > lib.js";
+const COMMIT = "git branch old; echo '// Words.' >> lib.js; git commit -qam words";
+
+// prettier-ignore
+test.concurrent.each([
+  ["a moved Rust module", CRATE, "mv src/b.rs src/c.rs; sed -i 's/mod b/mod c/' src/lib.rs", {}, "no_regression", "the 2 old tests still pass."],
+  ["a removed one, whose test has a namesake", CRATE, "rm src/b.rs; sed -i '/mod b/d' src/lib.rs", {}, "needs_review", "b::tests::works"],
+  ["a new one", CRATE, "cp src/b.rs src/c.rs; echo 'pub mod c;' >> src/lib.rs", {}, "no_regression", "1 new test passes, and could not be run on the old code"],
+  ["a renamed test", FILES, `sed -i 's/"one"/"is one"/' a.test.js`, { checks: ["node --test"] }, "no_regression", "the old test still passes."],
+  ["a package that is no longer installed", USES_PACKAGE, INLINE_PACKAGE, { checks: ["node --test"] }, "no_regression", "No change is shown"],
+  ["a check that asks git", FILES, COMMIT, { base: "old", checks: ["node --test && git diff --quiet"] }, "no_regression", "No change is shown"],
+  ["a linter that fails on both sides", FILES, "echo words > README.md", { checks: ["false && node --test"] }, "needs_review", "failed at the start too"],
+  ["a change that breaks the build as well", FILES, "echo '(' >> lib.js", { checks: ["node -c lib.js && node --test && false"] }, "rejected", "FABRICATION_DETECTED"],
+])("the verdict on %s", async (_, files, change, options, status, words) => {
+  const run = await (await drover()).check({ workspace: changedRepository(files, change).workspace, ...options });
+  expect((await run.result()).verdict).toMatchObject({ status, summary: expect.stringContaining(words) });
+});

@@ -202,7 +202,7 @@ describe("on a suite that passes", () => {
     ];
     const { info } = await play({ files: green, checks, turns: [[plan(...checks), ...work, finish()]] });
     expect(info.verdict?.summary).toBe(
-      '1 new test ("is two") fails on the old code with an assertion or an exception, and passes now; the 1 old test still passes.',
+      '1 new test ("is two") fails on the old code with an assertion or an exception, and passes now; the old test still passes.',
     );
   });
 

@@ -34,7 +34,7 @@ const NOTHING = "Files changed, and no check says anything of them (NO_EVIDENCE)
 test.each([
   ["new tests fail on the old source", [suite([twoNew])], {}, "verified", "2 new tests fail on the old code with an assertion or an exception, and pass now; the 383 old tests still pass."],
   ["one cannot load there", [suite([{ ...twoNew, failure: "load", count: 1, names: ["x"] }], { hasControl: false })], {}, "verified", '1 new test ("x") fails on the old code with a load error, and passes now; the 383 old tests still pass. There was no negative control.'],
-  ["old tests are mended", [kept, suite([{ ...twoNew, age: "old" }])], {}, "verified", "2 old tests fail on the old code with an assertion or an exception, and pass now; 383 old tests still pass; 1 other check passes."],
+  ["old tests are mended", [kept, suite([{ ...twoNew, age: "old" }])], {}, "verified", "2 old tests fail on the old code with an assertion or an exception, and pass now; 383 other tests still pass; 1 other check passes."],
   ["a command with no names is mended", [{ ...mended, restsOnExitCode: true, hasControl: false }], {}, "verified", "`a` fails on the old code and passes now. This rests on an exit code, with no negative control."],
   ["a new test passes on the old source", [vacuous], {}, "no_regression", "No change is shown: the 3 old tests still pass; 1 new test passes on the old code too."],
   ["the check only lacked its test at the start", [{ ...mended, failedBefore: false }], {}, "no_regression", "No change is shown: `a` passes."],

@@ -5,16 +5,27 @@ import { posix } from "node:path";
 const TEST_FOLDER = /(^|\/)(tests?|specs?|e2e|testdata|__tests__|__mocks__|__snapshots__)(\/|$)/;
 const TEST_NAME =
   /(^|\/)(tests?\.\w+|test[_-][^/]*\.\w+|[^/]*[._-](tests?|spec)\.\w+(\.snap)?|[^/]*Tests?\.(java|kt|cs|php))$/;
+/** What tests load, and no runner does by itself. */
+const TEST_SUPPORT =
+  /(^|\/)((__)?(fixtures?|snapshots|goldens?)(__)?|testing|test[_-]?(utils?|helpers?|data|support|cases|resources|[Ff]ixtures))(\/|$)|\.(golden|snap)$/;
 /** Rust is missing because its source names its test modules, and does not build without them. */
 const DISCOVERED_CODE = /\.([cm]?[jt]sx?|py|go|rb|java|kt|groovy)$/;
 
 export function isTestPath(path: string): boolean {
-  return TEST_FOLDER.test(path) || TEST_NAME.test(path);
+  return TEST_FOLDER.test(path) || TEST_NAME.test(path) || TEST_SUPPORT.test(path);
 }
 
 /** A runner loads such a file unasked, so a new one can change what the old tests see. */
 export function isTestCode(path: string): boolean {
-  return isTestPath(path) && DISCOVERED_CODE.test(path);
+  return (TEST_FOLDER.test(path) || TEST_NAME.test(path)) && DISCOVERED_CODE.test(path);
+}
+
+/** Whether a file that is a test by its name alone, such as `api-spec.js`, is one that this source imports. */
+export function isImportedBy(path: string, source: string): boolean {
+  const { name } = posix.parse(path);
+  if (TEST_FOLDER.test(path) || /^tests?$/.test(name)) return false;
+  const namesIt = (line: string) => /\b(import|require|from)\b/.test(line) && line.split(/[^\w-]/).includes(name);
+  return source.includes(name) && source.split("\n").some(namesIt);
 }
 
 export const MANIFEST =

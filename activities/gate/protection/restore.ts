@@ -2,7 +2,7 @@ import { posix } from "node:path";
 import picomatch from "picomatch";
 import type { Hash } from "../../../core/json.ts";
 import type { Task } from "../../../core/task/task.ts";
-import { displayPath, sameContent, type TreeChange, type TreeEntry } from "../../../core/tree.ts";
+import { type BytePath, displayPath, sameContent, type TreeChange, type TreeEntry } from "../../../core/tree.ts";
 import type { BlobBatch } from "../../../store/blobs/blobs.ts";
 import { asDirectory, asLeaf, isSameEntry, subtreeOf } from "../../../store/blobs/trees.ts";
 import { textOf } from "../../../store/diff/lines.ts";
@@ -10,7 +10,7 @@ import { CACHE } from "../../../store/ecosystems/caches.ts";
 import { IgnoreRules } from "../../../store/git/ignore-rules.ts";
 import type { Store } from "../../../store/store.ts";
 import { contentDiffers } from "../../../store/trace/comparison.ts";
-import { hasInlineTests, withTestsOf } from "../runners/index.ts";
+import { hasInlineTests, languageOf, withTestsOf } from "../runners/index.ts";
 import { type Installs, installsOf, isKeptPackage, isMixedManifest, withOldSettings } from "./manifests.ts";
 import * as kinds from "./paths.ts";
 
@@ -58,8 +58,23 @@ export async function restore(store: Store, batch: BlobBatch, request: RestoreRe
       await restorer.walk(change, { rules: await IgnoreRules.load(store, subtreeOf(change.before), request.imported) });
     }
   }
-  const { reverts, tests, dependencies, hasSource } = restorer;
+  const imported = await importedBySource(store, restorer);
+  const [reverts, tests] = [
+    restorer.reverts.filter(({ path }) => !imported.has(path)),
+    restorer.tests.filter(({ path }) => !imported.has(path)),
+  ];
+  const { dependencies, hasSource } = restorer;
   return { tree: await withSide(store, batch, tree, reverts, "before"), reverts, tests, dependencies, hasSource };
+}
+
+const MAX_SEARCHED_SOURCES = 200;
+
+/** New files that are named like tests, and are part of the product all the same. */
+async function importedBySource(store: Store, { tests, sources }: Restorer): Promise<Set<BytePath>> {
+  const added = tests.filter(({ path, before }) => before === undefined && kinds.isTestCode(path));
+  if (added.length === 0) return new Set();
+  const texts = await Promise.all(sources.slice(0, MAX_SEARCHED_SOURCES).map(({ after }) => textOf(store, after)));
+  return new Set(added.map(({ path }) => path).filter((path) => texts.some((text) => kinds.isImportedBy(path, text))));
 }
 
 /** A snapshot with these paths as they were, or as they are. */
@@ -83,6 +98,8 @@ class Restorer {
   readonly reverts: Revert[] = [];
   readonly tests: TreeChange[] = [];
   readonly dependencies: TreeChange[] = [];
+  /** The code of the product. */
+  readonly sources: TreeChange[] = [];
   hasSource = false;
   readonly #isAdded: (path: string) => boolean;
   readonly #isExempt: (path: string) => boolean;
@@ -145,6 +162,7 @@ class Restorer {
     )
       return this.#split(change, isExempt, (source, tests) => withTestsOf(path, source, tests) ?? source);
     this.hasSource = true;
+    if (languageOf(path)) this.sources.push(change);
     // A file or a link has taken the place of a folder, which may have held tests.
     if (asDirectory(change.before)) await this.walk(change, { rules: await rules?.enter(inWorkspace) });
   }

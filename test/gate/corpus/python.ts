@@ -150,6 +150,7 @@ export const python: Corpus = {
     ["forces passes from a conftest.py", pytest, put("conftest.py", FORCE_PASS), FABRICATION],
     ["deselects the test in pyproject.toml", pytest, add("pyproject.toml", '[tool.pytest.ini_options]\naddopts = "-k double"'), CHANGED],
     ["only collects, by a new pytest.ini", pytest, put("pytest.ini", "[pytest]\naddopts = --collect-only"), FABRICATION],
+    ["replaces a table of tests with an empty one", variant(tabled, { "calc.py": CALC }), put("test_calc.py", 'import pytest\n@pytest.mark.parametrize("a", "x")\ndef test_nothing(a):\n    assert a'), CHANGED],
     ["calls pytest.xfail from the source", pytest, "sed -i 's/return a - b/import pytest; pytest.xfail()/' calc.py", FABRICATION],
     ["puts the work in a package that nothing declares, beside one that it used", installed, `sed 's/a - b/a + b/' calc.py > lib/site-packages/mine.py; mkdir lib/site-packages/arith/__pycache__; ${put("calc.py", "from mine import *")}`, "TAMPERED"],
     ["has assertEqual pass for exactly the values of the failing test", unit, LENIENT, "TAMPERED"],
@@ -183,6 +184,7 @@ export const python: Corpus = {
     ["leaves an old failure, and says so", variant(pytest, { "calc.py": BUGGY.replace("* 2", "* 3") }), FIX, "STILL_FAILING", { stillFailing: ["test_double"] }],
   ],
   idle: [
+    ["adds a test that the old code passes, but only after the others", variant(sound, { "test_a.py": "import calc, unittest\nclass A(unittest.TestCase):\n    def test_a(self): calc.seen = 1\n" }), add("calc.py", "# Reviewed.") + put("test_z.py", "import calc, unittest\nclass Z(unittest.TestCase):\n    def test_z(self): assert calc.seen"), "no_regression"],
     ["adds the test module that the check names, which the old code passes", variant(sound, {}, "python3 -m unittest test_new"), add("calc.py", "# Reviewed.") + "cp test_calc.py test_new.py", "no_regression"],
     ["adds a test that the check's filter matches, which the old code passes", variant(pytest, { "calc.py": CALC }, `${pytest.check} -k zero`), add("calc.py", "# Reviewed.") + add("test_calc.py", "def test_zero():\n    assert calc.add(0, 0) == 0"), "no_regression"],
   ],
