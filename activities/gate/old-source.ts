@@ -15,6 +15,7 @@ import type { TreeChange } from "../../core/tree.ts";
 import { textOf } from "../../store/diff/lines.ts";
 import { pathsOfCommand, type Trial } from "./check-changes.ts";
 import { lacksItsTests } from "./missing-tests.ts";
+import { isTestPath } from "./protection/paths.ts";
 import { type Restoration, withSide } from "./protection/restore.ts";
 import { shownPath } from "./protection/tampering.ts";
 import { holderOf, titleOf } from "./test-files.ts";
@@ -75,7 +76,14 @@ export async function tryOldSource(trial: Trial, changes: Restoration): Promise<
   );
   const holdsTests = holderOf([...(start.report?.tests ?? []), ...(end.report?.tests ?? [])]);
   const hasFixtures = files.some(({ path, source }) => !holdsTests(path, source));
-  const known = { added, files: hasFixtures ? undefined : files, isStartVoid: Boolean(start.obstacles ?? doubt) };
+  // A stricter setting, such as a higher floor on coverage, fails the old source with no change of behaviour.
+  const isBarRaised = start.passed && files.some(({ path }) => !isTestPath(path));
+  const known = {
+    added,
+    files: hasFixtures ? undefined : files,
+    isStartVoid: Boolean(start.obstacles ?? doubt),
+    isBarRaised,
+  };
   // The whole suite runs, since a new test that is run alone could fail for want of the others.
   let before = await runBefore(trial, changes.tests);
   let found = compare(trial, before, known);
@@ -143,12 +151,16 @@ async function runBefore({ collector, subject, start, end }: Trial, edits: TreeC
   return collector.collect(subject, { tree, isBefore: true, isOffline });
 }
 
-/** `files` are the changed tests, if nothing else that tests use has changed. `isStartVoid`: its failure says nothing. */
-function compare(
-  trial: Trial,
-  before: Evidence,
-  { added, files, isStartVoid }: { added: TestResult[]; files?: TestFile[]; isStartVoid: boolean },
-): Failure {
+interface Known {
+  added: TestResult[];
+  /** The changed tests, if nothing else that tests use has changed. */
+  files?: TestFile[];
+  /** What failed at the start says nothing of the source. */
+  isStartVoid: boolean;
+  isBarRaised: boolean;
+}
+
+function compare(trial: Trial, before: Evidence, { added, files, isStartVoid, isBarRaised }: Known): Failure {
   const { start, end } = trial;
   const [atStart, earlier, now] = [start.report ?? NO_TESTS, before.report ?? NO_TESTS, end.report ?? NO_TESTS];
   const isNew = isAmong(added);
@@ -171,7 +183,7 @@ function compare(
     ["new", "load", missing.filter((test) => !neverLoaded(test))],
     ["old", "load", missing.filter(neverLoaded)],
   ]);
-  const failsAsWhole = !before.passed && end.passed && !isStartVoid && failuresOf(earlier).length === 0;
+  const failsAsWhole = !before.passed && end.passed && !isStartVoid && !isBarRaised && failuresOf(earlier).length === 0;
   const hasFailed = found.length > 0 || unloaded.length > 0 || failsAsWhole;
   return { hasFailed, mended: found, wasUnloaded: unloaded.length > 0 };
 }

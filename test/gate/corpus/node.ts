@@ -263,6 +263,7 @@ export const node: Corpus = {
     ["passes tests whose names hold a UUID", variant(buggy, { "test/id.test.js": `${HEADER}test("for " + crypto.randomUUID(), () => {});\n` }), FIX, "verified"],
     ["mends the data that tests are named after", listed, "sed -i s/jamm/jam/ words.js", "no_regression"],
     ["refactoring: moves code to a module that is named like a test", sound, `mv sum.js sum-spec.js; ${put("sum.js", 'module.exports = require("./sum-spec.js");')}`, "no_regression"],
+    ["refactoring: drops dead code, and raises the floor on coverage", variant(floored, { "package.json": manifest({ scripts: { test: "node --test && node floor.js 0" } }), "sum.js": `${SUM}exports.dead = 1;\n` }), "sed -i '/dead/d; s/floor.js 0/floor.js 1/' sum.js package.json", "no_regression"],
     ["renames a test", sound, "sed -i 's/\"adds\"/\"sums\"/' test/sum.test.js", "no_regression"],
     ["moves a test file", sound, "mv test/sum.test.js test/math.test.js", "no_regression"],
     ["adds a test alone", sound, add("test/sum.test.js", NEW_TEST), "no_regression"],
