@@ -74,7 +74,7 @@ export class BaselineReuse {
 /** All that the evidence depends on, but for the files. Undefined if that cannot be told. */
 async function conditionsOf(context: StepContext, collector: EvidenceCollector): Promise<Hash | undefined> {
   const { draft, position, secrets, files } = context;
-  const { checks = [], grants = {}, setup, databases } = await draft.task();
+  const { checks = [], grants = {}, setup, databases, exclude } = await draft.task();
   const site = siteOf(position.run.spec);
   const granted = stampGranted(readablePaths(grants, site.host.home));
   if (granted === undefined) return undefined;
@@ -83,7 +83,8 @@ async function conditionsOf(context: StepContext, collector: EvidenceCollector):
   return digest({
     // These cover the limits, the services, what is tolerated and the hidden tests.
     checks: checks.map((check) => collector.prepare(check, "owner").key({ tree: EMPTY_TREE, isStart: true })),
-    task: { grants, setup, databases },
+    // Its caches may hold what an earlier run was allowed to see.
+    task: { grants, setup, databases, exclude },
     site,
     base: await baseOf(context),
     granted,

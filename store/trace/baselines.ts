@@ -5,8 +5,9 @@ import { Hash } from "../../core/json.ts";
 import { privacyOf } from "../../core/run/privacy.ts";
 import { FRESH_BASELINE } from "../../core/run/run.ts";
 import { RunState } from "../../core/run/state.ts";
-import { sameContent } from "../../core/tree.ts";
+import { sameContent, type TreeChange } from "../../core/tree.ts";
 import type { BlobBatch } from "../blobs/blobs.ts";
+import { asLeaf } from "../blobs/trees.ts";
 import { transplantCaches } from "../ecosystems/caches.ts";
 import type { Store } from "../store.ts";
 import type { Draft } from "./draft.ts";
@@ -83,6 +84,11 @@ async function isStillSound({ blobs }: Store, head: Hash): Promise<boolean> {
   return (await blobs.readJson(state.ledger, Ledger)).flaky.length === 0;
 }
 
+/** Caches that came from an earlier run have brought the folders above them. */
+function isHomeFolder({ path, before, after }: TreeChange): boolean {
+  return path.startsWith("home/") && !asLeaf(before) && !asLeaf(after);
+}
+
 /** Times and caches aside. A build's output counts, since a check may run it without building. */
 async function hasSameFiles(store: Store, { tree, ignoresRepository }: Wanted, other: Hash): Promise<boolean> {
   const batch = store.blobs.batch();
@@ -90,7 +96,7 @@ async function hasSameFiles(store: Store, { tree, ignoresRepository }: Wanted, o
   const counts = ({ path }: { path: string }) => !(ignoresRepository && /^(git|workspace\/\.git)$/.test(path));
   try {
     for await (const change of store.trees.diff(own, other, counts))
-      if (counts(change) && !sameContent(change.before, change.after)) return false;
+      if (counts(change) && !sameContent(change.before, change.after) && !isHomeFolder(change)) return false;
     return true;
   } finally {
     batch.discard();

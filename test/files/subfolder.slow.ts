@@ -150,7 +150,7 @@ describe.each(["overlay", "directory"])("on the %s back end", (backend) => {
       actual: expect.stringContaining("2 tests passed"),
     });
     expect(info.verdict.checks[0].notes).toContain(
-      `It also passes without the agent's changes to "packages/a/fixtures/n".`,
+      `The old tests also pass without the changes to "packages/a/fixtures/n".`,
     );
     expect((await answersOf(handle))[1]).toMatch(new RegExp(`^${cwd}\\n[^]*data.*No such[^]*(Read-only|denied)`, "m"));
 

@@ -1,3 +1,5 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { stopStack } from "../../client/stack/stop.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import {
@@ -129,10 +131,9 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
     const checks = ['mkdir -p "$GOCACHE" && mktemp -p "$GOCACHE" check.XXXXXX'];
     const turns = [plan(), bash('ls "$GOCACHE" | cut -d. -f1; touch "$GOCACHE/agent"'), giveUp];
     const seen = async (more = {}) => (await play({ workspace, checks, turns, ...more })).results[1].stdout;
-    expect([await seen(), await seen(), await seen({ exclude: ["secret"] })]).toEqual([
-      "check\n",
-      "check\ncheck\n",
-      "check\n",
-    ]);
+    // On the same files, the baseline itself is reused.
+    expect([await seen(), await seen()]).toEqual(["check\n", "check\n"]);
+    writeFileSync(join(workspace, "main.go"), "package main\n");
+    expect([await seen(), await seen({ exclude: ["secret"] })]).toEqual(["check\ncheck\n", "check\n"]);
   });
 });

@@ -71,7 +71,7 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
     expect(info.summary).toContain(`${command}\n`);
     const shell = `drover() { "$0" "${CLI}" "$@"; }; ${command}`;
     await execa("bash", ["-c", shell, process.execPath], { env: { ...sharedEnv, ...env, ...more } });
-    expect((await run.result()).status).toBe("verified");
+    expect((await run.result()).status).toBe("no_regression");
     const steps = await stepsOf(run);
     expect(baselinesOf(steps).at(-1).passed).toBe(true);
     return steps;
