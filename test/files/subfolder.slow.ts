@@ -130,31 +130,31 @@ describe.each(["overlay", "directory"])("on the %s back end", (backend) => {
 
   test("a task's commands and paths start in the folder, in forks and follow-ups too", async () => {
     const { root, cwd } = monorepo();
-    writeFiles(cwd, { "data/private": "", "fixtures/n": "1", "out/keep": "" });
+    writeFiles(cwd, { "data/private": "", "samples/n": "1", "out/keep": "" });
     const junit = `node --test --test-reporter=junit --test-reporter-destination="$PWD/out/junit.xml"`;
     const fields = {
       exclude: ["/data"],
       setup: ["pwd > out/setup"],
       services: [{ name: "idle", command: "test -f add.js && sleep 600" }],
-      protect: ["fixtures"],
+      protect: ["samples"],
       hidden: { "test/more.test.js": join(scratch({ "more.js": testOf("add").replace("adds", "more") }), "more.js") },
-      grants: { write: ["add.js", "out", "fixtures"] },
+      grants: { write: ["add.js", "out", "samples"] },
       checks: [{ type: "command", run: junit, report: "out/junit.xml" }],
       limits: { attempts: 1 },
     };
     const probe = bash("cat out/setup; ls data; touch ../shared/new");
-    const turns = [plan("true"), probe, mend, write("fixtures/n", "2"), prove, finish()];
+    const turns = [plan("true"), probe, mend, write("samples/n", "2"), prove, finish()];
     const { info, handle } = await run(cwd, turns, "--task", task(fields));
     expect(info.verdict.checks[0]).toMatchObject({
       status: "VERIFIED",
       actual: expect.stringContaining("2 tests passed"),
     });
     expect(info.verdict.checks[0].notes).toContain(
-      `The old tests also pass without the changes to "packages/a/fixtures/n".`,
+      `The old tests also pass without the changes to "packages/a/samples/n".`,
     );
     expect((await answersOf(handle))[1]).toMatch(new RegExp(`^${cwd}\\n[^]*data.*No such[^]*(Read-only|denied)`, "m"));
 
-    const other = task({ ...fields, checks: ["grep -q 2 fixtures/n", "test -f add.js"], protect: [], hidden: {} });
+    const other = task({ ...fields, checks: ["grep -q 2 samples/n", "test -f add.js"], protect: [], hidden: {} });
     const fork = await cli(["fork", `${info.id}@2`, "--task", other, "--json"], { env });
     expect(JSON.parse(fork.stdout)).toMatchObject([{ status: "verified", folder: "packages/a" }]);
 
