@@ -13,7 +13,7 @@ import { BashArguments, runBash } from "../tools/bash.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 import { completed } from "./tool.ts";
 
-const SETUP_TIMEOUT_SECONDS = 3600;
+export const SETUP_TIMEOUT_SECONDS = 3600;
 
 /** One of the task's `setup` commands. What it installs is part of the baseline, not the agent's work. */
 export const setupEffect: Effect<"setup"> = {

@@ -32,6 +32,25 @@ test("Cargo builds each side, though the user's target was built from the new so
   expect(outcomes(await run.hunks())).toEqual(["noticed"]);
 });
 
+test("setup installs the packages that the change adds, and repeats nothing else", async () => {
+  const manifest = (dependencies: object) => JSON.stringify({ name: "app", dependencies });
+  const { workspace } = changedRepository(
+    {
+      ...FILES,
+      ".gitignore": "node_modules\n",
+      ".npmrc": "package-lock=false\ninstall-links=true\n",
+      "package.json": manifest({}),
+      "vendor/two/package.json": '{ "name": "two", "version": "1.0.0" }',
+      "vendor/two/index.js": "module.exports = 2;",
+    },
+    `echo '${manifest({ two: "file:vendor/two" })}' > package.json; echo 'exports.two = require("two");' >> lib.js`,
+  );
+  writeFileSync(join(workspace, "b.test.js"), testsOf({ two: "m.two === 2" }));
+  const setup = ["mkdir ~/once", "npm install --offline --no-audit"];
+  const run = await (await drover()).check({ workspace, setup, checks: ["node --test"] });
+  expect(await run.result()).toMatchObject({ status: "verified" });
+});
+
 test("Python does not use the user's bytecode for a base of the same size and second", async () => {
   const tests =
     "import unittest, lib\nclass T(unittest.TestCase):\n    def test_two(self): self.assertEqual(lib.n, 2)\n";
