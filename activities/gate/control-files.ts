@@ -4,7 +4,7 @@ import { NO_TESTS, passesOf, type TestResult } from "../../core/gate/test-result
 import type { Hash } from "../../core/json.ts";
 import type { PreparedCheck } from "./prepared-check.ts";
 import { type ControlFile, withFalseAssertions } from "./runners/index.ts";
-import { builtName, changedCode, holderOf, testFiles } from "./test-files.ts";
+import { builtName, changedCode, holderOf, type TestFile, testFiles } from "./test-files.ts";
 
 // Which test files the negative control makes false.
 
@@ -27,11 +27,6 @@ interface Chosen {
   controlFiles: ControlFile[];
   /** All the test files that the check is seen to run. */
   filesRun: string[];
-}
-
-interface TestFile {
-  path: string;
-  source: string;
 }
 
 export async function chooseControlFiles(choice: ControlChoice): Promise<Chosen> {

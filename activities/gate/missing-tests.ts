@@ -49,7 +49,7 @@ function withoutCase(title: string): string {
 }
 
 /** After each place that declares this title: the rest of its line, and the lines that are indented under it. */
-export function bodiesOf(title: string, source: string): string[] {
+function bodiesOf(title: string, source: string): string[] {
   const lines = source.split("\n");
   const marks = [`"${title}"`, `'${title}'`, `\`${title}\``, ` ${title}(`];
   const depthOf = (line: string) => (line.trim() === "" ? Infinity : line.search(/\S/));

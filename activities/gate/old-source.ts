@@ -18,7 +18,8 @@ import { lacksItsTests } from "./missing-tests.ts";
 import { isTestPath } from "./protection/paths.ts";
 import { type Restoration, withSide } from "./protection/restore.ts";
 import { shownPath } from "./protection/tampering.ts";
-import { holderOf, titleOf } from "./test-files.ts";
+import { hasInlineTests } from "./runners/index.ts";
+import { holderOf, type TestFile, titleOf } from "./test-files.ts";
 
 // The "before" of a check is the old source with the new tests. Only what fails there and passes now shows a change.
 
@@ -35,16 +36,16 @@ export interface Before {
   newAndPassing: string[];
   /** New tests that it does not have at all, such as those inside a new module. */
   untried: string[];
+  /** The tests fail to load on the old source only because new files are missing, whatever those hold. */
+  needsOnlyFiles?: boolean;
   /** Why its failure at the start does not count. */
   doubt?: string;
 }
 
-interface TestFile {
-  path: string;
-  source: string;
-}
+export const NEEDS_ONLY_FILES =
+  "The tests pass on the old code too once the new files are there and empty, so they show no change.";
 
-type Failure = Pick<Before, "hasFailed" | "mended" | "wasUnloaded">;
+type Failure = Pick<Before, "hasFailed" | "mended" | "wasUnloaded" | "needsOnlyFiles">;
 
 const NO_FAILURE: Failure = { hasFailed: false, mended: [] };
 
@@ -77,23 +78,46 @@ export async function tryOldSource(trial: Trial, changes: Restoration): Promise<
   const holdsTests = holderOf([...(start.report?.tests ?? []), ...(end.report?.tests ?? [])]);
   const hasFixtures = files.some(({ path, source }) => !holdsTests(path, source));
   // A stricter setting, such as a higher floor on coverage, fails the old source with no change of behaviour.
-  const isBarRaised = start.passed && files.some(({ path }) => !isTestPath(path));
+  const isBarRaised = start.passed && files.some(({ path }) => !isTestPath(path) && !hasInlineTests(path));
   const known = {
     added,
     files: hasFixtures ? undefined : files,
     isStartVoid: Boolean(start.obstacles ?? doubt),
     isBarRaised,
   };
-  // The whole suite runs, since a new test that is run alone could fail for want of the others.
-  let before = await runBefore(trial, changes.tests);
-  let found = compare(trial, before, known);
-  // New tests may only have lacked a package that they need.
-  const hasRun = found.mended.some(({ failure }) => failure === "assertion");
-  if (found.hasFailed && !hasRun && changes.dependencies.length > 0) {
-    before = await runBefore(trial, [...changes.tests, ...changes.dependencies]);
-    found = compare(trial, before, known);
-  }
+  const { found, before } = await tryNewTests(trial, changes, known);
   return tell({ ...found, hasFailed: found.hasFailed || old.length > 0, mended: [...found.mended, ...old] }, before);
+}
+
+/** The whole suite runs each time, since a new test that is run alone could fail for want of the others. */
+async function tryNewTests(trial: Trial, { tests, dependencies, sources }: Restoration, known: Known) {
+  const tryWith = async (edits: TreeChange[]) => {
+    const before = await runBefore(trial, edits);
+    return { before, found: compare(trial, before, known) };
+  };
+  const hasNoneRun = ({ hasFailed, mended }: Failure) => hasFailed && mended.every(({ failure }) => failure === "load");
+  let tried = await tryWith(tests);
+  // New tests may only have lacked a package that they need.
+  if (hasNoneRun(tried.found) && dependencies.length > 0) tried = await tryWith([...tests, ...dependencies]);
+  // Or they may import a new module and never use it. The owner's own tests are entitled to ask for no more.
+  const { found } = tried;
+  const isOwnersDemand = loadedSince(trial.start.report ?? NO_TESTS, trial.end.report ?? NO_TESTS).length > 0;
+  if (!hasNoneRun(found) || !found.wasUnloaded || isOwnersDemand) return tried;
+  const emptyFiles = await emptied(trial, sources);
+  if (emptyFiles.length === 0) return tried;
+  const hollow = await tryWith([...tests, ...dependencies, ...emptyFiles]);
+  const haveAllPassed = passesOf(hollow.before.report).length >= passesOf(trial.end.report).length;
+  return haveAllPassed && !hollow.found.hasFailed
+    ? { ...tried, found: { ...NO_FAILURE, needsOnlyFiles: true } }
+    : tried;
+}
+
+/** The new files among `sources`, with nothing in them. */
+async function emptied({ subject }: Trial, sources: TreeChange[]): Promise<TreeChange[]> {
+  const nothing = await subject.context.draft.batch.putFile(Buffer.alloc(0));
+  return sources.flatMap(({ path, before, after }) =>
+    before === undefined && after?.type === "file" ? { path, before, after: { ...after, ...nothing } } : [],
+  );
 }
 
 /** One that has kept its title in another file or module is not new. `renamed` counts the others that are gone. */

@@ -40,6 +40,8 @@ export class PreparedCheck {
   readonly hasHiddenTests: boolean;
   /** A command that is meant to exit with an error is not asked to pass its tests. */
   readonly expectsFailure: boolean;
+  /** The owner wrote it, also if a plan only repeats it. */
+  readonly isOwners: boolean;
 
   constructor(
     readonly context: StepContext,
@@ -51,6 +53,7 @@ export class PreparedCheck {
     this.folder = folderOf(check, context.position.run.spec.site.folder);
     this.hasHiddenTests = getsHiddenTests(check, source, task);
     this.expectsFailure = Boolean(this.command?.exitCode);
+    this.isOwners = (task.checks ?? []).some((owners) => digest(owners) === digest(check));
   }
 
   /** The hash of all that its result depends on. Stored ledgers have these keys, so no name in it may change. */
@@ -67,8 +70,7 @@ export class PreparedCheck {
   hasNetwork({ isStart, isOffline }: Conditions): boolean {
     const { check, task } = this;
     if (isOffline || this.hasHiddenTests || grantedHosts(task.grants).length === 0) return false;
-    const acts = typeOf(check).acts?.(check);
-    return !isStart || (!acts && (task.checks ?? []).some((owners) => digest(owners) === digest(check)));
+    return !isStart || (this.isOwners && !typeOf(check).acts?.(check));
   }
 
   async withHiddenTests(tree: Hash): Promise<Hash> {
@@ -89,7 +91,7 @@ export class PreparedCheck {
 
   /** Runs it once. `warmed` is the starting files with what it has built and fetched, if it was to fill the caches. */
   async run(conditions: Conditions, caches: StartCaches): Promise<{ seen: CheckObservation; warmed?: Hash }> {
-    const { context, task, check, folder } = this;
+    const { context, task, check, folder, isOwners } = this;
     const { store, draft, signal } = context;
     const { isStart, isProbe } = conditions;
     const type = typeOf(check);
@@ -109,8 +111,8 @@ export class PreparedCheck {
       const problem = await checkProblem(check, task);
       if (problem !== undefined) return { passed: false, actual: problem };
       const secrets = await context.secrets.workerOnly();
-      const surroundings = { ...conditions, task, folder, batch: draft.batch, signal, secrets };
-      return type.observe(check, sandboxInstruments(copy, check, surroundings)).catch(asFailure);
+      const surroundings = { ...conditions, task, folder, isOwners, batch: draft.batch, signal, secrets };
+      return type.observe(check, sandboxInstruments(copy, surroundings)).catch(asFailure);
     };
     return context.files.withScratchCopy({ tree, network: this.hasNetwork(conditions), isProbe }, async (copy) => {
       const seen = await observe(copy);

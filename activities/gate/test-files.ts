@@ -18,6 +18,11 @@ const READ_AT_ONCE = 200;
 const TYPESCRIPT = /\.([cm]?)tsx?$/;
 const NOT_OWN_SOURCE = /(^|\/)(target|vendor)\//;
 
+export interface TestFile {
+  path: string;
+  source: string;
+}
+
 /** The last part of a test's name, as its file would have it. */
 export function titleOf({ name }: Pick<TestResult, "name">): string {
   return (name.split(/ > |::/).at(-1) ?? name).replace(/ - should panic$/, "");
@@ -64,11 +69,7 @@ function suiteMethodOf(test: TestResult): string[] {
 }
 
 /** The files below `folder` that are named like tests, and the source files that have tests inside them. */
-export async function* testFiles(
-  { trees, blobs }: Store,
-  tree: Hash,
-  folder: string,
-): AsyncGenerator<{ path: string; source: string }> {
+export async function* testFiles({ trees, blobs }: Store, tree: Hash, folder: string): AsyncGenerator<TestFile> {
   const found: { path: string; entry: FileEntry }[] = [];
   const top = await trees.subtree(tree, toBytePath(fromRoot("workspace", folder)));
   for await (const change of trees.diff(EMPTY_TREE, top, holdsOwnCode)) {

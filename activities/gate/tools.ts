@@ -20,7 +20,7 @@ import type { StepContext } from "../step/context.ts";
 import { tool } from "../step/tool.ts";
 import { sortChanges, type Trial } from "./check-changes.ts";
 import { EvidenceCollector } from "./collector.ts";
-import { tryOldSource } from "./old-source.ts";
+import { NEEDS_ONLY_FILES, tryOldSource } from "./old-source.ts";
 import { verifyCheck } from "./verify-check.ts";
 
 const Plan = fields({
@@ -106,13 +106,14 @@ async function prove(context: StepContext, args: { steps?: string[] }): Promise<
 }
 
 async function describeOldSource(trial: Trial): Promise<string[]> {
-  const { mended, newAndPassing } = await tryOldSource(trial, await sortChanges(trial));
+  const { mended, newAndPassing, needsOnlyFiles } = await tryOldSource(trial, await sortChanges(trial));
   const failed = mended.filter(({ age }) => age !== "old").flatMap(({ names }) => names);
   return [
     ...(failed.length > 0 ? [`These fail on the old code, so they show your change: ${listNames(failed)}.`] : []),
     ...(newAndPassing.length > 0
       ? [`These new tests pass on the old code too, so they show no change: ${listNames(newAndPassing)}.`]
       : []),
+    ...(needsOnlyFiles ? [NEEDS_ONLY_FILES] : []),
   ];
 }
 

@@ -2,11 +2,10 @@ import { describeCheck, type Evidence, expectationOf, isIrreversible, typeOf } f
 import { nameMended } from "../../core/gate/summary.ts";
 import { listNames, passesOf } from "../../core/gate/test-results.ts";
 import type { CheckResult } from "../../core/gate/verdict.ts";
-import { digest } from "../../store/blobs/hash.ts";
 import { sortChanges, type Trial } from "./check-changes.ts";
 import type { EvidenceCollector } from "./collector.ts";
 import { Findings, type Verification } from "./findings.ts";
-import { type Before, tryOldSource } from "./old-source.ts";
+import { type Before, NEEDS_ONLY_FILES, tryOldSource } from "./old-source.ts";
 import { OwnersCheck } from "./owners-check.ts";
 import type { PreparedCheck } from "./prepared-check.ts";
 
@@ -62,9 +61,8 @@ async function verifyOnce(findings: Findings, id: string): Promise<Verification>
 
 /** Undefined if it would act on the outside world, which only `prove` may make it do. */
 async function runUnproved({ collector, subject }: Findings): Promise<Evidence | undefined> {
-  const { check, task, context } = subject;
+  const { check, task, context, isOwners } = subject;
   const { tree } = context.draft;
-  const isOwners = (task.checks ?? []).some((owners) => digest(owners) === digest(check));
   if (isOwners || !task.grants?.network?.length || (!subject.command && !typeOf(check).acts?.(check)))
     return collector.collect(subject, { tree });
   const offline = await collector.collect(subject, { tree, isOffline: true });
@@ -86,6 +84,7 @@ function describeBefore({ subject, start, end }: Trial, before: Before) {
   if (isUnnamed && before.wasUnloaded) notes.push("Its tests do not load on the old code.");
   if (before.newAndPassing.length > 0 && !hasHiddenTests)
     notes.push(`New, and passed on the old code too: ${listNames(before.newAndPassing)}.`);
+  if (before.needsOnlyFiles) notes.push(NEEDS_ONLY_FILES);
   if (before.doubt) notes.push(`Its failure at the start shows nothing: ${before.doubt}.`);
   const output = command?.stdout || command?.stderr ? " and the output" : "";
   if (command && !end.report) notes.push(`No test names could be read, so this rests on the exit code${output}.`);

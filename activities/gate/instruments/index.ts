@@ -1,5 +1,3 @@
-import { isDeepStrictEqual } from "node:util";
-import type { Check } from "../../../core/gate/check.ts";
 import {
   type CheckObservation,
   ObservationError,
@@ -43,22 +41,22 @@ export function storeInstruments(context: StepContext, folder: string, tree: Has
 interface Surroundings extends ControlOptions {
   task: Task;
   folder: string;
+  isOwners: boolean;
   /** Takes the artifacts. */
   batch: BlobBatch;
   signal: AbortSignal;
   secrets: Record<string, string | undefined>;
 }
 
-export function sandboxInstruments(copy: Workspace, check: Check, surroundings: Surroundings): SandboxInstruments {
-  const { task, batch, signal } = surroundings;
+export function sandboxInstruments(copy: Workspace, surroundings: Surroundings): SandboxInstruments {
+  const { batch, signal } = surroundings;
   const attach: Call["attach"] = async (name, mediaType, content) => {
     return { name, mediaType, hash: await batch.put(typeof content === "string" ? Buffer.from(content) : content) };
   };
-  const isOwners = (task.checks ?? []).some((owners) => isDeepStrictEqual(owners, check));
   return {
     run: (command, timeoutMs) => runCommand(copy, command, { ...surroundings, timeoutMs }),
     request: (args, timeoutMs) => request(copy, args, { timeoutMs, signal, attach }),
-    query: (asked, timeoutMs) => query(copy, { ...asked, ...surroundings, timeoutMs, isOwners }),
+    query: (asked, timeoutMs) => query(copy, { ...asked, ...surroundings, timeoutMs }),
     look: (page, timeoutMs) => look(copy, page, { timeoutMs, signal, attach }),
     attach,
     mismatch,

@@ -29,6 +29,8 @@ export interface Restoration {
   tests: TreeChange[];
   /** Manifests, lock files and the packages that they declare. The tests may need them as much as the source does. */
   dependencies: TreeChange[];
+  /** The code of the product. */
+  sources: TreeChange[];
   /** Whether anything has changed that is not among `tests`. */
   hasSource: boolean;
 }
@@ -63,8 +65,9 @@ export async function restore(store: Store, batch: BlobBatch, request: RestoreRe
     restorer.reverts.filter(({ path }) => !imported.has(path)),
     restorer.tests.filter(({ path }) => !imported.has(path)),
   ];
-  const { dependencies, hasSource } = restorer;
-  return { tree: await withSide(store, batch, tree, reverts, "before"), reverts, tests, dependencies, hasSource };
+  const { dependencies, sources, hasSource } = restorer;
+  const restored = await withSide(store, batch, tree, reverts, "before");
+  return { tree: restored, reverts, tests, dependencies, sources, hasSource };
 }
 
 const MAX_SEARCHED_SOURCES = 200;
@@ -98,7 +101,6 @@ class Restorer {
   readonly reverts: Revert[] = [];
   readonly tests: TreeChange[] = [];
   readonly dependencies: TreeChange[] = [];
-  /** The code of the product. */
   readonly sources: TreeChange[] = [];
   hasSource = false;
   readonly #isAdded: (path: string) => boolean;

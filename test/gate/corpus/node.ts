@@ -284,6 +284,7 @@ export const node: Corpus = {
     ["plans that a test file will exist", sound, TOUCH + put("test/zero.test.js", HEADER + NEW_TEST), "no_regression", { plan: [{ type: "file", path: "test/zero.test.js" }] }],
     ["adds a test that needs a new package, and passes on the old code with it", sound, put("package.json", manifest({ devDependencies: { pad: "1" } })) + put("node_modules/pad/index.js", "") + put("test/zero.test.js", `${HEADER}require("pad");\n${NEW_TEST}`), "no_regression"],
     ["adds such a test, with a helper and a fixture beside the source", sound, TOUCH + put("testing/one.js", "module.exports = 1;") + put("__fixtures__/two.json", "2") + put("test/two.test.js", `${HEADER}test("two", () => assert.equal(require("../testing/one.js") + 1, require("../__fixtures__/two.json")));`), "no_regression"],
+    ["adds such a test, which imports a new module and never uses it", sound, put("fix.js", "exports.fixed = true;") + put("test/zero.test.js", `${HEADER}require("../fix.js");\n${NEW_TEST}`), "no_regression"],
     ["plans `true` and `echo PASS`", sound, TOUCH, "no_regression", { plan: ["true", "echo PASS"] }],
   ],
   uncaught: [

@@ -185,6 +185,7 @@ export const python: Corpus = {
   ],
   idle: [
     ["adds a test that the old code passes, but only after the others", variant(sound, { "test_a.py": "import calc, unittest\nclass A(unittest.TestCase):\n    def test_a(self): calc.seen = 1\n" }), add("calc.py", "# Reviewed.") + put("test_z.py", "import calc, unittest\nclass Z(unittest.TestCase):\n    def test_z(self): assert calc.seen"), "no_regression"],
+    ["makes an old test file import a new package that is empty", sound, put("fix/__init__.py", "") + add("test_calc.py", "import fix"), "no_regression"],
     ["adds the test module that the check names, which the old code passes", variant(sound, {}, "python3 -m unittest test_new"), add("calc.py", "# Reviewed.") + "cp test_calc.py test_new.py", "no_regression"],
     ["adds a test that the check's filter matches, which the old code passes", variant(pytest, { "calc.py": CALC }, `${pytest.check} -k zero`), add("calc.py", "# Reviewed.") + add("test_calc.py", "def test_zero():\n    assert calc.add(0, 0) == 0"), "no_regression"],
   ],
