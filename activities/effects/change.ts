@@ -51,7 +51,7 @@ async function installAgain(context: StepContext): Promise<void> {
     for (const command of commands) {
       const outcome = await runBash(copy, { command, timeoutSeconds: SETUP_TIMEOUT_SECONDS }, signal);
       if (!outcome.isError) continue;
-      const output = clip(await copy.clean(outcome.text), 4000);
+      const output = clip(copy.clean(outcome.text), 4000);
       throw new StepFailure("fail", `The setup command \`${clip(command, 200)}\` fails with the change.\n${output}`);
     }
     draft.tree = (await copy.snapshot(draft.batch, signal)).tree;
