@@ -1,7 +1,7 @@
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { LRUCache } from "lru-cache";
-import pg from "pg";
+import { Connection } from "../store/connection.ts";
 import { Notifications } from "../store/notifications.ts";
 import { readOwnPorts } from "../store/settings/addresses.ts";
 import { Credentials } from "../store/settings/credentials.ts";
@@ -80,7 +80,7 @@ function ownServers(
   { database }: Store,
   { localPorts }: FleetMember,
 ): { host: string; port: number }[] {
-  const { host, port } = new pg.Client({ connectionString: database.url });
+  const { host, port } = new Connection({ connectionString: database.url });
   const [, temporalHost, temporalPort] = /^\[?(.*?)\]?:(\d+)$/.exec(temporal?.address ?? "") ?? [];
   return [
     ...(host.startsWith("/") ? [] : [{ host, port }]),

@@ -3,6 +3,7 @@ import { fileURLToPath } from "node:url";
 import pg from "pg";
 import type { z } from "zod";
 import { errorCode, RefusedError } from "../core/errors.ts";
+import { Connection } from "./connection.ts";
 
 /** The number of files in migrations/. Knowing it spares every command the loading of the migration tool. */
 export const SCHEMA_VERSION = 6;
@@ -48,9 +49,9 @@ export class Database extends Queries {
 
   /** Connects, and brings the schema up to date. */
   static async open(url: string): Promise<Database> {
-    const pool = new pg.Pool({ connectionString: url, idleTimeoutMillis: 60_000 });
+    const pool = new pg.Pool({ connectionString: url, Client: Connection, idleTimeoutMillis: 60_000 });
     // A broken connection also fails the query that uses it, and the pool replaces it.
-    pool.on("error", () => {}).on("connect", (client) => client.on("error", () => {}));
+    pool.on("error", () => {});
     try {
       await migrate(pool, url);
     } catch (error) {
@@ -89,7 +90,7 @@ export async function withAdvisoryLock<Result>(
   { name, signal }: { name: string; signal?: AbortSignal },
   work: (connection: Queries) => Promise<Result>,
 ): Promise<Result> {
-  const client = new pg.Client({ connectionString: databaseUrl }).on("error", () => {});
+  const client = new Connection({ connectionString: databaseUrl });
   await client.connect();
   try {
     {
@@ -113,8 +114,9 @@ async function migrate(pool: pg.Pool, databaseUrl: string): Promise<void> {
     );
   }
   const { runner } = await import("node-pg-migrate");
+  const dbClient = await new Connection({ connectionString: databaseUrl }).connect();
   await runner({
-    databaseUrl,
+    dbClient,
     dir: fileURLToPath(new URL("migrations", import.meta.url)),
     ignorePattern: ".*\\.d\\.ts",
     direction: "up",
@@ -124,7 +126,7 @@ async function migrate(pool: pg.Pool, databaseUrl: string): Promise<void> {
     advisoryLockMode: "wait",
     singleTransaction: true,
     log: () => {},
-  });
+  }).finally(() => dbClient.end());
 }
 
 async function storedVersion(pool: pg.Pool): Promise<number> {
@@ -139,7 +141,7 @@ async function storedVersion(pool: pg.Pool): Promise<number> {
 /** Whether Postgres is down, restarting or out of reach: a failure that waiting can cure. */
 export function isDatabaseUnavailable(error: unknown): boolean {
   const code = errorCode(error) ?? "";
-  if (/^(08|57P|ECONN|EPIPE|ETIMEDOUT|EHOSTUNREACH|53300)/.test(code)) return true;
+  if (/^(08|57P|25P03|ECONN|EPIPE|ETIMEDOUT|EHOSTUNREACH|53300)/.test(code)) return true;
   const { message, syscall } = Object(error) as { message?: string; syscall?: string };
   // The last is how it turns a new connection away while its disk is full.
   return syscall === "connect" || /^Connection terminated|not queryable|^could not write init file/.test(message ?? "");

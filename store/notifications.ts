@@ -1,5 +1,6 @@
 import { EventEmitter } from "node:events";
-import pg from "pg";
+import { setTimeout as sleep } from "node:timers/promises";
+import { Connection } from "./connection.ts";
 
 /** Carries the id of a run, or of an `exec`, that has news. */
 export const RUN_CHANNEL = "drover_runs";
@@ -17,7 +18,7 @@ interface Subscription extends Disposable {
 /** Wakes readers when a run changes. It connects on first use, and again after Postgres has been away. */
 export class Notifications {
   readonly #changes = new EventEmitter().setMaxListeners(0);
-  #connection: Promise<pg.Client | undefined> | undefined;
+  #connection: Promise<Connection | undefined> | undefined;
   #closed = false;
 
   constructor(private readonly databaseUrl: string) {}
@@ -31,10 +32,11 @@ export class Notifications {
       wake?.();
     };
     for (const id of ids) this.#changes.on(id, listener);
-    await this.#listen();
+    // A server that is silent must not hold up the reader, who polls meanwhile.
+    await Promise.race([this.#listen(), sleep(POLL_MS, undefined, { ref: false })]);
     return {
       changed: async () => {
-        await this.#listen();
+        void this.#listen();
         if (!hasNews) {
           const timer = setTimeout(listener, POLL_MS);
           await new Promise<void>((resolve) => (wake = resolve));
@@ -55,8 +57,8 @@ export class Notifications {
     if (!this.#closed) await (this.#connection ??= this.#connect());
   }
 
-  async #connect(): Promise<pg.Client | undefined> {
-    const client = new pg.Client({ connectionString: this.databaseUrl });
+  async #connect(): Promise<Connection | undefined> {
+    const client = new Connection({ connectionString: this.databaseUrl });
     // A lost connection is reported more than once, and by the second time it may have a successor.
     let isLost = false;
     const forget = () => {

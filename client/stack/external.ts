@@ -1,5 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { errorCode, errorMessage, UsageError } from "../../core/errors.ts";
+import { Connection as PostgresConnection } from "../../store/connection.ts";
+import { connectionCure } from "../../store/database-url.ts";
 import { S3Objects } from "../../store/objects/s3.ts";
 import { type Bucket, bucketUrl, type Settings, type TemporalTarget } from "../../store/settings/settings.ts";
 
@@ -8,16 +10,15 @@ const TIMEOUT_MS = 30_000;
 
 /** Connects once, and describes the server. */
 export async function checkExternalPostgres(connectionString: string): Promise<string> {
-  const { Client } = await import("pg");
   try {
-    const client = new Client({ connectionString, connectionTimeoutMillis: TIMEOUT_MS });
+    const client = new PostgresConnection({ connectionString });
     await client.connect();
     await client.end();
     return `database ${client.database} at ${client.host}:${client.port}`;
   } catch (cause) {
     throw new UsageError(
       `Cannot connect to the Postgres in DROVER_DATABASE_URL (${errorMessage(cause) || errorCode(cause)}). ` +
-        "Start that server, correct the URL, or unset it to use a local Postgres.",
+        connectionCure(cause),
       { cause },
     );
   }

@@ -1,6 +1,7 @@
 import { existsSync, lstatSync, readdirSync, statfsSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
+import { clientConfig } from "../../store/database-url.ts";
 import { inspectorLink } from "../../store/settings/addresses.ts";
 import type { Settings } from "../../store/settings/settings.ts";
 import { openStore } from "../../store/store.ts";
@@ -94,7 +95,7 @@ async function diskUse(home: string, databaseUrl: string | undefined) {
 async function storeSizes(connectionString: string): Promise<{ database: number; blobs: number } | undefined> {
   const { Client } = await import("pg");
   const timeouts = { connectionTimeoutMillis: QUERY_TIMEOUT_MS, query_timeout: QUERY_TIMEOUT_MS };
-  const client = new Client({ connectionString, ...timeouts }).on("error", () => {});
+  const client = new Client({ ...clientConfig(connectionString), ...timeouts }).on("error", () => {});
   try {
     await client.connect();
     const { rows } = await client.query(

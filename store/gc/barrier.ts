@@ -16,9 +16,8 @@ export async function withWritesBlocked<Result>(
   for (let tries = 0; tries < MAX_TRIES; tries++) {
     try {
       return await database.transaction(async (queries) => {
-        // Neither a frozen writer nor a frozen collector may stop all runs. And in a deadlock, this gives way first.
+        // To wait behind a frozen writer would stop all runs. And in a deadlock, this gives way first.
         await queries.run("set local lock_timeout = '500ms'");
-        await queries.run("set local idle_in_transaction_session_timeout = '30s'");
         await queries.run("lock table drover.writes in exclusive mode");
         return work(queries);
       });

@@ -175,7 +175,10 @@ const ROLE = `
   do $$ declare name text; begin
     if not (select rolsuper or rolbypassrls from pg_roles where rolname = current_user) then return; end if;
     if to_regrole('drover_state') is null then create role drover_state nologin nosuperuser nobypassrls; end if;
-    if not (select rolsuper from pg_roles where rolname = current_user) then grant drover_state to current_user; end if;
+    if not (select rolsuper from pg_roles where rolname = current_user) then
+      -- By name: the keyword as a grantee crashes some of Supabase's servers.
+      execute format('grant drover_state to %I', current_user);
+    end if;
     grant usage on schema drover to drover_state;
     grant select, insert, update on drover.state_scopes to drover_state;
     grant select, insert on drover.state_log to drover_state;

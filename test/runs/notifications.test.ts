@@ -8,7 +8,7 @@ test("a listener that keeps losing its connection leaves none open, which would 
   const { database } = await openSharedStore();
   const name = randomUUID();
   const notifications = new Notifications(`${database.url}&application_name=${name}`);
-  const backends = "from pg_stat_activity where application_name = $1";
+  const backends = "from pg_stat_activity where application_name like $1 || ' %'";
 
   let isWatching = true;
   const watching = (async () => {
