@@ -38,13 +38,15 @@ export function keepHouse(runtime: Runtime): void {
 }
 
 /** A run may have stopped, may be held or waiting, or may have gone on at another worker. */
-async function releaseUnused({ store, workspaces, agents, member: { begun } }: Runtime): Promise<void> {
-  const kept = [...new Set([...workspaces.runIds(), ...agents.runIds()])];
+async function releaseUnused({ store, workspaces, agents, toolProcesses, member: { begun } }: Runtime): Promise<void> {
+  const kept = [...new Set([...workspaces.runIds(), ...agents.runIds(), ...toolProcesses.runIds()])];
   for (const { id, status, seq, isIdle } of kept.length > 0 ? await readProgress(store, kept, INTERVAL_MS) : []) {
     const hasMoved = seq > (begun.get(id) ?? Infinity);
     if (hasMoved || status !== "running" || isIdle) workspaces.release(id);
-    // An outside agent's program is kept through holds and waits.
-    if (hasMoved || (status !== "running" && status !== "waiting")) agents.release(id);
+    // An outside agent's program is kept through holds and waits, and so is the process of a task's tools.
+    if (!hasMoved && (status === "running" || status === "waiting")) continue;
+    agents.release(id);
+    toolProcesses.release(id);
   }
 }
 

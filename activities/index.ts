@@ -120,6 +120,7 @@ function noteHead(runtime: Runtime, position: Position): Head {
   if (head.status !== "running" && head.status !== "waiting") {
     runtime.workspaces.release(position.run.id);
     runtime.agents.release(position.run.id);
+    runtime.toolProcesses.release(position.run.id);
   }
   return head;
 }

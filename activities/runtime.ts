@@ -19,6 +19,7 @@ import { Slots } from "./fleet/slots.ts";
 import type { Metrics } from "./fleet/telemetry.ts";
 import type { StepHost } from "./step/context.ts";
 import type { Effects } from "./step/effect.ts";
+import { ToolProcesses } from "./tool-process/processes.ts";
 import { openBackend } from "./workspace/backend.ts";
 import { withRealPaths } from "./workspace/site.ts";
 import { TempFolders } from "./workspace/temp-folders.ts";
@@ -52,6 +53,7 @@ export function createRuntime(
     ceiling,
     workspaces: new Workspaces({ backend, temp, forbidden: () => ownServers(settings, store, member) }),
     agents,
+    toolProcesses: new ToolProcesses(),
     effects: {
       setup: setupEffect,
       baseline: baselineEffect,

@@ -1,10 +1,6 @@
-import { createRequire } from "node:module";
-import { LRUCache } from "lru-cache";
 import { z } from "zod";
 import { UsageError } from "../core/errors.ts";
 import type { Hash } from "../core/json.ts";
-import { evaluateProgram } from "../core/task/authoring.ts";
-import type { ExportedTask } from "../core/task/definition.ts";
 import { Task } from "../core/task/task.ts";
 import { oneLine } from "../core/text.ts";
 import type { Store } from "./store.ts";
@@ -23,21 +19,6 @@ export async function saveProgram(store: Store, source: string): Promise<Hash> {
 export async function readProgram(store: Store, hash: Hash): Promise<Buffer | undefined> {
   const isProgram = (await store.database.run("select from drover.programs where hash = $1", [hash])) > 0;
   return isProgram ? store.blobs.read(hash) : undefined;
-}
-
-export function evaluateInNode(source: string, path: string): Map<string, ExportedTask> {
-  return evaluateProgram(source, { require: createRequire(path) });
-}
-
-const evaluated = new LRUCache<string, Map<string, ExportedTask>>({ max: 100 });
-
-export async function exportsOf(
-  store: Store,
-  { code, path }: { code: Hash; path: string },
-): Promise<Map<string, ExportedTask>> {
-  const tasks = evaluated.get(code + path) ?? evaluateInNode(String((await readProgram(store, code)) ?? ""), path);
-  evaluated.set(code + path, tasks);
-  return tasks;
 }
 
 export async function nameTask(store: Store, name: string, task: Task): Promise<void> {

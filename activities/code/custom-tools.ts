@@ -1,49 +1,105 @@
-import { errorMessage } from "../../core/errors.ts";
-import { Json } from "../../core/json.ts";
-import { MAX_RESULT_LENGTH, toolAnswer, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
-import { toolOf } from "../../core/task/authoring.ts";
-import type { CustomTool, ToolContext } from "../../core/task/definition.ts";
+import { setTimeout } from "node:timers/promises";
+import { z } from "zod";
+import { UsageError } from "../../core/errors.ts";
+import { Json, parseJson } from "../../core/json.ts";
+import {
+  MAX_RESULT_LENGTH,
+  toolAnswer,
+  toolError,
+  type ToolOutcome,
+  wrongArguments,
+} from "../../core/run/tool-call.ts";
+import { DEFAULT_RETRY_DELAY, DEFAULT_TOOL_TIMEOUT, type Program, type Tier } from "../../core/task/program.ts";
 import { clip } from "../../core/text.ts";
-import { exportsOf } from "../../store/programs.ts";
+import { durationMs } from "../../core/units.ts";
 import type { StepContext } from "../step/context.ts";
 import type { Tool } from "../step/tool.ts";
+import type { Reply } from "../tool-process/process.ts";
+import { openProgram } from "./program.ts";
 
-/** One of the task's own tools. It is the owner's code, and runs in the worker. */
-export async function customTool({ store, draft }: StepContext, name: string): Promise<Tool | undefined> {
+/** A policy's own first delay may be longer. */
+const MAX_RETRY_DELAY_MS = 60_000;
+const MAX_STACK_LENGTH = 8000;
+
+interface Call {
+  program: Program;
+  tool: Program["tools"][number];
+  args: Json;
+  tier: Tier;
+  idempotencyKey: string;
+  undo?: { result?: Json };
+}
+
+/** One of the task's own tools. It is the owner's code, and runs in a process beside the worker. */
+export async function customTool({ draft }: StepContext, name: string): Promise<Tool<Json> | undefined> {
   const { program } = await draft.task();
-  const tier = program?.tools.find((each) => each.name === name)?.tier;
-  if (program === undefined || tier === undefined) return undefined;
-  const own = toolOf((await exportsOf(store, program)).get(program.export), name);
-  if (own === undefined) throw new Error(`${program.path} has lost its tool ${name}.`);
+  const tool = program?.tools.find((each) => each.name === name);
+  if (program === undefined || tool === undefined) return undefined;
+  const { tier } = tool;
   return {
     name,
-    input: own.input,
+    // Its schema can hold code too, so the process checks the arguments.
+    input: Json,
     tier,
     needsPlan: tier !== "reversible",
-    run: (context, args) => invoke(context, tier, (given) => own.run(args, given)),
-    async compensate(context, { intent, outcome }) {
+    run: (context, args) => withRetries(context, { program, tool, args, tier, idempotencyKey: context.idempotencyKey }),
+    async compensate(context, { seq, intent: { args }, outcome }) {
       if (outcome.isError) return toolError("The call itself had failed, so what there is to undo is not known.");
-      return invoke(context, "irreversible", (given) =>
-        own.compensate?.(own.input.parse(intent.args), outcome.value, given),
-      );
+      const idempotencyKey = `${context.position.run.id}@${seq}-undo`;
+      const undo = { result: outcome.value };
+      return (await tryOnce(context, { program, tool, args, tier: "irreversible", idempotencyKey, undo })).outcome;
     },
   };
 }
 
-async function invoke(
-  context: StepContext,
-  tier: CustomTool["tier"],
-  handler: (context: ToolContext) => unknown,
-): Promise<ToolOutcome> {
-  const { idempotencyKey, signal } = context;
-  const env = await context.secrets.granted();
-  if (tier !== "reversible") await context.outside.announce({ tier });
-  try {
-    const text = JSON.stringify(await handler({ idempotencyKey, env, signal })) ?? "null";
-    const value = Json.parse(JSON.parse(text));
-    return toolAnswer(clip(typeof value === "string" ? value : text, MAX_RESULT_LENGTH), value);
-  } catch (error) {
-    signal.throwIfAborted();
-    return toolError(clip(errorMessage(error), MAX_RESULT_LENGTH));
+async function withRetries(context: StepContext, call: Call): Promise<ToolOutcome> {
+  const { attempts = 1, delay = DEFAULT_RETRY_DELAY } = (call.tier === "reversible" && call.tool.retry) || {};
+  const firstMs = durationMs(delay);
+  for (let attempt = 1; ; attempt++) {
+    const { outcome, isFinal } = await tryOnce(context, call);
+    if (isFinal || attempt >= attempts) {
+      if (outcome.isError && attempt > 1) context.notes.push(`It was tried ${attempt} times.`);
+      return outcome;
+    }
+    const waitMs = Math.max(firstMs, Math.min(firstMs * 2 ** (attempt - 1), MAX_RETRY_DELAY_MS));
+    await setTimeout(waitMs, undefined, { signal: context.signal });
   }
+}
+
+async function tryOnce(context: StepContext, call: Call): Promise<{ outcome: ToolOutcome; isFinal: boolean }> {
+  const { program, tool, args, tier, idempotencyKey, undo } = call;
+  const timeoutMs = durationMs(tool.timeout ?? DEFAULT_TOOL_TIMEOUT);
+  const first = { type: "prepare", export: program.export, tool: tool.name, args } as const;
+  using opened = await openProgram(context, program, { first, timeoutMs });
+  const { reply: prepared, ask } = opened;
+  if (!("json" in prepared)) {
+    // Only the owner can mend that, so the run pauses.
+    if (prepared.code === "MODULE_NOT_FOUND" && !undo)
+      throw new UsageError(`${prepared.message.split("\n")[0]}. Install it where this worker finds it from that file.`);
+    return { outcome: await outcomeOf(context, prepared, { hasActed: false }), isFinal: false };
+  }
+  const problem = z.string().nullable().parse(JSON.parse(prepared.json));
+  if (problem !== null) return { outcome: wrongArguments(tool.name, problem), isFinal: true };
+
+  const hasActed = tier !== "reversible";
+  if (hasActed) await context.outside.announce({ tier });
+  const reply = await ask({ type: "call", seq: context.draft.seq, idempotencyKey, timeoutMs, undo });
+  return { outcome: await outcomeOf(context, reply, { hasActed }), isFinal: "json" in reply || reply.isFinal === true };
+}
+
+/** Secrets are hidden before a text is cut, since half of one would not be recognised. */
+async function outcomeOf(context: StepContext, reply: Reply, { hasActed }: { hasActed: boolean }) {
+  const redactor = await context.secrets.redactor();
+  if ("json" in reply) {
+    // On the JSON text, which covers keys too. If a secret was a bare number, the result is no JSON any more.
+    const text = redactor.text(JSON.stringify(redactor.json(JSON.parse(reply.json))));
+    const parsed = parseJson(text);
+    const value = parsed === undefined ? text : Json.parse(parsed);
+    return toolAnswer(clip(typeof value === "string" ? value : text, MAX_RESULT_LENGTH), value);
+  }
+  const { message, stack } = redactor.json(reply);
+  const failed = { ...toolError(clip(message, MAX_RESULT_LENGTH)), stack: stack && clip(stack, MAX_STACK_LENGTH) };
+  if (!hasActed || !reply.isInDoubt) return failed;
+  const doubt = "It may or may not have taken effect. Find out what happened before you repeat it.";
+  return { ...failed, text: `The outcome is unknown. ${failed.text}\n${doubt}`, fate: "unknown" as const };
 }

@@ -9,20 +9,20 @@ import { hasPassed } from "../../core/run/status.ts";
 import { toolAnswer, toolError } from "../../core/run/tool-call.ts";
 import { excessOver, writablePaths } from "../../core/sandbox/grants.ts";
 import { DEFAULT_TENANT } from "../../core/shared-state.ts";
-import { toTask, withProgram } from "../../core/task/definition.ts";
+import { toTask } from "../../core/task/definition.ts";
 import { withRootPaths } from "../../core/task/folder.ts";
 import { HoldRule, type Task } from "../../core/task/task.ts";
 import { oneLine } from "../../core/text.ts";
 import { compileSchema } from "../../store/json-schema.ts";
 import { mergeFiles } from "../../store/moves/combine.ts";
 import { firstStep, startStep } from "../../store/moves/first-step.ts";
-import { exportsOf } from "../../store/programs.ts";
 import { Draft } from "../../store/trace/draft.ts";
 import { commonPoint } from "../../store/trace/lineage.ts";
 import type { Run } from "../../store/trace/runs.ts";
 import type { Position } from "../../store/trace/steps.ts";
 import type { StepContext } from "../step/context.ts";
 import { siteOf, withRealPaths } from "../workspace/site.ts";
+import { exportedTask } from "./program.ts";
 import { runsTool, type Target } from "./runs/access.ts";
 import { absorbChild, childId, modelFor, startChildren } from "./runs/children.ts";
 import { cancelStarted } from "./runs/control.ts";
@@ -84,19 +84,18 @@ function edited(task: Task, name: unknown, { program }: Task): Task {
 }
 
 /** The request came through Temporal, so whatever gives power is taken from the parent or checked against it. */
-async function subtaskOf({ store, position }: StepContext, parent: Task, given: JsonObject): Promise<Task> {
+async function subtaskOf(context: StepContext, parent: Task, given: JsonObject): Promise<Task> {
+  const { position } = context;
   const { program } = parent;
   const name = given.export;
-  const exported = program && typeof name === "string" ? (await exportsOf(store, program)).get(name) : undefined;
-  const definition =
-    exported && program && typeof name === "string"
-      ? withProgram(exported, { ...program, export: name })
-      : { ...given, program: undefined };
-  const own = withRootPaths(toTask(definition, "The sub-task"), position.run.spec.site.folder);
-  // The files are the parent's, so its services and MCP servers come along, and its grants unless the sub-task asks for less.
+  const exported = program && typeof name === "string" ? await exportedTask(context, program, name) : undefined;
+  const defined = exported ?? toTask({ ...given, program: undefined }, "The sub-task");
+  const own = withRootPaths(defined, position.run.spec.site.folder);
+  // The files are the parent's, so its services and MCP servers come along, and its grants and secrets unless the sub-task asks for less.
   const task = {
     services: parent.services,
     mcp: parent.mcp,
+    secrets: parent.secrets,
     ...own,
     ...teamFields(parent, own, { isExported: exported !== undefined }),
     grants: { ...parent.grants, ...own.grants },
@@ -107,6 +106,7 @@ async function subtaskOf({ store, position }: StepContext, parent: Task, given: 
   const hasWiderSetup = !exported && own.setup?.length && writablePaths(parent.grants ?? {});
   const excess = [
     ...excessOver(withRealPaths(parent.grants ?? {}, home), withRealPaths(task.grants, home)),
+    ...(task.secrets ?? []).filter((each) => !parent.secrets?.includes(each)).map((each) => `secrets: ${each}`),
     ...(hasWiderSetup ? ["setup, which can write all of the workspace"] : []),
     ...(["databases", "hidden", "mcp"] as const).filter((field) => !isInherited(task[field], parent[field])),
   ];

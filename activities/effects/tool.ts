@@ -2,7 +2,14 @@ import { Json } from "../../core/json.ts";
 import { toolCalls } from "../../core/model/message.ts";
 import { tryParse } from "../../core/parse.ts";
 import { type Decision, holdRules, isHeldBy } from "../../core/run/hold.ts";
-import { describeIntent, intentAt, toolError, type ToolIntent, type ToolOutcome } from "../../core/run/tool-call.ts";
+import {
+  describeIntent,
+  intentAt,
+  toolError,
+  type ToolIntent,
+  type ToolOutcome,
+  wrongArguments,
+} from "../../core/run/tool-call.ts";
 import { tokensOf } from "../../core/task/limits.ts";
 import { filesDiffer } from "../../store/trace/comparison.ts";
 import { refusalsOf } from "../obstacles/refusals.ts";
@@ -79,7 +86,7 @@ async function call(context: StepContext, tool: Tool, intent: ToolIntent): Promi
   if (malformed !== undefined)
     return toolError(`The arguments are not valid JSON (${malformed}). If they were cut off, send less in one call.`);
   const parsed = tryParse(tool.input, args);
-  if (!parsed.ok) return toolError(`Wrong arguments for ${tool.name}:\n${parsed.problem}`);
+  if (!parsed.ok) return wrongArguments(tool.name, parsed.problem);
 
   // Until it has committed a plan, an agent can only look. The owner's own code needs no plan.
   if (draft.state.next.type !== "code" && (await draft.ledger()).plan === null) {
@@ -149,7 +156,7 @@ async function answer(context: StepContext, result: ToolOutcome): Promise<ToolOu
   return outcome;
 }
 
-/** Every result leaves a step through here: with what the runtime saw of the effect, and with no granted secret. */
+/** Every result leaves a step through here: with what the runtime saw of the effect, and with no secret. */
 export async function completed(context: StepContext, result: ToolOutcome): Promise<ToolOutcome> {
   const { connections } = context.outside;
   const text = await context.files.clean(result.text);
@@ -157,6 +164,7 @@ export async function completed(context: StepContext, result: ToolOutcome): Prom
     ...(await refusalsOf(context, { ...result, text })),
     connections: connections.length > 0 ? connections : undefined,
   };
-  const notes = [...(observed.refusals ?? []), ...context.notes].map((note) => `[${note}]`);
+  const late = context.worker.toolProcesses.takeNotes(context.position.run.id);
+  const notes = [...(observed.refusals ?? []), ...context.notes, ...late].map((note) => `[${note}]`);
   return context.secrets.redact({ ...result, ...observed, text: [text, ...notes].join("\n") });
 }

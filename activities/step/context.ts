@@ -13,6 +13,7 @@ import type { WorkerSettings } from "../../store/settings/worker.ts";
 import type { Store } from "../../store/store.ts";
 import { Draft } from "../../store/trace/draft.ts";
 import type { Position } from "../../store/trace/steps.ts";
+import type { ToolProcesses } from "../tool-process/processes.ts";
 import type { Workspaces } from "../workspace/workspace.ts";
 import { StepFiles } from "./files.ts";
 import { OutsideActions } from "./outside.ts";
@@ -30,6 +31,7 @@ export interface StepHost {
   /** The most that a task may be granted here. */
   ceiling: Grants | undefined;
   workspaces: Workspaces;
+  toolProcesses: ToolProcesses;
   slots: { lendDuring(wait: () => Promise<void>): Promise<void> };
   /** The last position that this worker saw of each run. Steps never change, so it saves reading them back. */
   positions: LRUCache<string, Position>;
@@ -53,7 +55,10 @@ export class StepContext {
   readonly files: StepFiles;
   readonly secrets: Secrets;
   readonly outside: OutsideActions;
-  readonly worker: Pick<StepHost, "settings" | "temporal" | "credentials" | "notifications" | "slots">;
+  readonly worker: Pick<
+    StepHost,
+    "settings" | "workerSettings" | "log" | "temporal" | "credentials" | "notifications" | "slots" | "toolProcesses"
+  >;
   readonly signal: AbortSignal;
   readonly asked: ToolIntent | undefined;
   readonly wait: StepOptions["wait"];

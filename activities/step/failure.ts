@@ -4,7 +4,7 @@ import { ApplicationFailure } from "@temporalio/common";
 import { DroverError, errorMessage } from "../../core/errors.ts";
 import { budgetsOf, outOfTime, type Spending } from "../../core/run/budget.ts";
 import type { OutsideEffect } from "../../core/run/outside.ts";
-import { ceilingProblem, type Grants, readProblem } from "../../core/sandbox/grants.ts";
+import { BUCKET_SECRETS, ceilingProblem, type Grants, readProblem } from "../../core/sandbox/grants.ts";
 import { oneLine } from "../../core/text.ts";
 import { isDatabaseUnavailable, isDiskFull } from "../../store/database.ts";
 import { BucketError } from "../../store/objects/objects.ts";
@@ -79,8 +79,6 @@ const NEVER_FINISHED = `This step was started ${MAX_STARTS} times and never fini
 /** Postgres must be left room to record the pause. */
 const MIN_FREE_BYTES = 128 * 1024 * 1024;
 
-const BUCKET_SECRETS = /^AWS_(SECRET_ACCESS_KEY|SESSION_TOKEN|CONTAINER_AUTHORIZATION_TOKEN)$/;
-
 /** Checked at every step, since the next one may be taken on another worker. */
 export async function preflight(
   host: StepHost,
@@ -92,26 +90,34 @@ export async function preflight(
   if (stop !== undefined && draft.state.undo.length === 0) throw new StepFailure("pause", stop);
   const { bavail, bsize } = statfsSync(host.store.blobs.directory);
   if (bavail * bsize < MIN_FREE_BYTES) throw new StepFailure("pause", DISK_FULL);
-  const { grants = {} } = await draft.task();
-  const problem = grantsProblem(host, position.run, grants, { areNew: position.step.seq === 0 });
+  const { grants = {}, secrets: names } = await draft.task();
+  const problem =
+    grantsProblem(host, position.run, grants, { areNew: position.step.seq === 0 }) ??
+    bucketProblem(host, "secrets", names);
   if (problem !== undefined) throw new StepFailure("fail", problem);
   if (draft.state.undo.length === 0) await secrets.requireAll();
 }
 
 /** Why this worker will not give a run these grants. A path that goes missing once it is granted is let be. */
 export function grantsProblem(
-  { ceiling, settings }: StepHost,
+  host: StepHost,
   { spec }: Run,
   given: Grants,
   { areNew }: { areNew: boolean },
 ): string | undefined {
   const grants = withRealPaths(given, siteOf(spec).host.home);
-  const excess = ceilingProblem(ceiling && withRealPaths(ceiling, homedir()), grants);
-  if (excess !== undefined) return excess;
-  const secret = settings.bucket && grants.env?.find((name) => BUCKET_SECRETS.test(name));
-  if (secret)
-    return `grants.env names ${secret}, which opens Drover's own blob store. Give the task a key of its own, under another name.`;
+  const ceiling = host.ceiling && withRealPaths(host.ceiling, homedir());
+  const problem = ceilingProblem(ceiling, grants) ?? bucketProblem(host, "grants.env", grants.env);
+  if (problem !== undefined) return problem;
   return (areNew ? (grants.read ?? []) : [])
     .map((path) => (existsSync(path) ? readProblem(path) : `grants.read names ${path}, which does not exist.`))
     .find(Boolean);
+}
+
+function bucketProblem({ settings }: StepHost, field: string, names: string[] = []): string | undefined {
+  const secret = settings.bucket && names.find((name) => BUCKET_SECRETS.test(name));
+  return (
+    secret &&
+    `${field} names ${secret}, which opens Drover's own blob store. Give the task a key of its own, under another name.`
+  );
 }

@@ -68,7 +68,8 @@ async function attempt(
     context.signal.throwIfAborted();
     const steps = ["model", "compact", "tool", "verify"].includes(effect.kind) ? 1 : 0;
     context.spend({ steps, activeMs: isWait ? 0 : Math.round(clock.elapsedMs - context.waitedMs) });
-    await draft.addOutside(await outsideEffects(context, effect.describe(intent), outside.reached));
+    const list = "fate" in outcome && outcome.fate === "unknown" ? unknownEffects : outsideEffects;
+    await draft.addOutside(await list(context, effect.describe(intent), outside.reached));
     committed = await commit(host, { draft, run: position.run }, { kind: effect.kind, intent, outcome } as StepContent);
     return committed;
   } catch (cause) {
@@ -106,15 +107,19 @@ export async function commitAsUnknown(
   const intent = await effect.intent(context);
   const summary = effect.describe(intent);
   const targets = oneLine(actions.map(({ target }) => target ?? summary).join(", "), 300);
-  // What may not have happened cannot be compensated either.
-  const lasting = actions.map(({ target }) => ({ target, tier: "irreversible" as const }));
-  await draft.addOutside(await outsideEffects(context, `${summary} (outcome unknown)`, lasting));
+  await draft.addOutside(await unknownEffects(context, summary, actions));
   const reason = `${summary} was cut short after it had reached ${targets}, and may have taken effect there. Resuming runs it again.`;
   if (!effect.unknown) draft.emit({ type: "paused", reason });
   const content = effect.unknown
     ? ({ kind: effect.kind, intent, outcome: await effect.unknown(context, targets) } as StepContent)
     : ({ kind: "pause", intent: { reason }, outcome: {} } as const);
   return (await commit(host, { draft, run: position.run }, content)) ?? positionOf(host, position.run.id);
+}
+
+/** What may not have happened cannot be compensated either. */
+function unknownEffects(context: StepContext, what: string, reached: OutsideAction[]): Promise<OutsideEffect[]> {
+  const lasting = reached.map(({ target }) => ({ target, tier: "irreversible" as const }));
+  return outsideEffects(context, `${what} (outcome unknown)`, lasting);
 }
 
 /** This step's entry in the run's list, if it needs one. */

@@ -34,19 +34,30 @@ export class Secrets {
     return brought ? modelAccess(model, options, brought) : workersModelAccess(model, options, process.env);
   }
 
-  /** What the sandbox and the task's own tools get. */
+  /** What the sandbox gets. A client refuses a name that is also among the `secrets`, which would win here. */
   async granted(): Promise<Record<string, string>> {
-    return this.#valuesOf((await this.draft.task()).grants?.env ?? []);
+    const { grants, secrets = [] } = await this.draft.task();
+    return this.#valuesOf(grants?.env?.filter((name) => !secrets.includes(name)) ?? []);
+  }
+
+  /** What the task's own tools get. */
+  async forTools(): Promise<Record<string, string>> {
+    return { ...(await this.granted()), ...(await this.#declared()) };
   }
 
   /** For the checks and for remote MCP servers. They never enter a sandbox. */
   async workerOnly(): Promise<Record<string, string>> {
-    return this.#valuesOf(secretVariables(await this.draft.task()));
+    const { databases, mcp } = await this.draft.task();
+    return this.#valuesOf(secretVariables({ databases, mcp }));
   }
 
-  /** Hides the values of the granted variables. */
+  /** Hides the values of the granted variables and of the task's `secrets`. */
+  async redactor(): Promise<Redactor> {
+    return new Redactor(await this.granted(), await this.#declared());
+  }
+
   async redact<Value>(value: Value): Promise<Value> {
-    return new Redactor(await this.granted()).json(value);
+    return (await this.redactor()).json(value);
   }
 
   /** A client checks the variables that it brings. Those of a worker can only be checked here. */
@@ -60,6 +71,10 @@ export class Secrets {
     throw new UsageError(
       `The task needs the variable ${missing}. Set it. ${WHERE}, and name it in their DROVER_SHARED_VARIABLES.`,
     );
+  }
+
+  async #declared(): Promise<Record<string, string>> {
+    return this.#valuesOf((await this.draft.task()).secrets ?? []);
   }
 
   #broughtVariables(): Promise<Variables | undefined> {

@@ -25,9 +25,12 @@ export function spellingsOf(secret: string): string[] {
 export class Redactor {
   readonly #replacements: [string, string][];
 
-  constructor(variables: Record<string, string>) {
-    this.#replacements = Object.entries(variables)
-      .filter(mayBeSecret)
+  /** `secrets` are known to be so, whatever they look like. A file that one was read from may have left a newline on it. */
+  constructor(variables: Record<string, string>, secrets: Record<string, string> = {}) {
+    const known = Object.entries(secrets)
+      .map(([name, value]) => [name, value.trim()] as const)
+      .filter(([, value]) => value.length >= SHORTEST_SECRET);
+    this.#replacements = [...Object.entries(variables).filter(mayBeSecret), ...known]
       .flatMap(([name, value]) => spellingsOf(value).map((form): [string, string] => [form, `[$${name}]`]))
       .sort(([a], [b]) => b.length - a.length);
   }

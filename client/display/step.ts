@@ -11,6 +11,7 @@ import type { Span, Style, Terminal } from "./terminal.ts";
 const INDENT = "      ";
 const TAIL_LINES = 10;
 const MAX_REFUSALS = 5;
+const MAX_FRAMES = 3;
 
 /** One line for the step, and a few more where the user must know something. `full` adds what the model saw and said. */
 export function showStep(terminal: Terminal, step: Step, options: { full?: boolean; prefix?: string } = {}): void {
@@ -89,11 +90,16 @@ export function describeStep(
     case "compensate":
     case "tool": {
       const what = short(`${step.kind === "tool" ? "" : `${step.kind} `}${describeIntent(step.intent)}`);
-      const { refusals = [], text, isError, stdout = "", stderr = "" } = step.outcome;
+      const { refusals = [], text, isError, stdout = "", stderr = "", stack } = step.outcome;
+      const frames = stack?.match(/(?<=^ +)at .*/gm)?.slice(0, hasBody ? 0 : MAX_FRAMES) ?? [];
       return {
         headline: [what, ...failureOf(step.outcome, width - what.length + 18)],
-        details: [...(step.kind === "setup" && isError ? tail(`${stdout}\n${stderr}`) : []), ...warnings(refusals)],
-        body: text,
+        details: [
+          ...(step.kind === "setup" && isError ? tail(`${stdout}\n${stderr}`) : []),
+          ...frames.map((frame): Span[] => [["dim", oneLine(frame, 400)]]),
+          ...warnings(refusals),
+        ],
+        body: stack === undefined ? text : `${text}\n\n${stack}`,
       };
     }
     case "hold":

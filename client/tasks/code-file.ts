@@ -6,7 +6,8 @@ import { type TaskDefinition, withProgram } from "../../core/task/definition.ts"
 import type { Task } from "../../core/task/task.ts";
 import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import { sha256 } from "../../store/blobs/hash.ts";
-import { evaluateInNode, saveProgram } from "../../store/programs.ts";
+import { evaluateInNode } from "../../store/program-source.ts";
+import { saveProgram } from "../../store/programs.ts";
 import type { Store } from "../../store/store.ts";
 
 /** Scripts that have been built in this process, until a run stores them. */
@@ -20,7 +21,7 @@ export async function loadCodeFile(file: string): Promise<Map<string, TaskDefini
   const code = sha256(source);
   built.set(code, source);
   try {
-    const tasks = [...evaluateInNode(source, path)];
+    const tasks = [...evaluateInNode({ source, path })];
     return new Map(
       tasks.map(([name, task]) => [
         name,
@@ -46,6 +47,8 @@ async function bundle(path: string): Promise<string> {
       format: "cjs",
       target: "node20",
       write: false,
+      sourcemap: "inline",
+      sourcesContent: false,
       logLevel: "silent",
       // A function that is made from text has no import() and no import.meta.
       supported: { "dynamic-import": false },

@@ -98,7 +98,7 @@ async function namedKeys(
   const both = granted.find((name) => secret.includes(name));
   if (both)
     throw new UsageError(
-      `${both} holds the credentials of a database or an MCP server, which the agent must not see. Take it out of grants.env.`,
+      `${both} ${task.secrets?.includes(both) ? "is among the task's secrets" : "holds the credentials of a database or an MCP server"}, which the agent must not see. Take it out of grants.env.`,
     );
   // Nothing carries a key to another machine. Workers there have their own.
   if (context.settings.hasExternalWorkers) return undefined;

@@ -54,6 +54,8 @@ export const ToolOutcome = z.object({
   stderr: z.string().optional(),
   /** The limit for which a command was killed. */
   exceeded: z.string().optional(),
+  /** Of a custom tool's error, for the owner. The model is not shown it. */
+  stack: z.string().optional(),
   /** The result as data, for a task written as code. */
   value: Json.optional(),
   connections: z.array(Connection).optional(),
@@ -72,4 +74,8 @@ export function toolAnswer(text: string, value?: Json): ToolOutcome {
 
 export function toolError(text: string): ToolOutcome {
   return { text, isError: true };
+}
+
+export function wrongArguments(tool: string, problem: string): ToolOutcome {
+  return toolError(`Wrong arguments for ${tool}:\n${problem}`);
 }

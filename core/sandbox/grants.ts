@@ -3,7 +3,9 @@ import { fields, ProgramText, WorkspacePath } from "../parse.ts";
 import { isWithin, namesOf } from "../paths.ts";
 import { covers, HostRule } from "./hosts.ts";
 
-const OWN_VARIABLES = /^(DROVER_|TEMPORAL_|(ANTHROPIC|OPENAI)_API_KEY$)/;
+export const OWN_VARIABLES = /^(DROVER_|TEMPORAL_|(ANTHROPIC|OPENAI)_API_KEY$)/;
+/** These are Drover's own too, where its blobs are in a bucket. */
+export const BUCKET_SECRETS = /^AWS_(SECRET_ACCESS_KEY|SESSION_TOKEN|CONTAINER_AUTHORIZATION_TOKEN)$/;
 
 function withoutDots(path: string): string {
   return namesOf(path).join("/");
@@ -19,10 +21,13 @@ const HostPath = ProgramText.regex(/^(~$|~?\/)/, "must be an absolute path, or s
   "must not hold ..",
 );
 
-const Variable = z
+export const Variable = z
   .string()
   .regex(/^[A-Za-z_]\w*$/, "expected a variable's name only: its value comes from your environment")
-  .refine((name) => !OWN_VARIABLES.test(name), "is one of Drover's own credentials, which stay out of the sandbox")
+  .refine(
+    (name) => !OWN_VARIABLES.test(name),
+    "is one of Drover's own credentials, which no task gets. Use a key of the task's own, under another name",
+  )
   .refine((name) => !["PATH", "HOME", "TMPDIR"].includes(name), "is set by the sandbox");
 
 /** A task's whole permission surface. A worker's ceiling has the same form. */

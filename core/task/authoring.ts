@@ -1,12 +1,16 @@
 import * as zod from "zod";
 import { z } from "zod";
 import { UsageError } from "../errors.ts";
+import { parseInput } from "../parse.ts";
 import type { CustomTool, ExportedTask } from "./definition.ts";
-import { SubtaskEdit } from "./program.ts";
+import { SubtaskEdit, ToolPolicy } from "./program.ts";
 
-// What a task file's `import ... from "drover/workflow"` gets when it runs, in a client, a workflow or an activity.
+// What a task file's `import ... from "drover/workflow"` gets when it runs, in a client, a workflow or a tool process.
 
-/** An effect that did not do what was asked. A command that exits with an error is not one. */
+/**
+ * An effect that did not do what was asked. A command that exits with an error is not one. A tool's handler
+ * can throw one too, to say how its action went.
+ */
 export class EffectError extends Error {
   override name = "EffectError";
 
@@ -33,6 +37,9 @@ export function defineTool<Schema extends z.ZodType, Result>(
       `Tool ${tool.name}: \`compensate\` and the tier "compensable" go together. Give both or neither.`,
     );
   }
+  const { retry } = parseInput(ToolPolicy, tool, `Tool ${tool.name}`);
+  if (retry && tool.tier !== "reversible")
+    throw new UsageError(`Tool ${tool.name}: only a "reversible" tool can have \`retry\`, since no other is repeated.`);
   return tool;
 }
 
@@ -53,6 +60,9 @@ export interface Environment {
   globals?: Record<string, unknown>;
 }
 
+/** What stack traces call a bundled task file. */
+export const PROGRAM_URL = "drover:task";
+
 /** Runs a bundled task file, and returns the tasks that it exports. */
 export function evaluateProgram(source: string, { require, globals = {} }: Environment): Map<string, ExportedTask> {
   const module = { exports: {} };
@@ -62,12 +72,9 @@ export function evaluateProgram(source: string, { require, globals = {} }: Envir
     exports: module.exports,
     require: (name: string) => MODULES[name] ?? require(name),
   };
+  const named = `${source}\n//# sourceURL=${PROGRAM_URL}`;
   // oxlint-disable-next-line no-implied-eval -- the owner's own code, which comes only from the store
-  (new Function(...Object.keys(scope), source) as (...values: unknown[]) => void)(...Object.values(scope));
+  (new Function(...Object.keys(scope), named) as (...values: unknown[]) => void)(...Object.values(scope));
   const isTask = (entry: [string, unknown]): entry is [string, ExportedTask] => DEFINED.has(Object(entry[1]) as object);
   return new Map(Object.entries(module.exports).filter(isTask));
-}
-
-export function toolOf(task: ExportedTask | undefined, name: string): CustomTool<unknown> | undefined {
-  return task?.tools?.find((tool) => tool.name === name);
 }

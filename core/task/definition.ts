@@ -2,6 +2,7 @@ import { z } from "zod";
 import { errorMessage, UsageError } from "../errors.ts";
 import type { Json, JsonObject } from "../json.ts";
 import { parseInput } from "../parse.ts";
+import type { Duration } from "../units.ts";
 import type { Tier } from "./program.ts";
 import { MAX_TASK_BYTES, Task } from "./task.ts";
 
@@ -17,13 +18,13 @@ export interface TaskDefinition<Input = unknown, Output = Json> extends Omit<
 export interface ToolContext {
   /** The same for every try at one call. Pass it to the outside system, so that it can drop a repeat. */
   idempotencyKey: string;
-  /** The variables that the task is granted. */
+  /** The task's `secrets`, and the variables that it is granted. */
   env: Record<string, string>;
-  /** Aborted when the run is cancelled or reverted. */
+  /** Aborted at the timeout, and when the run is cancelled, reverted or interrupted. A second later the handler is killed. */
   signal: AbortSignal;
 }
 
-/** A tool of the owner's. Its handlers run in the worker, outside the sandbox, with the worker's rights. */
+/** A tool of the owner's. Its handlers run in a process of their own, outside the sandbox, with the worker's rights. */
 export interface CustomTool<Args = never, Result = unknown> {
   name: string;
   description: string;
@@ -33,6 +34,10 @@ export interface CustomTool<Args = never, Result = unknown> {
    * back on a revert. `irreversible`: nothing does. The last two are never repeated: a crash makes them "unknown".
    */
   tier: Tier;
+  /** For each try of `run` or `compensate`. Default: two minutes. */
+  timeout?: Duration;
+  /** Only for a reversible tool. `attempts` counts the first. `delay` is one second by default, and doubles each time. */
+  retry?: { attempts: number; delay?: Duration };
   run(args: Args, context: ToolContext): Result | Promise<Result>;
   compensate?(args: Args, result: Result, context: ToolContext): unknown;
 }
@@ -83,9 +88,9 @@ export function withProgram(
   task: ExportedTask,
   where: { code: string; path: string; export: string; scripts: Record<string, string> },
 ): object {
-  const tools = (task.tools ?? []).map(({ name, description, input, tier }) => {
+  const tools = (task.tools ?? []).map(({ name, description, input, tier, timeout, retry }) => {
     const { $schema: _, ...parameters } = Object(jsonSchema(input, `Tool ${name}`)) as Record<string, unknown>;
-    return { name, description, tier, parameters };
+    return { name, description, tier, parameters, timeout, retry };
   });
   const { code, path, scripts } = where;
   const prompt = task.prompt ?? (task.run && (task.name ?? where.export));

@@ -3,9 +3,19 @@ import { Hash, Json } from "../json.ts";
 import { ToolDefinition } from "../model/message.ts";
 import { ModelName } from "../model/model.ts";
 import { fields, MessageText } from "../parse.ts";
+import { Duration } from "../units.ts";
 
 export const Tier = z.enum(["reversible", "compensable", "irreversible"]);
 export type Tier = z.infer<typeof Tier>;
+
+export const DEFAULT_TOOL_TIMEOUT = "2m";
+export const DEFAULT_RETRY_DELAY = "1s";
+
+/** How a custom tool is called. */
+export const ToolPolicy = z.object({
+  timeout: Duration.optional(),
+  retry: fields({ attempts: z.int().min(1).max(100), delay: Duration.optional() }).optional(),
+});
 
 /** A change to the sub-tasks of one name: another prompt, more of it, or another model. */
 export const SubtaskEdit = fields({
@@ -26,7 +36,7 @@ export const Program = z.object({
   hasRun: z.boolean(),
   /** The `script:` models that the code or its input names. */
   scripts: z.record(z.string(), Hash),
-  tools: z.array(ToolDefinition.extend({ tier: Tier })),
+  tools: z.array(ToolDefinition.extend({ tier: Tier, ...ToolPolicy.shape })),
   /** What a counterfactual fork has changed in the sub-tasks that the code starts. */
   edits: z.array(SubtaskEdit).optional(),
 });

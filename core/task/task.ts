@@ -1,10 +1,10 @@
 import { z } from "zod";
 import { Check } from "../gate/check.ts";
-import { type CheckSetting, DatabaseSource } from "../gate/checks/check-type.ts";
+import { DatabaseSource } from "../gate/checks/check-type.ts";
 import { Hash, JsonObject } from "../json.ts";
 import { ModelName, ModelOptions } from "../model/model.ts";
 import { fields, ProgramText } from "../parse.ts";
-import { Grants } from "../sandbox/grants.ts";
+import { Grants, Variable } from "../sandbox/grants.ts";
 import { STATE_FIELDS } from "../shared-state.ts";
 import { DEFAULT_LIMITS, LimitChanges, type Limits, withLimits } from "./limits.ts";
 import { McpServers, mcpVariables } from "./mcp.ts";
@@ -93,6 +93,8 @@ export const Task = fields({
   databases: z.record(z.string(), DatabaseSource).optional(),
   ...STATE_FIELDS,
   grants: Grants.optional(),
+  /** Variables for the handlers of the task's own tools. No sandbox gets them. */
+  secrets: z.array(Variable).max(200).optional(),
   /** What waits for a supervisor. */
   approve: z.array(HoldRule).optional(),
   limits: LimitChanges.optional(),
@@ -106,9 +108,14 @@ export const Task = fields({
 });
 export type Task = z.infer<typeof Task>;
 
-/** The variables that the worker needs for the task's checks. They never enter the sandbox. */
-export function secretVariables({ databases = {}, mcp }: CheckSetting & { mcp?: McpServers }): string[] {
-  return [...Object.values(databases).flatMap((source) => ("env" in source ? [source.env] : [])), ...mcpVariables(mcp)];
+/** The variables that the worker needs for the task's checks, MCP servers and tools. They never enter the sandbox. */
+export function secretVariables({
+  databases = {},
+  mcp,
+  secrets = [],
+}: Pick<Task, "databases" | "mcp" | "secrets">): string[] {
+  const ofDatabases = Object.values(databases).flatMap((source) => ("env" in source ? [source.env] : []));
+  return [...ofDatabases, ...mcpVariables(mcp), ...secrets];
 }
 
 function isInsideWorkspace(path: string): boolean {

@@ -33,6 +33,7 @@ const listRefunds = defineTool({
   description: "List the refunds that the CRM has recorded.",
   input: z.object({}),
   tier: "reversible",
+  retry: { attempts: 3 },
   run: async (_, { env, signal }) => (await fetch(`${env.CRM_URL}/refunds`, { signal })).json(),
 });
 
@@ -44,6 +45,6 @@ export const executor = defineTask({
   state: state("email", "refund", "status"),
   tools: [sendRefund, listRefunds],
   approve: ["send_refund"],
-  grants: { env: ["CRM_URL"] },
+  secrets: ["CRM_URL"],
   checks: [{ type: "state", key: "status", equals: "resolved" }],
 });

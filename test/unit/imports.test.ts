@@ -48,7 +48,7 @@ const SOURCES = Object.fromEntries(files.map((file) => [file, readFileSync(join(
 
 /** Lowest first. The loose files and any other folder are the wiring, on top. */
 const FLOORS = [
-  ["workspace", "sandbox", "network", "model"],
+  ["workspace", "sandbox", "network", "model", "tool-process"],
   ["step"],
   ["tools", "gate", "obstacles", "code", "shared-state", "mcp", "agents"],
   ["effects"],

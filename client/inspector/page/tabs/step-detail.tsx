@@ -184,6 +184,11 @@ function Call({ intent, outcome }: { intent: ToolIntent; outcome: ToolOutcome })
           <p class="warn">{refusal}</p>
         ))}
       </Section>
+      {outcome.stack && (
+        <Section title="Stack">
+          <Text text={outcome.stack} />
+        </Section>
+      )}
       {connections.length > 0 && (
         <Section title="Connections">
           <Text text={connections.map(describeConnection).join("\n")} />

@@ -1,0 +1,50 @@
+import { inspect } from "node:util";
+import { errorCode, errorMessage } from "../../core/errors.ts";
+import { EffectError } from "../../core/task/authoring.ts";
+import { type ProgramSource, withOwnPositions } from "../../store/program-source.ts";
+import type { Failure } from "./protocol.ts";
+
+const MAX_CAUSES = 5;
+
+const NEVER_CONNECTED = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT)$/;
+/** Clients of HTTP and of databases word these in many ways: in an error's name, its code or its message. */
+const NO_ANSWER =
+  /timed?[ _-]?out|abort|ERR_CANCELED|deadline|ECONNRESET|EPIPE|UND_ERR_SOCKET|hang up|premature.close|connection.?(closed|error|lost|reset|terminated)|bad gateway|\b(HTTP|status|code|answered|returned)\W{0,3}50[24]\b/i;
+/** Slips in the handler, which may come after its action: a missing field, or an answer that is not JSON. */
+const SLIPS = ["TypeError", "SyntaxError", "RangeError", "ReferenceError", "ZodError"];
+/** Frames of Node's internals and of the code that calls a handler. */
+const FOREIGN_FRAME =
+  /\n +at .*(node:(internal|async_hooks|events)|\/tool-process\/main\.js|\/task\/authoring\.js|\/store\/program-source\.js).*/g;
+
+/** What a task's code threw, with a stack that points at the owner's files. */
+export function failureOf(error: unknown, program: ProgramSource | undefined): Failure {
+  const chain = causesOf(error);
+  const stack = chain.map((each) => (each instanceof Error && each.stack) || inspect(each)).join("\nCaused by: ");
+  const isFinal = error instanceof EffectError;
+  return {
+    message: errorMessage(error),
+    stack: program && withOwnPositions(stack.replace(FOREIGN_FRAME, ""), program),
+    code: errorCode(error),
+    isInDoubt: isFinal ? error.reason === "unknown" : leavesDoubt(chain),
+    isFinal,
+  };
+}
+
+function causesOf(error: unknown): unknown[] {
+  const chain = [error];
+  for (let each = error; chain.length <= MAX_CAUSES; chain.push(each)) {
+    each = (Object(each) as { cause?: unknown }).cause;
+    if (each === undefined) break;
+  }
+  return chain;
+}
+
+/** An error of the handler's own making says that the action failed. One that befell it does not. */
+function leavesDoubt(chain: unknown[]): boolean {
+  if (chain.some((error) => NEVER_CONNECTED.test(errorCode(error) ?? ""))) return false;
+  return chain.some((error) => {
+    const { name, status, statusCode = status } = Object(error) as Record<string, unknown>;
+    const words = [name, errorCode(error), errorMessage(error), "status", statusCode].map(String).join(" ");
+    return SLIPS.includes(String(name)) || NO_ANSWER.test(words);
+  });
+}
