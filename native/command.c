@@ -19,14 +19,6 @@
 
 enum { INPUT = STDIN_FILENO, OUTPUT = STDOUT_FILENO, ERRORS = STDERR_FILENO, CHILDREN, DRIVER, EVENT_COUNT };
 
-static char **next_list(struct block *request) {
-  size_t count = strtoul(next_word(request), NULL, 10);
-  char **words = calloc(count + 1, sizeof *words);
-  if (!words) fail("hold %zu arguments", count);
-  for (size_t i = 0; i < count; i++) words[i] = next_word(request);
-  return words;
-}
-
 /* Puts a pipe on each standard stream, for the program to inherit, and gives back the other ends. */
 static void open_pipes(struct pollfd *events) {
   for (int stream = INPUT; stream <= ERRORS; stream++) {
@@ -81,6 +73,7 @@ static int spawn_confined(pid_t *pid, char **argv) {
   *pid = clone(confine_and_execute, stack + STACK_BYTES, CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD, &start);
   if (*pid < 0) return errno;
   if (start.listener_fd < 0) leave(1);
+  tie_group(*pid);
   supervise(start.listener_fd);
   return start.error;
 }
@@ -127,7 +120,7 @@ static int relay(struct pollfd *events, struct block *input, pid_t program) {
     if (!events[CHILDREN].revents) continue;
     clear_child_events(events[CHILDREN].fd);
     int status;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
+    for (pid_t pid; (pid = reap_child(&status)) > 0;) {
       if (pid == program && !WIFSTOPPED(status)) return status;
     }
   }
@@ -171,6 +164,8 @@ void run_command(void) {
   struct block request, input;
   if (events[CHILDREN].revents || !receive_block(&request) || !receive_block(&input)) leave(0);
   char **argv = next_list(&request);
+  errno = EPROTO;
+  if (!argv[0]) fail("run a command that names no program");
   environ = next_list(&request);
   set_limits(&request);
   pid_t program;

@@ -36,16 +36,18 @@ static int create(struct landlock_ruleset handled) {
   return MUST(syscall(NR_LANDLOCK_CREATE_RULESET, &handled, sizeof handled, 0), "create a Landlock ruleset");
 }
 
+static uint64_t scopes(uint64_t wanted) { return landlock_abi() >= FIRST_ABI_WITH_SCOPES ? wanted : 0; }
+
 int create_ruleset(void) {
   if (sandbox.has_namespaces) return create((struct landlock_ruleset){.file_rights = handled_rights()});
   int abi = landlock_abi();
   errno = EOPNOTSUPP;
   if (abi < OLDEST_ABI_WITHOUT_NAMESPACES) fail("do without namespaces with Landlock at ABI %d", abi);
-  uint64_t scopes = abi >= FIRST_ABI_WITH_SCOPES ? SCOPE_ABSTRACT_SOCKETS | SCOPE_SIGNALS : 0;
-  return create((struct landlock_ruleset){handled_rights(), NETWORK_BIND_TCP | NETWORK_CONNECT_TCP, scopes});
+  return create((struct landlock_ruleset){handled_rights(), NETWORK_BIND_TCP | NETWORK_CONNECT_TCP,
+                                          scopes(SCOPE_ABSTRACT_SOCKETS | SCOPE_SIGNALS)});
 }
 
-int create_init_ruleset(void) { return create((struct landlock_ruleset){.file_rights = INIT_RIGHTS}); }
+int create_init_ruleset(void) { return create((struct landlock_ruleset){INIT_RIGHTS, 0, scopes(SCOPE_SIGNALS)}); }
 
 static void allow(int ruleset_fd, int fd, uint64_t rights) {
   struct stat status;

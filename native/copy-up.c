@@ -7,7 +7,6 @@
  */
 #include "launcher.h"
 
-#include <dirent.h>
 #include <stdatomic.h>
 #include <sys/random.h>
 #include <sys/xattr.h>

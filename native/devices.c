@@ -5,8 +5,6 @@
  */
 #include "launcher.h"
 
-#include <dirent.h>
-
 #define SHARED_MEMORY "/dev/shm/"
 #define OPEN_FLAGS (O_ACCMODE | O_CREAT | O_EXCL | O_TRUNC | O_NONBLOCK)
 
@@ -25,14 +23,10 @@ static long terminal_of(const call_t *call, int fd) {
 }
 
 static bool leads_terminal(const call_t *call, long number) {
-  char path[64];
-  snprintf(path, sizeof path, "/proc/%d/fd", call->pid);
-  DIR *descriptors = number < 0 ? NULL : opendir(path);
+  DIR *descriptors = number < 0 ? NULL : list_ids(call->pid, "fd");
   if (!descriptors) return false;
   bool leads = false;
-  for (struct dirent *entry; !leads && (entry = readdir(descriptors));) {
-    leads = terminal_of(call, atoi(entry->d_name)) == number;
-  }
+  for (int fd; !leads && (fd = next_id(descriptors)) >= 0;) leads = terminal_of(call, fd) == number;
   closedir(descriptors);
   return leads;
 }
@@ -58,9 +52,11 @@ static bool redirect(char path[PATH_MAX]) {
 
 static long open_device(const call_t *call, const __u64 *arguments) {
   char path[PATH_MAX];
-  int flags = arguments[1], number;
+  int flags = arguments[1];
   if (!read_string(call, arguments[0], path, sizeof path)) return LEAVE_TO_KERNEL;
-  if (sscanf(path, "/dev/pts/%d", &number) == 1) return open_terminal(call, number, flags);
+  const char *rest;
+  int number = number_in_path(path, "/dev/pts", &rest);
+  if (number >= 0 && !rest[0]) return open_terminal(call, number, flags);
   if (!redirect(path)) return LEAVE_TO_KERNEL;
   return hand_over(call, open(path, (flags & OPEN_FLAGS) | O_NOFOLLOW | O_CLOEXEC, 0600), flags);
 }

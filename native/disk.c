@@ -4,14 +4,12 @@
  */
 #include "launcher.h"
 
-#include <dirent.h>
-#include <ftw.h>
 #include <pthread.h>
 #include <sys/statfs.h>
 #include <time.h>
 
-#define BLOCK_BYTES 512
-#define OPEN_FOLDERS 32
+/* Each level holds a descriptor. */
+#define DEEPEST_FOLDER 256
 
 /* One for each writable path. What is freed is not taken off, or another run's cleanup would hide this one's writes. */
 static struct volume { uint64_t free_bytes, taken_bytes; } * volumes;
@@ -46,36 +44,46 @@ static bool has_changed(const struct stat *status) {
   return changed->tv_sec == started.tv_sec ? changed->tv_nsec >= started.tv_nsec : changed->tv_sec > started.tv_sec;
 }
 
-static int add_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
-  (void)path, (void)place;
-  if (kind == FTW_NS || !has_changed(status)) return 0;
-  if (kind == FTW_DNR) has_closed_folder = true;
-  measured_bytes += status->st_blocks * BLOCK_BYTES / (kind == FTW_F && status->st_nlink > 1 ? status->st_nlink : 1);
-  return 0;
+static void add_entry(int parent_fd, const char *name, int depth);
+
+/* False if some of it cannot be seen. */
+static bool add_entries(int parent_fd, const char *name, int depth) {
+  if (depth > DEEPEST_FOLDER || faccessat(parent_fd, name, R_OK | X_OK, 0) < 0) {
+    return depth <= DEEPEST_FOLDER && errno == ENOENT;
+  }
+  int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+  if (!folder) {
+    note_shortage();
+    if (fd >= 0) close(fd);
+    return errno != EACCES;
+  }
+  for (struct dirent *entry; (entry = readdir(folder));) {
+    if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0) add_entry(fd, entry->d_name, depth + 1);
+  }
+  closedir(folder);
+  return true;
 }
 
-/* Takes the largest sum of any one process, because children inherit their parent's files. */
-static void find_deleted_files(pid_t pid, int depth, void *context) {
-  (void)depth;
-  char path[64];
-  snprintf(path, sizeof path, "/proc/%d/fd", pid);
-  DIR *descriptors = opendir(path);
-  if (!descriptors) return;
-  uint64_t bytes = 0, *most = context;
-  for (struct dirent *entry; (entry = readdir(descriptors));) {
-    struct stat status;
-    if (fstatat(dirfd(descriptors), entry->d_name, &status, 0) < 0) continue;
-    if (status.st_nlink == 0) bytes += status.st_blocks * BLOCK_BYTES;
+static void add_entry(int parent_fd, const char *name, int depth) {
+  struct stat status;
+  if (fstatat(parent_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0) {
+    if (errno == EACCES) has_closed_folder = true;
+    return;
   }
-  closedir(descriptors);
-  if (bytes > *most) *most = bytes;
+  bool is_folder = S_ISDIR(status.st_mode);
+  if (has_changed(&status)) measured_bytes += bytes_of(&status) / (is_folder || !status.st_nlink ? 1 : status.st_nlink);
+  if (!is_folder || add_entries(parent_fd, name, depth)) return;
+  /* A command cannot have written below a folder that it has at no time been able to enter. */
+  if (has_changed(&status) || faccessat(parent_fd, name, X_OK, 0) == 0) has_closed_folder = true;
 }
+
+static bool is_deleted(const struct stat *status) { return status->st_nlink == 0 && !is_memfd(status); }
 
 static void measure(void) {
-  measured_bytes = 0;
+  measured_bytes = bytes_held_open(is_deleted);
   has_closed_folder = false;
-  for_each_descendant(find_deleted_files, &measured_bytes);
-  for (size_t i = 0; i < sandbox.writable_count; i++) nftw(sandbox.writable[i], add_entry, OPEN_FOLDERS, FTW_PHYS);
+  for (size_t i = 0; i < sandbox.writable_count; i++) add_entry(AT_FDCWD, sandbox.writable[i], 0);
 }
 
 bool has_disk_grown_past(uint64_t limit_bytes) {
@@ -84,7 +92,7 @@ bool has_disk_grown_past(uint64_t limit_bytes) {
   if (!is_past && measured_bytes + (taken_bytes - taken_when_measured) > limit_bytes) {
     measure();
     taken_when_measured = taken_bytes;
-    /* What lies in a folder that the command has closed cannot be measured, so the free space has the last word. */
+    /* What lies in a folder that we cannot read cannot be measured, so the free space has the last word. */
     is_past = measured_bytes > limit_bytes || has_closed_folder;
   }
   bool result = is_past;

@@ -41,7 +41,8 @@ static void forget_launcher(const struct views *views) {
 }
 
 static void start_command(int listener) {
-  int connection = MUST(accept4(listener, NULL, NULL, SOCK_CLOEXEC), "accept a command");
+  int connection = accept_request(listener);
+  if (connection < 0) return;
   pid_t pid = fork_into(sandbox.has_namespaces ? CLONE_NEWPID | CLONE_NEWNS : 0);
   if (pid == 0) {
     driver_fd = connection;
@@ -62,7 +63,7 @@ static void obey_driver(void) {
   } else if (strcmp(order, "resume") == 0) {
     resume_commands();
   } else {
-    is_so = is_listening(atoi(next_word(&request)));
+    is_so = is_listening(next_number(&request, UINT16_MAX));
   }
   free(order);
   send_text(FRAME_READY, is_so ? "yes" : "no");
@@ -104,6 +105,8 @@ static void set_up_overlay(struct block *plan, const struct views *views) {
 static void set_up_directory(struct block *plan) {
   char v4[INET_ADDRSTRLEN], v6[INET_ADDRSTRLEN];
   adopt_rules(plan);
+  /* For its scope: no signal of the holder's can then reach a process outside the sandbox. */
+  enforce_ruleset(MUST(dup(sandbox.init_ruleset_fd), "copy a descriptor"));
   inet_ntop(AF_INET, &(uint32_t){htonl(own_address(AF_INET))}, v4, sizeof v4);
   inet_ntop(AF_INET, &(uint32_t){htonl(own_address(AF_INET6))}, v6, sizeof v6);
   send_text(FRAME_READY, "%s %s", v4, v6);

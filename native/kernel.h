@@ -13,6 +13,7 @@ enum {
   NR_FSCONFIG = 431,
   NR_FSMOUNT = 432,
   NR_FSPICK = 433,
+  NR_PIDFD_OPEN = 434,
   NR_CLONE3 = 435,
   NR_CLOSE_RANGE = 436,
   NR_OPENAT2 = 437,
@@ -78,6 +79,13 @@ struct __attribute__((packed)) landlock_rule {
   uint64_t access;
   int32_t folder_fd;
 };
+
+/* musl has no names for these. */
+#ifndef RENAME_NOREPLACE
+enum { RENAME_NOREPLACE = 1, RENAME_EXCHANGE = 2 };
+#endif
+
+enum { IO_PRIORITY_OF_GROUP = 2, IO_PRIORITY_OF_USER = 3 };
 
 enum { FILTER_WAIT_KILLABLE = 1 << 5, LISTENER_WAKE_ON_SAME_CPU = 1 };
 #define LISTENER_SET_FLAGS _IOW('!', 4, uint64_t)

@@ -15,9 +15,11 @@
 #pragma once
 #define _GNU_SOURCE
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/limits.h>
 #include <linux/seccomp.h>
 #include <netinet/in.h>
 #include <signal.h>
@@ -66,6 +68,10 @@ void send_failure(int fd, const char *operation);
 /* False once the driver has hung up. */
 bool receive_block(struct block *block);
 char *next_word(struct block *block);
+/* Fails unless the word is a decimal number, and no larger than `most`. */
+uint64_t next_number(struct block *block, uint64_t most);
+/* COUNT WORD..., as an array that ends in NULL. */
+char **next_list(struct block *block);
 /* What this process must undo however it ends, if anything. */
 extern void (*before_leaving)(void);
 _Noreturn void leave(int code);
@@ -82,6 +88,8 @@ _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)
 /* system.c */
 
 int listen_at(const char *name);
+/* -1 on a failure, which is that request's alone. */
+int accept_request(int listener);
 /* fork(), into new namespaces. */
 pid_t fork_into(unsigned long namespaces);
 /* A descriptor that is readable when a child has changed state, or after adopt_orphans() the parent has died. */
@@ -90,22 +98,63 @@ int watch_children(void);
 void clear_child_events(int fd);
 /* Does for a process without a PID namespace what the kernel does for a process 1: no descendant outlives it. */
 void adopt_orphans(void);
+/* False if too many run already. */
 bool start_thread(void *(*run)(void *), void *argument);
+/* N, if the path is FOLDER/N or lies below that. Then `rest` is what follows, without its slash. Otherwise -1. */
+int number_in_path(const char *path, const char *folder, const char **rest);
+void close_all_except(const int *kept, size_t count);
+void write_text(const char *path, const char *text);
+
+/* proc.c */
+
 /* Reads the start of a small file as a string. False if it is empty or gone. */
 bool read_text(char *text, size_t capacity, const char *path_format, ...) __attribute__((format(printf, 3, 4)));
 /* The number after a label in such a text, or `otherwise`. */
 long number_after(const char *text, const char *label, long otherwise);
-void close_all_except(const int *kept, size_t count);
-void write_text(const char *path, const char *text);
+/* Opens a process's "task" or "fd", or gives NULL. next_id() gives -1 at its end. */
+DIR *list_ids(pid_t pid, const char *folder);
+int next_id(DIR *ids);
+/* A task that is gone has the state X. */
+char state_of(pid_t pid, pid_t thread);
+/* Once its main thread has exited, a process shows its memory and descriptors only under another thread's id. */
+pid_t live_thread_of(pid_t pid);
+/* Call it after a failure. To a reader that lacks descriptors or memory, every process seems to be gone. */
+void note_shortage(void);
+/* Whether this thread has met such a lack since it last asked. If so, sets errno. */
+bool take_shortage(void);
 
 /* tree.c: the processes below this one. */
 
 /* Parents come first, and children have depth 1. A process that is born or adopted meanwhile may be missed. */
 void for_each_descendant(void (*visit)(pid_t pid, int depth, void *context), void *context);
 bool is_descendant(pid_t thread);
+/* False if it is gone, even if its id is now another process's. */
+bool signal_descendant(pid_t pid, int number);
+/* Has the kernel kill a child's process group when this process ends, even by SIGKILL. */
+void tie_group(pid_t group);
 void kill_descendants(void);
+/* waitpid() for any child, without waiting. */
+pid_t reap_child(int *status);
 /* Kills and reaps until none is left. */
 void end_descendants(void);
+
+/* open-files.c */
+
+struct open_files {
+  struct open_file {
+    dev_t device;
+    ino_t inode;
+    uint64_t bytes;
+  } * files;
+  size_t count;
+};
+
+/* The caller frees `files`. */
+struct open_files list_open_files(bool (*is_wanted)(const struct stat *));
+bool is_among(const struct open_files *list, dev_t device, ino_t inode);
+/* The space that a file takes. */
+uint64_t bytes_of(const struct stat *status);
+uint64_t bytes_held_open(bool (*is_wanted)(const struct stat *));
 
 /* views.c: system folders as a stranger sees them, for a worker that is root. */
 
@@ -120,7 +169,8 @@ struct views {
 
 /* Keeps those of the folders that the kernel can show this way, which may be none. */
 void choose_views(struct views *views, char **folders);
-void open_views(struct views *views);
+/* On failure, none is open. */
+bool open_views(struct views *views);
 
 /* mounts.c */
 
@@ -197,6 +247,12 @@ struct endpoint {
   uint16_t port;
 };
 
+/* One socket, and where it listens or listened. */
+struct listener {
+  struct endpoint endpoint;
+  uint32_t inode;
+};
+
 union socket_address {
   struct sockaddr any;
   struct sockaddr_in v4;
@@ -218,7 +274,30 @@ void create_port_table(void);
 uint32_t own_address(int family);
 void publish_port(int family, uint16_t port, int fd);
 /* False unless a socket that was published for this port still listens. */
-bool find_port(int family, uint16_t port, struct endpoint *endpoint);
+bool find_port(int family, uint16_t port, struct listener *listener);
+bool still_listens(const struct listener *listener);
+
+/* copies.c */
+
+struct copy {
+  dev_t device;
+  ino_t inode;
+  int fd, family;
+  /* The port that the command asked for, or 0. */
+  uint16_t port;
+  bool is_mute, is_connecting, is_missed;
+};
+
+/* Takes over the descriptor, or gives NULL if there is no room. Keeping or releasing one copy may move the others. */
+struct copy *keep_copy(int fd);
+struct copy *copy_with(ino_t inode);
+void release_copy(struct copy *copy);
+
+/* handshakes.c */
+
+void mark_listener(int fd);
+/* connect(), for one call at a time on a socket. Takes over the descriptor. Returns 0 or a negated error number. */
+long connect_to_listener(int fd, const struct listener *listener, const struct sockaddr *address, socklen_t size);
 
 /* relay.c */
 
@@ -235,6 +314,18 @@ void set_limits(struct block *request);
 void watch_limits(void);
 /* The name of the limit that the finished command went past, or "". */
 const char *exceeded_limit(void);
+
+/* memory.c */
+
+struct usage {
+  uint64_t processes, threads, private_bytes, shared_bytes;
+};
+
+void start_measuring_memory(void);
+bool is_memfd(const struct stat *status);
+/* Adds a process to a struct usage. Cheap, but counts a page once for each process that shares it. */
+void add_resident(pid_t pid, int depth, void *usage);
+bool has_memory_grown_past(uint64_t limit_bytes, const struct usage *resident);
 
 /* disk.c */
 

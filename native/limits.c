@@ -5,7 +5,6 @@
 #include "launcher.h"
 
 #include <stdatomic.h>
-#include <sys/statfs.h>
 #include <time.h>
 
 #define SAMPLE_MICROSECONDS 20000
@@ -15,72 +14,46 @@
 #define THREADS_PER_PROCESS 16
 #define NO_LIMIT UINT64_MAX
 
-struct usage {
-  uint64_t processes, threads, memory_bytes;
-};
-
 static uint64_t max_processes, max_memory_bytes, max_disk_bytes;
 static const char *_Atomic exceeded;
-static uint64_t shared_bytes_at_start;
+/* Why a sample was incomplete. A command that cannot be watched is killed. */
+static atomic_int sampling_error;
 
-/* With namespaces, files in /dev/shm take memory even if no process maps them. Without, they are on the disk. */
-static uint64_t shared_bytes(void) {
-  struct statfs status;
-  if (!sandbox.has_namespaces || statfs("/dev/shm", &status) < 0) return 0;
-  return (status.f_blocks - status.f_bfree) * status.f_bsize;
-}
-
+/* An empty word is no limit. */
 static uint64_t next_limit(struct block *request) {
-  const char *word = next_word(request);
-  return word[0] ? strtoull(word, NULL, 10) : NO_LIMIT;
+  if (request->next >= request->end || request->next[0]) return next_number(request, NO_LIMIT);
+  next_word(request);
+  return NO_LIMIT;
 }
 
 void set_limits(struct block *request) {
   max_processes = next_limit(request);
   max_memory_bytes = next_limit(request);
   max_disk_bytes = next_limit(request);
-  if (max_memory_bytes != NO_LIMIT) shared_bytes_at_start = shared_bytes();
+  if (max_memory_bytes != NO_LIMIT || max_disk_bytes != NO_LIMIT) start_measuring_memory();
   if (max_disk_bytes != NO_LIMIT) start_measuring_disk();
 }
 
-static uint64_t bytes_after(const char *text, const char *label) { return 1024 * number_after(text, label, 0); }
-
-/* Cheap, but counts a page once for each process that shares it. Pages of files can be dropped, and do not count. */
-static void add_resident(pid_t pid, int depth, void *context) {
-  (void)depth;
-  struct usage *usage = context;
-  char text[4096];
-  if (!read_text(text, sizeof text, "/proc/%d/status", pid)) return;
-  usage->processes++;
-  usage->threads += number_after(text, "\nThreads:", 1);
-  usage->memory_bytes +=
-      bytes_after(text, "\nRssAnon:") + bytes_after(text, "\nRssShmem:") + bytes_after(text, "\nVmSwap:");
-}
-
-static void add_proportional(pid_t pid, int depth, void *context) {
-  struct usage *usage = context;
-  char text[4096];
-  if (!read_text(text, sizeof text, "/proc/%d/smaps_rollup", pid)) {
-    add_resident(pid, depth, context); /* A process can close this file to others. */
-    return;
-  }
-  usage->memory_bytes +=
-      bytes_after(text, "\nPss_Anon:") + bytes_after(text, "\nPss_Shmem:") + bytes_after(text, "\nSwapPss:");
-}
-
 static const char *check_processes(void) {
-  struct usage resident = {0}, proportional = {0};
+  struct usage resident = {0};
   for_each_descendant(add_resident, &resident);
   if (resident.processes > max_processes || resident.threads / THREADS_PER_PROCESS > max_processes) return "processes";
-  uint64_t shared = shared_bytes();
-  if (shared > shared_bytes_at_start && shared - shared_bytes_at_start > max_memory_bytes) return "memory";
-  if (resident.memory_bytes <= max_memory_bytes) return NULL;
-  for_each_descendant(add_proportional, &proportional);
-  return proportional.memory_bytes > max_memory_bytes ? "memory" : NULL;
+  return max_memory_bytes != NO_LIMIT && has_memory_grown_past(max_memory_bytes, &resident) ? "memory" : NULL;
 }
 
-static _Noreturn void kill_for(const char *limit) {
-  exceeded = limit;
+static const char *check_disk(void) {
+  return max_disk_bytes != NO_LIMIT && has_disk_grown_past(max_disk_bytes) ? "disk" : NULL;
+}
+
+/* False if the command must end. */
+static bool sample(const char *(*check)(void)) {
+  const char *limit = check();
+  if (limit) exceeded = limit;
+  if (take_shortage()) sampling_error = errno;
+  return !exceeded && !sampling_error;
+}
+
+static _Noreturn void kill_command(void) {
   for (;;) {
     kill_descendants();
     usleep(SAMPLE_MICROSECONDS);
@@ -95,8 +68,8 @@ static int64_t thread_microseconds(void) {
 
 static void *watch_disk(void *unused) {
   (void)unused;
-  while (!has_disk_grown_past(max_disk_bytes)) usleep(SAMPLE_MICROSECONDS);
-  kill_for("disk");
+  while (sample(check_disk)) usleep(SAMPLE_MICROSECONDS);
+  kill_command();
 }
 
 static void *watch_processes(void *unused) {
@@ -106,8 +79,7 @@ static void *watch_processes(void *unused) {
   if (max_disk_bytes != NO_LIMIT && !start_thread(watch_disk, NULL)) fail("watch the disk");
   for (;;) {
     int64_t start = thread_microseconds();
-    const char *limit = check_processes();
-    if (limit) kill_for(limit);
+    if (!sample(check_processes)) kill_command();
     int64_t rest = SAMPLE_MICROSECONDS + REST_PER_WORK * (thread_microseconds() - start);
     usleep(rest < LONGEST_SAMPLE_MICROSECONDS ? rest : LONGEST_SAMPLE_MICROSECONDS);
   }
@@ -119,7 +91,9 @@ void watch_limits(void) {
 }
 
 const char *exceeded_limit(void) {
-  if (exceeded) return exceeded;
   /* Unlike memory, the space stays taken after a command that was quicker than a sample. */
-  return max_disk_bytes != NO_LIMIT && has_disk_grown_past(max_disk_bytes) ? "disk" : "";
+  if (!exceeded && sample(check_disk)) return "";
+  errno = sampling_error;
+  if (!exceeded) fail("watch the command's limits");
+  return exceeded;
 }

@@ -9,7 +9,6 @@
 
 #include <poll.h>
 #include <sched.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 
 #define SANDBOX_NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
@@ -23,12 +22,17 @@ static struct holder {
 } * holders;
 
 static void start_holder(int listener, bool has_namespaces, struct views *views) {
-  int connection = MUST(accept4(listener, NULL, NULL, SOCK_CLOEXEC), "accept a request");
+  int connection = accept_request(listener);
+  if (connection < 0) return;
   uid_t uid = geteuid();
   gid_t gid = getegid();
   struct holder *holder = malloc(sizeof *holder);
-  if (!holder) fail("remember a sandbox");
-  open_views(views);
+  if (!holder || !open_views(views)) {
+    send_failure(connection, holder ? "map the owners of the system folders" : "remember a sandbox");
+    close(connection);
+    free(holder);
+    return;
+  }
 
   pid_t pid = fork_into(has_namespaces ? SANDBOX_NAMESPACES : 0);
   if (pid == 0) {

@@ -4,7 +4,6 @@
  */
 #include "launcher.h"
 
-#include <dirent.h>
 #include <sys/mount.h>
 
 #define HARMLESS (ATTR_NO_SUID | ATTR_NO_DEVICES)
@@ -144,7 +143,7 @@ static void step_overlay(struct builder *builder) {
   char options[4096], target[64];
   int upper = open_layer(next_word(builder->plan)), work = open_layer(next_word(builder->plan));
   size_t size = snprintf(options, sizeof options, "userxattr,volatile,upperdir=%d,workdir=%d,lowerdir", upper, work);
-  for (int i = 0, count = atoi(next_word(builder->plan)); i < count; i++) {
+  for (int i = 0, count = next_number(builder->plan, INT_MAX); i < count; i++) {
     int lower = open_layer(next_word(builder->plan));
     size += snprintf(options + size, sizeof options - size, "%c%d", i == 0 ? '=' : ':', lower);
     errno = E2BIG;

@@ -4,8 +4,6 @@
  */
 #include "launcher.h"
 
-#include <dirent.h>
-
 #define RETRY_MICROSECONDS 200
 #define GIVE_UP_AFTER_RETRIES (60 * 1000000 / RETRY_MICROSECONDS)
 
@@ -22,30 +20,17 @@ static void append(struct list *list, pid_t pid) {
   list->pids[list->count++] = pid;
 }
 
-/* A task that is gone has the state X. */
-static char state_of(pid_t pid, pid_t thread) {
-  char text[256];
-  /* The program's name comes first, in brackets, and may hold any character. */
-  char *name_end = read_text(text, sizeof text, "/proc/%d/task/%d/stat", pid, thread) ? strrchr(text, ')') : NULL;
-  return name_end ? name_end[2] : 'X';
-}
-
-/* The parent of a vfork waits for its stopped child, and so never gets to stop itself. */
-static bool waits_for_vfork(pid_t pid, pid_t thread) {
+/*
+ * These calls can wait for a process that is stopped: a vfork for its child, and a connect that the init makes for the
+ * server. The caller cannot stop until the call returns, and then it does.
+ */
+static bool waits_for_another(pid_t pid, pid_t thread) {
   char text[32];
   if (!read_text(text, sizeof text, "/proc/%d/task/%d/syscall", pid, thread)) return false;
 #ifdef SYS_vfork
   if (atoi(text) == SYS_vfork) return true;
 #endif
-  return atoi(text) == SYS_clone;
-}
-
-/* The next numbered entry, or 0. */
-static pid_t next_id(DIR *folder) {
-  for (struct dirent *entry; (entry = readdir(folder));) {
-    if (atoi(entry->d_name) > 0) return atoi(entry->d_name);
-  }
-  return 0;
+  return atoi(text) == SYS_clone || atoi(text) == SYS_connect;
 }
 
 struct pass {
@@ -62,35 +47,39 @@ static void visit_command(pid_t pid, int depth, void *context) {
 static bool for_each_process(bool (*visit)(pid_t)) {
   struct pass pass = {visit, true};
   for_each_descendant(visit_command, &pass);
+  if (take_shortage()) fail("list the sandbox's processes");
   return pass.all;
 }
 
 static bool note_if_stopped(pid_t pid) {
-  if (state_of(pid, pid) == 'T') append(&already_stopped, pid);
+  if (state_of(pid, live_thread_of(pid)) == 'T') append(&already_stopped, pid);
   return true;
 }
 
 /* True if there was nothing left to stop. */
 static bool stop(pid_t pid) {
-  char path[64];
-  snprintf(path, sizeof path, "/proc/%d/task", pid);
-  DIR *threads = opendir(path);
+  DIR *threads = list_ids(pid, "task");
   if (!threads) return false;
-  bool still = true;
-  for (pid_t thread; still && (thread = next_id(threads));) {
+  pid_t running = 0;
+  bool has_waiter = false;
+  for (pid_t thread; (thread = next_id(threads)) > 0;) {
     char state = state_of(pid, thread);
-    still = strchr("TtZX", state) || (state == 'D' && waits_for_vfork(pid, thread));
+    bool waits = state == 'D' && waits_for_another(pid, thread);
+    has_waiter |= waits;
+    if (!waits && !strchr("TtZX", state)) running = thread;
   }
   closedir(threads);
-  kill(pid, SIGSTOP);
-  return still;
+  if (!signal_descendant(pid, SIGSTOP)) return false;
+  /* The kernel may have left the signal to the thread that waits. It checks that these two ids belong together. */
+  if (has_waiter && running && running != pid) syscall(SYS_tgkill, pid, running, SIGSTOP);
+  return !running;
 }
 
 static void resume(pid_t pid) {
   for (size_t i = 0; i < already_stopped.count; i++) {
     if (already_stopped.pids[i] == pid) return;
   }
-  kill(pid, SIGCONT);
+  signal_descendant(pid, SIGCONT);
 }
 
 void pause_commands(void) {
@@ -115,5 +104,6 @@ static bool note_paused(pid_t pid) {
 void resume_commands(void) {
   paused.count = 0;
   for_each_process(note_paused);
-  for (size_t i = 0; i < paused.count; i++) resume(paused.pids[i]);
+  for (size_t i = paused.count; i-- > 0;) resume(paused.pids[i]);
+  if (take_shortage()) fail("resume the sandbox's processes");
 }

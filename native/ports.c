@@ -12,10 +12,7 @@
 
 #define LOOPBACK_INTERFACE 1
 
-static struct entry {
-  struct endpoint endpoint;
-  uint32_t inode;
-} (*table)[2];
+static struct listener (*table)[2];
 static pid_t holder_pid;
 
 struct in6_addr mapped_address(uint32_t v4) {
@@ -106,17 +103,22 @@ void publish_port(int family, uint16_t port, int fd) {
   MUST(fstat(fd, &status), "look at a socket");
   struct endpoint endpoint = local_endpoint(fd);
   if (is_wildcard(&endpoint.address)) endpoint.address = mapped_address(INADDR_LOOPBACK);
-  table[port][family == AF_INET6] = (struct entry){endpoint, status.st_ino};
+  mark_listener(fd);
+  table[port][family == AF_INET6] = (struct listener){endpoint, status.st_ino};
 }
 
-bool find_port(int family, uint16_t port, struct endpoint *endpoint) {
-  struct entry entry = table[port][family == AF_INET6];
-  *endpoint = entry.endpoint;
-  return entry.inode != 0 && listener_at(entry.endpoint) == entry.inode;
+bool still_listens(const struct listener *listener) {
+  return listener->inode != 0 && listener_at(listener->endpoint) == listener->inode;
+}
+
+bool find_port(int family, uint16_t port, struct listener *listener) {
+  *listener = table[port][family == AF_INET6];
+  return still_listens(listener);
 }
 
 bool is_listening(uint16_t port) {
   struct endpoint v4 = {mapped_address(INADDR_LOOPBACK), port}, v6 = {in6addr_loopback, port};
   if (sandbox.has_namespaces) return listener_at(v4) || listener_at(v6);
-  return find_port(AF_INET, port, &v4) || find_port(AF_INET6, port, &v6);
+  struct listener found;
+  return find_port(AF_INET, port, &found) || find_port(AF_INET6, port, &found);
 }

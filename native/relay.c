@@ -36,13 +36,13 @@ static void listen_on(int ports_fd, int family, uint16_t port) {
 }
 
 int open_relay_ports(struct block *plan, const char *sandbox_name) {
-  int count = atoi(next_word(plan));
+  int count = next_number(plan, UINT16_MAX);
   if (count == 0) return -1;
   name = sandbox_name;
   driver_socket_fd = MUST(open("outlet.socket", O_PATH | O_CLOEXEC), "open the socket for relays");
   int ports_fd = MUST(epoll_create1(EPOLL_CLOEXEC), "watch the relayed ports");
   for (int i = 0; i < count; i++) {
-    uint16_t port = atoi(next_word(plan));
+    uint16_t port = next_number(plan, UINT16_MAX);
     listen_on(ports_fd, AF_INET, port);
     /* The first is the proxy's, which commands know by its IPv4 address. */
     if (sandbox.has_namespaces && i > 0) listen_on(ports_fd, AF_INET6, port);

@@ -2,6 +2,7 @@
 
 #include <linux/audit.h>
 #include <linux/filter.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 #include <stddef.h>
 #include <sys/ioctl.h>
@@ -40,14 +41,13 @@
 #define CASE(value, ...) JUMP(BPF_JEQ, value, 0, COUNT(((struct sock_filter[]){__VA_ARGS__}))), __VA_ARGS__
 #define REFUSE_FLAGS(call, index, flags) CASE(call, LOAD(args[index]), WHEN_ANY(flags, ERROR(EPERM)), RETURN(ALLOWED))
 #define TRAP_UNLESS_SELF(call) CASE(call, LOAD(args[0]), WHEN(0, ALLOWED), RETURN(TRAPPED))
-#define TRAP_PRIORITY(call, one_process) \
-  CASE(call, LOAD(args[0]), UNLESS(one_process, ERROR(EPERM)), LOAD(args[1]), WHEN(0, ALLOWED), RETURN(TRAPPED))
+#define TRAP_PRIORITY(call, whole_user) \
+  CASE(call, LOAD(args[0]), WHEN(whole_user, ERROR(EPERM)), LOAD(args[1]), WHEN(0, ALLOWED), RETURN(TRAPPED))
 /* A filter cannot see a path. These are the flags with which C libraries open shared memory and terminals. */
 #define TRAP_DEVICE_OPEN(call, index)                                                                           \
   CASE(call, LOAD(args[index]), WHEN(O_RDONLY | O_NOFOLLOW | O_CLOEXEC, TRAPPED), JUMP(BPF_JSET, O_RDWR, 1, 0), \
        RETURN(ALLOWED), WHEN_ANY(O_EXCL | O_NOFOLLOW | O_NOCTTY, TRAPPED), RETURN(ALLOWED))
 
-#define IO_PRIORITY_OF_PROCESS 1
 #define SOCKET_TYPE_BITS 0xf
 #define IOCTL_GROUP_BITS 0xff00
 #define IOCTL_CLONE_FILE _IOW(0x94, 9, int)
@@ -76,6 +76,11 @@ static const struct sock_filter ALWAYS[] = {
     REFUSE(SYS_keyctl), REFUSE(SYS_add_key), REFUSE(SYS_request_key),
     REFUSE(SYS_bpf), REFUSE(SYS_perf_event_open), REFUSE(SYS_userfaultfd),
     REFUSE(SYS_open_by_handle_at), REFUSE(SYS_syslog), REFUSE(SYS_quotactl),
+
+    /* targets.c */
+    TRAP_UNLESS_SELF(SYS_prlimit64), TRAP_UNLESS_SELF(SYS_sched_setaffinity), TRAP_UNLESS_SELF(SYS_sched_setattr),
+    TRAP_UNLESS_SELF(SYS_sched_setparam), TRAP_UNLESS_SELF(SYS_sched_setscheduler),
+    TRAP_PRIORITY(SYS_setpriority, PRIO_USER), TRAP_PRIORITY(SYS_ioprio_set, IO_PRIORITY_OF_USER),
 };
 
 static const struct sock_filter WITH_NAMESPACES[] = {
@@ -110,8 +115,11 @@ static const struct sock_filter WITHOUT_NAMESPACES[] = {
          WHEN(SOCK_STREAM, ALLOWED), WHEN(SOCK_SEQPACKET, ALLOWED), RETURN(ERROR(EPROTONOSUPPORT))),
     REFUSE_FLAGS(SYS_sendto, 3, MSG_FASTOPEN), REFUSE_FLAGS(SYS_sendmsg, 2, MSG_FASTOPEN),
     REFUSE_FLAGS(SYS_sendmmsg, 3, MSG_FASTOPEN),
-    /* The kernel would announce a group's address on the host's network. */
-    CASE(SYS_setsockopt, LOAD(args[1]), WHEN(SOL_SOCKET, ALLOWED), WHEN(IPPROTO_TCP, ALLOWED), LOAD(args[2]),
+    CASE(SYS_setsockopt, LOAD(args[1]), WHEN(SOL_SOCKET, ALLOWED),
+         CASE(IPPROTO_TCP, LOAD(args[2]), WHEN(TCP_FASTOPEN_CONNECT, ERROR(ENOPROTOOPT)), RETURN(ALLOWED)),
+         /* handshakes.c relies on these two. */
+         LOAD(args[2]), REFUSE(IP_MINTTL), REFUSE(IPV6_MINHOPCOUNT),
+         /* The kernel would announce a group's address on the host's network. */
          WHEN(IP_ADD_MEMBERSHIP, ERROR(ENODEV)), WHEN(IP_ADD_SOURCE_MEMBERSHIP, ERROR(ENODEV)),
          WHEN(IPV6_JOIN_GROUP, ERROR(ENODEV)), WHEN(MCAST_JOIN_GROUP, ERROR(ENODEV)),
          WHEN(MCAST_JOIN_SOURCE_GROUP, ERROR(ENODEV)), RETURN(ALLOWED)),
@@ -125,9 +133,6 @@ static const struct sock_filter WITHOUT_NAMESPACES[] = {
     TRAP(SYS_removexattr), TRAP(SYS_lremovexattr), TRAP(SYS_fremovexattr),
 
     /* targets.c */
-    TRAP_UNLESS_SELF(SYS_prlimit64), TRAP_UNLESS_SELF(SYS_sched_setaffinity), TRAP_UNLESS_SELF(SYS_sched_setattr),
-    TRAP_UNLESS_SELF(SYS_sched_setparam), TRAP_UNLESS_SELF(SYS_sched_setscheduler),
-    TRAP_PRIORITY(SYS_setpriority, PRIO_PROCESS), TRAP_PRIORITY(SYS_ioprio_set, IO_PRIORITY_OF_PROCESS),
     CASE(SYS_fcntl, LOAD(args[1]), TRAP(F_SETOWN), REFUSE(F_SETOWN_EX), REFUSE(F_SETLEASE), RETURN(ALLOWED)),
 
     /* devices.c */

@@ -12,18 +12,6 @@
 #include <stddef.h>
 #include <sys/un.h>
 
-/* Nothing tells us when a command closes a socket that it never used, so the oldest copy makes room. */
-#define MAX_COPIES 512
-
-struct copy {
-  /* 0 for an empty place. */
-  ino_t inode;
-  int fd, family;
-  /* The port that the command asked for, or 0. */
-  uint16_t port;
-  bool is_mute;
-};
-
 struct address {
   union {
     union socket_address ip;
@@ -39,24 +27,11 @@ struct connection {
   ino_t inode;
   int fd, path_fd;
   struct address to;
+  /* For TCP. Otherwise its inode is 0. */
+  struct listener listener;
 };
 
-static struct copy copies[MAX_COPIES];
-static size_t created_count;
 static pthread_mutex_t copies_lock = PTHREAD_MUTEX_INITIALIZER;
-
-static struct copy *copy_with(ino_t inode) {
-  for (size_t i = 0; i < MAX_COPIES; i++) {
-    if (copies[i].inode == inode) return &copies[i];
-  }
-  return NULL;
-}
-
-static void release(struct copy *copy) {
-  if (!copy || !copy->inode) return;
-  close(copy->fd);
-  copy->inode = 0;
-}
 
 static void set_option(int fd, int level, int name, int value) { setsockopt(fd, level, name, &value, sizeof value); }
 
@@ -103,8 +78,6 @@ static long create_socket(const call_t *call) {
   int kind = type & ~(SOCK_CLOEXEC | SOCK_NONBLOCK);
   long result = refusal_of(family, kind, protocol);
   if (result < 0) return result;
-  struct copy *copy = &copies[created_count++ % MAX_COPIES];
-  release(copy);
   int fd = socket(family, type | SOCK_CLOEXEC, protocol);
   if (fd < 0) return -errno;
   if (is_ip(family)) MUST(setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, "lo", 2), "tie a socket to the loopback");
@@ -113,9 +86,13 @@ static long create_socket(const call_t *call) {
     close(fd);
     return -EPROTONOSUPPORT;
   }
-  struct stat status;
-  MUST(fstat(fd, &status), "look at a socket");
-  *copy = (struct copy){status.st_ino, fd, family, 0, is_mute};
+  struct copy *copy = keep_copy(fd);
+  if (!copy) {
+    close(fd);
+    return -ENFILE;
+  }
+  copy->family = family;
+  copy->is_mute = is_mute;
   return answer_with_descriptor(call, fd, type & SOCK_CLOEXEC);
 }
 
@@ -146,7 +123,7 @@ static void make_name_private(struct address *address) {
 static long bind_ip(struct copy *copy, struct endpoint wanted) {
   struct endpoint real;
   if (!is_local(&wanted.address)) return -EADDRNOTAVAIL;
-  if (find_port(copy->family, wanted.port, &real)) return -EADDRINUSE;
+  if (find_port(copy->family, wanted.port, &(struct listener){0})) return -EADDRINUSE;
   copy->port = wanted.port;
   if (copy->family == AF_INET6) set_option(copy->fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   if (wanted.port == 0) {
@@ -181,7 +158,7 @@ static long bind_socket(const call_t *call, struct copy *copy, struct address *a
   if (copy->family == AF_UNIX && address->local.sun_path[0]) return bind_path(call, copy->fd, address);
   if (copy->family == AF_UNIX && address->size > sizeof(sa_family_t)) make_name_private(address);
   long result = outcome_of(bind(copy->fd, &address->ip.any, address->size));
-  if (copy->family == AF_NETLINK) release(copy);
+  if (copy->family == AF_NETLINK) release_copy(copy);
   return result;
 }
 
@@ -192,25 +169,25 @@ static long prepare_to_listen(struct copy *copy) {
     publish_port(copy->family, local_endpoint(copy->fd).port, copy->fd);
     if (copy->port) publish_port(copy->family, copy->port, copy->fd);
   }
-  release(copy);
+  release_copy(copy);
   return LEAVE_TO_KERNEL;
 }
 
-static long route_ip(const struct copy *copy, struct address *to) {
-  struct endpoint wanted = endpoint_of(&to->ip), real;
+static long route_ip(const struct copy *copy, struct address *to, struct listener *listener) {
+  struct endpoint wanted = endpoint_of(&to->ip);
   if (!is_local(&wanted.address)) return -ENETUNREACH;
   int other_family = copy->family == AF_INET ? AF_INET6 : AF_INET;
-  if (!find_port(copy->family, wanted.port, &real) && !find_port(other_family, wanted.port, &real))
+  if (!find_port(copy->family, wanted.port, listener) && !find_port(other_family, wanted.port, listener))
     return -ECONNREFUSED;
   if (copy->family == AF_INET6) set_option(copy->fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  to->size = address_of(real, copy->family, &to->ip);
+  to->size = address_of(listener->endpoint, copy->family, &to->ip);
   return to->size ? 0 : -ECONNREFUSED;
 }
 
 /* Replaces the address that the command gave by one that cannot come to mean anything else. */
 static long route(const call_t *call, const struct copy *copy, struct connection *connection) {
   struct address *to = &connection->to;
-  if (is_ip(copy->family)) return route_ip(copy, to);
+  if (is_ip(copy->family)) return route_ip(copy, to, &connection->listener);
   if (copy->family != AF_UNIX) return -EPERM;
   if (to->local.sun_path[0] == '\0') {
     make_name_private(to);
@@ -233,21 +210,33 @@ static void discard(struct connection *connection) {
 static void *make_connection(void *argument) {
   struct connection *connection = argument;
   uint64_t id = connection->id;
-  long result = outcome_of(connect(connection->fd, &connection->to.ip.any, connection->to.size));
+  const struct address *to = &connection->to;
+  long result;
+  if (connection->listener.inode) {
+    result = connect_to_listener(connection->fd, &connection->listener, &to->ip.any, to->size);
+    connection->fd = -1;
+  } else {
+    result = outcome_of(connect(connection->fd, &to->ip.any, to->size));
+  }
   pthread_mutex_lock(&copies_lock);
-  if (result == 0 || result == -EINPROGRESS) release(copy_with(connection->inode));
+  struct copy *copy = copy_with(connection->inode);
+  if (copy) copy->is_connecting = false;
+  if (copy && (result == 0 || result == -EINPROGRESS)) release_copy(copy);
   pthread_mutex_unlock(&copies_lock);
   discard(connection);
   answer(id, result);
   return NULL;
 }
 
-static long connect_socket(const call_t *call, const struct copy *copy, const struct address *address) {
+static long connect_socket(const call_t *call, struct copy *copy, const struct address *address) {
+  if (copy->is_connecting) return -EALREADY;
   struct connection *connection = malloc(sizeof *connection);
   if (!connection) return -ENOMEM;
-  *connection = (struct connection){call->id, copy->inode, fcntl(copy->fd, F_DUPFD_CLOEXEC, 0), -1, *address};
+  *connection = (struct connection){.id = call->id, .inode = copy->inode, .path_fd = -1, .to = *address};
+  connection->fd = fcntl(copy->fd, F_DUPFD_CLOEXEC, 0);
   long result = connection->fd < 0 ? -errno : route(call, copy, connection);
-  if (result == 0 && start_thread(make_connection, connection)) return ANSWERED_ELSEWHERE;
+  copy->is_connecting = result == 0 && start_thread(make_connection, connection);
+  if (copy->is_connecting) return ANSWERED_ELSEWHERE;
   discard(connection);
   return result ? result : -EAGAIN;
 }

@@ -73,8 +73,8 @@ static int open_descriptor(const call_t *call, int fd) {
 
 int open_as_caller(const call_t *call, int folder_fd, const char *path, int flags) {
   /* C libraries reach a descriptor's file in this way. Here such a path would name this process, not the caller. */
-  int length = 0;
-  if (sscanf(path, "/proc/self/fd/%d%n", &folder_fd, &length) == 1) path += length + strspn(path + length, "/");
+  int named_fd = number_in_path(path, "/proc/self/fd", &path);
+  if (named_fd >= 0) folder_fd = named_fd;
   int base = path[0] == '/' ? AT_FDCWD : open_descriptor(call, folder_fd);
   if (base == -1 || path[0] == '\0') return base;
   struct open_options options = {.flags = O_PATH | O_CLOEXEC | flags, .resolve = OPEN_NO_MAGIC_LINKS};
@@ -84,7 +84,10 @@ int open_as_caller(const call_t *call, int folder_fd, const char *path, int flag
 }
 
 static long handle(const call_t *call) {
-  if (sandbox.has_namespaces) return handle_renames(call);
+  if (sandbox.has_namespaces) {
+    long result = handle_targets(call);
+    return result == NOT_MINE ? handle_renames(call) : result;
+  }
   long (*const handlers[])(const call_t *) = {handle_devices, handle_metadata, handle_sockets, handle_targets};
   for (size_t i = 0; i < COUNT(handlers); i++) {
     long result = handlers[i](call);

@@ -1,19 +1,32 @@
 #include "launcher.h"
 
 #include <pthread.h>
-#include <stdarg.h>
+#include <stdatomic.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#define ACCEPT_RETRY_MICROSECONDS 10000
+/* A command could otherwise leave any number behind, by killing the callers of calls that wait. */
+#define MAX_THREADS 1024
+/* What glibc gives. The default of musl is too small for the recursions of copy-up.c and disk.c. */
+#define THREAD_STACK_BYTES (8 << 20)
+
 /* The name is relative to the working directory, whose own path may be too long for a socket address. */
 int listen_at(const char *name) {
   struct sockaddr_un address = {.sun_family = AF_UNIX};
   snprintf(address.sun_path, sizeof address.sun_path, "%s", name);
-  int fd = MUST(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "create a socket");
+  int fd = MUST(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "create a socket");
   MUST(bind(fd, (struct sockaddr *)&address, sizeof address), "bind the socket %s", name);
   MUST(listen(fd, 4096), "listen on the socket %s", name);
+  return fd;
+}
+
+int accept_request(int listener) {
+  int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+  /* If descriptors or memory are short, the request still waits, and the caller's poll() would spin. */
+  if (fd < 0) usleep(ACCEPT_RETRY_MICROSECONDS);
   return fd;
 }
 
@@ -45,29 +58,47 @@ void adopt_orphans(void) {
   before_leaving = end_descendants;
 }
 
+struct job {
+  void *(*run)(void *);
+  void *argument;
+};
+
+static atomic_int thread_count;
+
+static void *run_job(void *argument) {
+  struct job job = *(struct job *)argument;
+  free(argument);
+  job.run(job.argument);
+  thread_count--;
+  return NULL;
+}
+
 bool start_thread(void *(*run)(void *), void *argument) {
+  struct job *job = malloc(sizeof *job);
+  if (!job) return false;
+  *job = (struct job){run, argument};
   pthread_t thread;
-  if ((errno = pthread_create(&thread, NULL, run, argument))) return false;
-  pthread_detach(thread);
-  return true;
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+  pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
+  int error = ++thread_count > MAX_THREADS ? EAGAIN : pthread_create(&thread, &attributes, run_job, job);
+  pthread_attr_destroy(&attributes);
+  if (!error) return true;
+  thread_count--;
+  free(job);
+  errno = error;
+  return false;
 }
 
-bool read_text(char *text, size_t capacity, const char *path_format, ...) {
-  char path[128];
-  va_list arguments;
-  va_start(arguments, path_format);
-  vsnprintf(path, sizeof path, path_format, arguments);
-  va_end(arguments);
-  int fd = open(path, O_RDONLY | O_CLOEXEC);
-  ssize_t size = fd < 0 ? 0 : read(fd, text, capacity - 1);
-  if (fd >= 0) close(fd);
-  text[size > 0 ? size : 0] = '\0';
-  return size > 0;
-}
-
-long number_after(const char *text, const char *label, long otherwise) {
-  const char *found = strstr(text, label);
-  return found ? strtol(found + strlen(label), NULL, 0) : otherwise;
+int number_in_path(const char *path, const char *folder, const char **rest) {
+  size_t length = strlen(folder);
+  if (strncmp(path, folder, length) != 0 || path[length] != '/') return -1;
+  const char *name = path + length + 1, *end = name + strspn(name, "0123456789");
+  bool fits_int = end - name <= 9, has_leading_zero = name[0] == '0' && end - name > 1;
+  if (end == name || !fits_int || has_leading_zero || (*end != '\0' && *end != '/')) return -1;
+  *rest = end + strspn(end, "/");
+  return atoi(name);
 }
 
 /* The standard streams stay, so that no later descriptor gets one of their numbers. */

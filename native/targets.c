@@ -1,5 +1,10 @@
-/* Signals, priorities and resource limits may be aimed only at the command's own processes. */
+/*
+ * Signals, priorities and resource limits may be aimed only at the command's own processes. A PID namespace is not
+ * enough: it holds the init too, whose samplers a command could starve of descriptors or time.
+ */
 #include "launcher.h"
+
+#include <sys/resource.h>
 
 struct search {
   pid_t group;
@@ -26,6 +31,10 @@ static long judge(pid_t target) {
   return kill(target, 0) < 0 && errno == ESRCH ? -ESRCH : -EPERM;
 }
 
+static long judge_priority(bool is_group, pid_t target) {
+  return target < 0 ? -ESRCH : judge(is_group ? -target : target);
+}
+
 long handle_targets(const call_t *call) {
   switch (call->data.nr) {
     case SYS_kill:
@@ -40,8 +49,9 @@ long handle_targets(const call_t *call) {
     case SYS_sched_setscheduler:
       return judge(call->data.args[0]);
     case SYS_setpriority:
+      return judge_priority((int)call->data.args[0] == PRIO_PGRP, call->data.args[1]);
     case SYS_ioprio_set:
-      return judge(call->data.args[1]);
+      return judge_priority((int)call->data.args[0] == IO_PRIORITY_OF_GROUP, call->data.args[1]);
     case SYS_fcntl:
       return judge(call->data.args[2]);
     default:

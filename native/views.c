@@ -63,8 +63,12 @@ void choose_views(struct views *views, char **folders) {
   }
 }
 
-void open_views(struct views *views) {
+bool open_views(struct views *views) {
   for (size_t i = 0; i < views->count; i++) {
-    views->trees[i] = MUST(open_view(views->paths[i]), "map the owners of %s", views->paths[i]);
+    views->trees[i] = open_view(views->paths[i]);
+    if (views->trees[i] >= 0) continue;
+    while (i-- > 0) close(views->trees[i]);
+    return false;
   }
+  return true;
 }

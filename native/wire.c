@@ -1,5 +1,6 @@
 #include "launcher.h"
 
+#include <pthread.h>
 #include <stdarg.h>
 #include <sys/uio.h>
 
@@ -13,7 +14,7 @@ void leave(int code) {
 }
 
 /* A frame is a type byte, a 32-bit size and the payload. Both supported architectures are little-endian. */
-static bool write_frame(int fd, enum frame type, const void *payload, size_t size) {
+static bool write_whole(int fd, enum frame type, const void *payload, size_t size) {
   struct __attribute__((packed)) {
     uint8_t type;
     uint32_t size;
@@ -29,6 +30,15 @@ static bool write_frame(int fd, enum frame type, const void *payload, size_t siz
     }
   }
   return true;
+}
+
+/* Any thread may report a failure, and a long frame takes several writes. */
+static bool write_frame(int fd, enum frame type, const void *payload, size_t size) {
+  static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
+  pthread_mutex_lock(&writing);
+  bool is_written = write_whole(fd, type, payload, size);
+  pthread_mutex_unlock(&writing);
+  return is_written;
 }
 
 void send_frame(enum frame type, const void *payload, size_t size) {
@@ -78,15 +88,38 @@ bool receive_block(struct block *block) {
   if (!bytes) fail("hold a request of %u bytes", size);
   bytes[size] = '\0';
   *block = (struct block){bytes, bytes + size};
-  return receive_exactly(bytes, size);
+  if (receive_exactly(bytes, size)) return true;
+  free(bytes);
+  return false;
+}
+
+static _Noreturn void refuse_request(void) {
+  errno = EPROTO;
+  fail("read the request");
 }
 
 char *next_word(struct block *block) {
-  if (block->next >= block->end) {
-    errno = EPROTO;
-    fail("read the request");
-  }
+  if (block->next >= block->end) refuse_request();
   char *word = block->next;
   block->next += strlen(word) + 1;
   return word;
+}
+
+uint64_t next_number(struct block *block, uint64_t most) {
+  const char *word = next_word(block);
+  errno = 0;
+  uint64_t number = strtoull(word, NULL, 10);
+  if (!word[0] || word[strspn(word, "0123456789")] || errno || number > most) refuse_request();
+  return number;
+}
+
+char **next_list(struct block *block) {
+  /* Each word takes a byte at least. */
+  size_t count = next_number(block, block->end - block->next);
+  struct block words_ahead = *block;
+  for (size_t i = 0; i < count; i++) next_word(&words_ahead);
+  char **words = calloc(count + 1, sizeof *words);
+  if (!words) fail("hold %zu words", count);
+  for (size_t i = 0; i < count; i++) words[i] = next_word(block);
+  return words;
 }

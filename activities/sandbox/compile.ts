@@ -8,10 +8,12 @@ import { RefusedError } from "../../core/errors.ts";
 import { sha256 } from "../../store/blobs/hash.ts";
 import { syncPath } from "../../store/objects/objects.ts";
 
-const FLAGS = ["-std=gnu11", "-O2", "-pthread"];
+// Some compilers define _FORTIFY_SOURCE themselves, and warn if it is defined again.
+const HARDENING = ["-U_FORTIFY_SOURCE", "-D_FORTIFY_SOURCE=2", "-fstack-protector-strong", "-Wl,-z,relro,-z,now"];
+export const FLAGS = ["-std=gnu11", "-O2", "-pthread", "-fPIE", "-pie", ...HARDENING];
 const INSTALL_COMPILER =
-  "Install one with the C library's headers: `sudo apt install build-essential`, or " +
-  "`sudo dnf install gcc glibc-devel`.";
+  "Install one with the C library's headers: `sudo apt install build-essential`, " +
+  "`sudo dnf install gcc glibc-devel`, or `sudo apk add build-base linux-headers`.";
 
 /** This file is in activities/sandbox of a checkout, or in dist/activities/sandbox of a package. */
 export function sourceDirectory(): string {

@@ -1,7 +1,7 @@
 import { closeSync, openSync } from "node:fs";
 import { mkdir, mkdtemp, rm } from "node:fs/promises";
 import { join } from "node:path";
-import { execa } from "execa";
+import { execa, type Subprocess } from "execa";
 import { realFolders, SYSTEM_FOLDERS } from "./policy.ts";
 import { RelayServer } from "./relay.ts";
 import type { LauncherOptions, Sandbox, SandboxFiles } from "./sandbox.ts";
@@ -10,12 +10,16 @@ import { Channel } from "./wire.ts";
 /** Higher than any that exists. */
 const NEWEST_ABI = 1000;
 
+/** Longer than native/pause.c may take. */
+const ANSWER_TIMEOUT_MS = 90_000;
+
 type Kind = SandboxFiles["type"];
 
 interface ProcessParts {
   directory: string;
   channel: Channel;
-  exited: Promise<unknown>;
+  exited: Promise<unknown> & Pick<Subprocess, "kill">;
+  answerTimeoutMs: number;
   /** The launcher's first message. */
   greeting: string;
 }
@@ -43,7 +47,7 @@ export class LauncherProcess {
 
   static async start(
     program: string,
-    { stateDirectory, landlockAbi = NEWEST_ABI }: LauncherOptions,
+    { stateDirectory, landlockAbi = NEWEST_ABI, answerTimeoutMs = ANSWER_TIMEOUT_MS }: LauncherOptions,
   ): Promise<LauncherProcess> {
     await mkdir(stateDirectory, { recursive: true, mode: 0o700 });
     const directory = await mkdtemp(join(stateDirectory, "launcher-"));
@@ -58,12 +62,13 @@ export class LauncherProcess {
       reject: false,
       stderr: "ignore",
     });
-    const channel = new Channel(exited.stdout, exited.stdin);
+    const channel = new Channel(exited.stdout, exited.stdin, answerTimeoutMs);
     try {
-      const greeting = (await channel.receive()).payload.toString();
-      return new LauncherProcess({ directory, channel, exited, greeting });
+      const greeting = await channel.receiveAnswer();
+      return new LauncherProcess({ directory, channel, exited, answerTimeoutMs, greeting });
     } catch (error) {
       channel.destroy();
+      exited.kill("SIGKILL");
       await exited;
       await rm(directory, { recursive: true });
       throw error;
@@ -75,7 +80,7 @@ export class LauncherProcess {
   }
 
   connect(socketName: string): Channel {
-    return Channel.connect(this.#socketPath(socketName));
+    return Channel.connect(this.#socketPath(socketName), this.parts.answerTimeoutMs);
   }
 
   /** A process that waits for its plan. */
@@ -109,7 +114,7 @@ export class LauncherProcess {
     this.#isClosing = true;
     for (const holder of this.#spareHolders.values()) holder.destroy();
     await Promise.all([...this.sandboxes].map((sandbox) => sandbox.close()));
-    await this.parts.channel.close();
+    if (!(await this.parts.channel.close())) this.parts.exited.kill("SIGKILL");
     await this.parts.exited;
     await this.relays.close();
     closeSync(this.#directoryFd);

@@ -3,7 +3,14 @@ import { compileLauncher } from "./compile.ts";
 import { LauncherProcess } from "./launcher-process.ts";
 import { openSandbox } from "./native-sandbox.ts";
 import { PolicyCache } from "./policy.ts";
-import { type LauncherOptions, type Sandbox, SandboxDiedError, SandboxError, type SandboxSpec } from "./sandbox.ts";
+import {
+  type LauncherOptions,
+  type Sandbox,
+  SandboxDiedError,
+  SandboxError,
+  SandboxHungError,
+  type SandboxSpec,
+} from "./sandbox.ts";
 
 const MAX_LAYERS = 50;
 
@@ -75,7 +82,7 @@ export class Launcher {
       try {
         return await open(instance);
       } catch (error) {
-        if (!(error instanceof SandboxDiedError)) throw error;
+        if (!(error instanceof SandboxDiedError || error instanceof SandboxHungError)) throw error;
         // Only the spare holder died, or this one before it was ready.
         if (await instance.native.isAlive()) return open(instance);
       }

@@ -14,6 +14,7 @@ import {
   type Sandbox,
   SandboxError,
   type SandboxFiles,
+  SandboxHungError,
   type SandboxSpec,
   type StreamName,
 } from "./sandbox.ts";
@@ -49,7 +50,7 @@ export async function openSandbox(launcher: LauncherProcess, spec: SandboxSpec, 
   const request = encodeWords([...plan.identity, name, String(ports.length), ...ports, ...plan.words]);
   const holder = launcher.takeHolder(spec.files.type);
   try {
-    const pid = (await holder.receive()).payload.toString();
+    const pid = await holder.receiveAnswer();
     const { ownAddresses } = files.attach(pid, (await holder.ask(request)).split(" "));
     const environment = environmentOf({ spec, plan, policy, ownAddresses });
     if (spec.egress) launcher.relays.add(name, spec.egress);
@@ -96,6 +97,10 @@ class NativeSandbox implements Sandbox {
     this.#running.add(running);
     try {
       return await running.result;
+    } catch (error) {
+      // Only the holder's end can now end the command's processes.
+      if (error instanceof SandboxHungError) await this.#withHolder((holder) => holder.close());
+      throw error;
     } finally {
       this.#running.delete(running);
       this.#prepareSparesSoon();
@@ -149,20 +154,24 @@ class NativeSandbox implements Sandbox {
 
   async #askHolder(...words: string[]): Promise<string> {
     this.#assertOpen();
-    const answer = this.#exchange.then(() => this.parts.holder.ask(encodeWords(words)));
+    return this.#withHolder((holder) => holder.ask(encodeWords(words)));
+  }
+
+  #withHolder<T>(exchange: (holder: Channel) => Promise<T>): Promise<T> {
+    const answer = this.#exchange.then(() => exchange(this.parts.holder));
     this.#exchange = answer.catch(() => {});
     return answer;
   }
 
   async #shutDown(): Promise<void> {
-    const { launcher, holder, name, plan } = this.parts;
+    const { launcher, name, plan } = this.parts;
     this.#spareInit?.destroy();
     // Each init ends its own command first, so that no folder is left half renamed.
     for (const command of this.#running) command.abort(new SandboxError("The sandbox was closed."));
     await Promise.allSettled([this.#exchange, ...[...this.#running].map((command) => command.result)]);
     launcher.relays.remove(name);
     plan.files.detach();
-    const gone = holder.close();
+    const gone = this.#withHolder((holder) => holder.close());
     rmSync(launcher.pathOf(name), { force: true });
     await gone;
     if (plan.alias !== undefined) rmSync(plan.alias, { force: true });
@@ -216,8 +225,7 @@ class RunningCommand {
     );
     const words = [String(argv.length), ...argv, String(variables.length), ...variables, ...sampled];
     if (words.some((word) => word.includes("\0"))) return false;
-    this.channel.send(encodeWords(words), stdin);
-    await this.channel.receive();
+    await this.channel.ask(encodeWords(words), stdin);
     return true;
   }
 

@@ -118,6 +118,13 @@ function checkFolders({ cacheDirectory, stateDirectory }: LauncherOptions): stri
 async function findCure(cause: string, options: ProbeOptions): Promise<string> {
   const sysctl = (name: string) => textAt(`/proc/sys/${name}`).trim();
   if (cause.includes("CONFIG_")) return "Use a kernel that is built with that option, as those of distributions are.";
+  if (/seccomp filter: .*busy/.test(cause)) {
+    return (
+      "Linux lets only one program supervise a process through seccomp, and another already does. On WSL2 that is " +
+      "mirrored networking: set `networkingMode=nat` under `[wsl2]` in `%UserProfile%\\.wslconfig`, and run " +
+      "`wsl --shutdown`. Elsewhere, run Drover outside the sandbox or container that it is in."
+    );
+  }
   if (options.backend === "directory" && !cause.includes("has died")) {
     return (
       "Without user namespaces it needs Linux 6.7 or later, with `landlock` among the modules in the `lsm=` boot " +

@@ -10,6 +10,8 @@ export interface LauncherOptions {
   stateDirectory: string;
   /** Use nothing of Landlock that is newer than this ABI. Default: all that the kernel has. */
   landlockAbi?: number;
+  /** How long a native process may take to answer, or to end when told to, before it counts as hung. Default: 90 s. */
+  answerTimeoutMs?: number;
 }
 
 /** Both kinds hold `workspace/`, `home/` and maybe `git/`. */
@@ -148,6 +150,12 @@ export class SandboxError extends Error {
 export class SandboxDiedError extends SandboxError {
   constructor(cause?: unknown) {
     super("The sandbox has died.", { cause });
+  }
+}
+
+export class SandboxHungError extends SandboxError {
+  constructor() {
+    super("The sandbox has stopped answering.");
   }
 }
 

@@ -1,6 +1,7 @@
 import { connect } from "node:net";
 import type { Readable, Writable } from "node:stream";
-import { SandboxDiedError, SandboxError } from "./sandbox.ts";
+import { ActiveClock } from "../../core/active-clock.ts";
+import { SandboxDiedError, SandboxError, SandboxHungError } from "./sandbox.ts";
 
 /** In the order of `enum frame` in native/launcher.h, which starts at 1. */
 const FRAME_TYPES = ["ready", "failure", "stdout", "stderr", "exit"] as const;
@@ -22,13 +23,18 @@ export class Channel {
   #isOver = false;
   #wake = (): void => {};
   #cause: unknown;
+  #isHung = false;
+  /** Runs from the moment that the other side is told to finish. */
+  #lastDeadline: ActiveClock | undefined;
 
   constructor(
     private readonly input: Readable,
     private readonly output: Writable,
+    private readonly answerTimeoutMs: number,
   ) {
     const end = (): void => {
       this.#isOver = true;
+      this.#lastDeadline?.[Symbol.dispose]();
       this.#wake();
     };
     input.on("readable", () => this.#wake());
@@ -36,12 +42,12 @@ export class Channel {
     for (const stream of new Set([input, output])) stream.on("error", (error) => (this.#cause = error));
   }
 
-  static connect(path: string): Channel {
+  static connect(path: string, answerTimeoutMs: number): Channel {
     const socket = connect({ path, allowHalfOpen: true });
-    return new Channel(socket, socket);
+    return new Channel(socket, socket, answerTimeoutMs);
   }
 
-  send(...blocks: Buffer[]): void {
+  #send(...blocks: Buffer[]): void {
     this.output.cork();
     for (const block of blocks) {
       const size = Buffer.allocUnsafe(4);
@@ -57,30 +63,46 @@ export class Channel {
     for (;;) {
       const frame = this.#takeFrame();
       if (frame !== undefined) return frame;
-      if (!(await this.#readMore())) throw new SandboxDiedError(this.#cause);
+      if (!(await this.#readMore())) throw this.#isHung ? new SandboxHungError() : new SandboxDiedError(this.#cause);
     }
   }
 
-  async ask(request: Buffer): Promise<string> {
-    this.send(request);
+  /** Receives a message that is due at once. */
+  async receiveAnswer(): Promise<string> {
+    using _ = this.#startDeadline();
     return (await this.receive()).payload.toString();
+  }
+
+  async ask(...blocks: Buffer[]): Promise<string> {
+    this.#send(...blocks);
+    return this.receiveAnswer();
   }
 
   /** Tells the other side to finish. What it still sends can be received. */
   hangUp(): void {
     this.output.end();
+    if (!this.#isOver) this.#lastDeadline ??= this.#startDeadline();
   }
 
-  /** Hangs up, and resolves when the other side has done so too. */
-  async close(): Promise<void> {
+  /** Hangs up, and resolves when the other side has done so too, or with false when it is found to be hung. */
+  async close(): Promise<boolean> {
     this.hangUp();
     while (await this.#readMore()) this.#unread = Buffer.alloc(0);
     this.destroy();
+    return !this.#isHung;
   }
 
   destroy(): void {
     this.input.destroy();
     this.output.destroy();
+  }
+
+  #startDeadline(): ActiveClock {
+    const onReached = (): void => {
+      this.#isHung = true;
+      this.destroy();
+    };
+    return new ActiveClock({ afterMs: this.answerTimeoutMs, onReached });
   }
 
   async #readMore(): Promise<boolean> {

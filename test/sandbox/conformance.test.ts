@@ -1,35 +1,9 @@
 import { probeSandbox } from "../../activities/sandbox/probe.ts";
 import { repeatAsOtherUser } from "../support/ordinary-user.ts";
 import { useSandboxes } from "../support/sandbox.ts";
-import { describeCommands } from "./cases/commands.ts";
-import { describeFiles } from "./cases/files.ts";
-import { describeHost } from "./cases/host.ts";
-import { describeLimits } from "./cases/limits.ts";
-import { describeNetwork } from "./cases/network.ts";
+import { describeConformance } from "./cases/conformance.ts";
 
-const isRepeat = process.env.DROVER_TEST_IS_REPEAT !== undefined;
-
-const MODES = [
-  { backend: "overlay", landlockAbi: isRepeat ? 4 : undefined },
-  { backend: "directory" },
-  { backend: "directory", landlockAbi: 4, forbidsNamespaces: true },
-];
-
-describe.each(MODES)("%j", (mode) => {
-  const sandboxes = useSandboxes(mode);
-  describeCommands(sandboxes);
-  describeFiles(sandboxes);
-  describeHost(sandboxes);
-  describeNetwork(sandboxes);
-  describeLimits(sandboxes);
-
-  test("the probe tries the guards, and says what enforces each", async () => {
-    const { backend, landlockAbi = expect.any(Number) } = mode;
-    const probe = await probeSandbox({ ...sandboxes.scratch.options, backend });
-    const line = { what: expect.stringContaining("ports cannot be reached"), by: expect.any(String) };
-    expect(probe).toEqual({ ok: true, backend, landlockAbi, guards: expect.arrayContaining([line]) });
-  });
-});
+describeConformance();
 
 describe("with no user namespaces and an old kernel", () => {
   const { scratch } = useSandboxes({ forbidsNamespaces: true, landlockAbi: 3 });

@@ -1,9 +1,9 @@
-import { copyFileSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, realpathSync, writeFileSync } from "node:fs";
+import { mkdirSync, mkdtempSync, readdirSync, readFileSync, realpathSync, writeFileSync } from "node:fs";
 import { homedir, tmpdir } from "node:os";
 import { basename, dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { execa, execaSync } from "execa";
-import { compileLauncher } from "../../activities/sandbox/compile.ts";
+import { compileLauncher, FLAGS } from "../../activities/sandbox/compile.ts";
 import { Launcher } from "../../activities/sandbox/launcher.ts";
 
 /** A name that ends in a slash is a folder. A text that starts with #! is executable. */
@@ -53,12 +53,18 @@ export function uniqueSleep() {
   return { script: `sleep ${seconds}`, find };
 }
 
+/** The process so many generations above another. A command's init is 1, its holder 2 and the launcher 3. */
+export function ancestorOf(child, generations) {
+  const parent = listProcesses().find(({ pid }) => pid === child.parent);
+  return generations === 1 ? parent : ancestorOf(parent, generations - 1);
+}
+
 let pythonPath;
 
 /** Goes around pyenv's shim, which takes ten times as long to start as Python. */
-export function python(sandbox, code) {
+export function python(sandbox, code, options = {}) {
   pythonPath ??= execaSync("python3", ["-c", "import sys; print(sys.executable)"]).stdout;
-  return sh(sandbox, `exec "${pythonPath}" -S -`, { stdin: Buffer.from(code) });
+  return sh(sandbox, `exec "${pythonPath}" -S -`, { stdin: Buffer.from(code), ...options });
 }
 
 /** The command line of a worker of its own, whose code finds `sandboxes` (the module) and `input`. */
@@ -70,18 +76,32 @@ export function worker(code, input) {
 /** Shared by all tests of one user, so that the launcher is compiled once. */
 const CACHE_DIRECTORY = join(realpathSync(tmpdir()), `drover-test-launchers-${process.geteuid()}`);
 
-/** A cache whose launcher starts under a filter like Docker's. */
-async function cacheWithoutNamespaces(directory) {
-  const launcher = await compileLauncher(CACHE_DIRECTORY);
-  await execa("cc", ["-o", join(directory, "forbid"), "test/support/forbid-namespaces.c"]);
-  copyFileSync(launcher, join(directory, "real"));
-  return writeFiles(directory, {
-    [basename(launcher)]: `#!/bin/sh\nexec ${directory}/forbid ${directory}/real "$@"\n`,
-  });
+/** Compiles C files of the checkout with the launcher's own flags, and tolerates no warning. */
+export async function compile(program, args, compiler = "cc") {
+  await execa(compiler, [...FLAGS, "-Wall", "-Wextra", "-Werror", "-o", program, ...args]);
+  return program;
 }
 
-/** One launcher and one scratch folder for a test file or a `describe`. Sandboxes are closed after each test. */
-export function useSandboxes({ backend = "overlay", forbidsNamespaces = false, ...options } = {}) {
+/** A cache whose launcher is a script. It starts `program`, with `fault` of launcher-faults.c, or as in Docker. */
+async function cacheWith(directory, { program, fault, forbidsNamespaces }) {
+  const launcher = await compileLauncher(CACHE_DIRECTORY);
+  const words = [];
+  if (forbidsNamespaces) words.push(await compile(join(directory, "forbid"), ["test/support/forbid-namespaces.c"]));
+  if (fault) {
+    const library = join(directory, "faults.so");
+    await execa("cc", ["-shared", "-fPIC", "-o", library, "test/support/launcher-faults.c"]);
+    words.push("/usr/bin/env", `LD_PRELOAD=${library}`, fault);
+  }
+  // The last argument is no folder, so the launcher passes over it. Tests know their own launcher by it.
+  const script = `#!/bin/sh\nexec ${words.join(" ")} ${program ?? launcher} "$@" ${directory}/missing\n`;
+  return writeFiles(directory, { [basename(launcher)]: script });
+}
+
+/**
+ * One launcher and one scratch folder for a test file or a `describe`. Sandboxes are closed after each test.
+ * `variant` is called at the start, and may give another `program` or a `fault`.
+ */
+export function useSandboxes({ backend = "overlay", forbidsNamespaces = false, variant, ...options } = {}) {
   const scratch = { directory: "", options: undefined, launcher: undefined };
   const opened = [];
   const folder = (files = {}) => writeFiles(mkdtempSync(join(scratch.directory, "f-")), files);
@@ -114,7 +134,10 @@ export function useSandboxes({ backend = "overlay", forbidsNamespaces = false, .
     scratch.directory = realpathSync(mkdtempSync(join(tmpdir(), "drover-sandbox-")));
     // Too long for a socket's address.
     const stateDirectory = join(scratch.directory, "state".repeat(30));
-    const cacheDirectory = forbidsNamespaces ? await cacheWithoutNamespaces(folder()) : CACHE_DIRECTORY;
+    const cacheDirectory =
+      forbidsNamespaces || variant
+        ? await cacheWith(folder(), { forbidsNamespaces, ...(await variant?.()) })
+        : CACHE_DIRECTORY;
     scratch.options = { cacheDirectory, stateDirectory, ...options };
     scratch.launcher = await Launcher.start(scratch.options);
   });
@@ -124,5 +147,5 @@ export function useSandboxes({ backend = "overlay", forbidsNamespaces = false, .
     await execa("chmod", ["-R", "u+rwX", scratch.directory]);
     await execa("rm", ["-r", "-f", scratch.directory]);
   });
-  return { scratch, folder, spec, open };
+  return { backend, scratch, folder, spec, open };
 }

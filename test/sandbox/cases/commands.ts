@@ -2,7 +2,8 @@ import { randomBytes } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { listProcesses, printed, python, sh, uniqueSleep, until } from "../../support/sandbox.ts";
+import { ancestorOf, printed, python, sh, uniqueSleep, until } from "../../support/sandbox.ts";
+import { printWhatWorks } from "./host.ts";
 
 export function describeCommands({ scratch, open }) {
   describe("ordinary work", () => {
@@ -30,9 +31,22 @@ for name in [os.environ["TMPDIR"] + "/" + "s" * 50, "relative", b"\\0abstract"]:
     });
 
     test("a command can signal, renice and limit its own processes", async () => {
-      const script = `set -em; sleep 60 & renice 5 $! >/dev/null; prlimit -p $! --core=0; taskset -pc 0 $! >/dev/null
+      const script = `set -em; sleep 60 & renice 5 $! >/dev/null; renice 6 -g $! >/dev/null; prlimit -p $! --core=0; taskset -pc 0 $! >/dev/null
       kill -0 $!; kill -- -$!; wait $! 2>/dev/null || echo $?`;
       expect(await sh(await open(), script)).toMatchObject({ exitCode: 0, stdout: "143\n" });
+    });
+
+    test("a command cannot lower its init's limits or priority, through any of its threads", async () => {
+      const attempts = [
+        "resource.prlimit(id, resource.RLIMIT_NOFILE, (0, 0))",
+        "os.setpriority(os.PRIO_PROCESS, id, 19)",
+        "os.sched_setscheduler(id, os.SCHED_IDLE, os.sched_param(0))",
+        "os.sched_setaffinity(id, {0})",
+      ];
+      const code = `import os, resource
+ids = os.listdir(f"/proc/{os.getppid()}/task"); print(len(ids) > 1)
+for id in map(int, ids):${printWhatWorks(attempts).replaceAll("\n", "\n    ")}`;
+      expect(await python(await open(), code)).toEqual(printed("True\n"));
     });
 
     test("git can commit and move a folder", async () => {
@@ -179,6 +193,30 @@ print(os.read(leader, 2), os.ttyname(follower)[:9])`;
       expect(await Promise.all(writers)).toEqual([printed(""), printed("")]);
     });
 
+    test("a connect that waits for a paused server counts as stopped, and its other threads stop", async () => {
+      const code = `
+import os, socket, threading, time
+server = socket.socket(socket.AF_UNIX); server.bind("s"); server.listen(0)
+socket.socket(socket.AF_UNIX).connect("s")
+def serve():
+    while not open(f"/proc/{os.getpid()}/syscall").read().startswith("${process.arch === "x64" ? 42 : 203} "): time.sleep(0.005)
+    while not os.path.exists("go"): open("log", "a").write("x"); time.sleep(0.002)
+    server.accept()
+threading.Thread(target=serve).start()
+socket.socket(socket.AF_UNIX).connect("s"); print("connected")`;
+      const sandbox = await open({ files: { "workspace/log": "" } });
+      const size = () => statSync(join(sandbox.root, "workspace/log")).size;
+      const running = python(sandbox, code);
+      await until(() => size() > 5);
+      await sandbox.whilePaused(async () => {
+        const before = size();
+        await sleep(30);
+        expect(size()).toBe(before);
+      });
+      await sh(sandbox, "touch go");
+      expect(await running).toEqual(printed("connected\n"));
+    });
+
     test("a parent that waits in vfork counts as stopped, and what was stopped stays so", async () => {
       const source = `#include <unistd.h>\nint main(void) { if (!vfork()) { write(1, "x", 1); pause(); } }`;
       const [sandbox, child] = [await open({ files: { "workspace/a.c": source } }), uniqueSleep()];
@@ -194,6 +232,18 @@ print(os.read(leader, 2), os.ttyname(follower)[:9])`;
   });
 
   describe("deaths", () => {
+    test("a command and its children die when all the launcher's processes are killed at once", async () => {
+      const [sandbox, child] = [await open(), uniqueSleep()];
+      const running = sh(sandbox, `${child.script} & wait`).catch((error) => error);
+      await until(child.find);
+      const victims = [2, 3, 4].map((generations) => ancestorOf(child.find(), generations));
+      for (const { argv } of victims) expect(argv).toContain(scratch.options.cacheDirectory);
+      // Stopped first, so that none can clean up after another.
+      for (const signal of ["SIGSTOP", "SIGKILL"]) for (const { pid } of victims) process.kill(pid, signal);
+      expect((await running).message).toBe("The sandbox has died.");
+      await until(() => child.find() === undefined);
+    });
+
     test.each([
       ["init", 1],
       ["holder", 2],
@@ -202,8 +252,7 @@ print(os.read(leader, 2), os.ttyname(follower)[:9])`;
       const [sandbox, child] = [await open({ files: { "workspace/a": "a" } }), uniqueSleep()];
       const running = sh(sandbox, `exec ${child.script}`).catch((error) => error);
       await until(child.find);
-      let victim = child.find();
-      for (let step = 0; step < generations; step++) victim = listProcesses().find(({ pid }) => pid === victim.parent);
+      const victim = ancestorOf(child.find(), generations);
       expect(victim.argv).toContain(scratch.options.cacheDirectory);
       process.kill(victim.pid, "SIGKILL");
 

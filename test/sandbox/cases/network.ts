@@ -1,8 +1,10 @@
 import { createSocket } from "node:dgram";
 import { once } from "node:events";
+import { existsSync, writeFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { join } from "node:path";
-import { printed, python, sh, until } from "../../support/sandbox.ts";
+import { setTimeout as sleep } from "node:timers/promises";
+import { ancestorOf, listProcesses, printed, python, sh, until } from "../../support/sandbox.ts";
 import { printWhatWorks } from "./host.ts";
 
 /** Serves one line on a port until the sandbox closes. */
@@ -16,7 +18,7 @@ while True: server.accept()[0].send(b"${line}\\n")`;
 
 const readFrom = (sandbox, port) => sh(sandbox, `head -1 </dev/tcp/127.0.0.1/${port}`);
 
-export function describeNetwork({ folder, open }) {
+export function describeNetwork({ backend, folder, open }) {
   const servers = [];
   let connections = 0;
   async function listenOnHost(address) {
@@ -77,6 +79,76 @@ export function describeNetwork({ folder, open }) {
       ]);
       await once(connect(port, "127.0.0.1").resume(), "end");
       expect(connections).toBe(1);
+    });
+
+    test.each([
+      ["AF_INET", "127.0.0.1", "s.connect_ex(to)"],
+      ["AF_INET6", "::1", "s.setblocking(False); s.connect_ex(to)"],
+    ])("a connect that outlasts its listener never reaches the port's next owner (%#)", async (family, host, begin) => {
+      // The first connection fills the queue, so the second one's SYN is ignored, and sent again a second later.
+      const code = `
+import os, threading, time
+from socket import *
+server = create_server(("${host}", 0), family=${family}, backlog=0); to = server.getsockname()[:2]
+first, s = create_connection(to), socket(${family})
+def connect(): ${begin}
+def state(): return s.getsockopt(IPPROTO_TCP, TCP_INFO, 1)[0]
+thread = threading.Thread(target=connect); thread.start()
+while state() != 2: time.sleep(0.005)
+for option in [(IPPROTO_IP, 21), (IPPROTO_IPV6, 73)]:
+    try: s.setsockopt(*option, 0)
+    except OSError: pass
+print(to[1], os.getpid(), flush=True)
+while not os.path.exists("close"): time.sleep(0.005)
+server.close(); open("closed", "w")
+while state() == 2: time.sleep(0.005)
+thread.join()
+try: print(s.getpeername())
+except OSError: print("not connected")`;
+      const sandbox = await open();
+      const path = (name) => join(sandbox.root, "workspace", name);
+      let line = "";
+      const running = python(sandbox, code, { onOutput: (_stream, chunk) => void (line += chunk) });
+      await until(() => line.includes("\n"));
+      const [port, pid] = line.split(" ").map(Number);
+      // Where the init could step in, it is held up for longer than the SYN takes to come again.
+      const init =
+        backend === "directory" &&
+        ancestorOf(
+          listProcesses().find((found) => found.pid === pid),
+          1,
+        );
+      if (init) process.kill(init.pid, "SIGSTOP");
+      writeFileSync(path("close"), "");
+      await until(() => existsSync(path("closed")));
+      await listenOnHost({ host, port });
+      if (init) await sleep(1300).then(() => process.kill(init.pid, "SIGCONT"));
+      expect([(await running).stdout, connections]).toEqual([expect.stringContaining("not connected"), 0]);
+    });
+
+    test("a connect waits for room in the queue, and afterwards hears that its peer has gone", async () => {
+      const code = `
+import time
+from socket import *
+server = create_server(("127.0.0.1", 0), backlog=0); to = server.getsockname()
+first, late = create_connection(to), socket(); late.setblocking(False); late.connect_ex(to)
+for s in [first, late]:
+    server.accept()[0].close(); time.sleep(0.05)
+    try:
+        while True: s.send(b"x"); time.sleep(0.01)
+    except ConnectionError: print("gone")`;
+      expect(await python(await open(), code)).toEqual(printed("gone\ngone\n"));
+    });
+
+    test("a socket can be used however many were made after it", async () => {
+      const code = `
+from socket import *
+server, held = socket(), [socket(AF_UNIX) for _ in range(600)]
+for _ in range(600): socket().close()
+server.bind(("127.0.0.1", 8123)); server.listen()
+for index, s in enumerate(held): s.bind(f"\\0{index}")
+print(create_connection(("127.0.0.1", 8123)).getpeername()[1])`;
+      expect(await python(await open(), code)).toEqual(printed("8123\n"));
     });
 
     test("ports behave as a program expects, and no listener is open beyond the loopback", async () => {
