@@ -164,20 +164,20 @@ export function realFolders(paths: string[]): string[] {
  * in the other system folders, what is not for everyone to read has to be found and hidden.
  */
 function findRootOnlyPaths(remappedFolders: string[]): Promise<string[]> {
+  if (process.geteuid?.() !== 0) return Promise.resolve([]);
   // The search reads all of /usr, and a worker starts a launcher for its probe and then another.
   const key = remappedFolders.join("\0");
-  const search = searches.get(key) ?? searchForRootOnlyPaths(remappedFolders);
+  const search =
+    searches.get(key) ??
+    findPrivatePaths(realFolders(SYSTEM_FOLDERS).filter((path) => !remappedFolders.includes(path)));
   searches.set(key, search);
   search.catch(() => searches.delete(key));
   return search;
 }
 
-async function searchForRootOnlyPaths(remappedFolders: string[]): Promise<string[]> {
-  const folders = realFolders(SYSTEM_FOLDERS)
-    .filter((path) => !remappedFolders.includes(path))
-    // The root of a user namespace does not own the host's folders.
-    .filter((path) => statsOf(path)?.uid === 0);
-  if (process.geteuid?.() !== 0 || folders.length === 0) return [];
+/** What not everyone may read in these folders. Whoever owns a folder, root may own a file in it. */
+export async function findPrivatePaths(folders: string[]): Promise<string[]> {
+  if (folders.length === 0) return [];
   const isPrivate = ["(", "-type", "d", "!", "-perm", "-005", "-o", "!", "-perm", "-004", ")"];
   const result = await execa("find", [...folders, ...isPrivate, "-prune", "-print0"], { reject: false });
   // Exit code 1 is for a file that vanished, or a folder that no command could read either.
