@@ -32,5 +32,5 @@ jobs:
         with: { node-version: 20, cache: npm }
       - uses: actions/setup-python@v5
         with: { python-version: "3.11" }
-      - run: brew install postgresql@17 temporal
+      - run: brew install postgresql@17 temporal docker-compose
       - run: .ci/run

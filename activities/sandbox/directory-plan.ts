@@ -1,4 +1,3 @@
-import { randomBytes } from "node:crypto";
 import { existsSync, realpathSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, relative, resolve } from "node:path";
 import { isWithin } from "../../core/paths.ts";
@@ -6,12 +5,9 @@ import { toBytePath } from "../../core/tree.ts";
 import { entriesOf } from "../../store/ecosystems/disk.ts";
 import { removeTree } from "../../store/files/restore.ts";
 import { resolveLinks, statsOf } from "./paths.ts";
-import { FETCH_PRELOAD, type Plan, writableOf } from "./plan.ts";
+import { aliasFor, FETCH_PRELOAD, type Plan, writableOf } from "./plan.ts";
 import { DEVICES, type Entry, mayRead, type ReadPolicy } from "./policy.ts";
 import type { SandboxSpec } from "./sandbox.ts";
-
-/** A socket's path has 107 bytes at most, and programs add up to 60 of their own to TMPDIR. */
-const LONGEST_TMPDIR_BYTES = 47;
 
 /** What depends on the host alone, and so is worked out once for a policy. */
 interface HostPart {
@@ -35,7 +31,7 @@ export function planDirectory({ spec, policy, memoryDirectory, ...layout }: Layo
   const root = realpathSync.native(layout.root);
   const tmp = realpathSync.native(spec.tmpDirectory);
   const [workspace, home] = [join(root, "workspace"), join(root, "home")];
-  const TMPDIR = Buffer.byteLength(tmp) > LONGEST_TMPDIR_BYTES ? `/tmp/drover-${randomBytes(8).toString("hex")}` : tmp;
+  const alias = aliasFor(tmp);
   const roots = ["workspace", ...(existsSync(join(root, "git")) ? ["git"] : [])];
   const host = hostParts.get(policy) ?? planHost(spec, policy);
   hostParts.set(policy, host);
@@ -45,7 +41,7 @@ export function planDirectory({ spec, policy, memoryDirectory, ...layout }: Layo
     ["grant", home, "."],
     ["grant", tmp, "."],
     ["memory", join(realpathSync.native(dirname(memoryDirectory)), basename(memoryDirectory))],
-    ...(TMPDIR === tmp ? [] : [["alias", TMPDIR, tmp]]),
+    ...(alias === undefined ? [] : [["alias", alias, tmp]]),
     ...(spec.egress?.hasGrantedHosts ? [["read", FETCH_PRELOAD]] : []),
   ];
   // Root's tar would try to give files to their owners in the archive, which takes a capability.
@@ -55,9 +51,9 @@ export function planDirectory({ spec, policy, memoryDirectory, ...layout }: Layo
     workspace,
     words: [workspace, ...steps.flat(), ...host.words],
     pathEntries: host.pathEntries.map(({ path, inWorkspace }) => (inWorkspace ? join(workspace, path) : path)),
-    variables: { HOME: home, TMPDIR, GIT_CEILING_DIRECTORIES: root, ...forRoot },
+    variables: { HOME: home, TMPDIR: alias ?? tmp, GIT_CEILING_DIRECTORIES: root, ...forRoot },
     fetchPreload: FETCH_PRELOAD,
-    alias: TMPDIR === tmp ? undefined : TMPDIR,
+    alias,
     files: {
       root: layout.root,
       attach: (_pid, ownAddresses) => ({ ownAddresses }),

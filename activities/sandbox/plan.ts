@@ -1,6 +1,17 @@
-import { chmodSync, closeSync, constants, existsSync, fstatSync, openSync, rmSync, symlinkSync } from "node:fs";
+import { randomBytes } from "node:crypto";
+import {
+  chmodSync,
+  closeSync,
+  constants,
+  existsSync,
+  fstatSync,
+  openSync,
+  rmSync,
+  symlinkSync,
+  unlinkSync,
+} from "node:fs";
 import { basename, dirname, isAbsolute, join, normalize } from "node:path";
-import { orUndefined, UsageError } from "../../core/errors.ts";
+import { orUndefined, unlessCode, UsageError } from "../../core/errors.ts";
 import { ancestorsOf, outermost } from "../../core/paths.ts";
 import {
   AGENT_ID,
@@ -245,13 +256,22 @@ export function gitVariables(home: string): Record<string, string> {
   return { GIT_CONFIG_SYSTEM: `${home}/${GIT_FILES.system}` };
 }
 
+/** A socket's path has 103 bytes at most on macOS and 107 on Linux, and programs add up to 60 of their own to TMPDIR. */
+const LONGEST_TMPDIR_BYTES = 43;
+
+/** Where to make a link that stands for this temporary folder, if its own path is too long. */
+export function aliasFor(tmp: string): string | undefined {
+  return Buffer.byteLength(tmp) > LONGEST_TMPDIR_BYTES ? `/tmp/drover-${randomBytes(8).toString("hex")}` : undefined;
+}
+
 /** Leads the caches that tools keep in TMPDIR to the private home, which is at `home` in this sandbox. */
 export function linkTmp({ environment, tmpDirectory }: SandboxSpec, home: string): void {
   for (const [name, place] of Object.entries(environment?.tmpLinks ?? {})) {
     const path = join(tmpDirectory, name);
     // An earlier command may have put a folder there, and then keeps it.
     orUndefined(() => {
-      rmSync(path, { force: true });
+      // Not `rmSync`, which would walk into a folder that the last sandbox puts there at this moment.
+      unlessCode(["ENOENT"], () => unlinkSync(path));
       symlinkSync(join(home, place), path);
     });
   }

@@ -1,10 +1,10 @@
 // What can be tested without a Mac: the profile's text, and the handling of processes with no confinement around them.
-import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, realpathSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { compileProfile } from "../../activities/sandbox/seatbelt/profile.ts";
-import { GroupSandbox, openSeatbelt } from "../../activities/sandbox/seatbelt/seatbelt.ts";
+import { compileProfile, developerTools } from "../../activities/sandbox/seatbelt/profile.ts";
+import { confinedToCopy, GroupSandbox, openSeatbelt } from "../../activities/sandbox/seatbelt/seatbelt.ts";
 import { printed, sh, until, writeFiles } from "../support/sandbox.ts";
 
 const NOTHING = { readable: [], hidden: [], own: [], writable: [], outboundPorts: [], servedPorts: [] };
@@ -55,6 +55,45 @@ test("only the named ports of localhost are open, and only declared ones can be 
 test("a granted port of localhost is refused, since its connections could not be recorded", async () => {
   const spec = { files: { type: "directory", root: "/unused" }, egress: { relayedPorts: [5432] } };
   await expect(openSeatbelt(spec)).rejects.toThrow(/localhost:5432.*`services`/);
+});
+
+test("Apple's tools get the whole of the selected Xcode, whatever its name", () => {
+  expect(developerTools("/Volumes/x/Xcode_26.6.app/Contents/Developer")).toBe("/Volumes/x/Xcode_26.6.app");
+  expect(developerTools("/Library/Developer/CommandLineTools")).toBe("/Library/Developer/CommandLineTools");
+});
+
+test("a clone can write only its copy", () => {
+  const [program, , profile, ...rest] = confinedToCopy({ from: "/pool/a", to: "/pool/b" });
+  const written = [...profile.matchAll(/allow file-write\* .*"(P\d+)"/g)].map(([, name]) => `${name}=/pool/b`);
+  expect([program, written.length]).toEqual(["/usr/bin/sandbox-exec", 1]);
+  expect(rest).toEqual(expect.arrayContaining([...written, expect.stringMatching(/=\/pool\/a$/)]));
+});
+
+describe("a sandbox", () => {
+  const top = realpathSync(mkdtempSync(join(tmpdir(), "drover-seatbelt-")));
+  const tmpDirectory = writeFiles(join(top, "Library/Application Support/drover/work", "t".repeat(50)), {});
+  const files = { type: "directory", root: writeFiles(join(top, "root"), { "workspace/": "" }) };
+  const spec = { files, tmpDirectory, workspacePath: join(top, "original"), hiddenPaths: [] };
+  const open = (more = {}) => openSeatbelt({ ...spec, host: { path: "/usr/bin", home: join(top, "home") }, ...more });
+  afterAll(() => rmSync(top, { recursive: true }));
+
+  test("has a TMPDIR that leaves room for a socket's name, until it is closed", async () => {
+    const sandbox = await open();
+    const { TMPDIR } = sandbox.options.env;
+    expect([TMPDIR.length + 60 <= 103, realpathSync(TMPDIR), sandbox.tmpAlias]).toEqual([true, tmpDirectory, TMPDIR]);
+    await sandbox.close();
+    expect(existsSync(TMPDIR)).toBe(false);
+  });
+
+  test.each([false, true])("may have certificates checked if hosts are granted: %s", async (hasGrantedHosts) => {
+    const sandbox = await open({ egress: { relayedPorts: [], hasGrantedHosts } });
+    await sandbox.close();
+    const words = sandbox.options.wrapper.join("\n");
+    expect(words.includes('(allow mach-lookup (global-name "com.apple.trustd.agent"))')).toBe(hasGrantedHosts);
+    expect(words).toMatch(/^P\d+=\/Library\/Preferences\/com.apple.dt.Xcode.plist$/m);
+    for (const prefix of ["net.routetable.", "kern.proc.pid.", "kern.proc.pgrp."])
+      expect(words).toContain(`(sysctl-name-prefix "${prefix}")`);
+  });
 });
 
 describe("process groups", () => {

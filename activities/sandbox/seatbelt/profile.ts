@@ -12,9 +12,11 @@ export interface Access {
   outboundPorts: number[];
   /** Ports that they may also serve on. */
   servedPorts: number[];
+  /** Whether they may have the system check a certificate, as Go's TLS does. That service is not behind the proxy. */
+  checksCertificates?: boolean;
 }
 
-export const MAC_SYSTEM_FOLDERS = [
+export const MAC_SYSTEM_PATHS = [
   "/bin",
   "/sbin",
   "/usr",
@@ -26,7 +28,8 @@ export const MAC_SYSTEM_FOLDERS = [
   "/Library/Developer",
   "/Library/Frameworks",
   "/Library/Java",
-  "/Applications/Xcode.app",
+  // Without it, Apple's `git`, `python3`, `cc` and `make` take the licence of Xcode for not accepted.
+  "/Library/Preferences/com.apple.dt.Xcode.plist",
   "/private/etc",
   "/private/var/db/dyld",
   "/private/var/db/timezone",
@@ -38,6 +41,7 @@ const BASE = `(version 1)
 (allow process-exec process-fork)
 (allow signal process-info* (target same-sandbox))
 (allow sysctl-read (sysctl-name-prefix "hw.") (sysctl-name-prefix "machdep.cpu.") (sysctl-name-prefix "kern.os")
+  (sysctl-name-prefix "kern.proc.pid.") (sysctl-name-prefix "kern.proc.pgrp.") (sysctl-name-prefix "net.routetable.")
   (sysctl-name "kern.argmax" "kern.hostname" "kern.maxfilesperproc" "kern.maxproc" "kern.ngroups" "kern.usrstack64"
     "kern.version" "sysctl.proc_cputype" "sysctl.proc_translated" "vm.loadavg"))
 (allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
@@ -47,6 +51,11 @@ const BASE = `(version 1)
 (allow file-read* file-write-data file-ioctl (literal "/dev/null" "/dev/zero" "/dev/ptmx") (subpath "/dev/fd"))
 (allow file-read* file-write* file-ioctl (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))
 (allow system-socket (socket-domain AF_UNIX))`;
+
+/** What Apple's tools load, given the real path of `xcode-select -p`: all of an Xcode, whatever its name and place. */
+export function developerTools(developerFolder: string): string {
+  return developerFolder.replace(/(?<=\.app)\/Contents\/Developer$/, "");
+}
 
 /** The arguments of `sandbox-exec` that come before the command. No path is ever part of the profile's text. */
 export function compileProfile(access: Access): string[] {
@@ -72,6 +81,7 @@ export function compileProfile(access: Access): string[] {
     ...rule("deny file-write-unlink", anchors.map(filter("literal"))),
     ...rule("allow network-outbound", ports("remote", [...access.outboundPorts, ...access.servedPorts])),
     ...rule("allow network-bind network-inbound", ports("local", access.servedPorts)),
+    ...rule("allow mach-lookup", access.checksCertificates ? ['(global-name "com.apple.trustd.agent")'] : []),
   ];
   return ["-p", rules.join("\n"), ...parameters.flatMap((path, index) => ["-D", `P${index}=${path}`]), "--"];
 }

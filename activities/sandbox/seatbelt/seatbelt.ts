@@ -1,4 +1,5 @@
 import { once } from "node:events";
+import { rmSync, symlinkSync } from "node:fs";
 import { mkdir, mkdtemp, realpath, rm, writeFile } from "node:fs/promises";
 import { type AddressInfo, createServer, type Socket } from "node:net";
 import { homedir } from "node:os";
@@ -7,7 +8,7 @@ import { execa } from "execa";
 import { errorMessage, RefusedError } from "../../../core/errors.ts";
 import { isWithin } from "../../../core/paths.ts";
 import { resolveLinks } from "../paths.ts";
-import { gitVariables, linkTmp, projectVariables, proxyVariables, QUIET_TOOLS, writableOf } from "../plan.ts";
+import { aliasFor, gitVariables, linkTmp, projectVariables, proxyVariables, QUIET_TOOLS, writableOf } from "../plan.ts";
 import { privateGitConfigs } from "../policy.ts";
 import {
   type Command,
@@ -19,9 +20,11 @@ import {
 } from "../sandbox.ts";
 import { findToolchains } from "../toolchains.ts";
 import { ProcessGroup } from "./process-group.ts";
-import { compileProfile, MAC_SYSTEM_FOLDERS } from "./profile.ts";
+import { compileProfile, developerTools, MAC_SYSTEM_PATHS } from "./profile.ts";
 
 const SANDBOX_EXEC = "/usr/bin/sandbox-exec";
+
+const real = (path: string) => resolveLinks(path).path;
 
 /** Seatbelt tells connections apart by their port alone. */
 export interface SeatbeltSpec extends SandboxSpec {
@@ -39,7 +42,6 @@ export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
         "Start that server as one of the task's `services`, or run Drover in a Linux virtual machine.",
     );
   }
-  const real = (path: string) => resolveLinks(path).path;
   const [root, tmp] = [real(spec.files.root), real(spec.tmpDirectory)];
   const [workspace, home] = [join(root, "workspace"), join(root, "home")];
   const originals = [spec.workspacePath, spec.gitPath ?? []].flat();
@@ -51,7 +53,12 @@ export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
   const isOpen = (port: number) => !spec.closedPorts?.includes(port);
   const proxy = spec.egress && (await listenFor(spec.egress));
   const profile = compileProfile({
-    readable: [...MAC_SYSTEM_FOLDERS, ...toolchains.paths, ...(spec.readable ?? []).map(real)],
+    readable: [
+      ...MAC_SYSTEM_PATHS,
+      ...(await selectedTools()),
+      ...toolchains.paths,
+      ...(spec.readable ?? []).map(real),
+    ],
     hidden: [...spec.hiddenPaths, ...(environment?.hidden ?? []), ...(await privateGitConfigs(host)), ...originals].map(
       real,
     ),
@@ -59,11 +66,14 @@ export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
     writable: [...granted, home, tmp],
     outboundPorts: proxy ? [proxy.port] : [],
     servedPorts: ports.flat().filter(isOpen),
+    checksCertificates: spec.egress?.hasGrantedHosts,
   });
   const inWorkspace = (path: string) =>
     isWithin(path, spec.workspacePath) ? workspace + path.slice(spec.workspacePath.length) : path;
   linkTmp(spec, home);
-  const own = projectVariables(spec, { home, workspace, tmp, proxyPort: proxy?.port });
+  const tmpAlias = aliasFor(tmp);
+  const TMPDIR = tmpAlias ?? tmp;
+  const own = projectVariables(spec, { home, workspace, tmp: TMPDIR, proxyPort: proxy?.port });
   const PATH = [
     ...own.path,
     ...host.path.split(":").map(inWorkspace),
@@ -80,9 +90,29 @@ export async function openSeatbelt(spec: SeatbeltSpec): Promise<Sandbox> {
     ...own.variables,
     PATH,
     HOME: home,
-    TMPDIR: tmp,
+    TMPDIR,
   };
-  return new GroupSandbox(root, { wrapper: [SANDBOX_EXEC, ...profile], env, onClose: proxy?.close });
+  if (tmpAlias !== undefined) symlinkSync(tmp, tmpAlias);
+  const onClose = () => {
+    proxy?.close();
+    if (tmpAlias !== undefined) rmSync(tmpAlias, { force: true });
+  };
+  return new GroupSandbox(root, { wrapper: [SANDBOX_EXEC, ...profile], env, tmpAlias, onClose });
+}
+
+/** The words that go before one of the system's programs, so that it reads only `from` and writes only `to`. */
+export function confinedToCopy({ from, to }: { from: string; to: string }): string[] {
+  const access = { readable: [...MAC_SYSTEM_PATHS, real(from)], own: [real(to)], writable: [real(to)] };
+  return [SANDBOX_EXEC, ...compileProfile({ ...access, hidden: [], outboundPorts: [], servedPorts: [] })];
+}
+
+let selected: Promise<string[]> | undefined;
+
+/** Asked once, and with no DEVELOPER_DIR, as a command would ask. Empty if no tools are installed. */
+function selectedTools(): Promise<string[]> {
+  return (selected ??= execa("/usr/bin/xcode-select", ["-p"], { extendEnv: false, env: {}, reject: false }).then(
+    ({ failed, stdout }) => (failed ? [] : [developerTools(real(stdout))]),
+  ));
 }
 
 /** Runs each command as a process group of its own, behind a program that confines it. */
@@ -93,8 +123,17 @@ export class GroupSandbox implements Sandbox {
 
   constructor(
     readonly root: string,
-    private readonly options: { wrapper: string[]; env: Record<string, string>; onClose?: () => void },
+    private readonly options: {
+      wrapper: string[];
+      env: Record<string, string>;
+      tmpAlias?: string;
+      onClose?: () => void;
+    },
   ) {}
+
+  get tmpAlias(): string | undefined {
+    return this.options.tmpAlias;
+  }
 
   async run(command: Command): Promise<CommandResult> {
     while (this.#pause) await this.#pause;
