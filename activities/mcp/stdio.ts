@@ -94,7 +94,8 @@ export class StdioServer implements Transport {
 
 /** The folder is the agent's, which could swap the pipe: a link is not followed, and a socket takes no plain file. */
 async function openPipe(path: string): Promise<Socket> {
-  await execa("mkfifo", ["-m", "600", path]);
+  // With `-m`, some would then set the mode by path.
+  await execa("mkfifo", [path]);
   const fd = openSync(path, constants.O_RDWR | constants.O_NOFOLLOW | constants.O_NONBLOCK);
   return new Socket({ fd, readable: false }).on("error", () => {});
 }

@@ -1,10 +1,11 @@
-import { chmodSync, lstatSync, readdirSync } from "node:fs";
+import { readdirSync } from "node:fs";
 import { LRUCache } from "lru-cache";
 import { z } from "zod";
 import { unlessCode } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
-import { type BytePath, joinPath, pathBytes, toBytePath } from "../../core/tree.ts";
+import { joinPath, toBytePath } from "../../core/tree.ts";
 import type { Trees } from "../../store/blobs/trees.ts";
+import { type Folder, holdFolder } from "../../store/files/held-folder.ts";
 
 // `rm -rf` fails on a folder that its owner may not write or enter, as in Go's module cache. So a copy that is not in
 // use has such folders unlocked, and gets their modes back before it is used again.
@@ -16,28 +17,41 @@ export const LockedFolders = z.array(z.tuple([z.string(), z.number()]));
 export type LockedFolders = z.infer<typeof LockedFolders>;
 
 export function unlockFolders(root: string, folders: LockedFolders): void {
-  for (const [path, mode] of folders) setMode(root, path, mode | OWNER);
+  setModes(
+    root,
+    folders.map(([path, mode]) => [path, mode | OWNER]),
+  );
 }
 
 export function lockFolders(root: string, folders: LockedFolders): void {
-  for (const [path, mode] of folders.toReversed()) setMode(root, path, mode);
+  setModes(root, folders.toReversed());
 }
 
-function setMode(root: string, path: BytePath, mode: number): void {
-  // The copy may have been trimmed, or be locked already.
-  unlessCode(["ENOENT", "EACCES"], () => chmodSync(pathBytes(`${toBytePath(root)}/${path}`), mode));
+/** The copy may have been trimmed, or be locked already. */
+function setModes(root: string, folders: LockedFolders): void {
+  if (folders.length === 0) return;
+  using top = unlessCode(["ENOENT"], () => holdFolder(toBytePath(root)));
+  for (const [path, mode] of folders)
+    unlessCode(["ENOENT", "EACCES"], () => top?.above(path, (parent, name) => parent.setMode(name, mode)));
 }
 
 /** Unlocks all under a folder that nothing else uses, and says what it was. */
-export function findAndUnlock(root: string, parent: BytePath = ""): LockedFolders {
-  const absolute = (path: BytePath) => pathBytes(`${toBytePath(root)}/${path}`);
-  return readdirSync(absolute(parent), { encoding: "buffer", withFileTypes: true }).flatMap((entry) => {
+export function findAndUnlock(root: string): LockedFolders {
+  using top = holdFolder(toBytePath(root));
+  return unlockAllIn(top);
+}
+
+function unlockAllIn(parent: Folder): LockedFolders {
+  const entries = parent.at(".", (path) => readdirSync(path, { encoding: "buffer", withFileTypes: true }));
+  return entries.flatMap((entry) => {
     if (!entry.isDirectory()) return [];
-    const path = joinPath(parent, entry.name.toString("latin1"));
-    const mode = lstatSync(absolute(path)).mode & 0o7777;
-    const own: LockedFolders = (mode & OWNER) === OWNER ? [] : [[path, mode]];
-    unlockFolders(root, own);
-    return own.concat(findAndUnlock(root, path));
+    const name = entry.name.toString("latin1");
+    const mode = Number(parent.stat(name).mode) & 0o7777;
+    const isLocked = (mode & OWNER) !== OWNER;
+    if (isLocked) parent.setMode(name, mode | OWNER);
+    using folder = parent.enter(name);
+    const own: LockedFolders = isLocked ? [[folder.path, mode]] : [];
+    return own.concat(unlockAllIn(folder));
   });
 }
 

@@ -165,6 +165,8 @@ export class Workspace {
   readonly verbatim: Pick<Workspace, "run"> & Pick<Mount, "local">;
   readonly #redactor: Redactor;
   #last: Snapshot | undefined;
+  /** A paused process can be woken, and what it wrote during a snapshot may be missing from every later one. */
+  #mayHaveUnseenWrites = false;
 
   constructor(
     request: WorkspaceRequest,
@@ -219,6 +221,7 @@ export class Workspace {
 
   /** Services are paused meanwhile, so their files are as a crash would have left them. */
   async snapshot(batch: BlobBatch, signal: AbortSignal): Promise<Snapshot> {
+    this.#mayHaveUnseenWrites ||= this.services.any;
     this.#last = await this.mount.sandbox.whilePaused(() => this.mount.snapshot(batch, signal));
     return this.#last;
   }
@@ -234,7 +237,7 @@ export class Workspace {
   /** `isCommitted`: the last snapshot is in the store, and nothing has run since. */
   close({ isCommitted = false } = {}): Promise<void> {
     this.egress.close();
-    return this.mount.close(isCommitted ? this.#last : undefined);
+    return this.mount.close(isCommitted && !this.#mayHaveUnseenWrites ? this.#last : undefined);
   }
 
   /** A mount's own paths are printable ASCII, so they are found in output that is not UTF-8, or is cut mid-character. */

@@ -1,11 +1,12 @@
 import { chmodSync, mkdirSync, mkdtempSync, rmSync, symlinkSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { dirname, join } from "node:path";
-import { RefusedError, UsageError } from "../../core/errors.ts";
+import { join } from "node:path";
+import { RefusedError, unlessCode, UsageError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import { type BytePath, displayPath, pathBytes, toBytePath } from "../../core/tree.ts";
 import { asText, MAX_TEXT_BYTES, mergeText } from "../../store/diff/lines.ts";
 import { type Comparison, type LeafChange, selectChanges } from "../../store/diff/select.ts";
+import { usersFolder } from "../../store/files/held-folder.ts";
 import { AGENT_IDENTITY, askGit } from "../../store/git/git.ts";
 import { loadOuterRepository } from "../../store/git/outer-repository.ts";
 import { StoredRepository } from "../../store/git/stored-repository.ts";
@@ -173,14 +174,19 @@ async function writeFiles(store: Store, { directory, signal }: FilterRequest, fi
   for (const [path, entry] of files) {
     signal?.throwIfAborted();
     if (entry === undefined) continue;
-    const absolute = `${toBytePath(directory)}/${path}`;
-    mkdirSync(pathBytes(dirname(absolute)), { recursive: true });
-    rmSync(pathBytes(absolute), { force: true });
+    // Where case is ignored, the agent's link `A` is in the way of its file `a/b`.
+    let parent = usersFolder(toBytePath(directory));
+    for (const name of path.split("/").slice(0, -1)) {
+      unlessCode(["EEXIST"], () => parent.at(name, mkdirSync));
+      parent = parent.enter(name);
+    }
+    const absolute = pathBytes(`${toBytePath(directory)}/${path}`);
+    rmSync(absolute, { force: true });
     if (entry.type === "link") {
-      symlinkSync(pathBytes(entry.target), pathBytes(absolute));
+      symlinkSync(pathBytes(entry.target), absolute);
     } else {
-      await store.blobs.copyTo(entry, pathBytes(absolute));
-      chmodSync(pathBytes(absolute), 0o600 | (entry.mode & 0o100));
+      await store.blobs.copyTo(entry, absolute);
+      chmodSync(absolute, 0o600 | (entry.mode & 0o100));
     }
   }
 }

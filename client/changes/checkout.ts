@@ -29,10 +29,11 @@ export async function checkoutTree(store: Store, request: CheckoutRequest): Prom
   signal?.throwIfAborted();
   const created = requireEmptyFolder(directory);
   try {
-    await restoreTree(store, { directory, from: EMPTY_TREE, to, signal });
+    await restoreTree(store, { directory, isUsers: true, from: EMPTY_TREE, to, signal });
   } catch (error) {
     const written = (await store.trees.list(to)).map(({ name }) => `${toBytePath(directory)}/${name}`);
-    for (const path of created === undefined ? written : [toBytePath(created)]) await removeTree(path);
+    for (const path of created === undefined ? written : [toBytePath(created)])
+      await removeTree(path, { isUsers: true });
     if (!isDiskFull(error)) throw error;
     const message = `The disk filled up while writing ${directory}. Free some space and try again.`;
     throw new RefusedError(message, { cause: error });

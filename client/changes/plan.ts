@@ -13,7 +13,8 @@ import {
 } from "../../core/tree.ts";
 import { asDirectory, asLeaf, subtreeOf } from "../../store/blobs/trees.ts";
 import { type Conflict, mergeTrees } from "../../store/diff/merge.ts";
-import { attributesOf, stampOf, storeLeaf } from "../../store/files/scan.ts";
+import { attributesOf, storeLeaf } from "../../store/files/leaf.ts";
+import { stampOf } from "../../store/files/scan.ts";
 import type { Store } from "../../store/store.ts";
 
 export interface Written {

@@ -5,7 +5,8 @@ import { isWithin } from "../../core/paths.ts";
 import { HIDDEN_ENTRY, type Task } from "../../core/task/task.ts";
 import type { TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../../store/blobs/blobs.ts";
-import { attributesOf, scanDirectory, storeLeaf } from "../../store/files/scan.ts";
+import { attributesOf, storeLeaf } from "../../store/files/leaf.ts";
+import { scanDirectory } from "../../store/files/scan.ts";
 import { askGit } from "../../store/git/git.ts";
 import type { Store } from "../../store/store.ts";
 

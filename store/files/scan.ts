@@ -1,20 +1,11 @@
-import {
-  type BigIntStats,
-  chmodSync,
-  closeSync,
-  constants,
-  lstatSync,
-  openSync,
-  readdirSync,
-  readFileSync,
-  readlinkSync,
-} from "node:fs";
+import type { BigIntStats } from "node:fs";
 import { errorCode, RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
-import { type BytePath, joinPath, pathBytes, toBytePath, type TreeEntry } from "../../core/tree.ts";
+import { type BytePath, displayPath, joinPath, toBytePath, type TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../blobs/blobs.ts";
-import { INLINE_BYTES } from "../blobs/hash.ts";
-import { EMPTY_TREE, type LeafEntry, subtreeOf, type Trees } from "../blobs/trees.ts";
+import { EMPTY_TREE, subtreeOf, type Trees } from "../blobs/trees.ts";
+import { type Folder, holdFolder, usersFolder } from "./held-folder.ts";
+import { attributesOf, openLeaf, putLeaf } from "./leaf.ts";
 import { timeSlicer } from "./time-slice.ts";
 
 export const MAX_FILES = 2_000_000;
@@ -37,7 +28,7 @@ export interface ScanOptions {
   exclude?: (path: BytePath, name: BytePath, isDirectory: boolean) => boolean | Promise<boolean>;
   /** Sees all that is not excluded, a directory before its contents. An entry that it gives is stored for the file. */
   substitute?: (batch: BlobBatch, path: BytePath, stats: BigIntStats) => Promise<TreeEntry | undefined> | undefined;
-  /** The files are Drover's own, so an unreadable one is unlocked for a moment instead of being left out. */
+  /** The files are a sandbox's, and not the user's. An unreadable one is unlocked for a moment, not left out. */
   owned?: boolean;
   /** `directory` is an overlay's upper layer. What it does not hold is in `lower`, if the merged view still lists it. */
   overlay?: { merged: string; lower: Hash };
@@ -58,14 +49,15 @@ export interface Scan {
 const CLOCK_TICK_MS = { owned: 20, foreign: 2000 };
 const UNTRUSTED = "?";
 
-/** The last two matter if the file was swapped for a link or a FIFO since its stat. */
-const READ_FLAGS = constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK;
-
 /** Stores a directory as a tree. It follows no link and opens nothing but regular files. */
 export async function scanDirectory(options: ScanOptions): Promise<Scan> {
+  const { directory, owned, overlay } = options;
   const scanner = new Scanner(options);
-  const stats = lstatSync(`${options.directory}/.`, { bigint: true });
-  const tree = await scanner.scan("", stats, () => Promise.resolve(options.overlay?.lower ?? EMPTY_TREE));
+  using own = (owned ? holdFolder : usersFolder)(toBytePath(directory));
+  using merged = overlay && holdFolder(toBytePath(overlay.merged));
+  const stats = own.stat(".");
+  using _ = scanner.unlock({ own, merged }, { name: ".", stats }, 0o500);
+  const tree = await scanner.scan({ own, merged }, stats, () => Promise.resolve(overlay?.lower ?? EMPTY_TREE));
   return { ...scanner.result, tree };
 }
 
@@ -85,6 +77,12 @@ interface Found {
   substitute?: TreeEntry;
 }
 
+/** A directory, and for one of an upper layer, the same in the overlay's merged view. */
+interface Views {
+  own: Folder;
+  merged: Folder | undefined;
+}
+
 class Scanner {
   readonly result: Omit<Scan, "tree"> = { memo: new Map(), leftOut: [], files: 0, bytes: 0 };
   readonly #root: BytePath;
@@ -97,12 +95,12 @@ class Scanner {
     this.#trustedBeforeNs = BigInt(Date.now() - CLOCK_TICK_MS[options.owned ? "owned" : "foreign"]) * 1_000_000n;
   }
 
-  async scan(path: BytePath, stats: BigIntStats, lowerTree: () => Promise<Hash>): Promise<Hash> {
+  async scan(views: Views, stats: BigIntStats, lowerTree: () => Promise<Hash>): Promise<Hash> {
     const { trees, batch, memo, overlay } = this.options;
-    using _ = this.#unlock(path, stats, 0o500);
+    const { path } = views.own;
     let lowerEntries: Promise<TreeEntry[]> | undefined;
     const lower = () => (lowerEntries ??= lowerTree().then((tree) => trees.list(tree)));
-    const { found, names } = await this.#list(path, lower);
+    const { found, names } = await this.#list(views, lower);
 
     // In an upper layer a deletion shows only in the directory's own stamp.
     const stamps = [overlay ? this.#stamp("", stats) : "", ...found.map(({ stamp }) => stamp)];
@@ -110,8 +108,8 @@ class Scanner {
     const known = memo?.get(path);
     let tree = known?.stamps === joined && !stamps.includes(UNTRUSTED) ? known.tree : undefined;
     if (tree === undefined) {
-      const inherited = overlay ? this.#inherited(`${toBytePath(overlay.merged)}/${path}`, names, await lower()) : [];
-      const entries = await this.#read(path, found, known);
+      const inherited = views.merged ? this.#inherited(views.merged, names, await lower()) : [];
+      const entries = await this.#read(views, found, known);
       tree = await trees.write(batch, [...inherited, ...entries]);
       if (entries.length < found.length) return tree;
     }
@@ -119,15 +117,24 @@ class Scanner {
     return tree;
   }
 
-  async #list(parent: BytePath, lower: () => Promise<TreeEntry[]>): Promise<{ found: Found[]; names: BytePath[] }> {
-    const names = readdirSync(this.#absolute(parent), "latin1");
+  unlock(
+    { own, merged }: Views,
+    { name, stats }: Pick<Found, "name" | "stats">,
+    needed: number,
+  ): Disposable | undefined {
+    // An overlay caches modes, so it must be changed through its merged view.
+    return this.options.owned ? (merged ?? own).unlock(name, stats, needed) : undefined;
+  }
+
+  async #list(views: Views, lower: () => Promise<TreeEntry[]>): Promise<{ found: Found[]; names: BytePath[] }> {
+    const names = views.own.names();
     const found: Found[] = [];
     for (const name of names) {
-      const path = joinPath(parent, name);
+      const path = joinPath(views.own.path, name);
       const rest = this.#yieldIfDue();
       if (rest) await rest;
       try {
-        const stats = lstatSync(this.#absolute(path), { bigint: true });
+        const stats = views.own.stat(name);
         const isDirectory = stats.isDirectory();
         const excluded = this.options.exclude?.(path, name, isDirectory);
         if (excluded && (await excluded)) {
@@ -141,7 +148,10 @@ class Scanner {
           this.#count(Number(stats.size));
         } else if (isDirectory) {
           const lowerTree = async () => subtreeOf((await lower()).find((entry) => entry.name === name));
-          const subtree = await this.scan(path, stats, lowerTree);
+          using _ = this.unlock(views, { name, stats }, 0o500);
+          using own = views.own.enter(name);
+          using merged = views.merged?.enter(name);
+          const subtree = await this.scan({ own, merged }, stats, lowerTree);
           found.push({ name, stats, subtree, stamp: `${name}/${stats.mode}/${stats.mtimeNs}/${subtree}` });
           this.#count(0);
         } else if (stats.isFile() || stats.isSymbolicLink()) {
@@ -157,16 +167,16 @@ class Scanner {
     return { found, names };
   }
 
-  async #read(parent: BytePath, found: Found[], known?: { tree: Hash; stamps: string }): Promise<TreeEntry[]> {
+  async #read(views: Views, found: Found[], known?: { tree: Hash; stamps: string }): Promise<TreeEntry[]> {
     const unchanged = new Set(known?.stamps.split("\0"));
     unchanged.delete(UNTRUSTED);
     const previous = new Map((await this.options.trees.list(known?.tree ?? EMPTY_TREE)).map((old) => [old.name, old]));
     const entries: TreeEntry[] = [];
     for (const item of found) {
-      const path = joinPath(parent, item.name);
+      const path = joinPath(views.own.path, item.name);
       await this.#yieldIfDue();
       try {
-        entries.push((unchanged.has(item.stamp) && previous.get(item.name)) || (await this.#entry(path, item)));
+        entries.push((unchanged.has(item.stamp) && previous.get(item.name)) || (await this.#entry(views, item)));
       } catch (error) {
         this.#tolerate(path, error);
       }
@@ -174,18 +184,19 @@ class Scanner {
     return entries;
   }
 
-  async #entry(path: BytePath, { name, stats, subtree, substitute }: Found): Promise<TreeEntry> {
+  async #entry(views: Views, { name, stats, subtree, substitute }: Found): Promise<TreeEntry> {
     if (substitute) return substitute;
     if (subtree !== undefined) return { type: "directory", ...attributesOf(name, stats), hash: subtree };
     const { batch, signal } = this.options;
-    using _ = stats.isFile() ? this.#unlock(path, stats, 0o400) : undefined;
-    return await storeLeaf(batch, { absolute: this.#absolute(path), name, stats, signal });
+    using _ = stats.isFile() ? this.unlock(views, { name, stats }, 0o400) : undefined;
+    const leaf = views.own.at(name, (path) => openLeaf(path, stats));
+    return await putLeaf(batch, leaf, { name, stats, signal });
   }
 
   /** Asking the kernel what is visible covers whiteouts and opaque directories alike, with no need to read xattrs. */
-  #inherited(merged: BytePath, upperNames: BytePath[], lower: TreeEntry[]): TreeEntry[] {
+  #inherited(merged: Folder, upperNames: BytePath[], lower: TreeEntry[]): TreeEntry[] {
     if (lower.length === 0) return [];
-    const visible = new Set(readdirSync(pathBytes(merged), "latin1"));
+    const visible = new Set(merged.names());
     for (const name of upperNames) visible.delete(name);
     return lower.filter((entry) => visible.has(entry.name));
   }
@@ -195,17 +206,10 @@ class Scanner {
     return `${name}/${stampOf(stats)}`;
   }
 
-  #unlock(path: BytePath, stats: BigIntStats, needed: number): Disposable | undefined {
-    const { owned, overlay } = this.options;
-    if (!owned) return undefined;
-    // An overlay caches modes, so it must be changed through its merged view.
-    return unlock(overlay ? pathBytes(`${toBytePath(overlay.merged)}/${path}`) : this.#absolute(path), stats, needed);
-  }
-
   /** The user's directory is live, and may hold files of other users. Drover's own has neither excuse. */
   #tolerate(path: BytePath, error: unknown): void {
     const code = errorCode(error);
-    const isAboutThisPath = String((error as { path?: unknown }).path) === this.#absolute(path).toString();
+    const isAboutThisPath = String((error as { path?: unknown }).path) === displayPath(`${this.#root}/${path}`);
     if (this.options.owned || !isAboutThisPath) throw error;
     if (code === "EACCES") this.result.leftOut.push({ path, reason: "unreadable" });
     else if (code !== "ENOENT") throw error;
@@ -216,49 +220,9 @@ class Scanner {
     if (++this.result.files % 1000 === 0) this.options.onProgress?.(this.result.files);
     checkSize(this.result);
   }
-
-  #absolute(path: BytePath): Buffer {
-    return pathBytes(`${this.#root}/${path}`);
-  }
-}
-
-/** Adds the `needed` bits to a mode, until the result is disposed of. */
-export function unlock(absolute: Buffer, stats: BigIntStats, needed: number): Disposable | undefined {
-  const mode = Number(stats.mode) & 0o7777;
-  if ((mode & needed) === needed) return undefined;
-  chmodSync(absolute, mode | needed);
-  return { [Symbol.dispose]: () => chmodSync(absolute, mode) };
-}
-
-export function attributesOf(name: BytePath, stats: BigIntStats): Pick<TreeEntry, "name" | "mode" | "mtimeMicros"> {
-  const micros = stats.mtimeNs / 1000n - (stats.mtimeNs % 1000n < 0n ? 1n : 0n);
-  return { name, mode: Number(stats.mode) & 0o7777, mtimeMicros: Number(micros) };
 }
 
 /** Text that changes whenever the file does, except within one tick of the file system's clock. */
 export function stampOf(stats: BigIntStats): string {
   return `${stats.ino}/${stats.size}/${stats.mtimeNs}/${stats.ctimeNs}`;
-}
-
-/** Stores the link or regular file at `absolute`. */
-export async function storeLeaf(
-  batch: BlobBatch,
-  leaf: { absolute: Buffer; name: BytePath; stats: BigIntStats; signal?: AbortSignal },
-): Promise<LeafEntry> {
-  const { absolute, stats } = leaf;
-  const attributes = attributesOf(leaf.name, stats);
-  if (stats.isSymbolicLink()) return { type: "link", ...attributes, target: readlinkSync(absolute, "latin1") };
-  if (stats.size > INLINE_BYTES) {
-    return { type: "file", ...attributes, ...(await batch.putStream(openSync(absolute, READ_FLAGS), leaf.signal)) };
-  }
-  return { type: "file", ...attributes, ...(await batch.putFile(readRegularFile(absolute))) };
-}
-
-export function readRegularFile(absolute: Buffer): Buffer {
-  const fd = openSync(absolute, READ_FLAGS);
-  try {
-    return readFileSync(fd);
-  } finally {
-    closeSync(fd);
-  }
 }

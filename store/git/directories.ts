@@ -3,7 +3,7 @@ import { basename, dirname, join, relative, resolve } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import { type BytePath, displayPath, joinPath, pathBytes, toBytePath, type TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../blobs/blobs.ts";
-import { attributesOf, readRegularFile } from "../files/scan.ts";
+import { attributesOf, readRegularFile } from "../files/leaf.ts";
 import { sandboxSettings } from "./allow-list.ts";
 import { formatConfig, lastOf, readConfigFile, type Setting } from "./config.ts";
 import { askGit, isGitDirectory, linkedRepository, namedGitDirectory } from "./git.ts";

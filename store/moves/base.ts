@@ -8,7 +8,7 @@ import type { BlobBatch } from "../blobs/blobs.ts";
 import { asDirectory, type Trees } from "../blobs/trees.ts";
 import { replayChange } from "../diff/replay.ts";
 import { withoutStaleOutput } from "../ecosystems/caches.ts";
-import { storeLeaf } from "../files/scan.ts";
+import { storeLeaf } from "../files/leaf.ts";
 import { type BaseView, foldersAbove } from "../git/base-view.ts";
 import { newMatcher } from "../git/ignore-rules.ts";
 

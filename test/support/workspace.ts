@@ -16,12 +16,13 @@ import { readSettings } from "../../store/settings/settings.ts";
 import { sh, writeFiles } from "./sandbox.ts";
 
 /** Blobs in memory, so that these tests can also run as a user who has no stack. */
-function storeInMemory(directory) {
+export function storeInMemory(directory) {
   const contents = new Map();
   const blobs = new Blobs(undefined, undefined, directory);
   blobs.has = async (hash) => contents.has(hash);
   blobs.missing = async (hashes) => new Set(hashes.filter((hash) => !contents.has(hash)));
   blobs.readMany = async () => (hash) => contents.get(hash);
+  blobs.chunks = ({ hash }) => [contents.get(hash)];
   blobs.copyTo = async ({ hash }, path) => writeFileSync(path, contents.get(hash), { flag: "wx", mode: 0o600 });
   blobs.batch = () => {
     const batch = new BlobBatch(blobs, undefined, new RecordCache());
@@ -98,6 +99,7 @@ export function useBackends() {
         return result.stdout.trim();
       },
       snapshot: () => mount.sandbox.whilePaused(() => mount.snapshot(store.blobs.batch(), signal)),
+      unpausedSnapshot: mount.snapshot,
       async close(committed) {
         if (open.delete(handle)) await mount.close(committed);
       },

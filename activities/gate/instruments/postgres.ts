@@ -1,13 +1,14 @@
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { open } from "node:fs/promises";
 import { createServer, type Socket } from "node:net";
 import pg from "pg";
 import { errorCode, errorMessage } from "../../../core/errors.ts";
 import { type CheckSetting, databaseOf, type DatabaseSource } from "../../../core/gate/checks/check-type.ts";
 import { ObservationError, type Row } from "../../../core/gate/observation.ts";
 import { oneLine } from "../../../core/text.ts";
+import { toBytePath } from "../../../core/tree.ts";
 import { formatDuration } from "../../../core/units.ts";
+import { holdFolder } from "../../../store/files/held-folder.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 import type { RelayInput } from "./inside/relay.ts";
 import { type Call, runProgram } from "./program.ts";
@@ -174,9 +175,9 @@ async function connectToService(
   limits: { timeoutMs: number; signal: AbortSignal },
 ): Promise<Socket | undefined> {
   const input: RelayInput = { port, socketName: randomUUID() };
-  await using folder = await open(copy.tmpDirectory);
-  // A socket's path may have about 100 bytes, and the folder's own may have more.
-  const server = createServer().listen(`/proc/self/fd/${folder.fd}/${input.socketName}`);
+  using folder = holdFolder(toBytePath(copy.tmpDirectory));
+  // A socket's path may have about 100 bytes, and the folder's own may have more. `listen` binds at once.
+  const server = folder.at(input.socketName, (path) => createServer().listen(String(path)));
   try {
     await once(server, "listening");
     const accepted = once(server, "connection") as Promise<[Socket]>;

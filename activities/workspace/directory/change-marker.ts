@@ -48,7 +48,8 @@ export class ChangeMarker {
     const locked = ["-type", "d", "!", "-perm", "-500", "-print0", "-prune"];
     const special = ["!", "-type", "f", "!", "-type", "d", "!", "-type", "l"];
     const changed = ["(", "-newercm", this.marker, "-o", ...special, ")", "-print0"];
-    // `find` reads attributes three times as fast as Node, and off the worker's thread.
+    // `find` reads attributes three times as fast as Node, and off the worker's thread. Its answer only says where
+    // to look, so a link that led it astray would bring in nothing.
     const { stdout, failed } = await execa("find", [this.canary, root, ...locked, "-o", ...changed], {
       env: { PATH: "/usr/bin:/bin", LC_ALL: "C" },
       extendEnv: false,

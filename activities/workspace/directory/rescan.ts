@@ -1,24 +1,18 @@
-import { type BigIntStats, lstatSync, readdirSync } from "node:fs";
+import type { BigIntStats } from "node:fs";
 import type { Hash } from "../../../core/json.ts";
 import {
   type BytePath,
   isSnapshotRoot,
   joinPath,
-  pathBytes,
   toBytePath,
   type TreeEntry,
   unreadEntry,
 } from "../../../core/tree.ts";
 import type { BlobBatch } from "../../../store/blobs/blobs.ts";
 import { EMPTY_TREE, Trees } from "../../../store/blobs/trees.ts";
-import {
-  attributesOf,
-  checkSize,
-  type LeftOut,
-  readRegularFile,
-  storeLeaf,
-  unlock,
-} from "../../../store/files/scan.ts";
+import { type Folder, holdFolder } from "../../../store/files/held-folder.ts";
+import { attributesOf, openLeaf, putLeaf } from "../../../store/files/leaf.ts";
+import { checkSize, type LeftOut } from "../../../store/files/scan.ts";
 import { timeSlicer } from "../../../store/files/time-slice.ts";
 import type { ChangedPaths } from "./change-marker.ts";
 import { MAX_RELOCATED_BYTES, type Relocation } from "./relocation.ts";
@@ -35,6 +29,7 @@ interface RescanOptions {
 }
 
 export interface Found {
+  parent: Folder;
   path: BytePath;
   name: BytePath;
   stats: BigIntStats;
@@ -52,32 +47,30 @@ abstract class Rescan {
   protected abstract describe(found: Found): Promise<TreeEntry | undefined>;
   protected abstract write(entries: TreeEntry[]): Promise<Hash>;
 
-  run(): Promise<Hash> {
-    const { tree, changes } = this.options;
-    if (changes?.size === 0) return Promise.resolve(tree);
-    return this.#list("", changes ? tree : EMPTY_TREE);
+  async run(): Promise<Hash> {
+    const { root, tree, changes } = this.options;
+    if (changes?.size === 0) return tree;
+    using top = holdFolder(toBytePath(root));
+    return await this.#list(top, changes ? tree : EMPTY_TREE);
   }
 
-  protected async directory(found: Found, before: Hash): Promise<TreeEntry> {
-    using _ = unlock(this.absolute(found.path), found.stats, 0o500);
-    return { type: "directory", ...attributesOf(found.name, found.stats), hash: await this.#list(found.path, before) };
+  protected async directory({ parent, name, stats }: Found, before: Hash): Promise<TreeEntry> {
+    using _ = parent.unlock(name, stats, 0o500);
+    using folder = parent.enter(name);
+    return { type: "directory", ...attributesOf(name, stats), hash: await this.#list(folder, before) };
   }
 
-  protected absolute(path: BytePath): Buffer {
-    return pathBytes(`${toBytePath(this.options.root)}/${path}`);
-  }
-
-  async #list(parent: BytePath, before: Hash): Promise<Hash> {
+  async #list(parent: Folder, before: Hash): Promise<Hash> {
     const { trees, changes, inodeOf } = this.options;
     const known = new Map((await trees.list(before)).map((entry) => [entry.name, entry]));
     const entries: TreeEntry[] = [];
-    for (const name of readdirSync(this.absolute(parent), "latin1")) {
-      if (parent === "" && !isSnapshotRoot(name)) continue;
-      const path = joinPath(parent, name);
+    for (const name of parent.names()) {
+      if (parent.path === "" && !isSnapshotRoot(name)) continue;
+      const path = joinPath(parent.path, name);
       let entry = known.get(name);
       if (entry === undefined || changes?.has(path)) {
         await this.#yieldIfDue();
-        const found = { path, name, stats: lstatSync(this.absolute(path), { bigint: true }) };
+        const found = { parent, path, name, stats: parent.stat(name) };
         // `find` does not look into a locked directory.
         const isOpen = found.stats.isDirectory() && (found.stats.mode & 0o500n) === 0o500n;
         entry = await (entry?.type === "directory" && isOpen && inodeOf(path) === found.stats.ino
@@ -116,7 +109,7 @@ export class SnapshotScan extends Rescan {
   }
 
   protected override async describe(found: Found): Promise<TreeEntry | undefined> {
-    const { path, name, stats } = found;
+    const { parent, path, name, stats } = found;
     this.#size.files++;
     this.#size.bytes += Number(stats.size);
     checkSize(this.#size);
@@ -127,14 +120,11 @@ export class SnapshotScan extends Rescan {
     if (!stats.isFile() && !stats.isSymbolicLink()) return void this.leftOut.push({ path, reason: "special" });
     if (stats.nlink > 1n) this.#unmetLinks.set(stats.ino, (this.#unmetLinks.get(stats.ino) ?? stats.nlink) - 1n);
     const { batch, relocation } = this.into;
-    const absolute = this.absolute(path);
-    using _ = stats.isFile() ? unlock(absolute, stats, 0o400) : undefined;
-    if (stats.isFile() && stats.size <= MAX_RELOCATED_BYTES) {
-      const content = relocation.canonicalContent(path, readRegularFile(absolute));
-      return { type: "file", ...attributesOf(name, stats), ...(await batch.putFile(content)) };
-    }
-    const entry = await storeLeaf(batch, { absolute, name, stats, signal: this.options.signal });
-    return entry.type === "link" ? { ...entry, target: relocation.canonicalTarget(entry.target) } : entry;
+    using _ = stats.isFile() ? parent.unlock(name, stats, 0o400) : undefined;
+    const leaf = parent.at(name, (reached) => openLeaf(reached, stats, MAX_RELOCATED_BYTES));
+    if ("content" in leaf) leaf.content = relocation.canonicalContent(path, leaf.content);
+    if ("target" in leaf) leaf.target = relocation.canonicalTarget(leaf.target);
+    return await putLeaf(batch, leaf, { name, stats, signal: this.options.signal });
   }
 }
 

@@ -1,23 +1,22 @@
-import { lstatSync, mkdirSync, readdirSync, rmSync, symlinkSync } from "node:fs";
+import { mkdirSync, readdirSync, rmSync, symlinkSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
 import { execa } from "execa";
 import type { Hash } from "../../../core/json.ts";
 import { ancestorsOf, isWithin, outermost } from "../../../core/paths.ts";
 import type { Site } from "../../../core/run/run.ts";
-import { type BytePath, isSnapshotRoot, joinPath, pathBytes, toBytePath } from "../../../core/tree.ts";
+import { type BytePath, isSnapshotRoot, joinPath, toBytePath } from "../../../core/tree.ts";
 import type { BlobBatch } from "../../../store/blobs/blobs.ts";
 import { EMPTY_TREE } from "../../../store/blobs/trees.ts";
 import { namesIn } from "../../../store/ecosystems/disk.ts";
+import { type Folder, holdFolder } from "../../../store/files/held-folder.ts";
 import { removeTree, restoreTree } from "../../../store/files/restore.ts";
 import type { Store } from "../../../store/store.ts";
+import { confinedToCopy } from "../../sandbox/seatbelt/seatbelt.ts";
 import { lockedIn, lockFolders, unlockFolders } from "../locked-folders.ts";
 import type { Snapshot } from "../mount.ts";
 import { ChangeMarker } from "./change-marker.ts";
 import { type PathPair, Relocation } from "./relocation.ts";
 import { DirtyScan, reusableInClone, ReusableTrees, SnapshotScan } from "./rescan.ts";
-
-/** The copies share their blocks with the originals, on APFS, Btrfs and XFS. */
-const CLONE = process.platform === "darwin" ? ["/bin/cp", "-cpR"] : ["/bin/cp", "-a", "--reflink=auto"];
 
 /** Short, and plain whatever the user's folders are called. */
 const LEVEL = "_";
@@ -54,20 +53,16 @@ export class WorkingCopy {
   }
 
   /** Takes over files that another worker left. */
-  async adopt(tree: Hash, parent: BytePath = ""): Promise<void> {
-    for (const entry of await this.parts.store.trees.list(tree)) {
-      if (entry.type !== "directory") continue;
-      const path = joinPath(parent, entry.name);
-      this.#noteDirectory(path);
-      if (entry.mode & 0o100) await this.adopt(entry.hash, path);
-    }
-    if (parent === "") this.tree = tree;
+  async adopt(tree: Hash): Promise<void> {
+    using root = holdFolder(toBytePath(this.root));
+    await this.#noteDirectories(root, tree);
+    this.tree = tree;
   }
 
   /** Fills an empty copy from an idle one. It stays empty if a file's mode forbids reading it. */
   async cloneFrom(source: { folder: string; tree: Hash }, signal: AbortSignal): Promise<void> {
-    const contents = `${join(source.folder, relative(this.folder, this.root))}/.`;
-    const { failed } = await execa({ reject: false, cancelSignal: signal })`${CLONE} ${contents} ${this.root}`;
+    const command = cloneCommand({ from: join(source.folder, relative(this.folder, this.root)), to: this.root });
+    const { failed } = await execa({ reject: false, cancelSignal: signal })`${command}`;
     if (failed) {
       await removeTree(toBytePath(this.root));
       mkdirSync(this.root, 0o700);
@@ -130,13 +125,19 @@ export class WorkingCopy {
 
   async #restore(move: { from: Hash; to: Hash; signal?: AbortSignal }, trees = this.parts.store.trees): Promise<void> {
     const { blobs } = this.parts.store;
-    const hooks = { adaptation: this.#relocation([]), onDirectory: (path: BytePath) => this.#noteDirectory(path) };
+    const hooks = { adaptation: this.#relocation([]), onDirectory: this.#inodes.set.bind(this.#inodes) };
     await restoreTree({ blobs, trees }, { directory: this.root, ...move, ...hooks });
     this.tree = move.to;
   }
 
-  #noteDirectory(path: BytePath): void {
-    this.#inodes.set(path, lstatSync(pathBytes(`${toBytePath(this.root)}/${path}`), { bigint: true }).ino);
+  async #noteDirectories(parent: Folder, tree: Hash): Promise<void> {
+    for (const entry of await this.parts.store.trees.list(tree)) {
+      if (entry.type !== "directory") continue;
+      this.#inodes.set(joinPath(parent.path, entry.name), parent.stat(entry.name).ino);
+      if (!(entry.mode & 0o100)) continue;
+      using folder = parent.enter(entry.name);
+      await this.#noteDirectories(folder, entry.hash);
+    }
   }
 
   #relocation(oneWay: PathPair[]): Relocation {
@@ -147,6 +148,16 @@ export class WorkingCopy {
     if (this.#use === undefined) throw new Error("The workspace is closed.");
     return this.#use;
   }
+}
+
+/** The copies share their blocks with the originals, on APFS, Btrfs and XFS. */
+function cloneCommand({ from, to }: { from: string; to: string }): string[] {
+  // `cp` walks by path. On Linux no process outlives its sandbox, but on macOS one can, and could lead it elsewhere.
+  const copy =
+    process.platform === "darwin"
+      ? [...confinedToCopy({ from, to }), "/bin/cp", "-cpR"]
+      : ["/bin/cp", "-a", "--reflink=auto"];
+  return [...copy, `${from}/.`, to];
 }
 
 /**
