@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { RefusedError } from "../core/errors.ts";
 import { Grants } from "../core/sandbox/grants.ts";
+import { plural } from "../core/text.ts";
 import type { Store } from "./store.ts";
 
 /** How often a worker reports. */
@@ -52,6 +53,18 @@ export async function presentCeilings({ database }: Store, taskQueue: string): P
   return (await database.column(Grants.nullable(), sql, [taskQueue])).map((ceiling) => ceiling ?? undefined);
 }
 
+/** What is held up while there is no worker, in words. Empty if nothing is. */
+export async function waitingWork({ database }: Store): Promise<string> {
+  const [counts = {}] = await database.rows(
+    z.record(z.string(), z.number()),
+    `select (select count(*) from drover.runs where status in ('running', 'waiting'))::integer as "open run",
+            (select count(*) from drover.schedules)::integer as schedule`,
+  );
+  return Object.entries(counts)
+    .flatMap(([noun, count]) => (count > 0 ? plural(count, noun) : []))
+    .join(" and ");
+}
+
 // A tree of runs stays on the task queue that its root was started on, whichever queue a later client names.
 
 /**
@@ -64,11 +77,17 @@ export async function queueOf(store: Store, runId: string): Promise<string> {
   return taskQueue;
 }
 
-export async function findQueue(store: Store, runId: string): Promise<{ taskQueue: string; problem?: string }> {
-  const sql =
-    "select root.task_queue from drover.runs run join drover.runs root on root.id = run.root_id where run.id = $1";
-  const taskQueue = (await store.database.column(z.string().nullable(), sql, [runId]))[0] ?? store.taskQueue;
-  if (taskQueue === store.taskQueue || (await presentWorkers(store, taskQueue)).length > 0) return { taskQueue };
-  const problem = `No worker serves this run's task queue. Start one with DROVER_TASK_QUEUE=${taskQueue}.`;
-  return { taskQueue, problem };
+const Queue = z.object({ taskQueue: z.string(), isServed: z.boolean() });
+
+export async function findQueue(store: Store, runId: string): Promise<z.infer<typeof Queue> & { problem?: string }> {
+  const [queue = { taskQueue: store.taskQueue, isServed: false }] = await store.database.rows(
+    Queue,
+    `select name as "taskQueue", exists (select from drover.workers where ${PRESENT} and task_queue = name) as "isServed"
+     from (select coalesce(root.task_queue, $2) as name
+           from drover.runs run join drover.runs root on root.id = run.root_id where run.id = $1) as queue`,
+    [runId, store.taskQueue],
+  );
+  if (queue.isServed || queue.taskQueue === store.taskQueue) return queue;
+  const problem = `No worker serves this run's task queue. Start one with DROVER_TASK_QUEUE=${queue.taskQueue}.`;
+  return { ...queue, problem };
 }

@@ -1,14 +1,17 @@
 import { z } from "zod";
+import type { RunInfo } from "../../core/run/run.ts";
 import { hasPassed } from "../../core/run/status.ts";
 import type { Step } from "../../core/run/step.ts";
 import { oneLine, shortId } from "../../core/text.ts";
 import { showStep } from "../display/step.ts";
 import type { Terminal } from "../display/terminal.ts";
+import { explain } from "../errors.ts";
 import type { ImportControls } from "../runs/start.ts";
 import type { StepsOptions } from "../runs/watch.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
 import { ApprovalPrompter, GrantOffers } from "./ask.ts";
-import { INTERRUPTED, interruption, type Invocation } from "./invocation.ts";
+import { INTERRUPTED, interruption, wasInterrupted } from "./exit.ts";
+import { type Invocation, showDone } from "./invocation.ts";
 import { showRun } from "./show-run.ts";
 
 interface FollowOptions {
@@ -21,13 +24,40 @@ interface FollowOptions {
 /** Shows runs live until they stop, and then how they ended. Returns the exit code: 0 if any of them passed. */
 export async function follow(terminal: Terminal, runs: RunHandle[], options: FollowOptions = {}): Promise<number> {
   using interrupt = interruption();
+  const name = runs.length === 1 && runs[0] ? shortId(runs[0].id) : "RUN";
+  let infos: RunInfo[] | undefined;
+  try {
+    await showSteps(terminal, runs, { ...options, signal: interrupt.signal });
+    // After Ctrl-C, nothing but JSON is worth waiting for.
+    if (terminal.isJson || !interrupt.signal.aborted) infos = await Promise.all(runs.map((run) => run.info()));
+  } catch (error) {
+    terminal.notice(["yellow", `The work cannot be shown. ${explain(error)}`]);
+  }
+  if (infos === undefined || options.detach || interrupt.signal.aborted) {
+    const known = infos ?? runs.map(({ id }) => ({ id }));
+    await terminal.result(options.asList ? known : known[0], () => known.forEach(({ id }) => terminal.line(id)));
+    return detached(terminal, name, options);
+  }
+  await terminal.result(options.asList ? infos : infos[0], async () => {
+    for (const [index, run] of runs.entries()) {
+      const info = infos[index];
+      terminal.line();
+      // The verdict decides the exit code, and comes first.
+      if (info)
+        await showRun(terminal, run, info).catch((error: unknown) => terminal.notice(["yellow", explain(error)]));
+    }
+  });
+  return infos.some(({ status }) => hasPassed(status)) ? 0 : 1;
+}
+
+async function showSteps(terminal: Terminal, runs: RunHandle[], options: FollowOptions & { signal: AbortSignal }) {
   using prompter = new ApprovalPrompter(terminal);
   await Promise.all(
     runs.map(async (run) => {
       const { head } = await run.info();
       const prefix = runs.length > 1 ? shortId(run.id) : "";
       let from = options.from ?? head;
-      const { signal } = interrupt;
+      const { signal } = options;
       const offers = new GrantOffers(terminal, run, { signal, isAlone: runs.length === 1 });
       const report = reportWaiting(terminal);
       const onWaiting: StepsOptions["onWaiting"] = (activity) => {
@@ -47,25 +77,14 @@ export async function follow(terminal: Terminal, runs: RunHandle[], options: Fol
       } while (!options.detach && (await offers.afterPause()));
     }),
   );
-  const infos = await Promise.all(runs.map((run) => run.info()));
-  const isDetached = options.detach || interrupt.signal.aborted;
-  await terminal.result(options.asList ? infos : infos[0], async () => {
-    for (const [index, run] of runs.entries()) {
-      const info = infos[index];
-      if (isDetached) terminal.line(run.id);
-      else if (info) await (terminal.line(), showRun(terminal, run, info));
-    }
-  });
-  if (!isDetached) return infos.some(({ status }) => hasPassed(status)) ? 0 : 1;
-  return detached(terminal, runs.length === 1 && runs[0] ? shortId(runs[0].id) : "RUN", options);
 }
 
-/** Says how to get back to the run, and returns the exit code. Without `detach`, it was Ctrl-C. */
+/** Says how to get back to the run, and returns the exit code. Without `detach`, its end was wanted and not seen. */
 export function detached(terminal: Terminal, run: string, { detach }: { detach?: boolean }): number {
   terminal.notice(
     `Detached: the work goes on. Watch it with \`drover wait ${run}\`, or stop it with \`drover cancel ${run}\`.`,
   );
-  return detach ? 0 : INTERRUPTED;
+  return detach ? 0 : wasInterrupted() ? INTERRUPTED : 1;
 }
 
 export function reportWaiting(terminal: Terminal): NonNullable<StepsOptions["onWaiting"]> {
@@ -115,12 +134,12 @@ export async function followMetaAgent<Output>(
   const { terminal } = invocation;
   using interrupt = interruption();
   if (!view.detach) await watch(invocation, meta, { agents: view.agents, signal: interrupt.signal });
-  const info = await meta.info();
   const id = shortId(meta.id);
   if (view.detach || interrupt.signal.aborted) {
-    await terminal.result(info, () => terminal.line(meta.id));
+    await showDone(terminal, meta, () => terminal.line(meta.id));
     return detached(terminal, id, view);
   }
+  const info = await meta.info();
   // The gate has checked it against the meta-agent's schema.
   const output = info.output as Output | undefined;
   const hasSucceeded = output !== undefined && (await view.conclude(output));

@@ -5,7 +5,7 @@ import { oneLine, plural, shortId } from "../../core/text.ts";
 import { Duration, formatDuration } from "../../core/units.ts";
 import type { Style, Terminal } from "../display/terminal.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
-import { interruption } from "./invocation.ts";
+import { interruption } from "./exit.ts";
 
 const MAX_DIFF_LINES = 40;
 const MAX_PLACES = 20;

@@ -1,6 +1,10 @@
 import type { Command } from "@commander-js/extra-typings";
+import type { RunInfo } from "../../core/run/run.ts";
 import { Terminal } from "../display/terminal.ts";
+import { explain } from "../errors.ts";
 import { connect, type Drover } from "../sdk/drover.ts";
+import type { RunHandle } from "../sdk/run-handle.ts";
+import { outputIsOnlyAReport } from "./exit.ts";
 
 /** What a command works with. */
 export interface Invocation {
@@ -18,13 +22,18 @@ export function subcommand<Usage extends string>(parent: Command, usage: Usage, 
     .option(...JSON_FLAG);
 }
 
-/** Connects, and makes what `work` returns the exit code. */
-export async function connected(
-  options: { json?: true },
-  work: (invocation: Invocation) => Promise<number | void>,
-): Promise<void> {
+type Work = (invocation: Invocation) => Promise<number | void>;
+
+/** Connects, for a command that changes something, and makes what `work` returns the exit code. */
+export function connected(options: { json?: true }, work: Work, { startWorker = true } = {}): Promise<void> {
+  outputIsOnlyAReport();
+  return reading(options, work, { startWorker });
+}
+
+/** The same for a command whose output is all its work. It starts no worker, unless it asks one for something. */
+export async function reading(options: { json?: true }, work: Work, { startWorker = false } = {}): Promise<void> {
   const terminal = new Terminal(options.json);
-  await using drover = await connect({ onProgress: terminal.progress });
+  await using drover = await connect({ onProgress: terminal.progress, startWorker });
   try {
     process.exitCode = (await work({ drover, terminal })) ?? 0;
   } finally {
@@ -32,19 +41,20 @@ export async function connected(
   }
 }
 
-/** One for the process, so that a Ctrl-C that is too late for one phase of a command ends the next. */
-const interrupted = new AbortController();
+/** For a command that changes something, and leaves runs as they are. */
+export const NO_WORKER_NEEDED = { startWorker: false };
 
-/** While it is held, the first Ctrl-C aborts `signal` in place of ending the process. */
-export function interruption(): { signal: AbortSignal } & Disposable {
-  // Not `once`: while a child process runs, execa ends this one if it finds no other listener.
-  const abort = () => (interrupted.signal.aborted ? process.exit(INTERRUPTED) : interrupted.abort());
-  process.on("SIGINT", abort);
-  return { signal: interrupted.signal, [Symbol.dispose]: () => process.off("SIGINT", abort) };
+/** Gives a run as the result of work that is done. If it cannot be read, the command has not failed for that. */
+export async function showDone(
+  terminal: Terminal,
+  run: RunHandle,
+  describe: (info: RunInfo) => void | Promise<void>,
+): Promise<void> {
+  try {
+    const info = await run.info();
+    await terminal.result(info, () => describe(info));
+  } catch (error) {
+    terminal.notice(["yellow", `That is done, but run ${run.id} cannot be shown. ${explain(error)}`]);
+    await terminal.result({ id: run.id }, () => {});
+  }
 }
-
-export function wasInterrupted(): boolean {
-  return interrupted.signal.aborted;
-}
-
-export const INTERRUPTED = 130;

@@ -1,8 +1,9 @@
-import { once } from "node:events";
 import { StringDecoder } from "node:string_decoder";
 import { styleText } from "node:util";
+import { unless } from "../../core/errors.ts";
 import { oneLine, printable } from "../../core/text.ts";
 import { formatDuration } from "../../core/units.ts";
+import { OutputError, print, write } from "./output.ts";
 
 export type Style = Parameters<typeof styleText>[0];
 
@@ -50,8 +51,10 @@ export class Terminal {
   /** Gives `value` as JSON, or has `describe` write it for a person. */
   async result(value: unknown, describe: () => void | Promise<void>): Promise<void> {
     this.status(undefined);
-    if (this.isJson) await write(process.stdout, `${printable(JSON.stringify(value, null, 2))}\n`);
-    else await describe();
+    const show = async () =>
+      this.isJson ? write(process.stdout, `${printable(JSON.stringify(value, null, 2))}\n`) : describe();
+    // What lost output means is decided as the process ends.
+    await show().catch(unless(OutputError));
   }
 
   /** A line that is drawn over, with a spinner and a clock. Only a terminal gets it. */
@@ -71,7 +74,7 @@ export class Terminal {
       if (typeof span === "string") return printable(span);
       return hasColour ? styleText(span[0], printable(span[1]), { validateStream: false }) : printable(span[1]);
     });
-    stream.write(`${text.join("")}\n`);
+    print(stream, `${text.join("")}\n`);
   }
 
   #draw(): void {
@@ -84,10 +87,6 @@ export class Terminal {
       `${ERASE_LINE}\u001b[?7l   ${SPINNER[Math.floor(elapsedMs / 100) % SPINNER.length]} ${text}${clock}\u001b[?7h`,
     );
   }
-}
-
-export async function write(stream: NodeJS.WriteStream, content: Buffer | string): Promise<void> {
-  if (!stream.write(content)) await once(stream, "drain");
 }
 
 /** Passes a program's output on: to a pipe byte for byte, and to a terminal as text. */

@@ -2,17 +2,21 @@
 import { createServer } from "node:http";
 import { Socket } from "node:net";
 import { getRequestListener } from "@hono/node-server";
+import { errorMessage } from "../../core/errors.ts";
 import { inspectorOrigin, readInspectorAddress } from "../../store/settings/addresses.ts";
 import type { Variables } from "../../store/settings/credentials.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import { connect, type Drover } from "../sdk/drover.ts";
+import { wantedBuild } from "../stack/build.ts";
+import { repair } from "../stack/start.ts";
 import { createInspector } from "./server.ts";
 
 const IDLE_MS = 5 * 60_000;
 /** Lent keys are only in this process's memory, and should last for a day's work. */
 const IDLE_WITH_KEYS_MS = 8 * 3_600_000;
 
-const { home } = readSettings(process.env);
+const settings = readSettings(process.env);
+const { home } = settings;
 const [origin, token] = [inspectorOrigin(home), readInspectorAddress(home)?.token];
 if (!origin || !token) throw new Error(`The stack in ${home} has no address for its inspector.`);
 
@@ -24,7 +28,7 @@ const app = createInspector({
   origin,
   token,
   drover: () =>
-    (connection ??= connect({ env }).catch((error: unknown) => {
+    (connection ??= connect({ env, startWorker: false }).catch((error: unknown) => {
       connection = undefined;
       throw error;
     })),
@@ -50,5 +54,12 @@ process.on("message", (_, socket) => {
   });
   server.emit("connection", socket);
 });
-process.on("disconnect", () => process.exit(0));
+// A supervisor that stops kills this process first, so this one has died. The page finds the next at the same address.
+process.on("disconnect", () => {
+  if (openSockets === 0 || settings.hasExternalWorkers || wantedBuild(home) === undefined) process.exit(0);
+  console.log("The supervisor has died while the inspector was open. Starting the stack again.");
+  void repair(settings, console.log)
+    .catch((error: unknown) => console.error(errorMessage(error)))
+    .finally(() => process.exit(0));
+});
 if (!process.connected) process.exit(0);

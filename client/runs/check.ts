@@ -59,6 +59,7 @@ const USED = /^(exclude|setup|services|checks|(un)?protect|tolerate|expectChange
 export async function startCheck(context: ClientContext, options: CheckOptions): Promise<Run> {
   const { grants, approveDefaults, onSettings } = options;
   const request = { ...parseInput(Request, options, "The check"), grants, approveDefaults, onSettings };
+  await context.requireWorker();
   const location = await locateWorkspace(options.workspace);
   // Its package is slow to load, which can happen while git works.
   void context.temporal();

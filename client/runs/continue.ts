@@ -27,6 +27,7 @@ import { applyRequestOf, userFolderOf } from "../changes/run-changes.ts";
 import type { ClientContext } from "../context.ts";
 import { keysFor, saveKeys } from "../tasks/models.ts";
 import { checkedGrants, requireWithinCeiling } from "./grant.ts";
+import { handOver } from "./hand-over.ts";
 import { type ImportControls, importFolder } from "./start.ts";
 import { settledHead } from "./watch.ts";
 
@@ -47,6 +48,7 @@ export async function continueRun(
 ): Promise<number> {
   const { store } = context;
   requireAgent(run, "Run `drover check` again, or give an agent the work with `drover run`.");
+  await context.requireWorker();
   const head = await settledHead(context, run);
   if (head.state.ending === null) throw notEnded(run);
   if (head.state.isErased) throw new ErasedError();
@@ -101,13 +103,16 @@ export async function continueRun(
     baseline,
   });
 
+  // One that does not answer is reported before anything is written.
+  await context.temporal();
   await saveKeys(context, [run.id], keys);
   const intent = { prompt: task.prompt, sync: request.sync ?? false, grants };
   const committed = await draft.commit(run, { kind: "continue", intent, outcome: { leftOut } });
   if (committed === undefined) throw notEnded(run);
   // The last workflow may not have closed yet. The signal then has it go on.
-  const { workflow } = await context.temporal();
-  await workflow.signalWithStart("run", { workflowId: run.id, taskQueue, args: [{}], signal: WAKE_SIGNAL });
+  await handOver(context, ({ workflow }) =>
+    workflow.signalWithStart("run", { workflowId: run.id, taskQueue, args: [{}], signal: WAKE_SIGNAL }),
+  );
   return committed.step.seq;
 }
 

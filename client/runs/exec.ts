@@ -52,10 +52,11 @@ interface Errand extends Pick<ExecOptions, "signal"> {
 export async function onWorker(context: ClientContext, { run, step }: Position, errand: Errand): Promise<unknown> {
   const { store } = context;
   const { workflow, argv, tree, signal, onOutput } = errand;
+  await context.requireWorker();
   const taskQueue = await queueOf(store, run.id);
   const id = `${workflow}-${randomUUID()}`;
   await createExec(store, id, { runId: run.id, seq: step.seq, argv, tree });
-  using changes = await context.notifications.subscribe(id);
+  using changes = await context.follow(id);
   const handle = await (await context.temporal()).workflow.start(workflow, { workflowId: id, taskQueue });
   const pulsing = setInterval(() => void pulse(store, id).catch(() => {}), 1000);
   let isOver = false;
@@ -71,7 +72,8 @@ export async function onWorker(context: ClientContext, { run, step }: Position, 
   } finally {
     clearInterval(pulsing);
     if (!isOver) await handle.cancel().catch(() => {});
-    await deleteExec(store, id);
+    // The command has run, whether or not this is tidied.
+    await deleteExec(store, id).catch(() => {});
   }
 }
 

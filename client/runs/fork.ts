@@ -1,4 +1,5 @@
 import { randomBytes } from "node:crypto";
+import type { Client } from "@temporalio/client";
 import { z } from "zod";
 import { fields, parseInput } from "../../core/parse.ts";
 import { budgetsOf } from "../../core/run/budget.ts";
@@ -21,6 +22,7 @@ import type { ClientContext } from "../context.ts";
 import { chooseModel, keysFor, requirePriceUnder, saveKeys } from "../tasks/models.ts";
 import { prepareTask } from "../tasks/prepare.ts";
 import { checkedGrants, requireWithinCeiling } from "./grant.ts";
+import { handOver, writeRun } from "./hand-over.ts";
 import { newRunId } from "./start.ts";
 
 export interface ForkOptions {
@@ -58,6 +60,7 @@ export async function forkRun(
 ): Promise<Run[]> {
   const { store } = context;
   const { count, model: named, task: definition, ...given } = parseInput(ForkRequest, options, "The fork");
+  await context.requireWorker();
   const grants = checkedGrants(context, given.grants);
   const [head, taskQueue] = await Promise.all([headPosition(store, parent), queueOf(store, parent.id)]);
   const batch = store.blobs.batch();
@@ -78,18 +81,18 @@ export async function forkRun(
   const runs = Array.from({ length: count }, () => ({ id: newRunId(name), name, rootId: parent.rootId, spec }));
   const ids = runs.map(({ id }) => id);
   await saveKeys(context, ids, keys);
-  const first = await draft.create(runs, content);
-  const branches = ids.map((runId) => ({ runId, head: headOf(first) }));
-  await startBranches(context, { taskQueue, id: parent.id, isLive: !hasEnded(statusOf(head.state)) }, branches);
+  const first = await writeRun(context, ids[0] ?? "", () => draft.create(runs, content));
+  const branches = ids.map((runId) => ({ runId, head: first && headOf(first) }));
+  const isLive = !hasEnded(statusOf(head.state));
+  await handOver(context, (client) => startBranches(client, { taskQueue, id: parent.id, isLive }, branches));
   return runs;
 }
 
 async function startBranches(
-  context: ClientContext,
+  { workflow }: Client,
   parent: { id: string; taskQueue: string; isLive: boolean },
   branches: Branches,
 ): Promise<void> {
-  const { workflow } = await context.temporal();
   const { WorkflowNotFoundError, WorkflowUpdateFailedError } = await import("@temporalio/client");
   try {
     if (parent.isLive) return await workflow.getHandle(parent.id).executeUpdate(FORK_UPDATE, { args: [branches] });

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import type { Intervention } from "../../core/temporal/protocol.ts";
 import { sendIntervention, type SendOptions } from "../../store/intervene.ts";
-import { type ClientContext, retryOnOutage } from "../context.ts";
+import type { ClientContext } from "../context.ts";
 
 export async function intervene(
   context: ClientContext,
@@ -10,7 +10,12 @@ export async function intervene(
   options?: SendOptions,
 ): Promise<number | undefined> {
   const { store, notifications } = context;
-  const sender = { store, notifications, temporal: await context.temporal() };
+  await context.requireWorker();
+  using _ = context.monitor.watch();
   const requestId = randomUUID();
-  return retryOnOutage(() => sendIntervention(sender, { runId, given }, { requestId, ...options }));
+  // It may have arrived before a server went away. Only sending it again under the same id tells.
+  return await context.persist(async () => {
+    const sender = { store, notifications, temporal: await context.temporal() };
+    return sendIntervention(sender, { runId, given }, { requestId, ...options });
+  }, options?.signal);
 }

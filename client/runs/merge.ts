@@ -21,6 +21,7 @@ export async function mergeRuns(
   { resolve, model }: MergeOptions,
 ): Promise<Run> {
   if (model !== undefined && !resolve) throw new UsageError("A merge uses a model only with --resolve. Add that.");
+  await context.requireWorker();
   const { store } = context;
   const [a, b] = [await resolveRun(store, ids[0]), await resolveRun(store, ids[1])];
   const batch = store.blobs.batch();

@@ -28,6 +28,7 @@ export async function startMetaAgent(
   name: MetaAgentName,
   request: MetaAgentRequest,
 ): Promise<Run> {
+  await context.requireWorker();
   const { store } = context;
   const runs = await Promise.all(request.runs.map((id) => resolveRun(store, id)));
   const [first] = runs;

@@ -19,13 +19,14 @@ import { digest as hashOf } from "../../store/blobs/hash.ts";
 import type { BaseView } from "../../store/git/base-view.ts";
 import { createRun, type ImportedFiles, importFiles } from "../../store/moves/start.ts";
 import type { Draft } from "../../store/trace/draft.ts";
-import { findRun, type Run, wasStartedWith } from "../../store/trace/runs.ts";
+import { findRun, resolveRun, type Run, wasStartedWith } from "../../store/trace/runs.ts";
 import { queueOf } from "../../store/workers.ts";
 import type { ClientContext } from "../context.ts";
 import { hiddenInWorkspace } from "../tasks/hidden-tests.ts";
 import { locateWorkspace, type WorkspaceLocation } from "../tasks/location.ts";
 import { chooseModel, defaultModel, keysFor, requirePriceUnder, saveKeys } from "../tasks/models.ts";
 import { checkedInput, prepareTask, storeTask, type TaskRequest } from "../tasks/prepare.ts";
+import { handOver, writeRun } from "./hand-over.ts";
 
 export interface ImportControls {
   /** Cancels the import. Nothing is left of the run. */
@@ -82,6 +83,7 @@ export async function startRun(
   defaults?: "none",
 ): Promise<Run> {
   const { id: chosen, labels } = parseInput(Naming, { id: options.id, labels: options.labels }, "The run");
+  await context.requireWorker();
   const digest = chosen && (await digestOf(context, definition, options.input));
   const earlier = digest && (await startedBefore(context, chosen, digest));
   if (earlier) return earlier;
@@ -115,18 +117,18 @@ export async function importAndStart(
 ): Promise<Run> {
   const { store } = context;
   const { task, host } = prepared;
-  const temporal = context.temporal();
+  // Its package is slow to load, which can happen during the import.
+  void context.temporal();
   const { workspacePath: directory, folder } = location;
   const files = await importFolder(context, batch, { ...options, directory, folder, task, host });
-  // Before the run is written, or a worker would start one whose client had reported a failure.
-  await temporal;
   const onClaimed = () => saveKeys(context, [id], keys);
   try {
-    const run = await createRun(store, batch, { ...prepared, id, name, files, labels, digest, onClaimed });
+    const request = { ...prepared, id, name, files, labels, digest, onClaimed };
+    const run = await writeRun(context, id, () => createRun(store, batch, request));
     const staticSummary = `Task ${quoted(taskLabel(id, task.name))}`;
     // With no head, the workflow asks for one, and so has its search attributes and its link before a long first step.
     await startWorkflow(context, { workflowId: id, taskQueue: store.taskQueue, args: [{}], staticSummary });
-    return run;
+    return run ?? (await context.read(() => resolveRun(store, id)));
   } catch (error) {
     // Another call with this id was quicker.
     const first = errorCode(error) === UNIQUE_VIOLATION && digest && (await startedBefore(context, id, digest));
@@ -184,20 +186,24 @@ export async function launch(
   { run, draft, content }: { run: Run; draft: Draft; content: StepContent },
 ): Promise<void> {
   const taskQueue = await queueOf(context.store, run.rootId);
-  const head = headOf(await draft.create([run], content));
+  const first = await writeRun(context, run.id, () => draft.create([run], content));
   const { relation = "run", parent } = run.spec;
   const staticSummary = parent && `A ${relation} of ${quoted(parent.run)}`;
-  await startWorkflow(context, { workflowId: run.id, taskQueue, args: [{ head }], staticSummary });
+  await startWorkflow(context, {
+    workflowId: run.id,
+    taskQueue,
+    args: [{ head: first && headOf(first) }],
+    staticSummary,
+  });
 }
 
 /** For a run that is in the store. If its client is slow, a worker finds it there and starts the workflow first. */
-export async function startWorkflow(context: ClientContext, options: WorkflowStartOptions): Promise<void> {
-  const { workflow } = await context.temporal();
-  try {
-    await workflow.start("run", options);
-  } catch (error) {
-    if (!isNamed(error, "WorkflowExecutionAlreadyStartedError")) throw error;
-  }
+function startWorkflow(context: ClientContext, options: WorkflowStartOptions): Promise<void> {
+  return handOver(context, ({ workflow }) =>
+    workflow.start("run", options).catch((error: unknown) => {
+      if (!isNamed(error, "WorkflowExecutionAlreadyStartedError")) throw error;
+    }),
+  );
 }
 
 const ONLY_FINISH: Script = { turns: [{ calls: [{ tool: "finish", args: { summary: "Ran the checks." } }] }] };

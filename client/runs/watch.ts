@@ -18,7 +18,7 @@ import { describeRuns } from "../../store/trace/run-info.ts";
 import type { Run } from "../../store/trace/runs.ts";
 import { headPosition, type Position, readSteps } from "../../store/trace/steps.ts";
 import { findQueue } from "../../store/workers.ts";
-import { type ClientContext, retryOnOutage } from "../context.ts";
+import type { ClientContext } from "../context.ts";
 
 export interface StepsOptions {
   /** The first step to give. Default: 0. */
@@ -34,23 +34,37 @@ export interface StepsOptions {
 /** Outcomes can be a megabyte each. */
 const PAGE = 100;
 
-export async function* watchSteps(context: ClientContext, run: Run, options: StepsOptions): AsyncGenerator<Step> {
+export function watchSteps(context: ClientContext, run: Run, options: StepsOptions): AsyncGenerator<Step> {
+  return untilAborted(stepsOf(context, run, options), options.signal);
+}
+
+/** An abort is no error, also when it ends a wait for Postgres. */
+async function* untilAborted<Item>(items: AsyncGenerator<Item>, signal?: AbortSignal): AsyncGenerator<Item> {
+  try {
+    yield* items;
+  } catch (error) {
+    if (!signal?.aborted || error !== signal.reason) throw error;
+  }
+}
+
+async function* stepsOf(context: ClientContext, run: Run, options: StepsOptions): AsyncGenerator<Step> {
   const { store } = context;
   const { from = 0, until = "stopped", onWaiting, signal } = options;
   const isOver = (status: RunStatus) =>
     until === "now" || hasEnded(status) || (until === "stopped" && status === "paused");
-  using changes = until === "now" ? undefined : await context.notifications.subscribe(run.id);
+  const read = <Result>(work: () => Promise<Result>) =>
+    until === "now" ? context.read(work) : context.persist(work, signal);
+  using changes = until === "now" ? undefined : await context.follow(run.id);
   for (let next = from; !signal?.aborted; await changes?.changed()) {
-    const head = await retryOnOutage(() => headPosition(store, run));
+    const head = await read(() => headPosition(store, run));
     while (next <= head.step.seq) {
       const last = Math.min(next + PAGE - 1, head.step.seq);
-      yield* await retryOnOutage(() => readSteps(store, run, next, last));
+      yield* await read(() => readSteps(store, run, next, last));
       next = last + 1;
     }
     // What is queued follows at once, and may be a `resume`.
-    if (isOver(statusOf(head.state)) && (until === "now" || (await retryOnOutage(() => isSettledAt(store, head)))))
-      return;
-    onWaiting?.(await retryOnOutage(() => progressAt(store, head)));
+    if (isOver(statusOf(head.state)) && (until === "now" || (await read(() => isSettledAt(store, head))))) return;
+    onWaiting?.(await read(() => progressAt(store, head)));
   }
 }
 
@@ -66,12 +80,15 @@ export async function progressAt(store: Store, head: Position): Promise<RunProgr
   const { hold, next } = head.state;
   const status = statusOf(head.state);
   const stuck =
-    status === "running"
-      ? ((await findQueue(store, head.run.id)).problem ?? (await pausedChild(store, head)))
-      : undefined;
+    status === "running" ? ((await missingWorker(store, head)) ?? (await pausedChild(store, head))) : undefined;
   const summary = status === "running" ? (stuck ?? next.summary) : hold ? `waiting for approval of ${hold.id}` : status;
   const shown = { summary, setback: await readFailure(store, head) };
   return { ...privacyOf(head.state).mask(shown), holdId: hold?.id };
+}
+
+async function missingWorker(store: Store, { run }: Position): Promise<string | undefined> {
+  const { isServed, problem } = await findQueue(store, run.id);
+  return isServed ? undefined : (problem ?? "waiting for a worker");
 }
 
 /** A run that waits for a child would otherwise seem to hang, as when the child has used up their budget. */
@@ -90,12 +107,16 @@ export interface EventsOptions {
   signal?: AbortSignal;
 }
 
-export async function* watchEvents(context: ClientContext, { after, signal }: EventsOptions): AsyncGenerator<RunEvent> {
+export function watchEvents(context: ClientContext, options: EventsOptions): AsyncGenerator<RunEvent> {
+  return untilAborted(eventsOf(context, options), options.signal);
+}
+
+async function* eventsOf(context: ClientContext, { after, signal }: EventsOptions): AsyncGenerator<RunEvent> {
   const { store } = context;
-  let cursor = after === "start" ? FIRST_CURSOR : (after ?? (await latestCursor(store)));
-  using changes = await context.notifications.subscribe(ANY_RUN);
+  let cursor = after === "start" ? FIRST_CURSOR : (after ?? (await context.persist(() => latestCursor(store), signal)));
+  using changes = await context.follow(ANY_RUN);
   for (let delayMs = 1; !signal?.aborted;) {
-    const { events, isMoreDue } = await retryOnOutage(() => readEvents(store, cursor));
+    const { events, isMoreDue } = await context.persist(() => readEvents(store, cursor), signal);
     yield* events;
     cursor = events.at(-1)?.cursor ?? cursor;
     if (events.length > 0) delayMs = 1;
@@ -105,8 +126,8 @@ export async function* watchEvents(context: ClientContext, { after, signal }: Ev
   }
 }
 
-export async function infoOf({ store }: ClientContext, id: string): Promise<RunInfo> {
-  const [info] = await retryOnOutage(() => describeRuns(store, { id }));
+export async function infoOf(context: ClientContext, id: string): Promise<RunInfo> {
+  const [info] = await context.read(() => describeRuns(context.store, { id }));
   if (info === undefined) throw new UsageError(`Run ${id} is no longer in the store.`);
   return info;
 }

@@ -11,7 +11,7 @@ import { describeRuns } from "../../store/trace/run-info.ts";
 import { resolveRun } from "../../store/trace/runs.ts";
 import { positionAt, readTranscript } from "../../store/trace/steps.ts";
 import type { BackupInfo } from "../backup/index.ts";
-import { ClientContext, type ConnectOptions, retryOnOutage } from "../context.ts";
+import { ClientContext, type ConnectOptions } from "../context.ts";
 import type { CheckOptions } from "../runs/check.ts";
 import type { MergeOptions } from "../runs/merge.ts";
 import type { MetaAgentName, MetaAgentRequest } from "../runs/meta-agents.ts";
@@ -70,7 +70,7 @@ export class Drover implements AsyncDisposable {
 
   /** Takes an id, a unique prefix, or `last` for the newest run of the project that holds the current directory. */
   async get(id: string): Promise<RunHandle> {
-    return new RunHandle(this.#context, await retryOnOutage(() => resolveRun(this.#context.store, id)));
+    return new RunHandle(this.#context, await this.#context.read(() => resolveRun(this.#context.store, id)));
   }
 
   /** Starts a run on two runs' merged files, which must pass the checks of both. A conflict throws `MergeConflictError`. */
@@ -135,12 +135,12 @@ export class Drover implements AsyncDisposable {
   /** Newest first. With `labels`, only the runs that have all of them. */
   async list({ limit, labels = {} }: { limit?: number; labels?: Labels } = {}): Promise<RunInfo[]> {
     const filter = { limit, labels: parseInput(Labels, labels, "The labels") };
-    return retryOnOutage(() => describeRuns(this.#context.store, filter));
+    return this.#context.read(() => describeRuns(this.#context.store, filter));
   }
 
   /** How the agents' claims to be done were judged, by task and model. */
   stats(): Promise<VerdictStats[]> {
-    return retryOnOutage(() => verdictStats(this.#context.store));
+    return this.#context.read(() => verdictStats(this.#context.store));
   }
 
   /** Closes this process's connections. Runs and the stack go on. */

@@ -257,7 +257,7 @@ export class RunHandle<Output = Json> {
   }
 
   #at(seq?: number): Promise<Position> {
-    return positionAt(this.#context.store, this.#run, seq);
+    return this.#context.read(() => positionAt(this.#context.store, this.#run, seq));
   }
 
   async #comparison({ at, from, all }: DiffOptions) {

@@ -70,6 +70,7 @@ export class Schedules {
     const timing = parseInput(Timing, { cron, every, timeZone, overlap }, "The schedule");
     if (this.#context.settings.hasExternalWorkers && options.git === undefined)
       throw new UsageError("Outside workers cannot read a folder of this machine. Name a repository with --git URL.");
+    await this.#context.requireWorker();
     const location = options.git === undefined ? await locateWorkspace(options.workspace) : undefined;
     const { batch, task, keys, ...fixed } = await prepareRun(this.#context, definition, {
       input: options.input,
@@ -92,7 +93,8 @@ export class Schedules {
       await this.#forget(name);
       throw error;
     }
-    return this.#describe({ ...schedule, name });
+    // It exists, whether or not Temporal says when it fires.
+    return this.#describe({ ...schedule, name }).catch(() => infoOf({ ...schedule, name }));
   }
 
   async list(): Promise<ScheduleInfo[]> {
@@ -149,17 +151,14 @@ export class Schedules {
     }
   }
 
-  async #describe({ name, source, timing, lastRun, lastProblem }: StoredSchedule): Promise<ScheduleInfo> {
-    const found = await (await this.#handle(name)).describe().catch(unlessUnknown);
+  async #describe(schedule: StoredSchedule): Promise<ScheduleInfo> {
+    const found = await (await this.#handle(schedule.name)).describe().catch(unlessUnknown);
     const isPaused = found?.state.paused ?? true;
     return {
-      name,
-      ...timing,
-      source: "git" in source ? `${source.git} ${source.ref}` : join(source.directory, source.folder ?? ""),
+      ...infoOf(schedule),
       isPaused,
       next: isPaused ? undefined : found?.info.nextActionTimes[0]?.toISOString(),
-      lastRun,
-      lastProblem: found ? lastProblem : LOST,
+      lastProblem: found ? schedule.lastProblem : LOST,
     };
   }
 
@@ -181,6 +180,11 @@ export class Schedules {
     await deleteSchedule(this.#context.store, name);
     await this.#context.credentials.forget(SCHEDULE_KEYS + name);
   }
+}
+
+function infoOf({ name, source, timing, lastRun }: StoredSchedule): ScheduleInfo {
+  const where = "git" in source ? `${source.git} ${source.ref}` : join(source.directory, source.folder ?? "");
+  return { name, ...timing, source: where, isPaused: false, lastRun };
 }
 
 async function sourceOf(

@@ -20,7 +20,7 @@ export function currentBuild(): Build {
   return { id: `${DIST}@${Math.max(...changedMs.map((ms) => ms ?? 0))}`, node: process.execPath, dist: DIST };
 }
 
-/** The build that a command last asked the home's stack to run. */
+/** The build that a command last asked the home's stack to run. `drover down` withdraws the request. */
 export function wantedBuild(home: string): Build | undefined {
   return readJson(layout(home).wantedBuild, buildSchema);
 }

@@ -115,7 +115,8 @@ function stack(settings: Settings): string {
   if (!stackOwner(settings.home) || !state || !isSupervised(state)) return "stopped; the next command starts it";
   checkSameSettings(settings, state);
   const missing = missingParts(state);
-  if (missing.length === 0) return "running";
+  if (missing.length === 0)
+    return state.withoutWorker ? "running, with no worker until a command needs one" : "running";
   if (state.failure) throw new Error(state.failure.message);
   return `starting ${missing.join(", ")}`;
 }

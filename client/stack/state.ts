@@ -26,6 +26,8 @@ const stateSchema = z.object({
   parts: z.object({ postgres: part.optional(), temporal: part.optional(), worker: part.optional() }),
   postgres: z.object({ url: z.string(), backendTitle: z.string(), socketDirectory: z.string() }).optional(),
   temporal: z.object({ address: z.string(), ui: z.string(), cli: z.string() }).optional(),
+  /** Only commands that read have used this stack so far. */
+  withoutWorker: z.boolean().optional(),
   workerBuildId: z.string().optional(),
   /** Why a part last failed to start. */
   failure: z.object({ atMs: z.number(), message: z.string() }).optional(),
@@ -49,8 +51,15 @@ export function missingParts(state: StackState): PartName[] {
   const names = ["postgres", "temporal", "worker"] as const;
   return names.filter((name) => {
     const found = state.parts[name];
-    return (name === "worker" || state[name]) && !(found?.ready && isAlive(found));
+    return (name === "worker" ? !state.withoutWorker : state[name]) && !(found?.ready && isAlive(found));
   });
+}
+
+/** Whether the servers are up and, if one is needed, a worker of this build. */
+export function isReady(state: StackState, needs: { needsWorker: boolean; buildId: string }): boolean {
+  const missing = missingParts(state);
+  if (!needs.needsWorker) return missing.every((name) => name === "worker");
+  return missing.length === 0 && !state.withoutWorker && state.workerBuildId === needs.buildId;
 }
 
 /** Where to connect: the settings' servers, or else the local ones. */

@@ -25,7 +25,7 @@ export async function stackStatus(settings: Settings) {
   // A running worker has the settings that it was started with, whatever this command's are.
   const { workspaceBackend, landlockAbi } = supervised ? (state.sandbox ?? {}) : settings;
   const sandbox = await probeSandbox({ ...settings, workspaceBackend, landlockAbi });
-  const running = supervised && missingParts(state).length === 0;
+  const running = supervised && !state.withoutWorker && missingParts(state).length === 0;
   const workerPid = livePid(state?.parts.worker);
   const workers: { pid: number; host?: string }[] = workerPid ? [{ pid: workerPid }] : [];
   const temporalIsExternal = supervised ? !state.temporal : settings.temporal !== undefined;

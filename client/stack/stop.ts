@@ -1,3 +1,5 @@
+import { rmSync } from "node:fs";
+import { layout } from "./home.ts";
 import { stackOwner } from "./lock.ts";
 import { clearPostgresOrphans } from "./parts/postgres.ts";
 import { STOP_SIGNALS } from "./parts/watchdog.ts";
@@ -9,6 +11,10 @@ const SUPERVISOR_GRACE_MS = 30_000;
 
 /** Stops everything that the stack started, and resolves once it is gone. Data stays. */
 export async function stopStack({ home }: { home: string }): Promise<void> {
+  // It refuses a stack that cannot be stopped from here.
+  stackOwner(home);
+  // By this, those who follow a run tell a stop from a crash, which they would repair.
+  rmSync(layout(home).wantedBuild, { force: true });
   const supervisor = stackOwner(home);
   if (supervisor) await terminate(supervisor, "SIGTERM", SUPERVISOR_GRACE_MS);
   // No lock is taken, so that stopping works on a full disk.

@@ -1,5 +1,5 @@
-// The background process that owns a home's stack. Settings come in the environment, programs in the one argument.
-import { rmSync } from "node:fs";
+// The background process that owns a home's stack. Settings come in the environment, the rest in the one argument.
+import { existsSync, rmSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
 import { errorMessage } from "../../core/errors.ts";
@@ -26,6 +26,9 @@ const programsSchema = z.object({
 /** The servers to run locally. */
 export type Programs = z.infer<typeof programsSchema>;
 
+const requestSchema = z.object({ programs: programsSchema, withoutWorker: z.boolean() });
+export type SupervisorRequest = z.infer<typeof requestSchema>;
+
 const CHECK_INTERVAL_MS = 500;
 
 class Supervisor {
@@ -51,18 +54,23 @@ class Supervisor {
     };
   }
 
-  async run(settings: Settings, programs: Programs): Promise<void> {
+  async run(settings: Settings, { programs, withoutWorker }: SupervisorRequest): Promise<void> {
     const { signal } = this.#stopRequest;
+    this.#state.withoutWorker = withoutWorker;
     process.on("SIGTERM", () => this.#stopRequest.abort());
     process.on("SIGINT", () => this.#stopRequest.abort());
-    process.on("SIGUSR2", () => this.#watchdogs.forEach((watchdog) => watchdog.wake()));
+    // A command is waiting for the whole stack.
+    process.on("SIGUSR2", () => {
+      this.#state.withoutWorker = false;
+      this.#watchdogs.forEach((watchdog) => watchdog.wake());
+    });
     await stopOrphans(readState(this.#home));
     rmSync(ownPortsPath(this.#home), { force: true });
     const inspector = new InspectorListener(settings, this.#state);
     await inspector.open();
     for (const part of [...this.#servers(programs), workerPart(settings, this.#state)]) this.#keep(part);
-    // The lock goes when the home is deleted.
-    while (!signal.aborted && this.#lock.isHeld()) {
+    // The lock goes when the home is deleted. The request goes with a `drover down` that came too early to see this process.
+    while (!signal.aborted && this.#lock.isHeld() && existsSync(layout(this.#home).wantedBuild)) {
       tolerate(() => inspector.refresh());
       this.#publish();
       for (const name of [...this.#watchdogs.keys(), "supervisor"] as const) {
@@ -154,6 +162,6 @@ function tolerate(write: () => void): void {
 for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
 const settings = readSettings(process.env);
 const lock = tryLock(layout(settings.home).lock);
-if (lock) await new Supervisor(settings, lock).run(settings, programsSchema.parse(JSON.parse(process.argv[2] ?? "")));
+if (lock) await new Supervisor(settings, lock).run(settings, requestSchema.parse(JSON.parse(process.argv[2] ?? "")));
 lock?.[Symbol.dispose]();
 process.exit(0);

@@ -10,7 +10,8 @@ import { label } from "../arguments.ts";
 import { follow, importing } from "../follow.ts";
 import { grantsFrom, showRegistries, withGrantFlags } from "../grant-flags.ts";
 import { showHunks, tryHunks, withHunksFlags } from "../hunks.ts";
-import { connected, INTERRUPTED, JSON_FLAG, wasInterrupted } from "../invocation.ts";
+import { INTERRUPTED, wasInterrupted } from "../exit.ts";
+import { connected, JSON_FLAG } from "../invocation.ts";
 import { askToApprove, tolerated, withGateFlags } from "../task-flags.ts";
 
 /** The gate, on work that no agent of Drover's did. */

@@ -5,7 +5,7 @@ import { shortId } from "../../../core/text.ts";
 import type { RunHandle, Sent } from "../../sdk/run-handle.ts";
 import { jsonArgument, parseLimits, repeatable } from "../arguments.ts";
 import { grantsFrom, withGrantFlags } from "../grant-flags.ts";
-import { connected, JSON_FLAG, subcommand } from "../invocation.ts";
+import { connected, JSON_FLAG, showDone, subcommand } from "../invocation.ts";
 
 const INTENT_FLAG = ["--intent <id>", "the held intent to answer (default: the one that is held now)"] as const;
 const BY_FLAG = ["--by <name>", "who this is, for the trace (default: your login name)"] as const;
@@ -35,10 +35,11 @@ export function addControlCommands(program: Command): void {
         const grants = await grantsFrom(terminal, flags, (await run.info()).workspace);
         terminal.status("waiting for the current step");
         await run.grant(grants, { by });
-        const info = await run.info();
-        const isStillPaused = info.status === "paused" && info.needs === undefined;
-        const onward = isStillPaused ? "`drover resume RUN` goes on." : "Watch it with `drover wait RUN`.";
-        await terminal.result(info, () => terminal.line(`Granted. ${onward.replace("RUN", shortId(run.id))}`));
+        await showDone(terminal, run, (info) => {
+          const isStillPaused = info.status === "paused" && info.needs === undefined;
+          const onward = isStillPaused ? "`drover resume RUN` goes on." : "Watch it with `drover wait RUN`.";
+          terminal.line(`Granted. ${onward.replace("RUN", shortId(run.id))}`);
+        });
       });
     });
   control("cancel", "stop a run now, keeping its steps and files").action((id, options) =>
@@ -77,6 +78,6 @@ function act(
   return connected(options, async ({ drover, terminal }) => {
     const run = await drover.get(id);
     const said = (await change(run))?.queued ? QUEUED : message;
-    await terminal.result(await run.info(), () => terminal.line(said.replaceAll("RUN", shortId(run.id))));
+    await showDone(terminal, run, () => terminal.line(said.replaceAll("RUN", shortId(run.id))));
   });
 }

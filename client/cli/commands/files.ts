@@ -4,10 +4,12 @@ import { UsageError } from "../../../core/errors.ts";
 import { oneLine, plural, shellWord, shortId } from "../../../core/text.ts";
 import { displayPath } from "../../../core/tree.ts";
 import type { Applied } from "../../changes/run-changes.ts";
-import { relayTo, type Style, type Terminal, write } from "../../display/terminal.ts";
+import { write } from "../../display/output.ts";
+import { relayTo, type Style, type Terminal } from "../../display/terminal.ts";
 import type { DiffOptions, RunHandle } from "../../sdk/run-handle.ts";
 import { resolveRef } from "../arguments.ts";
-import { connected, interruption, subcommand } from "../invocation.ts";
+import { interruption } from "../exit.ts";
+import { connected, NO_WORKER_NEEDED, reading, subcommand } from "../invocation.ts";
 import { describeSkipped, showChanges } from "../show-run.ts";
 
 /** Getting at a run's files. */
@@ -18,7 +20,7 @@ export function addFileCommands(program: Command): void {
     .option("--stat", "only list the files")
     .option("--all", "include what the project ignores")
     .action((first, second, options) =>
-      connected(options, async ({ drover, terminal }) => {
+      reading(options, async ({ drover, terminal }) => {
         const { run, at } = await resolveRef(drover, second ?? first);
         const from = second === undefined ? undefined : await resolveRef(drover, first);
         const request = { at: at ?? (await run.info()).head, from, all: options.all };
@@ -38,7 +40,7 @@ export function addFileCommands(program: Command): void {
     .argument("<ref>")
     .argument("<command...>")
     .action((ref, argv, options) =>
-      connected(options, async ({ drover, terminal }) => {
+      reading(options, async ({ drover, terminal }) => {
         const { run, at } = await resolveRef(drover, ref);
         using interrupt = interruption();
         const relays = { stdout: relayTo(process.stdout), stderr: relayTo(process.stderr) };
@@ -53,14 +55,18 @@ export function addFileCommands(program: Command): void {
 
   subcommand(program, "checkout <ref> <dir>", "write a step's files into a new folder").action(
     (ref, directory, options) =>
-      connected(options, async ({ drover, terminal }) => {
-        const { run, at = (await run.info()).head } = await resolveRef(drover, ref);
-        using interrupt = interruption();
-        await run.checkout(directory, { at, signal: interrupt.signal });
-        await terminal.result({ run: run.id, seq: at, directory }, () =>
-          terminal.line(`Wrote ${shortId(run.id)}@${at} to ${directory}.`),
-        );
-      }),
+      connected(
+        options,
+        async ({ drover, terminal }) => {
+          const { run, at = (await run.info()).head } = await resolveRef(drover, ref);
+          using interrupt = interruption();
+          await run.checkout(directory, { at, signal: interrupt.signal });
+          await terminal.result({ run: run.id, seq: at, directory }, () =>
+            terminal.line(`Wrote ${shortId(run.id)}@${at} to ${directory}.`),
+          );
+        },
+        NO_WORKER_NEEDED,
+      ),
   );
 }
 
@@ -92,14 +98,18 @@ export function addApplyCommands(program: Command): void {
     .option("--force", "apply a run that did not pass the gate")
     .option("--all", "include what the project ignores")
     .action((id, options) =>
-      connected(options, async ({ drover, terminal }) => {
-        const run = await drover.get(id);
-        const { dryRun, undo, force, all } = options;
-        using interrupt = interruption();
-        const result = await run.apply({ dryRun, undo, force, all, signal: interrupt.signal });
-        await terminal.result(result, () => showApplied(terminal, result, { ...options, id: shortId(run.id) }));
-        return result.conflicts.length > 0 ? 1 : 0;
-      }),
+      connected(
+        options,
+        async ({ drover, terminal }) => {
+          const run = await drover.get(id);
+          const { dryRun, undo, force, all } = options;
+          using interrupt = interruption();
+          const result = await run.apply({ dryRun, undo, force, all, signal: interrupt.signal });
+          await terminal.result(result, () => showApplied(terminal, result, { ...options, id: shortId(run.id) }));
+          return result.conflicts.length > 0 ? 1 : 0;
+        },
+        NO_WORKER_NEEDED,
+      ),
     );
 
   subcommand(program, "export <run>", "give a run's changes as a patch or a git branch, described by the verdict")
@@ -108,26 +118,31 @@ export function addApplyCommands(program: Command): void {
     .action((id, options) => {
       const { patch = false, branch } = options;
       if (patch === (branch !== undefined)) throw new UsageError("Give either --patch or --branch NAME.");
-      return connected(options, async ({ drover, terminal }) => {
-        const run = await drover.get(id);
-        using interrupt = interruption();
-        if (branch === undefined) {
-          const content = await buffer(run.exportPatch(interrupt));
-          // From here on there is nothing to tidy, and a reader may keep the output waiting.
-          interrupt[Symbol.dispose]();
-          const show = () => (process.stdout.isTTY ? terminal.line(String(content)) : write(process.stdout, content));
-          await terminal.result({ patch: String(content) }, show);
-          return await explainPatch(terminal, run);
-        }
-        const exported = await run.exportBranch(branch, interrupt);
-        await terminal.result({ branch, ...exported }, () => {
-          terminal.line(
-            `Made branch ${branch} at ${exported.commit.slice(0, 12)} in ${exported.directory}. Your files and HEAD are as they were.`,
-          );
-          const mixed = exported.withUncommitted.join(", ");
-          if (mixed) terminal.line(["yellow", `The commit also holds your own uncommitted edits to: ${mixed}`]);
-        });
-      });
+      return (patch ? reading : connected)(
+        options,
+        async ({ drover, terminal }) => {
+          const run = await drover.get(id);
+          using interrupt = interruption();
+          if (branch === undefined) {
+            const content = await buffer(run.exportPatch(interrupt));
+            // From here on there is nothing to tidy, and a reader may keep the output waiting.
+            interrupt[Symbol.dispose]();
+            const show = () => (process.stdout.isTTY ? terminal.line(String(content)) : write(process.stdout, content));
+            await terminal.result({ patch: String(content) }, show);
+            // Only a hint, which needs the folder to be still there.
+            return await explainPatch(terminal, run).catch(() => {});
+          }
+          const exported = await run.exportBranch(branch, interrupt);
+          await terminal.result({ branch, ...exported }, () => {
+            terminal.line(
+              `Made branch ${branch} at ${exported.commit.slice(0, 12)} in ${exported.directory}. Your files and HEAD are as they were.`,
+            );
+            const mixed = exported.withUncommitted.join(", ");
+            if (mixed) terminal.line(["yellow", `The commit also holds your own uncommitted edits to: ${mixed}`]);
+          });
+        },
+        NO_WORKER_NEEDED,
+      );
     });
 }
 

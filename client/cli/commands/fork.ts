@@ -5,7 +5,7 @@ import { showStep } from "../../display/step.ts";
 import { resolveRef, wholeNumber } from "../arguments.ts";
 import { follow, reportWaiting } from "../follow.ts";
 import { grantsFrom, withGrantFlags } from "../grant-flags.ts";
-import { connected, JSON_FLAG, subcommand } from "../invocation.ts";
+import { connected, JSON_FLAG, reading, subcommand } from "../invocation.ts";
 import { namedTask } from "../task-flags.ts";
 
 /** Fork, revert and replay. */
@@ -54,7 +54,7 @@ export function addForkCommands(program: Command): void {
 
   subcommand(program, "replay <run>", "replay a run's history with no effect, and check its hash chain").action(
     (id, options) =>
-      connected(options, async ({ drover, terminal }) => {
+      reading(options, async ({ drover, terminal }) => {
         const report = await (await drover.get(id)).replay();
         await terminal.result(report, () => {
           for (const problem of report.problems) terminal.line(["red", problem]);

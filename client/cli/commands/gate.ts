@@ -2,7 +2,7 @@ import type { Command } from "@commander-js/extra-typings";
 import { oneLine } from "../../../core/text.ts";
 import type { Terminal } from "../../display/terminal.ts";
 import type { VerdictStats } from "../../sdk/stats.ts";
-import { connected, subcommand } from "../invocation.ts";
+import { connected, reading, showDone, subcommand } from "../invocation.ts";
 import { showRun } from "../show-run.ts";
 
 /** Accept and stats. */
@@ -17,13 +17,12 @@ export function addGateCommands(program: Command): void {
       connected(options, async ({ drover, terminal }) => {
         const run = await drover.get(id);
         await run.accept({ by: options.by });
-        const info = await run.info();
-        await terminal.result(info, () => showRun(terminal, run, info));
+        await showDone(terminal, run, (info) => showRun(terminal, run, info));
       }),
     );
 
   subcommand(program, "stats", "count verdicts by task and model").action((options) =>
-    connected(options, async ({ drover, terminal }) => {
+    reading(options, async ({ drover, terminal }) => {
       const stats = await drover.stats();
       await terminal.result(stats, () => showStats(terminal, stats));
     }),

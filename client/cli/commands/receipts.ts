@@ -3,12 +3,13 @@ import type { Command } from "@commander-js/extra-typings";
 import { cannotRead } from "../../../core/errors.ts";
 import { describeCheck, expectationOf } from "../../../core/gate/check.ts";
 import { oneLine, plural } from "../../../core/text.ts";
-import { type Span, Terminal, write } from "../../display/terminal.ts";
+import { write } from "../../display/output.ts";
+import { type Span, Terminal } from "../../display/terminal.ts";
 import type { EvidenceRecord } from "../../receipts/evidence.ts";
 import type { Rerun } from "../../receipts/rerun.ts";
 import type { Verification } from "../../receipts/verify.ts";
 import { showHunks, tryHunks, withHunksFlags } from "../hunks.ts";
-import { connected, subcommand } from "../invocation.ts";
+import { reading, subcommand } from "../invocation.ts";
 
 const MAX_LISTED_PATHS = 20;
 const MARKS: Record<Rerun["checks"][number]["outcome"], Span> = {
@@ -22,7 +23,7 @@ export function addReceiptCommands(program: Command): void {
   withHunksFlags(subcommand(program, "evidence <run>", "list what the runtime saw when it ran a run's checks"))
     .option("--out <dir>", "write the screenshots, responses and rows into this folder")
     .action((id, options) =>
-      connected(options, async ({ drover, terminal }) => {
+      reading(options, async ({ drover, terminal }) => {
         const run = await drover.get(id);
         const evidence = await run.evidence({ out: options.out });
         if (!options.hunks) return terminal.result(evidence, () => showEvidence(terminal, evidence));
@@ -37,7 +38,7 @@ export function addReceiptCommands(program: Command): void {
     "receipt <run>",
     "print a signed receipt for a run that has ended; redirect it into a file",
   ).action((id, options) =>
-    connected(options, async ({ drover }) => {
+    reading(options, async ({ drover }) => {
       await write(process.stdout, await (await drover.get(id)).receipt());
       if (process.stdout.isTTY) await write(process.stdout, "\n");
     }),

@@ -3,7 +3,7 @@ import { Overlap } from "../../../core/schedule.ts";
 import type { Terminal } from "../../display/terminal.ts";
 import type { ScheduleInfo } from "../../sdk/schedules.ts";
 import { jsonArgument } from "../arguments.ts";
-import { connected, JSON_FLAG, subcommand } from "../invocation.ts";
+import { connected, JSON_FLAG, reading, subcommand } from "../invocation.ts";
 import { requireTask, taskFrom, withTaskFlags } from "../task-flags.ts";
 
 const ACTIONS = {
@@ -37,7 +37,7 @@ export function addScheduleCommands(program: Command): void {
     });
 
   subcommand(schedule, "list", "list the schedules").action((options) =>
-    connected(options, async ({ drover, terminal }) => {
+    reading(options, async ({ drover, terminal }) => {
       const all = await (await drover.schedules()).list();
       await terminal.result(all, () => {
         if (all.length === 0) terminal.line("There are no schedules.");

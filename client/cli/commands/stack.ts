@@ -13,6 +13,7 @@ import { ensureStack } from "../../stack/index.ts";
 import { describeSandbox } from "../../stack/sandbox.ts";
 import type { StackStatus } from "../../stack/status.ts";
 import { repeatable, resolveRef } from "../arguments.ts";
+import { outputIsOnlyAReport } from "../exit.ts";
 import { connected, subcommand } from "../invocation.ts";
 
 /** The local stack. */
@@ -21,11 +22,13 @@ export function addStackCommands(program: Command): void {
     subcommand(program, name, description).action((options) => work(new Terminal(options.json)));
 
   add("up", "start the local stack (any command that needs it does so too)", async (terminal) => {
+    outputIsOnlyAReport();
     await ensureStack(readSettings(process.env), { onProgress: terminal.progress });
     await showStatus(terminal);
   });
 
   add("down", "stop the local stack; runs go on when it is next up", async (terminal) => {
+    outputIsOnlyAReport();
     await (await import("../../stack/stop.ts")).stopStack(readSettings(process.env));
     await terminal.result({ running: false }, () => terminal.line("The stack is down. Its data stays."));
   });
@@ -68,10 +71,9 @@ async function showStatus(terminal: Terminal): Promise<void> {
   const status = await (await import("../../stack/status.ts")).stackStatus(settings);
   await terminal.result(status, () => {
     if (settings.hasExternalWorkers) terminal.line("The servers and the workers are outside, so nothing runs here.");
-    else
-      terminal.line(
-        status.running ? ["green", "The stack is up."] : ["yellow", "The stack is down. `drover up` starts it."],
-      );
+    else if (status.running) terminal.line(["green", "The stack is up."]);
+    else if (status.supervisor.pid === null) terminal.line(["yellow", "The stack is down. `drover up` starts it."]);
+    else terminal.line(["yellow", "Only a part of the stack is up, so runs wait. `drover up` starts the rest."]);
     if (status.problem) terminal.line(["red", status.problem]);
     for (const [label, text] of rowsOf(status)) terminal.line(["dim", label.padEnd(10)], text);
   });

@@ -8,7 +8,7 @@ import { oneLine, plural, shortId } from "../../../core/text.ts";
 import type { Terminal } from "../../display/terminal.ts";
 import type { ScopeOptions, StateDefinition, StateHandle } from "../../sdk/shared-state.ts";
 import { jsonArgument, wholeNumber } from "../arguments.ts";
-import { connected, subcommand } from "../invocation.ts";
+import { connected, reading, subcommand } from "../invocation.ts";
 
 const WRITES = {
   set: "write a field",
@@ -42,8 +42,12 @@ export function addStateCommands(program: Command): void {
     .option("--at-version <n>", "as it was at this version", wholeNumber)
     .option("--run <run>", "as this run sees it, such as a fork")
     .action((scope, key, options) =>
-      inScope(scope, options, async (handle, terminal) =>
-        showValue(terminal, await handle.get(key, { version: options.atVersion, run: options.run })),
+      inScope(
+        scope,
+        options,
+        async (handle, terminal) =>
+          showValue(terminal, await handle.get(key, { version: options.atVersion, run: options.run })),
+        reading,
       ),
     );
 
@@ -88,14 +92,19 @@ export function addStateCommands(program: Command): void {
   command("log", "show who wrote what, and what was refused")
     .option("--key <key>", "only this field")
     .action((scope, options) =>
-      inScope(scope, options, async (handle, terminal) => {
-        const entries: AuditEntry[] = [];
-        for await (const entry of handle.log({ key: options.key })) {
-          if (terminal.isJson) entries.push(entry);
-          else showEntry(terminal, entry);
-        }
-        await terminal.result(entries, () => {});
-      }),
+      inScope(
+        scope,
+        options,
+        async (handle, terminal) => {
+          const entries: AuditEntry[] = [];
+          for await (const entry of handle.log({ key: options.key })) {
+            if (terminal.isJson) entries.push(entry);
+            else showEntry(terminal, entry);
+          }
+          await terminal.result(entries, () => {});
+        },
+        reading,
+      ),
     );
 
   command("erase", "destroy a scope's sensitive values, and the steps of the runs that used them")
@@ -119,8 +128,9 @@ function inScope(
   scope: string,
   options: ScopeOptions & { json?: true },
   work: (handle: StateHandle, terminal: Terminal) => Promise<void>,
+  connect = connected,
 ): Promise<void> {
-  return connected(options, async ({ drover, terminal }) => {
+  return connect(options, async ({ drover, terminal }) => {
     try {
       await work(await drover.state(scope, { tenant: options.tenant, as: options.as }), terminal);
       return 0;

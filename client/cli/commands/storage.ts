@@ -4,7 +4,8 @@ import { formatSize } from "../../../core/units.ts";
 import type { GcReport } from "../../../store/gc/collect.ts";
 import { restore, type Restored } from "../../backup/index.ts";
 import { Terminal } from "../../display/terminal.ts";
-import { connected, subcommand } from "../invocation.ts";
+import { outputIsOnlyAReport } from "../exit.ts";
+import { connected, NO_WORKER_NEEDED, subcommand } from "../invocation.ts";
 
 export function addStorageCommands(program: Command): void {
   subcommand(program, "gc", "remove old runs, or the named ones, and all stored content that no run needs")
@@ -13,11 +14,15 @@ export function addStorageCommands(program: Command): void {
     .option("--grace <duration>", "keep whatever was stored this recently (default: 1h)")
     .option("--dry-run", "say what would go, and change nothing")
     .action((runs, options) =>
-      connected(options, async ({ drover, terminal }) => {
-        terminal.status("Collecting garbage");
-        const report = await drover.gc({ ...options, runs: runs.length > 0 ? runs : undefined });
-        await terminal.result(report, () => showCollection(terminal, report, options.grace ?? "1h"));
-      }),
+      connected(
+        options,
+        async ({ drover, terminal }) => {
+          terminal.status("Collecting garbage");
+          const report = await drover.gc({ ...options, runs: runs.length > 0 ? runs : undefined });
+          await terminal.result(report, () => showCollection(terminal, report, options.grace ?? "1h"));
+        },
+        NO_WORKER_NEEDED,
+      ),
     );
 
   subcommand(
@@ -25,14 +30,19 @@ export function addStorageCommands(program: Command): void {
     "backup <directory>",
     "copy the store to a directory, or bring the copy there up to date; runs go on meanwhile",
   ).action((directory, options) =>
-    connected(options, async ({ drover, terminal }) => {
-      terminal.status("Backing up");
-      const info = await drover.backup(directory);
-      await terminal.result(info, () => terminal.line(`${info.directory} holds the store as of ${info.takenAt}.`));
-    }),
+    connected(
+      options,
+      async ({ drover, terminal }) => {
+        terminal.status("Backing up");
+        const info = await drover.backup(directory);
+        await terminal.result(info, () => terminal.line(`${info.directory} holds the store as of ${info.takenAt}.`));
+      },
+      NO_WORKER_NEEDED,
+    ),
   );
 
   subcommand(program, "restore <directory>", "fill an empty store from a backup").action(async (directory, options) => {
+    outputIsOnlyAReport();
     const terminal = new Terminal(options.json);
     const restored = await restore(directory, { onProgress: terminal.progress });
     await terminal.result(restored, () => showRestored(terminal, restored));

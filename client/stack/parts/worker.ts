@@ -11,7 +11,9 @@ export function workerPart(settings: Settings, state: StackState): Part {
   const { home } = settings;
   return {
     name: "worker",
-    canStart: () => (["postgres", "temporal"] as const).every((name) => !state[name] || state.parts[name]?.ready),
+    canStart: () =>
+      !state.withoutWorker &&
+      (["postgres", "temporal"] as const).every((name) => !state[name] || state.parts[name]?.ready),
     async prepare() {
       const build = wantedBuild(home);
       if (!build) throw new Error(`${layout(home).wantedBuild} is missing.`);
