@@ -46,6 +46,7 @@ export function report(error: unknown): number {
 
 // Each write hears of its own failure.
 for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
+process.on("SIGXFSZ", () => {});
 
 // Unhandled rejections come here too. A worker may have a listener of its own, and then that decides.
 process.on("uncaughtException", (error) => {

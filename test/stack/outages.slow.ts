@@ -88,7 +88,7 @@ test("an open inspector repairs the stack, and so does a reader of the SDK's eve
   const run = await sdk.get(id);
   await kill("supervisor", "worker", "temporal", "postgres");
   const events = sdk.events({ after: "start" });
-  expect((await events.next()).value).toMatchObject({ seq: 0 });
+  expect((await events.next()).value).toMatchObject({ step: { seq: 0 } });
   await events.return();
   expect(said).toContainEqual(expect.stringMatching(/has died/));
   const [fork] = await run.fork({ at: 1, model: script([giveUp]) });
@@ -102,7 +102,11 @@ test("a fork that Temporal fails to start is no failure, and a worker starts it"
   const { WorkflowClient } = await import("@temporalio/client");
   const { execute } = WorkflowClient.prototype;
   WorkflowClient.prototype.execute = () => Promise.reject(Object.assign(new Error(), { code: 8, details: "busy" }));
-  const [fork] = await (await sdk.get(id)).fork({ at: 1 }).finally(() => (WorkflowClient.prototype.execute = execute));
+  const [fork] = await (
+    await sdk.get(id)
+  )
+    .fork({ at: 1, model: script([giveUp]) })
+    .finally(() => (WorkflowClient.prototype.execute = execute));
   expect(said).toContainEqual(expect.stringMatching(/is stored.*Temporal failed \(busy\)/));
   expect((await fork.result()).status).toBe("gave_up");
 });
