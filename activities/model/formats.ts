@@ -44,9 +44,10 @@ async function streamAnthropic(request: ModelRequest): Promise<LanguageModelV3St
     headers: betaHeader.length > 0 ? { "anthropic-beta": betaHeader.join(",") } : {},
     fetch: createFetch(request, fields),
   })(name).doStream({
-    prompt: toPrompt(request, (index) =>
-      breakpoints.includes(index) ? { anthropic: { cacheControl: cache_control } } : undefined,
-    ),
+    prompt: toPrompt(request, {
+      cacheMarker: (index) =>
+        breakpoints.includes(index) ? { anthropic: { cacheControl: cache_control } } : undefined,
+    }),
     tools: toTools(request.messages),
     // The package knows the lower limits of the older models.
     maxOutputTokens: name.includes("claude-3") ? undefined : ANTHROPIC_MAX_TOKENS,
@@ -91,7 +92,7 @@ async function streamChat(request: ModelRequest): Promise<LanguageModelV3StreamR
     includeUsage: true,
     fetch: createFetch(request, bodyFields(request.options, "max_tokens")),
   })(parseModel(request.model).name).doStream({
-    prompt: toPrompt(request),
+    prompt: toPrompt(request, { hasTextResults: true }),
     tools: toTools(request.messages, withPatternsAsText),
     includeRawChunks: true,
     abortSignal: request.signal,

@@ -2,14 +2,23 @@ import type {
   LanguageModelV3FunctionTool,
   LanguageModelV3Message,
   LanguageModelV3Prompt,
+  LanguageModelV3ToolResultOutput,
   SharedV3ProviderOptions,
 } from "@ai-sdk/provider";
 import { isJsonObject, type JsonObject, parseJson } from "../../core/json.ts";
-import { type AssistantMessage, type Message, toolCalls } from "../../core/model/message.ts";
+import { type AssistantMessage, imagesIn, type Message, toolCalls } from "../../core/model/message.ts";
 import { parseModel } from "../../core/model/model.ts";
 import type { ModelRequest } from "./request.ts";
 
 type AssistantContent = Extract<LanguageModelV3Message, { role: "assistant" }>["content"];
+type UserContent = Extract<LanguageModelV3Message, { role: "user" }>["content"];
+type ImageContent = { mediaType: string; data: string };
+
+export interface PromptStyle {
+  cacheMarker?: (messageIndex: number) => SharedV3ProviderOptions | undefined;
+  /** A result holds text alone, so its images follow in a user message. */
+  hasTextResults?: boolean;
+}
 
 export function toTools([first]: Message[], adapt = (schema: JsonObject) => schema): LanguageModelV3FunctionTool[] {
   const tools = first?.role === "system" ? first.tools : [];
@@ -25,32 +34,77 @@ export function toTools([first]: Message[], adapt = (schema: JsonObject) => sche
  * Converts a transcript to what the model's provider accepts. A message's form depends only on what comes before it,
  * so that a longer transcript's request starts with the shorter one's.
  */
-export function toPrompt(
-  { model, messages }: ModelRequest,
-  cacheMarker?: (messageIndex: number) => SharedV3ProviderOptions | undefined,
-): LanguageModelV3Prompt {
+export function toPrompt(request: ModelRequest, style: PromptStyle = {}): LanguageModelV3Prompt {
+  const { model, messages } = request;
+  const refused = refusedBy(request);
   const sentIds = new Map<string, string>();
-  return messages.map((message, index): LanguageModelV3Message => {
-    const providerOptions = cacheMarker?.(index);
+  let trailingImages: UserContent = [];
+
+  return messages.flatMap((message, index): LanguageModelV3Prompt => {
+    const providerOptions = style.cacheMarker?.(index);
     switch (message.role) {
       case "system":
-        return { role: "system", content: nonBlank(message.text, "(no instructions)"), providerOptions };
+        return [{ role: "system", content: nonBlank(message.text, "(no instructions)"), providerOptions }];
       case "user":
-        return { role: "user", content: [{ type: "text", text: nonBlank(message.text, "(empty)") }], providerOptions };
+        return [
+          { role: "user", content: [{ type: "text", text: nonBlank(message.text, "(empty)") }], providerOptions },
+        ];
       case "assistant": {
-        const parts = sameService(message.model, model) ? message.parts : portableParts(message, index, sentIds);
-        return { role: "assistant", content: assistantContent(parts), providerOptions };
+        const isReadable = sameService(message.model, model) && index >= refused.reasoningBefore;
+        const parts = isReadable ? message.parts : portableParts(message, index, sentIds);
+        return [{ role: "assistant", content: assistantContent(parts), providerOptions }];
       }
       case "tool": {
         const toolCallId = sentIds.get(message.callId) ?? message.callId;
         sentIds.delete(message.callId);
-        const value = nonBlank(message.text, "(no output)");
-        const output = { type: message.isError ? "error-text" : "text", value } as const;
+        const images = refused.images.has(message.callId) ? [] : contentOfImages(message, request);
+        const text = nonBlank(message.text, "(no output)") + (images.length < imagesIn(message).length ? NO_IMAGE : "");
+        // An error's output is text alone.
+        const isInline = !style.hasTextResults && !message.isError;
+        if (!isInline && images.length > 0) {
+          const files = images.map((image) => ({ type: "file", ...image }) as const);
+          trailingImages.push({ type: "text", text: `From the result of ${toolCallId}:` }, ...files);
+        }
+        const output = toolOutput(text, isInline ? images : [], message.isError);
         const result = { type: "tool-result", toolCallId, toolName: toolName(message.name), output } as const;
-        return { role: "tool", content: [result], providerOptions };
+        const sent: LanguageModelV3Prompt = [{ role: "tool", content: [result], providerOptions }];
+        // Nothing may come between the results of one turn.
+        if (trailingImages.length === 0 || messages[index + 1]?.role === "tool") return sent;
+        sent.push({ role: "user", content: trailingImages });
+        trailingImages = [];
+        return sent;
       }
     }
   });
+}
+
+const NO_IMAGE = "\n[The image is left out: it was refused. Find out what you need in another way.]";
+
+/** All that this model has refused in the conversation, and in this attempt. */
+export function refusedBy({ model, messages, refused }: ModelRequest) {
+  const refusals = [
+    ...messages.map((it) => (it.role === "assistant" && it.model === model ? it.refused : {})),
+    refused,
+  ];
+  return {
+    images: new Set(refusals.flatMap((it) => it?.images ?? [])),
+    reasoningBefore: refusals.findLastIndex((it) => it?.reasoning),
+  };
+}
+
+function contentOfImages(message: Message, { images }: ModelRequest): ImageContent[] {
+  return imagesIn(message).flatMap(({ mediaType, hash }) => {
+    const data = images?.get(hash);
+    return data === undefined ? [] : { mediaType, data };
+  });
+}
+
+function toolOutput(text: string, images: ImageContent[], isError: boolean): LanguageModelV3ToolResultOutput {
+  if (images.length === 0) return { type: isError ? "error-text" : "text", value: text };
+  return {
+    type: "content",
+    value: [{ type: "text", text }, ...images.map((image) => ({ type: "image-data", ...image }) as const)],
+  };
 }
 
 /** Two `chat:` models may be on servers that have nothing in common. */

@@ -1,15 +1,41 @@
 import { UsageError } from "../../core/errors.ts";
-import { type AssistantMessage, type Message, NO_TOKENS, TokenUsage, toolCalls } from "../../core/model/message.ts";
+import {
+  type AssistantMessage,
+  type Message,
+  NO_TOKENS,
+  type Refused,
+  TokenUsage,
+  toolCalls,
+} from "../../core/model/message.ts";
 import { type Answer, readAnswer } from "./answer.ts";
 import { classifyError, contextExceeded } from "./failure.ts";
 import { FORMATS } from "./formats.ts";
-import { withUniqueCallIds } from "./prompt.ts";
-import type { Format, ModelRequest, ModelResult, ModelTurn } from "./request.ts";
+import { refusedBy, withUniqueCallIds } from "./prompt.ts";
+import type { Format, ModelFailure, ModelRequest, ModelResult, ModelTurn } from "./request.ts";
 
 /** How often one turn is sent back after `pause_turn` before the attempt is given up. */
 const MAX_PAUSES = 8;
 
+/** A request that is refused is sent again without what may be the cause, while there is something. */
 export async function callProvider(format: Format, request: ModelRequest): Promise<ModelResult> {
+  const result = await attempt(format, request);
+  const refused = result.type === "turn" ? undefined : suspectIn(request, result);
+  return refused ? callProvider(format, { ...request, refused }) : result;
+}
+
+/** Servers have no common words for these. The newest images go first, since leaving out older ones changes the prefix. */
+function suspectIn(request: ModelRequest, { type, reason }: ModelFailure): Refused | undefined {
+  const { messages, refused } = request;
+  if (type !== "fatal" && !/\(HTTP 500: .*(image|vision|multimodal)/i.test(reason)) return undefined;
+  const gone = refusedBy(request).images;
+  const shownIn = (some: Message[]) =>
+    some.flatMap((it) => (it.role === "tool" && it.images?.length && !gone.has(it.callId) ? it.callId : []));
+  const newest = shownIn(messages.slice(messages.findLastIndex(({ role }) => role === "assistant") + 1));
+  const images = newest.length > 0 ? newest : shownIn(messages);
+  return images.length > 0 ? { ...refused, images: [...(refused?.images ?? []), ...images] } : undefined;
+}
+
+async function attempt(format: Format, request: ModelRequest): Promise<ModelResult> {
   const finished = new AbortController();
   const signal = AbortSignal.any([request.signal, finished.signal]);
   try {
@@ -24,7 +50,7 @@ export async function callProvider(format: Format, request: ModelRequest): Promi
 }
 
 async function completeTurn(format: Format, request: ModelRequest): Promise<ModelResult> {
-  let message: AssistantMessage = { role: "assistant", model: request.model, parts: [] };
+  let message: AssistantMessage = { role: "assistant", model: request.model, parts: [], refused: request.refused };
   const usage = { ...NO_TOKENS };
 
   for (let pauses = 0; pauses <= MAX_PAUSES; pauses++) {

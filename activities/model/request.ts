@@ -1,4 +1,4 @@
-import type { AssistantMessage, Message, TokenUsage } from "../../core/model/message.ts";
+import type { AssistantMessage, Message, Refused, TokenUsage } from "../../core/model/message.ts";
 import type { ModelAccess, ModelOptions, Provider } from "../../core/model/model.ts";
 import type { Script } from "../../core/model/script.ts";
 
@@ -10,6 +10,10 @@ export interface ModelRequest {
   script?: Script;
   /** The first is the system message, and every tool call has its result. */
   messages: Message[];
+  /** The base64 of their images, by hash. */
+  images?: ReadonlyMap<string, string>;
+  /** What to leave out, besides what the model's earlier turns say that it refused. */
+  refused?: Refused;
   /** Shared by a run and all its forks, so that the provider routes them to the same cache. */
   cacheKey: string;
   signal: AbortSignal;

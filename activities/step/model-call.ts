@@ -8,6 +8,7 @@ import type { ModelChoice } from "../../core/run/run.ts";
 import { type PricedUsage, tokensOf } from "../../core/task/limits.ts";
 import { costOf, type PricedModel, requirePrice } from "../../store/prices.ts";
 import { reserve } from "../../store/trace/spending.ts";
+import { readImages } from "../model/images.ts";
 import { CacheWarming, callModel } from "../model/model.ts";
 import type { ModelRequest, ModelTurn } from "../model/request.ts";
 import type { StepContext } from "./context.ts";
@@ -35,6 +36,7 @@ export async function askModel(
     access: await context.secrets.modelAccess(model, options),
     script: script === undefined ? undefined : await store.blobs.readJson(script, Script),
     messages,
+    images: await readImages(store.blobs, messages),
     cacheKey: run.rootId,
     signal,
   };

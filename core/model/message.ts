@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { JsonObject } from "../json.ts";
+import { Hash, JsonObject } from "../json.ts";
 
 export const ToolDefinition = z.object({ name: z.string(), description: z.string(), parameters: JsonObject });
 export type ToolDefinition = z.infer<typeof ToolDefinition>;
@@ -17,6 +17,22 @@ export const ToolCall = z.object({
 });
 export type ToolCall = z.infer<typeof ToolCall>;
 
+/** `hash` names a record that holds its base64. */
+export const Image = z.object({
+  mediaType: z.enum(["image/png", "image/jpeg", "image/gif", "image/webp"]),
+  hash: Hash,
+});
+export type Image = z.infer<typeof Image>;
+
+/** What a server would not take, so that the turn was asked for without it. Later requests leave it out too. */
+export const Refused = z.object({
+  /** The calls whose results' images it was. */
+  images: z.array(z.string()).optional(),
+  /** That of all earlier turns. */
+  reasoning: z.literal(true).optional(),
+});
+export type Refused = z.infer<typeof Refused>;
+
 /** A place in an outside agent's own conversation. */
 export const Bookmark = z.object({ session: z.string(), at: z.string() });
 export type Bookmark = z.infer<typeof Bookmark>;
@@ -33,6 +49,7 @@ export const AssistantMessage = z.object({
     ]),
   ),
   bookmark: Bookmark.optional(),
+  refused: Refused.optional(),
 });
 export type AssistantMessage = z.infer<typeof AssistantMessage>;
 
@@ -44,7 +61,14 @@ export const Message = z.discriminatedUnion("role", [
   z.object({ role: z.literal("system"), text: z.string(), tools: z.array(ToolDefinition) }),
   z.object({ role: z.literal("user"), text: z.string() }),
   AssistantMessage,
-  z.object({ role: z.literal("tool"), callId: z.string(), name: z.string(), text: z.string(), isError: z.boolean() }),
+  z.object({
+    role: z.literal("tool"),
+    callId: z.string(),
+    name: z.string(),
+    text: z.string(),
+    isError: z.boolean(),
+    images: z.array(Image).optional(),
+  }),
 ]);
 export type Message = z.infer<typeof Message>;
 
@@ -61,6 +85,10 @@ export const NO_TOKENS: TokenUsage = { inputTokens: 0, outputTokens: 0, cacheRea
 
 export function toolCalls(message: AssistantMessage): ToolCall[] {
   return message.parts.filter((part) => part.type === "tool_call");
+}
+
+export function imagesIn(message: Message): Image[] {
+  return (message.role === "tool" && message.images) || [];
 }
 
 export function assistantText(message: AssistantMessage): string {
