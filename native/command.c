@@ -62,7 +62,7 @@ static int confine_and_execute(void *argument) {
   start->listener_fd = filter_system_calls();
   execvp(start->argv[0], start->argv);
   start->error = errno;
-  _exit(1);
+  return 1;
 }
 
 /* Without namespaces, the init makes calls that its program may not, so only the program takes the last rules. */

@@ -66,9 +66,9 @@ struct job {
 static atomic_int thread_count;
 
 static void *run_job(void *argument) {
-  struct job job = *(struct job *)argument;
-  free(argument);
-  job.run(job.argument);
+  struct job *job = argument;
+  job->run(job->argument);
+  free(job);
   thread_count--;
   return NULL;
 }

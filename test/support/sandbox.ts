@@ -82,6 +82,20 @@ export async function compile(program, args, compiler = "cc") {
   return program;
 }
 
+export const SANITIZERS = [
+  "-U_FORTIFY_SOURCE",
+  "-O1",
+  "-g",
+  "-fsanitize=address,undefined",
+  "-fno-sanitize-recover=all",
+];
+
+/** The launcher's C files, but for these. */
+export function nativeSources(...leftOut) {
+  const names = readdirSync("native").filter((name) => name.endsWith(".c") && !leftOut.includes(name));
+  return names.map((name) => join("native", name));
+}
+
 /** A cache whose launcher is a script. It starts `program`, with `fault` of launcher-faults.c, or as in Docker. */
 async function cacheWith(directory, { program, fault, forbidsNamespaces }) {
   const launcher = await compileLauncher(CACHE_DIRECTORY);

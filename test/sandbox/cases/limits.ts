@@ -34,7 +34,7 @@ export function describeLimits({ backend, folder, open }) {
       ],
       ...(backend === "overlay" ? [["memory", `python3 -c '${DETACHED_SEGMENTS}'`]] : []),
       ["disk", "mkdir a; exec 3>a/b; chmod 600 a; head -c 6M /dev/zero >&3"],
-      ["disk", "for i in $(seq 30); do mkdir $(printf %0200d 0); cd 0*; done; head -c 6M /dev/zero >a"],
+      ["disk", "deep=$(printf 'a/%.0s' $(seq 300)); mkdir -p $deep; head -c 6M /dev/zero >$deep/b"],
       ["disk", "head -c 3M /dev/zero >a; head -c 3M /dev/zero >$TMPDIR/a"],
       ["disk", "exec 3>a; rm a; head -c 6M /dev/zero >&3"],
       ["output", "seq 100000 >&2"],
