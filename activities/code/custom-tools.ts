@@ -44,7 +44,6 @@ export async function customTool({ draft }: StepContext, name: string): Promise<
     needsPlan: tier !== "reversible",
     run: (context, args) => withRetries(context, { program, tool, args, tier, idempotencyKey: context.idempotencyKey }),
     async compensate(context, { seq, intent: { args }, outcome }) {
-      if (outcome.isError) return toolError("The call itself had failed, so what there is to undo is not known.");
       const idempotencyKey = `${context.position.run.id}@${seq}-undo`;
       const undo = { result: outcome.value };
       return (await tryOnce(context, { program, tool, args, tier: "irreversible", idempotencyKey, undo })).outcome;

@@ -25,14 +25,12 @@ import { siteOf, withRealPaths } from "../workspace/site.ts";
 import { exportedTask } from "./program.ts";
 import { runsTool, type Target } from "./runs/access.ts";
 import { absorbChild, childId, modelFor, startChildren } from "./runs/children.ts";
-import { cancelStarted } from "./runs/control.ts";
 import { allEnd, headsThatMeet, untilRuns } from "./runs/observe.ts";
 
 export const spawn = runsTool({
   name: "spawn",
   input: fields({ task: JsonObject, input: Json.optional(), hold: z.array(HoldRule).max(100).optional() }),
   load: "work",
-  compensate: cancelStarted,
   async run(context, { task: given, input, hold }) {
     const { store, draft, worker, position } = context;
     const parent = await draft.task();

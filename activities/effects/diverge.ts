@@ -23,11 +23,11 @@ export async function diverge(
   const to = firstDifferent ? firstDifferent.seq - 1 : seq;
 
   const draft = new Draft(store, position);
-  const notes = firstDifferent ? await moveTo(store, draft, await positionAt(store, run, to)) : [];
+  const crossed = firstDifferent ? await moveTo(store, draft, await positionAt(store, run, to)) : { notes: [] };
   draft.emit({ type: "went-live", head: state });
   const saved = entries.slice(0, reused);
   const outcome = {
-    notes,
+    ...crossed,
     savedSteps: saved.length,
     savedTokens: saved.reduce((sum, { tokens = 0 }) => sum + tokens, 0),
   };

@@ -7,7 +7,7 @@ import { isUrgent } from "../../core/run/status.ts";
 import type { StepContent } from "../../core/run/step.ts";
 import { Intervention, type InterventionResult } from "../../core/temporal/protocol.ts";
 import { addGrants, takeGrantRequest } from "../../store/moves/grants.ts";
-import { moveTo, restoreGuards } from "../../store/moves/travel.ts";
+import { endRevert, moveTo, restoreGuards } from "../../store/moves/travel.ts";
 import { Draft, WriteConflict } from "../../store/trace/draft.ts";
 import { actionsUnderWay, fenceIntent } from "../../store/trace/intents.ts";
 import { enqueue, hasQueue, readQueue, removeFromQueue } from "../../store/trace/queue.ts";
@@ -83,7 +83,11 @@ async function take(
       await takeQueue(host, runId);
       continue;
     }
-    if (!mayWait && (await closeInterrupted(host, position))) continue;
+    const closed = mayWait ? undefined : await closeInterrupted(host, position);
+    // That was the last compensation of a revert to the run's end, so nothing is left to cancel.
+    if (closed?.state.ending && closed.state.undo.length === 0 && intervention.type === "cancel")
+      return { position: closed, seq: closed.step.seq };
+    if (closed) continue;
     // An attempt that was not fenced can reach outside until this step has locked the head.
     draft.inTransaction(async (queries) => {
       if ((await actionsUnderWay(queries, position)).length > 0) throw new WriteConflict();
@@ -97,13 +101,13 @@ async function take(
   }
 }
 
-/** An effect that has reached outside gets a step of its own before it is cut short. Returns whether there was one. */
-async function closeInterrupted(host: Host, position: Position): Promise<boolean> {
+/** An effect that has reached outside gets a step of its own before it is cut short. Returns the head, if there was one. */
+async function closeInterrupted(host: Host, position: Position): Promise<Position | undefined> {
   const begun = await fenceIntent(host.store, position);
-  if (begun === undefined) return false;
+  if (begun === undefined) return undefined;
   const context = new StepContext(host, position, { signal: new AbortController().signal, asked: begun.asked });
   const effect = effectOf(host.effects, begun.kind);
-  return (await commitAsUnknown(host, { context, effect, reached: begun.reached })) !== undefined;
+  return commitAsUnknown(host, { context, effect, reached: begun.reached });
 }
 
 interface Target {
@@ -121,7 +125,7 @@ async function change(target: Target, intervention: Intervention): Promise<StepC
   const { draft } = target;
   const { hold } = draft.state;
   const ofHold = () => ({ withdrawn: hold && !draft.state.hold ? { id: hold.id, summary: hold.summary } : undefined });
-  requireUnended(draft.state);
+  if (intervention.type !== "cancel") requireUnended(draft.state);
   switch (intervention.type) {
     case "pause": {
       const { reason = "It was asked to pause.", by } = intervention;
@@ -134,11 +138,14 @@ async function change(target: Target, intervention: Intervention): Promise<StepC
       await requireBudget(target);
       return { kind: "resume", intent: { limits, by }, outcome: {} };
     }
-    case "cancel":
+    case "cancel": {
+      const { host, position: head } = target;
       // Else a fork, a merge or a hand-off of the cancelled run would keep what nobody approved.
       if (hold?.reason === "diff") await dropChanges(target, hold, "the run was cancelled.");
+      const notes = head.state.undo.length > 0 ? await endRevert(host.store, draft, { head }) : undefined;
       draft.emit({ type: "cancelled" });
-      return { kind: "cancel", intent: { by: intervention.by }, outcome: ofHold() };
+      return { kind: "cancel", intent: { by: intervention.by }, outcome: { ...ofHold(), notes } };
+    }
     case "steer":
       await draft.tell(intervention.text);
       return { kind: "steer", intent: { text: intervention.text, by: intervention.by }, outcome: ofHold() };
@@ -206,7 +213,7 @@ async function revert(
   { to, by }: { to: number; by?: string },
 ): Promise<StepContent> {
   const target = await positionAt(store, position.run, to);
-  const notes = await moveTo(store, draft, target);
+  const outcome = await moveTo(store, draft, target);
   await restoreGuards(draft, target.state);
-  return { kind: "revert", intent: { to, by }, outcome: { notes } };
+  return { kind: "revert", intent: { to, by }, outcome };
 }

@@ -2,6 +2,7 @@ import { Json } from "../../core/json.ts";
 import { toolCalls } from "../../core/model/message.ts";
 import { tryParse } from "../../core/parse.ts";
 import { type Decision, holdRules, isHeldBy } from "../../core/run/hold.ts";
+import { afterAnswer, repeatedBy } from "../../core/run/repeats.ts";
 import {
   describeIntent,
   intentAt,
@@ -11,6 +12,8 @@ import {
   wrongArguments,
 } from "../../core/run/tool-call.ts";
 import { tokensOf } from "../../core/task/limits.ts";
+import type { Tier } from "../../core/task/program.ts";
+import type { HoldRule } from "../../core/task/task.ts";
 import { filesDiffer } from "../../store/trace/comparison.ts";
 import { refusalsOf } from "../obstacles/refusals.ts";
 import type { StepContext } from "../step/context.ts";
@@ -33,16 +36,18 @@ export const callEffect = {
     const { store, draft, position } = context;
     const decision = await decisionOn(context);
     if (decision?.isApproved === false) {
+      await recordAnswer(context, decision);
       const reason = decision.reason === undefined ? "." : `: ${decision.reason}`;
       return answer(context, { ...toolError(`Not run. A supervisor denied it${reason}`), fate: "denied" });
     }
     if (decision?.args !== undefined)
       context.notes.push(`A supervisor changed the arguments to ${JSON.stringify(intent.args)}`);
     const rules = holdRules(await draft.task(), draft.state);
-    if (decision === undefined && isHeldBy(rules, intent)) throw new Held("rule", intent);
     const found = await findTool(context, intent.tool);
-    context.outside.needsApproval = decision === undefined && rules.includes("irreversible");
+    if (decision === undefined)
+      await holdIfNeeded(context, intent, { rules, tier: "run" in found ? found.tier : undefined });
     const outcome = await answer(context, "run" in found ? await call(context, found, intent) : found);
+    if (decision && context.outside.reached.length > 0) await recordAnswer(context, decision);
     if (rules.includes("diff") && (await filesDiffer(store, position.step.tree, draft.tree)))
       draft.emit({ type: "held", hold: await holdOf(draft, position.run, { reason: "diff", intent }) });
     return outcome;
@@ -72,6 +77,31 @@ export async function untilOf(context: StepContext, { mayHold }: { mayHold: bool
   return args.success ? found.until?.(context, args.data) : undefined;
 }
 
+/** Whether a command acts outside shows only when it connects, so it may be stopped there instead. */
+async function holdIfNeeded(
+  { draft, outside }: StepContext,
+  intent: ToolIntent,
+  { rules, tier = "reversible" }: { rules: HoldRule[]; tier: Tier | undefined },
+): Promise<void> {
+  const made = await draft.madeCalls();
+  const hash = made.length > 0 ? await draft.batch.hashOfJson(intent) : undefined;
+  const repeated = hash === undefined ? undefined : repeatedBy(made, { tool: intent.tool, intent: hash });
+  // First, since a supervisor may lift a rule and only the owner may allow this.
+  if (repeated && (tier !== "reversible" || repeated.intent === hash)) throw new Held("repeat", intent);
+  if (isHeldBy(rules, intent)) throw new Held("rule", intent);
+  outside.holdsFor = repeated ? "repeat" : rules.includes("irreversible") ? "irreversible" : undefined;
+  if (tier === "irreversible" && outside.holdsFor) throw new Held(outside.holdsFor, intent);
+}
+
+/** So that the owner is asked once for each call that a move has crossed. */
+async function recordAnswer(context: StepContext, { intent, isApproved }: Decision): Promise<void> {
+  const { draft } = context;
+  const made = await draft.madeCalls();
+  if (made.length === 0) return;
+  const { tool } = await intentAsMade(context);
+  await draft.recordMadeCalls(afterAnswer(made, { tool, intent }, isApproved));
+}
+
 async function intentToRun(context: StepContext): Promise<ToolIntent> {
   const made = await intentAsMade(context);
   const edited = (await decisionOn(context))?.args;
@@ -82,7 +112,6 @@ async function intentToRun(context: StepContext): Promise<ToolIntent> {
 async function call(context: StepContext, tool: Tool, intent: ToolIntent): Promise<ToolOutcome> {
   const { draft, files } = context;
   const { args, malformed } = intent;
-  if (tool.tier === "irreversible" && context.outside.needsApproval) throw new Held("irreversible", intent);
   if (malformed !== undefined)
     return toolError(`The arguments are not valid JSON (${malformed}). If they were cut off, send less in one call.`);
   const parsed = tryParse(tool.input, args);

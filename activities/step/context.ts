@@ -74,14 +74,15 @@ export class StepContext {
     host: StepHost,
     readonly position: Position,
     { signal, asked, wait }: StepOptions,
+    actor?: StepContext,
   ) {
     this.#host = this.worker = host;
     this.store = host.store;
     this.asked = asked;
     this.wait = wait;
     this.draft = new Draft(host.store, position);
-    this.secrets = new Secrets(host, position.run.id, this.draft);
-    this.outside = new OutsideActions(host.store, position, this.secrets);
+    this.secrets = new Secrets(host, (actor ?? this).position.run.id, this.draft);
+    this.outside = actor?.outside ?? new OutsideActions(host.store, position, this.secrets);
     this.signal = AbortSignal.any([signal, this.outside.stopped]);
     this.files = new StepFiles(host.workspaces, this);
   }
@@ -105,5 +106,10 @@ export class StepContext {
   /** For looking at another run's step, with that run's grants. It is never committed. */
   at(position: Position): StepContext {
     return new StepContext(this.#host, position, { signal: this.signal });
+  }
+
+  /** For undoing the call at `position`, which may be a sub-task's: with that step's task, but as this step's action. */
+  undoing(position: Position): StepContext {
+    return new StepContext(this.#host, position, { signal: this.signal }, this);
   }
 }

@@ -15,6 +15,8 @@ export interface Effect<Kind extends EffectKind> {
   isWait?(intent: ContentOf<Kind>["intent"]): boolean;
   /** The outcome of one that was cut short after it `reached` outside. Without it, the run pauses for its owner. */
   unknown?(context: StepContext, reached: string): Promise<ContentOf<Kind>["outcome"]>;
+  /** The outcome of one that could not be done. Without it, the attempt is repeated, or the run pauses or fails. */
+  failed?: (context: StepContext, reason: string) => Promise<ContentOf<Kind>["outcome"]>;
 }
 
 export type Effects = { [Kind in EffectKind]: Effect<Kind> };

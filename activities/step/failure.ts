@@ -23,11 +23,19 @@ const DISK_FULL = "The disk that holds Drover's data is full. Free some space.";
 /** All that Temporal is told of a sealed run's failed attempt, since an error may quote a value. */
 export const PRIVATE_FAILURE = "A step of a run with sensitive state failed, and is tried again.";
 
+interface FailedAttempt {
+  error: unknown;
+  failures: number;
+  outside: OutsideEffect[];
+  /** Commits the failure as the step's outcome, for an effect that counts its own tries. */
+  conclude?: (reason: string) => Promise<unknown>;
+}
+
 /** For an attempt with no outcome: throws to have Temporal retry, or commits the hold, the pause or the failure. */
 export async function handleFailure(
   host: StepHost,
   context: StepContext,
-  { error, failures, outside }: { error: unknown; failures: number; outside: OutsideEffect[] },
+  { error, failures, outside, conclude }: FailedAttempt,
 ): Promise<unknown> {
   const { store, position } = context;
   const { run } = position;
@@ -51,8 +59,8 @@ export async function handleFailure(
   const { response, message: reason, retryAfterMs } = asStepFailure(error);
   if (!(error instanceof StepFailure))
     host.log.error({ err: privacy.inTheOpen(error, privacy.mask(reason)), runId: run.id }, "an effect failed");
-  // A run with compensations to run counts as running whatever its state says, so those are tried until they can be.
-  if ((response === "retry" && failures < MAX_ATTEMPTS) || state.undo.length > 0) {
+  if (conclude) return conclude(reason);
+  if (response === "retry" && failures < MAX_ATTEMPTS) {
     await recordFailure(store, { ...position, state }, reason);
     const nextRetryDelay = Math.max(retryAfterMs ?? Math.min(500 * 2 ** (failures - 1), 30_000), 1);
     throw ApplicationFailure.create({ message: privacy.inTheOpen(reason, PRIVATE_FAILURE), nextRetryDelay });
@@ -86,8 +94,10 @@ export async function preflight(
   { isWait, spending }: { isWait: boolean; spending: Spending },
 ): Promise<void> {
   const isCrashing = outside.attempt > MAX_STARTS && !isWait;
-  const stop = isCrashing ? NEVER_FINISHED : outOfTime(budgetsOf(position.state), spending);
-  if (stop !== undefined && draft.state.undo.length === 0) throw new StepFailure("pause", stop);
+  // What is to be undone is, however long the run has taken.
+  const isUndoing = draft.state.undo.length > 0;
+  const stop = isCrashing ? NEVER_FINISHED : isUndoing ? undefined : outOfTime(budgetsOf(position.state), spending);
+  if (stop !== undefined) throw new StepFailure("pause", stop);
   const { bavail, bsize } = statfsSync(host.store.blobs.directory);
   if (bavail * bsize < MIN_FREE_BYTES) throw new StepFailure("pause", DISK_FULL);
   const { grants = {}, secrets: names } = await draft.task();
@@ -95,7 +105,7 @@ export async function preflight(
     grantsProblem(host, position.run, grants, { areNew: position.step.seq === 0 }) ??
     bucketProblem(host, "secrets", names);
   if (problem !== undefined) throw new StepFailure("fail", problem);
-  if (draft.state.undo.length === 0) await secrets.requireAll();
+  if (!isUndoing) await secrets.requireAll();
 }
 
 /** Why this worker will not give a run these grants. A path that goes missing once it is granted is let be. */

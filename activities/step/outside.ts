@@ -1,3 +1,4 @@
+import type { Hold } from "../../core/run/hold.ts";
 import { type OutsideAction, targetOf } from "../../core/run/outside.ts";
 import type { Connection } from "../../core/sandbox/hosts.ts";
 import type { Store } from "../../store/store.ts";
@@ -14,8 +15,8 @@ const MAX_DURABLE_TARGETS = 50;
 export class OutsideActions {
   /** Which attempt this is, once its intent is on record. Only the latest may act. */
   attempt = 0;
-  /** Makes the first irreversible connection stop the attempt, before it is made. */
-  needsApproval = false;
+  /** Why the first irreversible connection is to stop the attempt, before it is made. */
+  holdsFor: Hold["reason"] | undefined;
   /** The action at which it was stopped, to wait for approval. */
   heldAt: string | undefined;
   readonly connections: Connection[] = [];
@@ -58,7 +59,7 @@ export class OutsideActions {
         keep(refusal === undefined ? connection : Object.assign(connection, { isHarmless: true, refusal }));
         if (refusal !== undefined) return refusal;
         const target = targetOf(connection);
-        if (!connection.isHarmless && this.needsApproval) {
+        if (!connection.isHarmless && this.holdsFor) {
           this.heldAt ??= target;
           this.#stop.abort();
           return "It is held for approval.";

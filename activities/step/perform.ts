@@ -68,8 +68,8 @@ async function attempt(
     context.signal.throwIfAborted();
     const steps = ["model", "compact", "tool", "verify"].includes(effect.kind) ? 1 : 0;
     context.spend({ steps, activeMs: isWait ? 0 : Math.round(clock.elapsedMs - context.waitedMs) });
-    const list = "fate" in outcome && outcome.fate === "unknown" ? unknownEffects : outsideEffects;
-    await draft.addOutside(await list(context, effect.describe(intent), outside.reached));
+    const isUnknown = ("fate" in outcome && outcome.fate === "unknown") || undefined;
+    await draft.addOutside(await outsideEffects(context, effect.describe(intent), outside.reached, isUnknown));
     committed = await commit(host, { draft, run: position.run }, { kind: effect.kind, intent, outcome } as StepContent);
     return committed;
   } catch (cause) {
@@ -79,11 +79,19 @@ async function attempt(
     // A step that has reached outside is not set aside: the next attempt closes it as unknown.
     if (actionsIn([...begun.reached, ...outside.reached]).length > 0 && !isFinal)
       throw draft.privacy.inTheOpen(cause, new Error(PRIVATE_FAILURE));
-    const { heldAt } = outside;
+    const { heldAt, holdsFor = "irreversible" } = outside;
+    const { failed } = effect;
     await handleFailure(host, context, {
-      error: heldAt === undefined ? cause : new Held("irreversible", ToolIntent.parse(intent), heldAt),
+      error: heldAt === undefined ? cause : new Held(holdsFor, ToolIntent.parse(intent), heldAt),
       failures: begun.failures + 1,
       outside: await outsideEffects(context, effect.describe(intent), outside.reached),
+      conclude:
+        failed &&
+        (async (reason) => {
+          const clean = new StepContext(host, position, { ...options, signal });
+          const content = { kind: effect.kind, intent, outcome: await failed(clean, reason) } as StepContent;
+          return commit(host, { draft: clean.draft, run: position.run }, content);
+        }),
     });
     return undefined;
   } finally {
@@ -107,7 +115,7 @@ export async function commitAsUnknown(
   const intent = await effect.intent(context);
   const summary = effect.describe(intent);
   const targets = oneLine(actions.map(({ target }) => target ?? summary).join(", "), 300);
-  await draft.addOutside(await unknownEffects(context, summary, actions));
+  await draft.addOutside(await outsideEffects(context, summary, actions, true));
   const reason = `${summary} was cut short after it had reached ${targets}, and may have taken effect there. Resuming runs it again.`;
   if (!effect.unknown) draft.emit({ type: "paused", reason });
   const content = effect.unknown
@@ -116,19 +124,20 @@ export async function commitAsUnknown(
   return (await commit(host, { draft, run: position.run }, content)) ?? positionOf(host, position.run.id);
 }
 
-/** What may not have happened cannot be compensated either. */
-function unknownEffects(context: StepContext, what: string, reached: OutsideAction[]): Promise<OutsideEffect[]> {
-  const lasting = reached.map(({ target }) => ({ target, tier: "irreversible" as const }));
-  return outsideEffects(context, `${what} (outcome unknown)`, lasting);
-}
-
 /** This step's entry in the run's list, if it needs one. */
-async function outsideEffects(context: StepContext, what: string, reached: OutsideAction[]): Promise<OutsideEffect[]> {
+async function outsideEffects(
+  context: StepContext,
+  what: string,
+  reached: OutsideAction[],
+  isUnknown?: true,
+): Promise<OutsideEffect[]> {
   const { draft, position } = context;
   // A compensation is not itself something to undo.
   if (reached.length === 0 || position.state.undo.length > 0) return [];
   const targets = reached.flatMap(({ target }) => target ?? []).join(", ");
-  const summary = oneLine(await context.files.clean(targets ? `${what} → ${targets}` : what), 300);
+  const said = isUnknown ? `${what} (outcome unknown)` : what;
+  const summary = oneLine(await context.files.clean(targets ? `${said} → ${targets}` : said), 300);
   const tier = reached.some((reach) => reach.tier === "irreversible") ? "irreversible" : "compensable";
-  return [{ runId: position.run.id, seq: draft.seq, call: callDueIn(position.state), summary, tier, isUndone: false }];
+  const call = callDueIn(position.state);
+  return [{ runId: position.run.id, seq: draft.seq, call, summary, tier, isUndone: false, isUnknown }];
 }

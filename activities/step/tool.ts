@@ -24,7 +24,7 @@ export interface Tool<Args = unknown> {
   /** Makes it a wait: `run` is called once that is over. The workflow must know too, from `WAITING_TOOLS`. */
   until?(context: StepContext, args: Args): Promise<Until>;
   run(context: StepContext, args: Args): Promise<ToolOutcome>;
-  /** Takes back what an earlier call did outside, when a revert goes back over its step. */
+  /** Takes back what an earlier call did outside, when a revert goes back over its step. That call had succeeded. */
   compensate?(context: StepContext, step: Step & { kind: "tool" }): Promise<ToolOutcome>;
 }
 

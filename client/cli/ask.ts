@@ -12,6 +12,7 @@ import { grantsFrom } from "./grant-flags.ts";
 const WHY: Record<Pending["reason"], string> = {
   rule: "This waits for approval before it runs",
   irreversible: "This is about to act outside the sandbox, which cannot be undone",
+  repeat: "This may repeat a call from before a fork or a revert, which is not undone",
   diff: "This step has changed files, and waits for review",
 };
 

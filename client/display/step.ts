@@ -89,7 +89,8 @@ export function describeStep(
     case "setup":
     case "compensate":
     case "tool": {
-      const what = short(`${step.kind === "tool" ? "" : `${step.kind} `}${describeIntent(step.intent)}`);
+      const title = step.kind === "compensate" ? undoTitle(step.intent) : step.kind === "setup" ? "setup " : "";
+      const what = short(title + describeIntent(step.intent));
       const { refusals = [], text, isError, stdout = "", stderr = "", stack } = step.outcome;
       const frames = stack?.match(/(?<=^ +)at .*/gm)?.slice(0, hasBody ? 0 : MAX_FRAMES) ?? [];
       return {
@@ -98,6 +99,7 @@ export function describeStep(
           ...(step.kind === "setup" && isError ? tail(`${stdout}\n${stderr}`) : []),
           ...frames.map((frame): Span[] => [["dim", oneLine(frame, 400)]]),
           ...warnings(refusals),
+          ...warnings((step.kind === "compensate" && step.outcome.notes) || []),
         ],
         body: stack === undefined ? text : `${text}\n\n${stack}`,
       };
@@ -159,7 +161,10 @@ export function describeStep(
     case "resume":
       return { headline: [["bold", "resume"]] };
     case "cancel":
-      return { headline: [["bold", "cancel"]], details: withdrawn(step.outcome) };
+      return {
+        headline: [["bold", "cancel"]],
+        details: [...withdrawn(step.outcome), ...warnings(step.outcome.notes ?? [])],
+      };
     case "fork": {
       const { run, seq, steer } = step.intent;
       return {
@@ -170,6 +175,10 @@ export function describeStep(
     case "revert":
       return { headline: [["bold", "revert"], ` to step ${step.intent.to}`], details: warnings(step.outcome.notes) };
   }
+}
+
+function undoTitle({ run, seq, attempt = 1 }: ContentOf<"compensate">["intent"]): string {
+  return `compensate ${run === undefined ? `step ${seq}` : `${shortId(run)}@${seq}`}${attempt > 1 ? `, try ${attempt}` : ""}: `;
 }
 
 function lastLines(output: string): string[] {

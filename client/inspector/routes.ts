@@ -1,7 +1,7 @@
 import { type Context, Hono } from "hono";
 import { stream } from "hono/streaming";
 import { z } from "zod";
-import { UsageError } from "../../core/errors.ts";
+import { RefusedError, UsageError } from "../../core/errors.ts";
 import type { InspectedStep } from "../../core/inspection.ts";
 import { parseInput } from "../../core/parse.ts";
 import { describeStep } from "../display/step.ts";
@@ -130,9 +130,13 @@ async function act(run: RunHandle, action: Action): Promise<ActionResult> {
     case "cancel":
       await run[action.type]();
       break;
-    case "revert":
-      await run.revert(action.to);
-      break;
+    case "revert": {
+      const { isComplete, notes } = (await run.revert(action.to, { by })).outcome;
+      if (isComplete) break;
+      throw new RefusedError(
+        ["The run is reverted, but not all is undone. Revert again to retry.", ...notes].join("\n"),
+      );
+    }
     case "fork": {
       const [first = run] = await run.fork({ at: action.at, steer: action.steer, count: action.count });
       return { run: first.id };

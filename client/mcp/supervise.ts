@@ -91,12 +91,12 @@ function addForkTools(server: McpServer, context: ClientContext): void {
   offer(
     "revert",
     fields({ run, to: step }).describe(
-      "Take a run's files and conversation back to a step. Outside actions stay done. A run that had ended is left paused: fork it to go on.",
+      "Take a run's files and conversation back to a step. Outside actions stay done, but for those with a compensation: unless `isComplete`, one failed, and the same call tries again. A run that had ended is left paused: fork it to go on.",
     ),
     async (args) => {
       const handle = await drover.get(args.run);
-      const { notes } = (await handle.revert(args.to, { by })).outcome;
-      return { run: runView(await handle.info()), notes: clip(notes.join("\n"), 10_000) };
+      const { isComplete, notes } = (await handle.revert(args.to, { by })).outcome;
+      return { run: runView(await handle.info()), isComplete, notes: clip(notes.join("\n"), 10_000) };
     },
   );
   offer(
@@ -168,6 +168,7 @@ async function requireMayApprove(store: Store, runId: string, intentId: string):
       `Intent ${oneLine(intentId)} is not held: ${hold ? `the one that waits now is ${hold.id}` : "nothing is"}.`,
     );
   const refusal = (cause: string) => new RefusedError(`${cause} You may deny it, or ask the run's owner to answer it.`);
+  if (hold.reason === "repeat") throw refusal("This may repeat what the run has done outside already.");
   // A fork goes on with the calls that its parent had made, whatever its own model is.
   if ((await describeRuns(store, { rootId: run.rootId })).some(({ model }) => model === MCP_CLIENT))
     throw refusal("An MCP client drives this run or one of its tree of forks, so the intent may be your own.");

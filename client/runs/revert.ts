@@ -1,43 +1,54 @@
-import { effectsBetween } from "../../core/run/outside.ts";
+import type { RevertReport } from "../../core/run/revert.ts";
 import type { Step } from "../../core/run/step.ts";
+import { secretVariables } from "../../core/task/task.ts";
 import { headOf } from "../../core/temporal/head.ts";
+import { cross } from "../../store/moves/crossing.ts";
 import { Draft } from "../../store/trace/draft.ts";
 import { readFailure } from "../../store/trace/intents.ts";
+import { awaitRevert, revertAt } from "../../store/trace/reverts.ts";
 import type { Run } from "../../store/trace/runs.ts";
-import { headPosition, type Position, positionAt, readSteps } from "../../store/trace/steps.ts";
-import { type ClientContext, retryOnOutage } from "../context.ts";
+import { headPosition, type Position, positionAt } from "../../store/trace/steps.ts";
+import type { ClientContext } from "../context.ts";
 import { keysFor, saveKeys } from "../tasks/models.ts";
 import { intervene } from "./intervene.ts";
 import type { StepsOptions } from "./watch.ts";
 
-/** Compensations are steps of their own, and the revert is not done before they are. */
+/** The revert's step. Its outcome is how it stands after its compensations, which are steps of their own. */
+export type Reverted = Step & { kind: "revert"; outcome: RevertReport };
+
 export async function revertRun(
   context: ClientContext,
   run: Run,
   { to, by, onWaiting }: { to: number; by?: string } & Pick<StepsOptions, "onWaiting">,
-): Promise<Step & { kind: "revert" }> {
-  const { store } = context;
-  const [head, target] = await Promise.all([headPosition(store, run), positionAt(store, run, to)]);
-  if (head.state.ending) await restoreKeys(context, head, target);
+): Promise<Reverted> {
+  const { store, notifications } = context;
+  const [head, target] = await context.read(() => Promise.all([headPosition(store, run), positionAt(store, run, to)]));
+  if (head.state.ending ?? head.state.pause) await renewKeys(context, head, target);
   const seq = await intervene(context, run.id, { type: "revert", to, by });
-  const [step] = seq === undefined ? [] : await readSteps(store, run, seq, seq);
+  const step = seq === undefined ? undefined : await context.persist(() => revertAt(store, run, seq));
   if (step?.kind !== "revert") throw new Error(`Step ${seq} should be the revert.`);
-
-  using changes = await context.notifications.subscribe(run.id);
-  for (; ; await changes.changed()) {
-    const now = await retryOnOutage(() => headPosition(store, run));
+  const report = async (now: Position) => {
     const { next } = headOf(now);
-    if (next.type !== "compensate") return step;
-    onWaiting?.({ summary: next.summary, setback: await retryOnOutage(() => readFailure(store, now)) });
-  }
+    if (next.type === "compensate") onWaiting?.({ summary: next.summary, setback: await readFailure(store, now) });
+  };
+  using _ = context.monitor.watch();
+  return {
+    ...step,
+    outcome: await context.persist(() => awaitRevert({ store, notifications, onWaiting: report }, run, step)),
+  };
 }
 
-/** A run's keys went when it ended, and a compensation needs the variables that its effect had. */
-async function restoreKeys(context: ClientContext, head: Position, target: Position): Promise<void> {
+/**
+ * A compensation needs the variables that its call had. A run's went when it ended, and those of a paused one may be
+ * why an earlier revert failed.
+ */
+async function renewKeys(context: ClientContext, head: Position, target: Position): Promise<void> {
+  const { store } = context;
   const { run } = head;
-  const [from, to] = [new Draft(context.store, head), new Draft(context.store, target)];
-  const task = await to.task();
-  if (!task.grants?.env?.length || effectsBetween(await from.outside(), await to.outside(), run.id).toUndo.length === 0)
-    return;
+  if (head.state.isErased) return;
+  const draft = new Draft(store, head);
+  const task = await draft.task();
+  if (!task.program || [...(task.grants?.env ?? []), ...secretVariables(task)].length === 0) return;
+  if ((await cross(store, draft, target, { undoes: true })).undo.length === 0) return;
   await saveKeys(context, [run.id], await keysFor(context, { ...run.spec, task }, run.id));
 }

@@ -25,6 +25,7 @@ import type { ExportOptions } from "../runs/export.ts";
 import type { ForkOptions } from "../runs/fork.ts";
 import type { HunksOptions } from "../runs/hunks.ts";
 import type { ReplayReport } from "../runs/replay.ts";
+import type { Reverted } from "../runs/revert.ts";
 import { infoOf, type StepsOptions, watchSteps } from "../runs/watch.ts";
 
 export interface Answer {
@@ -131,7 +132,7 @@ export class RunHandle<Output = Json> {
     await (await import("../runs/grant.ts")).grantRun(this.#context, this.#run, { grants, by });
   }
 
-  /** Stops the running effect and ends the run. Its steps and files stay. */
+  /** Stops the running effect, or a revert's compensations, and ends the run. Its steps and files stay. */
   async cancel(): Promise<void> {
     await this.#intervene({ type: "cancel" });
   }
@@ -162,11 +163,12 @@ export class RunHandle<Output = Json> {
     return (await import("../runs/accept.ts")).acceptRun(this.#context, this.#run, { by });
   }
 
-  /** Adds a step that returns to the files and the conversation of step `to`. A run that had ended is then paused. */
-  async revert(
-    to: number,
-    options: Pick<StepsOptions, "onWaiting"> & { by?: string } = {},
-  ): Promise<Step & { kind: "revert" }> {
+  /**
+   * Adds a step that returns to the files and the conversation of step `to`, and waits for its compensations. Unless
+   * `outcome.isComplete`, some have failed, and the same call tries those again. The run is then paused, as is one that
+   * had ended.
+   */
+  async revert(to: number, options: Pick<StepsOptions, "onWaiting"> & { by?: string } = {}): Promise<Reverted> {
     return (await import("../runs/revert.ts")).revertRun(this.#context, this.#run, { ...options, to });
   }
 

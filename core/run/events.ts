@@ -11,7 +11,16 @@ import type { Ending, RunState } from "./state.ts";
 /** What steps keep in a run's state, and what has no say in which effect is due. */
 type Records = Pick<
   RunState,
-  "task" | "journal" | "baseline" | "ledger" | "services" | "mcpTools" | "shared" | "confinement" | "outside"
+  | "task"
+  | "journal"
+  | "baseline"
+  | "ledger"
+  | "services"
+  | "mcpTools"
+  | "shared"
+  | "confinement"
+  | "outside"
+  | "madeCalls"
 >;
 
 /** All that can happen to a run. One step may be several events. Whatever is large has been stored, and is a hash here. */
@@ -31,6 +40,11 @@ export type StateEvent =
   | { type: "ended"; ending: Ending; verdict?: Hash }
   | { type: "held"; hold: Hold }
   | { type: "compensated" }
+  | { type: "compensation-failed"; mayRetry: boolean }
+  /** Sub-tasks have been stopped, so it is known what they did. */
+  | { type: "undo-queued"; undo: RunState["undo"] }
+  /** The revert to step `to` is over, and has not undone all that it should. */
+  | { type: "revert-fell-short"; to: number; detail: string }
 
   // Someone steps in.
   | { type: "paused"; reason: string }

@@ -10,8 +10,8 @@ const DEFAULT_HOLD_TIMEOUT = "7d";
 export const Hold = z.object({
   /** Never used twice, so a late or repeated answer cannot release a later intent. It ends in the step that made it. */
   id: z.string(),
-  /** A `diff` hold comes after its effect, and the others before. */
-  reason: z.enum(["rule", "irreversible", "diff"]),
+  /** A `diff` hold comes after its effect, and the others before. A `repeat` is of a call that a move has crossed. */
+  reason: z.enum(["rule", "irreversible", "repeat", "diff"]),
   intent: Hash,
   summary: z.string(),
   /** The step that first made the hold: for a `diff`, the one to review. */
@@ -51,11 +51,12 @@ export function isHeldBy(rules: HoldRule[], { tool, args }: ToolIntent): boolean
   );
 }
 
-/** An approval lifts every rule for its intent. Whether any of these could be among them. */
+/** An approval lifts every rule for its intent. Whether any of these could be among them. A repeat is always the owner's to allow. */
 export function wouldLift(
   rules: HoldRule[],
   { reason, intent, task }: { reason: Hold["reason"]; intent: ToolIntent; task: Task },
 ): boolean {
+  if (reason === "repeat") return true;
   if (reason === "diff") return rules.includes("diff");
   const couldBeIrreversible =
     reason === "irreversible" ||

@@ -10,6 +10,7 @@ import { contextWith, isWindowFull } from "./compaction.ts";
 import type { StateEvent } from "./events.ts";
 import { BLANK, move } from "./moves.ts";
 import { erasedFields } from "./privacy.ts";
+import { MAX_UNDO_TRIES } from "./revert.ts";
 import type { ModelChoice } from "./run.ts";
 import { isPreparing, needsOf, type NextEffect, type RunState, type RunStatus } from "./state.ts";
 import { hasPassed } from "./status.ts";
@@ -102,6 +103,16 @@ function changesOn(state: RunState, event: StateEvent): Partial<RunState> {
       return { hold: event.hold };
     case "compensated":
       return { undo: state.undo.slice(1) };
+    case "compensation-failed": {
+      const [first, ...rest] = state.undo;
+      const failures = (first?.failures ?? 0) + 1;
+      return { undo: first && event.mayRetry && failures < MAX_UNDO_TRIES ? [{ ...first, failures }, ...rest] : rest };
+    }
+    case "undo-queued":
+      return { undo: event.undo };
+    case "revert-fell-short":
+      // To go on would do again what may still stand.
+      return { pause: state.ending ? null : `${REVERTED} ${event.to}, but ${event.detail}` };
 
     case "paused":
       requireUnended(state);
@@ -110,8 +121,7 @@ function changesOn(state: RunState, event: StateEvent): Partial<RunState> {
     case "resumed":
       return resumed(state, event.limits);
     case "cancelled":
-      requireUnended(state);
-      return { ending: { status: "cancelled", summary: "The run was cancelled." }, pause: null, hold: null };
+      return cancelled(state);
     case "decided":
       return decided(state, event);
     case "rules-set": {
@@ -187,6 +197,14 @@ function changesOn(state: RunState, event: StateEvent): Partial<RunState> {
 
 export function requireUnended({ ending }: RunState): void {
   if (ending) throw new RefusedError(`The run has already ended: it is ${ending.status}.`);
+}
+
+/** It stops a revert too. One that has gone back to an end of the run leaves that end as it is. */
+function cancelled(state: RunState): Partial<RunState> {
+  const isReverting = state.undo.length > 0;
+  if (!isReverting) requireUnended(state);
+  const summary = `The run was cancelled${isReverting ? " before its revert had undone all that it should" : ""}.`;
+  return { ending: state.ending ?? { status: "cancelled", summary }, pause: null, hold: null, undo: [] };
 }
 
 function resumed(state: RunState, limits: LimitChanges | undefined): Partial<RunState> {

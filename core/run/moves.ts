@@ -36,6 +36,8 @@ export const FATES = {
   // An approval is for one intent at one point. After a move, that intent must be approved again.
   hold:          { revert: "new",   fork: "new",   continue: "new",   merge: "new",   task: "head" },
   decision:      { revert: "new",   fork: "new",   continue: "new",   merge: "new",   task: "head" },
+  // The answers are as they were at the step, and the move then adds the calls that it has crossed.
+  madeCalls:     { revert: "step",  fork: "step",  continue: "head",  merge: "new",   task: "head" },
 
   // What going back cannot take back.
   children:      { revert: "head",  fork: "new",   continue: "head",  merge: "new",   task: "head" },
@@ -88,6 +90,7 @@ export const BLANK = {
   confinement: null,
   outside: null,
   undo: [],
+  madeCalls: undefined,
   rules: {},
   hold: null,
   decision: null,

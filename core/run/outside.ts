@@ -13,6 +13,8 @@ export const OutsideEffect = z.object({
   summary: z.string(),
   tier: z.enum(["compensable", "irreversible"]),
   isUndone: z.boolean(),
+  /** It may or may not have happened. */
+  isUnknown: z.literal(true).optional(),
   /** The runs that it started, if that is what it did. */
   starts: z.array(z.string()).optional(),
 });
@@ -33,45 +35,41 @@ export function targetOf({ method, host, port, path = "" }: Connection): string 
   return oneLine(`${method && path ? `${method} ` : ""}${host}:${port}${shown}`, 500);
 }
 
-interface EffectsBetween {
-  /** This run's own compensable effects, newest first. */
-  toUndo: OutsideEffect[];
-  /** For the user and the model alike. They name steps and never a run, so sibling branches get the same prompt. */
-  notes: string[];
+/** One step can both start runs and do something else. */
+export function keyOf({ runId, seq, starts }: OutsideEffect): string {
+  return `${runId}@${seq}${starts ? " start" : ""}`;
+}
+
+/** A revert past the step that started runs stops them. */
+export function startOfRuns(ids: string[]): Pick<OutsideEffect, "summary" | "tier" | "starts"> {
+  return { summary: `start ${ids.join(", ")}`, tier: "compensable", starts: ids };
+}
+
+/** Each effect once, in the order first met. It is undone if any of the lists says so. */
+export function joinedEffects(...lists: OutsideEffect[][]): OutsideEffect[] {
+  const joined = new Map<string, OutsideEffect>();
+  for (const effect of lists.flat()) {
+    const first = joined.get(keyOf(effect)) ?? effect;
+    joined.set(keyOf(effect), { ...first, isUndone: first.isUndone || effect.isUndone });
+  }
+  return [...joined.values()];
 }
 
 /**
- * What it means to go from a point with the effects `from` to one with the effects `to`. Only `undoer`'s own effects
- * are compensated: a branch must not take back what its parent still relies on.
+ * What it means to go from a point with the effects `from` to one with the effects `to`. Only what the `undoers` did is
+ * compensated, newest first.
  */
-export function effectsBetween(from: OutsideEffect[], to: OutsideEffect[], undoer?: string): EffectsBetween {
-  const keyOf = ({ runId, seq }: OutsideEffect) => `${runId}@${seq}`;
+export function effectsBetween(
+  from: OutsideEffect[],
+  to: OutsideEffect[],
+  undoers: ReadonlySet<string> = new Set(),
+): Record<"toUndo" | "staying" | "undoneEarlier", OutsideEffect[]> {
   const expected = new Set(to.filter(({ isUndone }) => !isUndone).map(keyOf));
   const crossed = from.filter((effect) => !effect.isUndone && !expected.has(keyOf(effect)));
-  const isUndoable = ({ tier, runId }: OutsideEffect) => tier === "compensable" && runId === undoer;
-  const toUndo = crossed.filter(isUndoable).reverse();
-  const note = (label: string, effects: OutsideEffect[]) => [
-    ...effects.slice(0, 50).map(({ seq, summary }) => `${label}: step ${seq}, ${summary}`),
-    ...(effects.length > 50 ? [`${label}: ${effects.length - 50} more`] : []),
-  ];
+  const isUndoable = ({ tier, runId }: OutsideEffect) => tier === "compensable" && undoers.has(runId);
   return {
-    toUndo,
-    notes: [
-      ...note(
-        "Happened outside and is not undone",
-        crossed.filter((effect) => !isUndoable(effect)),
-      ),
-      ...note("Undone by its compensation", toUndo),
-      ...note(
-        "Was undone earlier and is not done again",
-        from.filter((effect) => effect.isUndone && expected.has(keyOf(effect))),
-      ),
-    ],
+    toUndo: crossed.filter(isUndoable).reverse(),
+    staying: crossed.filter((effect) => !isUndoable(effect)),
+    undoneEarlier: from.filter((effect) => effect.isUndone && expected.has(keyOf(effect))),
   };
-}
-
-export function outsideEffectsPrompt(notes: string[]): string {
-  const rule =
-    "The files and this conversation were taken to another point, but the outside world was not. Repeat nothing blindly.";
-  return [rule, ...notes.map((note) => `- ${note}`)].join("\n");
 }

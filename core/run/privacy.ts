@@ -180,6 +180,7 @@ export function erasedFields(state: RunState): Partial<RunState> {
     ending: state.ending && { status: state.ending.status, summary },
     outside: null,
     undo: [],
+    madeCalls: undefined,
     rules: {},
     hold: null,
     decision: null,

@@ -75,6 +75,11 @@ export function sourcesNamedIn({ ancestors, parent, merged, owner }: RunSpec): s
   return [...ancestors.map(({ runId }) => runId), parent?.run, merged?.run, owner].filter((id) => id !== undefined);
 }
 
+/** A fork goes on from its ancestors' steps, so it stands in for them. */
+export function selvesOf({ id, spec }: { id: string; spec: RunSpec }): string[] {
+  return [...spec.ancestors.map(({ runId }) => runId), id];
+}
+
 export type ModelChoice = Pick<RunSpec, "model" | "modelOptions" | "script">;
 
 /** A run's model, or the one that is named in its place. Options belong to their provider, and prices to their model. */

@@ -7,6 +7,7 @@ import { Limits, Usage } from "../task/limits.ts";
 import { HoldRule, Service } from "../task/task.ts";
 import { Budget } from "./budget.ts";
 import { Decision, Hold } from "./hold.ts";
+import { Undo } from "./revert.ts";
 import { Confinement } from "./step.ts";
 
 export const EndStatus = z.enum([...Verdict.shape.status.options, "gave_up", "cancelled", "failed"]);
@@ -90,8 +91,10 @@ export const RunState = z.object({
   confinement: Confinement.nullable(),
   /** The list of what the run has done outside. */
   outside: Hash.nullable(),
-  /** Steps whose compensations are still to run, in that order. They come before anything else. */
-  undo: z.array(z.number()),
+  /** The compensations that are still to run, in that order. They come before anything else. 0.1.0 stored numbers. */
+  undo: z.array(z.union([Undo, z.number().transform((seq): Undo => ({ seq }))])),
+  /** The list of `MadeCall`s, if a move has crossed any. */
+  madeCalls: Hash.optional(),
   /** Each supervisor's rules, besides the task's `approve`. */
   rules: z.record(z.string(), z.array(HoldRule)),
   hold: Hold.nullable(),

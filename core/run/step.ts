@@ -7,12 +7,15 @@ import { MoreGrants } from "../sandbox/grants.ts";
 import { LimitChanges, PricedUsage } from "../task/limits.ts";
 import { HoldRule } from "../task/task.ts";
 import { Hold } from "./hold.ts";
+import { CrossedEffect } from "./revert.ts";
 import { ToolIntent, ToolOutcome } from "./tool-call.ts";
 
 const Nothing = z.object({});
 const Reason = z.object({ reason: z.string() });
 const By = z.object({ by: z.string().optional() });
 const Notes = z.object({ notes: z.array(z.string()) });
+/** How things stood before any compensation. 0.1.0 stored no `effects`. */
+const Crossed = Notes.extend({ effects: z.array(CrossedEffect).optional() });
 const Answer = z.object({ intent: z.string(), by: z.string() });
 /** The hold that this step ended with no answer. */
 const Withdrawn = z.object({ withdrawn: Hold.pick({ id: true, summary: true }).optional() });
@@ -66,7 +69,12 @@ export const StepContent = z.discriminatedUnion("kind", [
   kind("compact", ModelIntent, z.object({ notes: z.string(), usage: PricedUsage })),
   kind("tool", ToolIntent, ToolOutcome),
   kind("verify", ToolIntent, ToolOutcome.extend({ verdict: Verdict.optional() })),
-  kind("compensate", ToolIntent.extend({ seq: z.number() }), ToolOutcome),
+  /** One try at undoing step `seq` of `run`. The last to stop sub-tasks has `found` what they did since the revert. */
+  kind(
+    "compensate",
+    ToolIntent.extend({ seq: z.number(), run: z.string().optional(), attempt: z.number().optional() }),
+    ToolOutcome.extend({ found: z.array(CrossedEffect).optional(), notes: Notes.shape.notes.optional() }),
+  ),
   kind("hold", ToolIntent, Hold.pick({ id: true, reason: true, summary: true })),
   kind("approve", Answer.extend({ args: Json.optional() }), Nothing),
   kind("deny", Answer.extend({ reason: z.string().optional() }), Nothing),
@@ -75,10 +83,11 @@ export const StepContent = z.discriminatedUnion("kind", [
   kind("grant", By.extend({ grants: MoreGrants }), z.object({ resumed: z.boolean() })),
   kind("ignored", z.object({ signal: z.string(), text: z.string().optional(), by: z.string().optional() }), Reason),
   kind("accept", z.object({ by: z.string(), paths: z.array(z.string()) }), z.object({ verdict: Verdict })),
-  kind("diverge", z.object({ to: z.number() }), Notes.extend({ savedSteps: z.number(), savedTokens: z.number() })),
+  kind("diverge", z.object({ to: z.number() }), Crossed.extend({ savedSteps: z.number(), savedTokens: z.number() })),
   kind("pause", Reason.extend(By.shape), Nothing),
   kind("resume", By.extend({ limits: LimitChanges.optional() }), Nothing),
-  kind("cancel", By, Withdrawn),
+  /** `notes` name what a revert that it stopped has not undone. */
+  kind("cancel", By, Withdrawn.extend({ notes: Notes.shape.notes.optional() })),
   kind("fail", Reason, Nothing),
   /** Never stored: it is how a step of the kind `was` reads once its key has been destroyed. */
   kind("erased", z.object({ was: z.string() }), Nothing),
@@ -93,7 +102,7 @@ export const StepContent = z.discriminatedUnion("kind", [
     }),
     Notes,
   ),
-  kind("revert", By.extend({ to: z.number() }), Notes),
+  kind("revert", By.extend({ to: z.number() }), Crossed),
   kind(
     "continue",
     z.object({ prompt: z.string(), sync: z.boolean(), grants: MoreGrants.optional() }),

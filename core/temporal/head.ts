@@ -2,6 +2,7 @@ import type { Hash } from "../json.ts";
 import type { Hold } from "../run/hold.ts";
 import { due, effectOf } from "../run/machine.ts";
 import { privacyOf } from "../run/privacy.ts";
+import { describeStepOf } from "../run/revert.ts";
 import type { RunState, RunStatus } from "../run/state.ts";
 import { hasEnded } from "../run/status.ts";
 import type { EffectKind, StepRecord } from "../run/step.ts";
@@ -43,7 +44,7 @@ export function headOf({ step: { seq, hash }, state }: { step: StepRecord; state
 function nextOf(state: RunState): Head["next"] {
   const { undo, next, journal } = state;
   const privacy = privacyOf(state);
-  if (due(state).effect === "compensate") return { type: "compensate", summary: `undo step ${undo[0]}` };
+  if (undo[0]) return { type: "compensate", summary: `undo ${describeStepOf(undo[0])}` };
   if (next.type !== "code") {
     const isWaiting = "isWaiting" in next ? next.isWaiting : undefined;
     return { type: effectOf(next), summary: privacy.summary(next.summary), isWaiting };

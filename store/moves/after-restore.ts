@@ -5,7 +5,8 @@ import { Draft } from "../trace/draft.ts";
 import { readQueue, removeFromQueue } from "../trace/queue.ts";
 import { findRun } from "../trace/runs.ts";
 import { headPosition, type Position } from "../trace/steps.ts";
-import { withActionUnderWay } from "./travel.ts";
+import { withActionUnderWay } from "./crossing.ts";
+import { endRevert } from "./travel.ts";
 
 /**
  * A run may have gone on after the backup, and the store knows nothing of that. So each that could have acted outside
@@ -29,7 +30,8 @@ async function pause(store: Store, head: Position, takenAt: string): Promise<voi
   const draft = new Draft(store, await withActionUnderWay(store, head));
   const { state } = draft;
   const warning = `was restored from a backup of ${takenAt}. What it did outside after that is not on record`;
-  const dropped = state.undo.length > 0 ? ` The compensations of steps ${state.undo.join(", ")} are left to you.` : "";
+  const left = state.undo.length > 0 ? await endRevert(store, draft, { head }) : [];
+  const dropped = left.length > 0 ? ` Its revert is left to you:\n${left.join("\n")}` : "";
   const reason = `It ${warning}, and could be done again. Look there before you resume it.${dropped}`;
   draft.emit({ type: "restored", reason });
   if (state.journal === null && state.ending === null)

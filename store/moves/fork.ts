@@ -1,9 +1,9 @@
 import { UsageError } from "../../core/errors.ts";
 import { MCP_CLIENT, NO_CLIENT } from "../../core/model/agent.ts";
 import type { Message } from "../../core/model/message.ts";
-import { effectsBetween } from "../../core/run/outside.ts";
 import { ErasedError } from "../../core/run/privacy.ts";
-import { type ModelChoice, requireAgent, type RunSpec } from "../../core/run/run.ts";
+import { describeEffects } from "../../core/run/revert.ts";
+import { type ModelChoice, requireAgent, type RunSpec, selvesOf } from "../../core/run/run.ts";
 import type { RunState } from "../../core/run/state.ts";
 import type { ContentOf } from "../../core/run/step.ts";
 import { describeGrants, type MoreGrants, moreGrantsPrompt } from "../../core/sandbox/grants.ts";
@@ -17,8 +17,9 @@ import { toolsFor } from "../tool-catalogue.ts";
 import { Draft } from "../trace/draft.ts";
 import type { Run } from "../trace/runs.ts";
 import { type Position, positionAt, readTranscript } from "../trace/steps.ts";
+import { cross, guardRepeats, withActionUnderWay } from "./crossing.ts";
 import { addGrants } from "./grants.ts";
-import { notifyOfMove, restoreGuards, withActionUnderWay } from "./travel.ts";
+import { notifyOfEffects, restoreGuards, serviceNotes } from "./travel.ts";
 
 const PRIVATE_STATE = "It sees the shared state as of that step. Its writes are private until it is applied.";
 
@@ -34,13 +35,15 @@ interface ForkPlan {
   turns?: number;
   /** Supervisors' rules that the branches keep. Default: none. */
   rules?: RunState["rules"];
+  /** The owner allows the branches to make again what the run has done outside since that step. */
+  repeatOutside?: boolean;
 }
 
 /** The first step of a fork's branches, whoever asks for them. It costs the same whatever the size of the run. */
 export async function draftFork(
   store: Store,
   batch: BlobBatch,
-  { head, at, choice, steer, task, grants, turns, rules = {} }: ForkPlan,
+  { head, at, choice, steer, task, grants, turns, rules = {}, repeatOutside }: ForkPlan,
 ): Promise<{ draft: Draft; spec: RunSpec; content: ContentOf<"fork"> }> {
   const parent = head.run;
   requireAgent(parent, "Run `drover check` again, or give an agent the work with `drover run`.");
@@ -49,12 +52,14 @@ export async function draftFork(
   const draft = new Draft(store, point, batch);
   if (head.state.isErased) throw new ErasedError();
   const now = await withActionUnderWay(store, head);
-  // It compensates nothing: the parent goes on as it is.
-  const crossed = effectsBetween(await new Draft(store, now).outside(), await draft.outside());
   const shared = await forkedState(store, point);
   const isSteered = steer !== undefined;
   draft.emit({ type: "forked", head: now.state, isSteered, shared, rules, pauseAtTurn: turns ?? null });
-  const notes = [...(await notifyOfMove(draft, crossed.notes)), ...(shared ? [PRIVATE_STATE] : [])];
+  const { effects, made } = await cross(store, draft, point, { undoes: false });
+  if (!repeatOutside) await guardRepeats(draft, made);
+  const crossed = describeEffects(effects, selvesOf(parent));
+  notifyOfEffects(draft, crossed);
+  const notes = [...crossed, ...(await serviceNotes(draft)), ...(shared ? [PRIVATE_STATE] : [])];
   await restoreGuards(draft, point.state);
   if (task) await replaceTask(store, draft, task);
   if (grants) await addGrants(draft, grants);

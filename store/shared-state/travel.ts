@@ -1,9 +1,8 @@
-import { ErasedError } from "../../core/run/privacy.ts";
 import type { Shared } from "../../core/shared-state.ts";
 import { Task } from "../../core/task/task.ts";
 import type { Store } from "../store.ts";
 import type { Draft } from "../trace/draft.ts";
-import type { Position } from "../trace/steps.ts";
+import { holderOf, type Position } from "../trace/steps.ts";
 import {
   type Actor,
   type Cell,
@@ -31,11 +30,6 @@ export async function membershipAt(store: Store, { run, step, state }: Position)
   return membershipOf(holderOf(run, step.seq), await store.blobs.readJson(state.task, Task), state);
 }
 
-/** The run that took this step: an ancestor, if it came before the fork. */
-function holderOf({ id, spec }: Position["run"], seq: number): string {
-  return spec.ancestors.find(({ upToSeq }) => upToSeq >= seq)?.runId ?? id;
-}
-
 /** The scope as the run saw it when this step committed. */
 async function viewAt(store: Store, position: Position, { view }: Membership): Promise<View> {
   const { run, step } = position;
@@ -49,32 +43,88 @@ export async function forkedState(store: Store, point: Position): Promise<Shared
   return membership && { ...membership.shared, branch: null, base: layersOf(await viewAt(store, point, membership)) };
 }
 
-/** Call while the draft is still at the head. The writes that undo the run's own commit with the revert's step. */
-export async function revertState(store: Store, draft: Draft, target: Position) {
-  if (draft.state.isErased) throw new ErasedError();
-  if (draft.state.shared === undefined) return { shared: undefined, notes: [], conflicts: [] };
+/** What a revert has done with the shared state, in words. */
+interface StateNotes {
+  undone: string[];
+  staying: string[];
+}
+
+const NOTHING: StateNotes = { undone: [], staying: [] };
+
+/**
+ * Call while the draft is still at the head. The writes that undo those of the run and of its `crossed` sub-tasks commit with
+ * the revert's step.
+ */
+export async function revertState(
+  store: Store,
+  draft: Draft,
+  target: Position,
+  subtasks: Record<"crossed" | "kept", string[]>,
+): Promise<StateNotes & { shared: Shared | undefined }> {
+  if (draft.state.shared === undefined) return { shared: undefined, ...NOTHING };
   const runId = target.run.id;
   const [now, then] = [membershipOf(runId, await draft.task(), draft.state), await membershipAt(store, target)];
   if (now === undefined || then === undefined) throw new Error("The run has lost its shared state.");
   const past = await viewAt(store, target, then);
   // A fork that goes back past its own start forks anew.
   if (past.branch !== now.view.branch)
-    return {
-      shared: { ...then.shared, branch: `${runId}@${draft.seq}`, base: layersOf(past) },
-      notes: [],
-      conflicts: [],
-    };
+    return { shared: { ...then.shared, branch: `${runId}@${draft.seq}`, base: layersOf(past) }, ...NOTHING };
 
   const actor = actorOf(now, runId, draft.seq);
-  const undo = await undoWrites(store, now.view, { actor, after: past.upTo ?? 0, tokens: now.shared.leases });
-  appendWithStep(draft, now.view, undo);
-  const seen = { ...then.shared.seen };
+  const { leases } = now.shared;
+  const undo = await undoWrites(store, now.view, {
+    actor,
+    after: past.upTo ?? 0,
+    tokens: leases,
+    subtasks: subtasks.crossed,
+  });
+  const { seen, undone, staying } = commitUndo(draft, { view: now.view, shared: then.shared }, undo);
+  const kept = [...undo.others].filter(([run]) => subtasks.kept.includes(run));
+  const leased = Object.keys(leases).filter((key) => leases[key] !== then.shared.leases[key]);
+  return {
+    shared: { ...then.shared, seen, leases },
+    undone,
+    staying: [
+      ...staying,
+      ...kept.map(
+        ([run, keys]) =>
+          `Shared state: what sub-task ${run} wrote to ${[...keys].join(", ")} stays, since it began before that step.`,
+      ),
+      ...leased.map((key) => `Shared state: this run keeps its lease on ${key}.`),
+    ],
+  };
+}
+
+/** Takes back what sub-tasks wrote between the `revert` and their stop. */
+export async function undoLateWrites(
+  store: Store,
+  draft: Draft,
+  revert: Position,
+  subtasks: string[],
+): Promise<StateNotes> {
+  const now = membershipOf(revert.run.id, await draft.task(), draft.state);
+  if (now === undefined) return NOTHING;
+  const { upTo: after = 0 } = await viewAt(store, revert, now);
+  const actor = actorOf(now, revert.run.id, draft.seq);
+  const undo = await undoWrites(store, now.view, { actor, after, tokens: now.shared.leases, subtasks });
+  const { seen, ...notes } = commitUndo(draft, now, undo);
+  draft.record({ shared: { ...now.shared, seen } });
+  return notes;
+}
+
+function commitUndo(
+  draft: Draft,
+  { view, shared }: Pick<Membership, "view" | "shared">,
+  undo: Awaited<ReturnType<typeof undoWrites>>,
+): StateNotes & Pick<Shared, "seen"> {
+  appendWithStep(draft, view, undo);
+  const seen = { ...shared.seen };
   // The run has seen the value that comes back, though not its new version.
   for (const { key, from, version } of undo.restored) if (seen[key] === from) seen[key] = version;
   return {
-    shared: { ...then.shared, seen, leases: now.shared.leases },
-    notes: undo.restored.map(({ key, from }) => `Shared state: ${key} is back to what it was at version ${from}.`),
-    conflicts: undo.conflicts.map(
+    seen,
+    undone: undo.restored.map(({ key, from }) => `Shared state: ${key} is back to what it was at version ${from}.`),
+    staying: undo.conflicts.map(
       (key) =>
         `Shared state conflict: someone else has written or leased ${key} since, so this run's write to it is not undone.`,
     ),
@@ -86,29 +136,37 @@ export interface UndoRequest {
   /** Only entries past this position are undone. */
   after: number;
   tokens?: Record<string, number>;
+  /** Runs whose writes and leases count as the actor's. */
+  subtasks?: string[];
 }
 
 /**
  * Takes back the writes of the actor's run, newest first, as far as the last write by anyone else. Undoing is itself a
  * write of that run, so undoing once more puts everything back.
  */
-export async function undoWrites(store: Store, view: View, { actor, after, tokens = {} }: UndoRequest) {
+export async function undoWrites(store: Store, view: View, { actor, after, tokens = {}, subtasks = [] }: UndoRequest) {
   const { database } = store;
   const head = await readSnapshot(database, view);
   const keys = Object.keys(head.definition.fields);
   const now = await readSnapshot(database, view, { keys });
   const undoFrom = new Map<string, number>();
   const conflicts = new Set<string>();
+  const ours = new Set([actor.run, ...subtasks]);
+  const others = new Map<string, Set<string>>();
   for await (const { branch, key, previous, version, run, position } of readEntries(database, view, { after })) {
     if (position > now.position) break;
     if (branch !== view.branch || key === null || version === null || version === previous) continue;
-    if (run === actor.run) undoFrom.set(key, undoFrom.get(key) ?? position);
-    else if (undoFrom.delete(key)) conflicts.add(key);
+    if (run !== null && ours.has(run)) {
+      undoFrom.set(key, undoFrom.get(key) ?? position);
+      continue;
+    }
+    if (undoFrom.delete(key)) conflicts.add(key);
+    if (run !== null) others.set(run, (others.get(run) ?? new Set<string>()).add(key));
   }
   const entries: NewEntry[] = [];
   const restored: { key: string; from: number; version: number }[] = [];
   for (const [key, position] of [...undoFrom].filter(([key]) => keys.includes(key)).reverse()) {
-    if (isLeased(now, key, tokens[key])) {
+    if (isLeased(now, key, tokens[key]) && !subtasks.includes(cellOf(now, key).lease?.holder ?? "")) {
       conflicts.add(key);
       continue;
     }
@@ -116,7 +174,7 @@ export async function undoWrites(store: Store, view: View, { actor, after, token
     entries.push(copyOf(old, { into: now, key, actor, operation: "undo" }));
     restored.push({ key, from: old.version, version: cellOf(now, key).version + 1 });
   }
-  return { revision: now.revision, entries, conflicts: [...conflicts], restored };
+  return { revision: now.revision, entries, conflicts: [...conflicts], restored, others };
 }
 
 export function isLeased(snapshot: Snapshot, key: string, ownToken?: number): boolean {

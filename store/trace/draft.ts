@@ -8,6 +8,7 @@ import type { StateEvent } from "../../core/run/events.ts";
 import { apply, statusOf } from "../../core/run/machine.ts";
 import { OutsideEffect } from "../../core/run/outside.ts";
 import { ERASED_PART, erasedEntry, ErasedError, type Privacy, privacyOf } from "../../core/run/privacy.ts";
+import { MadeCall } from "../../core/run/repeats.ts";
 import { sourcesNamedIn } from "../../core/run/run.ts";
 import type { RunState } from "../../core/run/state.ts";
 import type { StepContent, StepRecord } from "../../core/run/step.ts";
@@ -111,7 +112,7 @@ export class Draft {
   async outside(): Promise<OutsideEffect[]> {
     const pages: OutsideEffect[][] = [];
     for (let hash = this.state.outside; hash !== null;) {
-      const { earlier, effects } = await this.store.blobs.readJson(hash, OutsidePage);
+      const { earlier, effects } = await this.#readOnce(hash, OutsidePage);
       pages.push(effects);
       hash = earlier;
     }
@@ -121,15 +122,24 @@ export class Draft {
   async addOutside(added: OutsideEffect[]): Promise<void> {
     if (added.length === 0) return;
     const { outside } = this.state;
-    const last = outside === null ? undefined : await this.store.blobs.readJson(outside, OutsidePage);
+    const last = outside === null ? undefined : await this.#readOnce(outside, OutsidePage);
     const hasRoom = last !== undefined && last.effects.length < OUTSIDE_PAGE_LENGTH;
     const page = hasRoom ? { ...last, effects: [...last.effects, ...added] } : { earlier: outside, effects: added };
-    this.record({ outside: await this.batch.putJson(page) });
+    this.record({ outside: await this.#putReadable(page) });
   }
 
   /** Stores a whole list, for the state's `outside`. */
   async putOutside(effects: OutsideEffect[]): Promise<Hash | null> {
-    return effects.length === 0 ? null : this.batch.putJson({ earlier: null, effects });
+    return effects.length === 0 ? null : this.#putReadable({ earlier: null, effects });
+  }
+
+  async madeCalls(): Promise<MadeCall[]> {
+    const { madeCalls } = this.state;
+    return madeCalls === undefined ? [] : this.#readOnce(madeCalls, z.array(MadeCall));
+  }
+
+  async recordMadeCalls(calls: MadeCall[]): Promise<void> {
+    this.record({ madeCalls: calls.length === 0 ? undefined : await this.#putReadable(calls) });
   }
 
   /** Adds work to this step's transaction. It is done only if the step commits. */
@@ -197,6 +207,13 @@ export class Draft {
   #readOnce<Value>(hash: Hash, schema: z.ZodType<Value>): Promise<Value> {
     if (!this.#read.has(hash)) this.#read.set(hash, this.store.blobs.readJson(hash, schema));
     return this.#read.get(hash) as Promise<Value>;
+  }
+
+  /** For what this step may read back before it commits. */
+  async #putReadable(value: unknown): Promise<Hash> {
+    const hash = await this.batch.putJson(value);
+    this.#read.set(hash, Promise.resolve(value));
+    return hash;
   }
 
   async #link(previous: Hash | null, content: unknown, standIn?: () => unknown): Promise<Link<Hash>> {

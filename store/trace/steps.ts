@@ -30,6 +30,11 @@ function segmentsOf({ id, spec }: Run): [string[], number[], number[]] {
   ];
 }
 
+/** The run that took this step: an ancestor, if it came before the fork. */
+export function holderOf({ id, spec }: Run, seq: number): string {
+  return spec.ancestors.find(({ upToSeq }) => upToSeq >= seq)?.runId ?? id;
+}
+
 /** Steps `from` to `to` as they are stored, with those that the run shares with its ancestors. */
 export function stepRecords(store: Store, run: Run, from: number, to: number): Promise<z.infer<typeof StepRow>[]> {
   return store.database.rows(

@@ -2,6 +2,7 @@ import fc from "fast-check";
 import { RefusedError } from "../../core/errors.ts";
 import { apply, due, initialState } from "../../core/run/machine.ts";
 import { FATES } from "../../core/run/moves.ts";
+import { MAX_UNDO_TRIES } from "../../core/run/revert.ts";
 import { RunState } from "../../core/run/state.ts";
 import { hasEnded, hasPassed } from "../../core/run/status.ts";
 
@@ -55,6 +56,13 @@ test("each revert of an ended run names its own step, and keeps a pause of the o
   expect(after(atWork(), { type: "paused", reason: "Lunch." }, reverts(atWork(), 2)).pause).toBe("Lunch.");
 });
 
+test("a compensation that keeps failing is given up, and a revert that 0.1.0 left unfinished goes on", () => {
+  const stored = RunState.parse({ ...atWork(), undo: [7, 3] });
+  const failures = Array(MAX_UNDO_TRIES).fill({ type: "compensation-failed", mayRetry: true });
+  expect(after(stored, ...failures.slice(1)).undo).toEqual([{ seq: 7, failures: MAX_UNDO_TRIES - 1 }, { seq: 3 }]);
+  expect(after(stored, ...failures).undo).toEqual([{ seq: 3 }]);
+});
+
 test("a fork of passed work stays passed, unless it is steered or gets another task", () => {
   const passed = apply(atWork(), judged("verified", true));
   const newTask = { type: "task-changed", task: hash(4), limits: passed.limits, isCode: false, needsBaseline: true };
@@ -101,7 +109,7 @@ class World {
     const id = hash(history.length);
     const obstructed = { type: "obstructed", reason: "Stopped.", needs: {} };
     const unlessStopped = (event) => [state.next.isWaived ? event : this.one(event, event, obstructed)];
-    if (effect === "compensate") return [{ type: "compensated" }];
+    if (effect === "compensate") return this.compensation();
     if (effect === "setup") return unlessStopped({ type: "setup-done", task, tree: id });
     if (effect === "baseline") return unlessStopped({ type: "baseline-done", task });
     const spent = { type: "spent", usage: { steps: 1, turns: effect === "model" ? 1 : 0 } };
@@ -118,11 +126,27 @@ class World {
     if (effect === "verify") return [this.one(judged("verified", true), judged("rejected", false)), answered, spent];
     return this.one(
       [answered, spent],
-      [{ type: "recorded", records: { outside: id } }, { type: "children-started", ids: [id] }, answered, spent],
+      [
+        { type: "recorded", records: { outside: id, madeCalls: id } },
+        { type: "children-started", ids: [id] },
+        answered,
+        spent,
+      ],
       [{ type: "sealed", seal: { keyId: "key", fields: [], texts: [] } }, answered, spent],
       [answered, held("diff"), spent],
       state.decision ? [answered, spent] : [held("rule")],
     );
+  }
+
+  /** Stopping sub-tasks can bring more to undo, and the last try says whether all is undone. */
+  compensation() {
+    const failed = (mayRetry) => ({ type: "compensation-failed", mayRetry });
+    const tried = this.one({ type: "compensated" }, failed(true), failed(true), failed(true), failed(false));
+    const { undo } = apply(this.state, tried);
+    if (tried.type === "compensated" && this.pick(4) === 1)
+      return [tried, { type: "undo-queued", undo: [{ run: "sub-task", seq: this.history.length }, ...undo] }];
+    const isShort = undo.length === 0 && tried.type !== "compensated";
+    return isShort ? [tried, { type: "revert-fell-short", to: 0, detail: "one is left." }] : [tried];
   }
 
   /** Anything that a person might send, whether or not it makes sense now. */
@@ -141,7 +165,7 @@ class World {
         isApproved: this.one(true, false),
       },
       { type: "rules-set", rules: { supervisor: ["*"] } },
-      { ...reverts(history[seq], seq), undo: this.one([], [], [seq]) },
+      { ...reverts(history[seq], seq), undo: this.one([], [], [{ seq }], [{ seq }, { run: "sub-task", seq }]) },
       { ...forks(state, { isSteered: this.one(true, false), pauseAtTurn: this.one(null, 1) }), at: history[seq] },
       state.ending && state.undo.length === 0 ? { type: "continued", ...given } : { type: "resumed" },
     );
@@ -152,6 +176,8 @@ class World {
   }
 }
 
+const isSameStep = (a, b) => a.run === b.run && a.seq === b.seq;
+
 /** What must hold of every step, by name. */
 const INVARIANTS = {
   "a state can be stored": ({ now }) => RunState.safeParse(now).success,
@@ -160,6 +186,22 @@ const INVARIANTS = {
   "an answer is for a call that is due": ({ now }) => !now.decision || now.ending || "turn" in now.next,
   "only a verdict passes a run": ({ now }) => !hasPassed(due(now).status) || now.verdict !== null,
   "compensations come before all else": ({ now }) => now.undo.length === 0 || due(now).effect === "compensate",
+  "a compensation has a bounded number of tries": ({ was, now, type }) =>
+    now.undo.every(({ failures = 0 }) => failures < MAX_UNDO_TRIES) &&
+    (type !== "compensation-failed" ||
+      now.undo.length < was.undo.length ||
+      now.undo[0].failures === (was.undo[0].failures ?? 0) + 1),
+  "a compensation that has succeeded, or may have, is not due again": ({ was, now, event }) =>
+    (event.type !== "compensated" && event.mayRetry !== false) ||
+    !now.undo.some((each) => isSameStep(each, was.undo[0])),
+  "a compensation leaves the queue only by a try, a move or a cancellation": ({ was, now, type }) =>
+    ["reverted", "forked", "cancelled"].includes(type) ||
+    was.undo.slice(type.startsWith("compensat") ? 1 : 0).every((each) => now.undo.includes(each)),
+  "a cancellation ends the run, also in a revert": ({ now, type }) => type !== "cancelled" || hasEnded(due(now).status),
+  "a run does not go on by itself after its last compensation has failed": ({ now, type }) =>
+    type !== "compensation-failed" || now.undo.length > 0 || due(now).status !== "running",
+  "a move takes back the leave to repeat a call": ({ now, event }) =>
+    !(event.step ?? event.at) || now.madeCalls === (event.step ?? event.at).madeCalls,
   "only a move opens an ended run": ({ was, now, isMove }) => isMove || !was.ending || now.ending === was.ending,
   "no approval survives a move": ({ now, isMove }) => !isMove || (now.decision === null && now.hold === null),
   "no move forgets what was done outside": ({ was, now, isMove }) => !isMove || now.outside === was.outside,
@@ -190,10 +232,17 @@ test("whatever happens to a run, the invariants hold, and it can be brought to a
       try {
         world.take(events);
       } catch (error) {
-        if (work.length > 0 || !(error instanceof RefusedError)) throw error;
+        const mustWork = work.length > 0 || (type === "cancelled" && was.undo.length > 0);
+        if (mustWork || !(error instanceof RefusedError)) throw error;
         continue;
       }
-      const step = { was, now: world.state, type, isMove: ["reverted", "forked", "continued"].includes(type) };
+      const step = {
+        was,
+        now: world.state,
+        type,
+        event: events[0],
+        isMove: ["reverted", "forked", "continued"].includes(type),
+      };
       const broken = Object.keys(INVARIANTS).find((name) => !INVARIANTS[name](step));
       if (broken) throw new Error(`After ${type}, this is not true: ${broken}`);
       seen.add(type).add(due(world.state).status);
@@ -211,6 +260,15 @@ test("whatever happens to a run, the invariants hold, and it can be brought to a
   });
   fc.assert(property, { seed: 20270102, numRuns: 1000, endOnFailure: true });
   expect([...seen]).toEqual(
-    expect.arrayContaining(["waiting", "paused", "verified", "rejected", "decided", "compensated", "continued"]),
+    expect.arrayContaining([
+      "waiting",
+      "paused",
+      "verified",
+      "rejected",
+      "decided",
+      "compensated",
+      "compensation-failed",
+      "continued",
+    ]),
   );
 });

@@ -1,5 +1,6 @@
 import type { Json } from "../../core/json.ts";
 import type { Cursor, Observation, ObservedRun, ObservedStep, Overlap } from "../../core/run/other-runs.ts";
+import type { RevertReport } from "../../core/run/revert.ts";
 import type { SubtaskEdit } from "../../core/task/program.ts";
 import type { HoldRule } from "../../core/task/task.ts";
 
@@ -18,6 +19,8 @@ export interface ForkOptions {
   model?: string;
   /** For a task written as code: changes to the sub-tasks that it starts from here on. */
   edits?: SubtaskEdit[];
+  /** For a task written as code: let it make irreversible calls again, with no hold. */
+  repeatOutside?: boolean;
 }
 
 export interface HandOffOptions {
@@ -100,9 +103,9 @@ export class Runs {
     await this.ask("resume_run", { run });
   }
 
-  /** A run that had ended is then paused. */
-  async revert(run: string, to: number): Promise<void> {
-    await this.ask("revert_run", { run, to });
+  /** Waits for its compensations, and says how they went. A run that had ended, or is not all undone, is then paused. */
+  revert(run: string, to: number): Promise<RevertReport> {
+    return this.ask("revert_run", { run, to });
   }
 
   /** Cancels the run unless it has ended. Its steps and files stay. */

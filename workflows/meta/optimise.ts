@@ -71,11 +71,11 @@ export default defineTask({
       const failures = recordings.filter(({ id }) => !passing.has(id));
       const edit = edits[index] ?? (await proposal(task, { names: [...names], failures, trials, model }));
       if (edit === undefined) continue;
-      const onFailures = await replay(task, failures, [...kept, edit]);
+      const onFailures = await replay(task, failures, { edits: [...kept, edit], repeatOutside });
       const mended = onFailures.filter(({ passed }) => passed);
       // The passes are paid for only by an edit that has mended something.
       const passes = mended.length > 0 ? recordings.filter(({ id }) => passing.has(id)) : [];
-      const onPasses = await replay(task, passes, [...kept, edit]);
+      const onPasses = await replay(task, passes, { edits: [...kept, edit], repeatOutside });
       // Doing nothing can pass the gate, but not in place of work that did.
       const broken = onPasses.filter(
         ({ of, passed, status }) => !passed || (status === "unchanged" && passing.get(of) !== "unchanged"),
@@ -98,12 +98,16 @@ export default defineTask({
 });
 
 /** Forks each run that the edits touch just before its first edited sub-task, so all before that is reused. */
-async function replay(task: Effects, recordings: Recording[], edits: SubtaskEdit[]) {
+async function replay(
+  task: Effects,
+  recordings: Recording[],
+  options: { edits: SubtaskEdit[]; repeatOutside?: boolean },
+) {
   const forks: { id: string; of: string }[] = [];
   for (const { id: of, steps } of recordings) {
-    const first = steps.find((step) => edits.some(({ subtask }) => subtask === subtaskOf(step)));
+    const first = steps.find((step) => options.edits.some(({ subtask }) => subtask === subtaskOf(step)));
     if (first === undefined) continue;
-    for (const id of await task.runs.fork(of, { at: first.seq - 1, edits })) forks.push({ id, of });
+    for (const id of await task.runs.fork(of, { at: first.seq - 1, ...options })) forks.push({ id, of });
   }
   return Promise.all(forks.map(async ({ id, of }) => ({ ...(await task.runs.wait(id)), of })));
 }

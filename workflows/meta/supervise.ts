@@ -123,10 +123,11 @@ class Supervisor {
     }
     if (!isPaused) return false;
     if (action === "hand_off" && (await this.handOff(agent, message))) return true;
-    const isReverted = action === "revert" && step !== undefined && (await succeeds(runs.revert(agent.id, step)));
-    if (isReverted) await succeeds(runs.steer(agent.id, message));
-    await succeeds(runs.resume(agent.id));
-    return isReverted;
+    const report = action === "revert" && step !== undefined && (await unlessRefused(runs.revert(agent.id, step)));
+    if (report) await succeeds(runs.steer(agent.id, message));
+    // Whether to go on while something stands that should have been undone is for the owner to say.
+    if (!report || report.isComplete) await succeeds(runs.resume(agent.id));
+    return Boolean(report);
   }
 
   private async askModel(agent: Agent, reason: string, byRule: Decision): Promise<Decision | undefined> {

@@ -1,6 +1,7 @@
 import { DroverError, RefusedError } from "../../../core/errors.ts";
 import { type Json, someString } from "../../../core/json.ts";
 import { wouldLift } from "../../../core/run/hold.ts";
+import { selvesOf } from "../../../core/run/run.ts";
 import { toolError, ToolIntent } from "../../../core/run/tool-call.ts";
 import { type HoldRule, Task } from "../../../core/task/task.ts";
 import { oneLine } from "../../../core/text.ts";
@@ -42,11 +43,6 @@ export async function reachableRun({ store, position }: StepContext, id: string)
   throw new RefusedError(
     `Run "${oneLine(id)}" is out of reach. A task may touch the runs that it started, and those whose full id its owner put in its input.`,
   );
-}
-
-/** A fork goes on from its ancestors' steps, so it stands in for them. */
-function selvesOf({ id, spec }: Run): string[] {
-  return [...spec.ancestors.map(({ runId }) => runId), id];
 }
 
 async function accessTo(store: Store, actor: Run, target: Run): Promise<Access | undefined> {

@@ -2,11 +2,14 @@ import { z } from "zod";
 import { listConflicts, RefusedError } from "../../../core/errors.ts";
 import { ModelName } from "../../../core/model/model.ts";
 import { fields, MessageText } from "../../../core/parse.ts";
-import { effectsBetween, outsideEffectsPrompt } from "../../../core/run/outside.ts";
+import { effectsBetween } from "../../../core/run/outside.ts";
+import { describeEffects, outsideEffectsPrompt } from "../../../core/run/revert.ts";
+import { selvesOf } from "../../../core/run/run.ts";
 import { toolAnswer } from "../../../core/run/tool-call.ts";
 import { SubtaskEdit } from "../../../core/task/program.ts";
 import type { HoldRule } from "../../../core/task/task.ts";
 import { combine, requireReviewed } from "../../../store/moves/combine.ts";
+import { asCrossed } from "../../../store/moves/crossing.ts";
 import { draftSuccessor, type Files, startStep } from "../../../store/moves/first-step.ts";
 import { draftFork } from "../../../store/moves/fork.ts";
 import { draftMerge } from "../../../store/moves/merge.ts";
@@ -17,7 +20,7 @@ import { inputOf } from "../../../store/trace/steps.ts";
 import type { StepContext } from "../../step/context.ts";
 import { MAX_RUNS, reachableRun, runsTool } from "./access.ts";
 import { childId, modelFor, shareKeys, startChildren } from "./children.ts";
-import { cancelStarted, discard } from "./control.ts";
+import { discard } from "./control.ts";
 
 // New runs out of old ones. Each keeps its source's task and supervisors' rules, so none is a way around them.
 
@@ -33,15 +36,15 @@ export const forkRun = runsTool({
     steer: MessageText.optional(),
     model,
     edits: z.array(SubtaskEdit).max(100).optional(),
+    repeatOutside: z.boolean().optional(),
   }),
-  compensate: cancelStarted,
   async run(context, args) {
     const { store } = context;
-    const { at, count, steer, edits } = args;
+    const { at, count, steer, edits, repeatOutside } = args;
     const head = await reachableRun(context, args.run);
     const { name, rootId } = head.run;
     const choice = await modelFor(context, head.run.spec, args.model);
-    const plan = { head, at, choice, steer, rules: head.state.rules };
+    const plan = { head, at, choice, steer, rules: head.state.rules, repeatOutside };
     const { draft: first, spec, content } = await draftFork(store, store.blobs.batch(), plan);
     if (edits) await editSubtasks(context, first, edits);
     const ids = Array.from({ length: count }, (_, index) => childId(context, name, index));
@@ -64,7 +67,6 @@ async function editSubtasks({ draft }: StepContext, branch: Draft, edits: Subtas
 export const handOffRun = runsTool({
   name: "hand_off_run",
   input: fields({ run, note: MessageText.optional(), onto: run.optional(), model }),
-  compensate: cancelStarted,
   async run(context, args) {
     const { store } = context;
     const live = await reachableRun(context, args.run);
@@ -92,7 +94,7 @@ export const handOffRun = runsTool({
     const input = await inputOf(store, end.run);
     const { rules } = end.state;
     const first = await draftSuccessor(store, store.blobs.batch(), { task, input, files, outside, rules, after: end });
-    const { notes } = effectsBetween(outside, []);
+    const notes = describeEffects(asCrossed(effectsBetween(outside, []).staying, "stays"), selvesOf(end.run));
     const intro = `You are taking over from an earlier conversation. The files hold ${onto ? "another agent's work, which must go on working" : "its work so far"}.`;
     await first.tell([intro, args.note, notes.length > 0 && outsideEffectsPrompt(notes)].filter(Boolean).join("\n\n"));
 
@@ -112,7 +114,6 @@ export const handOffRun = runsTool({
 export const mergeRuns = runsTool({
   name: "merge_runs",
   input: fields({ run, other: run, resolve: z.boolean().optional(), model }),
-  compensate: cancelStarted,
   async run(context, args) {
     const { store } = context;
     const [a, b] = [await reachableRun(context, args.run), await reachableRun(context, args.other)];

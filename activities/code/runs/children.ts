@@ -1,9 +1,11 @@
 import { RefusedError } from "../../../core/errors.ts";
 import { MODEL_VARIABLES } from "../../../core/model/model.ts";
-import { privacyOf } from "../../../core/run/privacy.ts";
+import { joinedEffects, startOfRuns } from "../../../core/run/outside.ts";
+import { withAnswers } from "../../../core/run/repeats.ts";
 import { choiceOf, type ModelChoice, runIdFor } from "../../../core/run/run.ts";
 import type { StepContent } from "../../../core/run/step.ts";
 import { sha256 } from "../../../store/blobs/hash.ts";
+import { shownEffects } from "../../../store/moves/crossing.ts";
 import type { Variables } from "../../../store/settings/credentials.ts";
 import { Draft } from "../../../store/trace/draft.ts";
 import type { Run } from "../../../store/trace/runs.ts";
@@ -28,11 +30,12 @@ export async function startChildren(
     throw new RefusedError(`A run may have ${MAX_CHILDREN} runs of its own that it has not waited for.`);
   const owned = runs.map((run) => ({ ...run, spec: { ...run.spec, owner: position.run.id } }));
   first.emit({ type: "adopted", parent: draft.state });
+  // A sub-task that the code starts again would make the same calls.
+  if (runs.every(({ spec }) => spec.relation === "sub-task")) await first.recordMadeCalls(await draft.madeCalls());
   draft.inTransaction((queries) => first.create(owned, content, queries));
   draft.emit({ type: "children-started", ids });
   context.starts.push(...ids);
-  // A revert past this step cancels them.
-  await context.addOutside({ summary: `start ${ids.join(", ")}`, tier: "compensable", starts: ids });
+  await context.addOutside(startOfRuns(ids));
 }
 
 /** Takes over the usage and the outside effects of a child that has ended. There is then nothing left to cancel. */
@@ -43,11 +46,9 @@ export async function absorbChild({ draft, store }: StepContext, end: Position):
   const own = (await draft.outside()).filter(
     ({ starts }) => !starts?.includes(id) || starts.some((child) => draft.state.children.includes(child)),
   );
-  const known = new Set(own.map(({ runId, seq }) => `${runId}@${seq}`));
-  const theirs = (await new Draft(store, end).outside())
-    .filter(({ runId, seq }) => !known.has(`${runId}@${seq}`))
-    .map((effect) => ({ ...effect, summary: privacyOf(end.state).mask(effect.summary) }));
-  draft.record({ outside: await draft.putOutside([...own, ...theirs]) });
+  draft.record({ outside: await draft.putOutside(joinedEffects(own, await shownEffects(store, end))) });
+  if (end.run.spec.relation === "sub-task")
+    await draft.recordMadeCalls(withAnswers(await draft.madeCalls(), await new Draft(store, end).madeCalls()));
 }
 
 /**

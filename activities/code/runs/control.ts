@@ -4,11 +4,12 @@ import { Json } from "../../../core/json.ts";
 import { fields, MessageText } from "../../../core/parse.ts";
 import { statusOf } from "../../../core/run/machine.ts";
 import { hasEnded } from "../../../core/run/status.ts";
-import type { Step } from "../../../core/run/step.ts";
 import { toolAnswer, type ToolOutcome } from "../../../core/run/tool-call.ts";
 import { HoldRule } from "../../../core/task/task.ts";
 import type { Intervention } from "../../../core/temporal/protocol.ts";
 import { sendIntervention } from "../../../store/intervene.ts";
+import { awaitRevert, revertAt } from "../../../store/trace/reverts.ts";
+import { readHeads } from "../../../store/trace/runs.ts";
 import { handledAt } from "../../../store/trace/steps.ts";
 import type { StepContext } from "../../step/context.ts";
 import type { Tool } from "../../step/tool.ts";
@@ -23,7 +24,8 @@ function controlTool(name: string, type: Intervention["type"], shape: z.ZodRawSh
   return runsTool({
     name,
     input: fields({ run, ...shape }),
-    run: (context, { run: id, ...given }) => control(context, id, { type, ...given } as Intervention),
+    run: async (context, { run: id, ...given }) =>
+      stepOf(id, await control(context, id, { type, ...given } as Intervention)),
   });
 }
 
@@ -32,7 +34,20 @@ export const denyRun = controlTool("deny_run", "deny", { intent: z.string(), rea
 export const steerRun = controlTool("steer_run", "steer", { text: MessageText, interrupt: z.boolean().optional() });
 export const pauseRun = controlTool("pause_run", "pause");
 export const resumeRun = controlTool("resume_run", "resume");
-export const revertRun = controlTool("revert_run", "revert", { to: z.int().nonnegative() });
+
+/** It is not done before the run's compensations are. */
+export const revertRun = runsTool({
+  name: "revert_run",
+  input: fields({ run, to: z.int().nonnegative() }),
+  async run(context, { run: id, to }) {
+    const { store, worker, signal } = context;
+    const target = await reachableRun(context, id);
+    const revert = await revertAt(store, target.run, (await control(context, id, { type: "revert", to })) ?? -1);
+    const follower = { store, notifications: worker.notifications, onWaiting: () => signal.throwIfAborted() };
+    const report = await awaitRevert(follower, target.run, revert);
+    return answer([`It is step ${revert.seq} of ${id}.`, ...report.notes].join("\n"), report);
+  },
+});
 
 export const discardRun = runsTool({
   name: "discard_run",
@@ -55,7 +70,7 @@ export const approveRun = runsTool({
       throw new RefusedError(
         `Intent ${intent} waits for someone else: a rule that is not this run's own applies to it.`,
       );
-    return control(context, run, { type: "approve", intent, args, by: "" });
+    return stepOf(run, await control(context, run, { type: "approve", intent, args, by: "" }));
   },
 });
 
@@ -74,12 +89,19 @@ async function cancel(context: StepContext, runId: string): Promise<void> {
   await deliver(context, runId, { type: "cancel" }).catch(unless(RefusedError));
 }
 
-async function control(context: StepContext, id: string, request: Intervention): Promise<ToolOutcome> {
+async function control(context: StepContext, id: string, request: Intervention): Promise<number | undefined> {
   const target = await reachableRun(context, id);
-  if (request.type === "resume" && target.state.pause !== null) await shareKeys(context, [id], id);
+  const { pause, ending } = target.state;
+  // Compensations need the variables that went when the run ended.
+  if (request.type === "resume" ? pause !== null : request.type === "revert" && ending)
+    await shareKeys(context, [id], id);
   const seq = await deliver(context, id, request);
   // No revert of the meta-agent takes back what it did to another run.
   await context.addOutside({ summary: `${request.type} ${id}`, tier: "irreversible" });
+  return seq;
+}
+
+function stepOf(id: string, seq: number | undefined): ToolOutcome {
   return toolAnswer(`It is step ${seq} of ${id}.`);
 }
 
@@ -94,11 +116,10 @@ export async function discard(context: StepContext, id: string): Promise<Target>
   return end;
 }
 
-/** The compensation of a step that started runs. */
-export async function cancelStarted(context: StepContext, { outcome }: Step & { kind: "tool" }): Promise<ToolOutcome> {
-  const { state } = context.draft;
-  const started = state.children.filter((id) => [outcome.value].flat().includes(id));
-  await Promise.all(started.map((id) => cancel(context, id)));
-  for (const id of started) await absorbChild(context, await reachableRun(context, id));
-  return toolAnswer(`Cancelled ${started.join(", ") || "nothing"}.`);
+/** The compensation of a step that started runs, whether this run took it or one of its sub-tasks. */
+export async function cancelStarted(context: StepContext, ids: string[]): Promise<void> {
+  const live = (await readHeads(context.store, ids)).filter(({ status }) => !hasEnded(status));
+  await Promise.all(live.map(({ id }) => cancel(context, id)));
+  for (const id of ids.filter((each) => context.draft.state.children.includes(each)))
+    await absorbChild(context, await reachableRun(context, id));
 }

@@ -45,10 +45,13 @@ export function addForkCommands(program: Command): void {
         const step = await run.revert(at, { onWaiting: reportWaiting(terminal) });
         const info = await run.info();
         showStep(terminal, step);
-        await terminal.result(info, () => {
+        const { isComplete } = step.outcome;
+        await terminal.result({ ...info, revert: { seq: step.seq, to: at, ...step.outcome } }, () => {
+          if (!isComplete) terminal.line(["red", "Not all is undone."], ` \`drover revert ${id}@${at}\` tries again.`);
           terminal.line(`The run is ${info.status}. \`drover revert ${id}@${step.seq - 1}\` takes this back.`);
           if (info.status === "paused") terminal.line(`\`drover resume ${id}\` goes on from here.`);
         });
+        return isComplete ? 0 : 1;
       }),
     );
 

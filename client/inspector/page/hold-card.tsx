@@ -9,6 +9,7 @@ import { useKeys } from "./state/keys.ts";
 const WHY: Record<Pending["reason"], string> = {
   rule: "Waits for your approval",
   irreversible: "About to act outside the sandbox, which cannot be undone",
+  repeat: "May repeat a call from before a fork or a revert, which is not undone",
   diff: "Has changed files, and waits for your review",
 };
 
