@@ -13,6 +13,11 @@ x-postgres: &postgres
     interval: 2s
     retries: 60
 
+# Temporal has no login, so it serves only those who have this one certificate and its key. It shows the same itself.
+x-certificate: &certificate
+  - { source: temporal-cert, target: /etc/temporal/tls.crt }
+  - { source: temporal-key, target: /etc/temporal/tls.key }
+
 services:
   worker:
     build: .
@@ -27,6 +32,10 @@ services:
     env_file: [{ path: worker.env, required: false }]
     environment:
       TEMPORAL_ADDRESS: temporal:7233
+      TEMPORAL_TLS_SERVER_NAME: temporal
+      TEMPORAL_TLS_SERVER_CA_CERT_DATA: ${TEMPORAL_CERT:?set it in .env}
+      TEMPORAL_TLS_CLIENT_CERT_DATA: ${TEMPORAL_CERT:?set it in .env}
+      TEMPORAL_TLS_CLIENT_KEY_DATA: ${TEMPORAL_KEY:?set it in .env}
       DROVER_DATABASE_URL: postgres://drover:${DROVER_POSTGRES_PASSWORD:?set it in .env}@postgres/drover
       DROVER_BLOBS: s3://drover/blobs
       AWS_ENDPOINT_URL: http://blobs:8333
@@ -89,7 +98,22 @@ services:
       # It can never be changed.
       NUM_HISTORY_SHARDS: 64
       DYNAMIC_CONFIG_FILE_PATH: /etc/temporal/tuning.yaml
-    configs: [{ source: temporal-tuning, target: /etc/temporal/tuning.yaml }]
+      TEMPORAL_TLS_REQUIRE_CLIENT_AUTH: "true"
+      TEMPORAL_TLS_FRONTEND_CERT: /etc/temporal/tls.crt
+      TEMPORAL_TLS_FRONTEND_KEY: /etc/temporal/tls.key
+      TEMPORAL_TLS_FRONTEND_SERVER_NAME: temporal
+      # The image's template wants both.
+      TEMPORAL_TLS_CLIENT1_CA_CERT: /etc/temporal/tls.crt
+      TEMPORAL_TLS_CLIENT2_CA_CERT: /etc/temporal/tls.crt
+      # For its inner services. On Linux every user of the host reaches a container's ports, published or not.
+      TEMPORAL_TLS_SERVER_CERT: /etc/temporal/tls.crt
+      TEMPORAL_TLS_SERVER_KEY: /etc/temporal/tls.key
+      TEMPORAL_TLS_SERVER_CA_CERT: /etc/temporal/tls.crt
+      TEMPORAL_TLS_INTERNODE_SERVER_NAME: temporal
+    configs:
+      - { source: temporal-tuning, target: /etc/temporal/tuning.yaml }
+      - { source: temporal-cert, target: /etc/temporal/tls.crt }
+      - { source: temporal-key, target: /etc/temporal/tls.key }
     healthcheck:
       test: [CMD, nc, -z, 127.0.0.1, "7233"]
       interval: 2s
@@ -101,15 +125,24 @@ services:
 
   temporal-ui:
     image: temporalio/ui:2.34.0
+    # It has no login, so it starts only when it is asked for, and changes nothing.
+    profiles: [ui]
     restart: unless-stopped
     environment:
       TEMPORAL_ADDRESS: temporal:7233
+      TEMPORAL_DISABLE_WRITE_ACTIONS: "true"
+      TEMPORAL_TLS_CA: /etc/temporal/tls.crt
+      TEMPORAL_TLS_CERT: /etc/temporal/tls.crt
+      TEMPORAL_TLS_KEY: /etc/temporal/tls.key
+      TEMPORAL_TLS_SERVER_NAME: temporal
+      TEMPORAL_TLS_ENABLE_HOST_VERIFICATION: "true"
+    configs: *certificate
     healthcheck:
       test: [CMD, nc, -z, 127.0.0.1, "8080"]
       interval: 5s
       retries: 24
     ports: ["127.0.0.1:8233:8080"]
-    # It has no login, so it is on no network that a worker is on.
+    # No worker is on this one.
     networks: [temporal]
     depends_on:
       temporal: { condition: service_healthy }
@@ -145,13 +178,18 @@ services:
     image: temporalio/admin-tools:1.30.1
     environment:
       TEMPORAL_ADDRESS: temporal:7233
+    configs: *certificate
     entrypoint: [sh, -ec]
     # The server opens its port before it serves, and takes some seconds to see a new namespace.
     command:
       - |
+        operator() {
+          temporal operator "$$@" -n default --tls-server-name temporal --tls-ca-path /etc/temporal/tls.crt \
+            --tls-cert-path /etc/temporal/tls.crt --tls-key-path /etc/temporal/tls.key
+        }
         for try in $$(seq 60); do
-          temporal operator namespace describe -n default || temporal operator namespace create -n default --retention 3d || true
-          temporal operator search-attribute create -n default --name DroverTask --type Keyword \
+          operator namespace describe || operator namespace create --retention 3d || true
+          operator search-attribute create --name DroverTask --type Keyword \
             --name DroverStatus --type Keyword --name DroverRoot --type Keyword && exit 0
           sleep 2
         done
@@ -161,8 +199,13 @@ services:
       temporal: { condition: service_healthy }
 
 configs:
+  temporal-cert:
+    content: ${TEMPORAL_CERT:?set it in .env}
+  temporal-key:
+    content: ${TEMPORAL_KEY:?set it in .env}
   temporal-tuning:
     content: |
+      system.enableRingpopTLS: [{ value: true }]
       history.transferProcessorMaxPollRPS: [{ value: 10000 }]
       system.enableActivityEagerExecution: [{ value: true }]
       matching.numTaskqueueReadPartitions: [{ value: 1 }]

@@ -1,47 +1,27 @@
-// No image is pulled or built here. fleet.slow.ts runs the same topology as processes.
-import { existsSync, readFileSync } from "node:fs";
+// No image is pulled or built here. fleet.slow.ts and opt-in/compose.opt.ts run the same topology as processes.
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { execa } from "execa";
-import { obtainProgram } from "../../client/stack/programs/find.ts";
-import { condaSources, pathDirectories } from "../../client/stack/programs/sources.ts";
 import { durationMs } from "../../core/units.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import { readWorkerSettings } from "../../store/settings/worker.ts";
+import { composeConfig } from "../support/compose.ts";
 import { CHECKOUT } from "../support/installed.ts";
-import { scratch } from "../support/shared-stack.ts";
 
-const SECRETS = { DROVER_POSTGRES_PASSWORD: "one", TEMPORAL_POSTGRES_PASSWORD: "two", DROVER_S3_SECRET: "three" };
-
-const { cacheDirectory } = readSettings(process.env);
-const compose = await obtainProgram(
-  {
-    title: "Docker Compose",
-    cacheName: "docker-compose",
-    directories: [
-      ...pathDirectories(),
-      "/usr/libexec/docker/cli-plugins",
-      join(cacheDirectory, "programs/docker-compose"),
-    ],
-    inspect: async (directory) => [join(directory, "docker-compose")].find((path) => existsSync(path)),
-    sources: condaSources("docker-compose>=2.24"),
-    cure: "Put docker-compose 2.24 or later on the PATH, or micromamba to have it fetched.",
-  },
-  { cacheDirectory, onProgress() {} },
-);
-
-/** On a copy, away from any .env in the checkout. */
-function config(env) {
-  const cwd = scratch({ "docker-compose.yml": readFileSync(join(CHECKOUT, "docker-compose.yml")) });
-  return execa(compose, ["config", "--format", "json"], { cwd, env, extendEnv: false, reject: false });
-}
+const SECRETS = {
+  DROVER_POSTGRES_PASSWORD: "one",
+  TEMPORAL_POSTGRES_PASSWORD: "two",
+  DROVER_S3_SECRET: "three",
+  TEMPORAL_CERT: "four",
+  TEMPORAL_KEY: "five",
+};
 
 test.each(Object.keys(SECRETS))("%s has no default", async (name) => {
-  const { failed, stderr } = await config({ ...SECRETS, [name]: undefined });
+  const { failed, stderr } = await composeConfig({ ...SECRETS, [name]: undefined });
   expect([failed, stderr]).toEqual([true, expect.stringContaining(name)]);
 });
 
 test("ports are on loopback, servers have health checks, and workers are unprivileged and can be scaled", async () => {
-  const { services } = JSON.parse((await config(SECRETS)).stdout);
+  const { services } = JSON.parse((await composeConfig(SECRETS)).stdout);
   const { worker, ...others } = services;
   for (const { ports = [], restart, healthcheck, privileged, image } of Object.values(others)) {
     expect(ports.filter(({ host_ip }) => host_ip !== "127.0.0.1")).toEqual([]);
@@ -55,6 +35,12 @@ test("ports are on loopback, servers have health checks, and workers are unprivi
     temporal: { address: "temporal:7233" },
   });
   expect(durationMs(worker.stop_grace_period)).toBeGreaterThan(readWorkerSettings(worker.environment).drainMs + 5000);
+});
+
+test("Temporal wants a certificate, and its UI starts only when asked for and changes nothing", async () => {
+  const { temporal, "temporal-ui": ui } = JSON.parse((await composeConfig(SECRETS)).stdout).services;
+  expect(temporal.environment.TEMPORAL_TLS_REQUIRE_CLIENT_AUTH).toBe("true");
+  expect(ui).toMatchObject({ profiles: ["ui"], environment: { TEMPORAL_DISABLE_WRITE_ACTIONS: "true" } });
 });
 
 test("the image's context holds every folder that the build compiles", () => {
