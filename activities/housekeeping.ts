@@ -1,12 +1,16 @@
 import { setTimeout } from "node:timers/promises";
 import { WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from "@temporalio/client";
 import { historyToJSON } from "@temporalio/common/proto-utils";
-import { unless } from "../core/errors.ts";
+import { RefusedError, unless } from "../core/errors.ts";
+import { MCP_CLIENT, NO_CLIENT } from "../core/model/agent.ts";
 import { statusOf } from "../core/run/machine.ts";
 import { hasEnded } from "../core/run/status.ts";
 import { SCHEDULE_KEYS } from "../core/schedule.ts";
+import { hasClient } from "../store/clients.ts";
+import { sendIntervention } from "../store/intervene.ts";
 import { archiveHistory, type Execution } from "../store/trace/histories.ts";
 import { quietRuns, readProgress, unarchived, untouchedRuns, wakeUnwatched } from "../store/trace/housekeeping.ts";
+import { findRun } from "../store/trace/runs.ts";
 import { intervene } from "./effects/intervene.ts";
 import { wake } from "./effects/waits.ts";
 import type { Runtime } from "./runtime.ts";
@@ -34,6 +38,7 @@ export function keepHouse(runtime: Runtime): void {
   void repeat(() => forgetStrayCredentials(runtime));
   void repeat(() => wakeUnwatched(runtime.store, (id) => wake(runtime, id)), { forAll: true, everyMs: 1000 });
   void repeat(reviver(runtime), { forAll: true });
+  void repeat(abandonedPauser(runtime), { forAll: true });
   void repeat(archiver(runtime), { forAll: true });
 }
 
@@ -84,6 +89,23 @@ async function revive(runtime: Runtime, runId: string): Promise<void> {
   await workflow
     .start("run", { workflowId: runId, taskQueue: runtime.store.taskQueue, args: [{}] })
     .catch(unless(WorkflowExecutionAlreadyStartedError));
+}
+
+/** An MCP client that is killed cannot pause its run. It must be missed twice, since it may only be reconnecting. */
+function abandonedPauser(runtime: Runtime): () => Promise<void> {
+  const { store } = runtime;
+  let missed: string[] = [];
+  return async () => {
+    const missedBefore = missed;
+    missed = [];
+    for (const runId of await untouchedRuns(store, { quietMs: INTERVAL_MS, limit: BATCH })) {
+      if ((await findRun(store, runId))?.spec.model !== MCP_CLIENT || (await hasClient(store, runId))) continue;
+      missed.push(runId);
+      if (!missedBefore.includes(runId)) continue;
+      const given = { type: "pause", reason: NO_CLIENT } as const;
+      await sendIntervention(runtime, { runId, given }, { mayQueue: true }).catch(unless(RefusedError));
+    }
+  };
 }
 
 type Closed = Execution & { closedAt: Date };

@@ -1,6 +1,6 @@
 import { Server, type ServerContext, type Tool } from "@modelcontextprotocol/server";
 import { serveStdio } from "@modelcontextprotocol/server/stdio";
-import { DroverError, UsageError } from "../../core/errors.ts";
+import { UsageError } from "../../core/errors.ts";
 import { MCP_CLIENT } from "../../core/model/agent.ts";
 import type { ToolDefinition } from "../../core/model/message.ts";
 import { withPatternsAsText } from "../../core/model/portable-schema.ts";
@@ -9,6 +9,7 @@ import { clip } from "../../core/text.ts";
 import { builtInTools, toolsFor } from "../../store/tool-catalogue.ts";
 import { resolveRun, type Run } from "../../store/trace/runs.ts";
 import type { ClientContext } from "../context.ts";
+import { explain } from "../errors.ts";
 import { prepareRun, type StartOptions, startRun } from "../runs/start.ts";
 import { locateWorkspace } from "../tasks/location.ts";
 import { type CallControls, type CallResult, DrivenRun } from "./driven-run.ts";
@@ -57,9 +58,7 @@ export function agentServer(tools: AgentTools, version: string): Server {
     const controls = { signal: context.mcpReq.signal, onWaiting: progressReporter(context) };
     const { texts, isError } = await tools
       .call(params.name, params.arguments ?? {}, controls)
-      .catch((error: unknown) =>
-        error instanceof DroverError ? { texts: [error.message], isError: true } : Promise.reject(error),
-      );
+      .catch((error: unknown) => ({ texts: [explain(error)], isError: true }));
     return { content: texts.map((text) => ({ type: "text", text })), isError };
   });
   return server;
@@ -120,8 +119,8 @@ export async function serveAgent(context: ClientContext, { subject, version, onR
     for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.once(signal, resolve);
   });
   await server.close();
-  // A pause waits for the running effect. If the client kills this process meanwhile, the workflow carries it out.
-  await (await driven)?.detach();
+  // A run that could not be started was reported to the client.
+  await (await driven?.catch(() => undefined))?.detach();
 }
 
 interface Source {

@@ -6,12 +6,13 @@ import { privacyOf } from "../../core/run/privacy.ts";
 import { describeIntent, intentOf } from "../../core/run/tool-call.ts";
 import { OFFER_SIGNAL } from "../../core/temporal/names.ts";
 import type { Link } from "../../core/temporal/protocol.ts";
+import { announceClient } from "../../store/clients.ts";
 import type { Store } from "../../store/store.ts";
 import { dropOffer, newCallId, offerCall } from "../../store/trace/intents.ts";
 import type { Run } from "../../store/trace/runs.ts";
 import { headPosition, type Position, readLinks, readTranscript, stepRecords } from "../../store/trace/steps.ts";
 import { queueOf } from "../../store/workers.ts";
-import { type ClientContext, retryOnOutage } from "../context.ts";
+import type { ClientContext } from "../context.ts";
 import { intervene } from "../runs/intervene.ts";
 import { RunHandle } from "../sdk/run-handle.ts";
 
@@ -29,6 +30,7 @@ export interface CallResult {
 
 /** Clients cut a tool's result short at about 25,000 tokens. */
 const MAX_NEWS_LENGTH = 50_000;
+const DETACH_MS = 10_000;
 
 /** A run whose turns are one MCP client's calls. */
 export class DrivenRun {
@@ -36,12 +38,14 @@ export class DrivenRun {
   #queue: Promise<unknown> = Promise.resolve();
   /** How often the client has been told of something that it did not do itself. */
   #interruptions = 0;
-  #isAttached = false;
+  readonly #presence: AsyncDisposable;
 
   constructor(
     private readonly context: ClientContext,
     readonly run: Run,
-  ) {}
+  ) {
+    this.#presence = announceClient(context.store, run.id);
+  }
 
   /** Calls that come together run one by one, in the order in which they came. */
   call(name: string, args: unknown, controls: CallControls): Promise<CallResult> {
@@ -64,17 +68,29 @@ export class DrivenRun {
     return first?.role === "system" ? first.tools : [];
   }
 
-  /** Pauses the run, which frees its services and ends `drover wait`. */
+  /** Pauses the run, which frees its services and ends `drover wait`. If that fails, a worker does it later. */
   async detach(): Promise<void> {
-    const { state } = await this.#head();
-    if (state.ending === null && state.pause === null)
-      await intervene(this.context, this.run.id, { type: "pause", reason: NO_CLIENT });
+    await using _ = this.#presence;
+    const { context, run } = this;
+    const pause = async () => {
+      const { state } = await headPosition(context.store, run);
+      if (state.ending !== null || state.pause !== null) return;
+      const options = { mayQueue: true, signal: AbortSignal.timeout(DETACH_MS) };
+      await intervene(context, run.id, { type: "pause", reason: NO_CLIENT }, options);
+    };
+    await pause().catch(() => {});
   }
 
   async #perform(call: ToolCall, controls: CallControls): Promise<CallResult> {
-    await this.#attach();
+    await this.context.requireWorker();
+    using _ = this.context.monitor.watch(controls.onWaiting);
     for (;;) {
       const head = await this.#until(isAtRest, controls);
+      // An earlier client left, or this one was taken for gone while it could not reach Postgres.
+      if (head.state.pause === NO_CLIENT) {
+        await new RunHandle(this.context, this.run).resume();
+        continue;
+      }
       const unseen = await this.#unseen(head);
       if (statusOf(head.state) !== "running" || this.#isInterruption(unseen))
         return this.#answer(head, unseen, { text: "This call was not carried out.", isError: true });
@@ -85,21 +101,17 @@ export class DrivenRun {
     }
   }
 
-  async #attach(): Promise<void> {
-    if (!this.#isAttached && (await this.#head()).state.pause === NO_CLIENT)
-      await new RunHandle(this.context, this.run).resume();
-    this.#isAttached = true;
-  }
-
   /** Returns once the head has moved, whether with this call or past it. */
   async #offer(head: Position, call: ToolCall, controls: CallControls): Promise<void> {
     const { store } = this.context;
-    const taskQueue = await retryOnOutage(() => queueOf(store, this.run.id));
-    await retryOnOutage(() => offerCall(store.database, head, call));
-    const { workflow } = await this.context.temporal();
-    await workflow.signalWithStart("run", { workflowId: this.run.id, taskQueue, args: [{}], signal: OFFER_SIGNAL });
+    await this.context.persist(async () => {
+      const taskQueue = await queueOf(store, this.run.id);
+      await offerCall(store.database, head, call);
+      const { workflow } = await this.context.temporal();
+      await workflow.signalWithStart("run", { workflowId: this.run.id, taskQueue, args: [{}], signal: OFFER_SIGNAL });
+    }, controls.signal);
     await this.#until(({ step }) => step.seq > head.step.seq, controls);
-    await retryOnOutage(() => dropOffer(store.database, head));
+    await this.context.read(() => dropOffer(store.database, head));
   }
 
   /** Undefined if the call never became a turn. */
@@ -141,11 +153,12 @@ export class DrivenRun {
   }
 
   async #until(isReached: (head: Position) => boolean, { signal, onWaiting }: CallControls): Promise<Position> {
-    using changes = await this.context.notifications.subscribe(this.run.id);
+    using changes = await this.context.follow(this.run.id);
     for (; ; await changes.changed()) {
-      const head = await this.#head();
+      const head = await this.context.persist(() => headPosition(this.context.store, this.run), signal);
       signal.throwIfAborted();
       if (isReached(head)) return head;
+      if (this.context.monitor.problem !== undefined) continue;
       const { hold, next } = head.state;
       onWaiting(
         privacyOf(head.state).mask(hold ? `waiting for approval: drover approve ${this.run.id}` : next.summary),
@@ -153,12 +166,8 @@ export class DrivenRun {
     }
   }
 
-  #head(): Promise<Position> {
-    return retryOnOutage(() => headPosition(this.context.store, this.run));
-  }
-
   #unseen(head: Position): Promise<Unseen> {
-    return retryOnOutage(() => this.#cursor.unseen(this.context.store, head));
+    return this.context.read(() => this.#cursor.unseen(this.context.store, head));
   }
 }
 

@@ -22,7 +22,7 @@ const NOT_STARTED = "The local stack has no worker. `drover up` starts one.";
 export class StackMonitor {
   readonly #watchers = new Set<{ onProblem?: Progress }>();
   #timer: NodeJS.Timeout | undefined;
-  #looking: Promise<void> | undefined;
+  #isLooking = false;
   #repairing: Promise<Stack> | undefined;
   #problem: string | undefined;
   #probeAtMs = 0;
@@ -83,10 +83,12 @@ export class StackMonitor {
 
   #tick(): void {
     for (const { onProblem } of this.#watchers) if (this.#problem !== undefined) onProblem?.(this.#problem);
-    this.#looking ??= this.#findProblem()
+    if (this.#isLooking) return;
+    this.#isLooking = true;
+    void this.#findProblem()
       .catch(errorMessage)
       .then((problem) => this.#timer && this.report(problem))
-      .finally(() => (this.#looking = undefined));
+      .finally(() => (this.#isLooking = false));
   }
 
   async #findProblem(): Promise<string | undefined> {

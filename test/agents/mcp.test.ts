@@ -1,6 +1,8 @@
 import { readdirSync } from "node:fs";
 import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
+import { NO_CLIENT } from "../../core/model/agent.ts";
+import { INTERVENE_SIGNAL } from "../../core/temporal/names.ts";
 import {
   bash,
   CLI,
@@ -18,8 +20,10 @@ import {
   write,
 } from "../support/drover.ts";
 import { scratch, sharedEnv } from "../support/shared-stack.ts";
+import { useTemporal } from "../support/temporal.ts";
 
 const { drover } = useDrover();
+const temporal = useTemporal();
 const clients = [];
 afterAll(() => Promise.all(clients.map((client) => client.close())));
 
@@ -48,7 +52,7 @@ async function connectClient(flags: string[], workspace = scratch()) {
   const run = async () => (await drover()).get(await eventually(() => /The run is (\S+)\./.exec(log)?.[1]));
   // Unlike `close`, it does not kill a server that is slow to follow.
   const leave = () => transport._process.stdin.end();
-  return { client, call, run, leave, workspace };
+  return { client, call, run, leave, workspace, pid: transport.pid };
 }
 
 const saying = (text: string, isError = false) => ({ isError, text: expect.stringContaining(text) });
@@ -138,6 +142,21 @@ test("a run pauses when its client leaves, and another client takes up a fork of
   await second.call(prove);
   expect(await second.call(finish())).toEqual(saying("it is self_checked"));
   await run.cancel();
+});
+
+test("a run pauses when its client is killed, and one whose client only thinks does not", async () => {
+  const [thinker, victim] = await Promise.all([connectClient([]), connectClient([])]);
+  for (const { call } of [thinker, victim]) await call(plan());
+  process.kill(victim.pid, "SIGKILL");
+  const [kept, abandoned] = [await thinker.run(), await victim.run()];
+  expect(await abandoned.result()).toMatchObject({ status: "paused", summary: expect.stringContaining("mcp --run") });
+  expect((await kept.info()).status).toBe("running");
+
+  // As if it had been taken for gone.
+  await temporal.workflow(kept.id).signal(INTERVENE_SIGNAL, { type: "pause", reason: NO_CLIENT });
+  expect((await kept.result()).status).toBe("paused");
+  expect(await thinker.call(bash("echo back"))).toEqual(saying("back"));
+  await Promise.all([kept.cancel(), abandoned.cancel()]);
 });
 
 test("wrong usage is refused before a client is served", async () => {

@@ -2,6 +2,8 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { jest } from "@jest/globals";
+import { WorkflowClient } from "@temporalio/client";
 import { connect } from "../../client/index.ts";
 import { isAlive, killIfPresent } from "../../client/stack/processes.ts";
 import { readState } from "../../client/stack/state.ts";
@@ -99,14 +101,9 @@ test("a fork that Temporal fails to start is no failure, and a worker starts it"
   const said = [];
   await using sdk = await connect({ env: { ...sharedEnv, ...env }, onProgress: (message) => said.push(message) });
   const [{ id }] = await sdk.list();
-  const { WorkflowClient } = await import("@temporalio/client");
-  const { execute } = WorkflowClient.prototype;
-  WorkflowClient.prototype.execute = () => Promise.reject(Object.assign(new Error(), { code: 8, details: "busy" }));
-  const [fork] = await (
-    await sdk.get(id)
-  )
-    .fork({ at: 1, model: script([giveUp]) })
-    .finally(() => (WorkflowClient.prototype.execute = execute));
+  const busy = Object.assign(new Error(), { code: 8, details: "busy" });
+  jest.spyOn(WorkflowClient.prototype, "execute").mockRejectedValueOnce(busy);
+  const [fork] = await (await sdk.get(id)).fork({ at: 1, model: script([giveUp]) });
   expect(said).toContainEqual(expect.stringMatching(/is stored.*Temporal failed \(busy\)/));
   expect((await fork.result()).status).toBe("gave_up");
 });
