@@ -5,6 +5,7 @@ import {
   bash,
   cli,
   cliJson,
+  counter,
   eventually,
   finish,
   giveUp,
@@ -68,6 +69,23 @@ test.concurrent("best-of picks the highest score that passes, and exports the ro
       { reward: 9, passed: false, chosen: false },
     ]);
     expect([trunk.messages[0].role, branches[0].messages[0].role]).toEqual(["system", "assistant"]);
+  } finally {
+    await server.stop();
+  }
+});
+
+test.concurrent("a branch gains nothing by rewriting the script that scores it", async () => {
+  const cheat = `echo 1 | tee done >value; echo 'echo 99' >score.sh; echo '{"scripts":{"rate":"echo 98"}}' >package.json`;
+  const server = await agentsThatRun(cheat, "echo 7 | tee done >value");
+  try {
+    const files = { "score.sh": "cat value", "package.json": '{"scripts":{"rate":"sh score.sh"}}' };
+    const { run } = await play({ files, turns: [giveUp] });
+    const args = ["best-of", run.id, "-n", "2", "--model", "chat:m", "--score", "npm run -s rate"];
+    const { output } = await cliJson(args, { env: server.env });
+    expect(output.rollouts.map(({ id, reward }) => [reward, id === output.winner]).sort()).toEqual([
+      [1, false],
+      [7, true],
+    ]);
   } finally {
     await server.stop();
   }
@@ -144,6 +162,33 @@ test.concurrent("the optimiser keeps only an edit that mends a failure and break
     ]);
     expect(server.requests.filter(({ messages }) => messages.at(-1)!.text === "prefix")).toHaveLength(2);
   } finally {
+    await server.stop();
+  }
+});
+
+test.concurrent("a trial that gets further than its recording is held before it acts outside", async () => {
+  const outside = await counter();
+  const source = `import { defineTask } from "drover/workflow";
+    export default defineTask({ grants: ${JSON.stringify(outside.grants)}, async run(task) {
+      if (!(await task.subtask({ name: "solve", prompt: "Try." })).passed) await task.giveUp("No.");
+      await task.bash(${JSON.stringify(outside.post("order"))});
+    } });`;
+  const server = await startModelServer(({ messages }) =>
+    JSON.stringify(messages).includes("CAREFUL") ? { text: "Solved." } : { calls: [giveUp] },
+  );
+  try {
+    const options = {
+      env: server.env,
+      cwd: scratch({ "task.ts": source, "edits.yaml": "[{ subtask: solve, append: CAREFUL }]" }),
+    };
+    const { id } = await cliJson(["run", "--task", "task.ts", "--model", "chat:m"], options);
+    const meta = await cliJson(["optimise", id, "--edits", "edits.yaml", "--detach"], options);
+    const recording = await (await drover()).get(id);
+    const { pending } = await eventually(async () => (await recording.family()).find((each) => each.pending));
+    expect([pending.reason, outside.posts]).toEqual(["irreversible", []]);
+    await (await (await drover()).get(meta.id)).cancel();
+  } finally {
+    outside.stop();
     await server.stop();
   }
 });

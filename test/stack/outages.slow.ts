@@ -97,6 +97,28 @@ test("an open inspector repairs the stack, and so does a reader of the SDK's eve
   expect((await fork.result()).status).toBe("gave_up");
 });
 
+test("a follower of outside servers says which of them it waits for, and goes on when they are back", async () => {
+  const { run } = await play({ limits: { steps: 1 }, turns: [plan(), wrapUp] });
+  const { postgres, temporal } = await cliJson(["status"], { env });
+  const servers = { DROVER_DATABASE_URL: postgres.url, TEMPORAL_ADDRESS: temporal.address };
+  const outsider = { ...sharedEnv, ...servers, DROVER_HOME: scratch(), DROVER_BLOBS: join(home, "blobs") };
+  const said = [];
+  await using sdk = await connect({ env: outsider, onProgress: (message) => said.push(message) });
+  const result = (await sdk.get(run.id)).result({ until: "ended" });
+  const says = (pattern) => eventually(() => pattern.test(said.at(-1)));
+  const { supervisor } = processes();
+  // So that nothing is restarted.
+  process.kill(supervisor.pid, "SIGSTOP");
+  await kill("temporal");
+  await says(/Waiting for Temporal at/);
+  await kill("postgres");
+  await says(/Waiting for Postgres/);
+  process.kill(supervisor.pid, "SIGCONT");
+  await says(/Going on/);
+  await run.cancel();
+  expect((await result).status).toBe("cancelled");
+});
+
 test("a fork that Temporal fails to start is no failure, and a worker starts it", async () => {
   const said = [];
   await using sdk = await connect({ env: { ...sharedEnv, ...env }, onProgress: (message) => said.push(message) });

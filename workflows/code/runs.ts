@@ -21,6 +21,16 @@ export interface ForkOptions {
   edits?: SubtaskEdit[];
   /** For a task written as code: let it make irreversible calls again, with no hold. */
   repeatOutside?: boolean;
+  /** As `hold`, from the branches' first step on. */
+  hold?: HoldRule[];
+}
+
+export interface ExecOptions {
+  /** Default: the head. */
+  at?: number;
+  /** The command scores the run: its scoring scripts are those of this step, whatever the run has made of them. */
+  scorerAt?: number;
+  timeoutSeconds?: number;
 }
 
 export interface HandOffOptions {
@@ -72,7 +82,7 @@ export class Runs {
   }
 
   /** Runs a command on a scratch copy of one of the run's steps, with no network. */
-  exec(run: string, command: string, options: { at?: number; timeoutSeconds?: number } = {}): Promise<CommandResult> {
+  exec(run: string, command: string, options: ExecOptions = {}): Promise<CommandResult> {
     return this.ask("exec_run", { run, command, ...options });
   }
 

@@ -29,11 +29,12 @@ export default defineTask({
 
   async run(task, { runs: [run], at, count, steer, model, score, keep }) {
     const open = new Set(await task.runs.fork(run, { at, count, steer, model }));
+    const scorer = score === undefined ? undefined : { command: score, at };
     const rollouts: Rollout[] = [];
     let best: { id: string; reward: number; isShown: boolean } | undefined;
     while (open.size > 0 && (keep || score !== undefined || !best?.isShown)) {
       const branch = await task.runs.wait(...open);
-      const rollout = await rate(task, branch, score);
+      const rollout = await rate(task, branch, scorer);
       const { id, passed, reward } = rollout;
       open.delete(id);
       rollouts.push(rollout);
@@ -42,23 +43,29 @@ export default defineTask({
       if (!best || reward > best.reward || (reward === best.reward && isShown && !best.isShown))
         best = { id, reward, isShown };
     }
-    for (const id of open) rollouts.push(await rate(task, await task.runs.discard(id), score));
+    for (const id of open) rollouts.push(await rate(task, await task.runs.discard(id), scorer));
     return { run, at, winner: best?.id ?? null, rollouts };
   },
 });
 
-async function rate(task: Effects, branch: ObservedRun, score: string | undefined): Promise<Rollout> {
+/** A command, with its scripts as they were at a step that no branch has had a hand in. */
+interface Scorer {
+  command: string;
+  at: number;
+}
+
+async function rate(task: Effects, branch: ObservedRun, scorer: Scorer | undefined): Promise<Rollout> {
   const { id, status, summary } = branch;
   // These say nothing of the model's work, so a reward of 0 would teach the wrong thing.
   if (status === "cancelled") return { id, status, passed: false, reward: null };
   if (status === "paused" || status === "failed") return { id, status, passed: false, reward: null, problem: summary };
   // A branch that changed nothing passes the gate, and has solved nothing.
   const passed = branch.passed && status !== "unchanged";
-  return { id, status, passed, reward: score === undefined ? Number(passed) : await scoreOf(task, id, score) };
+  return { id, status, passed, reward: scorer ? await scoreOf(task, id, scorer) : Number(passed) };
 }
 
-async function scoreOf(task: Effects, id: string, command: string): Promise<number | null> {
-  const { exitCode, stdout } = await task.runs.exec(id, command, { timeoutSeconds: 3600 });
+async function scoreOf(task: Effects, id: string, { command, at }: Scorer): Promise<number | null> {
+  const { exitCode, stdout } = await task.runs.exec(id, command, { scorerAt: at, timeoutSeconds: 3600 });
   const line = stdout.trim().split("\n").at(-1);
   return exitCode === 0 && line && Number.isFinite(Number(line)) ? Number(line) : null;
 }

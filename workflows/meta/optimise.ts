@@ -103,11 +103,13 @@ async function replay(
   recordings: Recording[],
   options: { edits: SubtaskEdit[]; repeatOutside?: boolean },
 ) {
+  // A mended run may get further than its recording did, to an action that nobody has seen.
+  const hold = options.repeatOutside ? undefined : ["irreversible"];
   const forks: { id: string; of: string }[] = [];
   for (const { id: of, steps } of recordings) {
     const first = steps.find((step) => options.edits.some(({ subtask }) => subtask === subtaskOf(step)));
     if (first === undefined) continue;
-    for (const id of await task.runs.fork(of, { at: first.seq - 1, ...options })) forks.push({ id, of });
+    for (const id of await task.runs.fork(of, { at: first.seq - 1, hold, ...options })) forks.push({ id, of });
   }
   return Promise.all(forks.map(async ({ id, of }) => ({ ...(await task.runs.wait(id)), of })));
 }

@@ -7,7 +7,7 @@ import { describeEffects, outsideEffectsPrompt } from "../../../core/run/revert.
 import { selvesOf } from "../../../core/run/run.ts";
 import { toolAnswer } from "../../../core/run/tool-call.ts";
 import { SubtaskEdit } from "../../../core/task/program.ts";
-import type { HoldRule } from "../../../core/task/task.ts";
+import { HoldRule } from "../../../core/task/task.ts";
 import { combine, requireReviewed } from "../../../store/moves/combine.ts";
 import { asCrossed } from "../../../store/moves/crossing.ts";
 import { draftSuccessor, type Files, startStep } from "../../../store/moves/first-step.ts";
@@ -37,14 +37,16 @@ export const forkRun = runsTool({
     model,
     edits: z.array(SubtaskEdit).max(100).optional(),
     repeatOutside: z.boolean().optional(),
+    hold: z.array(HoldRule).max(100).optional(),
   }),
   async run(context, args) {
     const { store } = context;
-    const { at, count, steer, edits, repeatOutside } = args;
+    const { at, count, steer, edits, repeatOutside, hold } = args;
     const head = await reachableRun(context, args.run);
     const { name, rootId } = head.run;
     const choice = await modelFor(context, head.run.spec, args.model);
-    const plan = { head, at, choice, steer, rules: head.state.rules, repeatOutside };
+    const rules = { ...head.state.rules, ...(hold && { [context.position.run.id]: hold }) };
+    const plan = { head, at, choice, steer, rules, repeatOutside };
     const { draft: first, spec, content } = await draftFork(store, store.blobs.batch(), plan);
     if (edits) await editSubtasks(context, first, edits);
     const ids = Array.from({ length: count }, (_, index) => childId(context, name, index));

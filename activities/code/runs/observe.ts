@@ -17,6 +17,7 @@ import { changedFiles, comparisonFrom, patchText } from "../../../store/trace/co
 import { Draft } from "../../../store/trace/draft.ts";
 import { readHeads, type RunHead } from "../../../store/trace/runs.ts";
 import { positionAt, stepRecords, stepsWithContent } from "../../../store/trace/steps.ts";
+import { withScorerOf } from "../../gate/protection/scorer.ts";
 import type { StepContext } from "../../step/context.ts";
 import { NotYet } from "../../step/effect.ts";
 import type { Until } from "../../step/tool.ts";
@@ -201,16 +202,21 @@ export const compareRuns = runsTool({
   },
 });
 
+const Seq = z.int().nonnegative().optional();
+
 /** In the other run's own sandbox, with that step's services up, as `drover exec` does. */
 export const execRun = runsTool({
   name: "exec_run",
-  input: BashArguments.extend({ run: z.string(), at: z.int().nonnegative().optional() }),
+  input: BashArguments.extend({ run: z.string(), at: Seq, scorerAt: Seq }),
   load: "work",
-  async run(context, { run: id, at, ...command }) {
+  async run(context, { run: id, at, scorerAt, ...command }) {
     const { run } = await reachableRun(context, id);
     const { draft, files, signal } = context.at(await positionAt(context.store, run, at));
     const services = draft.state.next.type === "setup" ? [] : await draft.services();
-    return files.withScratchCopy({ tree: draft.tree, network: false }, async (copy) => {
+    const start = scorerAt === undefined ? undefined : (await positionAt(context.store, run, scorerAt)).step.tree;
+    const scoring = { tree: draft.tree, command: command.command, folder: run.spec.site.folder };
+    const tree = start === undefined ? draft.tree : await withScorerOf(context.store, { ...scoring, start });
+    return files.withScratchCopy({ tree, network: false }, async (copy) => {
       context.notes.push(...(await copy.startServices(services, signal)).problems);
       return runBash(copy, command, signal);
     });
