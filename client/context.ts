@@ -158,7 +158,7 @@ export class ClientContext implements AsyncDisposable {
 }
 
 /** `onOutage` may throw, to give up. */
-export async function retryOnOutage<Result>(
+async function retryOnOutage<Result>(
   work: () => Promise<Result>,
   limitMs = OUTAGE_LIMIT_MS,
   onOutage?: (error: unknown) => void,

@@ -49,12 +49,13 @@ export async function showDone(
   terminal: Terminal,
   run: RunHandle,
   describe: (info: RunInfo) => void | Promise<void>,
+  moreJson: object = {},
 ): Promise<void> {
   try {
     const info = await run.info();
-    await terminal.result(info, () => describe(info));
+    await terminal.result({ ...info, ...moreJson }, () => describe(info));
   } catch (error) {
     terminal.notice(["yellow", `That is done, but run ${run.id} cannot be shown. ${explain(error)}`]);
-    await terminal.result({ id: run.id }, () => {});
+    await terminal.result({ id: run.id, ...moreJson }, () => {});
   }
 }

@@ -32,6 +32,7 @@ export async function probeSandbox(settings: Settings): Promise<SandboxStatus> {
   const { execa } = await import("execa");
   const { node, dist } = currentBuild();
   const result = await execa(node, [join(dist, "worker.js"), "--probe"], {
+    cwd: "/",
     env: backgroundEnvironment(settings),
     extendEnv: false,
     stdin: "ignore",

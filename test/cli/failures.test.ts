@@ -41,8 +41,8 @@ test.concurrent("a run that does not pass exits with 1 though its reader has lef
 
 test.concurrent("in a deleted folder, reading works and a run is refused", async () => {
   const run = `drover run "Do it." --model ${script([giveUp])}`;
-  const { stdout, stderr } = await inShell(`rmdir "$PWD"; drover show ${id} && ${run}`);
-  expect(stdout).toMatch(/^self_checked/);
+  const { stdout, stderr } = await inShell(`rmdir "$PWD"; drover show ${id} && drover up && ${run}`);
+  expect(stdout).toMatch(/^self_checked[^]*The stack is up/);
   expect(stderr).toMatch(/^drover: .*(has been deleted|does not exist)/m);
 });
 

@@ -1,11 +1,12 @@
 import type { Command } from "@commander-js/extra-typings";
 import { UsageError } from "../../../core/errors.ts";
+import type { RunInfo } from "../../../core/run/run.ts";
 import { plural, shortId } from "../../../core/text.ts";
 import { showStep } from "../../display/step.ts";
 import { resolveRef, wholeNumber } from "../arguments.ts";
 import { follow, reportWaiting } from "../follow.ts";
 import { grantsFrom, withGrantFlags } from "../grant-flags.ts";
-import { connected, JSON_FLAG, reading, subcommand } from "../invocation.ts";
+import { connected, JSON_FLAG, reading, showDone, subcommand } from "../invocation.ts";
 import { namedTask } from "../task-flags.ts";
 
 /** Fork, revert and replay. */
@@ -43,14 +44,14 @@ export function addForkCommands(program: Command): void {
         if (at === undefined)
           throw new UsageError(`Name the step to go back to, as ${id}@N. \`drover log ${id}\` shows them.`);
         const step = await run.revert(at, { onWaiting: reportWaiting(terminal) });
-        const info = await run.info();
         showStep(terminal, step);
         const { isComplete } = step.outcome;
-        await terminal.result({ ...info, revert: { seq: step.seq, to: at, ...step.outcome } }, () => {
+        const describe = (info: RunInfo) => {
           if (!isComplete) terminal.line(["red", "Not all is undone."], ` \`drover revert ${id}@${at}\` tries again.`);
           terminal.line(`The run is ${info.status}. \`drover revert ${id}@${step.seq - 1}\` takes this back.`);
           if (info.status === "paused") terminal.line(`\`drover resume ${id}\` goes on from here.`);
-        });
+        };
+        await showDone(terminal, run, describe, { revert: { seq: step.seq, to: at, ...step.outcome } });
         return isComplete ? 0 : 1;
       }),
     );
