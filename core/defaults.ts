@@ -75,6 +75,7 @@ export function needingApproval(
   const harmless: Rules<typeof rest> = {
     name: always,
     setup: always,
+    builtinTools: always,
     protect: always,
     unprotect: always,
     tolerate: always,

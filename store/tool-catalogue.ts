@@ -1,14 +1,14 @@
 import { readFileSync } from "node:fs";
 import { z } from "zod";
+import { checkTypesBeyond } from "../core/gate/check.ts";
 import { JsonObject } from "../core/json.ts";
 import { ToolDefinition } from "../core/model/message.ts";
-import { FINISH } from "../core/run/tool-call.ts";
+import { mapSchemas } from "../core/model/portable-schema.ts";
+import { COMMIT_PLAN, FINISH } from "../core/run/tool-call.ts";
 import type { Task } from "../core/task/task.ts";
+import { isOffered, Offer } from "../core/task/tools.ts";
 
-/** `only`: the tool is for a task's code, or for a task that has `state`. */
-const Catalogue = z.array(
-  ToolDefinition.extend({ only: z.enum(["code", "state"]).optional(), needsPlan: z.boolean().optional() }),
-);
+const Catalogue = z.array(ToolDefinition.extend({ ...Offer.shape, needsPlan: z.boolean().optional() }));
 export type Catalogue = z.infer<typeof Catalogue>;
 
 /** The build writes it from the table of tools, so that a client can offer them without loading their handlers. */
@@ -24,16 +24,33 @@ export function builtInTools(): Catalogue {
 }
 
 /** What a task's model is offered, but for the tools of its MCP servers. */
-export function toolsFor(
-  { state, output, program }: Pick<Task, "state" | "output" | "program">,
-  builtIn = builtInTools(),
-): ToolDefinition[] {
-  const offered = builtIn.filter(({ only }) => only === undefined || (only === "state" && state));
-  return [...offered, ...(program?.tools ?? [])].map(({ name, description, parameters }) => ({
+export function toolsFor(task: Omit<Task, "prompt">, builtIn = builtInTools()): ToolDefinition[] {
+  const own = builtIn
+    .filter((tool) => isOffered(tool, task))
+    .map((tool) => ({ ...tool, parameters: parametersIn(task, tool) }));
+  return [...own, ...(task.program?.tools ?? [])].map(({ name, description, parameters }) => ({
     name,
     description,
-    parameters: name === FINISH ? withOutput(parameters, output) : parameters,
+    parameters,
   }));
+}
+
+/** The schema of one of Drover's own tools, as this task has it. */
+export function parametersIn(
+  task: Omit<Task, "prompt">,
+  { name, parameters }: Pick<ToolDefinition, "name" | "parameters">,
+): JsonObject {
+  if (name === FINISH) return withOutput(parameters, task.output);
+  return name === COMMIT_PLAN ? withoutCheckTypes(parameters, checkTypesBeyond(task)) : parameters;
+}
+
+function withoutCheckTypes(parameters: JsonObject, types: string[]): JsonObject {
+  const Unwanted = z.object({ properties: z.object({ type: z.object({ const: z.enum(types) }) }) });
+  return mapSchemas(parameters, (schema) =>
+    Array.isArray(schema.oneOf)
+      ? { ...schema, oneOf: schema.oneOf.filter((each) => !Unwanted.safeParse(each).success) }
+      : schema,
+  );
 }
 
 /** `finish` takes an `output` only where the task has a schema for it. */

@@ -1,6 +1,8 @@
 import { z } from "zod";
 import { JsonObject } from "../../core/json.ts";
+import { briefSchema } from "../../core/model/brief-schema.ts";
 import { toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
+import { isOffered } from "../../core/task/tools.ts";
 import { oneLine } from "../../core/text.ts";
 import type { Catalogue } from "../../store/tool-catalogue.ts";
 import { customTool } from "../code/custom-tools.ts";
@@ -45,20 +47,21 @@ export function builtInTool(name: string): Tool | undefined {
 
 /** What the build writes for clients. */
 export function catalogue(): Catalogue {
-  return TOOLS.map(({ name, description = "", input, only, needsPlan }) => {
-    const { $schema: _, ...parameters } = z.toJSONSchema(input, { io: "input" });
-    return { name, description, parameters: JsonObject.parse(parameters), only, needsPlan };
+  return TOOLS.map(({ name, description = "", input, only, isOfGate, needsPlan }) => {
+    const parameters = briefSchema(JsonObject.parse(z.toJSONSchema(input, { io: "input" })));
+    return { name, description, parameters, only, isOfGate, needsPlan };
   });
 }
 
 /** The tool of this name that the run has, or else the answer that says which it has. */
 export async function findTool(context: StepContext, name: string): Promise<Tool | ToolOutcome> {
-  const { next, shared } = context.position.state;
-  const builtIn = TOOLS.filter(({ only }) => only === undefined || (only === "code" ? next.type === "code" : shared));
-  const own = builtIn.find((each) => each.name === name) ?? (await customTool(context, name));
+  const task = await context.draft.task();
+  const isCode = context.position.state.next.type === "code";
+  const builtIn = TOOLS.filter((each) => (isCode ? each.only !== "state" || task.state : isOffered(each, task)));
+  const own = (await customTool(context, name)) ?? builtIn.find((each) => each.name === name);
   if (own) return own;
   const ofServers = await mcpTools(context);
-  const all = [...ofServers, ...((await context.draft.task()).program?.tools ?? []), ...builtIn];
+  const all = [...ofServers, ...(task.program?.tools ?? []), ...builtIn];
   return (
     ofServers.find((each) => each.name === name) ??
     toolError(`There is no tool "${oneLine(name)}". The tools are ${all.map((each) => each.name).join(", ")}.`)

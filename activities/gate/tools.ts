@@ -1,5 +1,6 @@
 import { posix } from "node:path";
 import { z } from "zod";
+import { planProblem } from "../../core/gate/check.ts";
 import { judge } from "../../core/gate/judge.ts";
 import { amend, merkleRoot, PlanSteps } from "../../core/gate/plan.ts";
 import { listNames } from "../../core/gate/test-results.ts";
@@ -7,7 +8,14 @@ import { isAcceptable } from "../../core/gate/standing.ts";
 import { type CheckResult, describeVerdict, Verdict } from "../../core/gate/verdict.ts";
 import { fields } from "../../core/parse.ts";
 import type { ContentOf } from "../../core/run/step.ts";
-import { FINISH, MAX_RESULT_LENGTH, toolAnswer, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
+import {
+  COMMIT_PLAN,
+  FINISH,
+  MAX_RESULT_LENGTH,
+  toolAnswer,
+  toolError,
+  type ToolOutcome,
+} from "../../core/run/tool-call.ts";
 import { describeEvidence, rejectionPrompt } from "../../core/task/prompt.ts";
 import type { Task } from "../../core/task/task.ts";
 import { clip, oneLine } from "../../core/text.ts";
@@ -28,15 +36,15 @@ const Plan = fields({
   changesBehaviour: z
     .boolean()
     .optional()
-    .describe("True for a fix or a feature. Some check must then fail on the old code with your new tests."),
+    .describe("For a fix or feature: a check must then fail on the old code with your new tests."),
 });
 
 export const commitPlanTool = tool({
-  name: "commit_plan",
+  name: COMMIT_PLAN,
   description:
-    "Commit to what you will do, before you change anything. Each step names a check that the runtime can run. The " +
-    "project's test command is a good one. Call it again, with all the steps, to amend the plan; the owner sees what " +
-    "you withdrew.",
+    "Commit to what you will do, before you change anything. The runtime runs each step's check. To amend, send all " +
+    "steps again; the owner sees what you withdrew.",
+  isOfGate: true,
   input: Plan,
   run: commitPlan,
 });
@@ -44,9 +52,10 @@ export const commitPlanTool = tool({
 export const proveTool = tool({
   name: "prove",
   description:
-    "Have the runtime run your plan's checks now, on a clean copy of the files, and try your new tests on the old " +
-    "code. finish does this too, but it never runs a step that would change something outside the sandbox.",
-  input: fields({ steps: z.array(z.string()).optional().describe("The ids of the steps. Default: all.") }),
+    "Run your plan's checks now on a clean copy, and your new tests on the old code. finish does too, except steps " +
+    "that act outside the sandbox.",
+  isOfGate: true,
+  input: fields({ steps: z.array(z.string()).optional().describe("Ids. Default: all.") }),
   run: prove,
 });
 
@@ -55,7 +64,7 @@ async function commitPlan(context: StepContext, plan: z.infer<typeof Plan>): Pro
   const { steps } = plan;
   const task = await context.draft.task();
   for (const { id, check } of steps) {
-    const problem = await checkProblem(check, task);
+    const problem = (await checkProblem(check, task)) ?? planProblem(check, task);
     if (problem !== undefined) return toolError(`The plan was refused. Step ${id}: ${problem}`);
   }
   const collector = await EvidenceCollector.of(context);
@@ -118,30 +127,26 @@ async function describeOldSource(trial: Trial): Promise<string[]> {
 }
 
 const Claim = fields({
-  summary: z.string().describe("What you did and what is left, or the answer if the task was a question."),
+  summary: z.string().describe("What you did and what is left, or the answer to a question."),
   /** The model is shown the task's own schema for it, and that is what it must fit. */
   output: z.unknown().optional(),
-  stillFailing: z
-    .array(z.string())
-    .optional()
-    .describe("The names of tests that failed at the start and that you leave failing. The owner then decides."),
+  stillFailing: z.array(z.string()).optional().describe("Tests that failed at the start and still do."),
 });
 type Claim = z.infer<typeof Claim>;
 
 export const finishTool = tool({
   name: FINISH,
-  description:
-    "Hand in the work. The runtime verifies the owner's checks and your plan's on the final files. If it rejects the " +
-    "work, you are told why and can go on, a limited number of times.",
+  description: "Hand in the work, to be verified. If it is rejected you are told why, and have a few more attempts.",
+  isOfGate: true,
   input: Claim,
   run: verify,
 });
 
 export const giveUpTool = tool({
   name: "give_up",
-  description:
-    "End without claiming success, when the task cannot be done. Your changes are kept for the owner to look at.",
-  input: fields({ reason: z.string().describe("What you tried, and what stands in the way.") }),
+  description: "End with no claim of success, if the task cannot be done. Your changes are kept.",
+  isOfGate: true,
+  input: fields({ reason: z.string() }),
   run({ draft }, { reason }) {
     draft.emit({ type: "ended", ending: { status: "gave_up", summary: reason } });
     return Promise.resolve(toolAnswer("The run has ended with no claim of success."));

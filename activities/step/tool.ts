@@ -2,17 +2,16 @@ import { z } from "zod";
 import type { Step } from "../../core/run/step.ts";
 import type { ToolOutcome } from "../../core/run/tool-call.ts";
 import type { Tier } from "../../core/task/program.ts";
+import type { Offer } from "../../core/task/tools.ts";
 import type { StepContext } from "./context.ts";
 
 /** All that there is to say of a tool. CONTRIBUTING.md shows how to add one. */
-export interface Tool<Args = unknown> {
+export interface Tool<Args = unknown> extends Offer {
   name: string;
   /** What the model is told. */
   description?: string;
   /** A call that does not fit is answered with the problem, and never reaches `run`. */
   input: z.ZodType<Args>;
-  /** Without it, every agent is offered the tool. A task's code can call any. */
-  only?: "code" | "state";
   /** An agent's call is refused until it has committed a plan. */
   needsPlan?: boolean;
   /** The workspace is snapshotted afterwards. Without it, the tool must leave the files as they are. */

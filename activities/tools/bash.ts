@@ -20,9 +20,7 @@ export const BashArguments = fields({
 export const bashTool = tool({
   name: "bash",
   description:
-    "Run a bash command, and get its exit code and output. Each call is a new shell with no " +
-    "input: `cd` and variables do not carry over, and background processes end with the command (use start_service " +
-    "for servers). Long output is cut in the middle, so narrow it with grep, head or tail.",
+    "Run a command in a new shell with no input. `cd` and variables do not carry over, and background processes end with it.",
   input: BashArguments,
   changesFiles: true,
   run: async ({ files, signal }, args) => runBash(await files.workspace(), args, signal),

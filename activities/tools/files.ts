@@ -46,15 +46,15 @@ async function access(workspace: Runner, script: string, path: string, command: 
   return toolError(`${path} is larger than ${MAX_FILE_BYTES / 2 ** 20} MiB. Use bash, with head, tail, grep or sed.`);
 }
 
-const Path = ProgramText.max(4096).describe("Relative to where commands start, or absolute.");
+const Path = ProgramText.max(4096);
 
 export const readFile = tool({
   name: "read_file",
-  description: "Read a text file. A long file is cut short, with a note on how to read on.",
+  description: "Read a text file.",
   input: fields({
     path: Path,
-    offset: z.int().positive().optional().describe("The first line to read, counting from 1."),
-    limit: z.int().positive().optional().describe("How many lines to read."),
+    offset: z.int().positive().optional().describe("First line, from 1."),
+    limit: z.int().positive().optional().describe("Lines."),
   }),
   async run({ files, signal }, { path, offset = 1, limit = Infinity }) {
     const file = await access(await files.workspace(), READ, path, { signal });
@@ -90,8 +90,7 @@ export const readText = tool({
 
 export const writeFile = tool({
   name: "write_file",
-  description:
-    "Create a file, or replace all of it. Missing folders are made. For a change to an existing file, use edit_file.",
+  description: "Create or replace a whole file. Missing folders are made.",
   input: fields({ path: Path, content: z.string() }),
   needsPlan: true,
   changesFiles: true,
@@ -104,11 +103,11 @@ export const writeFile = tool({
 
 export const editFile = tool({
   name: "edit_file",
-  description: "Replace one piece of text in a file. Everything else, line endings included, stays as it is.",
+  description: "Replace the exact text `old`, which must occur once.",
   input: fields({
     path: Path,
-    old: z.string().min(1).describe("The exact text to replace, with enough around it to occur only once."),
-    new: z.string().describe("The text to put in its place."),
+    old: z.string().min(1),
+    new: z.string(),
   }),
   needsPlan: true,
   changesFiles: true,

@@ -7,9 +7,8 @@ import { tool } from "../step/tool.ts";
 export const httpTool = tool({
   name: "http",
   description:
-    "Send one HTTP request, and get the response's status, headers and body. It reaches this run's services on " +
-    "localhost, and the hosts that the task grants. Redirects are not followed, cookies are not kept, and a long body " +
-    "is cut in the middle. What you see here is not proof: for that, put an http check in your plan.",
+    "Send a request to localhost or a granted host. An object as body goes as JSON. No redirects or cookies. Not proof: " +
+    "plan an http check.",
   input: HttpArguments,
   changesFiles: true,
   async run({ files, signal }, args) {

@@ -10,9 +10,8 @@ const ServiceName = fields({ name: Service.shape.name });
 export const startService = tool({
   name: "start_service",
   description:
-    "Start a long-running process, such as a dev server or a database, that later commands and your plan's checks can " +
-    "reach on localhost. It sees your edits live. It may be restarted at any time, so it keeps only what is in files. " +
-    "Starting a name again restarts it.",
+    "Start or restart a server that commands and checks reach on localhost. It sees edits live. It may be restarted " +
+    "at any time, and keeps only files.",
   input: Service,
   changesFiles: true,
   async run({ draft, files, signal }, service) {
@@ -31,7 +30,7 @@ export const startService = tool({
 
 export const stopService = tool({
   name: "stop_service",
-  description: "Stop a service that you started.",
+  description: "Stop a service.",
   input: ServiceName,
   changesFiles: true,
   async run({ draft, files }, { name }) {
@@ -48,7 +47,7 @@ export const stopService = tool({
 
 export const serviceLogs = tool({
   name: "service_logs",
-  description: "Read the latest output of a service, and whether it is still running.",
+  description: "A service's state and latest output.",
   input: ServiceName,
   run: async ({ files }, { name }) => toolAnswer((await files.workspace()).services.describe(name)),
 });

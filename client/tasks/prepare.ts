@@ -32,6 +32,7 @@ export interface TaskRequest {
 export async function prepareTask(context: ClientContext, batch: BlobBatch, given: TaskRequest): Promise<Task> {
   const task = await wholeTask(context, given);
   requireKnownTools(task);
+  requireUsableTools(task);
   if (!task.program?.hasRun) requireGrantedServers(task);
   for (const [index, check] of (task.checks ?? []).entries()) {
     const problem = await checkProblem(check, task);
@@ -71,6 +72,20 @@ function requireKnownTools({ approve = [], program, mcp = {} }: Task): void {
     const meant = closest(name, [...builtIn, ...own]);
     const cure = meant ? `Did you mean "${meant}"?` : `It takes a tool's name, or one of ${RULE_WORDS.join(", ")}.`;
     throw new UsageError(`The task: approve: there is no tool "${name}". ${cure}`);
+  }
+}
+
+function requireUsableTools({ builtinTools = [], state }: Task): void {
+  const tools = builtInTools().filter(({ only }) => only !== "code");
+  const names = tools.map(({ name }) => name);
+  for (const name of builtinTools) {
+    const tool = tools.find((each) => each.name === name);
+    if (tool?.only === "state" && state === undefined)
+      throw new UsageError(`The task: builtinTools: ${name} needs the task to have \`state\`.`);
+    if (tool) continue;
+    const meant = closest(name, names);
+    const cure = meant ? `Did you mean "${meant}"?` : `They are ${names.join(", ")}. Your own need no naming.`;
+    throw new UsageError(`The task: builtinTools: Drover has no tool "${name}". ${cure}`);
   }
 }
 

@@ -1,5 +1,7 @@
 import { z } from "zod";
 import { Hash } from "../json.ts";
+import { allowsTool } from "../task/tools.ts";
+import { oneLine } from "../text.ts";
 import type { CheckCommand, CheckSetting, CheckType } from "./checks/check-type.ts";
 import { commandCheck } from "./checks/command.ts";
 import { fileCheck } from "./checks/file.ts";
@@ -66,6 +68,26 @@ export function describeCheck(check: Check): string {
 
 export function expectationOf(check: Check): string {
   return typeOf(check).expects(check).filter(Boolean).join(", ");
+}
+
+/** The types that the agent of this task cannot put in its plan. */
+export function checkTypesBeyond(task: CheckSetting): string[] {
+  return Object.entries(BY_NAME).flatMap(([name, { type }]) => (type.isOffered?.(task) === false ? name : []));
+}
+
+/** Why the agent may not plan this check. A plan must be no way to do what `builtinTools` has taken from it. */
+export function planProblem(
+  check: Check,
+  task: Omit<CheckSetting, "checks"> & { checks?: Check[] },
+): string | undefined {
+  const command = commandOf(check);
+  if (command && !allowsTool(task, "bash")) {
+    const owners = (task.checks ?? []).flatMap((each) => commandOf(each) ?? []);
+    if (owners.some(({ run }) => run === command.run)) return undefined;
+    const allowed = owners.map(({ run }) => `\`${oneLine(run, 500)}\``).join(", ") || "none";
+    return `you have no bash, so a check can run only the owner's commands: ${allowed}`;
+  }
+  return checkTypesBeyond(task).includes(check.type) ? `this task has no checks of type ${check.type}` : undefined;
 }
 
 /** Hidden tests join the owner's commands, and nothing that the agent wrote or can read. */

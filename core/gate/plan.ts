@@ -4,11 +4,8 @@ import { fields } from "../parse.ts";
 import { Check } from "./check.ts";
 
 export const PlanStep = fields({
-  id: z
-    .string()
-    .regex(/^\S(.{0,62}\S)?$/, "expected a short name on one line")
-    .describe("A short name, unique in the plan."),
-  goal: z.string().min(1).max(2000).describe("What will be true when this step is done."),
+  id: z.string().regex(/^\S(.{0,62}\S)?$/, "expected a short name on one line"),
+  goal: z.string().min(1).max(2000),
   check: Check,
 });
 export type PlanStep = z.infer<typeof PlanStep>;

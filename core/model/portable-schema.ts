@@ -11,9 +11,10 @@ const NAMED = new Set(["properties", "$defs", "definitions", "dependentSchemas",
  * against the real schema when they arrive.
  */
 export function withPatternsAsText(schema: JsonObject): JsonObject {
-  const { pattern, patternProperties, ...rest } = Object.fromEntries(
-    Object.entries(schema).map(([keyword, value]) => [keyword, withinKeyword(keyword, value)]),
-  );
+  return mapSchemas(schema, describePatterns);
+}
+
+function describePatterns({ pattern, patternProperties, ...rest }: JsonObject): JsonObject {
   const rules = typeof pattern === "string" ? [`Must match /${pattern}/.`] : [];
   if (isJsonObject(patternProperties)) {
     // These would now refuse the properties that the patterns let in.
@@ -29,13 +30,16 @@ export function withPatternsAsText(schema: JsonObject): JsonObject {
   };
 }
 
-function withinKeyword(keyword: string, value: Json): Json {
-  if (DATA.has(keyword) || keyword === "patternProperties") return value;
-  if (!NAMED.has(keyword) || !isJsonObject(value)) return within(value);
-  return Object.fromEntries(Object.entries(value).map(([name, schema]) => [name, within(schema)]));
-}
-
-function within(value: Json): Json {
-  if (Array.isArray(value)) return value.map(within);
-  return isJsonObject(value) ? withPatternsAsText(value) : value;
+/** Changes a schema and each one inside it, the innermost first. */
+export function mapSchemas(schema: JsonObject, change: (schema: JsonObject) => JsonObject): JsonObject {
+  const within = (value: Json): Json =>
+    Array.isArray(value) ? value.map(within) : isJsonObject(value) ? mapSchemas(value, change) : value;
+  const withinKeyword = (keyword: string, value: Json): Json => {
+    if (DATA.has(keyword) || keyword === "patternProperties") return value;
+    if (!NAMED.has(keyword) || !isJsonObject(value)) return within(value);
+    return Object.fromEntries(Object.entries(value).map(([name, each]) => [name, within(each)]));
+  };
+  return change(
+    Object.fromEntries(Object.entries(schema).map(([keyword, value]) => [keyword, withinKeyword(keyword, value)])),
+  );
 }

@@ -3,7 +3,7 @@ import { Hash, someString } from "../json.ts";
 import type { Limits } from "../task/limits.ts";
 import type { HoldRule, Task } from "../task/task.ts";
 import { durationMs } from "../units.ts";
-import type { ToolIntent } from "./tool-call.ts";
+import { COMMIT_PLAN, type ToolIntent } from "./tool-call.ts";
 
 const DEFAULT_HOLD_TIMEOUT = "7d";
 
@@ -46,7 +46,7 @@ export function holdDeadline(limits: Limits): string {
 export function isHeldBy(rules: HoldRule[], { tool, args }: ToolIntent): boolean {
   return rules.some((rule) =>
     typeof rule === "string"
-      ? rule === "*" || rule === tool || (rule === "plan" && tool === "commit_plan")
+      ? rule === "*" || rule === tool || (rule === "plan" && tool === COMMIT_PLAN)
       : (rule.tool ?? tool) === tool && someString(args, (text) => text.includes(rule.contains)),
   );
 }

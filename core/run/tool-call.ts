@@ -6,6 +6,8 @@ import { Connection } from "../sandbox/hosts.ts";
 import { Needs } from "../sandbox/obstacles.ts";
 import { oneLine } from "../text.ts";
 
+export const COMMIT_PLAN = "commit_plan";
+
 /** The tool by which a run claims to be done. */
 export const FINISH = "finish";
 

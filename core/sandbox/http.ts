@@ -17,8 +17,8 @@ export const LOOPBACK_URL = /^https?:\/\/(localhost|127\.0\.0\.1|\[::1\])(:\d+)?
 
 /** What the `http` tool and the `http` check both say of a request. */
 export const REQUEST_FIELDS = {
-  method: Method.optional().describe("Default: GET."),
-  url: HttpUrl.describe("Such as http://localhost:3000/items?page=2."),
+  method: Method.optional(),
+  url: HttpUrl,
   headers: z
     .record(z.string(), z.string())
     .refine(
@@ -29,10 +29,7 @@ export const REQUEST_FIELDS = {
       "a header needs a name with no spaces and a value in ASCII, on one line",
     )
     .optional(),
-  body: z
-    .union([z.string(), z.record(z.string(), z.unknown()), z.array(z.unknown())])
-    .optional()
-    .describe("A string is sent as it is. An object or an array is sent as JSON, with that content type."),
+  body: z.union([z.string(), z.record(z.string(), z.unknown()), z.array(z.unknown())]).optional(),
 };
 
 export const HttpArguments = fields(REQUEST_FIELDS);

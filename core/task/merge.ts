@@ -15,6 +15,7 @@ export function mergedTask(ours: Task, theirs: Task, prompt: string): Task {
     exclude: ours.exclude,
     setup: union(ours.setup, theirs.setup),
     services: [...services.values()],
+    builtinTools: toolsOfBoth(ours.builtinTools, theirs.builtinTools),
     checks: union(ours.checks, theirs.checks),
     protect: union(ours.protect, theirs.protect),
     unprotect: inBoth(ours.unprotect, theirs.unprotect),
@@ -53,6 +54,10 @@ function differing(what: string): RefusedError {
 function toleratedByBoth(ours: Task["tolerate"], theirs: Task["tolerate"]): Task["tolerate"] {
   if (ours === "failing" && theirs === "failing") return ours;
   return Array.isArray(ours) && Array.isArray(theirs) ? inBoth(ours, theirs) : undefined;
+}
+
+function toolsOfBoth(ours: string[] | undefined, theirs: string[] | undefined): string[] | undefined {
+  return ours && theirs ? inBoth(ours, theirs) : (ours ?? theirs);
 }
 
 function inBoth(ours: string[] | undefined, theirs: string[] = []): string[] | undefined {

@@ -14,16 +14,9 @@ export const MAX_TASK_BYTES = 1024 * 1024;
 
 export const Service = fields({
   name: z.string().regex(/^[\p{L}\p{N}_.-]{1,40}$/u, "expected a short name with no spaces"),
-  command: ProgramText.describe("A bash command that stays in the foreground."),
-  port: z
-    .int()
-    .min(1)
-    .max(65535)
-    .optional()
-    .describe("The service counts as ready once this port accepts connections."),
-  ready: ProgramText.optional().describe(
-    "A command, such as pg_isready, that must also succeed before it counts as ready.",
-  ),
+  command: ProgramText.describe("Must stay in the foreground."),
+  port: z.int().min(1).max(65535).optional().describe("Waited for."),
+  ready: ProgramText.optional().describe("A command that succeeds once it is up."),
 });
 export type Service = z.infer<typeof Service>;
 
@@ -71,6 +64,8 @@ export const Task = fields({
       "each service needs a name of its own",
     )
     .optional(),
+  /** Which of Drover's own tools the agent gets, besides those of the gate. Default: all that the task can use. */
+  builtinTools: z.array(z.string()).max(100).optional(),
   /** Servers whose tools the agent gets, by name. */
   mcp: McpServers.optional(),
   /** The owner's checks: mandatory, and beyond the agent's reach. */

@@ -3,6 +3,7 @@ import { fields, ProgramText, WorkspacePath } from "../../parse.ts";
 import { grantedHosts, type Grants } from "../../sandbox/grants.ts";
 import { relayedPorts } from "../../sandbox/hosts.ts";
 import { LOOPBACK_URL } from "../../sandbox/http.ts";
+import type { ToolSetting } from "../../task/tools.ts";
 import { oneLine } from "../../text.ts";
 import type { CheckObservation, SandboxInstruments, StoreInstruments } from "../observation.ts";
 
@@ -16,6 +17,8 @@ export type CheckType<Check> = {
   expects(check: Check): (string | false | undefined)[];
   /** Why it could never pass in this task, if that is plain before it runs. */
   problem?(check: Check, task: CheckSetting): string | undefined;
+  /** Whether the agent of this task can put one in its plan. If not, the model is not shown the type. Default: yes. */
+  isOffered?(task: CheckSetting): boolean;
   /** A JSON Schema that it holds, which must be valid too. */
   jsonSchema?(check: Check): Record<string, unknown> | undefined;
   /** Its result can change while the files do not, so an earlier one is not reused. */
@@ -45,10 +48,10 @@ export interface CheckCommand {
 }
 
 /** As much of a task as a check refers to. */
-export interface CheckSetting {
+export interface CheckSetting extends ToolSetting {
+  checks?: { type: string }[];
   databases?: Record<string, DatabaseSource>;
   services?: { name: string; port?: number }[];
-  state?: object;
   grants?: Grants;
 }
 
@@ -58,9 +61,7 @@ export function checkType<Schema extends z.ZodType>(schema: Schema, type: CheckT
 }
 
 /** A field for a check that has a folder. */
-export const folder = WorkspacePath.optional().describe(
-  `The check's folder, from the workspace's root, which is ".". Default: where commands start.`,
-);
+export const folder = WorkspacePath.optional();
 
 export function describeFolder({ folder }: { folder?: string }): string {
   return folder === undefined ? "" : folder === "." ? " (at the root)" : ` (in ${oneLine(folder)})`;

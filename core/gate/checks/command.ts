@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { errorMessage } from "../../errors.ts";
 import { fields, ProgramText, WorkspacePath } from "../../parse.ts";
+import { allowsTool } from "../../task/tools.ts";
 import { oneLine } from "../../text.ts";
 import { Duration, durationMs, formatDuration } from "../../units.ts";
 import { countTests } from "../test-results.ts";
@@ -21,14 +22,14 @@ const Pattern = z
 
 const CommandCheck = fields({
   type: z.literal("command"),
-  run: ProgramText.describe("A bash command, run in the check's folder."),
-  folder,
-  exitCode: z.int().min(0).max(255).optional().describe("The expected exit code. Default: 0."),
-  stdout: Pattern.optional().describe("A JavaScript regular expression that standard output must match."),
-  stderr: Pattern.optional().describe("The same for standard error."),
-  timeout: Duration.optional().describe(`Such as "90s". Default: ${TIMEOUT}.`),
-  report: WorkspacePath.optional().describe("The JUnit XML that the command writes: a file, a folder or a glob."),
-  retries: z.int().min(0).max(10).optional().describe("How often to run it again if it fails. Default: 0."),
+  run: ProgramText,
+  folder: folder.describe("From the root. Default: where commands start."),
+  exitCode: z.int().min(0).max(255).optional().describe("Default: 0."),
+  stdout: Pattern.optional().describe("A JS regex to match."),
+  stderr: Pattern.optional(),
+  timeout: Duration.optional().describe(`Such as 90s. Default: ${TIMEOUT}.`),
+  report: WorkspacePath.optional().describe("Glob of the JUnit XML it writes."),
+  retries: z.int().min(0).max(10).optional(),
 });
 export type CommandCheck = z.infer<typeof CommandCheck>;
 
@@ -40,6 +41,7 @@ export const commandCheck = checkType(CommandCheck, {
     stdout && `stdout matches /${stdout}/`,
     stderr && `stderr matches /${stderr}/`,
   ],
+  isOffered: (task) => allowsTool(task, "bash") || Boolean(task.checks?.some(({ type }) => type === "command")),
   command: (check) => check,
   runsIn: "sandbox",
   async observe(check, { run, mismatch }) {

@@ -8,15 +8,15 @@ const MAX_SEARCHED_BYTES = 64 * 1024 * 1024;
 
 const FileCheck = fields({
   type: z.literal("file"),
-  path: WorkspacePath.describe("Relative to the check's folder. With no other field, the file must exist."),
+  path: WorkspacePath,
   folder,
-  contains: z.string().min(1).optional().describe("Text that the file must contain, literally."),
+  contains: z.string().min(1).optional().describe("Literal text."),
   sha256: z
     .string()
     .regex(/^[0-9a-fA-F]{64}$/, "expected 64 hex digits")
     .optional(),
-  changed: z.boolean().optional().describe("Whether the file must differ from how it was at the start."),
-  absent: z.boolean().optional().describe("The path must not exist."),
+  changed: z.boolean().optional().describe("Since the start."),
+  absent: z.boolean().optional(),
 }).refine(
   ({ absent, contains, sha256 }) => !absent || (contains === undefined && sha256 === undefined),
   "a file that is absent has no content to check",

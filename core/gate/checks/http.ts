@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { fields } from "../../parse.ts";
 import { HTTP_TIMEOUT, REQUEST_FIELDS } from "../../sandbox/http.ts";
+import { allowsTool } from "../../task/tools.ts";
 import { oneLine } from "../../text.ts";
 import { Duration, durationMs } from "../../units.ts";
 import { checkType, leavesSandbox } from "./check-type.ts";
@@ -8,15 +9,16 @@ import { checkType, leavesSandbox } from "./check-type.ts";
 const HttpCheck = fields({
   type: z.literal("http"),
   ...REQUEST_FIELDS,
-  status: z.int().min(100).max(599).describe("The expected status. Redirects are not followed."),
-  schema: z.record(z.string(), z.unknown()).optional().describe("A JSON Schema that the response's body must fit."),
-  timeout: Duration.optional().describe(`Default: ${HTTP_TIMEOUT}.`),
+  status: z.int().min(100).max(599),
+  schema: z.record(z.string(), z.unknown()).optional().describe("JSON Schema of the response."),
+  timeout: Duration.optional(),
 });
 
 export const httpCheck = checkType(HttpCheck, {
   harmlessFields: "type method url headers body status schema timeout",
   describe: ({ method = "GET", url }) => oneLine(`${method} ${url}`),
   expects: ({ status, schema }) => [`status ${status}`, schema && "a body that fits the schema"],
+  isOffered: (task) => allowsTool(task, "http", "bash"),
   jsonSchema: ({ schema }) => schema,
   readsOutside: leavesSandbox,
   acts: ({ method = "GET" }) => !["GET", "HEAD", "OPTIONS"].includes(method),

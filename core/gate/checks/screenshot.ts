@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { fields, ProgramText } from "../../parse.ts";
 import { HttpUrl, LOOPBACK_URL } from "../../sandbox/http.ts";
+import { allowsTool } from "../../task/tools.ts";
 import { oneLine } from "../../text.ts";
 import { Duration, durationMs } from "../../units.ts";
 import { checkType, leavesSandbox, quoted } from "./check-type.ts";
@@ -15,10 +16,10 @@ const FINDINGS = {
 
 const ScreenshotCheck = fields({
   type: z.literal("screenshot"),
-  url: HttpUrl.regex(LOOPBACK_URL, "must be on localhost").describe("A page of one of this run's services."),
-  selector: ProgramText.max(2000).optional().describe("A CSS selector of an element that must be visible."),
-  text: ProgramText.max(2000).optional().describe("Text that must be visible, inside that element if one is named."),
-  timeout: Duration.optional().describe(`How long to wait for it to appear. Default: ${TIMEOUT}.`),
+  url: HttpUrl.regex(LOOPBACK_URL, "must be on localhost").describe("On localhost."),
+  selector: ProgramText.max(2000).optional().describe("CSS."),
+  text: ProgramText.max(2000).optional().describe("This or selector must be visible."),
+  timeout: Duration.optional(),
 }).refine(
   ({ selector, text }) => selector !== undefined || text !== undefined,
   "needs a selector or a text: a picture alone proves nothing",
@@ -28,6 +29,7 @@ export const screenshotCheck = checkType(ScreenshotCheck, {
   harmlessFields: "type url selector text timeout",
   describe: ({ url }) => oneLine(`screenshot of ${url}`),
   expects: ({ text, selector }) => [`${[text && quoted(text), selector].filter(Boolean).join(" in ")} is visible`],
+  isOffered: (task) => allowsTool(task, "start_service") || Boolean(task.services?.length),
   readsOutside: leavesSandbox,
   runsIn: "sandbox",
   async observe(check, { look }) {

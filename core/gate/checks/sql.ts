@@ -25,6 +25,7 @@ export const sqlCheck = checkType(SqlCheck, {
   harmlessFields: "type database query rows timeout",
   describe: ({ database, query }) => oneLine(`${database}: ${query}`),
   expects: ({ rows }) => [typeof rows === "number" ? plural(rows, "row") : shown(rows)],
+  isOffered: ({ databases = {} }) => Object.keys(databases).length > 0,
   problem({ database: name }, task) {
     const source = databaseOf(task, name);
     if (source === undefined) {

@@ -6,7 +6,7 @@ import { checkType } from "./check-type.ts";
 
 const StateCheck = fields({
   type: z.literal("state"),
-  key: FieldName.describe("A field of the task's shared state, if it has one. The field must have a value."),
+  key: FieldName.describe("A field of the task's shared state. It must have a value."),
   equals: AnyJson.optional().describe("The value that it must have."),
   changed: z.boolean().optional().describe("Whether this run must have written it."),
 });
@@ -17,6 +17,7 @@ export const stateCheck = checkType(StateCheck, {
     equals === undefined ? "has a value" : `equals ${oneLine(JSON.stringify(equals), 300)}`,
     changed !== undefined && `${changed ? "" : "not "}written by this run`,
   ],
+  isOffered: (task) => task.state !== undefined,
   problem: (_, task) => (task.state === undefined ? "the task has no `state`" : undefined),
   readsOutside: () => true,
   sharedField: (check) => check,
