@@ -4,6 +4,7 @@ import { UsageError } from "../../core/errors.ts";
 import type { RunProgress } from "../../core/inspection.ts";
 import { statusOf } from "../../core/run/machine.ts";
 import { privacyOf } from "../../core/run/privacy.ts";
+import { describeStepOf } from "../../core/run/revert.ts";
 import type { RunInfo } from "../../core/run/run.ts";
 import type { RunStatus } from "../../core/run/state.ts";
 import { hasEnded } from "../../core/run/status.ts";
@@ -77,11 +78,16 @@ export async function settledHead(context: ClientContext, run: Run): Promise<Pos
 }
 
 export async function progressAt(store: Store, head: Position): Promise<RunProgress> {
-  const { hold, next } = head.state;
+  const { hold, next, undo } = head.state;
   const status = statusOf(head.state);
   const stuck =
     status === "running" ? ((await missingWorker(store, head)) ?? (await pausedChild(store, head))) : undefined;
-  const summary = status === "running" ? (stuck ?? next.summary) : hold ? `waiting for approval of ${hold.id}` : status;
+  const summary =
+    status === "running"
+      ? (stuck ?? (undo[0] ? `undo ${describeStepOf(undo[0])}` : next.summary))
+      : hold
+        ? `waiting for approval of ${hold.id}`
+        : status;
   const shown = { summary, setback: await readFailure(store, head) };
   return { ...privacyOf(head.state).mask(shown), holdId: hold?.id };
 }

@@ -1,14 +1,31 @@
 import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
+import { Client } from "@modelcontextprotocol/client";
+import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 import { loadTask } from "../../client/index.ts";
+import { inspectorLink } from "../../store/settings/addresses.ts";
 import { Draft } from "../../store/trace/draft.ts";
 import { findRun } from "../../store/trace/runs.ts";
 import { headPosition, positionAt } from "../../store/trace/steps.ts";
-import { cli, counter, eventually, giveUp, held, plan, script, seqOf, stepsOf, useDrover } from "../support/drover.ts";
-import { scratch } from "../support/shared-stack.ts";
+import { useBrowser } from "../support/browser.ts";
+import {
+  CLI,
+  cli,
+  counter,
+  eventually,
+  giveUp,
+  held,
+  plan,
+  script,
+  seqOf,
+  stepsOf,
+  useDrover,
+} from "../support/drover.ts";
+import { scratch, sharedEnv } from "../support/shared-stack.ts";
 import { useTemporal } from "../support/temporal.ts";
 
 const { drover } = useDrover();
+const newPage = useBrowser();
 const temporal = useTemporal();
 
 /** Tools whose outside world is a folder. A seat's compensation fails while `down-SEAT` is there, and hangs at `hang-SEAT`. */
@@ -22,7 +39,7 @@ const TOOLS = `
       note("book " + seat);
       if (seat === "taken") throw new Error("That seat is taken.");
       if (seat === "slow") throw new DOMException("No answer.", "TimeoutError");
-      return seat;
+      return seat === "stuck" ? new Promise(() => {}) : seat;
     },
     async compensate(_, seat, { idempotencyKey }) {
       appendFileSync(WORLD + "/keys", seat + " " + idempotencyKey + "\\n");
@@ -143,6 +160,34 @@ test.concurrent("a revert can be cancelled while a compensation hangs, and what 
   await run.cancel();
 });
 
+test.concurrent("an MCP supervisor and the inspector say that a call is not undone", async () => {
+  const { run } = await start(code(`await task.call(book, { seat: "taken" });`));
+  await run.result();
+  const supervisor = new Client({ name: "test", version: "1" });
+  const args = [CLI, "mcp", "--supervise"];
+  await supervisor.connect(
+    new StdioClientTransport({ command: process.execPath, args, env: sharedEnv, stderr: "ignore" }),
+  );
+  const { content } = await supervisor
+    .callTool({ name: "revert", arguments: { run: run.id, to: 1 } })
+    .finally(() => supervisor.close());
+  expect(JSON.parse(content[0].text)).toMatchObject({
+    isComplete: false,
+    notes: expect.stringMatching(/^Was not undone: step 2/),
+  });
+
+  const [page, link] = [await newPage(), new URL(inspectorLink(sharedEnv.DROVER_HOME))];
+  await page.goto(`${link.origin}/runs/${run.id}${link.search}`);
+  await page.locator(".run-header").getByText("1 call may still stand").waitFor();
+  await page.keyboard.press("g");
+  await page.locator("article h2").getByText("Step 0").waitFor();
+  await page.keyboard.press("r");
+  await page.getByRole("button", { name: "Revert", exact: true }).click();
+  expect(await page.locator("dialog [role=alert]").innerText()).toMatch(/not all is undone.*\nWas not undone: step 2/);
+  await page.close();
+  await run.cancel();
+});
+
 test.concurrent("a revert that 0.1.0 left in mid-compensation goes on, and says how it ended", async () => {
   const body = `for (const seat of ["taken", "a"]) await task.call(book, { seat }).catch(() => {});`;
   const { run, log } = await start(code(body));
@@ -175,6 +220,7 @@ test.concurrent("a revert undoes the calls of sub-tasks at any depth, ended or l
     } });
     export const deep = defineTask({ name: "deep", tools, async run(task) {
       await task.state.increment("count", 1);
+      await task.state.lease("count", "1h");
       await task.state.wait("note");
       await task.call(book, { seat: "deep" });
       await task.sleep("1h");
@@ -188,7 +234,7 @@ test.concurrent("a revert undoes the calls of sub-tasks at any depth, ended or l
   const [older, ended, live, deep] = await Promise.all(
     ["older", "ended", "live", "deep"].map((name) => subtaskNamed(run, name)),
   );
-  await eventually(async () => (await deep.info()).head === 4);
+  await eventually(async () => (await deep.info()).head === 5);
   await run.pause();
   await ended.revert(2);
 
@@ -197,19 +243,39 @@ test.concurrent("a revert undoes the calls of sub-tasks at any depth, ended or l
   expect(outcome.isComplete).toBe(true);
   expect(outcome.notes).toEqual(
     expect.arrayContaining([
-      `Undone by its compensation: step 4 of run ${deep.id}, book`,
+      `Undone by its compensation: step 5 of run ${deep.id}, book`,
       `Undone by its compensation: step 2 of run ${ended.id}, book`,
       "Undone by its compensation: step 3, book",
       "Shared state: count is back to what it was at version 0.",
       `Shared state: what sub-task ${older.id} wrote to note stays, since it began before that step.`,
     ]),
   );
+  expect(await state.increment("count", 1)).toMatchObject({ value: 1 });
   await run.cancel();
   for (const each of [ended, live, deep]) expect((await each.info()).status).toBe("cancelled");
 
   expect((await deep.revert(1)).outcome).toMatchObject({ isComplete: true, effects: [] });
   expect(log().filter((line) => line === "cancel deep")).toHaveLength(1);
   await deep.cancel();
+});
+
+test.concurrent("a sub-task's call that is under way when it is stopped is reported as not undone", async () => {
+  const { run, log } = await start(`
+    export const child = defineTask({ tools, async run(task) { await task.call(book, { seat: "stuck" }); } });
+    ${code(`await task.subtask(child);`)}`);
+  await eventually(() => log().length === 1);
+  const { outcome } = await run.revert(1);
+  expect(outcome).toMatchObject({
+    isComplete: false,
+    effects: [
+      { run: run.id, status: "undone" },
+      { seq: 2, summary: "book (outcome unknown)", status: "not_undone" },
+    ],
+  });
+  await run.resume();
+  await eventually(async () => (await run.family()).some(({ pending }) => pending?.reason === "repeat"));
+  expect(log()).toEqual(["book stuck"]);
+  await run.cancel();
 });
 
 test.concurrent("forked or reverted code is held before it repeats an irreversible call", async () => {
