@@ -152,6 +152,8 @@ export const Shared = z.object({
   written: z.array(z.string()),
   /** The version of each field that it last read. */
   seen: z.record(z.string(), z.number()),
+  /** For the fields whose newer versions are among the results of this turn: the version that the model knew. */
+  known: z.record(z.string(), z.number()).optional(),
   /** The tokens of its leases. */
   leases: z.record(z.string(), z.number()),
 });

@@ -51,10 +51,22 @@ export class StateSession {
     return valueOf(snapshot.keyring, cellOf(snapshot, key), snapshot.nowMs);
   }
 
-  /** Call before the run is given a value: its next write to the field is checked against this version. */
-  reveal(snapshot: Snapshot, key: string, current: StateValue): void {
+  /** The version of a field on which the run's present call rests. */
+  lastRead(key: string): number | undefined {
+    return this.shared.known?.[key] ?? this.shared.seen[key];
+  }
+
+  /**
+   * Call before the run is given a value: its next write to the field is checked against this version. A model has
+   * made all the calls of a turn before it reads any result, so for those this counts only if it `isForeseen`.
+   */
+  reveal(snapshot: Snapshot, key: string, current: StateValue, { isForeseen = false } = {}): void {
     if (current.absent === undefined) this.guard(snapshot, key, current.value);
-    this.update({ seen: { ...this.shared.seen, [key]: current.version } });
+    const isInTurn = "turn" in this.context.position.state.next;
+    const known = isInTurn
+      ? { ...this.shared.known, [key]: isForeseen ? current.version : (this.lastRead(key) ?? 0) }
+      : undefined;
+    this.update({ seen: { ...this.shared.seen, [key]: current.version }, known });
   }
 
   /** If the field is sensitive, this step and all later ones are encrypted, and the trace masks the value. */

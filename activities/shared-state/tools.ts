@@ -129,9 +129,9 @@ function refuseRead(session: StateSession, snapshot: Snapshot, key: string): Too
   return toolError(access.message);
 }
 
-function answerWith(session: StateSession, snapshot: OpenSnapshot, key: string): ToolOutcome {
+function answerWith(session: StateSession, snapshot: OpenSnapshot, key: string, isForeseen = false): ToolOutcome {
   const current = session.peek(snapshot, key);
-  session.reveal(snapshot, key, current);
+  session.reveal(snapshot, key, current, { isForeseen });
   return toolAnswer(valueLine(key, current), { key, ...current });
 }
 
@@ -152,7 +152,7 @@ async function update(session: StateSession, { changes }: { changes: ValueChange
     if (value.absent === undefined) session.guard(snapshot, key, value.value);
     // An agent that appends has not seen what others appended before it.
     if (op !== "append" || session.isCode || previous === (session.shared.seen[key] ?? 0))
-      session.reveal(snapshot, key, value);
+      session.reveal(snapshot, key, value, { isForeseen: op === "set" || previous === (session.lastRead(key) ?? 0) });
     return op === "increment" && !value.absent ? valueLine(key, value) : `${key} is now at version ${value.version}.`;
   });
   session.update({ written: [...new Set([...session.shared.written, ...changes.map(({ key }) => key)])] });
@@ -166,7 +166,7 @@ async function update(session: StateSession, { changes }: { changes: ValueChange
 function lastRead(session: StateSession, { definition }: Snapshot, { key }: ValueChange): number | undefined {
   const field = fieldOf(definition, key);
   if (field === undefined || !mayRead(field, session.membership.role)) return undefined;
-  return session.shared.seen[key] ?? (session.isCode ? undefined : 0);
+  return session.lastRead(key) ?? (session.isCode ? undefined : 0);
 }
 
 function write(session: StateSession, snapshot: OpenSnapshot, given: Change[]): Written[] | StateError {
@@ -185,7 +185,7 @@ async function awaited(session: StateSession, { key, equals }: { key: string; eq
   const { value, version, absent } = session.peek(snapshot, key);
   const isAwaited =
     equals === undefined ? version !== (session.shared.seen[key] ?? 0) : !absent && digest(value) === digest(equals);
-  return isAwaited ? answerWith(session, snapshot, key) : undefined;
+  return isAwaited ? answerWith(session, snapshot, key, equals !== undefined) : undefined;
 }
 
 /** Counted from the code's call, or else from the agent's last step, so that a restart does not begin it again. */

@@ -15,6 +15,8 @@ import { stateSet, stateUpdate, stateWait } from "./tools.ts";
  */
 export async function notifyOfStateChanges(context: StepContext, { isForgotten = false } = {}): Promise<void> {
   const session = await StateSession.of(context);
+  // The model now reads the results of its last turn.
+  if (session?.shared.known) session.update({ known: undefined });
   const keys = session && (await context.draft.task()).state?.fields;
   if (!session || !keys?.length) return;
   const snapshot = await session.snapshot(keys);

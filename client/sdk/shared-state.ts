@@ -98,7 +98,7 @@ export class StateHandle {
   async define(given: StateDefinition, source = "The definition"): Promise<Definition> {
     await this.#requireOwner("define");
     const text = JSON.stringify(given, function (this: Record<string, unknown>, key: string, value: unknown) {
-      return this[key] instanceof z.ZodType ? jsonSchema(this[key], source) : value;
+      return this[key] instanceof z.ZodType ? wholeJsonSchema(this[key], source) : value;
     });
     const definition = parseInput(Definition, JSON.parse(text ?? "null"), source);
     await defineScope(this.#context.store, this.#view, definition, this.#actor);
@@ -241,4 +241,19 @@ async function endErasedRuns(context: ClientContext): Promise<string[]> {
     ended.push(id);
   }
   return ended;
+}
+
+/** Every writer checks a value against the stored schema, so a rule that is not in it would never be enforced. */
+function wholeJsonSchema(schema: z.ZodType, source: string): unknown {
+  const converted = jsonSchema(schema, source);
+  z.toJSONSchema(schema, {
+    io: "input",
+    override({ zodSchema: { _zod } }) {
+      if (!_zod.def.checks?.some((check) => check._zod.def.check === "custom")) return;
+      throw new UsageError(
+        `${source} has a schema with a refinement, which cannot be stored and so would not be enforced. Use min, max, regex or the like, or check the value where you write it.`,
+      );
+    },
+  });
+  return converted;
 }

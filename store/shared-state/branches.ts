@@ -12,10 +12,12 @@ import {
   appendEntries,
   type Cell,
   cellOf,
+  type Entry,
   layersOf,
   liveView,
   readEntries,
   readSnapshot,
+  type Snapshot,
   type View,
 } from "./log.ts";
 import { copyOf, isLeased, membershipAt, type Transfer, type UndoRequest, undoWrites } from "./travel.ts";
@@ -23,11 +25,17 @@ import { valueOf } from "./values.ts";
 
 // How a fork's private writes reach the live state, or a merge.
 
+interface Carriage {
+  from: View;
+  into: View;
+  actor: Actor;
+  operation: "apply" | "merge";
+  /** The first run of the tree of forks that `from` belongs to. */
+  rootId?: string;
+}
+
 /** A three-way merge of whole fields: what `from` has changed since the two views parted, as writes to `into`. */
-export async function carry(
-  store: Store,
-  { from, into, actor, operation }: { from: View; into: View; actor: Actor; operation: "apply" | "merge" },
-): Promise<Transfer> {
+export async function carry(store: Store, { from, into, actor, operation, rootId }: Carriage): Promise<Transfer> {
   const { database, blobs } = store;
   const keys = Object.keys((await readSnapshot(database, from)).definition.fields);
   const read = (view: View) => readSnapshot(database, view, { keys });
@@ -44,11 +52,45 @@ export async function carry(
   for (const key of keys) {
     const was = contentOf(applied.get(key) ?? cellOf(base, key));
     const [ours, theirs] = [contentOf(cellOf(source, key)), contentOf(cellOf(target, key))];
-    if (isDeepStrictEqual(ours, was) || isDeepStrictEqual(ours, theirs)) continue;
-    if (!isDeepStrictEqual(theirs, was) || isLeased(target, key)) transfer.conflicts.push(key);
+    if (isDeepStrictEqual(ours, was)) continue;
+    if (isDeepStrictEqual(ours, theirs)) {
+      const writes = {
+        ours: await lastWrite(store, from, key, source),
+        theirs: await lastWrite(store, into, key, target),
+      };
+      if (await areTwoAdditions(store, writes, { from, rootId })) transfer.conflicts.push(key);
+    } else if (!isDeepStrictEqual(theirs, was) || isLeased(target, key)) transfer.conflicts.push(key);
     else transfer.entries.push(copyOf(cellOf(source, key), { into: target, key, actor, operation }));
   }
   return transfer;
+}
+
+async function lastWrite({ database }: Store, view: View, key: string, snapshot: Snapshot): Promise<Entry | undefined> {
+  const layers = layersOf(view);
+  let last: Entry | undefined;
+  for await (const entry of readEntries(database, view, { key, version: cellOf(snapshot, key).version })) {
+    const isSeen = layers.some(({ branch, upTo }) => branch === entry.branch && entry.position <= upTo);
+    if (isSeen && entry.version !== entry.previous) last = entry;
+  }
+  return last;
+}
+
+/**
+ * Two sides that have each added 1 to a counter have the same value, and to take it would lose one of the two. But a
+ * fork's addition takes the place of its parent's, and one that has been applied is the same addition.
+ */
+async function areTwoAdditions(
+  { database }: Store,
+  { ours, theirs }: Record<"ours" | "theirs", Entry | undefined>,
+  { from, rootId }: Pick<Carriage, "from" | "rootId">,
+): Promise<boolean> {
+  if (ours === undefined || theirs === undefined || ours.position === theirs.position) return false;
+  const adds = ({ operation }: Entry) => operation === "increment" || operation === "append";
+  const mayAdd = (entry: Entry) => adds(entry) || entry.operation === "apply" || entry.operation === "merge";
+  if (!(adds(ours) ? mayAdd(theirs) : mayAdd(ours) && adds(theirs))) return false;
+  if (theirs.operation === "apply") return !layersOf(from).some(({ branch }) => branch === theirs.run);
+  const sql = "select from drover.runs where id = $1 and root_id = $2";
+  return theirs.branch !== LIVE || (await database.run(sql, [theirs.run, rootId])) === 0;
 }
 
 /** What an earlier apply of the same run handed over is the base of the next. */
@@ -88,7 +130,9 @@ export async function mergeState(
   const [under, over] = theirs.view.branch === LIVE ? [theirs.view, ours.view] : [ours.view, theirs.view];
   const { position: upTo } = await readSnapshot(store.database, under);
   const into = { ...under, branch: `merge-${randomUUID()}`, base: layersOf({ ...under, upTo }) };
-  const transfer = await carry(store, { from: over, into, actor: { actor: "merge", role: null }, operation: "merge" });
+  const { rootId } = (over === ours.view ? sides.ours : sides.theirs).run;
+  const actor = { actor: "merge", role: null };
+  const transfer = await carry(store, { from: over, into, actor, operation: "merge", rootId });
   if (transfer.conflicts.length > 0) {
     throw new RefusedError(
       `The runs conflict in the shared state, so nothing was merged: ${transfer.conflicts.join(", ")}. Revert one of them to before its write.`,
@@ -108,7 +152,7 @@ export async function planApply(store: Store, head: Position, options: { by: str
   const plan = async (): Promise<Transfer> =>
     options.undo
       ? undoApply(store, into, { actor, after: membership.view.base.at(-1)?.upTo ?? 0 })
-      : carry(store, { from: membership.view, into, actor, operation: "apply" });
+      : carry(store, { from: membership.view, into, actor, operation: "apply", rootId: head.run.rootId });
   const commit = async (transfer: Transfer): Promise<Transfer> =>
     transfer.conflicts.length > 0 || (await appendEntries(store.database, into, transfer)) !== undefined
       ? transfer

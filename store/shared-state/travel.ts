@@ -78,11 +78,11 @@ export async function revertState(
     tokens: leases,
     subtasks: subtasks.crossed,
   });
-  const { seen, undone, staying } = commitUndo(draft, { view: now.view, shared: then.shared }, undo);
+  const { read, undone, staying } = commitUndo(draft, { view: now.view, shared: then.shared }, undo);
   const kept = [...undo.others].filter(([run]) => subtasks.kept.includes(run));
   const leased = Object.keys(leases).filter((key) => leases[key] !== then.shared.leases[key]);
   return {
-    shared: { ...then.shared, seen, leases },
+    shared: { ...then.shared, ...read, leases },
     undone,
     staying: [
       ...staying,
@@ -107,8 +107,8 @@ export async function undoLateWrites(
   const { upTo: after = 0 } = await viewAt(store, revert, now);
   const actor = actorOf(now, revert.run.id, draft.seq);
   const undo = await undoWrites(store, now.view, { actor, after, tokens: now.shared.leases, subtasks });
-  const { seen, ...notes } = commitUndo(draft, now, undo);
-  draft.record({ shared: { ...now.shared, seen } });
+  const { read, ...notes } = commitUndo(draft, now, undo);
+  draft.record({ shared: { ...now.shared, ...read } });
   return notes;
 }
 
@@ -116,13 +116,14 @@ function commitUndo(
   draft: Draft,
   { view, shared }: Pick<Membership, "view" | "shared">,
   undo: Awaited<ReturnType<typeof undoWrites>>,
-): StateNotes & Pick<Shared, "seen"> {
+): StateNotes & { read: Pick<Shared, "seen" | "known"> } {
   appendWithStep(draft, view, undo);
-  const seen = { ...shared.seen };
+  const [seen, known] = [{ ...shared.seen }, shared.known && { ...shared.known }];
   // The run has seen the value that comes back, though not its new version.
-  for (const { key, from, version } of undo.restored) if (seen[key] === from) seen[key] = version;
+  for (const { key, from, version } of undo.restored)
+    for (const versions of [seen, known]) if (versions?.[key] === from) versions[key] = version;
   return {
-    seen,
+    read: { seen, known },
     undone: undo.restored.map(({ key, from }) => `Shared state: ${key} is back to what it was at version ${from}.`),
     staying: undo.conflicts.map(
       (key) =>
@@ -173,6 +174,25 @@ export async function undoWrites(store: Store, view: View, { actor, after, token
     const old = cellOf(await readSnapshot(database, { ...view, upTo: position - 1 }, { keys: [key] }), key);
     entries.push(copyOf(old, { into: now, key, actor, operation: "undo" }));
     restored.push({ key, from: old.version, version: cellOf(now, key).version + 1 });
+  }
+  // Else a sub-task that is started again would find the field leased to the one that it replaces.
+  for (const [key, { version, value, expires, lease, position }] of now.cells) {
+    if (!lease || !isLeased(now, key) || !subtasks.includes(lease.holder)) continue;
+    const undone = entries.find((entry) => entry.key === key);
+    const released = { ...lease, untilMs: 0 };
+    if (undone) undone.lease = released;
+    else
+      entries.push({
+        ...actor,
+        operation: "release",
+        key,
+        previous: version,
+        version,
+        value,
+        expires,
+        lease: released,
+        after: position,
+      });
   }
   return { revision: now.revision, entries, conflicts: [...conflicts], restored, others };
 }

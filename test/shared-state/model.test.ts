@@ -52,10 +52,10 @@ class Branch {
     this.writers = { ann: new Writer(store, view), bob: new Writer(store, view) };
   }
 
-  record(who, key, value, time) {
+  record(who, key, value, time, op = "set") {
     const cell = this.cells[key];
     this.writes.push({ who, key, time, before: cell.value });
-    Object.assign(cell, { value: key === "brief" ? undefined : value, version: cell.version + 1 });
+    Object.assign(cell, { value: key === "brief" ? undefined : value, version: cell.version + 1, op, who });
   }
 
   leaseRefusal(who, key) {
@@ -88,7 +88,7 @@ const PLAY = {
   async increment({ branch, time }, { who, key, n }) {
     const expected = branch.leaseRefusal(who, key);
     expect(await branch.attempt(who, { key, op: "increment", value: n })).toBe(expected);
-    if (!expected) branch.record(who, key, (branch.cells[key].value ?? 0) + n, time);
+    if (!expected) branch.record(who, key, (branch.cells[key].value ?? 0) + n, time, "increment");
   },
 
   async lease({ branch }, { who, key, isBrief }) {
@@ -152,13 +152,22 @@ const PLAY = {
     const changed = KEYS.filter(
       (key) => differs(branch.cells, branch.base, key) && differs(branch.cells, live.cells, key),
     );
-    const conflicts = changed.filter(
-      (key) => differs(live.cells, branch.base, key) || live.cells[key].held !== undefined,
+    const isAddedTwice = (key) => {
+      const [ours, theirs] = [branch.cells[key], live.cells[key]];
+      const isAnother = theirs.op === "apply" && !layersOf(branch.view).some((layer) => layer.branch === theirs.who);
+      return (
+        ours.op === "increment" && (theirs.op === "increment" || isAnother) && differs(branch.cells, branch.base, key)
+      );
+    };
+    const conflicts = KEYS.filter((key) =>
+      changed.includes(key)
+        ? differs(live.cells, branch.base, key) || live.cells[key].held !== undefined
+        : isAddedTwice(key),
     );
     expect(transfer.conflicts).toEqual(conflicts);
     if (conflicts.length > 0) return;
     await appendEntries(store.database, live.view, transfer);
-    for (const key of changed) live.record(who, key, (branch.base[key].value = branch.cells[key].value), time);
+    for (const key of changed) live.record(who, key, (branch.base[key].value = branch.cells[key].value), time, "apply");
   },
 };
 

@@ -83,6 +83,32 @@ test.concurrent("a write needs a plan and a role, and is checked against the ver
   ]);
 });
 
+test.concurrent("a read does not clear a set that the model made in the same turn", async () => {
+  const { state, task } = await newScope();
+  await Promise.all([state.set("finding", "a teammate's"), state.set("count", 5)]);
+  const blind = [get("finding"), set("finding", "blind"), set("finding", "again"), add("count"), set("count", 1)];
+  const informed = [set("finding", "mine"), set("finding", "ours"), add("count"), set("count", 0)];
+  const { results } = await play({ ...task, turns: [[planFor("finding"), ...blind], informed, giveUp] });
+  const refused = results.flatMap(({ text }, index) => (text.startsWith("Conflict") ? index : []));
+  expect(refused).toEqual([2, 3, 5]);
+  expect([await state.get("finding"), await state.get("count")]).toMatchObject([{ value: "ours" }, { value: 0 }]);
+});
+
+test.concurrent(
+  "a fork's increment replaces its parent's, and conflicts with a teammate's of the same size",
+  async () => {
+    const { state, task } = await newScope();
+    const turns = [planFor("count"), [add("count"), prove, finish()]];
+    const { run } = await play({ ...task, turns });
+    const [fork] = await run.fork({ at: await seqOf(run, "commit_plan") });
+    await fork.result();
+    expect((await fork.apply()).conflicts).toEqual([]);
+    await state.set("count", 0);
+    await state.increment("count", 1);
+    expect((await fork.apply()).state).toEqual({ written: [], conflicts: ["count"] });
+  },
+);
+
 test.concurrent("required fields are the owner's checks, and a teammate's write is not the run's work", async () => {
   const { scope } = await newScope();
   const task = { role: "reviewer", state: { scope } };

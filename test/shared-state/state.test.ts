@@ -50,6 +50,12 @@ test.each([
   expect((await logOf(clerk)).slice(1)).toMatchObject([{ key, refusal: reason, role: "clerk", version: null }]);
 });
 
+test("a zod schema with a refinement is refused, since nothing would enforce it", async () => {
+  const { owner } = await newScope();
+  const schema = z.object({ seats: z.array(z.int().refine((seat) => seat !== 13)) });
+  await expect(owner.define({ fields: { order: { schema } } })).rejects.toThrow(/refinement.*Use min, max/);
+});
+
 test("any JSON is kept exactly, and any version can be read", async () => {
   const { clerk, owner } = await newScope();
   const values = ["a\0b", "\ud800", { z: 1, a: "'; --" }, null, "sealed:0"];
