@@ -6,7 +6,7 @@ import { ToolDefinition } from "../core/model/message.ts";
 import { mapSchemas } from "../core/model/portable-schema.ts";
 import { COMMIT_PLAN, FINISH } from "../core/run/tool-call.ts";
 import type { Task } from "../core/task/task.ts";
-import { isOffered, Offer } from "../core/task/tools.ts";
+import { isOffered, Offer } from "../core/offered-tools.ts";
 
 const Catalogue = z.array(ToolDefinition.extend({ ...Offer.shape, needsPlan: z.boolean().optional() }));
 export type Catalogue = z.infer<typeof Catalogue>;

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { JsonObject } from "../../core/json.ts";
 import { briefSchema } from "../../core/model/brief-schema.ts";
 import { toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
-import { isOffered } from "../../core/task/tools.ts";
+import { isOffered } from "../../core/offered-tools.ts";
 import { oneLine } from "../../core/text.ts";
 import type { Catalogue } from "../../store/tool-catalogue.ts";
 import { customTool } from "../code/custom-tools.ts";

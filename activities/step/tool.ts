@@ -2,7 +2,7 @@ import { z } from "zod";
 import type { Step } from "../../core/run/step.ts";
 import type { ToolOutcome } from "../../core/run/tool-call.ts";
 import type { Tier } from "../../core/task/program.ts";
-import type { Offer } from "../../core/task/tools.ts";
+import type { Offer } from "../../core/offered-tools.ts";
 import type { StepContext } from "./context.ts";
 
 /** All that there is to say of a tool. CONTRIBUTING.md shows how to add one. */

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { Hash } from "../json.ts";
-import { allowsTool } from "../task/tools.ts";
+import { allowsTool } from "../offered-tools.ts";
 import { oneLine } from "../text.ts";
 import type { CheckCommand, CheckSetting, CheckType } from "./checks/check-type.ts";
 import { commandCheck } from "./checks/command.ts";

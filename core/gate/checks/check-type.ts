@@ -3,7 +3,7 @@ import { fields, ProgramText, WorkspacePath } from "../../parse.ts";
 import { grantedHosts, type Grants } from "../../sandbox/grants.ts";
 import { relayedPorts } from "../../sandbox/hosts.ts";
 import { LOOPBACK_URL } from "../../sandbox/http.ts";
-import type { ToolSetting } from "../../task/tools.ts";
+import type { ToolSetting } from "../../offered-tools.ts";
 import { oneLine } from "../../text.ts";
 import type { CheckObservation, SandboxInstruments, StoreInstruments } from "../observation.ts";
 

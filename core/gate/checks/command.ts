@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { errorMessage } from "../../errors.ts";
 import { fields, ProgramText, WorkspacePath } from "../../parse.ts";
-import { allowsTool } from "../../task/tools.ts";
+import { allowsTool } from "../../offered-tools.ts";
 import { oneLine } from "../../text.ts";
 import { Duration, durationMs, formatDuration } from "../../units.ts";
 import { countTests } from "../test-results.ts";

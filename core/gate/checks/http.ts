@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { fields } from "../../parse.ts";
 import { HTTP_TIMEOUT, REQUEST_FIELDS } from "../../sandbox/http.ts";
-import { allowsTool } from "../../task/tools.ts";
+import { allowsTool } from "../../offered-tools.ts";
 import { oneLine } from "../../text.ts";
 import { Duration, durationMs } from "../../units.ts";
 import { checkType, leavesSandbox } from "./check-type.ts";

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { fields, ProgramText } from "../../parse.ts";
 import { HttpUrl, LOOPBACK_URL } from "../../sandbox/http.ts";
-import { allowsTool } from "../../task/tools.ts";
+import { allowsTool } from "../../offered-tools.ts";
 import { oneLine } from "../../text.ts";
 import { Duration, durationMs } from "../../units.ts";
 import { checkType, leavesSandbox, quoted } from "./check-type.ts";
