@@ -1,10 +1,11 @@
-import { existsSync, lstatSync, readdirSync, realpathSync, statSync } from "node:fs";
+import { existsSync, lstatSync, readdirSync, realpathSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { orUndefined } from "../core/errors.ts";
 import type { Hash } from "../core/json.ts";
 import { ancestorsOf } from "../core/paths.ts";
 import type { Site } from "../core/run/run.ts";
 import { type FileEntry, joinPath, pathBytes, toBytePath } from "../core/tree.ts";
+import { folderId } from "./disk.ts";
 import type { Store } from "./store.ts";
 
 // The user may rename or move a run's folder at any time.
@@ -14,12 +15,6 @@ export type FolderIdentity = Pick<Site, "workspacePath" | "workspaceId">;
 const SAMPLE_FILES = 30;
 /** Another project may well have the same files in these, with the same times. */
 const SHARED_FOLDER = /^(\..*|node_modules|venv|vendor)$/;
-
-/** Stays the same when a folder is renamed. A new folder may get an old inode, but not its time of birth as well. */
-export function folderId(path: string): string | undefined {
-  const stats = orUndefined(() => statSync(path, { bigint: true }));
-  return stats?.isDirectory() && stats.birthtimeNs > 0n ? `${stats.ino}@${stats.birthtimeNs}` : undefined;
-}
 
 /** The current directory and those above it, innermost first. Empty if it has been deleted. */
 export function enclosingFolders(): string[] {

@@ -2,11 +2,11 @@ import { z } from "zod";
 import { RefusedError } from "../core/errors.ts";
 import { Grants } from "../core/sandbox/grants.ts";
 import { plural } from "../core/text.ts";
+import { PRESENT } from "./presence.ts";
 import type { Store } from "./store.ts";
 
 /** How often a worker reports. */
 export const WORKER_REPORT_MS = 2000;
-export const PRESENT = "seen_at > now() - interval '10 seconds'";
 
 export const NO_WORKER =
   "No worker is serving this store's task queue, so runs will wait. Start one with `drover worker`, or set DROVER_LOCAL_WORKER=true.";

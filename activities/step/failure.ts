@@ -1,16 +1,19 @@
-import { existsSync, statfsSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { ApplicationFailure } from "@temporalio/common";
+import { LRUCache } from "lru-cache";
 import { DroverError, errorMessage } from "../../core/errors.ts";
 import { budgetsOf, outOfTime, type Spending } from "../../core/run/budget.ts";
 import type { OutsideEffect } from "../../core/run/outside.ts";
 import { BUCKET_SECRETS, ceilingProblem, type Grants, readProblem } from "../../core/sandbox/grants.ts";
 import { oneLine } from "../../core/text.ts";
 import { isDatabaseUnavailable, isDiskFull } from "../../store/database.ts";
+import { MIN_FREE_BYTES } from "../../store/disk.ts";
 import { BucketError } from "../../store/objects/objects.ts";
 import { Draft } from "../../store/trace/draft.ts";
 import { recordFailure, recordOutage } from "../../store/trace/intents.ts";
 import type { Run } from "../../store/trace/runs.ts";
+import type { Position } from "../../store/trace/steps.ts";
 import { siteOf, withRealPaths } from "../workspace/site.ts";
 import type { StepContext, StepHost } from "./context.ts";
 import { Held, holdOf, StepFailure } from "./effect.ts";
@@ -18,7 +21,11 @@ import { commit } from "./heads.ts";
 
 /** Attempts in a row that may fail before the run pauses. Waiting for Postgres or the bucket never pauses it. */
 const MAX_ATTEMPTS = 8;
-const DISK_FULL = "The disk that holds Drover's data is full. Free some space.";
+const DISK_FULL = "The disk that holds Drover's data is full. Free some space, as `drover gc` does.";
+
+/** The steps whose last attempt here failed for want of the bucket. */
+const outages = new LRUCache<string, { reason: string; repeats: number }>({ max: 10_000 });
+const keyOf = ({ run, step }: Position) => `${run.id}@${step.hash}`;
 
 /** All that Temporal is told of a sealed run's failed attempt, since an error may quote a value. */
 export const PRIVATE_FAILURE = "A step of a run with sensitive state failed, and is tried again.";
@@ -42,7 +49,9 @@ export async function handleFailure(
   if (isDatabaseUnavailable(error)) throw error;
   if (error instanceof BucketError) {
     await recordOutage(store, position, { attempt: context.outside.attempt, reason: error.message });
-    throw error;
+    outages.set(keyOf(position), { repeats: 0, ...outages.get(keyOf(position)), reason: error.message });
+    host.log.warn({ runId: run.id }, error.message);
+    if (!error.isRefusal) throw error;
   }
   const draft = new Draft(store, position);
   // The attempt may have been the first to meet a sensitive value, and its error may quote that.
@@ -72,6 +81,7 @@ export async function handleFailure(
 
 function asStepFailure(error: unknown): StepFailure {
   if (error instanceof StepFailure) return error;
+  if (error instanceof BucketError) return new StepFailure("pause", error.message);
   if (isDiskFull(error)) return new StepFailure("pause", DISK_FULL);
   return new StepFailure(error instanceof DroverError ? "pause" : "retry", oneLine(errorMessage(error), 1000));
 }
@@ -84,8 +94,13 @@ const MAX_STARTS = 2 * MAX_ATTEMPTS;
 
 const NEVER_FINISHED = `This step was started ${MAX_STARTS} times and never finished. It may be crashing the worker: see the logs that \`drover status\` names.`;
 
-/** Postgres must be left room to record the pause. */
-const MIN_FREE_BYTES = 128 * 1024 * 1024;
+/** A command or a model's turn is not done again until its result can be stored, nor without end if it never can. */
+async function requireBucket({ store }: StepHost, position: Position): Promise<void> {
+  const outage = outages.get(keyOf(position));
+  if (outage === undefined) return;
+  await store.blobs.objects.has("probe");
+  if (++outage.repeats >= MAX_ATTEMPTS) throw new StepFailure("pause", outage.reason);
+}
 
 /** Checked at every step, since the next one may be taken on another worker. */
 export async function preflight(
@@ -98,8 +113,8 @@ export async function preflight(
   const isUndoing = draft.state.undo.length > 0;
   const stop = isCrashing ? NEVER_FINISHED : isUndoing ? undefined : outOfTime(budgetsOf(position.state), spending);
   if (stop !== undefined) throw new StepFailure("pause", stop);
-  const { bavail, bsize } = statfsSync(host.store.blobs.directory);
-  if (bavail * bsize < MIN_FREE_BYTES) throw new StepFailure("pause", DISK_FULL);
+  if (host.store.blobs.disks.shortage({ rows: 1, files: 1 }, MIN_FREE_BYTES)) throw new StepFailure("pause", DISK_FULL);
+  await requireBucket(host, position);
   const { grants = {}, secrets: names } = await draft.task();
   const problem =
     grantsProblem(host, position.run, grants, { areNew: position.step.seq === 0 }) ??

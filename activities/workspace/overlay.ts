@@ -4,6 +4,7 @@ import type { Confinement } from "../../core/run/step.ts";
 import { toBytePath } from "../../core/tree.ts";
 import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import { EMPTY_TREE } from "../../store/blobs/trees.ts";
+import { freeBytes, requireFree, RESERVE_BYTES } from "../../store/disk.ts";
 import { removeTree, restoreTree } from "../../store/files/restore.ts";
 import { type Scan, scanDirectory } from "../../store/files/scan.ts";
 import { privatePaths } from "../../store/settings/settings.ts";
@@ -67,8 +68,9 @@ export class OverlayBackend implements WorkspaceBackend {
   }
 
   async trim(): Promise<void> {
-    const { store, temp } = this.parts;
-    await this.#layers.trim(temp, { ...LIMITS, dead: await store.blobs.missing(this.#layers.trees()) });
+    const { store, temp, settings } = this.parts;
+    const bytes = freeBytes(settings.home) < RESERVE_BYTES ? 0 : LIMITS.bytes;
+    await this.#layers.trim(temp, { ...LIMITS, bytes, dead: await store.blobs.missing(this.#layers.trees()) });
   }
 
   async #stackFor(request: MountRequest): Promise<Stack> {
@@ -90,7 +92,8 @@ export class OverlayBackend implements WorkspaceBackend {
   /** Makes a tree's layer from the store, as a difference from the nearest tree that has one. */
   async #build(request: MountRequest): Promise<void> {
     const { tree, site, signal } = request;
-    const { store, temp } = this.parts;
+    const { store, temp, settings } = this.parts;
+    const move = { to: tree, signal, beforeWrite: (bytes: number) => requireFree(settings.home, bytes) };
     let related: Stack | undefined;
     for (const candidate of await request.nearby()) related ??= this.#layers.stackOf(candidate);
     const nearest = compactionBase(
@@ -104,7 +107,7 @@ export class OverlayBackend implements WorkspaceBackend {
       const folder = temp.make("files");
       try {
         const directory = join(folder, "files");
-        const entries = await restoreTree(store, { directory, from: EMPTY_TREE, to: tree, signal });
+        const entries = await restoreTree(store, { directory, from: EMPTY_TREE, ...move });
         this.#layers.add(folder, tree, [{ tree, entries }]);
       } finally {
         temp.discard(folder);
@@ -114,7 +117,7 @@ export class OverlayBackend implements WorkspaceBackend {
       const overlay = await this.#open(base, { ...request, access: {}, site: { ...site, gitPath: undefined } });
       let entries: number | undefined;
       try {
-        entries = await restoreTree(store, { directory: overlay.sandbox.root, from, to: tree, signal });
+        entries = await restoreTree(store, { directory: overlay.sandbox.root, from, ...move });
       } finally {
         await overlay.close(entries === undefined ? undefined : { tree, entries });
       }

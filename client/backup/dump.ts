@@ -1,96 +1,124 @@
-import { existsSync } from "node:fs";
-import { join } from "node:path";
-import { execa } from "execa";
-import pg from "pg";
+import { createReadStream, createWriteStream } from "node:fs";
+import { PassThrough } from "node:stream";
+import { pipeline } from "node:stream/promises";
+import { createGunzip, createGzip } from "node:zlib";
 import { z } from "zod";
-import { RefusedError } from "../../core/errors.ts";
-import type { Database } from "../../store/database.ts";
-import type { Settings } from "../../store/settings/settings.ts";
-import { excerpt } from "../stack/logs.ts";
-import { programsDirectory } from "../stack/programs/fetch.ts";
-import { obtainProgram, postgresSpec } from "../stack/programs/find.ts";
-import { condaSources } from "../stack/programs/sources.ts";
+import { errorCode, RefusedError } from "../../core/errors.ts";
+import type { Queries } from "../../store/database.ts";
+
+// A dump holds only rows: tables and roles are made to suit the server that they come to. Drover reads and writes it
+// itself, since not every Postgres comes with a pg_dump, and that would have to match the server's version.
+
+const Heading = z.object({ table: z.string(), columns: z.array(z.string()) });
+type Heading = z.infer<typeof Heading>;
+/** Each value in Postgres's own text form. */
+const Row = z.array(z.string().nullable());
+type Row = z.infer<typeof Row>;
+/** One line of JSON. A table's heading comes before its rows. */
+export type DumpLine = Heading | Row;
 
 /** The first two are made anew, and the rest is of use only to the processes that wrote it. */
-const LEFT_OUT = [
-  "migrations",
-  "migrations_id_seq",
-  "store",
-  "writes",
-  "workers",
-  "execs",
-  "exec_output",
-  "grant_requests",
-];
+const LEFT_OUT = ["migrations", "store", "writes", "workers", "execs", "exec_output", "grant_requests"];
+/** A row can have a quarter of a megabyte. */
+const ROWS_AT_ONCE = 200;
+const LOAD_CHARACTERS = 4_000_000;
 
-export interface DumpFile {
-  database: Database;
-  settings: Settings;
-  path: string;
-  onProgress?: (message: string) => void;
-}
+const Table = z.object({
+  name: z.string(),
+  columns: z.array(z.object({ name: z.string(), type: z.string(), sequence: z.string().nullable() })),
+});
+type Table = z.infer<typeof Table>;
 
-/** One consistent moment of the store. Only rows: tables and roles are made to suit the server that they come to. */
-export function writeDump(file: DumpFile): Promise<void> {
-  const tables = ["--schema=drover", ...LEFT_OUT.map((table) => `--exclude-table=drover.${table}`)];
-  const format = ["--format=custom", "--data-only", "--enable-row-security"];
-  return run("pg_dump", file, [...format, ...tables, "--file", file.path]);
-}
-
-export function loadDump(file: DumpFile): Promise<void> {
-  return run("pg_restore", file, ["--data-only", "--single-transaction", file.path]);
-}
-
-async function run(program: string, file: DumpFile, args: string[]): Promise<void> {
-  const { url } = file.database;
-  // The password stays out of the list of processes. The option opens every scope of shared state to reading.
-  const bare = url.replace(/^(\w+:\/\/[^:@/]*):[^/]*@/, "$1@").replace(/(?<=[?&])password=[^&]*&?/, "");
-  const target = `${bare}${/[?&]$/.test(bare) ? "" : bare.includes("?") ? "&" : "?"}options=-cdrover.backup%3Don`;
-  const env = { PGPASSWORD: new pg.Client({ connectionString: url }).password ?? undefined };
-  const path = join(await obtainTools(file), program);
-  const result = await execa(path, ["--no-password", "--dbname", target, ...args], { env, reject: false });
-  if (result.failed) throw new RefusedError(`${program} failed.${excerpt(result.stderr || "It was killed.")}`);
-}
-
-/** Those of the server's own version: older ones refuse it, and newer ones write what it may not understand. */
-async function obtainTools({ database, settings, onProgress = () => {} }: DumpFile): Promise<string> {
-  const sql = "select current_setting('server_version_num')::integer / 10000";
-  const [major] = await database.column(z.number(), sql);
-  const { cacheDirectory } = settings;
-  const cacheName = `postgresql_tools-${major}`;
-  const inspect = async (directory: string) => {
-    if (!["pg_dump", "pg_restore"].every((name) => existsSync(join(directory, name)))) return undefined;
-    const { stdout } = await execa(join(directory, "pg_dump"), ["--version"], { reject: false });
-    return /\(PostgreSQL\) (\d+)/.exec(stdout)?.[1] === String(major) ? directory : undefined;
-  };
-  return obtainProgram(
-    {
-      title: `pg_dump and pg_restore ${major}`,
-      cacheName,
-      directories: [...postgresSpec(settings).directories, join(programsDirectory(cacheDirectory), cacheName)],
-      inspect,
-      sources: condaSources(`postgresql=${major}`),
-      cure: `Install the client programs of Postgres ${major}, and put them on the PATH.`,
-    },
-    { cacheDirectory, onProgress },
+/** From the catalog, so that a new table or column needs no change here. Runs come first, since others refer to them. */
+function readTables(queries: Queries): Promise<Table[]> {
+  return queries.rows(
+    Table,
+    `select relname as name, json_agg(json_build_object(
+              'name', attname, 'type', format_type(atttypid, atttypmod),
+              'sequence', pg_get_serial_sequence(format('drover.%I', relname), attname)) order by attnum) as columns
+     from pg_class join pg_attribute on attrelid = pg_class.oid and attnum > 0 and not attisdropped
+     where relnamespace = 'drover'::regnamespace and relkind = 'r' and relname <> all($1::text[])
+     group by pg_class.oid, relname order by relname <> 'runs', pg_class.oid`,
+    [LEFT_OUT],
   );
 }
 
-/** Written last: a directory without it holds no backup. */
-export const Manifest = z.object({
-  /** The number of migrations, whose tables the dump has the rows of. */
-  format: z.number(),
-  storeId: z.uuid(),
-  generation: z.number(),
-  /** All that was committed before this is in the backup. */
-  takenAt: z.iso.datetime(),
-});
-export type Manifest = z.infer<typeof Manifest>;
+/** `queries` is a transaction that sees one moment, and every scope of shared state. */
+export async function writeDump(queries: Queries, path: string): Promise<void> {
+  await queries.run("set local datestyle = 'ISO'");
+  async function* pages() {
+    for (const { name, columns } of await readTables(queries)) {
+      yield `${JSON.stringify({ table: name, columns: columns.map((column) => column.name) } satisfies Heading)}\n`;
+      await queries.run(
+        `declare dumped no scroll cursor for
+         select json_build_array(${columns.map((column) => `"${column.name}"::text`).join()})::text as line
+         from drover."${name}" ${name === "runs" ? "order by id <> root_id" : ""}`,
+      );
+      for (let lines; (lines = await queries.column(z.string(), `fetch ${ROWS_AT_ONCE} from dumped`)).length > 0;)
+        yield `${lines.join("\n")}\n`;
+      await queries.run("close dumped");
+    }
+  }
+  await pipeline(pages, createGzip({ level: 1 }), createWriteStream(path, { mode: 0o600 }));
+}
 
-export function backupLayout(directory: string) {
-  return {
-    manifest: join(directory, "backup.json"),
-    dump: join(directory, "store.dump"),
-    objects: join(directory, "objects"),
+export async function* readDump(path: string): AsyncGenerator<DumpLine> {
+  const text = new PassThrough({ encoding: "utf8" });
+  // A failure reaches the reader through `text`.
+  pipeline(createReadStream(path), createGunzip(), text).catch(() => {});
+  const Line = z.union([Row, Heading]);
+  try {
+    for await (const line of linesOf(text)) yield Line.parse(JSON.parse(line));
+  } catch (cause) {
+    const problem = errorCode(cause) === "ENOENT" ? "is missing" : "cannot be read, or is damaged";
+    throw new RefusedError(`${path} ${problem}. Copy the backup whole, and try again.`, { cause });
+  }
+}
+
+/** Splits at line feeds alone, as Node's own reader does not. */
+export async function* linesOf(chunks: AsyncIterable<string>): AsyncGenerator<string> {
+  let rest = "";
+  for await (const chunk of chunks) {
+    const lines = chunk.split("\n");
+    lines[0] = rest + lines[0];
+    rest = lines.pop() ?? "";
+    yield* lines;
+  }
+}
+
+/** Into empty tables. A column that the dump lacks gets its default. */
+export async function loadDump(queries: Queries, lines: AsyncIterable<DumpLine>): Promise<void> {
+  const tables = await readTables(queries);
+  let [insert, page, characters] = ["", new Array<Row>(), 0];
+  const flush = async () => {
+    if (page.length > 0) await queries.run(insert, [JSON.stringify(page)]);
+    [page, characters] = [[], 0];
   };
+  for await (const line of lines) {
+    if (!Array.isArray(line)) {
+      await flush();
+      insert = insertionFor(line, tables);
+      continue;
+    }
+    page.push(line);
+    characters += line.reduce((sum, value) => sum + (value?.length ?? 0), 0);
+    if (characters > LOAD_CHARACTERS) await flush();
+  }
+  await flush();
+  for (const { name, columns } of tables) {
+    for (const column of columns.filter(({ sequence }) => sequence !== null))
+      await queries.run(`select setval($1, max("${column.name}")) from drover."${name}"`, [column.sequence]);
+  }
+}
+
+/** Only names that the catalog has get into the statement. */
+function insertionFor(heading: Heading, tables: Table[]): string {
+  const { columns = [] } = tables.find(({ name }) => name === heading.table) ?? {};
+  const values = heading.columns.map((name, index) => {
+    const column = columns.find((each) => each.name === name);
+    if (column) return `(item ->> ${index})::${column.type}`;
+    throw new RefusedError(`The backup has a column ${heading.table}.${name} that this store lacks. Upgrade Drover.`);
+  });
+  return `insert into drover."${heading.table}" (${heading.columns.map((name) => `"${name}"`).join()})
+          overriding system value select ${values.join()} from jsonb_array_elements($1::jsonb) as item`;
 }

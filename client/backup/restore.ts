@@ -2,21 +2,24 @@ import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { z } from "zod";
 import { RefusedError, unless, UsageError } from "../../core/errors.ts";
+import { neededObjects } from "../../store/blobs/inventory.ts";
 import { Database, SCHEMA_VERSION } from "../../store/database.ts";
 import { withMaintenanceLock } from "../../store/gc/barrier.ts";
-import { copyObjects, neededObjects } from "../../store/gc/copy-objects.ts";
+import { copyObjects } from "../../store/gc/copy-objects.ts";
 import { pauseOutsideActors, renumberTransactions } from "../../store/moves/after-restore.ts";
 import { DirectoryObjects } from "../../store/objects/objects.ts";
+import { PRESENT } from "../../store/presence.ts";
 import { readSchedules } from "../../store/schedules.ts";
-import { readSettings, type TemporalTarget } from "../../store/settings/settings.ts";
+import { readSettings, type Settings, type TemporalTarget } from "../../store/settings/settings.ts";
 import { storeOn } from "../../store/store.ts";
-import { presentWorkers } from "../../store/workers.ts";
 import type { ConnectOptions } from "../context.ts";
 import { readJson } from "../files.ts";
 import { checkExternalServers } from "../stack/external.ts";
 import { layout } from "../stack/home.ts";
 import { withPostgresAlone } from "../stack/postgres-alone.ts";
-import { backupLayout, type DumpFile, loadDump, Manifest } from "./dump.ts";
+import { type DumpLine, loadDump, readDump } from "./dump.ts";
+import { backupLayout, Manifest } from "./layout.ts";
+import { obtainPgRestore, readPgDump } from "./pg-dump.ts";
 
 export interface Restored {
   takenAt: string;
@@ -24,7 +27,7 @@ export interface Restored {
   paused: string[];
   /** The other unfinished runs. They go on as they were, once a worker is up. */
   live: string[];
-  /** These do not fire until they are created again. */
+  /** These do not fire until they are resumed. */
   schedules: string[];
 }
 
@@ -38,10 +41,13 @@ export async function restoreFrom(source: string, options: ConnectOptions): Prom
   if (!settings.temporal && existsSync(layout(settings.home).temporal))
     throw new RefusedError(`${settings.home} has been used. Set DROVER_HOME to a new directory.`);
   await checkExternalServers(settings);
+  const { rows, pgDump } = backupLayout(directory);
+  const isOld = !existsSync(rows) && existsSync(pgDump);
+  const lines = isOld ? readPgDump(await obtainPgRestore(pgDump, settings, onProgress), pgDump) : readDump(rows);
   return withPostgresAlone(settings, onProgress, (url) =>
     withMaintenanceLock(url, async () => {
       const database = await Database.open(url);
-      return fill({ database, settings, onProgress }, directory, manifest).finally(() => database.close());
+      return fill(database, settings, { directory, manifest, lines }).finally(() => database.close());
     }),
   );
 }
@@ -57,21 +63,24 @@ function readManifest(directory: string): Manifest {
   );
 }
 
-async function fill(dump: Omit<DumpFile, "path">, directory: string, manifest: Manifest): Promise<Restored> {
-  const { database, settings } = dump;
+async function fill(
+  database: Database,
+  settings: Settings,
+  { directory, manifest, lines }: { directory: string; manifest: Manifest; lines: AsyncIterable<DumpLine> },
+): Promise<Restored> {
   const paths = backupLayout(directory);
-  const store = await storeOn(database, { ...settings, id: manifest.storeId });
-  if ((await presentWorkers(store)).length > 0)
+  if ((await database.run(`select from drover.workers where ${PRESENT}`)) > 0)
     throw new RefusedError("A worker is using the database in DROVER_DATABASE_URL. Stop it, or name a new database.");
   await claim(database, manifest);
+  const store = await storeOn(database, settings, { isRestoring: true });
   // Row-level security would refuse the rows of shared state, even from the tables' owner.
   for (const table of STATE_TABLES) await database.run(`alter table drover.${table} no force row level security`);
-  await loadDump({ ...dump, path: paths.dump });
+  await database.transaction((queries) => loadDump(queries, lines));
   for (const table of STATE_TABLES) await database.run(`alter table drover.${table} force row level security`);
 
   const copies = new DirectoryObjects(paths.objects);
   const names = await copyObjects({ from: copies, to: store.blobs.objects, staging: store.blobs.directory });
-  const lost = (await neededObjects(database)).find((name) => !names.has(name));
+  const lost = (await database.transaction(neededObjects)).find((name) => !names.has(name));
   if (lost !== undefined)
     throw new RefusedError(`The backup lacks ${paths.objects}/${lost}. Copy it whole, and try again.`);
   await renumberTransactions(store);
@@ -84,12 +93,17 @@ async function fill(dump: Omit<DumpFile, "path">, directory: string, manifest: M
   return { takenAt: manifest.takenAt, ...runs, schedules: (await readSchedules(store)).map(({ name }) => name) };
 }
 
-/** Marks the store as being restored, and clears what an earlier try left. */
+/**
+ * Marks the store as being restored, and clears the rows that an earlier try left. Its objects get a new folder, so
+ * that a `gc` here cannot take those of the original, nor the other way round.
+ */
 function claim(database: Database, { storeId, generation }: Manifest): Promise<void> {
   return database.transaction(async (queries) => {
     await queries.run("select set_config('drover.backup', 'on', true)");
     const claimed = await queries.run(
-      `update drover.store set id = $1, generation = $2, is_restoring = true
+      `update drover.store set id = $1, generation = $2, is_restoring = true,
+         blob_folder = case when is_restoring and id = $1 and blob_folder is not null then blob_folder else gen_random_uuid() end,
+         blob_marker = null, blob_location = null, blob_routes = '{}', has_objects = false
        where is_restoring or not (exists (select from drover.blobs) or exists (select from drover.state_scopes))`,
       [storeId, generation],
     );

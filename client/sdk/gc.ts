@@ -9,6 +9,7 @@ import type { Store } from "../../store/store.ts";
 import { isArchived } from "../../store/trace/histories.ts";
 import { findRun, resolveRun } from "../../store/trace/runs.ts";
 import type { ClientContext } from "../context.ts";
+import { dropBallastIfTight, keepBallast } from "../stack/ballast.ts";
 
 /** In gRPC. */
 const NOT_FOUND = 5;
@@ -37,7 +38,10 @@ export async function collectGarbage(context: ClientContext, options: GcOptions)
     references: () => unarchivedReferences(store, client),
     forget: (runIds) => deleteWorkflows(client, runIds),
   };
-  return collect(store, { selection, graceMs, dryRun, home: settings.home, temporal });
+  if (!dryRun) dropBallastIfTight(settings.home);
+  const report = await collect(store, { selection, graceMs, dryRun, home: settings.home, temporal });
+  if (!dryRun) await keepBallast(settings.home);
+  return report;
 }
 
 /** What a task's code has asked and been told is named only by its history. Those too new to be listed are in grace. */

@@ -5,7 +5,7 @@ import { errorMessage, isNamed, RefusedError, UsageError } from "../../core/erro
 import { parseInput } from "../../core/parse.ts";
 import { GitSource, type Overlap, type Schedule, SCHEDULE_KEYS, ScheduleName, Timing } from "../../core/schedule.ts";
 import type { TaskDefinition } from "../../core/task/definition.ts";
-import type { Task } from "../../core/task/task.ts";
+import { Task } from "../../core/task/task.ts";
 import { oneLine } from "../../core/text.ts";
 import { type Duration, durationMs } from "../../core/units.ts";
 import { deleteSchedule, insertSchedule, readSchedules, type StoredSchedule } from "../../store/schedules.ts";
@@ -13,7 +13,7 @@ import type { ClientContext } from "../context.ts";
 import { prepareRun } from "../runs/start.ts";
 import { hiddenInWorkspace } from "../tasks/hidden-tests.ts";
 import { locateWorkspace, type WorkspaceLocation } from "../tasks/location.ts";
-import { saveKeys } from "../tasks/models.ts";
+import { keysFor, saveKeys } from "../tasks/models.ts";
 
 export interface ScheduleOptions<Input = unknown> {
   /** Give one of these two. */
@@ -48,7 +48,7 @@ const POLICIES: Record<Overlap, ScheduleOverlapPolicy> = {
   allow: "ALLOW_ALL",
 };
 
-const LOST = "Temporal no longer has this schedule. Delete it and create it again.";
+const LOST = "Temporal does not have this schedule, as after a restore. `drover schedule resume` brings it back.";
 
 /** Runs that start by the clock, on Temporal Schedules. */
 export class Schedules {
@@ -105,8 +105,18 @@ export class Schedules {
     await (await this.#existing(name)).pause().catch(explainUnknown);
   }
 
+  /** Also brings back one that Temporal does not have, with your keys as they are now. */
   async resume(name: string): Promise<void> {
-    await (await this.#existing(name)).unpause().catch(explainUnknown);
+    const schedule = await this.#stored(name);
+    try {
+      await (await this.#handle(schedule.name)).unpause();
+    } catch (error) {
+      unlessUnknown(error);
+      const task = await this.#context.store.blobs.readJson(schedule.task, Task);
+      const holder = SCHEDULE_KEYS + schedule.name;
+      await saveKeys(this.#context, [holder], await keysFor(this.#context, { ...schedule.choice, task }, holder));
+      await this.#register(schedule.name, schedule.timing);
+    }
   }
 
   /** Fires now, under the schedule's overlap policy, even if it is paused. */

@@ -1,5 +1,5 @@
 import { createHash, randomUUID } from "node:crypto";
-import { createReadStream, type PathLike } from "node:fs";
+import { createReadStream, fstatSync, type PathLike } from "node:fs";
 import { open, readFile, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
@@ -7,6 +7,7 @@ import { z } from "zod";
 import type { Hash } from "../../core/json.ts";
 import { ErasedError } from "../../core/run/privacy.ts";
 import type { Queries } from "../database.ts";
+import { Disks, type Need } from "../disk.ts";
 import { BlobStoreError, CHUNK_BYTES, type Objects } from "../objects/objects.ts";
 import { INLINE_BYTES, objectName, sha256 } from "./hash.ts";
 import { isSealed, keyIdOf, Keys } from "./keys.ts";
@@ -32,6 +33,7 @@ export class Blobs {
     readonly objects: Objects,
     /** On this machine. Large content is written here first, since its name is known only at its end. */
     readonly directory: string,
+    readonly disks = new Disks(directory),
   ) {
     this.keys = new Keys(objects);
   }
@@ -153,6 +155,8 @@ const FLUSH_COUNT = 5000;
 export class BlobBatch {
   /** The key that `putJson` encrypts with, if any. A draft sets it to follow its run's seal. */
   keyId: () => string | undefined = () => undefined;
+  /** May throw, to refuse what is about to be written. */
+  beforeWrite: ((need: Need) => Promise<void>) | undefined;
   #pending = new Map<Hash, { size: number; content?: Buffer; generation?: number }>();
   #pendingBytes = 0;
   /** A step may read a record that it has put, before the flush. */
@@ -167,11 +171,15 @@ export class BlobBatch {
   ) {}
 
   async put(content: Buffer): Promise<Hash> {
-    if (content.length > INLINE_BYTES) return (await this.#putLarge([content])).hash;
+    if (content.length > INLINE_BYTES) return (await this.#putLarge([content], content.length)).hash;
     const hash = sha256(content);
     this.#pending.set(hash, { size: content.length, content });
     this.#pendingBytes += content.length;
-    if (this.#pendingBytes > FLUSH_BYTES || this.#pending.size > FLUSH_COUNT) await this.flush();
+    if (this.#pendingBytes > FLUSH_BYTES || this.#pending.size > FLUSH_COUNT) {
+      // Not at every flush: the step that says that the disk is full must get in.
+      this.blobs.disks.require({ rows: this.#pendingBytes });
+      await this.flush();
+    }
     return hash;
   }
 
@@ -206,7 +214,7 @@ export class BlobBatch {
     // An abort can come before the first read, which then reports it.
     const stream = createReadStream("", { fd, highWaterMark: CHUNK_BYTES, signal }).on("error", () => {});
     try {
-      return await this.#putLarge(stream);
+      return await this.#putLarge(stream, fstatSync(fd).size);
     } finally {
       stream.destroy();
     }
@@ -214,6 +222,7 @@ export class BlobBatch {
 
   /** `named` is noted too: what the same transaction comes to name, and this batch may not hold. */
   async flush(queries: Queries = this.database, named: Hash[] = []): Promise<void> {
+    if (this.beforeWrite) await this.beforeWrite({ rows: this.#pendingBytes });
     // Sorted, so that two transactions that insert the same blobs cannot deadlock.
     const rows = [...this.#pending].sort(([a], [b]) => (a < b ? -1 : 1));
     if (rows.length === 0 && named.length === 0) return;
@@ -268,7 +277,12 @@ export class BlobBatch {
     return hash;
   }
 
-  async #putLarge(chunks: Iterable<Buffer> | AsyncIterable<Buffer>): Promise<{ hash: Hash; size: number }> {
+  async #putLarge(
+    chunks: Iterable<Buffer> | AsyncIterable<Buffer>,
+    expectedBytes: number,
+  ): Promise<{ hash: Hash; size: number }> {
+    if (this.beforeWrite) await this.beforeWrite({ files: expectedBytes });
+    this.blobs.disks.require({ files: expectedBytes });
     const partial = join(this.blobs.directory, `partial-${randomUUID()}`);
     try {
       const { hash, size } = await writeHashing(partial, chunks);

@@ -44,6 +44,8 @@ interface RestoreOptions {
   to: Hash;
   signal?: AbortSignal;
   adaptation?: Adaptation;
+  /** Called for each large file and each batch of small ones. It may throw, to refuse them. */
+  beforeWrite?: (bytes: number) => void;
   /** Called for each directory that is made or entered. */
   onDirectory?: (path: BytePath, inode: bigint) => void;
 }
@@ -64,7 +66,7 @@ export async function restoreTree(store: { blobs: Blobs; trees: Trees }, options
   const { adaptation, onDirectory } = options;
   const yieldIfDue = timeSlicer(options.signal);
   using root = (options.isUsers ? usersFolder : holdFolder)(toBytePath(options.directory));
-  using writer = new Writer(store.blobs, yieldIfDue);
+  using writer = new Writer(store.blobs, yieldIfDue, options.beforeWrite);
   let touched = 0;
 
   async function restore(folder: Folder, from: Hash, to: Hash): Promise<void> {
@@ -163,6 +165,7 @@ class Writer implements Disposable {
   constructor(
     private readonly blobs: Blobs,
     private readonly yieldIfDue: ReturnType<typeof timeSlicer>,
+    private readonly beforeWrite: RestoreOptions["beforeWrite"],
   ) {}
 
   async addFile(parent: Folder, entry: FileEntry, rewrite?: Rewriter): Promise<void> {
@@ -180,6 +183,7 @@ class Writer implements Disposable {
   }
 
   async flush(): Promise<void> {
+    this.beforeWrite?.(this.#fileBytes);
     const contentOf = await this.blobs.readMany(this.#files.map(({ entry }) => entry.hash));
     for (const { parent, entry, rewrite } of this.#files.splice(0)) {
       await this.yieldIfDue();
@@ -199,6 +203,7 @@ class Writer implements Disposable {
   }
 
   async #writeLarge(parent: Folder, entry: FileEntry): Promise<void> {
+    this.beforeWrite?.(entry.size);
     const path = parent.lastingPath(entry.name);
     if (path) {
       // By its path, a file can share its blocks with the blob.

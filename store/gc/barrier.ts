@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { errorCode, RefusedError } from "../../core/errors.ts";
 import { type Database, type Queries, withAdvisoryLock } from "../database.ts";
 
-const LOCK_NOT_AVAILABLE = "55P03";
+export const LOCK_NOT_AVAILABLE = "55P03";
 const MAX_TRIES = 100;
 
 /**

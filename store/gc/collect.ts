@@ -2,6 +2,7 @@ import type { Hash } from "../../core/json.ts";
 import { parseObjectName } from "../blobs/hash.ts";
 import type { Store } from "../store.ts";
 import { withMaintenanceLock } from "./barrier.ts";
+import { compact } from "./compact.ts";
 import { findLeftovers, removeLeftovers } from "./local.ts";
 import { Removal, type Selection } from "./runs.ts";
 import { Sweep } from "./sweep.ts";
@@ -29,6 +30,8 @@ export interface GcReport {
   /** Runs that are old enough to go, each with a run that stays and needs it. */
   neededRuns: { run: string; neededBy: string }[];
   freedBytes: number;
+  /** What a local Postgres has freed and could not give back to the system yet. Later runs use it. */
+  heldBytes: number;
 }
 
 const MIN_LOCAL_GRACE_MS = 60_000;
@@ -47,19 +50,24 @@ export function collect(store: Store, collection: Collection): Promise<GcReport>
     await sweep.markRoots({ leftOut: dryRun ? [...removal.toRemove] : [] });
 
     const dead = await sweep.findDead();
-    const swept = dryRun ? [...dead.keys()] : await sweep.remove([...dead.keys()]);
+    const swept = dryRun ? [...dead.keys()] : await sweep.remove(dead);
     let freedBytes = swept.reduce((sum, hash) => sum + (dead.get(hash) ?? 0), 0);
     for await (const strays of sweep.strayObjects()) {
       if (!dryRun) await sweep.removeObjects(strays);
       for (const { name, size } of strays) freedBytes += dead.has(parseObjectName(name)?.hash ?? "") ? 0 : size;
     }
     const leftovers = await findLeftovers(store, { home, graceMs: Math.max(graceMs, MIN_LOCAL_GRACE_MS) });
-    if (!dryRun) removeLeftovers(leftovers);
+    if (!dryRun) {
+      removeLeftovers(leftovers);
+      await sweep.abortUploads();
+    }
     return {
       dryRun,
       removedRuns: [...removal.toRemove],
       neededRuns: [...removal.neededBy].map(([run, neededBy]) => ({ run, neededBy })),
       freedBytes: leftovers.reduce((sum, { size }) => sum + size, freedBytes),
+      // Last, as it needs the room that all else has made.
+      heldBytes: dryRun ? 0 : await compact(store),
     };
   });
 }

@@ -2,12 +2,10 @@ import { randomUUID } from "node:crypto";
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
-import { z } from "zod";
 import { RefusedError } from "../../core/errors.ts";
 import { writeHashing } from "../blobs/blobs.ts";
-import { objectName, parseObjectName } from "../blobs/hash.ts";
-import { keyName } from "../blobs/keys.ts";
-import type { Database } from "../database.ts";
+import { parseObjectName } from "../blobs/hash.ts";
+import { namesIn } from "../blobs/inventory.ts";
 import type { Objects } from "../objects/objects.ts";
 import { pagesOf } from "./marks.ts";
 
@@ -18,26 +16,6 @@ interface Route {
   to: Objects;
   /** A local directory, on the disk of `to` if that is one. */
   staging: string;
-}
-
-/** An empty file is a key that is only being written. */
-export async function namesIn(objects: Objects): Promise<Set<string>> {
-  const names = new Set<string>();
-  for await (const { name, size } of objects.list()) if (size > 0) names.add(name);
-  return names;
-}
-
-/** The names of the large blobs that have a row, and of the keys in use. */
-export function neededObjects(database: Database): Promise<string[]> {
-  return database.transaction(async (queries) => {
-    await queries.run("select set_config('drover.backup', 'on', true)");
-    const blobs = await queries.rows(
-      z.object({ hash: z.string(), generation: z.number() }),
-      "select hash, generation from drover.blobs where generation is not null",
-    );
-    const keys = await queries.column(z.string(), "select key_id from drover.state_scopes where key_id is not null");
-    return [...blobs.map(({ hash, generation }) => objectName(hash, generation)), ...keys.map(keyName)];
-  });
 }
 
 /**

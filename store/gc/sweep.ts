@@ -1,11 +1,13 @@
 import { z } from "zod";
 import { RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
-import { parseObjectName } from "../blobs/hash.ts";
+import { INLINE_BYTES, parseObjectName } from "../blobs/hash.ts";
 import type { Queries } from "../database.ts";
 import type { StoredObject } from "../objects/objects.ts";
 import type { Store } from "../store.ts";
 import { withWritesBlocked } from "./barrier.ts";
+import { checkpointIfTight } from "./compact.ts";
+import { DAY_MS } from "./local.ts";
 import { Marks, markTables, pagesOf, referencesOf } from "./marks.ts";
 
 // Marks and sweeps while others write. Blobs are shared, so a writer may come to rely on one that looked dead:
@@ -19,6 +21,8 @@ import { Marks, markTables, pagesOf, referencesOf } from "./marks.ts";
 /** Covers the way of a statement to the server, and the moment between a flush and the row that names it. */
 const MARGIN = "interval '1 minute'";
 const PAGE = 2000;
+/** Deleting rows can write as much to Postgres's log as they hold. */
+const PAGE_BYTES = 16 * 1024 * 1024;
 const OBJECTS_AT_ONCE = 16;
 
 /** A step that is being taken began after its run's last commit, however long ago that was. */
@@ -84,9 +88,10 @@ export class Sweep {
   }
 
   /** Deletes those that are still dead when their turn comes. It takes one turn at least, for the last notes' sake. */
-  async remove(dead: Hash[]): Promise<Hash[]> {
+  async remove(dead: Map<Hash, number>): Promise<Hash[]> {
     const removed: Hash[] = [];
-    for (const page of [[], ...pagesOf(await this.#parentsFirst(dead), PAGE)]) {
+    for (const page of [[], ...pagesToDelete(await this.#parentsFirst([...dead.keys()]), dead)]) {
+      await checkpointIfTight(this.store);
       const hashes = await withWritesBlocked(this.store.database, (queries) => this.#removeStillDead(queries, page));
       removed.push(...hashes);
     }
@@ -116,6 +121,14 @@ export class Sweep {
   async removeObjects(objects: StoredObject[]): Promise<void> {
     for (const some of pagesOf(objects, OBJECTS_AT_ONCE))
       await Promise.all(some.map(({ name }) => this.store.blobs.objects.remove(name)));
+  }
+
+  /** As with objects, but content that was stored at a later try does not keep the parts of an earlier one for good. */
+  async abortUploads(): Promise<void> {
+    await this.store.blobs.objects.abortUploads?.(({ name, ageMs }) => {
+      const blob = parseObjectName(name);
+      return blob !== undefined && blob.generation < this.generation && (!this.marks.has(blob.hash) || ageMs > DAY_MS);
+    });
   }
 
   async #removeStillDead(queries: Queries, page: Hash[]): Promise<Hash[]> {
@@ -163,4 +176,16 @@ export class Sweep {
     }
     return order;
   }
+}
+
+function* pagesToDelete(hashes: Hash[], sizes: Map<Hash, number>): Generator<Hash[]> {
+  let [page, bytes] = [new Array<Hash>(), 0];
+  for (const hash of hashes) {
+    const size = sizes.get(hash) ?? 0;
+    bytes += size > INLINE_BYTES ? 0 : size;
+    if (page.push(hash) < PAGE && bytes < PAGE_BYTES) continue;
+    yield page;
+    [page, bytes] = [[], 0];
+  }
+  if (page.length > 0) yield page;
 }

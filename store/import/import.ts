@@ -25,6 +25,7 @@ import { describeOuterRepository, saveOuterRepository } from "../git/outer-repos
 import { filesWithCredentials } from "../git/redact.ts";
 import type { Variables } from "../settings/credentials.ts";
 import type { Store } from "../store.ts";
+import { roomCheck } from "./room.ts";
 import { untrackedSecrets } from "./secrets.ts";
 
 export interface ImportOptions {
@@ -177,6 +178,7 @@ async function importFolder(store: Store, options: FolderOptions): Promise<Folde
   // The store may have been collected or restored from a backup since. A tree that it still has, it has whole.
   const top = cached.get("")?.tree;
   const memo = top !== undefined && (await batch.relyOn(top)) ? cached : undefined;
+  batch.beforeWrite = roomCheck(store, { ...options, memo });
 
   const { mode, mtimeMs } = statSync(directory);
   const scan = await scanDirectory({ ...options, trees: store.trees, batch, memo });

@@ -3,7 +3,7 @@ import type { Labels, ModelChoice, Site } from "../../core/run/run.ts";
 import type { Task } from "../../core/task/task.ts";
 import { displayPath, toBytePath } from "../../core/tree.ts";
 import type { BlobBatch } from "../blobs/blobs.ts";
-import { folderId } from "../folder.ts";
+import { folderId } from "../disk.ts";
 import type { BaseView } from "../git/base-view.ts";
 import { inheritOuterRepository } from "../git/outer-repository.ts";
 import { type ImportOptions, importWorkspace } from "../import/import.ts";

@@ -24,7 +24,10 @@ export interface Objects {
   cloneTo?(name: string, path: PathLike): Promise<void>;
   has(name: string): Promise<boolean>;
   list(): AsyncIterable<StoredObject>;
+  /** Does nothing if there is none. */
   remove(name: string): Promise<void>;
+  /** Only where a writer that is killed leaves parts that `list` does not show. */
+  abortUploads?(isDead: (upload: { name: string; ageMs: number }) => boolean): Promise<void>;
 }
 
 /**
@@ -35,19 +38,23 @@ export class BlobStoreError extends Error {
   override name = "BlobStoreError";
 }
 
-/** The bucket is down, or turns Drover away. Steps wait until it is back. */
+/** The bucket is down, and steps wait until it is back. Or it turns Drover away, which waiting does not cure. */
 export class BucketError extends BlobStoreError {
   override name = "BucketError";
+
+  constructor(
+    message: string,
+    readonly isRefusal: boolean,
+  ) {
+    super(message);
+  }
 }
 
 export class MissingObjectError extends BlobStoreError {
   override name = "MissingObjectError";
 
   constructor({ location }: Pick<Objects, "location">, name: string) {
-    super(
-      `${location} lacks ${name}. All who share a database must have the same DROVER_BLOBS. If they do, restore it ` +
-        "from a backup.",
-    );
+    super(`${location} lacks ${name}. Put it back from a backup.`);
   }
 }
 

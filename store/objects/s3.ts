@@ -2,7 +2,7 @@ import { createReadStream } from "node:fs";
 import { stat } from "node:fs/promises";
 import { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { S3, S3ServiceException } from "@aws-sdk/client-s3";
+import type { ListMultipartUploadsRequest, S3, S3ServiceException } from "@aws-sdk/client-s3";
 import { errorCode, errorMessage } from "../../core/errors.ts";
 import { oneLine } from "../../core/text.ts";
 import { type Bucket, bucketUrl } from "../settings/settings.ts";
@@ -47,9 +47,9 @@ export class S3Objects implements Objects {
   async overwrite(name: string, content: Buffer): Promise<void> {
     const { Bucket, Key } = this.#address(name);
     await this.#ask((client) => client.putObject({ Bucket, Key, Body: content }));
-    const listed = await this.#ask((client) => unless(501, client.listObjectVersions({ Bucket, Prefix: Key })));
+    const listed = await this.#ask((client) => unless([501], client.listObjectVersions({ Bucket, Prefix: Key })));
     for (const { VersionId } of listed?.Versions?.filter((old) => old.Key === Key && !old.IsLatest) ?? [])
-      await this.#ask((client) => client.deleteObject({ Bucket, Key, VersionId }));
+      await this.#ask((client) => client.deleteObject({ Bucket, Key, VersionId }).catch(unlessGone));
   }
 
   /** A download that breaks off goes on from where it was. */
@@ -74,7 +74,7 @@ export class S3Objects implements Objects {
   }
 
   async has(name: string): Promise<boolean> {
-    return (await this.#ask((client) => unless(404, client.headObject(this.#address(name))))) !== undefined;
+    return (await this.#ask((client) => unless([404], client.headObject(this.#address(name))))) !== undefined;
   }
 
   async *list(): AsyncGenerator<StoredObject> {
@@ -89,7 +89,23 @@ export class S3Objects implements Objects {
   }
 
   async remove(name: string): Promise<void> {
-    await this.#ask((client) => client.deleteObject(this.#address(name)));
+    await this.#ask((client) => client.deleteObject(this.#address(name)).catch(unlessGone));
+  }
+
+  /** Does nothing where the server or the key cannot list them. */
+  async abortUploads(isDead: (upload: { name: string; ageMs: number }) => boolean): Promise<void> {
+    const Bucket = this.bucket.name;
+    for (let after: { KeyMarker?: string; UploadIdMarker?: string } | undefined = {}; after;) {
+      const request: ListMultipartUploadsRequest = { Bucket, Prefix: this.#prefix, ...after };
+      const page = await this.#ask((client) => unless([403, 501], client.listMultipartUploads(request)));
+      for (const { Key = "", UploadId, Initiated = new Date() } of page?.Uploads ?? []) {
+        if (isDead({ name: Key.slice(this.#prefix.length), ageMs: Date.now() - Initiated.getTime() }))
+          await this.#ask((client) => unless([403, 404], client.abortMultipartUpload({ Bucket, Key, UploadId })));
+      }
+      after = page?.IsTruncated
+        ? { KeyMarker: page.NextKeyMarker, UploadIdMarker: page.NextUploadIdMarker }
+        : undefined;
+    }
   }
 
   /** Throws unless these settings can list, write, read and delete. Listing is first: a write may create a bucket. */
@@ -131,6 +147,7 @@ export class S3Objects implements Objects {
       cure === undefined
         ? `${where} cannot be reached (${oneLine(what, 200)}). Start that server, or correct AWS_ENDPOINT_URL.`
         : `${where} cannot be used (${oneLine(what, 200)}). ${cure}`,
+      cure !== undefined,
     );
   }
 }
@@ -168,8 +185,15 @@ function cureFor(error: unknown): string | undefined {
   return "Check DROVER_BLOBS, AWS_ENDPOINT_URL and AWS_REGION.";
 }
 
-function unless<Result>(status: number, request: Promise<Result>): Promise<Result | undefined> {
-  return request.catch((error: unknown) => (statusOf(error) === status ? undefined : Promise.reject(error)));
+function unless<Result>(statuses: number[], request: Promise<Result>): Promise<Result | undefined> {
+  return request.catch((error: unknown) =>
+    statuses.includes(statusOf(error) ?? 0) ? undefined : Promise.reject(error),
+  );
+}
+
+/** Amazon's service deletes what is not there. Google's and others answer 404. */
+function unlessGone(error: unknown): void {
+  if (statusOf(error) !== 404 || nameOf(error) === "NoSuchBucket") throw error;
 }
 
 function nameOf(error: unknown): string {

@@ -1,6 +1,6 @@
 import { z } from "zod";
+import { PRESENT } from "../presence.ts";
 import type { Store } from "../store.ts";
-import { PRESENT } from "../workers.ts";
 import type { Execution } from "./histories.ts";
 
 // What housekeeping asks. Each question is one query, however many runs there are.

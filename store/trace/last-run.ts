@@ -4,7 +4,8 @@ import { dirname, join } from "node:path";
 import { z } from "zod";
 import { isWithin } from "../../core/paths.ts";
 import { RunSpec, TRIAL_LABELS } from "../../core/run/run.ts";
-import { enclosingFolders, folderId, type FolderIdentity, sameFolder } from "../folder.ts";
+import { folderId } from "../disk.ts";
+import { enclosingFolders, type FolderIdentity, sameFolder } from "../folder.ts";
 import type { Store } from "../store.ts";
 
 /** The newest run of the project that holds the current directory. Outside any that has runs, the newest of all. */

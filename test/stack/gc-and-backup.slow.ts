@@ -1,10 +1,14 @@
 import { randomBytes, randomUUID } from "node:crypto";
-import { existsSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
 import fc from "fast-check";
+import { z } from "zod";
 import { connect, loadTask, verifyReceipt } from "../../client/index.ts";
+import { findProgram, postgresSpec } from "../../client/stack/programs/find.ts";
 import { sha256 } from "../../store/blobs/hash.ts";
+import { Database } from "../../store/database.ts";
+import { collect } from "../../store/gc/collect.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import { openStore } from "../../store/store.ts";
 import { archivedHistories } from "../../store/trace/histories.ts";
@@ -184,6 +188,33 @@ async function followDocs(heading, index, variables) {
   return execa("bash", ["-ec", shell], { env: variables, extendEnv: false, stdin: "ignore", reject: false });
 }
 
+async function asFirstReleaseWroteIt(backup) {
+  const { bin } = await findProgram(postgresSpec(readSettings(sharedEnv)));
+  const leftOut = ["migrations*", "store", "writes", "workers", "execs", "exec_output", "grant_requests"];
+  const flags = ["--format=custom", "--data-only", "--enable-row-security", "--schema=drover"];
+  const url = `${env.DROVER_DATABASE_URL}&options=-cdrover.backup%3Don`;
+  await execa`${join(bin, "pg_dump")} ${flags} ${leftOut.map((name) => `--exclude-table=drover.${name}`)}
+    --file ${join(backup, "store.dump")} ${url}`;
+  rmSync(join(backup, "rows.jsonl.gz"));
+  const manifest = join(backup, "backup.json");
+  writeFileSync(manifest, JSON.stringify({ ...JSON.parse(readFileSync(manifest, "utf8")), format: 4 }));
+}
+
+/** Those of the tables that a restore leaves as they were. */
+async function rowsOf(databaseUrl) {
+  const database = await Database.open(databaseUrl);
+  const read = (queries, table) => queries.column(z.string(), `select md5(t::text) from drover.${table} t order by 1`);
+  return database
+    .transaction(async (queries) => {
+      await queries.run("select set_config('drover.backup', 'on', true)");
+      const rows = {};
+      for (const table of ["blobs", "links", "state_log", "state_scopes", "applications", "spending", "schedules"])
+        rows[table] = await read(queries, table);
+      return rows;
+    })
+    .finally(() => database.close());
+}
+
 test("a backup of live runs is restored by the docs, and repeats no outside action that came after it", async () => {
   const [outside, inner, outer] = [await counter(), hold(), hold()];
   const quiet = await start([plan(), makeFiles("a"), bash(inner.command), wrapUp]);
@@ -191,14 +222,17 @@ test("a backup of live runs is restored by the docs, and repeats no outside acti
     grants: outside.grants,
   });
   await Promise.all([inner.reached(), outer.reached()]);
+  await drover
+    .schedules()
+    .then((all) =>
+      all.create("yearly", { prompt: "Look.", model: script([giveUp]) }, { cron: "0 0 1 1 *", workspace: scratch() }),
+    );
   await loud.pause();
   const resumed = loud.resume();
   await eventually(async () => (await loud.info()).queued.length === 2);
   const BACKUP = join(scratch(), "backup");
   expect(await followDocs("Backup", 0, { ...env, BACKUP })).toMatchObject({ exitCode: 0 });
-  // The first release dumps the same tables, under this number.
-  const manifest = join(BACKUP, "backup.json");
-  writeFileSync(manifest, JSON.stringify({ ...JSON.parse(readFileSync(manifest, "utf8")), format: 4 }));
+  await asFirstReleaseWroteIt(BACKUP);
   await Promise.all([inner.release(), outer.release(), quiet.result(), resumed.then(() => loud.result())]);
   expect(outside.posts).toEqual(["/order"]);
 
@@ -211,6 +245,10 @@ test("a backup of live runs is restored by the docs, and repeats no outside acti
 
   await using restored = await connect({ env: restoredEnv });
   expect(await everythingOf(kept, restoredEnv)).toEqual(keptReadings);
+  const schedules = await restored.schedules();
+  expect(await schedules.list()).toMatchObject([{ name: "yearly", isPaused: true }]);
+  await schedules.resume("yearly");
+  expect(await schedules.list()).toMatchObject([{ isPaused: false, next: expect.any(String), lastProblem: undefined }]);
   await inner.release();
   expect((await (await restored.get(quiet.id)).result()).status).toBe("self_checked");
   const again = await restored.get(loud.id);
@@ -231,12 +269,20 @@ test("a backup of live runs is restored by the docs, and repeats no outside acti
   const keys = join(BACKUP, "objects/keys");
   const [key] = readdirSync(keys);
   await state.erase();
+  const other = await restored.state(randomUUID());
+  await other.define({ fields: { odd: {} } });
+  await other.set("odd", 'tab\t "quote" \\N line\n\u2028 nul\0 \u{1f600}');
+  const { url } = (await cliJson(["status"], { env: restoredEnv })).postgres;
+  const before = await rowsOf(url);
   expect(await followDocs("Backup", 0, { ...restoredEnv, BACKUP })).toMatchObject({ exitCode: 0 });
+  expect(readdirSync(BACKUP).sort()).toEqual(["backup.json", "objects", "rows.jsonl.gz"]);
   expect(readFileSync(join(keys, key)).some(Boolean)).toBe(false);
   const target = {
     ...sharedEnv,
     BACKUP,
     NEW_HOME: newHome(),
+    // Beside the first store, which has the same id.
+    DROVER_BLOBS: store.blobs.directory,
     NEW_DATABASE_URL: await newDatabase({ isOrdinary: true }),
   };
   renameSync(keys, join(BACKUP, "aside"));
@@ -245,6 +291,15 @@ test("a backup of live runs is restored by the docs, and repeats no outside acti
   await expect(partly).rejects.toThrow("only partly restored");
   renameSync(join(BACKUP, "aside"), keys);
   expect(await followDocs("Restore", 1, target)).toMatchObject({ exitCode: 0 });
-  expect(existsSync(join(target.NEW_HOME, "blobs", store.id, "keys", key))).toBe(true);
+  const after = await rowsOf(target.NEW_DATABASE_URL);
+  // The worker may have archived a history since.
+  expect({ ...after, blobs: before.blobs.filter((row) => after.blobs.includes(row)) }).toEqual(before);
+  const copy = await openStore({ databaseUrl: target.NEW_DATABASE_URL, blobDirectory: target.DROVER_BLOBS });
+  expect(existsSync(join(copy.blobs.objects.location, "keys", key))).toBe(true);
+  const temporal = { references: () => [], forget: async () => {} };
+  const everything = { selection: { olderThanMs: 0 }, graceMs: 0, dryRun: false, home: target.NEW_HOME, temporal };
+  expect((await collect(copy, everything).finally(() => copy.database.close())).removedRuns).toContain(kept[0]);
+  expect(await everythingOf([loud.id, quiet.id])).toHaveLength(2);
+  expect((await (await drover.state(scope)).get("card")).value).toBe("4111 1111");
   expect((await followDocs("Restore", 1, target)).stderr).toContain("This store is not empty");
 }, 300_000);

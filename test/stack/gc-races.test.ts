@@ -1,8 +1,9 @@
 import { randomBytes, randomUUID } from "node:crypto";
-import { existsSync, openSync, readdirSync, utimesSync, writeFileSync } from "node:fs";
+import { existsSync, openSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { jest } from "@jest/globals";
 import { sha256 } from "../../store/blobs/hash.ts";
+import { namesIn } from "../../store/blobs/inventory.ts";
 import { collect } from "../../store/gc/collect.ts";
 import { Removal } from "../../store/gc/runs.ts";
 import { Sweep } from "../../store/gc/sweep.ts";
@@ -106,9 +107,7 @@ test("old garbage goes, with its objects and unfinished writes, and a dry run sa
   expect(await store.blobs.missing([small, big])).toEqual(new Set());
   expect((await gc()).freedBytes).toBe(401_005);
   expect(await store.blobs.missing([small, big, young])).toEqual(new Set([small, big]));
-  expect(readdirSync(store.blobs.objects.location, { recursive: true }).filter((name) => name.includes("/"))).toEqual(
-    [],
-  );
+  expect(await namesIn(store.blobs.objects)).toEqual(new Set());
   expect(existsSync(partial)).toBe(false);
 });
 
@@ -247,8 +246,9 @@ test("a hash counts wherever it stands: in a new field, a sealed record, a large
   expect(await store.blobs.missing([sealed, big, ...targets])).toEqual(new Set([targets[2]]));
 
   // With no key it cannot tell what a record names.
-  const other = await openStore({ databaseUrl: store.database.url, blobDirectory: scratch() });
+  await store.blobs.objects.remove(`keys/${keyId}`);
+  const other = await openStore({ databaseUrl: store.database.url, blobDirectory: store.blobs.directory });
   const attempt = collect(other, { selection: { ids: [] }, graceMs: 1, home, temporal: { references: () => [] } });
-  await expect(attempt.finally(() => other.database.close())).rejects.toThrow("must have the same DROVER_BLOBS");
+  await expect(attempt.finally(() => other.database.close())).rejects.toThrow(`lacks keys/${keyId}`);
   expect(await store.blobs.has(big)).toBe(true);
 });

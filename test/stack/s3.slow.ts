@@ -82,9 +82,13 @@ test("a step waits out an outage, which counts against none of its attempts, and
   s3.cut();
   await pause.release();
   await eventually(async () => (await intent()).setback);
-  await pause.reached();
-  expect(await intent()).toMatchObject({ attempts: 1, setback: expect.stringMatching(/s3:.* cannot be reached/) });
+  // The command would hold the second attempt up, if it were run again.
+  const outages = () => readFileSync(join(home, "logs/worker.log"), "utf8").split("cannot be reached").length - 1;
+  await eventually(() => outages() >= 3);
+  expect(await intent()).toMatchObject({ setback: expect.stringMatching(/s3:.* cannot be reached/), failures: 0 });
   s3.mend();
+  await pause.reached();
+  expect(await intent()).toMatchObject({ attempts: 1 });
   await pause.release();
   expect((await run.result()).status).toBe("self_checked");
 
@@ -98,6 +102,19 @@ test("a step waits out an outage, which counts against none of its attempts, and
     ),
   );
   expect(files.join() + JSON.stringify(await stepsOf(run))).not.toContain(s3.env.AWS_SECRET_ACCESS_KEY);
+});
+
+test("a bucket that turns the key away pauses the run, and says what to check", async () => {
+  const pause = hold();
+  const run = await start([plan(), bash(`${pause.command}; head -c 200000 /dev/urandom > output`), wrapUp]);
+  await pause.reached();
+  s3.refuse();
+  await pause.release();
+  expect(await run.result()).toMatchObject({ status: "paused", summary: expect.stringContaining("AWS_ACCESS_KEY_ID") });
+  s3.mend();
+  await run.resume();
+  await pause.release();
+  expect((await run.result()).status).toBe("self_checked");
 });
 
 test("the store's key cannot be granted to a task", async () => {
@@ -115,6 +132,25 @@ test("gc deletes the objects that no run needs", async () => {
   const copy = join(scratch(), "copy");
   await run.checkout(copy);
   expect(readFileSync(join(copy, "needed"))).toHaveLength(MEGABYTE);
+});
+
+test("gc aborts the uploads that a killed writer left, but not one that is under way", async () => {
+  const begin = (content) => s3.client.createMultipartUpload(address(objectName(sha256(content), 0)));
+  const [, { Key }] = [await begin("dead"), await begin("live")];
+  await store.blobs.batch().relyOn(sha256("live"));
+  await drover.gc();
+  const { Uploads } = await s3.client.listMultipartUploads({ Bucket: s3.bucket });
+  expect(Uploads.map((upload) => upload.Key)).toEqual([Key]);
+});
+
+test("the store knows its bucket by another endpoint, and refuses another prefix and a laptop's folder", async () => {
+  const open = async (variables) => {
+    const settings = readSettings({ ...env, DROVER_HOME: scratch(), ...variables });
+    await (await openStore({ ...settings, databaseUrl: store.database.url })).database.close();
+  };
+  await open({ AWS_ENDPOINT_URL: env.AWS_ENDPOINT_URL.replace("127.0.0.1", "localhost") });
+  for (const DROVER_BLOBS of [`s3://${s3.bucket}/other`, ""])
+    await expect(open({ DROVER_BLOBS })).rejects.toThrow("keeps its large files in s3://drover/blobs at http");
 });
 
 test("an erasure reaches every process that has used the key, and the bucket's old versions", async () => {

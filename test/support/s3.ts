@@ -38,6 +38,8 @@ export async function startS3() {
     bucket,
     client,
     cut: relay.cut,
+    /** Answers every request with 403, until `mend`. */
+    refuse: relay.refuse,
     mend: relay.mend,
     /** Breaks one connection, after this many more bytes of answers. */
     breakAfter: relay.breakAfter,
@@ -117,9 +119,12 @@ async function relayTo(port: number) {
   const sockets = new Set<Socket>();
   let isCut = false;
   let bytesLeft = Infinity;
+  let isRefusing = false;
   const server = createServer({ noDelay: true }, (near) => {
     near.on("error", () => {});
     if (isCut) return void near.resetAndDestroy();
+    if (isRefusing)
+      return void near.resume().end("HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
     const far = connect({ port, host: "127.0.0.1", noDelay: true }).on("error", () => near.destroy());
     sockets.add(near);
     near.on("close", () => sockets.delete(near) && far.destroy());
@@ -138,7 +143,11 @@ async function relayTo(port: number) {
   return {
     port: (server.address() as AddressInfo).port,
     cut,
-    mend: () => void (isCut = false),
+    refuse: () => {
+      isRefusing = true;
+      for (const socket of sockets) socket.destroy();
+    },
+    mend: () => void (isCut = isRefusing = false),
     breakAfter: (bytes: number) => void (bytesLeft = bytes),
     close() {
       cut();

@@ -1,7 +1,7 @@
 import fs from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
-import { folderId } from "../../store/folder.ts";
+import { folderId } from "../../store/disk.ts";
 import { hostSettings, sandboxSettings } from "../../store/git/allow-list.ts";
 import { formatConfig, parseConfig } from "../../store/git/config.ts";
 import { redactReftable, redactUrls } from "../../store/git/redact.ts";

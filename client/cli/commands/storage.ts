@@ -2,8 +2,10 @@ import type { Command } from "@commander-js/extra-typings";
 import { plural } from "../../../core/text.ts";
 import { formatSize } from "../../../core/units.ts";
 import type { GcReport } from "../../../store/gc/collect.ts";
+import { readSettings } from "../../../store/settings/settings.ts";
 import { restore, type Restored } from "../../backup/index.ts";
 import { Terminal } from "../../display/terminal.ts";
+import { dropBallastIfTight } from "../../stack/ballast.ts";
 import { outputIsOnlyAReport } from "../exit.ts";
 import { connected, NO_WORKER_NEEDED, subcommand } from "../invocation.ts";
 
@@ -13,8 +15,10 @@ export function addStorageCommands(program: Command): void {
     .option("--older-than <duration>", "remove ended runs that have not been used for this long (default: 30d)")
     .option("--grace <duration>", "keep whatever was stored this recently (default: 1h)")
     .option("--dry-run", "say what would go, and change nothing")
-    .action((runs, options) =>
-      connected(
+    .action((runs, options) => {
+      // Before the stack is started, which may need the room.
+      dropBallastIfTight(readSettings(process.env).home);
+      return connected(
         options,
         async ({ drover, terminal }) => {
           terminal.status("Collecting garbage");
@@ -22,8 +26,8 @@ export function addStorageCommands(program: Command): void {
           await terminal.result(report, () => showCollection(terminal, report, options.grace ?? "1h"));
         },
         NO_WORKER_NEEDED,
-      ),
-    );
+      );
+    });
 
   subcommand(
     program,
@@ -50,11 +54,13 @@ export function addStorageCommands(program: Command): void {
 }
 
 function showCollection(terminal: Terminal, report: GcReport, grace: string): void {
-  const { dryRun, removedRuns, neededRuns, freedBytes } = report;
+  const { dryRun, removedRuns, neededRuns, freedBytes, heldBytes } = report;
   for (const id of removedRuns) terminal.line(["red", dryRun ? "would remove " : "removed "], id);
   for (const { run, neededBy } of neededRuns) terminal.line(["dim", `kept ${run}: ${neededBy} needs it`]);
   const [runs, size] = [plural(removedRuns.length, "run"), formatSize(freedBytes)];
   terminal.line(dryRun ? `This would remove ${runs} and free ${size}.` : `Removed ${runs} and freed ${size}.`);
+  if (heldBytes > 0)
+    terminal.line(`Postgres keeps ${formatSize(heldBytes)} for later runs, until a gc has room to rewrite its table.`);
   if (removedRuns.length > 0) terminal.line(["dim", `What was stored in the last ${grace} stays until a later gc.`]);
 }
 
@@ -64,7 +70,7 @@ function showRestored(terminal: Terminal, { takenAt, paused, live, schedules }: 
   const lists = {
     "These runs are paused, since they may have acted outside after that. Look there, then `drover resume` each:":
       paused,
-    "These schedules do not fire until you delete them and create them again:": schedules,
+    "These schedules are paused. `drover schedule resume` each, from a shell that has its keys:": schedules,
   };
   for (const [heading, names] of Object.entries(lists).filter(([, each]) => each.length > 0)) {
     terminal.line(["yellow", heading]);

@@ -12,6 +12,7 @@ import {
 import { connect } from "node:net";
 import { join } from "node:path";
 import { RefusedError } from "../../../core/errors.ts";
+import { keepBallast } from "../ballast.ts";
 import { layout } from "../home.ts";
 import { runningUnseen } from "../lock.ts";
 import { excerpt } from "../logs.ts";
@@ -49,6 +50,13 @@ export function postgresPart({ home, token, bin }: { home: string; token: string
     unix_socket_permissions: "0700",
     cluster_name: `drover-${token}`,
     fsync: "on",
+    // By default the log may take a gigabyte, of which the disk's reserve knows nothing.
+    max_wal_size: "96MB",
+    min_wal_size: "32MB",
+    checkpoint_warning: "0",
+    // Then `gc` can rewrite a table without writing it to the log as well.
+    wal_level: "minimal",
+    max_wal_senders: "0",
     logging_collector: "off",
     // Statements and their details can quote users' data.
     log_min_error_statement: "panic",
@@ -60,6 +68,7 @@ export function postgresPart({ home, token, bin }: { home: string; token: string
       const account = await postgresAccount();
       if (!existsSync(data)) await createCluster({ home, bin, env, account });
       await clearPostgresOrphans(local);
+      keepBallast(home).catch(() => {});
       await chownTo(data, account);
       // Postgres would refuse to start if the pid in this file now belonged to anything else.
       rmSync(pidFile, { force: true });
