@@ -11,6 +11,7 @@ import { removeTree } from "../../store/files/restore.ts";
 export class TempFolders {
   readonly directory: string;
   readonly #tidying = new Set<Promise<void>>();
+  readonly #last: (() => Promise<void>)[] = [];
 
   constructor(
     parent: string,
@@ -41,9 +42,16 @@ export class TempFolders {
     this.#tidying.add(done);
   }
 
+  /** For tidying that must wait until all the rest is done. */
+  atClose(tidy: () => Promise<void>): void {
+    this.#last.push(tidy);
+  }
+
   /** Waits for the tidying that is under way, and for any that it starts. */
   async close(): Promise<void> {
     while (this.#tidying.size > 0) await Promise.all(this.#tidying);
+    for (const tidy of this.#last.splice(0)) this.inBackground(tidy());
+    await Promise.all(this.#tidying);
   }
 
   discardAllIn(parent: string, isStale: (name: string) => boolean): void {

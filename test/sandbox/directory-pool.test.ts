@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, readFileSync, renameSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { execa } from "execa";
 import { MAX_IDLE } from "../../activities/workspace/directory/pool.ts";
@@ -67,6 +67,21 @@ test("a directory that a dead worker held is removed, not used", async () => {
   renameSync(`${lease}.idle`, `${lease}.${dead.pid}-0`);
   expect((await startWorker().mount(tree)).root).not.toBe(first.root);
   await until(() => !existsSync(first.root));
+});
+
+test("a pool outside the home is emptied when its worker stops, and removed once the home is gone", async () => {
+  const { mount, temp, tree, home } = await project("directory", { files, home: join(folder(), "needs quoting") });
+  const used = await mount(tree);
+  await used.close();
+  const pool = dirname(dirname(slotOf(used)));
+  const startAnother = async () => (await project("directory")).temp.close();
+  await startAnother();
+  expect([pool.startsWith(home), existsSync(used.root)]).toEqual([false, true]);
+  await temp.close();
+  expect(slotsBeside(used)).toEqual([]);
+  rmSync(home, { recursive: true });
+  await startAnother();
+  expect(existsSync(pool)).toBe(false);
 });
 
 test("a hard link in one run's temporary folder does not reach the next user of its directory", async () => {

@@ -81,7 +81,7 @@ export function useBackends() {
       const temp = new TempFolders(folder(), pino({ level: "silent" }));
       const parts = { store, launcher, temp, settings: readSettings({ DROVER_HOME: home }) };
       const backend = new (name === "overlay" ? OverlayBackend : DirectoryBackend)(parts, { backend: name });
-      return { backend, mount: (tree, options) => mountOn(backend, { site, tree, ...options }) };
+      return { backend, temp, mount: (tree, options) => mountOn(backend, { site, tree, ...options }) };
     };
     return { ...startWorker(), startWorker, tree: await scan(original), workspacePath, home };
   }

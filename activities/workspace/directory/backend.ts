@@ -8,7 +8,7 @@ import { sha256 } from "../../../store/blobs/hash.ts";
 import { EMPTY_TREE } from "../../../store/blobs/trees.ts";
 import { privatePaths } from "../../../store/settings/settings.ts";
 import { type BackendParts, bootId, type Mount, type MountRequest, type WorkspaceBackend } from "../mount.ts";
-import { type IdleCopy, makeRoom, MAX_IDLE, Pool, poolsDirectory } from "./pool.ts";
+import { HOME_LINK, type IdleCopy, makeRoom, MAX_IDLE, orphanedPools, Pool, poolsDirectory } from "./pool.ts";
 import { type PathPair, snapshotRoots, toCanonical, toLocal } from "./relocation.ts";
 import { WorkingCopy } from "./working-copy.ts";
 
@@ -36,14 +36,17 @@ export class DirectoryBackend implements WorkspaceBackend {
     private readonly parts: BackendParts,
     readonly confinement: Confinement,
   ) {
-    const parent = poolsDirectory(parts.settings.home);
+    const { directory: parent, isInHome } = poolsDirectory(parts.settings.home);
     const boot = sha256(bootId()).slice(0, 8);
     this.#pool = new Pool(join(parent, boot));
     this.#marksDirectory = join(parts.settings.home, "relocated");
     mkdirSync(this.#marksDirectory, { recursive: true, mode: 0o700 });
     // The pool may have moved out of the home since the last boot.
     for (const folder of [...new Set([parent, join(parts.settings.home, "pool")])].filter(existsSync))
-      parts.temp.discardAllIn(folder, (name) => name !== boot);
+      parts.temp.discardAllIn(folder, (name) => name !== boot && name !== HOME_LINK);
+    // Deleting the home must leave no copy of the user's files behind.
+    if (!isInHome) parts.temp.atClose(() => this.#pool.trim(0));
+    for (const pool of orphanedPools()) parts.temp.discard(pool);
     parts.temp.inBackground(this.#pool.trim());
   }
 

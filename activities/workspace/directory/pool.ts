@@ -11,11 +11,13 @@ import {
   renameSync,
   rmSync,
   statfsSync,
+  statSync,
+  symlinkSync,
   writeFileSync,
 } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
-import { RefusedError } from "../../../core/errors.ts";
+import { orUndefined, RefusedError, unlessCode } from "../../../core/errors.ts";
 import { Hash, parseJson } from "../../../core/json.ts";
 import { ancestorsOf } from "../../../core/paths.ts";
 import { toBytePath, type TreeEntry } from "../../../core/tree.ts";
@@ -150,24 +152,41 @@ export class Pool {
   }
 }
 
+/** In a pool that is outside its home, a link to that home. */
+export const HOME_LINK = "home";
+const OUTSIDE = "/var/tmp";
+
 /**
  * In the home if that will do. These paths go unquoted into commands and `#!` lines, so "Application Support" will not.
  * Nor will a folder below a tool's settings: the tool would find them, and stop because it may not read them.
  */
-export function poolsDirectory(home: string): string {
+export function poolsDirectory(home: string): { directory: string; isInHome: boolean } {
   const real = realpathSync(home);
   const settings = ECOSYSTEMS.flatMap(({ inherited }) => inherited ?? []);
   const isClear = ancestorsOf(real).every((folder) => settings.every((name) => !existsSync(join(folder, name))));
-  const directory =
-    isClear && /^[\w./-]+$/.test(real)
-      ? join(real, "pool")
-      : join(realpathSync("/var/tmp"), `drover-${sha256(real).slice(0, 12)}`);
+  const isInHome = isClear && /^[\w./-]+$/.test(real);
+  const directory = isInHome ? join(real, "pool") : join(realpathSync(OUTSIDE), `drover-${sha256(real).slice(0, 12)}`);
   mkdirSync(directory, { recursive: true, mode: 0o700 });
-  const stats = lstatSync(directory);
-  if (stats.isDirectory() && stats.uid === process.geteuid?.() && (stats.mode & 0o077) === 0) return directory;
+  if (isPrivateFolder(directory)) {
+    if (!isInHome) unlessCode(["EEXIST"], () => symlinkSync(real, join(directory, HOME_LINK)));
+    return { directory, isInHome };
+  }
   throw new RefusedError(
     `${directory} is not a private folder of yours. Remove it, or set DROVER_HOME to another place.`,
   );
+}
+
+/** This user's pools outside a home, whose homes have been deleted. */
+export function orphanedPools(): string[] {
+  const names = orUndefined(() => readdirSync(OUTSIDE))?.filter((name) => /^drover-[\da-f]{12}$/.test(name)) ?? [];
+  const isDangling = (link: string) => lstatSync(link).isSymbolicLink() && !statSync(link, { throwIfNoEntry: false });
+  const isOrphaned = (pool: string) => isPrivateFolder(pool) && isDangling(join(pool, HOME_LINK));
+  return names.map((name) => join(OUTSIDE, name)).filter((pool) => orUndefined(() => isOrphaned(pool)));
+}
+
+function isPrivateFolder(path: string): boolean {
+  const stats = lstatSync(path);
+  return stats.isDirectory() && stats.uid === process.geteuid?.() && (stats.mode & 0o077) === 0;
 }
 
 /** Makes sure that a directory can move between two trees, if need be by removing the idle ones. */
