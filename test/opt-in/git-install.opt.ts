@@ -4,5 +4,5 @@ import { CHECKOUT, expectInstallWorks } from "../support/installed.ts";
 
 test("the last commit, installed from a git URL, builds itself and runs the demo", async () => {
   const { stdout: commit } = await execa("git", ["rev-parse", "HEAD"], { cwd: CHECKOUT });
-  await expectInstallWorks(`git+${pathToFileURL(CHECKOUT).href.replace(/\/$/, "")}#${commit}`);
+  await expectInstallWorks("--allow-git=root", `git+${pathToFileURL(CHECKOUT).href.replace(/\/$/, "")}#${commit}`);
 }, 900_000);
