@@ -8,9 +8,11 @@ import { EMPTY_TREE, subtreeOf } from "../../store/blobs/trees.ts";
 import { isDiskFull } from "../../store/database.ts";
 import { removeTree, restoreTree } from "../../store/files/restore.ts";
 import { hostSettings } from "../../store/git/allow-list.ts";
-import { formatConfig, parseConfig, type Setting } from "../../store/git/config.ts";
+import { formatConfig, parseConfig, readGlobalSettings, type Setting } from "../../store/git/config.ts";
 import { isGitName } from "../../store/git/git.ts";
+import { overridesFor } from "../../store/git/overrides.ts";
 import { StoredRepository } from "../../store/git/stored-repository.ts";
+import type { Variables } from "../../store/settings/credentials.ts";
 import type { Store } from "../../store/store.ts";
 
 interface CheckoutRequest {
@@ -18,6 +20,7 @@ interface CheckoutRequest {
   /** The workspace as it was imported. */
   original: Hash;
   directory: string;
+  env?: Variables;
   signal?: AbortSignal;
 }
 
@@ -63,7 +66,8 @@ const DROPPED = /^(rebase-merge|rebase-apply|sequencer|worktrees|commondir)$/i;
  * A tree in which git runs nothing that an agent could have written, and finds no way to the user's repository. It has
  * no setuid bit either. `original` is the workspace as it was imported.
  */
-async function sanitizedTree(store: Store, { tree, original }: { tree: Hash; original: Hash }): Promise<Hash> {
+async function sanitizedTree(store: Store, { tree, original, env }: CheckoutRequest): Promise<Hash> {
+  const overrides = overridesFor(await readGlobalSettings(env));
   const batch = store.blobs.batch();
   const edits: Edit[] = [];
 
@@ -81,9 +85,23 @@ async function sanitizedTree(store: Store, { tree, original }: { tree: Hash; ori
       if (isDropped) edits.push([path, undefined]);
       else if (isGitDirectory && /^hooks$/i.test(entry.name)) edits.push(...(await hookRemovals(store, path, entry)));
       else if (isGitDirectory && /^config(\.worktree)?$/i.test(entry.name))
-        edits.push([path, await cleanConfig(store, batch, { folder, entry })]);
+        edits.push([path, await cleanConfig(store, batch, { folder, entry, overrides })]);
       else if (entry.type === "directory") await visit(path, entry.hash);
       else if (entry.mode & SET_ID_BITS) edits.push([path, { ...entry, mode: entry.mode & ~SET_ID_BITS }]);
+    }
+    // Git needs no settings of a repository's own, so the agent may have removed them.
+    if (
+      isGitDirectory &&
+      overrides.length > 0 &&
+      !entries.some(({ name, type }) => name === "config" && type === "file")
+    ) {
+      const file = {
+        name: "config",
+        mode: 0o644,
+        mtimeMicros: Date.now() * 1000,
+        ...(await batch.putFile(formatConfig(overrides))),
+      };
+      edits.push([joinPath(folder, "config"), { type: "file", ...file }]);
     }
   }
 
@@ -112,11 +130,12 @@ async function hookRemovals({ trees }: Store, path: BytePath, entry: TreeEntry):
 async function cleanConfig(
   { blobs }: Store,
   batch: BlobBatch,
-  { folder, entry }: { folder: BytePath; entry: TreeEntry },
+  { folder, entry, overrides }: { folder: BytePath; entry: TreeEntry; overrides: Setting[] },
 ): Promise<TreeEntry | undefined> {
   if (entry.type !== "file") return undefined;
   const staysInside = ({ key, value }: Setting) =>
     key !== "core.worktree" || !(posix.isAbsolute(value) || /^\.\.(\/|$)/.test(posix.join(folder, value)));
-  const content = formatConfig(hostSettings(await parseConfig(await blobs.read(entry.hash))).filter(staysInside));
+  const own = hostSettings(await parseConfig(await blobs.read(entry.hash))).filter(staysInside);
+  const content = formatConfig([...overrides, ...own]);
   return { ...entry, mode: entry.mode & ~SET_ID_BITS, ...(await batch.putFile(content)) };
 }

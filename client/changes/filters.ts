@@ -5,9 +5,9 @@ import { oneLine } from "../../core/text.ts";
 import { type BytePath, displayPath, type FileEntry, pathBytes, type TreeEntry } from "../../core/tree.ts";
 import type { LeafEntry } from "../../store/blobs/trees.ts";
 import { type Comparison, selectChanges } from "../../store/diff/select.ts";
-import { sandboxSettings } from "../../store/git/allow-list.ts";
+import { cryptArguments, sandboxSettings } from "../../store/git/allow-list.ts";
 import { lastOf, readSettingsIn, type Setting, splitKey } from "../../store/git/config.ts";
-import { askGit } from "../../store/git/git.ts";
+import { askGit, askGitCrypt } from "../../store/git/git.ts";
 import { pointedHash, pointerTo } from "../../store/git/stored-repository.ts";
 import type { Variables } from "../../store/settings/credentials.ts";
 import type { Store } from "../../store/store.ts";
@@ -48,7 +48,7 @@ done
 
 /**
  * The user's clean filters. One may be a script of the project's, or load code from the folder that it runs in, so all
- * but LFS run in the sandbox, among the user's files as they were imported.
+ * but LFS and git-crypt run in the sandbox, among the user's files as they were imported.
  */
 export class Filters {
   private constructor(
@@ -89,8 +89,13 @@ export class Filters {
       const isDefined = this.#command(filter, "clean") ?? this.#command(filter, "process");
       return entry?.type === "file" && isDefined ? { path, entry, filter } : [];
     });
-    const others = filtered.filter(({ filter }) => !this.#isLfs(filter));
+    const others: Filtered[] = [];
     const cleaned: [BytePath, FileEntry][] = [];
+    for (const file of filtered.filter(({ filter }) => !this.#isLfs(filter))) {
+      const crypt = cryptArguments(this.#command(file.filter, "clean") ?? "");
+      if (crypt) cleaned.push([file.path, await this.#encrypt(file, crypt)]);
+      else others.push(file);
+    }
     while (others.length > 0) cleaned.push(...(await this.#run(others.splice(0, FILES_AT_ONCE), prefix)));
     return { cleaned, lfs: filtered.filter(({ filter }) => this.#isLfs(filter)) };
   }
@@ -102,6 +107,18 @@ export class Filters {
   #isLfs(filter: string): boolean {
     const command = this.#command(filter, "process") ?? this.#command(filter, "clean");
     return command !== undefined && (filter === "lfs" || /\bgit[- ]lfs\b/.test(command));
+  }
+
+  /** On the host, where its key is. */
+  async #encrypt({ path, entry }: Filtered, args: string[]): Promise<FileEntry> {
+    const { directory, env, signal } = this.request;
+    const input = await this.store.blobs.read(entry.hash);
+    const { ok, output, complaint } = await askGitCrypt(directory, args, { env, signal, input });
+    if (!ok) throw new RefusedError(`git-crypt cannot encrypt ${displayPath(path)}: ${oneLine(complaint, 400)}`);
+    const batch = this.store.blobs.batch();
+    const encrypted = await batch.putFile(pathBytes(output));
+    await batch.flush();
+    return { ...entry, ...encrypted };
   }
 
   async #run(files: Filtered[], prefix: BytePath): Promise<[BytePath, FileEntry][]> {

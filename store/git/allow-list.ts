@@ -66,7 +66,11 @@ const UNWANTED_SWITCH =
   /^(include|includeif|credential|http|maintenance|safe)\.|gpgsign$|^core\.(fsmonitor|trustctime)$|^tag\.forcesignannotated$|signatures?$/;
 
 /** Filters that take their orders from git alone, and so run none of a work tree's code. */
-const KNOWN_FILTER = /^"?(?:[^"]*\/)?(git-(?:lfs|crypt))"? ((?:clean|smudge|filter-process)(?: (?:--skip|--|%f))*)$/;
+const KNOWN_FILTER =
+  /^"?(?:[^"]*\/)?(git-(?:lfs|crypt))"? ((?:clean|smudge|filter-process)(?: (?:--skip|--key-name=[\w-]+|--|%f))*)$/;
+
+/** In the agent's home. By its name, it is a known filter, so a checkout gets the real one back. */
+export const CRYPT_STAND_IN = ".config/git/crypt/git-crypt";
 
 function isAmong(names: Names, key: string): boolean {
   const { section, subsection, name } = splitKey(key);
@@ -95,6 +99,10 @@ export function sandboxSettings(settings: Setting[], home: string): Setting[] {
     if (isInert(setting)) return redacted(setting);
     if (!isAmong(PROGRAMS, key)) return SWITCH.test(value) && !UNWANTED_SWITCH.test(key) ? redacted(setting) : [];
     if (key.startsWith("alias.")) return value.startsWith("!") || hasSecretArgument(value) ? [] : redacted(setting);
+    const crypt = key.startsWith("filter.") && cryptArguments(value);
+    if (crypt) return { key, value: `"$HOME/${CRYPT_STAND_IN}" ${crypt.join(" ")}` };
+    // Without the key it would fail on every older version, and take `git log -p` with it.
+    if (/\bgit-crypt"? diff\b/.test(value)) return [];
     const needsSecret =
       hasSecretArgument(value) || (key.startsWith("filter.crypt.") && lastOf(settings, "transcrypt.password"));
     const command = value.replace(/(?<=^|[\s"'=])(~|\$HOME|\$\{HOME\})(?=\/)/g, () => toBytePath(home));
@@ -104,7 +112,7 @@ export function sandboxSettings(settings: Setting[], home: string): Setting[] {
 }
 
 /** Where a filter that is not required fails, git writes the stored form, which would then replace the user's file. */
-function requirements(settings: Setting[]): Setting[] {
+export function requirements(settings: Setting[]): Setting[] {
   const filters = new Set(settings.flatMap(({ key }) => /^filter\..+(?=\.(smudge|process)$)/.exec(key)?.[0] ?? []));
   return [...filters].flatMap((filter) => {
     const [clean, smudge, process, required] = ["clean", "smudge", "process", "required"].map(
@@ -125,6 +133,12 @@ export function hostSettings(settings: Setting[]): Setting[] {
 }
 
 /** The command as it is safe to run on the host, with its program from PATH, if it is LFS's or git-crypt's. */
-function knownFilter(command: string): string | undefined {
+export function knownFilter(command: string): string | undefined {
   return KNOWN_FILTER.test(command) ? command.replace(KNOWN_FILTER, "$1 $2") : undefined;
+}
+
+/** Undefined unless this filter is git-crypt. */
+export function cryptArguments(command: string): string[] | undefined {
+  const [program, ...args] = knownFilter(command)?.split(" ") ?? [];
+  return program === "git-crypt" ? args : undefined;
 }

@@ -17,9 +17,8 @@ import { oneLine } from "../../core/text.ts";
 import { type BytePath, displayPath, pathBytes, toBytePath } from "../../core/tree.ts";
 import type { Variables } from "../settings/credentials.ts";
 import { hostSettings } from "./allow-list.ts";
-import { lastOf, readSettingsIn, type Setting, splitKey } from "./config.ts";
+import { lastOf, readSettingsIn, type Setting, settingPath, splitKey } from "./config.ts";
 import { askGit } from "./git.ts";
-import { settingPath } from "./home.ts";
 import { anchored } from "./ignore-rules.ts";
 import { pointedIn } from "./stored-repository.ts";
 

@@ -1,4 +1,5 @@
-import { resolve } from "node:path";
+import { homedir } from "node:os";
+import { dirname, resolve } from "node:path";
 import { displayPath } from "../../core/tree.ts";
 import type { Variables } from "../settings/credentials.ts";
 import { askGit } from "./git.ts";
@@ -21,6 +22,20 @@ const NO_OTHER_CONFIG = { GIT_CONFIG_GLOBAL: "/dev/null", GIT_CONFIG_NOSYSTEM: "
 /** All that git goes by in a folder, from the weakest setting to the strongest. Empty if git cannot say. */
 export function readSettingsIn(directory: string, env?: Variables): Promise<SourcedSetting[]> {
   return list(directory, ["config", ...LIST], { env });
+}
+
+/** The user's settings for any repository: with what each conditional include would add, whatever its condition. */
+export async function readGlobalSettings(env?: Variables): Promise<SourcedSetting[]> {
+  const settings = await readSettingsIn("/", env);
+  const seen = new Set<string>();
+  for (const setting of settings) {
+    if (!/^includeif\..+\.path$/.test(setting.key)) continue;
+    const file = settingPath(setting, env?.HOME ?? homedir(), dirname(setting.file ?? "/"));
+    if (seen.has(file)) continue;
+    seen.add(file);
+    settings.push(...(await list("/", ["config", "--file", file, "--includes", ...LIST], { env })));
+  }
+  return settings;
 }
 
 /** One of a git directory's files, with all that it includes. Empty if git cannot read it. */
@@ -47,6 +62,11 @@ async function list(directory: string, args: string[], options: { input?: Buffer
 
 export function lastOf<Each extends Setting>(settings: Each[], key: string): Each | undefined {
   return settings.findLast((setting) => setting.key === key);
+}
+
+export function settingPath({ value }: Setting, home: string, base: string): string {
+  const path = displayPath(value).replace(/^~(?=\/)/, () => home);
+  return resolve(base, path);
 }
 
 export function splitKey(key: string): { section: string; subsection?: string; name: string } {

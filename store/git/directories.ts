@@ -5,9 +5,9 @@ import { type BytePath, displayPath, joinPath, pathBytes, toBytePath, type TreeE
 import type { BlobBatch } from "../blobs/blobs.ts";
 import { attributesOf, readRegularFile } from "../files/leaf.ts";
 import { sandboxSettings } from "./allow-list.ts";
-import { formatConfig, lastOf, readConfigFile, type Setting } from "./config.ts";
+import { formatConfig, lastOf, readConfigFile, type Setting, settingPath } from "./config.ts";
 import { askGit, isGitDirectory, linkedRepository, namedGitDirectory } from "./git.ts";
-import { settingPath, type UserGit } from "./home.ts";
+import type { UserGit } from "./home.ts";
 import { redactReftable, redactUrls } from "./redact.ts";
 
 /** Where git, and the tools around it, write down URLs. The indexes are large, and hold none. */
@@ -34,6 +34,9 @@ export class GitDirectories {
   readonly own = new Set<BytePath>();
   /** Links to folders of another repository, by their paths, with where they lead. */
   readonly shared = new Map<BytePath, string>();
+  /** The folders below the top that have a `.git`. */
+  readonly nested: BytePath[] = [];
+  hasCryptKey = false;
   /** For each folder in a git directory, the nearest one. */
   readonly #around = new Map<BytePath, BytePath>();
   readonly #linked: string | undefined;
@@ -50,6 +53,7 @@ export class GitDirectories {
   substitute(batch: BlobBatch, path: BytePath, stats: BigIntStats): Promise<TreeEntry | undefined> | undefined {
     const slash = path.lastIndexOf("/");
     const [name, gitDirectory] = [path.slice(slash + 1), this.#around.get(path.slice(0, Math.max(slash, 0)))];
+    if (name === ".git" && slash > 0) this.nested.push(path.slice(0, slash));
     if (stats.isDirectory()) {
       this.#enter(path, gitDirectory);
       return undefined;
@@ -90,7 +94,10 @@ export class GitDirectories {
     if (stats.isSymbolicLink() && this.own.has(gitDirectory))
       return isConfig ? this.#config(gitDirectory, path) : this.#follow(path, inner);
     const isTable = /^reftable\/.*\.(ref|log)$/.test(inner);
-    if (!stats.isFile() || stats.size > MAX_TEXT_BYTES || !(isTable || MAY_NAME_URLS.test(inner))) return undefined;
+    const isCryptKey = inner.startsWith("git-crypt/keys/");
+    this.hasCryptKey ||= isCryptKey;
+    if (!stats.isFile() || stats.size > MAX_TEXT_BYTES || !(isTable || isCryptKey || MAY_NAME_URLS.test(inner)))
+      return undefined;
     const content = readRegularFile(pathBytes(`${toBytePath(this.root)}/${path}`));
     const text = content.toString("latin1");
     const unlessTracked = async (cleaning: Promise<Buffer> | Buffer) => {
@@ -98,7 +105,8 @@ export class GitDirectories {
       return clean.equals(content) || (await this.#isTracked(gitDirectory)) ? undefined : clean;
     };
     if (isConfig || LOOKS_LIKE_CONFIG.test(`${inner}\0${text}`)) return unlessTracked(this.#config(gitDirectory, path));
-    if (text.includes("PRIVATE KEY-----") && !inner.includes("/")) return unlessTracked(Buffer.alloc(0));
+    if (isCryptKey || (/PRIVATE KEY-----|^.GITCRYPTKEY/.test(text) && !inner.includes("/")))
+      return unlessTracked(Buffer.alloc(0));
     if (isTable) return unlessTracked(redactReftable(content));
     return text.includes("://") && !text.includes("\0") ? unlessTracked(pathBytes(redactUrls(text))) : undefined;
   }

@@ -30,12 +30,23 @@ interface GitOptions {
 
 /** Runs git in one of the user's folders. No repository, or no git, is an answer that is not ok. */
 export async function askGit(directory: string, args: string[], options: GitOptions = {}): Promise<GitAnswer> {
-  const { withOwnSettings = true, signal } = options;
+  const { withOwnSettings = true } = options;
+  const settings = withOwnSettings ? NO_SIDE_EFFECTS.flatMap((setting) => ["-c", setting]) : [];
+  const answer = await ask("git", [...settings, ...args], { ...options, directory });
+  return { ...answer, output: answer.output.replace(/\n$/, "") };
+}
+
+/** The same, with the whole output. Not as `git crypt`, which a repository could make an alias. */
+export function askGitCrypt(directory: string, args: string[], options: GitOptions): Promise<GitAnswer> {
+  return ask("git-crypt", args, { ...options, directory });
+}
+
+async function ask(program: string, args: string[], options: GitOptions & { directory: string }): Promise<GitAnswer> {
+  const { directory, signal } = options;
   const env: Variables = { ...withoutRepository(process.env), ...options.env };
   // A relative entry would find a program of the folder's in place of git or a filter.
   const PATH = env.PATH?.split(":").filter(isAbsolute).join(":");
-  const settings = withOwnSettings ? NO_SIDE_EFFECTS.flatMap((setting) => ["-c", setting]) : [];
-  const result = await execa("git", [...settings, ...args], {
+  const result = await execa(program, args, {
     cwd: directory,
     env: { ...env, PATH, GIT_OPTIONAL_LOCKS: "0", GIT_NO_LAZY_FETCH: "1" },
     cancelSignal: signal,
@@ -48,10 +59,11 @@ export async function askGit(directory: string, args: string[], options: GitOpti
     reject: false,
   });
   signal?.throwIfAborted();
-  const complaint = result.code === "ENOENT" ? "git is not installed" : Buffer.from(result.stderr ?? "", "latin1");
+  const complaint =
+    result.code === "ENOENT" ? `${program} is not installed` : Buffer.from(result.stderr ?? "", "latin1");
   return {
     ok: !result.failed,
-    output: (result.stdout ?? "").replace(/\n$/, ""),
+    output: result.stdout ?? "",
     complaint: complaint.toString().trim(),
   };
 }

@@ -1,13 +1,13 @@
 import { readFileSync, realpathSync, statSync } from "node:fs";
-import { basename, join, resolve } from "node:path";
+import { basename, join } from "node:path";
 import { isWithin } from "../../core/paths.ts";
-import { displayPath, toBytePath, type TreeEntry } from "../../core/tree.ts";
+import { toBytePath, type TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../blobs/blobs.ts";
 import { EMPTY_TREE } from "../blobs/trees.ts";
 import type { Variables } from "../settings/credentials.ts";
 import type { Store } from "../store.ts";
 import { sandboxSettings } from "./allow-list.ts";
-import { formatConfig, lastOf, type Setting, type SourcedSetting } from "./config.ts";
+import { formatConfig, lastOf, type Setting, settingPath, type SourcedSetting } from "./config.ts";
 import { AGENT_IDENTITY } from "./git.ts";
 
 /** Paths in the agent's home. Git finds all but the system's settings there by itself. */
@@ -26,6 +26,12 @@ export interface UserGit {
   settings: SourcedSetting[];
 }
 
+export interface HomeFile {
+  path: string;
+  content: Buffer;
+  mode?: number;
+}
+
 /** A copied tree has new inode numbers and change times, which would make git read every file again. */
 const FOR_COPIES: Setting[] = [
   { key: "safe.directory", value: "*" },
@@ -35,8 +41,13 @@ const FOR_COPIES: Setting[] = [
 /** For the files that Drover makes, so that the same settings make the same tree. */
 export const FIXED_TIME_MICROS = Date.UTC(2000, 0) * 1000;
 
-/** A home that holds clean copies of the user's git settings, ignore rules and attributes. */
-export async function agentHome({ trees }: Store, batch: BlobBatch, user: UserGit): Promise<TreeEntry> {
+/** A home that holds clean copies of the user's git settings, ignore rules and attributes, and any `more` files. */
+export async function agentHome(
+  { trees }: Store,
+  batch: BlobBatch,
+  user: UserGit,
+  more: HomeFile[] = [],
+): Promise<TreeEntry> {
   const clean = (...scopes: string[]) =>
     sandboxSettings(
       user.settings.filter(({ scope }) => scopes.includes(scope)),
@@ -52,8 +63,11 @@ export async function agentHome({ trees }: Store, batch: BlobBatch, user: UserGi
   };
   const files: [string, TreeEntry][] = [];
   const common = { name: "home", mtimeMicros: FIXED_TIME_MICROS };
-  for (const [path, content] of Object.entries(contents).filter(([, { length }]) => length > 0)) {
-    files.push([path, { type: "file", ...common, mode: 0o644, ...(await batch.putFile(content)) }]);
+  const own = Object.entries(contents).flatMap(([path, content]): HomeFile | [] =>
+    content.length > 0 ? { path, content } : [],
+  );
+  for (const { path, content, mode = 0o644 } of [...own, ...more]) {
+    files.push([path, { type: "file", ...common, mode, ...(await batch.putFile(content)) }]);
   }
   return { type: "directory", ...common, mode: 0o700, hash: await trees.edit(batch, EMPTY_TREE, files) };
 }
@@ -88,9 +102,4 @@ function patternFile(user: UserGit, key: string, name: string): Buffer {
   } catch {
     return Buffer.alloc(0); // Git too does without a file that it cannot read.
   }
-}
-
-export function settingPath({ value }: Setting, home: string, base: string): string {
-  const path = displayPath(value).replace(/^~(?=\/)/, () => home);
-  return resolve(base, path);
 }

@@ -12,11 +12,13 @@ import {
   pathBytes,
   type SnapshotRoot,
   toBytePath,
+  type TreeEntry,
 } from "../../core/tree.ts";
 import { isDiskFull } from "../database.ts";
 import { type LeftOut, type Scan, scanDirectory, type ScanOptions } from "../files/scan.ts";
 import { readStatCache, statCachePath, writeStatCache } from "../files/stat-cache.ts";
 import { readSettingsIn } from "../git/config.ts";
+import { cryptFiles } from "../git/crypt.ts";
 import { borrowedParts, GitDirectories, lfsObjects } from "../git/directories.ts";
 import { linkedRepository, withoutRepository } from "../git/git.ts";
 import { agentHome, type UserGit } from "../git/home.ts";
@@ -64,15 +66,21 @@ export async function importWorkspace(store: Store, options: ImportOptions): Pro
     const outer = await describeOuterRepository(workspacePath, user.env);
     if (outer) await saveOuterRepository(store, workspace.entry.hash, outer);
     const named = (name: SnapshotRoot, { entry }: Folder) => ({ ...entry, name });
-    const roots = [named("workspace", workspace), await agentHome(store, batch, user)];
+    const roots: TreeEntry[] = [named("workspace", workspace)];
+    let { hasCryptKey } = workspace.directories;
 
     const linked = workspace.leftOut.some(({ path }) => path === ".git") ? undefined : linkedRepository(workspacePath);
     const gitPath = linked !== undefined && !isWithin(linked, workspacePath) ? linked : undefined;
     if (gitPath !== undefined) {
       const onProgress = (files: number) => options.onProgress?.(workspace.files + files);
       const git = { ...options, directory: gitPath, exclude: worktreesIn(gitPath), onProgress };
-      roots.push(named("git", await importRoot(store, user, git)));
+      const repository = await importRoot(store, user, git);
+      roots.push(named("git", repository));
+      hasCryptKey ||= repository.directories.hasCryptKey;
     }
+    const nested = hasCryptKey ? workspace.directories.nested : [];
+    const crypt = await cryptFiles(store.trees, { user, tree: workspace.entry.hash, nested });
+    roots.push(await agentHome(store, batch, user, crypt));
 
     const tree = await store.trees.write(batch, roots);
     await batch.flush();
@@ -152,7 +160,11 @@ type FolderOptions = Omit<ImportOptions, "exclude"> & Pick<ScanOptions, "exclude
 type Folder = Scan & { entry: DirectoryEntry };
 
 /** A folder whose repositories work in a sandbox, and hold no credential. */
-async function importRoot(store: Store, user: UserGit, options: FolderOptions): Promise<Folder> {
+async function importRoot(
+  store: Store,
+  user: UserGit,
+  options: FolderOptions,
+): Promise<Folder & { directories: GitDirectories }> {
   const { directory: root, home, signal } = options;
   const directories = new GitDirectories(root, user);
   const scan = await importFolder(store, { ...options, substitute: directories.substitute.bind(directories) });
@@ -164,10 +176,10 @@ async function importRoot(store: Store, user: UserGit, options: FolderOptions): 
   const path = toBytePath(relative(root, gitDirectory));
   const objects = directories.own.has(path) && (await lfsObjects(user, gitDirectory, { batch, folder }));
   if (objects) edits.push([joinPath(path, "lfs/objects"), objects]);
-  if (edits.length === 0) return scan;
+  if (edits.length === 0) return { ...scan, directories };
   const hash = await store.trees.edit(batch, scan.tree, edits);
   await batch.flush();
-  return { ...scan, entry: { ...scan.entry, hash } };
+  return { ...scan, directories, entry: { ...scan.entry, hash } };
 }
 
 async function importFolder(store: Store, options: FolderOptions): Promise<Folder> {

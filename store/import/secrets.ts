@@ -19,7 +19,7 @@ const SECRET_BY_CONTENT = anyOf(
   /(credentials|service[-_]?account|client_secret)[^/]*\.json$/,
 );
 const SECRET_CONTENT =
-  /PRIVATE KEY-----|(_auth(Token)?|_password) *= *[^\s$]|npmAuth(Token|Ident): *["']?[^\s$"']|"(client_secret|refresh_token)"|https?:\/\/[^/\s$]+@/;
+  /PRIVATE KEY-----|^.GITCRYPTKEY|(_auth(Token)?|_password) *= *[^\s$]|npmAuth(Token|Ident): *["']?[^\s$"']|"(client_secret|refresh_token)"|https?:\/\/[^/\s$]+@/;
 /** Settings and scripts in which a secret is one assignment among others. */
 const SECRET_BY_ASSIGNMENT = /(^|\/)(gradle\.properties|\.cargo\/(config|credentials)(\.toml)?|bin\/(post)?activate)$/;
 const SECRET_ASSIGNMENT = /^[ \t]*(export +)?[\w.-]*(password|token|secret|_key|apikey) *[=:] *["']?[^\s$"']/im;

@@ -17,7 +17,13 @@ async function runAs(user, directory: string, script: string) {
     branch: (more = {}) => exportBranch(store, { ...request, branch: "agent", message: "Work", ...more }),
     patch: async () => patchOf(store, await asGitApplies(store, run.comparison, request)),
     checkout: (directory: string, signal?: AbortSignal) =>
-      checkoutTree(store, { tree: run.comparison.after, original: run.comparison.rules, directory, signal }),
+      checkoutTree(store, {
+        tree: run.comparison.after,
+        original: run.comparison.rules,
+        directory,
+        env: user.env,
+        signal,
+      }),
   };
 }
 
@@ -133,6 +139,54 @@ describe("in a checkout, git runs nothing of the agent's", () => {
     const copy = scratch();
     await run.checkout(copy);
     expect(user.sh(copy, "git status -s; rm a.bin; git checkout -q a.bin; cat a.bin")).toBe("content");
+  });
+});
+
+describe("in a checkout, no global setting makes git run the agent's script", () => {
+  test.each([
+    ["a hooks folder", "[core]\n hooksPath = hooks\n", ""],
+    ["the same, with no settings in the repository", "[core]\n hooksPath = hooks\n", "rm .git/config"],
+    ["a file system monitor", "[core]\n fsmonitor = ./run\n", ""],
+    ["a filter", '[filter "x"]\n clean = sh run\n', "echo 'a filter=x' >.gitattributes"],
+    ["a textconv", '[diff "x"]\n textconv = ./run\n', "echo 'a diff=x' >.gitattributes"],
+    ["an include for the agent's branch", '[includeIf "onbranch:x"]\n path = more\n', "git switch -qc x"],
+  ])("by %s", async (_, global, script) => {
+    const user = gitUser(scratch, { global, files: { more: "[core]\n hooksPath = hooks\n" } });
+    const marker = join(scratch(), "ran");
+    const arm = `printf '#!/bin/sh\\ntouch ${marker}' >run; chmod +x run; mkdir hooks; cp run hooks/pre-commit; ${script}`;
+    const run = await runAs(user, user.repository({ a: "a" }), arm);
+    const use = (directory: string) => {
+      fs.rmSync(marker, { force: true });
+      user.sh(directory, "echo b >a; git status; git diff; git add a; git commit -qm b --allow-empty");
+      return fs.existsSync(marker);
+    };
+    const copy = scratch();
+    await run.checkout(copy);
+    expect([use(copy), use(run.copy)]).toEqual([false, true]);
+  });
+});
+
+describe("with git-crypt", () => {
+  const user = gitUser(scratch);
+  const start = async () => {
+    const files = { ".gitattributes": "a filter=git-crypt\nb filter=git-crypt-team\n", a: "old\n" };
+    const directory = user.repository(files, "git crypt init; git crypt init -k team");
+    return { directory, run: await runAs(user, directory, "echo new >a; echo made >b") };
+  };
+
+  test("a branch holds the encrypted files, and a patch applies", async () => {
+    const { directory, run } = await start();
+    await run.branch();
+    expect(user.sh(directory, "git grep -l GITCRYPT agent")).toBe("agent:a\nagent:b");
+    expect(user.sh(directory, "for f in a b; do git cat-file --filters agent:$f; done")).toBe("new\nmade");
+    expect(user.sh(directory, "git apply -; cat a b", await run.patch())).toBe("new\nmade");
+  });
+
+  test("a checkout works once it is given the key", async () => {
+    const { directory, run } = await start();
+    const copy = scratch();
+    await run.checkout(copy);
+    expect(user.sh(copy, `cp -R ${directory}/.git/git-crypt .git; git checkout -q a; cat a`)).toBe("old");
   });
 });
 

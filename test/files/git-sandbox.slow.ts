@@ -21,8 +21,8 @@ async function filesHolding(text: string, tree: string) {
 }
 
 describe.each(["overlay", "directory"])("on %s", (backend) => {
-  async function open({ env, home }, directory: string) {
-    const imported = await importWorkspace(store, { directory, env, home: folder() });
+  async function open({ env, home }, directory: string, options = {}) {
+    const imported = await importWorkspace(store, { directory, env, home: folder(), ...options });
     const { workspacePath, gitPath, tree } = imported;
     const site = () => ({ workspacePath, gitPath, host: { path: env.PATH, home } });
     const mount = await (await project(backend, { site })).mount(tree);
@@ -167,6 +167,30 @@ describe.each(["overlay", "directory"])("on %s", (backend) => {
     const git = await open(user, user.repository({ a: "plain\n", b: "plain\n" }));
     expect(await git.output("git cat-file --filters :a; git show :a")).toBe("plain\ncynva");
     expect(await git.sh("git cat-file --filters :b")).toMatchObject({ exitCode: 128, stdout: "" });
+  });
+
+  test("git-crypt's key stays out, and git works on the files that were imported", async () => {
+    const user = gitUser(folder);
+    const files = { ".gitattributes": "*.secret filter=git-crypt diff=git-crypt\n", "a.secret": `${TOKEN} once\n` };
+    const directory = user.repository({ ...files, "out.secret": TOKEN }, "git crypt init");
+    user.sh(
+      directory,
+      `echo committed >a.secret; git commit -qam two; echo edited >a.secret
+       git init -q in; cp .gitattributes in; cd in; git crypt init; echo inner >c.secret; git add -A; git commit -qm in`,
+    );
+    const git = await open(user, directory, { exclude: ["out.secret"] });
+    expect([await filesHolding("GITCRYPTKEY", git.tree), await filesHolding(TOKEN, git.tree)]).toEqual([[], []]);
+    await git.output("git log -p >/dev/null; git update-index --skip-worktree out.secret");
+    expect(await git.output("git stash -q; cat a.secret; touch a.secret; git status -s -uno")).toBe("committed");
+    expect(await git.output("git stash pop -q; cat a.secret; git show :a.secret | grep -c edited || true")).toBe(
+      "edited\n0",
+    );
+    expect(await git.output("cd in; rm c.secret; git checkout -q .; cat c.secret")).toBe("inner");
+    for (const name of ["HEAD~:a.secret", ":out.secret"]) {
+      const stderr = expect.stringContaining("does not have the key");
+      expect(await git.sh(`git cat-file --filters ${name}`)).toEqual({ exitCode: 128, stdout: "", stderr });
+    }
+    expect(await git.changes()).toEqual([]);
   });
 
   const LAYOUTS = {

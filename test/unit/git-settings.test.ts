@@ -4,6 +4,7 @@ import fc from "fast-check";
 import { folderId } from "../../store/disk.ts";
 import { hostSettings, sandboxSettings } from "../../store/git/allow-list.ts";
 import { formatConfig, parseConfig } from "../../store/git/config.ts";
+import { overridesFor } from "../../store/git/overrides.ts";
 import { redactReftable, redactUrls } from "../../store/git/redact.ts";
 import { newestHere } from "../../store/trace/last-run.ts";
 import { scratch } from "../support/shared-stack.ts";
@@ -63,6 +64,40 @@ test("the host gets a known filter from its PATH, and no other", () => {
   expect(pairsOf(hostSettings(given))).toEqual({
     "filter.a.clean": "git-crypt clean",
     "filter.c.clean": "git-lfs clean",
+  });
+});
+
+test("a checkout overrides the global settings that may run one of its files, and no others", () => {
+  const kept = settingsOf({
+    "core.hookspath": "~/.githooks",
+    "core.fsmonitor": "true",
+    "core.pager": "delta --config=/etc/delta.conf",
+    "core.editor": '"/Applications/Some Editor" -w',
+    "core.sshcommand": "ssh -i ~/.ssh/work",
+    "filter.lfs.process": "/opt/bin/git-lfs filter-process",
+    "alias.new": "log origin/main..",
+    "alias.up": "!git fetch && git log origin/main",
+    "remote.origin.url": "../other",
+  });
+  expect(overridesFor(kept)).toEqual([]);
+  const given = settingsOf({
+    "core.pager": "tools/pager",
+    "alias.check": "!sh check.sh",
+    "filter.lfs.clean": "bin/git-lfs clean -- %f",
+    "filter.strip.clean": "python3 -m nbstripout",
+    "filter.seal.process": "seal",
+    "merge.lock.driver": "npx merge-lock %A %O %B",
+    "mergetool.own.cmd": "node ./merge $MERGED",
+  });
+  expect(pairsOf(overridesFor(given))).toEqual({
+    "core.pager": "cat",
+    "alias.check": "!false",
+    "filter.lfs.clean": "git-lfs clean -- %f",
+    "filter.strip.clean": "",
+    "filter.seal.process": "",
+    "filter.seal.required": "true",
+    "merge.lock.driver": "git merge-file %A %O %B",
+    "mergetool.own.cmd": "false",
   });
 });
 
