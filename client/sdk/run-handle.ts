@@ -225,7 +225,7 @@ export class RunHandle<Output = Json> {
   async checkout(directory: string, { at, signal }: { at?: number; signal?: AbortSignal } = {}): Promise<void> {
     const { after: tree, rules: original } = await this.#comparison({ at });
     const { checkoutTree } = await import("../changes/index.ts");
-    await checkoutTree(this.#context.store, { tree, original, directory, signal });
+    await checkoutTree(this.#context.store, { tree, original, directory, env: this.#context.env, signal });
   }
 
   /** The owner's folder, where it is now: it is found again after a rename or a move. */

@@ -19,11 +19,12 @@ const COMMANDS: [key: RegExp, off: string][] = [
   [/^(difftool|mergetool|browser|man|lfs)\..+\.(path|clean|smudge)$/, "false"],
 ];
 
-/** A program that is named by a relative path, a word that starts with `./`, or the name of a script. */
+/** A program that is named by a relative path, a word that starts with `./`, or an argument that names a script. */
 const RELATIVE_PATH = new RegExp(
   [
     /(^!?|[;&|({]|\b(\w*sh|python[\d.]*|node|perl|ruby|php|exec|env|source) )\s*["']?[\w.@+-]+\//,
-    /(^|[\s"'=!])(\.\.?\/|[\w.@+][\w.@+/-]*\.(\w*sh|py|[cm]?[jt]s|rb|pl|php|jar)\b)/,
+    /(^|[\s"'=!])\.\.?\//,
+    /[\s=]["']?[\w.@+][\w.@+/-]*\.(\w*sh|py|[cm]?[jt]s|rb|pl|php|jar)\b/,
     /\$\{?PWD|--show-toplevel/,
   ]
     .map(({ source }) => source)

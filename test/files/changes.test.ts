@@ -223,8 +223,9 @@ describe("a checkout", () => {
   test("writes everything, into a new or empty folder only", async () => {
     const run = await runOn(store, repository({ ".gitignore": "*.log\n" }), "touch a.log");
     const directory = join(scratch(), "new/folder");
+    const env = { GIT_CONFIG_GLOBAL: "/dev/null", GIT_CONFIG_NOSYSTEM: "1" };
     const into = (path) =>
-      checkoutTree(store, { tree: run.comparison.after, original: run.comparison.rules, directory: path });
+      checkoutTree(store, { tree: run.comparison.after, original: run.comparison.rules, directory: path, env });
     await into(directory);
     expect(describeFolder(directory, { times: true })).toEqual(describeFolder(run.copy, { times: true }));
     await expect(into(directory)).rejects.toThrow(/not empty/);

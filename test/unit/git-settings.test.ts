@@ -75,6 +75,7 @@ test("a checkout overrides the global settings that may run one of its files, an
     "core.editor": '"/Applications/Some Editor" -w',
     "core.sshcommand": "ssh -i ~/.ssh/work",
     "filter.lfs.process": "/opt/bin/git-lfs filter-process",
+    "credential.helper": "vault.sh",
     "alias.new": "log origin/main..",
     "alias.up": "!git fetch && git log origin/main",
     "remote.origin.url": "../other",
