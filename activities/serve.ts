@@ -15,6 +15,7 @@ import { StoreCodec } from "../store/codec.ts";
 import type { Settings } from "../store/settings/settings.ts";
 import { readWorkerSettings } from "../store/settings/worker.ts";
 import { openStore } from "../store/store.ts";
+import { recordFleet } from "../store/workers.ts";
 import type { Slots } from "./fleet/slots.ts";
 import { createLog, createMetrics, installTelemetry, serveHealth } from "./fleet/telemetry.ts";
 import { keepHouse } from "./housekeeping.ts";
@@ -48,6 +49,7 @@ export async function serve(settings: Settings, { bundle, needsSandbox }: ServeO
   const runtime = createRuntime({ store, settings, workerSettings, log, metrics, temporal: client });
   const { member } = runtime;
   if (needsSandbox) await runtime.workspaces.confinement();
+  if (settings.hasExternalWorkers) await recordFleet(store);
   if (workerSettings.health) await serveHealth(runtime, workerSettings.health);
   const [pollers] = await Promise.all([createPollers(runtime, { connection, bundle }), member.report()]);
   const polling = pollers.map((poller) =>

@@ -6,7 +6,7 @@ import { errorCode, RefusedError } from "../core/errors.ts";
 import { Connection } from "./connection.ts";
 
 /** The number of files in migrations/. Knowing it spares every command the loading of the migration tool. */
-export const SCHEMA_VERSION = 7;
+export const SCHEMA_VERSION = 8;
 
 const UNDEFINED_TABLE = "42P01";
 

@@ -33,6 +33,15 @@ export async function reportPresent(
   );
 }
 
+/** For an outside worker. The mark outlasts it, since a fleet may be scaled to nothing for a while. */
+export async function recordFleet({ database }: Store): Promise<void> {
+  await database.run("update drover.store set has_fleet = true where not has_fleet");
+}
+
+export async function hasFleet({ database }: Store): Promise<boolean> {
+  return (await database.run("select from drover.store where has_fleet")) > 0;
+}
+
 export async function reportGone({ database }: Store, id: string): Promise<void> {
   await database.run("delete from drover.workers where id = $1", [id]);
 }

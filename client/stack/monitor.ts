@@ -60,7 +60,7 @@ export class StackMonitor {
 
   /** Says each problem once, and when it is over. */
   report(problem: string | undefined): void {
-    if (problem !== this.#problem) this.say(problem ?? "Going on.");
+    if (problem !== this.#problem) this.say(problem ?? "The wait is over. Going on.");
     this.#problem = problem;
   }
 

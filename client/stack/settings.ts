@@ -13,6 +13,7 @@ const PASSED_ON =
  * command that started it, so it must not keep that command's keys or Node options.
  */
 export function backgroundEnvironment(settings: Settings): NodeJS.ProcessEnv {
+  const isWorkerChosen = settings.isLocalWorkerWanted ?? (settings.databaseUrl && settings.temporal);
   return {
     ...Object.fromEntries(Object.entries(process.env).filter(([name]) => PASSED_ON.test(name))),
     DROVER_HOME: settings.home,
@@ -21,7 +22,7 @@ export function backgroundEnvironment(settings: Settings): NodeJS.ProcessEnv {
     DROVER_DATABASE_URL: settings.databaseUrl,
     DROVER_HIDDEN_PATHS: settings.hiddenPaths?.join(":"),
     DROVER_TASK_QUEUE: settings.taskQueue,
-    DROVER_LOCAL_WORKER: String(!settings.hasExternalWorkers),
+    DROVER_LOCAL_WORKER: isWorkerChosen ? String(!settings.hasExternalWorkers) : undefined,
     DROVER_WORKSPACE_BACKEND: settings.workspaceBackend,
     DROVER_LANDLOCK_ABI: settings.landlockAbi?.toString(),
     DROVER_GRANT_CEILING: settings.grantCeilingFile,

@@ -9,6 +9,7 @@ import { readGrantCeiling, readWorkerSettings } from "../../store/settings/worke
 import { withFile } from "../files.ts";
 import { type Build, currentBuild, wantedBuild } from "./build.ts";
 import { checkExternalServers } from "./external.ts";
+import { refuseFleet } from "./fleet.ts";
 import { layout, prepareHome, replaceJson } from "./home.ts";
 import { stackOwner } from "./lock.ts";
 import { excerpt, logPath, logSize, readLogSince } from "./logs.ts";
@@ -39,6 +40,7 @@ export async function start(settings: Settings, options: StartOptions): Promise<
   readGrantCeiling(settings);
   readWorkerSettings(process.env);
   prepareHome(home);
+  await refuseFleet(settings);
   try {
     options.onProgress(stackOwner(home) ? "Waiting for the local stack" : "Starting the local stack");
     replaceJson(layout(home).wantedBuild, build);

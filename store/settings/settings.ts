@@ -19,6 +19,8 @@ export interface Settings {
   taskQueue?: string;
   /** The workers are elsewhere. A client then starts nothing, and a run takes no key, PATH or home from it. */
   hasExternalWorkers?: true;
+  /** The user has asked for a local worker, whoever else serves the store. */
+  isLocalWorkerWanted?: true;
   /** Without it, the best one that works. */
   workspaceBackend?: BackendName;
   /** Use no Landlock feature that is newer, whatever the kernel has. */
@@ -76,7 +78,7 @@ export function readSettings(environment: Environment): Settings {
     databaseUrl: env.DROVER_DATABASE_URL && databaseUrl(env.DROVER_DATABASE_URL),
     temporal: env.TEMPORAL_ADDRESS ? temporalTarget(env.TEMPORAL_ADDRESS, env) : undefined,
     taskQueue: env.DROVER_TASK_QUEUE && taskQueue(env.DROVER_TASK_QUEUE),
-    hasExternalWorkers: hasExternalWorkers(env) || undefined,
+    ...workers(env),
     workspaceBackend: read("DROVER_WORKSPACE_BACKEND", backends, (text) => BACKEND_NAMES.find((name) => name === text)),
     landlockAbi: read("DROVER_LANDLOCK_ABI", "a version such as 4, or unset it", landlockAbi),
     hiddenPaths: hiddenPaths(env, userHome),
@@ -143,11 +145,13 @@ function taskQueue(value: string): string {
   throw new UsageError(`DROVER_TASK_QUEUE is ${JSON.stringify(value)}. Use up to 100 letters, digits, ., _ and -.`);
 }
 
-/** Where everything is shared, a worker that started unasked on someone's laptop would take other people's runs. */
-function hasExternalWorkers(env: Environment): boolean {
+/** With both servers shared, a worker that started unasked on someone's laptop would take other people's runs. */
+function workers(env: Environment): Pick<Settings, "hasExternalWorkers" | "isLocalWorkerWanted"> {
   const hasServers = Boolean(env.TEMPORAL_ADDRESS && env.DROVER_DATABASE_URL);
-  const isLocal = booleanVariable(env, "DROVER_LOCAL_WORKER") ?? !(hasServers && env.DROVER_BLOBS);
-  if (isLocal || hasServers) return !isLocal;
+  const isLocal = booleanVariable(env, "DROVER_LOCAL_WORKER");
+  if (isLocal) return { isLocalWorkerWanted: true };
+  if (hasServers) return { hasExternalWorkers: true };
+  if (isLocal === undefined) return {};
   throw new UsageError("DROVER_LOCAL_WORKER is false, which needs both TEMPORAL_ADDRESS and DROVER_DATABASE_URL.");
 }
 

@@ -27,6 +27,7 @@ beforeAll(async () => {
   await database.run("create database inspector");
   await database.close();
   env.DROVER_DATABASE_URL = database.url.replace("/postgres?", "/inspector?");
+  env.DROVER_LOCAL_WORKER = "true";
   env.TEMPORAL_ADDRESS = readState(sharedEnv.DROVER_HOME).temporal.address;
 
   // As if the home had been up before, on a port that something else has taken since.

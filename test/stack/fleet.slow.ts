@@ -146,7 +146,12 @@ test("a client starts no stack, and its run waits for a worker, whose programs a
   rmSync(workspace, { recursive: true });
   expect((await cli(["list"], { env: clientEnv })).stderr).toMatch(/No worker .* `drover worker`/);
 
+  const summaries = [];
+  const waiting = run.steps({ from: Infinity, onWaiting: ({ summary }) => summaries.push(summary) }).next();
+  expect(await eventually(() => summaries[0])).toBe("waiting for a worker");
+
   await Promise.all([addWorker(), addWorker({ DROVER_WORKSPACE_BACKEND: "directory" })]);
+  await waiting;
   expect((await run.result()).status).toBe("self_checked");
   expect(await answersOf(run)).toContain("Exit code 0.\nfound\n300000");
   expect((await temporal.workflow(run.id).describe()).taskQueue).toBe(database);
@@ -155,6 +160,16 @@ test("a client starts no stack, and its run waits for a worker, whose programs a
   const listed = async () => new Set((await cliJson(["status"], { env: clientEnv })).workers.map(({ pid }) => pid));
   await eventually(() => listed().then((pids) => workers.every(({ pid }) => pids.has(pid))));
   await Promise.all(workers.map(knowsOfCompany));
+});
+
+test.each([
+  ["DROVER_BLOBS", /DROVER_BLOBS/],
+  ["TEMPORAL_ADDRESS", /Other workers serve the store.*TEMPORAL_ADDRESS/],
+  ["DROVER_DATABASE_URL", /may be a fleet's.*DROVER_DATABASE_URL/],
+])("a client that lacks %s is refused, and starts nothing", async (name, message) => {
+  const home = join(scratch(), "home");
+  const { failed, stderr } = await cli(["list"], { env: { ...servers, DROVER_HOME: home, [name]: "" } });
+  expect([failed, stderr, existsSync(join(home, "stack/lock"))]).toEqual([true, expect.stringMatching(message), false]);
 });
 
 test("a run's steps go to the queue of the worker that took its last one", async () => {

@@ -251,6 +251,7 @@ describe("with outside servers", () => {
     DROVER_HOME: path,
     DROVER_DATABASE_URL: stack.databaseUrl,
     TEMPORAL_ADDRESS: stack.temporal.address,
+    DROVER_LOCAL_WORKER: "true",
   });
 
   test("only a worker starts, and it stops when the home is deleted", async () => {

@@ -97,6 +97,7 @@ test.concurrent("a run ends on a Temporal that has no search attributes for it",
     DROVER_DATABASE_URL: await newDatabase(),
     TEMPORAL_ADDRESS: address,
     TEMPORAL_NAMESPACE: namespace,
+    DROVER_LOCAL_WORKER: "true",
   };
   try {
     await using drover = await connect({ env });

@@ -28,6 +28,13 @@ test("empty variables, and those of the user's own application, change nothing",
   expect(readSettings({ ...empty, ...foreign, DROVER_WORKSPACE_BACKEND: "" })).toEqual(readSettings({}));
 });
 
+test("a client with both servers named starts a worker only when it is asked to", () => {
+  const both = { ...address, DROVER_DATABASE_URL: "postgres://db.test/d" };
+  expect(readSettings(both).hasExternalWorkers).toBe(true);
+  for (const env of [{ ...both, DROVER_LOCAL_WORKER: "true" }, address, { ...both, TEMPORAL_ADDRESS: "" }])
+    expect(readSettings(env).hasExternalWorkers).toBeUndefined();
+});
+
 test.each([
   ["DROVER_WORKSPACE_BACKEND", "directory", { workspaceBackend: "directory" }],
   ["DROVER_LANDLOCK_ABI", "4", { landlockAbi: 4 }],
