@@ -95,5 +95,5 @@ struct added_descriptor {
   uint32_t flags, source_fd, new_fd, new_flags;
 };
 
-enum { ADD_AND_ANSWER = 1 << 1 };
+enum { ADD_IN_PLACE = 1 << 0, ADD_AND_ANSWER = 1 << 1 };
 #define LISTENER_ADD_DESCRIPTOR _IOW('!', 3, struct added_descriptor)

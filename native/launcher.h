@@ -267,7 +267,8 @@ socklen_t address_of(struct endpoint endpoint, int family, union socket_address 
 int bind_to(int fd, int family, struct endpoint endpoint);
 struct endpoint local_endpoint(int fd);
 bool is_listening(uint16_t port);
-bool has_own_user_as_peer(int fd);
+/* The inode of the socket at the other end, or 0 unless that is of this user. */
+uint32_t own_users_peer(int fd);
 /* The rest is for a sandbox without namespaces. */
 void create_port_table(void);
 /* Differs between sandboxes, and is how each can have a port 3000. */
@@ -344,6 +345,10 @@ void abandon_copy_up(void);
 
 void pause_commands(void);
 void resume_commands(void);
+
+/* guard.c: no part of a sandbox. It keeps other users from the local Temporal. */
+
+_Noreturn void guard_server(char **arguments);
 
 /* holder.c, command.c */
 

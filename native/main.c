@@ -86,6 +86,7 @@ static bool answer_ping(void) {
 
 int main(int argc, char **argv) {
   if (argc < 2) return 2;
+  if (strcmp(argv[1], "--guard") == 0) guard_server(argv + 2);
   landlock_abi_cap = atoi(argv[1]);
   umask(022);
   signal(SIGPIPE, SIG_IGN);

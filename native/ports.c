@@ -80,12 +80,12 @@ static struct inet_diag_msg look_up(struct endpoint local, struct endpoint remot
 
 static uint32_t listener_at(struct endpoint endpoint) { return look_up(endpoint, (struct endpoint){0}).idiag_inode; }
 
-bool has_own_user_as_peer(int fd) {
+uint32_t own_users_peer(int fd) {
   union socket_address peer;
-  if (getpeername(fd, &peer.any, &(socklen_t){sizeof peer}) < 0) return false;
+  if (getpeername(fd, &peer.any, &(socklen_t){sizeof peer}) < 0) return 0;
   struct inet_diag_msg found = look_up(endpoint_of(&peer), local_endpoint(fd));
   /* What is left of a closed socket has no inode, and claims to be root's. */
-  return found.idiag_inode != 0 && found.idiag_uid == geteuid();
+  return found.idiag_uid == geteuid() ? found.idiag_inode : 0;
 }
 
 void create_port_table(void) {

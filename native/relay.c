@@ -64,7 +64,7 @@ static _Noreturn void relay(int inside, uint16_t port) {
   before_leaving = NULL;
   close_all_except((int[]){inside, driver_socket_fd}, 2);
   /* Every user of the host can reach its loopback. */
-  if (!sandbox.has_namespaces && !has_own_user_as_peer(inside)) _exit(0);
+  if (!sandbox.has_namespaces && !own_users_peer(inside)) _exit(0);
   setsockopt(inside, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
   struct sockaddr_un address = {.sun_family = AF_UNIX};
   snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d", driver_socket_fd);

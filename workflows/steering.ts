@@ -46,9 +46,9 @@ export class Steering {
       if (!parsed.ok) throw ApplicationFailure.nonRetryable(parsed.problem);
       return this.intervene(parsed.value);
     });
-    setHandler(defineSignal<[unknown]>(INTERVENE_SIGNAL), (input) => {
+    setHandler(defineSignal<[unknown, unknown]>(INTERVENE_SIGNAL), (input, id) => {
       const { requestId, ...fields } = Object(input) as Record<string, unknown>;
-      return this.#follow(fields, typeof requestId === "string" ? oneLine(requestId, 200) : undefined);
+      return this.#follow(fields, idIn(requestId) ?? idIn(id));
     });
     setHandler(defineSignal(WAKE_SIGNAL), () => this.reload());
 
@@ -65,7 +65,7 @@ export class Steering {
     this.#onSignal("steer", (given) => (typeof given === "object" && given ? given : { text: given }));
     this.#onSignal("approve", answer("intent"));
     this.#onSignal("deny", answer("reason"));
-    setDefaultSignalHandler((signal) => this.#ignore(signal, "There is no such signal."));
+    setDefaultSignalHandler((signal, _, id) => this.#ignore(signal, "There is no such signal.", idIn(id)));
   }
 
   /** No new effect starts while someone is stepping in. */
@@ -129,8 +129,11 @@ export class Steering {
     return result;
   }
 
+  /** A front that seals gives each signal an id as its second argument, so that a copy of it does nothing. */
   #onSignal(type: Intervention["type"], fieldsOf: (argument: unknown) => object): void {
-    setHandler(defineSignal<[unknown]>(type), (argument) => this.#follow({ ...fieldsOf(argument), type }));
+    setHandler(defineSignal<[unknown, unknown]>(type), (argument, id) =>
+      this.#follow({ ...fieldsOf(argument), type }, idIn(id)),
+    );
   }
 
   /** A signal has no answer, so the trace says why one was not followed. */
@@ -150,6 +153,10 @@ export class Steering {
 /** Most runs are never stepped into, and so never pay for building the schemas. */
 async function parse(input: unknown): Promise<Parsed<Intervention>> {
   return (await import(/* webpackMode: "eager" */ "../core/temporal/protocol.ts")).parseIntervention(input);
+}
+
+function idIn(given: unknown): string | undefined {
+  return typeof given === "string" ? oneLine(given, 200) : undefined;
 }
 
 function gistOf({ seq, hash, status, next, blocked }: Head): string {

@@ -1,5 +1,5 @@
 import { resolve } from "node:path";
-import { compileLauncher } from "./compile.ts";
+import { compileLauncher } from "../../store/native/compile.ts";
 import { LauncherProcess } from "./launcher-process.ts";
 import { openSandbox } from "./native-sandbox.ts";
 import { PolicyCache } from "./policy.ts";

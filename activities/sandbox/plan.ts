@@ -23,7 +23,7 @@ import {
   WORKSPACE,
 } from "../../core/sandbox/environment.ts";
 import { GIT_FILES } from "../../store/git/home.ts";
-import { sourceDirectory } from "./compile.ts";
+import { sourceDirectory } from "../../store/native/compile.ts";
 import { DEVICES, type Entry, mayRead, type ReadPolicy } from "./policy.ts";
 import { egressPorts } from "./relay.ts";
 import { type EgressHandler, type OverlayFiles, SandboxDiedError, type SandboxSpec } from "./sandbox.ts";

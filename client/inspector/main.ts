@@ -3,12 +3,13 @@ import { createServer } from "node:http";
 import { Socket } from "node:net";
 import { getRequestListener } from "@hono/node-server";
 import { errorMessage } from "../../core/errors.ts";
-import { inspectorOrigin, readInspectorAddress } from "../../store/settings/addresses.ts";
+import { readInspectorAddress } from "../../store/settings/addresses.ts";
 import type { Variables } from "../../store/settings/credentials.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import { connect, type Drover } from "../sdk/drover.ts";
 import { wantedBuild } from "../stack/build.ts";
 import { repair } from "../stack/start.ts";
+import { ownPagesOnly } from "../stack/parts/front/origin.ts";
 import { createInspector } from "./server.ts";
 
 const IDLE_MS = 5 * 60_000;
@@ -17,15 +18,14 @@ const IDLE_WITH_KEYS_MS = 8 * 3_600_000;
 
 const settings = readSettings(process.env);
 const { home } = settings;
-const [origin, token] = [inspectorOrigin(home), readInspectorAddress(home)?.token];
-if (!origin || !token) throw new Error(`The stack in ${home} has no address for its inspector.`);
+const { port, origin, token } = readInspectorAddress(home) ?? {};
+if (!port || !origin || !token) throw new Error(`The stack in ${home} has no address for its inspector.`);
 
 const env: Variables = { ...process.env };
 let idleMs = IDLE_MS;
 let connection: Promise<Drover> | undefined;
 
 const app = createInspector({
-  origin,
   token,
   drover: () =>
     (connection ??= connect({ env, startWorker: false }).catch((error: unknown) => {
@@ -41,7 +41,7 @@ const app = createInspector({
   },
 });
 const answer = getRequestListener(app.fetch);
-const server = createServer((request, response) => void answer(request, response));
+const server = createServer(ownPagesOnly({ port, origin }, (request, response) => void answer(request, response)));
 
 let openSockets = 0;
 let idleTimer: NodeJS.Timeout | undefined;

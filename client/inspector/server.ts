@@ -1,6 +1,6 @@
 import { randomBytes, timingSafeEqual } from "node:crypto";
 import { readFileSync } from "node:fs";
-import { Hono, type MiddlewareHandler } from "hono";
+import { Hono } from "hono";
 import { LRUCache } from "lru-cache";
 import { z } from "zod";
 import { DroverError, errorMessage, RefusedError } from "../../core/errors.ts";
@@ -10,7 +10,6 @@ import type { Drover } from "../index.ts";
 import { bodyOf, runRoutes } from "./routes.ts";
 
 export interface InspectorOptions {
-  origin: string;
   token: string;
   drover(): Promise<Drover>;
   /** Gets the model keys of the shell in which `drover ui` ran. */
@@ -26,13 +25,16 @@ const Pass = z.object({ token: z.string().nullish(), ticket: z.string().nullish(
 
 /**
  * The page keeps the token in its origin's storage and sends it in a header. A cookie would not do: browsers send it to
- * every port of 127.0.0.1, and so to a run's own services.
+ * every port of a host, and so to a run's own services.
  */
 export function createInspector(options: InspectorOptions): Hono {
   const isToken = (given: string) => timingSafeEqual(Buffer.from(sha256(given)), Buffer.from(sha256(options.token)));
   // A ticket stands for the token once. A browser's command line shows its link to every user of the machine.
   const tickets = new LRUCache<string, true>({ max: 100, ttl: TICKET_MS });
-  const app = new Hono().use(ownOriginOnly(options.origin));
+  const app = new Hono().use((context, next) => {
+    for (const [name, value] of Object.entries(HEADERS)) context.header(name, value);
+    return next();
+  });
   const built = (name: string) => readFileSync(new URL(`public/${name}`, import.meta.url), "utf8");
 
   for (const [name, type] of Object.entries(ASSETS)) {
@@ -84,18 +86,3 @@ const HEADERS = {
   "referrer-policy": "no-referrer",
   "cache-control": "no-store",
 };
-
-/** Another Host is a name that was pointed at this machine, and another Origin is a page that is not ours. */
-function ownOriginOnly(origin: string): MiddlewareHandler {
-  const { host, port } = new URL(origin);
-  return async (context, next) => {
-    for (const [name, value] of Object.entries(HEADERS)) context.header(name, value);
-    if (context.req.header("host") === `localhost:${port}` && context.req.method === "GET") {
-      const { pathname, search } = new URL(context.req.url);
-      return context.redirect(origin + pathname + search, 307);
-    }
-    if (context.req.header("host") !== host || (context.req.header("origin") ?? origin) !== origin)
-      return context.text(`The inspector answers only at ${origin}, and only to its own pages.\n`, 403);
-    return next();
-  };
-}

@@ -13,6 +13,8 @@ export function layout(home: string) {
     wantedBuild: join(stack, "build.json"),
     postgres: join(home, "postgres"),
     temporal: join(home, "temporal"),
+    temporalKey: join(home, "temporal", "key.json"),
+    firings: join(home, "temporal", "firings.json"),
     logs: join(home, "logs"),
   };
 }

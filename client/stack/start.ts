@@ -15,7 +15,7 @@ import { stackOwner } from "./lock.ts";
 import { excerpt, logPath, logSize, readLogSince } from "./logs.ts";
 import { postgresAccount } from "./parts/postgres.ts";
 import { isAlive, POLL_MS, signalProcess } from "./processes.ts";
-import { obtainProgram, postgresSpec, temporalSpec } from "./programs/find.ts";
+import { findGuard, obtainProgram, postgresSpec, temporalSpec } from "./programs/find.ts";
 import { backgroundEnvironment, checkSameSettings } from "./settings.ts";
 import { isReady, isSupervised, missingParts, readState, type Stack, stackOf } from "./state.ts";
 import type { Programs, SupervisorRequest } from "./supervisor.ts";
@@ -74,7 +74,8 @@ async function waitUntilUp(settings: Settings, options: StartOptions): Promise<S
     }
     if (state && isSupervised(state)) {
       checkSameSettings(settings, state);
-      if (isReady(state, { needsWorker, buildId })) return stackOf(settings, state);
+      if (!state.isPrivate) signalProcess(state.supervisor, "SIGTERM");
+      else if (isReady(state, { needsWorker, buildId })) return stackOf(settings, state);
       const mayNudge = needsWorker || !state.withoutWorker;
       if (mayNudge && waitedMs % NUDGE_INTERVAL_MS === 0) signalProcess(state.supervisor, "SIGUSR2");
     } else if (!stackOwner(home)) await startSupervisor();
@@ -119,9 +120,10 @@ function supervisorStarter(settings: Settings, build: Build, { needsWorker, onPr
 async function gatherPrograms(settings: Settings, onProgress: Progress): Promise<Programs> {
   const { cacheDirectory, databaseUrl, temporal } = settings;
   await Promise.all([checkExternalServers(settings), databaseUrl ?? postgresAccount()]);
-  const [postgresProgram, temporalProgram] = await Promise.all([
+  const [postgresProgram, temporalProgram, guard] = await Promise.all([
     databaseUrl ? undefined : obtainProgram(postgresSpec(settings), { cacheDirectory, onProgress }),
     temporal ? undefined : obtainProgram(temporalSpec(settings), { cacheDirectory, onProgress }),
+    temporal ? undefined : findGuard(cacheDirectory),
   ]);
-  return { postgresBin: postgresProgram?.bin, temporal: temporalProgram };
+  return { postgresBin: postgresProgram?.bin, temporal: temporalProgram, guard };
 }

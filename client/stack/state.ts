@@ -18,6 +18,8 @@ const stateSchema = z.object({
   homeId: z.string(),
   supervisor: processId,
   stopping: z.boolean(),
+  /** Absent under a supervisor of 0.1.0, whose servers are open to every user. */
+  isPrivate: z.boolean().optional(),
   /** What the settings named when the supervisor started; see `fingerprints`. */
   settings: z.record(z.string(), z.string()),
   sandbox: z

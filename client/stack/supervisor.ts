@@ -5,6 +5,7 @@ import { z } from "zod";
 import { errorMessage } from "../../core/errors.ts";
 import { ownPortsPath } from "../../store/settings/addresses.ts";
 import { readSettings, type Settings } from "../../store/settings/settings.ts";
+import { openFront } from "./parts/front/index.ts";
 import { directoryId, layout, replaceJson } from "./home.ts";
 import { type Lock, tryLock } from "./lock.ts";
 import { logPath, trimLog } from "./logs.ts";
@@ -22,6 +23,7 @@ import { stopOrphans } from "./stop.ts";
 const programsSchema = z.object({
   postgresBin: z.string().optional(),
   temporal: z.object({ cli: z.string(), canDisableNews: z.boolean() }).optional(),
+  guard: z.string().optional(),
 });
 /** The servers to run locally. */
 export type Programs = z.infer<typeof programsSchema>;
@@ -48,6 +50,7 @@ class Supervisor {
       homeId: directoryId(settings.home),
       supervisor: thisProcess(),
       stopping: false,
+      isPrivate: true,
       settings: fingerprints(settings),
       sandbox: { workspaceBackend: settings.workspaceBackend, landlockAbi: settings.landlockAbi },
       parts: {},
@@ -68,7 +71,7 @@ class Supervisor {
     rmSync(ownPortsPath(this.#home), { force: true });
     const inspector = new InspectorListener(settings, this.#state);
     await inspector.open();
-    for (const part of [...this.#servers(programs), workerPart(settings, this.#state)]) this.#keep(part);
+    for (const part of await this.#parts(settings, programs)) this.#keep(part);
     // The lock goes when the home is deleted. The request goes with a `drover down` that came too early to see this process.
     while (!signal.aborted && this.#lock.isHeld() && existsSync(layout(this.#home).wantedBuild)) {
       tolerate(() => inspector.refresh());
@@ -83,21 +86,18 @@ class Supervisor {
     await this.#stop();
   }
 
-  /** The parts for the local servers, whose addresses go into the state. */
-  #servers({ postgresBin, temporal }: Programs): Part[] {
+  /** The addresses of the local servers go into the state. */
+  async #parts(settings: Settings, { postgresBin, temporal, guard }: Programs): Promise<Part[]> {
     const home = this.#home;
     const addresses = rememberedAddresses(home);
+    const front = temporal && (await openFront(home, addresses, guard !== undefined));
+    this.#state.postgres = postgresBin ? describePostgres(home, addresses.token) : undefined;
+    this.#state.temporal = temporal && describeTemporal(addresses, temporal.cli);
+    if (this.#lock.isHeld()) tolerate(() => replaceJson(layout(home).addresses, addresses));
     const parts: Part[] = [];
-    const record = () => {
-      this.#state.postgres = postgresBin ? describePostgres(home, addresses.token) : undefined;
-      this.#state.temporal = temporal && describeTemporal(addresses, temporal.cli);
-      if (this.#lock.isHeld()) tolerate(() => replaceJson(layout(home).addresses, addresses));
-      this.#watchdogs.get("worker")?.wake();
-    };
-    record();
     if (postgresBin) parts.push(postgresPart({ home, token: addresses.token, bin: postgresBin }));
-    if (temporal) parts.push(temporalPart({ home, program: temporal, addresses, onPortsChosen: record }));
-    return parts;
+    if (temporal && front) parts.push(temporalPart({ home, program: temporal, guard, front }));
+    return [...parts, workerPart(settings, this.#state, front?.socket.fd)];
   }
 
   #keep(part: Part): void {

@@ -6,7 +6,7 @@ import { LimitChanges } from "../task/limits.ts";
 import { HoldRule } from "../task/task.ts";
 import type { Head } from "./head.ts";
 
-// What passes through Temporal. Its port has no login, so all of this only names things that are in the store.
+// What passes through Temporal. Others may be able to use an outside one, so all of this only names things that are in the store.
 
 /** Asks for the effect that follows step `seq`. */
 export interface EffectRequest {

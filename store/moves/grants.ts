@@ -5,7 +5,7 @@ import type { Store } from "../store.ts";
 import type { Draft } from "../trace/draft.ts";
 
 /**
- * Keeps a request in the store while `deliver` passes its id on. Temporal's port has no login, so the grants themselves
+ * Keeps a request in the store while `deliver` passes its id on. Others may reach Temporal's port, so the grants themselves
  * must not come through it.
  */
 export async function withGrantRequest<Result>(

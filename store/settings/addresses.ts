@@ -3,8 +3,13 @@ import { join } from "node:path";
 import { z } from "zod";
 import { orUndefined } from "../../core/errors.ts";
 
-const InspectorAddress = z.object({ homeId: z.string(), port: z.int(), token: z.string().regex(/^[\w-]{32,}$/) });
-/** Kept across restarts, so that links and a browser's admission go on working. */
+const InspectorAddress = z.object({
+  homeId: z.string(),
+  port: z.int(),
+  origin: z.string().optional(),
+  token: z.string().regex(/^[\w-]{32,}$/),
+});
+/** The port is kept across restarts, so that links go on working. The token and the pages' origin are new each time. */
 export type InspectorAddress = z.infer<typeof InspectorAddress>;
 
 export function inspectorAddressPath(home: string): string {
@@ -16,7 +21,7 @@ export function readInspectorAddress(home: string): InspectorAddress | undefined
   return orUndefined(() => InspectorAddress.parse(JSON.parse(readFileSync(inspectorAddressPath(home), "utf8"))));
 }
 
-/** Such as `http://127.0.0.1:20000`. It carries no token, so it may be shown anywhere. A run's page is `/runs/ID`. */
+/** Such as `http://127.0.0.1:20000`. It lasts, carries no token, and leads a browser on. A run's page is `/runs/ID`. */
 export function inspectorOrigin(home: string): string | undefined {
   const address = readInspectorAddress(home);
   return address && `http://127.0.0.1:${address.port}`;
@@ -25,7 +30,7 @@ export function inspectorOrigin(home: string): string | undefined {
 /** The link that lets a browser in. Only for the owner's eyes. */
 export function inspectorLink(home: string): string | undefined {
   const address = readInspectorAddress(home);
-  return address && `http://127.0.0.1:${address.port}/?token=${address.token}`;
+  return address && `${address.origin ?? inspectorOrigin(home)}/?token=${address.token}`;
 }
 
 /** Where a local stack lists every port on which its Temporal listens. Some are new at each start. */
@@ -37,5 +42,8 @@ export function ownPortsPath(home: string): string {
 export function readOwnPorts(home: string): number[] {
   const path = ownPortsPath(home);
   const temporal = existsSync(path) ? z.array(z.int()).parse(JSON.parse(readFileSync(path, "utf8"))) : [];
-  return temporal.concat(readInspectorAddress(home)?.port ?? []);
+  const inspector = [inspectorOrigin(home), inspectorLink(home)].flatMap((url) =>
+    url ? Number(new URL(url).port) : [],
+  );
+  return [...new Set([...temporal, ...inspector])];
 }

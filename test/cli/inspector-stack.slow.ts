@@ -10,7 +10,7 @@ import { directoryId, prepareHome, replaceJson } from "../../client/stack/home.t
 import { InspectorListener } from "../../client/stack/parts/inspector.ts";
 import { readState } from "../../client/stack/state.ts";
 import { stopStack } from "../../client/stack/stop.ts";
-import { inspectorAddressPath, inspectorLink, readOwnPorts } from "../../store/settings/addresses.ts";
+import { inspectorAddressPath, inspectorLink, inspectorOrigin, readOwnPorts } from "../../store/settings/addresses.ts";
 import { Credentials } from "../../store/settings/credentials.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import { byTurn, cli, cliJson, eventually, giveUp, KEYS, useModelServers } from "../support/drover.ts";
@@ -46,7 +46,10 @@ afterAll(() => stopStack(readSettings(env)));
 async function ask(path, { body, token = link.searchParams.get("token"), ...headers } = {}) {
   const authorization = token && { authorization: `Bearer ${token}` };
   const options = { method: body ? "POST" : "GET", headers: { ...authorization, ...headers }, agent: false };
-  const [response] = await once(request(new URL(path, link), options).end(JSON.stringify(body)), "response");
+  const [response] = await once(
+    request(new URL(path, inspectorOrigin(env.DROVER_HOME)), options).end(JSON.stringify(body)),
+    "response",
+  );
   return { status: response.statusCode, headers: response.headers, text: await text(response) };
 }
 
@@ -80,20 +83,19 @@ test("a request without the token, or under another Host or Origin, is refused",
   ).toEqual(Array(7).fill(401));
   expect(
     await statuses(
-      ask(link.href, { host: `rebound.invalid:${link.port}` }),
+      ask(`/${link.search}`, { host: `rebound.invalid:${link.port}` }),
       ask("/api/runs", { origin: "http://127.0.0.1:1" }),
       ask("/api/runs/last/actions", { ...cancel, origin: "null" }),
     ),
   ).toEqual([403, 403, 403]);
-  expect(await ask("/runs/a?from=b", { host: `localhost:${link.port}` })).toMatchObject({
+  expect(await ask("/runs/a?from=b", { host: `localhost:${link.port}`, "sec-fetch-site": "none" })).toMatchObject({
     status: 307,
     headers: { location: `${link.origin}/runs/a?from=b` },
   });
 
-  const page = await ask(link.href);
+  const page = await ask(`/${link.search}`);
   expect(page.status).toBe(200);
   expect(page.headers["content-security-policy"]).toMatch(/default-src 'none'.*frame-ancestors 'none'/);
-  expect(link.hostname).toBe("127.0.0.1");
   expect(readOwnPorts(env.DROVER_HOME)).toContain(Number(link.port));
 });
 
@@ -117,8 +119,9 @@ test("`ui` prints the link, opens it with a ticket that works once, and lends th
   expect((await fork()).status).toBe(200);
 });
 
-test("the link outlasts a restart, but a port that was taken goes with its token", async () => {
+test("the port outlasts a restart, and the token and the origin do not", async () => {
   expect((await ask("/api/runs", { token: OLD_TOKEN })).status).toBe(401);
+  const lasting = inspectorOrigin(env.DROVER_HOME);
   await stopStack(readSettings(env));
   await expect(ask("/")).rejects.toThrow(/ECONNREFUSED/);
   // All that the next supervisor does for it.
@@ -126,5 +129,8 @@ test("the link outlasts a restart, but a port that was taken goes with its token
   await listener.open();
   listener.refresh();
   listener.close();
-  expect(inspectorLink(env.DROVER_HOME)).toBe(link.href);
+  const next = new URL(inspectorLink(env.DROVER_HOME));
+  expect(inspectorOrigin(env.DROVER_HOME)).toBe(lasting);
+  expect(next.origin).not.toBe(link.origin);
+  expect(next.search).not.toBe(link.search);
 });

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { lengthen } from "../../bench/inspector.ts";
-import { inspectorLink } from "../../store/settings/addresses.ts";
+import { inspectorLink, inspectorOrigin } from "../../store/settings/addresses.ts";
 import { useBrowser } from "../support/browser.ts";
 import {
   bash,
@@ -237,7 +237,7 @@ test("shared state is shown with its history, and no answer holds a sensitive va
   const paths = ["", "/state", "/state?before=5", "/changes", "/proofs", `/steps?from=0&to=${info.head}`, ...steps];
   const headers = { authorization: `Bearer ${link.searchParams.get("token")}` };
   const answers = await Promise.all(
-    paths.map((path) => fetch(`${link.origin}/api/runs/${run.id}${path}`, { headers })),
+    paths.map((path) => fetch(`${inspectorOrigin(sharedEnv.DROVER_HOME)}/api/runs/${run.id}${path}`, { headers })),
   );
   expect(answers.filter(({ ok }) => !ok)).toEqual([]);
   const text = (await Promise.all(answers.map((answer) => answer.text()))).join();
@@ -299,7 +299,11 @@ test("a deep link is refused until the browser has had the token, which no other
 test("no grant lets a run reach the inspector", async () => {
   const { results } = await play({
     grants: { network: [`localhost:${link.port}`] },
-    turns: [plan(), bash(`curl -sf -m 20 -o /dev/null ${link.origin}/assets/icon.svg || echo unreachable`), giveUp],
+    turns: [
+      plan(),
+      bash(`curl -sf -m 20 -o /dev/null localhost:${link.port}/assets/icon.svg || echo unreachable`),
+      giveUp,
+    ],
   });
   expect(results[1].stdout).toBe("unreachable\n");
 });

@@ -69,6 +69,7 @@ function census(of = home) {
     try {
       const line = fs.readFileSync(`/proc/${pid}/cmdline`, "utf8");
       if (line.includes(`${of}/postgres\0`)) return "postgres";
+      if (line.includes("--guard")) return [];
       if (line.includes("start-dev") && fs.readlinkSync(`/proc/${pid}/cwd`).startsWith(of)) return "temporal";
       const ours = line.includes(root) && fs.readFileSync(`/proc/${pid}/environ`, "utf8").includes(`=${of}\0`);
       return (ours && /(worker|supervisor)\.js/.exec(line)?.[1]) || [];
@@ -117,7 +118,14 @@ let stack;
 let racers;
 
 beforeAll(async () => {
-  for (const path of ["dist/core", "dist/store", "dist/client/stack", "dist/client/files.js", "package.json"]) {
+  for (const path of [
+    "dist/core",
+    "dist/store",
+    "dist/client/stack",
+    "dist/client/files.js",
+    "native",
+    "package.json",
+  ]) {
     fs.cpSync(path, join(root, path), { recursive: true });
   }
   fs.symlinkSync(resolve("node_modules"), join(root, "node_modules"));

@@ -34,7 +34,7 @@ test.concurrent("Temporal's own UI finds a run, and shows its summaries, its pla
   const page = await newPage({ reducedMotion: "reduce" });
   const outside = [];
   await page.context().route(
-    ({ hostname }) => hostname !== "127.0.0.1",
+    ({ hostname }) => !/^127\.0\.0\.1$|\.localhost$/.test(hostname),
     (route) => (outside.push(route.request().url()), route.abort()),
   );
   const query = encodeURIComponent(`DroverRoot="${run.id}" AND DroverStatus="waiting"`);

@@ -2,12 +2,12 @@ import type { Browser, BrowserContextOptions } from "playwright-core";
 import { launchChromium } from "../../bench/chromium.ts";
 
 /** One Chromium for a test file. Call it at the top level. Each page has a profile of its own, as a new user's would. */
-export function useBrowser() {
+export function useBrowser(args: string[] = []) {
   let browser: Promise<Browser> | undefined;
   afterAll(async () => (await browser)?.close());
   return async (options: BrowserContextOptions = {}) => {
     const profile = await (
-      await (browser ??= launchChromium())
+      await (browser ??= launchChromium(args))
     ).newContext({
       viewport: { width: 1440, height: 900 },
       ...options,

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
-import { inspectorLink } from "../../store/settings/addresses.ts";
+import { inspectorOrigin } from "../../store/settings/addresses.ts";
 import { scratch } from "./shared-stack.ts";
 
 export const CHECKOUT = fileURLToPath(new URL("../..", import.meta.url));
@@ -27,7 +27,7 @@ export async function expectInstallWorks(...installArgs: string[]) {
       await drover.close();`;
     expect((await inProject`node --input-type=module -e ${program}`).stdout).toBe("verified,verified");
     // The inspector reads all of its page's files as it starts.
-    expect(await (await fetch(inspectorLink(home)!)).text()).toContain("/assets/main.js");
+    expect(await (await fetch(inspectorOrigin(home)!)).text()).toContain("/assets/main.js");
   } finally {
     await inProject`${drover} down`;
   }

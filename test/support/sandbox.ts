@@ -3,7 +3,7 @@ import { homedir, tmpdir } from "node:os";
 import { basename, dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { execa, execaSync } from "execa";
-import { compileLauncher, FLAGS } from "../../activities/sandbox/compile.ts";
+import { compileLauncher, FLAGS } from "../../store/native/compile.ts";
 import { Launcher } from "../../activities/sandbox/launcher.ts";
 
 /** A name that ends in a slash is a folder. A text that starts with #! is executable. */

@@ -5,7 +5,7 @@ import { errorMessage, RefusedError } from "../../../core/errors.ts";
 import { CLI_AGENTS } from "../../../core/model/agent.ts";
 import { MODEL_VARIABLES, modelAccess } from "../../../core/model/model.ts";
 import { formatSize } from "../../../core/units.ts";
-import { inspectorLink } from "../../../store/settings/addresses.ts";
+import { inspectorLink, inspectorOrigin } from "../../../store/settings/addresses.ts";
 import { readSettings } from "../../../store/settings/settings.ts";
 import { Terminal } from "../../display/terminal.ts";
 import type { Diagnosis } from "../../stack/diagnose.ts";
@@ -83,10 +83,12 @@ function rowsOf(status: StackStatus): [string, string][] {
   const { home, temporal, postgres, workers, inspector, sandbox, disk, logs } = status;
   const where = ({ outside, pid }: { outside: boolean; pid: number | null }) =>
     outside ? "outside" : pid ? `pid ${pid}` : "down";
+  // Anyone may be listening at the address of a stack that is down.
+  const address = (temporal.outside || temporal.pid) && temporal.address;
   const ui = temporal.pid && temporal.ui && `UI at ${temporal.ui}`;
   return [
     ["Home", home],
-    ["Temporal", [where(temporal), temporal.address, ui].filter(Boolean).join(", ")],
+    ["Temporal", [where(temporal), address, ui].filter(Boolean).join(", ")],
     ["Postgres", where(postgres)],
     ["Worker", workers.map(({ pid, host }) => `pid ${pid}${host ? ` on ${host}` : ""}`).join(", ") || "down"],
     ["Inspector", inspector ?? "down"],
@@ -139,7 +141,7 @@ function addUiCommand(program: Command): void {
           const { run, at } = visited;
           link.pathname = `/runs/${run.id}${at === undefined ? "" : `/steps/${at}`}`;
         }
-        const ticket = await requestTicket(link);
+        const ticket = await requestTicket(settings.home, link);
         await terminal.result({ url: link.href }, () => terminal.line(link.href));
         if (!options.open || options.json) return;
         const isOpened = await openInBrowser(`${link.origin}${link.pathname}?ticket=${ticket}`);
@@ -149,10 +151,10 @@ function addUiCommand(program: Command): void {
 }
 
 /** Lends the inspector this shell's model keys, which it needs to fork a run that has ended. Returns a ticket. */
-async function requestTicket(link: URL): Promise<string> {
+async function requestTicket(home: string, link: URL): Promise<string> {
   const names = Object.values(MODEL_VARIABLES).flatMap((variables) => Object.values(variables));
   try {
-    const response = await fetch(new URL("/api/visits", link), {
+    const response = await fetch(new URL("/api/visits", inspectorOrigin(home)), {
       method: "POST",
       headers: { authorization: `Bearer ${link.searchParams.get("token")}` },
       body: JSON.stringify({ keys: Object.fromEntries(names.map((name) => [name, process.env[name]])) }),

@@ -22,7 +22,7 @@ function Locked() {
       <p>The inspector shows your runs' files and can approve their actions, so it needs your stack's token.</p>
       <pre class="block">drover ui</pre>
       <p>
-        <Message text="Run that, or open the link that `drover status` prints, in this browser. Once is enough: this page then goes on by itself." />
+        <Message text="Run that, or open the link that `drover status` prints, in this browser. This page then goes on by itself. Each start of the stack has a new token." />
       </p>
     </Empty>
   );
@@ -43,7 +43,7 @@ function Inspector() {
         <a href="/">Runs</a>
         {typeof route === "object" && <span class="crumb mono summary">{route.run}</span>}
         <span class={`status push ${isUp ? "good" : "bad"}`} role="status">
-          <Message text={isUp ? "live" : "The stack does not answer. `drover up` starts it."} />
+          <Message text={isUp ? "live" : "The stack has stopped or restarted. Run `drover ui`."} />
         </span>
         <button class="plain" onClick={switchTheme}>
           Theme

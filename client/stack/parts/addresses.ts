@@ -1,6 +1,8 @@
 import { randomBytes, randomInt } from "node:crypto";
+import { once } from "node:events";
 import { createServer } from "node:net";
 import { z } from "zod";
+import { errorCode } from "../../../core/errors.ts";
 import { readJson } from "../../files.ts";
 import { directoryId, layout } from "../home.ts";
 
@@ -22,23 +24,34 @@ export function rememberedAddresses(home: string): Addresses {
   return { homeId, token: randomBytes(6).toString("hex"), temporalPort: randomPort(), uiPort: randomPort() };
 }
 
-/** `preferred` if it is free, else another. */
-export async function freePort(preferred: number, reserved?: number): Promise<number> {
-  for (let port = preferred, tries = 0; tries < 100; port = randomPort(), tries++) {
-    if (port !== reserved && (await canListen(port))) return port;
+/** Has `listen` take `preferred`, or other ports if that is in use or `reserved`. */
+export async function claimPort<Claimed>(
+  preferred: number,
+  listen: (port: number) => Claimed | Promise<Claimed>,
+  { reserved, another = randomPort }: { reserved?: number; another?: () => number } = {},
+): Promise<Claimed> {
+  for (let port = preferred, tries = 0; tries < 100; port = another(), tries++) {
+    try {
+      if (port !== reserved) return await listen(port);
+    } catch (error) {
+      if (errorCode(error) !== "EADDRINUSE") throw error;
+    }
   }
   throw new Error("no port of 127.0.0.1 is free to listen on.");
 }
 
-/** Below the ephemeral range, where any outgoing connection could take the port while Temporal is down. */
-function randomPort(): number {
-  return randomInt(20_000, 32_768);
+/** `preferred` if it is free, else another. */
+export function freePort(preferred = randomPort(), reserved?: number): Promise<number> {
+  const tryOut = async (port: number) => {
+    const server = createServer((socket) => socket.destroy());
+    await once(server.listen(port, "127.0.0.1"), "listening");
+    await once(server.close(), "close");
+    return port;
+  };
+  return claimPort(preferred, tryOut, { reserved });
 }
 
-function canListen(port: number): Promise<boolean> {
-  return new Promise((resolve) => {
-    const server = createServer((socket) => socket.destroy());
-    server.once("error", () => resolve(false));
-    server.listen(port, "127.0.0.1", () => server.close(() => resolve(true)));
-  });
+/** Below the ephemeral range, where any outgoing connection could take the port while the stack is down. */
+export function randomPort(): number {
+  return randomInt(20_000, 32_768);
 }

@@ -19,6 +19,9 @@ export interface Launch {
   command: string[];
   cwd: string;
   env: NodeJS.ProcessEnv;
+  /** A descriptor that the process gets as its number 4. */
+  socket?: number;
+  onEnd?(): void;
   /** Polled until true. Without it, the process gets an IPC channel and sends `"ready"`. */
   isReady?: (started: { pid: number; output: () => string }) => boolean | Promise<boolean>;
   /** Why the process should make way for a new one, if it should. */
@@ -114,6 +117,7 @@ export class Watchdog {
       // The failure of an outdated launch says nothing about the next.
       if (!ready && !launch.reasonToRestart?.()) throw new Error(`it ended with ${ending()}.${excerpt(output())}`);
     } finally {
+      launch.onEnd?.();
       this.#options.onChange({ ...id, ready: false });
       await Promise.all([terminate(id, STOP_SIGNALS[this.#part.name]), exited]);
       killIfPresent(-id.pid, "SIGKILL");
@@ -137,10 +141,15 @@ export function note(message: string): void {
   console.log(`${new Date().toISOString()} ${message}`);
 }
 
-async function spawnGated({ command, cwd, env, isReady }: Launch, log: string): Promise<ChildProcess> {
+async function spawnGated({ command, cwd, env, socket, isReady }: Launch, log: string): Promise<ChildProcess> {
   const args = ["-c", GATE, "drover", ...command];
   const child = withFile(log, "a", (file) =>
-    spawn("/bin/sh", args, { cwd, env, detached: true, stdio: ["pipe", file, file, isReady ? "ignore" : "ipc"] }),
+    spawn("/bin/sh", args, {
+      cwd,
+      env,
+      detached: true,
+      stdio: ["pipe", file, file, isReady ? "ignore" : "ipc", socket ?? "ignore"],
+    }),
   );
   // A gate that was killed shows as the process's exit.
   child.stdin?.on("error", () => {});

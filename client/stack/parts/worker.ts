@@ -7,7 +7,7 @@ import { stackOf, type StackState } from "../state.ts";
 import type { Part } from "./watchdog.ts";
 
 /** Runs the build that a command last asked for. `state` is the supervisor's own, and changes as servers restart. */
-export function workerPart(settings: Settings, state: StackState): Part {
+export function workerPart(settings: Settings, state: StackState, temporalSocket?: number): Part {
   const { home } = settings;
   return {
     name: "worker",
@@ -24,10 +24,10 @@ export function workerPart(settings: Settings, state: StackState): Part {
         cwd: "/",
         // A step that is cut short is taken again, so `down` has little to wait for.
         env: { ...backgroundEnvironment({ ...settings, databaseUrl, temporal }), DROVER_DRAIN_TIME: "1s" },
+        socket: temporalSocket,
         reasonToRestart() {
           const { id } = wantedBuild(home) ?? build;
-          if (id !== build.id) return `it runs the build ${build.id}, and a command asked for ${id}`;
-          return stackOf(settings, state).temporal.address === temporal.address ? undefined : "Temporal has moved";
+          return id === build.id ? undefined : `it runs the build ${build.id}, and a command asked for ${id}`;
         },
       };
     },

@@ -2,6 +2,8 @@ import { existsSync, readdirSync, readFileSync, realpathSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import { execa } from "execa";
+import { RefusedError, unless } from "../../../core/errors.ts";
+import { compileLauncher } from "../../../store/native/compile.ts";
 import type { Settings } from "../../../store/settings/settings.ts";
 import { layout } from "../home.ts";
 import { type FetchOptions, fetchProgram, programsDirectory, type ProgramSpec } from "./fetch.ts";
@@ -43,6 +45,16 @@ async function inspectTemporal(directory: string): Promise<TemporalProgram | und
   const { stdout } = await quietly(cli, ["server", "start-dev", "--help"]);
   if (!stdout?.includes("--dynamic-config-value")) return undefined;
   return { cli, canDisableNews: stdout.includes("--ui-disable-news-fetch") };
+}
+
+/** The launcher, if it can keep other users from a server here. That needs Linux, a compiler and a seccomp listener. */
+export async function findGuard(cacheDirectory: string): Promise<string | undefined> {
+  if (process.platform !== "linux") return undefined;
+  const launcher = await compileLauncher(cacheDirectory).catch(unless(RefusedError));
+  if (launcher === undefined) return undefined;
+  // In a session of its own, so that no Ctrl-C is taken for the system's answer.
+  const { failed } = await execa(launcher, ["--guard"], { reject: false, stdio: "ignore", detached: true });
+  return failed ? undefined : launcher;
 }
 
 export function postgresSpec({ home, cacheDirectory }: Settings): ProgramSpec<PostgresProgram> {

@@ -23,7 +23,7 @@ export async function enter(): Promise<void> {
 export async function request(path: string, init: RequestInit = {}): Promise<Response> {
   const headers = { authorization: `Bearer ${localStorage.getItem(TOKEN_KEY)}` };
   const response = await fetch(`/api${path}`, { ...init, headers }).catch(() => {
-    throw new Error("The stack does not answer. `drover up` starts it.");
+    throw new Error("The stack has stopped or restarted. Run `drover ui`.");
   });
   if (response.status === 401) isLocked.set(true);
   if (!response.ok) throw new Error((await readJson<{ error: string }>(response)).error);

@@ -5,8 +5,8 @@ import { basename, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
 import { RefusedError } from "../../core/errors.ts";
-import { sha256 } from "../../store/blobs/hash.ts";
-import { syncPath } from "../../store/objects/objects.ts";
+import { sha256 } from "../blobs/hash.ts";
+import { syncPath } from "../objects/objects.ts";
 
 // Some compilers define _FORTIFY_SOURCE themselves, and warn if it is defined again.
 const HARDENING = ["-U_FORTIFY_SOURCE", "-D_FORTIFY_SOURCE=2", "-fstack-protector-strong", "-Wl,-z,relro,-z,now"];
@@ -15,7 +15,7 @@ const INSTALL_COMPILER =
   "Install one with the C library's headers: `sudo apt install build-essential`, " +
   "`sudo dnf install gcc glibc-devel`, or `sudo apk add build-base linux-headers`.";
 
-/** This file is in activities/sandbox of a checkout, or in dist/activities/sandbox of a package. */
+/** This file is in store/native of a checkout, or in dist/store/native of a package. */
 export function sourceDirectory(): string {
   const top = fileURLToPath(new URL("../..", import.meta.url));
   return join(top, basename(import.meta.url).endsWith(".ts") ? "." : "..", "native");
