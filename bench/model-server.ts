@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { text } from "node:stream/consumers";
-import { SUMMARY_REQUEST } from "../core/run/compaction.ts";
+import { NOTES_REQUEST } from "../core/run/compaction.ts";
 import type { Call } from "./bench.ts";
 
 const CHARACTERS_PER_TOKEN = 4;
@@ -14,7 +14,7 @@ const CHARACTERS_PER_TOKEN = 4;
 export async function serveModel(callAt: (turn: number) => Call): Promise<Disposable & { baseUrl: string }> {
   let turns = 0;
   const answer = (request: string) => {
-    const isSummary = request.includes(SUMMARY_REQUEST.slice(0, 40));
+    const isSummary = request.includes(NOTES_REQUEST.slice(0, 40));
     const { tool, args = {} } = callAt(isSummary ? turns : turns++);
     const call = { index: 0, id: `call-${turns}`, function: { name: tool, arguments: JSON.stringify(args) } };
     const choice = isSummary
@@ -24,6 +24,7 @@ export async function serveModel(callAt: (turn: number) => Call): Promise<Dispos
     return `data: ${JSON.stringify({ choices: [choice], usage })}\n\ndata: [DONE]\n\n`;
   };
   const server = createServer((request, response) => {
+    if (request.method !== "POST") return void response.writeHead(404).end();
     void text(request).then((body) => response.setHeader("content-type", "text/event-stream").end(answer(body)));
   });
   await once(server.listen(0, "127.0.0.1"), "listening");

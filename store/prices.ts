@@ -1,6 +1,6 @@
 import { UsageError } from "../core/errors.ts";
 import { NO_TOKENS, type TokenUsage } from "../core/model/message.ts";
-import { type ModelOptions, parseModel } from "../core/model/model.ts";
+import { type ModelOptions, parseModel, type Provider } from "../core/model/model.ts";
 
 export interface PricedModel {
   model: string;
@@ -8,6 +8,9 @@ export interface PricedModel {
   /** Where it is served, if that is not the provider's usual address. */
   baseUrl: string | undefined;
 }
+
+/** Where the price list has another name for a provider. */
+const SELLERS: Partial<Record<Provider, string>> = { bedrock: "aws", gemini: "google", vertex: "google" };
 
 /** In US dollars, at the task's prices or else the published ones. Undefined if there are neither. */
 export async function costOf(usage: TokenUsage, { model, options, baseUrl }: PricedModel): Promise<number | undefined> {
@@ -34,8 +37,10 @@ export async function costOf(usage: TokenUsage, { model, options, baseUrl }: Pri
   const priceContext = typeof service_tier === "string" ? { service_tier } : undefined;
   const atAddress = baseUrl === undefined ? null : calcPrice(counts, name, { providerApiUrl: baseUrl, priceContext });
   // A gateway passes on its provider's prices. A Chat Completions server could be anyone's, whatever it calls its model.
-  return (atAddress ?? (provider === "chat" ? null : calcPrice(counts, name, { providerId: provider, priceContext })))
-    ?.total_price;
+  return (
+    atAddress ??
+    (provider === "chat" ? null : calcPrice(counts, name, { providerId: SELLERS[provider] ?? provider, priceContext }))
+  )?.total_price;
 }
 
 /** For a run under a limit on cost. A script costs nothing. */

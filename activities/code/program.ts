@@ -1,5 +1,6 @@
 import { totalmem } from "node:os";
 import { LRUCache } from "lru-cache";
+import { MODEL_VARIABLES } from "../../core/model/access.ts";
 import { RefusedError } from "../../core/errors.ts";
 import { BUCKET_SECRETS, OWN_VARIABLES } from "../../core/sandbox/grants.ts";
 import type { Program } from "../../core/task/program.ts";
@@ -70,6 +71,7 @@ export async function openProgram(
 function inheritedVariables({ worker: { settings, workerSettings } }: StepContext): NodeJS.ProcessEnv {
   const isWithheld = (name: string) =>
     OWN_VARIABLES.test(name) ||
+    Object.values(MODEL_VARIABLES).some(({ apiKey }) => apiKey === name) ||
     name === "PGPASSWORD" ||
     (settings.bucket !== undefined && BUCKET_SECRETS.test(name)) ||
     workerSettings.sharedVariables.includes(name);

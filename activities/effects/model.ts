@@ -1,6 +1,5 @@
 import { agentOf } from "../../core/model/agent.ts";
-import { assistantText, type Message, toolCalls } from "../../core/model/message.ts";
-import { compacted, SUMMARY_REQUEST } from "../../core/run/compaction.ts";
+import { toolCalls } from "../../core/model/message.ts";
 import { tokensOf } from "../../core/task/limits.ts";
 import { readTranscript } from "../../store/trace/steps.ts";
 import type { AgentProcesses } from "../agents/processes.ts";
@@ -8,16 +7,16 @@ import { agentTurn } from "../agents/turn.ts";
 import { notifyOfStateChanges, sealIfSensitive } from "../shared-state/turns.ts";
 import type { StepContext } from "../step/context.ts";
 import type { Effect } from "../step/effect.ts";
-import { askModel } from "../step/model-call.ts";
+import { takeTurn } from "../step/window.ts";
 
-const intent = ({ position: { run, state } }: StepContext) =>
+export const modelIntent = ({ position: { run, state } }: StepContext) =>
   Promise.resolve({ model: run.spec.model, transcript: state.transcript });
 
 /** One turn of the run's model, or of the outside agent that stands in for it. */
 export function modelEffect(processes: AgentProcesses): Effect<"model"> {
   return {
     describe: ({ model }) => model,
-    intent,
+    intent: modelIntent,
 
     async act(context, { model, transcript }) {
       const { store, draft } = context;
@@ -27,7 +26,7 @@ export function modelEffect(processes: AgentProcesses): Effect<"model"> {
       const agent = agentOf(model);
       const { message, usage, stop } = await (agent
         ? agentTurn(context, { agent, messages, processes })
-        : askModel(context, { messages }));
+        : takeTurn(context, messages));
       await sealIfSensitive(context, message);
       for (const notice of notices) await draft.append(notice);
       draft.emit({ type: "notices-read" });
@@ -44,29 +43,4 @@ export function modelEffect(processes: AgentProcesses): Effect<"model"> {
       return { message, usage, stop, notes: context.notes.length > 0 ? context.notes : undefined };
     },
   };
-}
-
-/** Starts a new transcript from the model's own notes. The old one stays in the steps before, for forks and reverts. */
-export const compactEffect: Effect<"compact"> = {
-  describe: () => "compact the conversation",
-  intent,
-
-  async act(context, { transcript }) {
-    const { draft, store } = context;
-    const old = await readTranscript(store, transcript);
-    // Appended to the very prompt that the provider has cached.
-    const { message, usage } = await askModel(context, { messages: [...old, { role: "user", text: SUMMARY_REQUEST }] });
-    const notes = assistantText(message).trim() || lastWords(old);
-    const { services } = draft.state;
-    const [{ prompt }, ledger] = await Promise.all([draft.task(), draft.ledger()]);
-    await draft.replaceTranscript(compacted(old, { prompt, notes, ledger, services }), { isCompacted: true });
-    await notifyOfStateChanges(context, { isForgotten: true });
-    return { notes, usage };
-  },
-};
-
-/** For a model that answers the request with a tool call. */
-function lastWords(messages: Message[]): string {
-  const said = messages.flatMap((message) => (message.role === "assistant" ? assistantText(message) || [] : []));
-  return said.slice(-5).join("\n").slice(-8000);
 }

@@ -11,6 +11,7 @@ import {
   type ToolOutcome,
   wrongArguments,
 } from "../../core/run/tool-call.ts";
+import { fittedResult } from "../../core/run/window.ts";
 import { tokensOf } from "../../core/task/limits.ts";
 import type { Tier } from "../../core/task/program.ts";
 import type { HoldRule } from "../../core/task/task.ts";
@@ -162,8 +163,12 @@ async function intentAsMade(context: StepContext): Promise<ToolIntent> {
 async function answer(context: StepContext, result: ToolOutcome): Promise<ToolOutcome> {
   const { draft } = context;
   const outcome = await completed(context, result);
-  const { text, isError, value, fate, exitCode } = outcome;
   const due = await callDue(context);
+  if (due) {
+    const call = { index: due.index, count: toolCalls(due.message).length };
+    outcome.text = fittedResult(outcome.text, { state: draft.state, choice: context.position.run.spec, ...call });
+  }
+  const { text, isError, value, fate, exitCode } = outcome;
   draft.emit({ type: "call-answered", message: due?.message });
   if (due === undefined) {
     // To code, a command that exits with 1 has an answer like any other.

@@ -6,6 +6,7 @@ import type {
 import { z } from "zod";
 import { JsonObject } from "../../core/json.ts";
 import type { AssistantMessage, TokenUsage } from "../../core/model/message.ts";
+import { ChatExtras } from "./chat-extras.ts";
 
 type Part = AssistantMessage["parts"][number];
 
@@ -16,14 +17,6 @@ export interface Answer {
   finish: LanguageModelV3FinishReason;
 }
 
-/** What the Chat Completions package does not pass on: which ids are the server's own, and llama.cpp's cache count. */
-const ChatChunk = z.object({
-  choices: z.array(
-    z.object({ delta: z.object({ tool_calls: z.array(z.object({ id: z.string().nullish() })).nullish() }).nullish() }),
-  ),
-  timings: z.object({ cache_n: z.number().optional() }).nullish(),
-});
-
 const Metadata = z.record(z.string(), JsonObject);
 
 /** Reads a stream to its end. Throws its error event, or an error of its own if it was cut short. */
@@ -32,17 +25,14 @@ export async function readAnswer(
   onFirstOutput?: () => void,
 ): Promise<Answer> {
   const content = new Content();
-  let chat: { callIds: Set<unknown>; cachedTokens?: number } | undefined;
+  let chat: ChatExtras | undefined;
   let hasOutput = false;
 
   for await (const event of stream) {
     if (event.type === "stream-start" || event.type === "response-metadata") continue;
     if (event.type === "error") throw event.error;
     if (event.type === "raw") {
-      const chunk = ChatChunk.safeParse(event.rawValue).data;
-      chat ??= { callIds: new Set() };
-      chat.cachedTokens = chunk?.timings?.cache_n ?? chat.cachedTokens;
-      for (const { id } of chunk?.choices[0]?.delta?.tool_calls ?? []) chat.callIds.add(id);
+      (chat ??= new ChatExtras()).add(event.rawValue);
       continue;
     }
     if (event.type === "finish" && !isRealFinish(event.finishReason)) break;
@@ -53,8 +43,9 @@ export async function readAnswer(
       continue;
     }
     const { inputTokens, outputTokens } = event.usage;
+    const parts = content.finish({ wasCut: event.finishReason.unified === "length" });
     return {
-      parts: content.finish({ wasCut: event.finishReason.unified === "length", serverIds: chat?.callIds }),
+      parts: chat?.complete(parts) ?? parts,
       usage: {
         inputTokens: inputTokens.total ?? 0,
         outputTokens: outputTokens.total ?? 0,
@@ -69,7 +60,7 @@ export async function readAnswer(
 
 /** The packages end a stream that was cut short with a finish of their own making. */
 function isRealFinish({ unified, raw }: LanguageModelV3FinishReason): boolean {
-  return unified !== "error" && (unified !== "other" || raw !== undefined);
+  return raw !== undefined || (unified !== "error" && unified !== "other");
 }
 
 /** Gathers a stream's events into parts, in the order in which the parts began. */
@@ -103,14 +94,12 @@ class Content {
     }
   }
 
-  /** `serverIds`, where known, tells the server's ids from the random ones that a package fills in. */
-  finish({ wasCut, serverIds }: { wasCut: boolean; serverIds: Set<unknown> | undefined }): Part[] {
+  finish({ wasCut }: { wasCut: boolean }): Part[] {
     return this.#parts.flatMap((part): Part[] => {
       if (part.type === "text" && part.text === "") return [];
       if (part.type !== "tool_call") return [part];
       const takesNoArguments = part.arguments.trim() === "" && !(wasCut && part === this.#parts.at(-1));
-      const id = serverIds?.has(part.id) === false ? "" : part.id;
-      return [{ ...part, id, arguments: takesNoArguments ? "{}" : part.arguments }];
+      return [{ ...part, arguments: takesNoArguments ? "{}" : part.arguments }];
     });
   }
 

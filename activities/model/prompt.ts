@@ -2,7 +2,7 @@ import type {
   LanguageModelV3FunctionTool,
   LanguageModelV3Message,
   LanguageModelV3Prompt,
-  LanguageModelV3ToolResultOutput,
+  LanguageModelV3ToolResultPart,
   SharedV3ProviderOptions,
 } from "@ai-sdk/provider";
 import { isJsonObject, type JsonObject, parseJson } from "../../core/json.ts";
@@ -16,6 +16,8 @@ type ImageContent = { mediaType: string; data: string };
 
 export interface PromptStyle {
   cacheMarker?: (messageIndex: number) => SharedV3ProviderOptions | undefined;
+  /** What else goes with a turn of the model's. */
+  turnOptions?: (parts: AssistantMessage["parts"]) => SharedV3ProviderOptions;
   /** A result holds text alone, so its images follow in a user message. */
   hasTextResults?: boolean;
 }
@@ -38,44 +40,69 @@ export function toPrompt(request: ModelRequest, style: PromptStyle = {}): Langua
   const { model, messages } = request;
   const refused = refusedBy(request);
   const sentIds = new Map<string, string>();
-  let trailingImages: UserContent = [];
+  const prompt: LanguageModelV3Prompt = [];
+  let results: Result[] = [];
 
-  return messages.flatMap((message, index): LanguageModelV3Prompt => {
+  const addAssistant = (parts: AssistantMessage["parts"], marker?: SharedV3ProviderOptions) => {
+    const providerOptions = { ...marker, ...style.turnOptions?.(parts) };
+    prompt.push({ role: "assistant", content: assistantContent(parts), providerOptions });
+  };
+  const addUser = (content: UserContent, providerOptions?: SharedV3ProviderOptions) => {
+    if (refused.forms.has("role-order") && ["user", "tool"].includes(prompt.at(-1)?.role ?? "")) addAssistant([]);
+    prompt.push({ role: "user", content, providerOptions });
+  };
+
+  for (const [index, message] of messages.entries()) {
     const providerOptions = style.cacheMarker?.(index);
-    switch (message.role) {
-      case "system":
-        return [{ role: "system", content: nonBlank(message.text, "(no instructions)"), providerOptions }];
-      case "user":
-        return [
-          { role: "user", content: [{ type: "text", text: nonBlank(message.text, "(empty)") }], providerOptions },
-        ];
-      case "assistant": {
-        const isReadable = sameService(message.model, model) && index >= refused.reasoningBefore;
-        const parts = isReadable ? message.parts : portableParts(message, index, sentIds);
-        return [{ role: "assistant", content: assistantContent(parts), providerOptions }];
-      }
-      case "tool": {
-        const toolCallId = sentIds.get(message.callId) ?? message.callId;
-        sentIds.delete(message.callId);
-        const images = refused.images.has(message.callId) ? [] : contentOfImages(message, request);
-        const text = nonBlank(message.text, "(no output)") + (images.length < imagesIn(message).length ? NO_IMAGE : "");
-        // An error's output is text alone.
-        const isInline = !style.hasTextResults && !message.isError;
-        if (!isInline && images.length > 0) {
-          const files = images.map((image) => ({ type: "file", ...image }) as const);
-          trailingImages.push({ type: "text", text: `From the result of ${toolCallId}:` }, ...files);
-        }
-        const output = toolOutput(text, isInline ? images : [], message.isError);
-        const result = { type: "tool-result", toolCallId, toolName: toolName(message.name), output } as const;
-        const sent: LanguageModelV3Prompt = [{ role: "tool", content: [result], providerOptions }];
-        // Nothing may come between the results of one turn.
-        if (trailingImages.length === 0 || messages[index + 1]?.role === "tool") return sent;
-        sent.push({ role: "user", content: trailingImages });
-        trailingImages = [];
-        return sent;
-      }
+    if (message.role === "system") {
+      prompt.push({ role: "system", content: nonBlank(message.text, "(no instructions)"), providerOptions });
+    } else if (message.role === "user") {
+      addUser([{ type: "text", text: nonBlank(message.text, "(empty)") }], providerOptions);
+    } else if (message.role === "assistant") {
+      const isReadable = sameService(message.model, model) && index >= refused.reasoningBefore;
+      addAssistant(isReadable ? message.parts : portableParts(message, index, sentIds), providerOptions);
+    } else {
+      const images = refused.images.has(message.callId) ? [] : contentOfImages(message, request);
+      results.push(toResult(message, { id: sentIds.get(message.callId) ?? message.callId, images, style }));
+      sentIds.delete(message.callId);
+      if (messages[index + 1]?.role === "tool") continue;
+      // Gemini wants the results of one turn in one message, and every provider wants nothing between them.
+      prompt.push({ role: "tool", content: results.map(({ part }) => part), providerOptions });
+      const following = results.flatMap((result) => result.following);
+      if (following.length > 0) addUser(following);
+      results = [];
     }
-  });
+  }
+  return prompt;
+}
+
+interface Result {
+  part: LanguageModelV3ToolResultPart;
+  /** The images that it cannot hold. */
+  following: UserContent;
+}
+
+function toResult(
+  message: Extract<Message, { role: "tool" }>,
+  { id, images, style }: { id: string; images: ImageContent[]; style: PromptStyle },
+): Result {
+  const text = nonBlank(message.text, "(no output)") + (images.length < imagesIn(message).length ? NO_IMAGE : "");
+  const call = { type: "tool-result", toolCallId: id, toolName: toolName(message.name) } as const;
+  // An error's output is text alone.
+  if (images.length > 0 && !style.hasTextResults && !message.isError) {
+    const inline = images.map((image) => ({ type: "image-data", ...image }) as const);
+    return {
+      part: { ...call, output: { type: "content", value: [{ type: "text", text }, ...inline] } },
+      following: [],
+    };
+  }
+  return {
+    part: { ...call, output: { type: message.isError ? "error-text" : "text", value: text } },
+    following: images.flatMap((image): UserContent => [
+      { type: "text", text: `An image from the result of ${call.toolName} (${id}):` },
+      { type: "file", ...image },
+    ]),
+  };
 }
 
 const NO_IMAGE = "\n[The image is left out: it was refused. Find out what you need in another way.]";
@@ -88,6 +115,7 @@ export function refusedBy({ model, messages, refused }: ModelRequest) {
   ];
   return {
     images: new Set(refusals.flatMap((it) => it?.images ?? [])),
+    forms: new Set(refusals.flatMap((it) => it?.forms ?? [])),
     reasoningBefore: refusals.findLastIndex((it) => it?.reasoning),
   };
 }
@@ -99,18 +127,10 @@ function contentOfImages(message: Message, { images }: ModelRequest): ImageConte
   });
 }
 
-function toolOutput(text: string, images: ImageContent[], isError: boolean): LanguageModelV3ToolResultOutput {
-  if (images.length === 0) return { type: isError ? "error-text" : "text", value: text };
-  return {
-    type: "content",
-    value: [{ type: "text", text }, ...images.map((image) => ({ type: "image-data", ...image }) as const)],
-  };
-}
-
-/** Two `chat:` models may be on servers that have nothing in common. */
+/** Elsewhere, two models of one provider may have different makers. */
 function sameService(author: string, reader: string): boolean {
   const { provider } = parseModel(reader);
-  return provider === "chat" ? author === reader : author.startsWith(`${provider}:`);
+  return provider === "anthropic" || provider === "openai" ? author.startsWith(`${provider}:`) : author === reader;
 }
 
 /** Another service's turn, without what only that service can read. Notes each call's new id in `sentIds`. */

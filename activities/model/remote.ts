@@ -1,73 +1,54 @@
-import { UsageError } from "../../core/errors.ts";
-import {
-  type AssistantMessage,
-  type Message,
-  NO_TOKENS,
-  type Refused,
-  TokenUsage,
-  toolCalls,
-} from "../../core/model/message.ts";
+import { type AssistantMessage, type Message, NO_TOKENS, TokenUsage, toolCalls } from "../../core/model/message.ts";
+import type { RemoteProvider } from "../../core/model/model.ts";
 import { type Answer, readAnswer } from "./answer.ts";
-import { classifyError, contextExceeded } from "./failure.ts";
-import { FORMATS } from "./formats.ts";
-import { refusedBy, withUniqueCallIds } from "./prompt.ts";
-import type { Format, ModelFailure, ModelRequest, ModelResult, ModelTurn } from "./request.ts";
+import { classifyError, NotAStream, overflow, readError } from "./failure.ts";
+import { withUniqueCallIds } from "./prompt.ts";
+import { startStream } from "./providers.ts";
+import { suspectIn } from "./refusals.ts";
+import type { ModelRequest, ModelResult, ModelTurn } from "./request.ts";
 
 /** How often one turn is sent back after `pause_turn` before the attempt is given up. */
 const MAX_PAUSES = 8;
+/** The stop reasons of a turn that went wrong on the server. Taken as it is, it could pass for a claim to be done. */
+const BROKEN_OFF =
+  /^(schema_enforcement_failed|error|abort|other|insufficient_system_resource|unexpected_tool_call|malformed_\w+)$/i;
 
 /** A request that is refused is sent again without what may be the cause, while there is something. */
-export async function callProvider(format: Format, request: ModelRequest): Promise<ModelResult> {
-  const result = await attempt(format, request);
-  const refused = result.type === "turn" ? undefined : suspectIn(request, result);
-  return refused ? callProvider(format, { ...request, refused }) : result;
-}
-
-/** Servers have no common words for these. The newest images go first, since leaving out older ones changes the prefix. */
-function suspectIn(request: ModelRequest, { type, reason }: ModelFailure): Refused | undefined {
-  const { messages, refused } = request;
-  if (type !== "fatal" && !/\(HTTP 500: .*(image|vision|multimodal)/i.test(reason)) return undefined;
-  const gone = refusedBy(request).images;
-  const shownIn = (some: Message[]) =>
-    some.flatMap((it) => (it.role === "tool" && it.images?.length && !gone.has(it.callId) ? it.callId : []));
-  const newest = shownIn(messages.slice(messages.findLastIndex(({ role }) => role === "assistant") + 1));
-  const images = newest.length > 0 ? newest : shownIn(messages);
-  return images.length > 0 ? { ...refused, images: [...(refused?.images ?? []), ...images] } : undefined;
-}
-
-async function attempt(format: Format, request: ModelRequest): Promise<ModelResult> {
+export async function callProvider(provider: RemoteProvider, request: ModelRequest): Promise<ModelResult> {
   const finished = new AbortController();
-  const signal = AbortSignal.any([request.signal, finished.signal]);
   try {
-    return await completeTurn(format, { ...request, signal });
+    return await completeTurn(provider, { ...request, signal: AbortSignal.any([request.signal, finished.signal]) });
   } catch (error) {
     request.signal.throwIfAborted();
-    return classifyError(error, format, request);
+    const failure = classifyError(error, provider, request);
+    const refused = suspectIn(request, { ...readError(error), type: failure.type });
+    return refused ? callProvider(provider, { ...request, refused }) : failure;
   } finally {
     // A server that sent an error event may keep the connection open.
     finished.abort();
   }
 }
 
-async function completeTurn(format: Format, request: ModelRequest): Promise<ModelResult> {
+async function completeTurn(provider: RemoteProvider, request: ModelRequest): Promise<ModelResult> {
   let message: AssistantMessage = { role: "assistant", model: request.model, parts: [], refused: request.refused };
   const usage = { ...NO_TOKENS };
 
   for (let pauses = 0; pauses <= MAX_PAUSES; pauses++) {
     const messages: Message[] = message.parts.length === 0 ? request.messages : [...request.messages, message];
-    const { stream, response } = await FORMATS[format]({ ...request, messages });
+    const { stream, response } = await startStream(provider, { ...request, messages });
     const onStart = pauses === 0 ? request.onResponseStart : undefined;
     const answer = await readAnswer(stream, onStart).catch((error: unknown) => {
       // No retry will turn a web page or a document into a stream.
       const type = response?.headers?.["content-type"] ?? "";
-      throw /html|json/.test(type) ? new UsageError(`the answer was ${type}, not an event stream`) : error;
+      throw /html|json/.test(type) ? new NotAStream(`the answer was ${type}, not an event stream`) : error;
     });
     message = withUniqueCallIds({ ...message, parts: [...message.parts, ...answer.parts] }, request.messages);
     for (const key of TokenUsage.keyof().options) usage[key] += answer.usage[key];
 
-    const { raw = "" } = answer.finish;
-    if (raw === "model_context_window_exceeded") return contextExceeded(request.model);
-    if (["schema_enforcement_failed", "error", "abort"].includes(raw))
+    const { raw = "", unified } = answer.finish;
+    if (raw === "model_context_window_exceeded" || raw === "model_length")
+      return overflow(request.model, { windowTokens: answer.usage.inputTokens + answer.usage.outputTokens });
+    if (unified === "error" || BROKEN_OFF.test(raw))
       return { type: "retry", reason: `${request.model} broke off its turn (${raw}).` };
     if (raw !== "pause_turn" || toolCalls(message).length > 0) return toTurn(message, usage, answer.finish);
   }
@@ -75,7 +56,7 @@ async function completeTurn(format: Format, request: ModelRequest): Promise<Mode
 }
 
 function toTurn(message: AssistantMessage, usage: TokenUsage, finish: Answer["finish"]): ModelTurn {
-  if (finish.unified === "content-filter") {
+  if (finish.unified === "content-filter" || finish.raw === "refusal") {
     const parts = message.parts.filter((part) => part.type !== "tool_call");
     return { type: "turn", message: { ...message, parts }, usage, stop: "refusal" };
   }

@@ -1,5 +1,6 @@
+import type { ModelAccess } from "../../core/model/access.ts";
 import type { AssistantMessage, Message, Refused, TokenUsage } from "../../core/model/message.ts";
-import type { ModelAccess, ModelOptions, Provider } from "../../core/model/model.ts";
+import type { ModelOptions } from "../../core/model/model.ts";
 import type { Script } from "../../core/model/script.ts";
 
 export interface ModelRequest {
@@ -35,11 +36,10 @@ export interface ModelTurn {
 export type ModelFailure =
   /** The same request may succeed later. */
   | { type: "retry"; reason: string; afterMs?: number }
-  /** It will succeed once someone pays. */
-  | { type: "quota"; reason: string }
+  /** It will succeed once the owner has paid, renewed a key or installed a package. */
+  | { type: "pause"; reason: string }
+  /** The prompt is too long. `windowTokens`, if the server has said what it takes. */
+  | { type: "overflow"; reason: string; windowTokens?: number }
   | { type: "fatal"; reason: string };
 
 export type ModelResult = ModelTurn | ModelFailure;
-
-/** A provider that is reached over HTTP. */
-export type Format = Exclude<Provider, "script" | "agent">;

@@ -32,6 +32,26 @@ export class StepFailure extends Error {
   }
 }
 
+/** A prompt does not fit its model's window. `windowTokens`, if the server has shown what it takes. */
+export class Overflow extends StepFailure {
+  constructor(
+    reason: string,
+    readonly windowTokens?: number,
+  ) {
+    super("pause", reason);
+  }
+}
+
+/** Thrown in place of a turn that must wait for a compaction. */
+export class WindowLearned extends Error {
+  constructor(
+    reason: string,
+    readonly tokens: number,
+  ) {
+    super(reason);
+  }
+}
+
 /** Thrown by a wait's tool if what ended the wait no longer holds. */
 export class NotYet extends StepFailure {
   constructor() {

@@ -16,7 +16,7 @@ import type { Run } from "../../store/trace/runs.ts";
 import type { Position } from "../../store/trace/steps.ts";
 import { siteOf, withRealPaths } from "../workspace/site.ts";
 import type { StepContext, StepHost } from "./context.ts";
-import { Held, holdOf, StepFailure } from "./effect.ts";
+import { Held, holdOf, StepFailure, WindowLearned } from "./effect.ts";
 import { commit } from "./heads.ts";
 
 /** Attempts in a row that may fail before the run pauses. Waiting for Postgres or the bucket never pauses it. */
@@ -62,6 +62,11 @@ export async function handleFailure(
     draft.emit({ type: "held", hold });
     const outcome = { id: hold.id, reason: hold.reason, summary: hold.summary };
     return commit(host, { draft, run }, { kind: "hold", intent: error.intent, outcome });
+  }
+  if (error instanceof WindowLearned) {
+    draft.emit({ type: "overflowed", tokens: error.tokens });
+    const outcome = { windowTokens: error.tokens };
+    return commit(host, { draft, run }, { kind: "overflow", intent: { reason: error.message }, outcome });
   }
 
   const { privacy, state } = draft;

@@ -12,7 +12,7 @@ import { readImages } from "../model/images.ts";
 import { CacheWarming, callModel } from "../model/model.ts";
 import type { ModelRequest, ModelTurn } from "../model/request.ts";
 import type { StepContext } from "./context.ts";
-import { StepFailure } from "./effect.ts";
+import { Overflow, StepFailure } from "./effect.ts";
 
 /** Both err on the high side. Too much only makes branches take turns a little sooner. */
 const BYTES_PER_TOKEN = 3;
@@ -20,7 +20,7 @@ const ASSUMED_OUTPUT_TOKENS = 32_000;
 
 const cacheWarming = new CacheWarming();
 
-const RESPONSES = { retry: "retry", quota: "pause", fatal: "fail" } as const;
+const RESPONSES = { retry: "retry", pause: "pause", fatal: "fail" } as const;
 
 /** One turn of the run's model, or of another. It is added to the run's usage. */
 export async function askModel(
@@ -48,6 +48,7 @@ export async function askModel(
         callModel({ ...request, onResponseStart }),
       )
     : callModel(request));
+  if (result.type === "overflow") throw new Overflow(result.reason, result.windowTokens);
   if (result.type !== "turn") {
     throw new StepFailure(RESPONSES[result.type], result.reason, result.type === "retry" ? result.afterMs : undefined);
   }

@@ -1,11 +1,7 @@
 import { UsageError } from "../../core/errors.ts";
-import {
-  MODEL_VARIABLES,
-  type ModelAccess,
-  modelAccess,
-  type ModelOptions,
-  parseModel,
-} from "../../core/model/model.ts";
+import { headerVariables } from "../../core/headers.ts";
+import { MODEL_VARIABLES, type ModelAccess, modelAccess, modelHeaders, proxyIn } from "../../core/model/access.ts";
+import { type ModelOptions, parseModel } from "../../core/model/model.ts";
 import { secretVariables } from "../../core/task/task.ts";
 import type { Credentials, Variables } from "../../store/settings/credentials.ts";
 import type { WorkerSettings } from "../../store/settings/worker.ts";
@@ -31,7 +27,11 @@ export class Secrets {
 
   async modelAccess(model: string, options: ModelOptions): Promise<ModelAccess> {
     const brought = await this.#broughtVariables();
-    return brought ? modelAccess(model, options, brought) : workersModelAccess(model, options, process.env);
+    return {
+      ...(brought ? modelAccess(model, options, brought) : workersModelAccess(model, options, process.env)),
+      ...modelHeaders(options, await this.#valuesOf(headerVariables(options.headers))),
+      proxy: proxyIn(brought ?? {}) ?? proxyIn(process.env),
+    };
   }
 
   /** What the sandbox gets. A client refuses a name that is also among the `secrets`, which would win here. */

@@ -84,6 +84,8 @@ export function describeStep(
     }
     case "change":
       return { headline: titled("bold", "change", step.outcome.files ? plural(step.outcome.files, "file") : "none") };
+    case "overflow":
+      return { headline: titled("yellow", "overflow", step.intent.reason) };
     case "compact":
       return { headline: titled("cyan", "compact", step.outcome.notes), body: step.outcome.notes };
     case "setup":

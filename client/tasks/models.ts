@@ -1,11 +1,14 @@
 import { resolve } from "node:path";
 import { UsageError } from "../../core/errors.ts";
+import { headerVariables } from "../../core/headers.ts";
+import { MODEL_VARIABLES, modelAccess, modelKeys, modelVariables, proxyIn } from "../../core/model/access.ts";
 import { agentOf, MCP_CLIENT } from "../../core/model/agent.ts";
-import { DEFAULT_MODELS, MODEL_VARIABLES, modelAccess, type ModelOptions, parseModel } from "../../core/model/model.ts";
+import { DEFAULT_MODELS, type ModelOptions, parseModel, requireStorable } from "../../core/model/model.ts";
 import type { Budget } from "../../core/run/budget.ts";
 import { type ModelChoice, NO_MODEL } from "../../core/run/run.ts";
 import { secretVariables, type Task } from "../../core/task/task.ts";
 import type { BlobBatch } from "../../store/blobs/blobs.ts";
+import { requirePackage } from "../../store/model-packages.ts";
 import { requirePrice } from "../../store/prices.ts";
 import type { Variables } from "../../store/settings/credentials.ts";
 import { readSettings } from "../../store/settings/settings.ts";
@@ -40,6 +43,7 @@ export async function chooseModel(
   const option = agentOf(model) && Object.keys(modelOptions).find((key) => key !== "prices");
   if (option)
     throw new UsageError(`${model} makes its own requests, so modelOptions.${option} has no effect. Remove it.`);
+  requireStorable(modelOptions);
   if (provider !== "script") return { model, modelOptions, script: undefined };
   return { model: `script:${resolve(name)}`, modelOptions, script: await batch.putJson(await loadScript(name)) };
 }
@@ -94,21 +98,21 @@ async function namedKeys(
 ): Promise<Variables | undefined> {
   const { task } = needs;
   const provider = needs.model === NO_MODEL ? undefined : parseModel(needs.model).provider;
-  const [granted, secret] = [task.grants?.env ?? [], secretVariables(task)];
+  const [granted, secret] = [
+    task.grants?.env ?? [],
+    [...secretVariables(task), ...headerVariables(needs.modelOptions.headers)],
+  ];
   const both = granted.find((name) => secret.includes(name));
   if (both)
     throw new UsageError(
-      `${both} ${task.secrets?.includes(both) ? "is among the task's secrets" : "holds the credentials of a database or an MCP server"}, which the agent must not see. Take it out of grants.env.`,
+      `${both} ${task.secrets?.includes(both) ? "is among the task's secrets" : "holds the credentials of a database, an MCP server or the model"}, which the agent must not see. Take it out of grants.env.`,
     );
   // Nothing carries a key to another machine. Workers there have their own.
   if (context.settings.hasExternalWorkers) return undefined;
+  if (provider) requirePackage(provider);
   // Code may call any model, or none.
-  const providers = task.program?.hasRun
-    ? Object.values(MODEL_VARIABLES)
-    : provider === undefined || provider === "script" || provider === "agent"
-      ? []
-      : [MODEL_VARIABLES[provider]];
-  const names = [...providers.flatMap((variables) => Object.values(variables)), ...granted, ...secret];
+  const ofModels = modelVariables(provider, { withOthers: task.program?.hasRun });
+  const names = [...ofModels, ...granted, ...secret];
   if (names.length === 0) return undefined;
   const usable = (env: Variables) => {
     if (provider && !task.program?.hasRun) modelAccess(needs.model, needs.modelOptions, env);
@@ -117,14 +121,15 @@ async function namedKeys(
       throw new UsageError(
         `The task needs the variable ${missing}, which is not set. Export it, or take it out of the task.`,
       );
-    return Object.fromEntries(names.map((name) => [name, env[name]]));
+    return { ...proxyIn(env), ...Object.fromEntries(names.map((name) => [name, env[name]])) };
   };
   try {
     const keys = usable(context.env);
-    const hasModelKeys = providers.some((variables) => Object.values(variables).some((name) => keys[name]));
-    return hasModelKeys || from === undefined
-      ? keys
-      : { ...(await context.credentials.load(from)), ...definedOnly(keys) };
+    const kept = from === undefined ? undefined : await context.credentials.load(from);
+    if (kept === undefined) return keys;
+    const ofModelsIn = (env: Variables) => Object.fromEntries(ofModels.map((name) => [name, env[name]]));
+    const hasModelKeys = Object.keys(modelKeys(ofModelsIn(keys))).length > 0;
+    return { ...(!hasModelKeys && kept), ...definedOnly(keys), ...modelKeys(ofModelsIn(keys), ofModelsIn(kept)) };
   } catch (error) {
     const kept = from === undefined ? undefined : await context.credentials.load(from);
     if (kept === undefined) throw error;

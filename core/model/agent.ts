@@ -30,7 +30,7 @@ export function agentOf(model: string): Agent | undefined {
 /** What `--agent NAME --model MODEL` stands for. */
 export function agentModel(name: CliAgent, model: string | undefined): string {
   const own = model?.replace(name === "claude" ? /^anthropic:/ : /^openai:/, "");
-  if (own !== undefined && /^(anthropic|openai|chat|script|agent):/.test(own))
+  if (own !== undefined && /^(anthropic|openai|chat|azure|bedrock|gemini|vertex|script|agent):/.test(own))
     throw new UsageError(`--agent ${name} cannot use ${model}. Name one of its own models, or leave --model out.`);
   return own === undefined ? `agent:${name}` : `agent:${name}/${own}`;
 }

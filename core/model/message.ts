@@ -30,6 +30,12 @@ export const Refused = z.object({
   images: z.array(z.string()).optional(),
   /** That of all earlier turns. */
   reasoning: z.literal(true).optional(),
+  /**
+   * - `bare-turns`: a turn with no `reasoning_content`.
+   * - `role-order`: a user message after a result, or after another user message.
+   * - `encrypted-reasoning`: being asked for that.
+   */
+  forms: z.array(z.enum(["bare-turns", "role-order", "encrypted-reasoning"])).optional(),
 });
 export type Refused = z.infer<typeof Refused>;
 

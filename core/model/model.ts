@@ -1,17 +1,14 @@
 import { z } from "zod";
 import { UsageError } from "../errors.ts";
+import { Headers } from "../headers.ts";
 import { Json } from "../json.ts";
-import { fields } from "../parse.ts";
+import { fields, parseInput } from "../parse.ts";
 
-const Provider = z.enum(["anthropic", "openai", "chat", "script", "agent"]);
+const Provider = z.enum(["anthropic", "openai", "chat", "azure", "bedrock", "gemini", "vertex", "script", "agent"]);
 export type Provider = z.infer<typeof Provider>;
 
-/** The variables that each provider's own SDK reads. */
-export const MODEL_VARIABLES = {
-  anthropic: { apiKey: "ANTHROPIC_API_KEY", baseUrl: "ANTHROPIC_BASE_URL" },
-  openai: { apiKey: "OPENAI_API_KEY", baseUrl: "OPENAI_BASE_URL" },
-  chat: { apiKey: "OPENAI_API_KEY", baseUrl: "OPENAI_BASE_URL" },
-} as const;
+/** A provider that is reached over HTTP. */
+export type RemoteProvider = Exclude<Provider, "script" | "agent">;
 
 /** What a run uses when nothing names a model, by the first key that is set. */
 export const DEFAULT_MODELS = { ANTHROPIC_API_KEY: "anthropic:claude-sonnet-5-5", OPENAI_API_KEY: "openai:gpt-5.6" };
@@ -21,7 +18,7 @@ const MODEL_PATTERN = new RegExp(`^(${Provider.options.join("|")}):(\\S(?:.*\\S)
 function notAModel(model: unknown): string {
   return (
     `${JSON.stringify(model)} is not a model name. Use anthropic:NAME, openai:NAME, ` +
-    "chat:NAME (any Chat Completions server), script:FILE, agent:claude or agent:codex."
+    "chat:NAME (any Chat Completions server), azure:NAME, bedrock:NAME, gemini:NAME, vertex:NAME, script:FILE, agent:claude or agent:codex."
   );
 }
 
@@ -34,11 +31,11 @@ export function parseModel(model: string): { provider: Provider; name: string } 
 }
 
 /** The message never quotes the URL, which may hold a password. */
-const BASE_URL_RULE =
+export const BASE_URL_RULE =
   "must be an http or https URL with no user, password or query, such as http://127.0.0.1:8080/v1. " +
-  "A key goes in ANTHROPIC_API_KEY or OPENAI_API_KEY.";
+  "A key goes in the provider's variable, such as OPENAI_API_KEY.";
 
-const BaseUrl = z
+export const BaseUrl = z
   .url({ error: BASE_URL_RULE, abort: true })
   .regex(/^https?:\/\/[^\s/?#@]+(\/[^\s?#]*)?$/i, { error: BASE_URL_RULE });
 
@@ -47,6 +44,7 @@ const RESERVED_FIELDS = [
   "model",
   "messages",
   "input",
+  "contents",
   "system",
   "tools",
   "stream",
@@ -55,16 +53,28 @@ const RESERVED_FIELDS = [
   "mcp_servers",
 ];
 
+/** Google's and Bedrock's APIs spell their fields in camel case. */
+const CAMEL_CASE_FIELDS = [
+  "generationConfig",
+  "safetySettings",
+  "inferenceConfig",
+  "additionalModelRequestFields",
+  "guardrailConfig",
+  "performanceConfig",
+  "requestMetadata",
+];
+
 /** A misspelled option would go to the provider, and a local server would ignore it. */
 function fieldProblem(field: string): string | undefined {
   if (RESERVED_FIELDS.includes(field))
     return "cannot be set: Drover supplies the conversation and the tools. Remove it.";
-  if (/^api_?key$/i.test(field)) return "would be stored with the task. Set ANTHROPIC_API_KEY or OPENAI_API_KEY.";
+  if (/^api_?key$/i.test(field))
+    return "would be stored with the task. Set the provider's variable, such as OPENAI_API_KEY.";
   if (/^base_?url$/i.test(field)) return "is spelled baseUrl.";
   if (/^context_?tokens$/i.test(field)) return "is spelled contextTokens.";
-  if (/[A-Z]/.test(field)) {
+  if (/[A-Z]/.test(field) && !CAMEL_CASE_FIELDS.includes(field)) {
     return (
-      "is not an option. Drover's own are temperature, seed, baseUrl, contextTokens, maxOutputTokens and prices; " +
+      "is not an option. Drover's own are temperature, seed, baseUrl, headers, contextTokens, maxOutputTokens and prices; " +
       "a provider's fields are spelled as in its HTTP API, such as top_p."
     );
   }
@@ -77,6 +87,8 @@ const OwnOptions = z.object({
   temperature: z.number().min(0).optional(),
   seed: z.int().optional(),
   baseUrl: BaseUrl.optional(),
+  /** Sent with each request. `${NAME}` stands for a variable's value. */
+  headers: z.record(z.string(), z.string()).optional(),
   /** The size of the model's context window. It is not sent. */
   contextTokens: z.int().positive().optional(),
   maxOutputTokens: z.int().positive().optional(),
@@ -93,41 +105,7 @@ export const ModelOptions = OwnOptions.catchall(Json).superRefine((options, cont
 });
 export type ModelOptions = z.infer<typeof ModelOptions>;
 
-export const ModelAccess = z.object({ apiKey: z.string().optional(), baseUrl: z.string().optional() });
-export type ModelAccess = z.infer<typeof ModelAccess>;
-
-/**
- * Picks the key and the base URL as the providers' own SDKs do: values are trimmed, and an empty one is unset.
- * `options.baseUrl` wins over the environment.
- */
-export function modelAccess(
-  model: string,
-  options: ModelOptions,
-  env: Record<string, string | undefined>,
-): ModelAccess {
-  const { provider } = parseModel(model);
-  if (provider === "script" || provider === "agent") return {};
-  const variables = MODEL_VARIABLES[provider];
-  const apiKey = env[variables.apiKey]?.trim() || undefined;
-  const baseUrl = options.baseUrl ?? (env[variables.baseUrl]?.trim() || undefined);
-
-  if (apiKey === undefined && provider !== "chat") {
-    throw new UsageError(`${model} needs a key. Set ${variables.apiKey}.`);
-  }
-  if (apiKey !== undefined && !/^[ -~]+$/.test(apiKey)) {
-    throw new UsageError(
-      `${variables.apiKey} holds a line break or another character that an HTTP header cannot carry. Set it again.`,
-    );
-  }
-  if (baseUrl === undefined && provider === "chat") {
-    throw new UsageError(
-      `${model} needs the address of its server. Set ${variables.baseUrl} or modelOptions.baseUrl, ` +
-        "such as http://127.0.0.1:8080/v1.",
-    );
-  }
-  if (baseUrl !== undefined && !BaseUrl.safeParse(baseUrl).success) {
-    const source = options.baseUrl === undefined ? variables.baseUrl : "modelOptions.baseUrl";
-    throw new UsageError(`${source} ${BASE_URL_RULE}`);
-  }
-  return { apiKey, baseUrl };
+/** Apart from the schema, which also reads the tasks that are stored. */
+export function requireStorable({ headers = {} }: ModelOptions): void {
+  parseInput(Headers, headers, "modelOptions.headers");
 }

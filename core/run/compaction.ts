@@ -1,46 +1,74 @@
 import type { Ledger } from "../gate/plan.ts";
+import { recap, RECAP_LEGEND } from "../model/agent.ts";
 import type { Message } from "../model/message.ts";
-import { parseModel } from "../model/model.ts";
-import { clip } from "../text.ts";
-import type { ModelChoice } from "./run.ts";
 import type { RunState } from "./state.ts";
+import { CHARACTERS_PER_TOKEN, clipToTokens, estimate } from "./window.ts";
 
-/** An outside agent compacts its own conversation. */
-const DEFAULT_WINDOW_TOKENS = { anthropic: 200_000, openai: 200_000, chat: 128_000, script: Infinity, agent: Infinity };
-/** The rest is room for the summary, and for an estimate that was too low. */
-const FULL_SHARE = 0.8;
-/** On the safe side for code and logs. */
-const CHARACTERS_PER_TOKEN = 3;
 const KEPT_MESSAGES = 10;
+const KEPT_MESSAGE_TOKENS = 2700;
+const LONGEST_NOTES_TOKENS = 4000;
 
-/** A turn comes with the provider's own count. What is appended after it can only be estimated. */
-export function contextWith(contextTokens: number | null, message: Message): number | null {
-  return contextTokens !== null && "text" in message
-    ? contextTokens + Math.ceil(message.text.length / CHARACTERS_PER_TOKEN)
-    : contextTokens;
+export function notesTokens(window: number): number {
+  return Math.min(Math.floor(window / 10), LONGEST_NOTES_TOKENS);
 }
 
-export function isWindowFull(contextTokens: number | null, { model, modelOptions }: ModelChoice): boolean {
-  const window = modelOptions.contextTokens ?? DEFAULT_WINDOW_TOKENS[parseModel(model).provider];
-  return contextTokens !== null && contextTokens > FULL_SHARE * window;
-}
-
-export const SUMMARY_REQUEST =
+export const NOTES_REQUEST =
   "Your context is nearly full, and this conversation is about to be replaced by your own notes. Write them now, as " +
   "plain text and with no tool call. Give what you have learned (files, causes, commands that work), what you have " +
   "changed, what you tried that failed, and what is left to do. The task, your plan and the last ten messages to you " +
   "are kept, so also give any earlier instruction that still holds.";
 
+/** It asks for well under `maxTokens`, since models count badly. */
+export function notesRequest(maxTokens: number): string {
+  return `${NOTES_REQUEST} Use at most ${Math.ceil(maxTokens / 30) * 10} words.`;
+}
+
+/** A conversation that is too long to send, as one message of about `maxTokens`. It loses its oldest turns first. */
+export function retold(old: Message[], request: string, maxTokens: number): Message[] {
+  const said = estimate(old.filter(({ role }) => role === "user"));
+  const turnsTokens = Math.max(maxTokens - said, maxTokens / 2);
+  const text = clipToTokens(recap(old, turnsTokens * CHARACTERS_PER_TOKEN), maxTokens);
+  return [
+    {
+      role: "system",
+      text: `You are at work on a task, and this is the conversation so far. ${RECAP_LEGEND}`,
+      tools: [],
+    },
+    { role: "user", text: `${text}\n\n${request}` },
+  ];
+}
+
+/** In place of notes: the earlier ones, and the turns since. */
+export function lastTurns(old: Message[], maxTokens: number): string {
+  const kept = old.flatMap((message): Message[] => {
+    if (message.role !== "user") return [message];
+    return message.text.startsWith(NOTES_HEADING)
+      ? [{ ...message, text: message.text.slice(NOTES_HEADING.length) }]
+      : [];
+  });
+  const text = clipToTokens(recap(kept, (maxTokens / 2) * CHARACTERS_PER_TOKEN), maxTokens);
+  return `You wrote none, so here is what you did last. ${RECAP_LEGEND}\n\n${text}`;
+}
+
+/** Whether a compaction would make these shorter. If they are the result of one, only a smaller window can. */
+export function canShrink(messages: Message[], window: { before: number; now: number }): boolean {
+  const later = messages.slice(2);
+  return (
+    later.some(({ role }) => role === "assistant") || (window.now < window.before && estimate(later) > window.now / 4)
+  );
+}
+
+interface Records {
+  prompt: string;
+  notes: string;
+  ledger: Ledger;
+  services: RunState["services"];
+  /** In tokens. */
+  window: number;
+}
+
 /** The new transcript. All but the notes comes from the runtime's records, so nothing of the owner's depends on a model. */
-export function compacted(
-  old: Message[],
-  {
-    prompt,
-    notes,
-    ledger,
-    services,
-  }: { prompt: string; notes: string; ledger: Ledger; services: RunState["services"] },
-): Message[] {
+export function compacted(old: Message[], { prompt, notes, ledger, services, window }: Records): Message[] {
   const [system, ...rest] = old;
   const [task, ...later] = rest
     .filter((message) => message.role === "user")
@@ -48,9 +76,11 @@ export function compacted(
   // A follow-up or a fork may have given the run another task than its first.
   const current = later.findLast(({ text }) => text.includes(prompt.trim()));
   const recent = later.slice(-KEPT_MESSAGES);
-  const kept = later.flatMap((message) =>
-    message === current ? message : recent.includes(message) ? { ...message, text: clip(message.text, 8000) } : [],
-  );
+  const share = Math.min(shareOf(window / 5, recent), KEPT_MESSAGE_TOKENS);
+  const kept = later.flatMap((message) => {
+    if (message === current) return message;
+    return recent.includes(message) ? { ...message, text: clipToTokens(message.text, share) } : [];
+  });
   const steps = ledger.plan?.steps.map(
     ({ id, goal, check }) =>
       `- ${id}${ledger.proved.includes(id) ? " (proved earlier)" : ""}: ${goal}\n  ${JSON.stringify(check)}`,
@@ -67,6 +97,17 @@ export function compacted(
     ...kept,
     { role: "user", text: state.filter(Boolean).join("\n\n") },
   ];
+}
+
+/** The most that each message may keep if all are to fit in `room`. Short ones leave their share to the long ones. */
+function shareOf(room: number, messages: Message[]): number {
+  const sizes = messages.map((message) => estimate([message])).sort((a, b) => a - b);
+  for (const [index, size] of sizes.entries()) {
+    const share = room / (sizes.length - index);
+    if (size > share) return share;
+    room -= size;
+  }
+  return Infinity;
 }
 
 /** Such news is given afresh after a compaction, and must not crowd out what the owner has said. */

@@ -12,6 +12,7 @@ import type { Ending, RunState } from "./state.ts";
 type Records = Pick<
   RunState,
   | "task"
+  | "window"
   | "journal"
   | "baseline"
   | "ledger"
@@ -32,6 +33,8 @@ export type StateEvent =
   | { type: "obstructed"; reason: string; needs: Needs }
   | { type: "change-taken" }
   | { type: "turn-taken"; message: AssistantMessage; turn: Hash; tokens: number; isCutOff: boolean }
+  /** The conversation does not fit the model's window, which is taken to have this size. */
+  | { type: "overflowed"; tokens: number }
   /** `message` is the turn that made the call. A call of a task's code has none. */
   | { type: "call-answered"; message?: AssistantMessage }
   | { type: "calls-dropped" }

@@ -6,7 +6,6 @@ import { WAITING_TOOLS } from "../task/program.ts";
 import { limitsOf, type Task } from "../task/task.ts";
 import { oneLine } from "../text.ts";
 import { budgetsAround, raised } from "./budget.ts";
-import { contextWith, isWindowFull } from "./compaction.ts";
 import type { StateEvent } from "./events.ts";
 import { BLANK, move } from "./moves.ts";
 import { erasedFields } from "./privacy.ts";
@@ -16,6 +15,7 @@ import { isPreparing, needsOf, type NextEffect, type RunState, type RunStatus } 
 import { hasPassed } from "./status.ts";
 import type { EffectKind } from "./step.ts";
 import { describeIntent, FINISH, intentAt, type ToolIntent } from "./tool-call.ts";
+import { contextWith, isFull, windowOf } from "./window.ts";
 
 // The agent loop. A run takes the effect that is `due`, the effect says what happened, and `apply` makes the next state:
 //
@@ -39,8 +39,8 @@ export function due(state: RunState, { asked, model }: { asked?: ToolIntent; mod
   const { undo, ending, pause, hold, next } = state;
   if (undo.length > 0) return { status: "running", effect: "compensate" };
   const status = ending?.status ?? (pause !== null ? "paused" : hold ? "waiting" : "running");
-  const isFull = next.type === "model" && model && isWindowFull(state.contextTokens, model);
-  const effect = isFull ? "compact" : next.type !== "code" ? effectOf(next) : asked ? kindOf(asked) : "code";
+  const isCrowded = next.type === "model" && model && isFull(state.contextTokens, windowOf(state, model));
+  const effect = isCrowded ? "compact" : next.type !== "code" ? effectOf(next) : asked ? kindOf(asked) : "code";
   return { status, effect, blocked: limitAt(state) };
 }
 
@@ -84,6 +84,9 @@ function changesOn(state: RunState, event: StateEvent): Partial<RunState> {
       return { next: { type: "judge", summary: "judge the change" } };
     case "turn-taken":
       return { contextTokens: event.tokens, next: event.isCutOff ? NEXT_TURN : callFrom(event.message, event.turn, 0) };
+    case "overflowed":
+      // However little was counted, a compaction is due.
+      return { window: { tokens: event.tokens }, contextTokens: Math.max(state.contextTokens ?? 0, event.tokens) };
     case "call-answered":
       return {
         decision: null,
@@ -214,6 +217,8 @@ function resumed(state: RunState, limits: LimitChanges | undefined): Partial<Run
   const changes = {
     pause: null,
     pauseAtTurn: null,
+    // The server may have been started again with a larger one.
+    window: undefined,
     limits: withLimits(state.limits, limits),
     outerBudgets: state.outerBudgets.map((budget) => raised(budget, limits)),
     // The owner has seen what the sandbox stopped, and granted nothing.

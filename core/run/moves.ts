@@ -19,6 +19,8 @@ export const FATES = {
   task:          { revert: "step",  fork: "step",  continue: "given", merge: "new",   task: "given" },
   transcript:    { revert: "step",  fork: "step",  continue: "head",  merge: "new",   task: "head" },
   contextTokens: { revert: "step",  fork: "step",  continue: "head",  merge: "new",   task: "head" },
+  // A fork may have another model, and by a follow-up the server may be another.
+  window:        { revert: "step",  fork: "new",   continue: "new",   merge: "new",   task: "head" },
   journal:       { revert: "step",  fork: "step",  continue: "head",  merge: "new",   task: "head" },
   notices:       { revert: "step",  fork: "step",  continue: "head",  merge: "new",   task: "head" },
   next:          { revert: "step",  fork: "step",  continue: "given", merge: "given", task: "given" },
@@ -80,6 +82,7 @@ export function move<Kind extends Move>(
 export const BLANK = {
   transcript: null,
   contextTokens: null,
+  window: undefined,
   journal: null,
   notices: [],
   services: [],

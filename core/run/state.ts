@@ -9,6 +9,7 @@ import { Budget } from "./budget.ts";
 import { Decision, Hold } from "./hold.ts";
 import { Undo } from "./revert.ts";
 import { Confinement } from "./step.ts";
+import { LearnedWindow } from "./window.ts";
 
 export const EndStatus = z.enum([...Verdict.shape.status.options, "gave_up", "cancelled", "failed"]);
 export type EndStatus = z.infer<typeof EndStatus>;
@@ -67,6 +68,7 @@ export const RunState = z.object({
   transcript: Hash.nullable(),
   /** How much of the model's window that transcript fills, once it has had a turn. */
   contextTokens: z.number().nullable(),
+  window: LearnedWindow.optional(),
   /** For a task written as code: the answers that its function has had. */
   journal: Hash.nullable(),
   /** Messages that wait for the model's next turn, or for the code to ask. */

@@ -67,6 +67,8 @@ export const StepContent = z.discriminatedUnion("kind", [
   ),
   kind("change", Nothing, z.object({ files: z.number() })),
   kind("compact", ModelIntent, z.object({ notes: z.string(), usage: PricedUsage })),
+  /** In place of a turn whose prompt did not fit. A compaction comes next. */
+  kind("overflow", Reason, z.object({ windowTokens: z.number() })),
   kind("tool", ToolIntent, ToolOutcome),
   kind("verify", ToolIntent, ToolOutcome.extend({ verdict: Verdict.optional() })),
   /** One try at undoing step `seq` of `run`. The last to stop sub-tasks has `found` what they did since the revert. */

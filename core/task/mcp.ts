@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { filledHeaders, Headers, headerVariables } from "../headers.ts";
 import { fields, ProgramText } from "../parse.ts";
 import { canonicalHost, type Destination } from "../sandbox/hosts.ts";
 import { Duration } from "../units.ts";
@@ -8,21 +9,9 @@ export const DEFAULT_MCP_TIMEOUT = "2m";
 /** Between a server's name and its tool's, in the name that the model sees. */
 export const MCP_SEPARATOR = "__";
 
-const VARIABLE = /\$\{([A-Za-z_]\w*)\}/g;
-const SECRET_HEADER = /auth|cookie|key|password|secret|token/i;
 const SECRET_PARAMETER = /[?&][^=&]*(auth|key|password|secret|token)=/i;
 /** The message never quotes the URL, which may hold a password. */
 const URL_RULE = "expected an http or https URL with no user, password, key or variable. Credentials go in headers.";
-
-const Headers = z.record(z.string(), z.string()).superRefine((headers, context) => {
-  for (const [name, value] of Object.entries(headers)) {
-    const refuse = (message: string) => context.addIssue({ code: "custom", path: [name], message });
-    if (!/^[\w-]+$/.test(name) || !/^[ -~]*$/.test(value)) refuse("is not a valid HTTP header");
-    else if (value.replace(VARIABLE, "").includes("${")) refuse("can name a variable only as ${NAME}, with no default");
-    else if (SECRET_HEADER.test(name) && variablesIn(value).length === 0)
-      refuse('would be stored with the task. Name a variable instead, such as "Bearer ${MY_TOKEN}".');
-  }
-});
 
 export const McpServer = fields({
   /** A bash command that speaks MCP on its standard streams. It runs in the sandbox. */
@@ -59,17 +48,12 @@ export type McpServers = z.infer<typeof McpServers>;
 export const McpTool = z.object({ name: z.string(), server: z.string(), tool: z.string() });
 export type McpTool = z.infer<typeof McpTool>;
 
-function variablesIn(text: string): string[] {
-  return [...text.matchAll(VARIABLE)].flatMap(([, name]) => name ?? []);
-}
-
 export function mcpVariables(servers: McpServers = {}): string[] {
-  return Object.values(servers).flatMap(({ headers = {} }) => Object.values(headers).flatMap(variablesIn));
+  return Object.values(servers).flatMap(({ headers }) => headerVariables(headers));
 }
 
 export function headersOf({ headers = {} }: McpServer, values: Record<string, string>): Record<string, string> {
-  const fill = (text: string) => text.replace(VARIABLE, (_, name: string) => values[name]?.trim() ?? "");
-  return Object.fromEntries(Object.entries(headers).map(([name, text]) => [name, fill(text)]));
+  return filledHeaders(headers, values);
 }
 
 export function destinationOf(url: string): Destination {

@@ -31,7 +31,7 @@ describe.each(MODELS)("%s", (model) => {
 
   test.each([{}, { text: "Well" }])("an event about the quota after %j pauses", async (content) => {
     const result = await outcome(model, { ...content, error: { type: "insufficient_quota", message: "Pay up." } });
-    expect(result.type).toBe("quota");
+    expect(result.type).toBe("pause");
   });
 
   test("a server that is down is retried, and named", async () => {
@@ -40,11 +40,11 @@ describe.each(MODELS)("%s", (model) => {
     expect(await call()).toMatchObject({ type: "retry", reason: expect.stringMatching(/127\.0\.0\.1.*ECONNREFUSED/) });
   });
 
-  test("a wrong key fails at once and names its variable", async () => {
+  test("a wrong key pauses and names its variable", async () => {
     const { call, server } = await converse(model, []);
     const baseUrl = server.env[keyVariable.replace("API_KEY", "BASE_URL")];
     const result = await call({ access: { apiKey: "sk-wrong", baseUrl } });
-    expect(result).toMatchObject({ type: "fatal", reason: expect.stringContaining(`Set ${keyVariable}`) });
+    expect(result).toMatchObject({ type: "pause", reason: expect.stringContaining(`Set ${keyVariable}`) });
   });
 
   test("a base URL in the other provider's convention fails with the cure", async () => {
@@ -105,16 +105,18 @@ test.each([
 });
 
 test.each([
-  ["quota", 400, "invalid_request_error", "Your credit balance is too low", "Add credit"],
-  ["quota", 400, "invalid_request_error", "You have reached your specified API usage limits", "Add credit"],
-  ["quota", 429, "rate_limit_error", "You have reached your monthly spend limit", "Add credit"],
-  ["quota", 429, "insufficient_quota", "You exceeded your current quota", "Add credit"],
-  ["quota", 402, "payment", "Insufficient credits", "Add credit"],
+  ["pause", 400, "invalid_request_error", "Your credit balance is too low", "Add credit"],
+  ["pause", 400, "invalid_request_error", "You have reached your specified API usage limits", "Add credit"],
+  ["pause", 429, "rate_limit_error", "You have reached your monthly spend limit", "Add credit"],
+  ["pause", 429, "insufficient_quota", "You exceeded your current quota", "Add credit"],
+  ["pause", 402, "payment", "Insufficient credits", "Add credit"],
   ["retry", 429, "rate_limit_exceeded", "Rate limit reached. Add a payment method under billing", "rate limits"],
-  ["fatal", 400, "invalid_request_error", "prompt is too long: 9 tokens > 8 maximum", "context window"],
-  ["fatal", 400, "context_length_exceeded", "Too much", "context window"],
-  ["fatal", 500, "server_error", "Context size has been exceeded.", "context window"],
-  ["fatal", 403, "permission_error", "Not allowed", "may use this model"],
+  ["pause", 400, "INVALID_ARGUMENT", "API key expired. Please renew the API key.", "valid key"],
+  ["pause", 400, "invalid", "Incorrect API key provided: xa***", "valid key"],
+  ["pause", 403, "ExpiredTokenException", "The security token included in the request is expired", "valid key"],
+  ["retry", 429, "ThrottlingException", "Too many tokens, please wait before trying again.", "rate limits"],
+  ["retry", 424, "ModelErrorException", "The model has failed", "provider's status"],
+  ["pause", 403, "permission_error", "Not allowed", "may use this model"],
   ["fatal", 404, "not_found_error", "model: claude-test", "model's name"],
   ["fatal", 307, "moved", "Moved", "Redirects are not followed"],
 ])("%s for HTTP %i, %s: %s", async (type, status, errorType, message, cure) => {
@@ -127,9 +129,42 @@ test.each([
 
 test.each([
   ["schema_enforcement_failed", "retry"],
-  ["model_context_window_exceeded", "fatal"],
+  ["model_context_window_exceeded", "overflow"],
 ])("a turn that stops with %s is discarded", async (stop, type) => {
   expect((await outcome(MODELS[0], { calls: [LS], stop })).type).toBe(type);
+});
+
+test.each([
+  ["Anthropic", 400, "prompt is too long: 213462 tokens > 200000 maximum", 200_000],
+  ["Anthropic", 400, "input length and `max_tokens` exceed context limit: 188240 + 32000 > 200000", 200_000],
+  ["Anthropic", 413, "Request exceeds the maximum allowed number of bytes.", undefined],
+  ["OpenAI", 400, "Your input exceeds the context window of this model.", undefined],
+  ["vLLM", 400, "This model's maximum context length is 8192 tokens. However, you requested 9000 tokens", 8192],
+  ["Gemini", 400, "The input token count (1196265) exceeds the maximum number of tokens allowed (1048575).", 1_048_575],
+  ["xAI", 400, "This model's maximum prompt length is 131072 but the request contains 537812 tokens.", 131_072],
+  ["Bedrock", 400, "Input is too long for requested model.", undefined],
+  ["Groq", 400, "Please reduce the length of the messages or completion.", undefined],
+  ["llama.cpp", 400, "request (9000 tokens) exceeds the available context size (8192 tokens), try increasing it", 8192],
+  ["llama.cpp", 500, "Context size has been exceeded.", undefined],
+  [
+    "LM Studio",
+    400,
+    "The number of tokens to keep from the initial prompt is greater than the context length",
+    undefined,
+  ],
+  [
+    "LM Studio",
+    400,
+    "However, the model is loaded with context length of only 4096 tokens, which is not enough.",
+    4096,
+  ],
+])("an overflow as %s words it: HTTP %i, %s", async (server, status, message, windowTokens) => {
+  const body = { error: server === "LM Studio" ? message : { message } };
+  expect(await outcome("chat:local", { status, body })).toEqual({
+    type: "overflow",
+    reason: expect.any(String),
+    windowTokens,
+  });
 });
 
 test("a turn that pauses for ever is given up", async () => {

@@ -1,5 +1,5 @@
 import { mediaTypeOf } from "../../activities/model/images.ts";
-import { converse, MODELS } from "../support/model-server/conversation.ts";
+import { CLOUD_MODELS, converse, MODELS } from "../support/model-server/conversation.ts";
 
 const LS = { tool: "bash", args: { command: "ls" } };
 const PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
@@ -12,7 +12,7 @@ test("an image's type is read from its content", () => {
   expect(contents.map(mediaTypeOf)).toEqual(["image/png", "image/webp", undefined]);
 });
 
-describe.each(MODELS)("%s", (model) => {
+describe.each([...MODELS, ...CLOUD_MODELS])("%s", (model) => {
   test.each([false, true])("a result's image is shown, also before another result (isError: %s)", async (isError) => {
     const { turn, messages, server } = await converse(model, [{ calls: [LS, LS] }, { text: "A dot." }]);
     await turn();

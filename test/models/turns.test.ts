@@ -234,9 +234,10 @@ describe("the test server rejects", () => {
   });
 
   test.each(MODELS.slice(0, 2))("altered reasoning, on %s", async (model) => {
-    const { turn, call, messages } = await converse(model, [{ reasoning: "Hm.", calls: [LS] }, DONE]);
+    const { turn, server, messages } = await converse(model, [{ reasoning: "Hm.", calls: [LS] }, DONE]);
     await turn();
     messages[2].parts[0].text += "!";
-    expect((await call()).reason).toMatch(/invalid signature|could not be verified/);
+    await turn();
+    expect(server.rejections[0]).toMatch(/invalid signature|could not be verified/);
   });
 });

@@ -150,14 +150,20 @@ describe("providers", () => {
     expect([...setbacks].join()).toMatch(/429/);
   });
 
-  test.concurrent("a 401 fails the run at once, naming the key and a way on", async () => {
-    const { requests, task } = await serve([{ status: 401 }, { text: "Done." }]);
-    const { run, info } = await play(task);
-    expect(info).toMatchObject({ status: "failed", summary: expect.stringContaining("ANTHROPIC_API_KEY") });
-    expect(requests).toHaveLength(1);
-    const [, next] = /^Next +drover (\w+ \w+)/m.exec((await cli(["show", run.id])).stdout);
-    expect((await cli(next.split(" "), { env: KEYS })).stdout).toMatch(/^unchanged/m);
-  });
+  test.concurrent(
+    "a key that expires in mid-run pauses it, and it goes on with the key of the shell that resumes it",
+    async () => {
+      const replies = [{ calls: [bash("true")] }, { status: 401 }, { text: "Done." }];
+      const { requests, task } = await serve(replies);
+      const { run, info } = await play(task);
+      expect(info).toMatchObject({ status: "paused", summary: expect.stringContaining("ANTHROPIC_API_KEY") });
+      expect(requests).toHaveLength(2);
+      await cli(["resume", run.id], { env: { ANTHROPIC_API_KEY: "sk-still-wrong" } });
+      expect((await run.result()).summary).toContain("invalid API key");
+      await cli(["resume", run.id], { env: KEYS });
+      expect((await run.result()).status).toBe("unchanged");
+    },
+  );
 
   test.concurrent("arguments that are not JSON go back to the model", async () => {
     const server = await serve([{ calls: [{ tool: "bash", rawArgs: '{"command": "l' }] }, { text: "Done." }]);

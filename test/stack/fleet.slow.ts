@@ -214,7 +214,7 @@ test("a task gets the workers' model key and the variables that they share, and 
   expect(await shell(named.run, 'echo "${PRIVATE:-unset}"')).toBe("unset\n");
   expect(wired.info.status).toBe("gave_up");
   expect(diverted.info).toMatchObject({ status: "paused", summary: expect.stringMatching(/to no server but its own/) });
-  expect([keyless.info.status, new Set(keysSent)]).toEqual(["failed", new Set([undefined])]);
+  expect([keyless.info.status, new Set(keysSent)]).toEqual(["paused", new Set([undefined])]);
 });
 
 test("the key of a worker's certificate is hidden, even in a folder that a task may read", async () => {

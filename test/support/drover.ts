@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
 import { connect, type Drover, type RunHandle } from "../../client/index.ts";
-import { API_KEY, startModelServer } from "./model-server/index.ts";
+import { API_KEY, ROUTES, startModelServer } from "./model-server/index.ts";
 import { scratch, sharedEnv } from "./shared-stack.ts";
 
 export const CLI = fileURLToPath(new URL("../../dist/client/cli/main.js", import.meta.url));
@@ -185,8 +185,8 @@ export function useModelServers() {
   const servers = [];
   afterAll(() => Promise.all(servers.map((server) => server.stop())));
   /** `task` holds the fields that point a scenario at the server. */
-  return async (replies: Parameters<typeof startModelServer>[0], model = "anthropic:claude-test") => {
-    const server = await startModelServer(replies);
+  return async (replies: Parameters<typeof startModelServer>[0], model = "anthropic:claude-test", routes = {}) => {
+    const server = await startModelServer(replies, { ...ROUTES, ...routes });
     servers.push(server);
     const baseUrl = model.startsWith("anthropic:") ? server.env.ANTHROPIC_BASE_URL : server.env.OPENAI_BASE_URL;
     return { ...server, task: { model, modelOptions: { baseUrl }, turns: [] } };

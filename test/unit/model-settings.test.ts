@@ -1,6 +1,7 @@
 import { callModel } from "../../activities/model/model.ts";
 import { UsageError } from "../../core/errors.ts";
-import { modelAccess, ModelName, ModelOptions, parseModel } from "../../core/model/model.ts";
+import { modelAccess } from "../../core/model/access.ts";
+import { ModelName, ModelOptions, parseModel } from "../../core/model/model.ts";
 import { Script } from "../../core/model/script.ts";
 
 const problem = (schema, value) => schema.safeParse(value).error?.issues[0].message;

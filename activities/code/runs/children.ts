@@ -1,12 +1,11 @@
 import { RefusedError } from "../../../core/errors.ts";
-import { MODEL_VARIABLES } from "../../../core/model/model.ts";
+import { modelKeys } from "../../../core/model/access.ts";
 import { joinedEffects, startOfRuns } from "../../../core/run/outside.ts";
 import { withAnswers } from "../../../core/run/repeats.ts";
 import { choiceOf, type ModelChoice, runIdFor } from "../../../core/run/run.ts";
 import type { StepContent } from "../../../core/run/step.ts";
 import { sha256 } from "../../../store/blobs/hash.ts";
 import { shownEffects } from "../../../store/moves/crossing.ts";
-import type { Variables } from "../../../store/settings/credentials.ts";
 import { Draft } from "../../../store/trace/draft.ts";
 import type { Run } from "../../../store/trace/runs.ts";
 import type { Position } from "../../../store/trace/steps.ts";
@@ -59,11 +58,7 @@ export async function shareKeys({ worker, position }: StepContext, ids: string[]
   const { credentials } = worker;
   const [own, theirs] = [await credentials.load(position.run.id), await credentials.load(from)];
   if (own === undefined && theirs === undefined) return;
-  const keys: Variables = { ...own, ...theirs };
-  for (const { apiKey, baseUrl } of Object.values(MODEL_VARIABLES)) {
-    const source = theirs?.[apiKey] || theirs?.[baseUrl] ? theirs : own;
-    Object.assign(keys, { [apiKey]: source?.[apiKey], [baseUrl]: source?.[baseUrl] });
-  }
+  const keys = { ...own, ...theirs, ...modelKeys(theirs, own) };
   for (const id of ids) await credentials.save(id, keys);
 }
 

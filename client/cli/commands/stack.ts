@@ -3,7 +3,7 @@ import type { Command } from "@commander-js/extra-typings";
 import { z } from "zod";
 import { errorMessage, RefusedError } from "../../../core/errors.ts";
 import { CLI_AGENTS } from "../../../core/model/agent.ts";
-import { MODEL_VARIABLES, modelAccess } from "../../../core/model/model.ts";
+import { MODEL_VARIABLES, modelAccess } from "../../../core/model/access.ts";
 import { formatSize } from "../../../core/units.ts";
 import { inspectorLink, inspectorOrigin } from "../../../store/settings/addresses.ts";
 import { readSettings } from "../../../store/settings/settings.ts";

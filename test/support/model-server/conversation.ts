@@ -1,9 +1,16 @@
 import { callModel } from "../../../activities/model/model.ts";
+import { modelAccess } from "../../../core/model/access.ts";
 import { Message, toolCalls } from "../../../core/model/message.ts";
-import { modelAccess, ModelOptions } from "../../../core/model/model.ts";
-import { startModelServer } from "./index.ts";
+import { ModelOptions } from "../../../core/model/model.ts";
+import { ROUTES, startModelServer } from "./index.ts";
 
 export const MODELS = ["anthropic:claude-test", "openai:gpt-test", "chat:local"];
+export const CLOUD_MODELS = [
+  "azure:my-deployment",
+  "bedrock:eu.anthropic.claude-test-v1:0",
+  "gemini:gemini-3-test",
+  "vertex:gemini-3-test",
+];
 
 const BASH = {
   name: "bash",
@@ -15,8 +22,9 @@ const servers = [];
 afterEach(() => Promise.all(servers.splice(0).map((server) => server.stop())));
 
 /** A transcript and a server that lasts for one test, for tests of `callModel`. */
-export async function converse(model, replies, options = {}) {
-  const server = await startModelServer(replies);
+export async function converse(model, replies, options = {}, routes = {}) {
+  const server = await startModelServer(replies, { ...ROUTES, ...routes });
+  const env = { ...server.env, ...server.cloudEnv };
   servers.push(server);
   const messages = [
     { role: "system", text: "You fix bugs.", tools: [BASH] },
@@ -28,7 +36,7 @@ export async function converse(model, replies, options = {}) {
     callModel({
       model,
       options: ModelOptions.parse(options),
-      access: modelAccess(overrides.model ?? model, options, server.env),
+      access: modelAccess(overrides.model ?? model, options, env),
       messages,
       cacheKey: "run-1",
       signal: new AbortController().signal,
@@ -47,5 +55,5 @@ export async function converse(model, replies, options = {}) {
   }
 
   const say = (text) => messages.push({ role: "user", text });
-  return { server, messages, call, turn, say };
+  return { server, env, messages, call, turn, say };
 }

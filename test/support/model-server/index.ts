@@ -1,8 +1,12 @@
 import { once } from "node:events";
+import { writeFileSync } from "node:fs";
 import { createServer, type IncomingHttpHeaders } from "node:http";
+import { join } from "node:path";
 import { text as readText } from "node:stream/consumers";
 import { anthropic } from "./anthropic.ts";
+import { bedrock } from "./bedrock.ts";
 import { chat } from "./chat.ts";
+import { gemini } from "./gemini.ts";
 import { openai } from "./openai.ts";
 import { PromptCache } from "./prompt-cache.ts";
 import { demand, Rejection, strings } from "./rules.ts";
@@ -20,6 +24,8 @@ export interface Turn {
   stop?: string;
   /** Sends the content but not the end of the stream, and then closes it, resets it or says nothing more. */
   fault?: "cut" | "reset" | "hang";
+  /** In place of the true count. */
+  inputTokens?: number;
   /** Sends this error event in place of the end of the stream. */
   error?: { type: string; message: string };
 }
@@ -27,7 +33,8 @@ export interface Turn {
 export type Reply = Turn | { status: number; headers?: Record<string, string>; body?: unknown };
 
 interface ReceivedRequest {
-  format: "anthropic" | "openai" | "chat";
+  format: "anthropic" | "openai" | "chat" | "gemini" | "bedrock";
+  url: string;
   headers: IncomingHttpHeaders;
   raw: string;
   body: Record<string, unknown>;
@@ -39,10 +46,31 @@ interface ReceivedRequest {
   blocks: string[];
 }
 
-const ROUTES = { "/v1/messages": anthropic, "/v1/responses": openai, "/v1/chat/completions": chat };
+const isBearer = (headers, key) => headers.authorization === `Bearer ${key}`;
+const ON_VERTEX = "/v1/projects/my-project/locations/global/publishers";
+
+/** `*` is the model's name. A route that is no wire format is a document, for GET. */
+export const ROUTES = {
+  "/v1/messages": anthropic,
+  "/v1/responses": openai,
+  "/v1/chat/completions": chat,
+  "/openai/v1/responses": { ...openai, isAuthorized: (headers, key) => headers["api-key"] === key },
+  "/model/*/converse-stream": bedrock,
+  "/v1beta/models/*:streamGenerateContent?alt=sse": gemini,
+  "/v1/publishers/google/models/*:streamGenerateContent?alt=sse": gemini,
+  [`${ON_VERTEX}/google/models/*:streamGenerateContent?alt=sse`]: { ...gemini, isAuthorized: isBearer },
+  [`${ON_VERTEX}/anthropic/models/*:streamRawPredict`]: {
+    ...anthropic,
+    isAuthorized: isBearer,
+    read({ anthropic_version, ...body }) {
+      demand(anthropic_version === "vertex-2023-10-16" && !body.model, "Vertex takes a version, and no model");
+      return anthropic.read(body);
+    },
+  },
+};
 
 /**
- * A loopback server for all three wire formats that answers with a 4xx whatever the real services would. A list of
+ * A loopback server for every wire format that answers with a 4xx whatever the real services would. A list of
  * replies is used up in order, one for each valid request.
  */
 export async function startModelServer(
@@ -51,9 +79,20 @@ export async function startModelServer(
 ) {
   const requests: ReceivedRequest[] = [];
   const rejections: string[] = [];
+  const asked: string[] = [];
   const cache = new PromptCache();
 
   async function answer(incoming, response) {
+    if (incoming.method === "GET") {
+      asked.push(incoming.url);
+      return sendDocument(response, { status: routes[incoming.url] ? 200 : 404, body: routes[incoming.url] });
+    }
+    // Google's token service, for the credentials of `vertexLogin`.
+    if (incoming.url === "/token")
+      return sendDocument(
+        response,
+        routes["/token"] ?? { status: 200, body: { access_token: API_KEY, expires_in: 3600 } },
+      );
     const { request, wire, breakpoints } = await receive(incoming, routes);
     requests.push(request);
     const reply = Array.isArray(replies) ? replies[requests.length - 1] : await replies(request);
@@ -66,7 +105,8 @@ export async function startModelServer(
       id: id ?? `${request.format}_${request.turn}_${index}`,
     }));
     const usage = { ...cache.use(request, breakpoints), output: Math.ceil(JSON.stringify(reply).length / 4) };
-    sendStream(response, reply, wire.respond({ ...reply, calls }, request, usage));
+    usage.input = reply.inputTokens ?? usage.input;
+    sendStream(response, reply, wire, wire.respond({ ...reply, calls }, request, usage));
   }
 
   const server = createServer((incoming, response) => {
@@ -82,8 +122,36 @@ export async function startModelServer(
   const url = `http://127.0.0.1:${server.address().port}`;
 
   return {
-    /** The variables that point every provider at this server. */
+    /** The variables that point the built-in providers at this server. */
     env: { ANTHROPIC_API_KEY: API_KEY, ANTHROPIC_BASE_URL: url, OPENAI_API_KEY: API_KEY, OPENAI_BASE_URL: `${url}/v1` },
+    /** The same for the providers whose packages are optional. */
+    cloudEnv: {
+      AZURE_OPENAI_API_KEY: API_KEY,
+      AZURE_OPENAI_ENDPOINT: url,
+      AWS_ACCESS_KEY_ID: "AKIDTEST",
+      AWS_SECRET_ACCESS_KEY: API_KEY,
+      AWS_REGION: "eu-west-1",
+      AWS_ENDPOINT_URL_BEDROCK_RUNTIME: url,
+      GEMINI_API_KEY: API_KEY,
+      GOOGLE_GEMINI_BASE_URL: url,
+      GOOGLE_VERTEX_API_KEY: API_KEY,
+      GOOGLE_VERTEX_BASE_URL: url,
+    },
+    /** The variables for Vertex with no API key. They name a file, written in `folder`, that logs in at this server. */
+    vertexLogin(folder: string) {
+      const [file, credentials] = [join(folder, "subject"), join(folder, "credentials.json")];
+      writeFileSync(file, "subject");
+      const subject_token_type = "urn:ietf:params:oauth:token-type:jwt";
+      const source = { audience: "test", subject_token_type, token_url: `${url}/token`, credential_source: { file } };
+      writeFileSync(credentials, JSON.stringify({ type: "external_account", ...source }));
+      return {
+        GOOGLE_VERTEX_API_KEY: "",
+        GOOGLE_APPLICATION_CREDENTIALS: credentials,
+        GOOGLE_CLOUD_PROJECT: "my-project",
+      };
+    },
+    /** The paths that were asked for with GET. */
+    asked,
     /** The valid requests, in order. */
     requests,
     /** Why each other request was turned down. */
@@ -99,17 +167,18 @@ export async function startModelServer(
 async function receive(incoming, routes) {
   const raw = await readText(incoming);
   const { headers, method, url } = incoming;
-  const wire = routes[url];
+  const [, model] = /\/models?\/([^/:]+)/.exec(url) ?? [];
+  const wire = routes[model ? url.replace(model, "*") : url];
   demand(wire && method === "POST", `no route for ${method} ${url}`, 404);
-  demand(wire.isAuthorized(headers, API_KEY), "invalid API key", 401);
+  demand(wire.isAuthorized(headers, API_KEY, { url, raw }), "invalid API key", 401);
   const body = JSON.parse(raw);
   demand(
     strings(body).every((text) => text.isWellFormed()),
     "the body is not valid JSON: lone surrogate",
   );
-  demand(body.model && body.stream === true, "model and stream are required");
-  const { breakpoints, ...prompt } = wire.read(body);
-  return { request: { format: wire.format, headers, raw, body, ...prompt }, wire, breakpoints };
+  demand(model || (body.model && body.stream === true), "model and stream are required");
+  const { breakpoints, ...prompt } = wire.read(body, model);
+  return { request: { format: wire.format, url, headers, raw, body, ...prompt }, wire, breakpoints };
 }
 
 function sendDocument(response, { status, headers = {}, body = { error: { message: `scripted ${status}` } } }) {
@@ -117,17 +186,21 @@ function sendDocument(response, { status, headers = {}, body = { error: { messag
   response.end(typeof body === "string" ? body : JSON.stringify(body));
 }
 
-function sendStream(response, { fault, error }, { content, ending }) {
-  const frames = (events) =>
-    events
-      .map((event) => {
-        const data = typeof event === "string" ? event : JSON.stringify(event);
-        return `${event.type ? `event: ${event.type}\n` : ""}data: ${data}\n\n`;
-      })
-      .join("");
-  response.writeHead(200, { "content-type": "text/event-stream" });
+function sendStream(response, { fault, error }, wire, { content, ending }) {
+  const { frame = serverSentEvent, contentType = "text/event-stream", errorEvent = usualErrorEvent } = wire;
+  const frames = (events) => Buffer.concat(events.map((event) => Buffer.from(frame(event))));
+  response.writeHead(200, { "content-type": contentType });
   response.write(frames(content), () => fault === "reset" && response.destroy());
-  if (error) response.end(frames([{ type: "error", sequence_number: 0, error: { ...error, code: error.type } }]));
+  if (error) response.end(frames([errorEvent(error)]));
   else if (fault === "cut") response.end();
   else if (!fault) response.end(frames(ending));
+}
+
+function serverSentEvent(event) {
+  const data = typeof event === "string" ? event : JSON.stringify(event);
+  return `${event.type ? `event: ${event.type}\n` : ""}data: ${data}\n\n`;
+}
+
+function usualErrorEvent(error) {
+  return { type: "error", sequence_number: 0, error: { ...error, code: error.type } };
 }
