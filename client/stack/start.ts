@@ -47,7 +47,8 @@ export async function start(settings: Settings, options: StartOptions): Promise<
     return await waitUntilUp(settings, options);
   } catch (cause) {
     if (!isDiskFull(cause) && statfsSync(home).bavail > 0) throw cause;
-    throw new RefusedError(`The disk that holds ${home} is full. Free some space and try again.`, { cause });
+    const cure = "Free some space, as `drover gc` does, and try again.";
+    throw new RefusedError(`The disk that holds ${home} is full. ${cure}`, { cause });
   }
 }
 

@@ -259,6 +259,7 @@ describe("with outside servers", () => {
     DROVER_HOME: path,
     DROVER_DATABASE_URL: stack.databaseUrl,
     TEMPORAL_ADDRESS: stack.temporal.address,
+    DROVER_BLOBS: join(home, "blobs"),
     DROVER_LOCAL_WORKER: "true",
   });
 
