@@ -76,6 +76,7 @@ export function needingApproval(
     name: always,
     setup: always,
     builtinTools: always,
+    askOwner: always,
     protect: always,
     unprotect: always,
     tolerate: always,

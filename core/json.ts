@@ -29,6 +29,14 @@ export function someString(value: Json | undefined, test: (text: string) => bool
   return typeof value === "object" && value !== null && Object.values(value).some((item) => someString(item, test));
 }
 
+/** A copy of a JSON value in which each list or object that was sent as text is one. */
+export function withTextsParsed(value: Json): Json {
+  const parsed = typeof value === "string" && /^\s*[[{]/.test(value) ? ((parseJson(value) as Json) ?? value) : value;
+  if (Array.isArray(parsed)) return parsed.map(withTextsParsed);
+  if (!isJsonObject(parsed)) return parsed;
+  return Object.fromEntries(Object.entries(parsed).map(([name, item]) => [name, withTextsParsed(item)]));
+}
+
 /** Of a value that is known to be JSON. */
 export function isJsonObject(value: unknown): value is JsonObject {
   return typeof value === "object" && value !== null && !Array.isArray(value);

@@ -34,10 +34,18 @@ function stateOf({ status, seq, next, hold }: Head): string[] {
   if (hasEnded(status)) return [`**Ended ${status}** at step ${seq}`];
   if (status === "waiting" && hold) {
     const { workflowId } = workflowInfo();
+    const deadline = `${hold.deadline.slice(0, 16).replace("T", " ")} UTC`;
+    if (hold.isQuestion) {
+      return [
+        `**Waiting for an answer** after step ${seq}: ${quoted(hold.summary)}`,
+        `Run ${quoted(`drover answer ${workflowId} TEXT`)}, or send the signal \`answer\` with the text. ` +
+          `With no answer the agent goes on at ${deadline}.`,
+      ];
+    }
     return [
       `**Waiting for approval** after step ${seq}: ${quoted(hold.summary)}`,
       `Run ${quoted(`drover approve ${workflowId}`)}, or send the signal \`approve\` or \`deny\`. ` +
-        `With no answer it is denied at ${hold.deadline.slice(0, 16).replace("T", " ")} UTC.`,
+        `With no answer it is denied at ${deadline}.`,
     ];
   }
   const effect = next.type === "code" ? "the task's code" : quoted(next.summary);

@@ -65,6 +65,7 @@ export class Steering {
     this.#onSignal("steer", (given) => (typeof given === "object" && given ? given : { text: given }));
     this.#onSignal("approve", answer("intent"));
     this.#onSignal("deny", answer("reason"));
+    this.#onSignal("answer", answer("text"));
     setDefaultSignalHandler((signal, _, id) => this.#ignore(signal, "There is no such signal.", idIn(id)));
   }
 

@@ -6,6 +6,7 @@ import { fundsOf } from "../../core/run/budget.ts";
 import { sensitiveFields } from "../../core/shared-state.ts";
 import { AGENT_PROGRAMS, requireAgent } from "../../store/agents/check.ts";
 import type { AgentSetup } from "../../store/agents/setup.ts";
+import { imageBlocks } from "../../store/image-blocks.ts";
 import { newCallId } from "../../store/trace/intents.ts";
 import type { ModelTurn } from "../model/request.ts";
 import { StateSession } from "../shared-state/session.ts";
@@ -44,7 +45,7 @@ interface Request {
 export async function cliTurn(request: Request): Promise<ModelTurn | FailedTurn> {
   const { position, signal } = request.context;
   const { id: runId, spec } = position.run;
-  const running = answered(request) ?? (await takeOver(request));
+  const running = (await answered(request)) ?? (await takeOver(request));
   try {
     const turn = await running.nextTurn(signal);
     if (turn.type !== "turn") {
@@ -66,12 +67,13 @@ export async function cliTurn(request: Request): Promise<ModelTurn | FailedTurn>
 }
 
 /** A model rightly distrusts orders in a tool's result, so only notices ride along with one. */
-function answered({ context, messages, processes }: Request): AgentProcess | undefined {
+async function answered({ context, messages, processes }: Request): Promise<AgentProcess | undefined> {
   const { notices } = context.draft.state;
   const last = messages.at(-1 - notices.length);
   const result = last?.role === "tool" ? last : undefined;
+  const images = await imageBlocks(context.store.blobs, result?.images);
   const running = processes.take(context.position.run.id, result?.callId);
-  if (result) running?.answer({ texts: [result.text, ...notices], isError: result.isError });
+  if (result) running?.answer({ texts: [result.text, ...notices], images, isError: result.isError });
   return running;
 }
 

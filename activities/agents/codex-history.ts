@@ -26,7 +26,7 @@ const Entry = z.object({
     turn_token_usage: CodexUsage.optional(),
   }),
 });
-const Texts = z.array(z.object({ text: z.string() }));
+const Texts = z.array(z.object({ text: z.string().optional() }));
 
 /**
  * Follows the file in which Codex keeps a thread. Its event stream counts tokens only when it stops, and does not say
@@ -73,7 +73,7 @@ export class CodexHistory {
     if (call !== undefined && type === "function_call") this.#uncounted.push(call);
     if (call !== undefined && type === "function_call_output") {
       this.#answered.add(call);
-      this.#lastResult = { call, texts: Texts.safeParse(output).data?.map(({ text }) => text) ?? [] };
+      this.#lastResult = { call, texts: Texts.safeParse(output).data?.flatMap(({ text }) => text ?? []) ?? [] };
     }
     if (turn_token_usage === undefined || thread_id !== this.thread) return;
     this.usage = turn_token_usage;

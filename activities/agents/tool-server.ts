@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { getRequestListener } from "@hono/node-server";
-import { createMcpHandler, Server } from "@modelcontextprotocol/server";
+import { createMcpHandler, type ImageContent, Server } from "@modelcontextprotocol/server";
 import type { ToolDefinition } from "../../core/model/message.ts";
 import { withPatternsAsText } from "../../core/model/portable-schema.ts";
 import { TOOL_SERVER } from "./program.ts";
@@ -13,7 +13,7 @@ export interface IncomingCall {
   name: string;
   args: Record<string, unknown>;
   meta: Record<string, unknown>;
-  answer(result: { texts: string[]; isError: boolean }): void;
+  answer(result: { texts: string[]; images?: ImageContent[]; isError: boolean }): void;
 }
 
 export interface ToolServer {
@@ -68,11 +68,15 @@ function mcpServer(tools: ToolDefinition[], onCall: (call: IncomingCall) => void
         .notify({ method: "notifications/progress", params: { progressToken, progress: ++progress } })
         .catch(() => {});
     }, PROGRESS_INTERVAL_MS);
-    const { texts, isError } = await new Promise<Parameters<IncomingCall["answer"]>[0]>((answer) =>
+    const {
+      texts,
+      images = [],
+      isError,
+    } = await new Promise<Parameters<IncomingCall["answer"]>[0]>((answer) =>
       onCall({ name: params.name, args: params.arguments ?? {}, meta, answer }),
     );
     clearInterval(ticker);
-    return { content: texts.map((text) => ({ type: "text", text })), isError };
+    return { content: [...texts.map((text) => ({ type: "text" as const, text })), ...images], isError };
   });
   return server;
 }

@@ -2,13 +2,8 @@ import { setTimeout } from "node:timers/promises";
 import { z } from "zod";
 import { UsageError } from "../../core/errors.ts";
 import { Json, parseJson } from "../../core/json.ts";
-import {
-  MAX_RESULT_LENGTH,
-  toolAnswer,
-  toolError,
-  type ToolOutcome,
-  wrongArguments,
-} from "../../core/run/tool-call.ts";
+import { clipped } from "../../core/run/long-results.ts";
+import { type ToolOutcome, wrongArguments } from "../../core/run/tool-call.ts";
 import { DEFAULT_RETRY_DELAY, DEFAULT_TOOL_TIMEOUT, type Program, type Tier } from "../../core/task/program.ts";
 import { clip } from "../../core/text.ts";
 import { durationMs } from "../../core/units.ts";
@@ -40,13 +35,22 @@ export async function customTool({ draft }: StepContext, name: string): Promise<
     name,
     // Its schema can hold code too, so the process checks the arguments.
     input: Json,
+    parameters: tool.parameters,
     tier,
     needsPlan: tier !== "reversible",
     run: (context, args) => withRetries(context, { program, tool, args, tier, idempotencyKey: context.idempotencyKey }),
     async compensate(context, { seq, intent: { args }, outcome }) {
       const idempotencyKey = `${context.position.run.id}@${seq}-undo`;
       const undo = { result: outcome.value };
-      return (await tryOnce(context, { program, tool, args, tier: "irreversible", idempotencyKey, undo })).outcome;
+      const { outcome: undone } = await tryOnce(context, {
+        program,
+        tool,
+        args,
+        tier: "irreversible",
+        idempotencyKey,
+        undo,
+      });
+      return { ...undone, uncut: undefined };
     },
   };
 }
@@ -94,10 +98,10 @@ async function outcomeOf(context: StepContext, reply: Reply, { hasActed }: { has
     const text = redactor.text(JSON.stringify(redactor.json(JSON.parse(reply.json))));
     const parsed = parseJson(text);
     const value = parsed === undefined ? text : Json.parse(parsed);
-    return toolAnswer(clip(typeof value === "string" ? value : text, MAX_RESULT_LENGTH), value);
+    return { ...clipped(typeof value === "string" ? value : text), isError: false, value };
   }
   const { message, stack } = redactor.json(reply);
-  const failed = { ...toolError(clip(message, MAX_RESULT_LENGTH)), stack: stack && clip(stack, MAX_STACK_LENGTH) };
+  const failed = { ...clipped(message), isError: true, stack: stack && clip(stack, MAX_STACK_LENGTH) };
   if (!hasActed || !reply.isInDoubt) return failed;
   const doubt = "It may or may not have taken effect. Find out what happened before you repeat it.";
   return { ...failed, text: `The outcome is unknown. ${failed.text}\n${doubt}`, fate: "unknown" as const };

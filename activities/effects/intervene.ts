@@ -154,6 +154,11 @@ async function change(target: Target, intervention: Intervention): Promise<StepC
     case "approve":
     case "deny":
       return decide(target, intervention);
+    case "answer": {
+      const { type, ...intent } = intervention;
+      draft.emit({ type: "decided", holdId: intent.intent, isApproved: true, answer: intent.text });
+      return { kind: type, intent, outcome: {} };
+    }
     case "rules": {
       const { by, rules } = intervention;
       draft.emit({ type: "rules-set", rules: { [by]: rules } });
@@ -186,7 +191,10 @@ async function requireBudget({ host, position, draft: { state } }: Target): Prom
   if (problem !== undefined) throw new RefusedError(problem);
 }
 
-async function decide(target: Target, answer: Extract<Intervention, { intent: string }>): Promise<StepContent> {
+async function decide(
+  target: Target,
+  answer: Extract<Intervention, { type: "approve" | "deny" }>,
+): Promise<StepContent> {
   const { draft } = target;
   const { hold } = draft.state;
   const { type, ...intent } = answer;

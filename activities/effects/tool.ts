@@ -1,7 +1,9 @@
-import { Json } from "../../core/json.ts";
-import { toolCalls } from "../../core/model/message.ts";
+import { type Hash, Json } from "../../core/json.ts";
+import { type AssistantMessage, toolCalls } from "../../core/model/message.ts";
+import { allowsTool, ASK_OWNER } from "../../core/offered-tools.ts";
 import { tryParse } from "../../core/parse.ts";
 import { type Decision, holdRules, isHeldBy } from "../../core/run/hold.ts";
+import { ASK_FOR_LESS, firstLineCut, MAX_UNCUT_LENGTH, readOnNote } from "../../core/run/long-results.ts";
 import { afterAnswer, repeatedBy } from "../../core/run/repeats.ts";
 import {
   describeIntent,
@@ -15,15 +17,18 @@ import { fittedResult } from "../../core/run/window.ts";
 import { tokensOf } from "../../core/task/limits.ts";
 import type { Tier } from "../../core/task/program.ts";
 import type { HoldRule } from "../../core/task/task.ts";
+import { clip } from "../../core/text.ts";
 import { filesDiffer } from "../../store/trace/comparison.ts";
 import { refusalsOf } from "../obstacles/refusals.ts";
 import type { StepContext } from "../step/context.ts";
 import { Held, holdOf } from "../step/effect.ts";
+import { storeImages } from "../step/images.ts";
 import type { Tool, Until } from "../step/tool.ts";
-import { builtInTool, findTool } from "./tools.ts";
+import { answered, askOwner, unanswered } from "../tools/ask-owner.ts";
+import { builtInTool, findTool, mended } from "./tools.ts";
 
 const BEFORE_A_PLAN = {
-  changes: "The changes that this made to files were thrown away: commit a plan first.",
+  changes: "Changes to files are thrown away until you commit a plan. This changed",
   connections: "Until a plan is committed, the network is only for fetching from fetch-only hosts.",
 };
 
@@ -36,7 +41,9 @@ export const callEffect = {
   async act(context: StepContext, intent: ToolIntent): Promise<ToolOutcome> {
     const { store, draft, position } = context;
     const decision = await decisionOn(context);
+    if (decision?.answer !== undefined) return answer(context, answered(decision.answer));
     if (decision?.isApproved === false) {
+      if (intent.tool === ASK_OWNER) return answer(context, unanswered(decision.reason));
       await recordAnswer(context, decision);
       const reason = decision.reason === undefined ? "." : `: ${decision.reason}`;
       return answer(context, { ...toolError(`Not run. A supervisor denied it${reason}`), fate: "denied" });
@@ -45,7 +52,8 @@ export const callEffect = {
       context.notes.push(`A supervisor changed the arguments to ${JSON.stringify(intent.args)}`);
     const rules = holdRules(await draft.task(), draft.state);
     const found = await findTool(context, intent.tool);
-    if (decision === undefined)
+    // A question does nothing, and goes to the owner in any case.
+    if (decision === undefined && found !== askOwner)
       await holdIfNeeded(context, intent, { rules, tier: "run" in found ? found.tier : undefined });
     const outcome = await answer(context, "run" in found ? await call(context, found, intent) : found);
     if (decision && context.outside.reached.length > 0) await recordAnswer(context, decision);
@@ -142,8 +150,11 @@ async function recordDiscardedWork({ draft }: StepContext): Promise<void> {
 /** A decision counts only for the very intent that was held. */
 export async function decisionOn(context: StepContext): Promise<Decision | undefined> {
   const { decision } = context.position.state;
-  const isForThis = decision && decision.intent === (await context.draft.batch.hashOfJson(await intentAsMade(context)));
-  return isForThis ? decision : undefined;
+  if (decision === null) return undefined;
+  // 0.1.0 held a call with its slips. A denial of that must stand.
+  const forms = [await intentAsMade(context), ...(decision.isApproved ? [] : [await intentAsWritten(context)])];
+  const hashes = await Promise.all(forms.map((intent) => context.draft.batch.hashOfJson(intent)));
+  return hashes.includes(decision.intent) ? decision : undefined;
 }
 
 async function callDue({ draft, position }: StepContext) {
@@ -153,6 +164,10 @@ async function callDue({ draft, position }: StepContext) {
 }
 
 async function intentAsMade(context: StepContext): Promise<ToolIntent> {
+  return mended(context, await intentAsWritten(context));
+}
+
+async function intentAsWritten(context: StepContext): Promise<ToolIntent> {
   const due = await callDue(context);
   const intent = due ? intentAt(due.message, due.index) : context.asked;
   if (intent === undefined) throw new Error("No call is due.");
@@ -162,13 +177,9 @@ async function intentAsMade(context: StepContext): Promise<ToolIntent> {
 /** Gives the result to whoever made the call, and moves on. */
 async function answer(context: StepContext, result: ToolOutcome): Promise<ToolOutcome> {
   const { draft } = context;
-  const outcome = await completed(context, result);
   const due = await callDue(context);
-  if (due) {
-    const call = { index: due.index, count: toolCalls(due.message).length };
-    outcome.text = fittedResult(outcome.text, { state: draft.state, choice: context.position.run.spec, ...call });
-  }
-  const { text, isError, value, fate, exitCode } = outcome;
+  const { outcome, uncut } = due ? await forModel(context, result, due) : { outcome: await completed(context, result) };
+  const { text, isError, images, value, fate, exitCode } = outcome;
   draft.emit({ type: "call-answered", message: due?.message });
   if (due === undefined) {
     // To code, a command that exits with 1 has an answer like any other.
@@ -185,13 +196,36 @@ async function answer(context: StepContext, result: ToolOutcome): Promise<ToolOu
     return outcome;
   }
   const call = toolCalls(due.message)[due.index];
-  await draft.append(call ? { role: "tool", callId: call.id, name: call.name, text, isError } : { role: "user", text });
+  await draft.append(
+    call ? { role: "tool", callId: call.id, name: call.name, text, isError, images, uncut } : { role: "user", text },
+  );
   if (draft.state.ending) await draft.dropCalls("the run had ended.");
   return outcome;
 }
 
+/** A model gets the result's images too, as much of its text as there is room for, and a way to the rest. */
+async function forModel(
+  context: StepContext,
+  result: ToolOutcome,
+  { index, message }: { index: number; message: AssistantMessage },
+): Promise<{ outcome: ToolOutcome; uncut?: Hash }> {
+  const { draft, files, secrets, position } = context;
+  const images = result.pictures?.length ? await storeImages(context, result.pictures) : undefined;
+  const outcome = await completed(context, { ...result, images });
+  const room = { state: draft.state, choice: position.run.spec, index, count: toolCalls(message).length };
+  const text = fittedResult(outcome.text, room);
+  if (result.uncut === undefined && text === outcome.text) return { outcome };
+  const noted = (note: string) => ({ ...outcome, text: `${text}\n${note}` });
+  if (!allowsTool(await draft.task(), "read_file")) return { outcome: noted(ASK_FOR_LESS) };
+  const whole = result.uncut === undefined ? outcome.text : await secrets.redact(await files.clean(result.uncut));
+  const kept = clip(whole, MAX_UNCUT_LENGTH);
+  const uncut = await draft.batch.putJson(kept);
+  return { outcome: noted(readOnNote(uncut, firstLineCut(kept, text))), uncut };
+}
+
 /** Every result leaves a step through here: with what the runtime saw of the effect, and with no secret. */
-export async function completed(context: StepContext, result: ToolOutcome): Promise<ToolOutcome> {
+export async function completed(context: StepContext, given: ToolOutcome): Promise<ToolOutcome> {
+  const { uncut: _, pictures: __, ...result } = given;
   const { connections } = context.outside;
   const text = await context.files.clean(result.text);
   const observed = {

@@ -1,12 +1,13 @@
 import { posix } from "node:path";
 import { z } from "zod";
-import { planProblem } from "../../core/gate/check.ts";
+import { type Evidence, planProblem } from "../../core/gate/check.ts";
 import { judge } from "../../core/gate/judge.ts";
 import { amend, merkleRoot, PlanSteps } from "../../core/gate/plan.ts";
 import { listNames } from "../../core/gate/test-results.ts";
 import { isAcceptable } from "../../core/gate/standing.ts";
 import { type CheckResult, describeVerdict, Verdict } from "../../core/gate/verdict.ts";
 import { fields } from "../../core/parse.ts";
+import { clipped } from "../../core/run/long-results.ts";
 import type { ContentOf } from "../../core/run/step.ts";
 import {
   COMMIT_PLAN,
@@ -92,6 +93,7 @@ async function prove(context: StepContext, args: { steps?: string[] }): Promise<
     return toolError(`The plan has no step "${oneLine(unknown)}". Its steps are ${ids.join(", ")}.`);
 
   const lines: string[] = [];
+  const pictures: Buffer[] = [];
   let isError = false;
   for (const { id, check } of plan.steps.filter((step) => wanted.includes(step.id))) {
     const subject = collector.prepare(check, "plan");
@@ -101,6 +103,7 @@ async function prove(context: StepContext, args: { steps?: string[] }): Promise<
     const isFlaky = collector.isFlaky(subject, tree);
     isError ||= !evidence.passed || isFlaky;
     lines.push(`${id}: ${describeEvidence(evidence, 6000)}`);
+    pictures.push(...(await picturesIn(context, evidence)));
     if (action?.passed)
       lines.push("It has acted on the outside world, so that record stands and it was not run again.");
     if (isFlaky) lines.push("It has both passed and failed on these files, so it is flaky and proves nothing.");
@@ -111,7 +114,14 @@ async function prove(context: StepContext, args: { steps?: string[] }): Promise<
   }
   collector.ledger.proved = [...new Set([...collector.ledger.proved, ...wanted])];
   await collector.save();
-  return { text: clip(lines.join("\n"), MAX_RESULT_LENGTH), isError };
+  return { ...clipped(lines.join("\n")), isError, pictures };
+}
+
+/** Only of a plan's checks, which never run with the hidden tests. */
+async function picturesIn({ store, draft }: StepContext, { artifacts = [] }: Evidence): Promise<Buffer[]> {
+  const images = artifacts.filter(({ mediaType }) => mediaType === "image/png");
+  if (images.length > 0) await draft.batch.flush();
+  return Promise.all(images.map(({ hash }) => store.blobs.read(hash)));
 }
 
 async function describeOldSource(trial: Trial): Promise<string[]> {

@@ -22,7 +22,14 @@ const Block = z.object({
   uri: z.string().optional(),
   mimeType: z.string().optional(),
   data: z.string().optional(),
-  resource: z.object({ uri: z.string(), text: z.string().optional() }).optional(),
+  resource: z
+    .object({
+      uri: z.string(),
+      text: z.string().optional(),
+      mimeType: z.string().optional(),
+      blob: z.string().optional(),
+    })
+    .optional(),
 });
 const CallResult = z.object({
   content: z.array(Block.catch({ type: "unreadable" })).default([]),
@@ -67,7 +74,9 @@ export class McpClient {
       );
       const hasText = content.some(({ type }) => type === "text");
       const data = hasText || structuredContent === undefined ? [] : [JSON.stringify(structuredContent)];
-      return { text: [...data, ...content.map(blockText)].join("\n") || "(no output)", isError: isError === true };
+      const text = [...data, ...content.map(blockText)].join("\n") || "(no output)";
+      const pictures = content.flatMap((block) => pictureIn(block) ?? []);
+      return { text, isError: isError === true, pictures };
     } catch (error) {
       if (error instanceof ProtocolError) return toolError(`The server answered with an error: ${error.message}`);
       throw error;
@@ -96,8 +105,14 @@ async function within<Result>(
   });
 }
 
+function pictureIn({ type, data, resource }: z.infer<typeof Block>): Buffer | undefined {
+  const base64 = type === "image" ? data : resource?.mimeType?.startsWith("image/") ? resource.blob : undefined;
+  return base64 === undefined ? undefined : Buffer.from(base64, "base64");
+}
+
 function blockText({ type, text, uri, mimeType, data, resource }: z.infer<typeof Block>): string {
   if (type === "text") return text ?? "";
+  if (type === "image" && data !== undefined) return "[image]";
   if (resource) return `[resource ${resource.uri}]${resource.text === undefined ? "" : `\n${resource.text}`}`;
   if (uri !== undefined) return `[link to ${uri}]`;
   return `[${mimeType ?? type} content${data ? `, ${plural(Buffer.byteLength(data, "base64"), "byte")}` : ""}, not shown]`;

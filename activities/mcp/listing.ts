@@ -47,7 +47,7 @@ export async function recordTools(context: StepContext): Promise<{ tools: string
   }
   requireKnown("approve", heldNames(task), [...taken]);
 
-  const recorded = tools.map(({ name, server, tool }) => ({ name, server, tool }));
+  const recorded = tools.map(({ name, server, tool, parameters }) => ({ name, server, tool, parameters }));
   draft.record({ mcpTools: await draft.batch.putJson(recorded) });
   const definitions = tools.map(({ name, description, parameters }) => ({ name, description, parameters }));
   await draft.replaceTranscript([{ ...system, tools: [...system.tools, ...definitions] }, ...rest]);

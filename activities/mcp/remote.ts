@@ -1,9 +1,10 @@
 import { type FetchLike, SdkHttpError, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { Agent, buildConnector, fetch, type RequestInit } from "undici";
 import { errorCode, errorMessage } from "../../core/errors.ts";
-import { MAX_RESULT_LENGTH, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
+import { clipped } from "../../core/run/long-results.ts";
+import { toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { destinationOf, headersOf, isReadOnly, type McpServer } from "../../core/task/mcp.ts";
-import { clip, oneLine } from "../../core/text.ts";
+import { oneLine } from "../../core/text.ts";
 import { Firewall } from "../network/firewall.ts";
 import type { StepContext } from "../step/context.ts";
 import { Redactor } from "../workspace/redactor.ts";
@@ -90,13 +91,13 @@ export async function callRemote(context: StepContext, url: string, call: McpCal
   const { host, port } = destinationOf(url);
   let stage = "connecting" as "connecting" | "recording" | "sent";
   try {
-    const { text, isError } = await withRemote(context, { ...declared, url }, async (client) => {
+    const { text, ...rest } = await withRemote(context, { ...declared, url }, async (client) => {
       stage = "recording";
       if (acts) await context.outside.announce({ target: `${host}:${port}`, tier: "irreversible" });
       stage = "sent";
       return client.call(tool, args, signal);
     });
-    return { text: clip(redactor.text(text), MAX_RESULT_LENGTH), isError, refusals: [] };
+    return { ...rest, ...clipped(redactor.text(text)), refusals: [] };
   } catch (error) {
     signal.throwIfAborted();
     if (stage === "recording") throw error;

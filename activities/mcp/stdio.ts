@@ -6,7 +6,8 @@ import { type JSONRPCMessage, ReadBuffer, serializeMessage, type Transport } fro
 import { execa } from "execa";
 import { errorMessage } from "../../core/errors.ts";
 import { mapStrings } from "../../core/json.ts";
-import { MAX_RESULT_LENGTH, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
+import { clipped } from "../../core/run/long-results.ts";
+import { toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { MCP_SEPARATOR, type McpServer } from "../../core/task/mcp.ts";
 import { clip } from "../../core/text.ts";
 import { readTranscript } from "../../store/trace/steps.ts";
@@ -117,8 +118,8 @@ export async function callInSandbox(context: StepContext, workspace: Workspace, 
       await server.client.connect(server, signal);
     }
     const args = mapStrings(call.args, (text) => workspace.verbatim.local(text));
-    const { text, isError } = await server.client.call(call.tool, args, signal);
-    return { text: clip(workspace.clean(text), MAX_RESULT_LENGTH), isError };
+    const { text, ...rest } = await server.client.call(call.tool, args, signal);
+    return { ...rest, ...clipped(workspace.clean(text)) };
   } catch (error) {
     signal.throwIfAborted();
     return toolError(

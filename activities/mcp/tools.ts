@@ -21,6 +21,7 @@ function mcpTool(recorded: McpTool, declared: McpServer): Tool {
   return tool({
     name: recorded.name,
     input: JsonObject,
+    parameters: recorded.parameters ?? {},
     needsPlan: actsOutside,
     changesFiles: url === undefined,
     tier: actsOutside ? "irreversible" : undefined,

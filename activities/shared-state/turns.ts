@@ -1,4 +1,4 @@
-import type { Json } from "../../core/json.ts";
+import { type Json, withTextsParsed } from "../../core/json.ts";
 import { type AssistantMessage, toolCalls } from "../../core/model/message.ts";
 import { STATE_HEADING } from "../../core/run/compaction.ts";
 import { intentOf } from "../../core/run/tool-call.ts";
@@ -41,7 +41,8 @@ export async function sealIfSensitive(context: StepContext, message: AssistantMe
   const snapshot = await session.snapshot();
   for (const call of calls) {
     const { args, malformed } = intentOf(call);
-    for (const { key, value } of valuesIn(args)) session.guardGiven(snapshot, key, value);
+    for (const { key, value } of [args, withTextsParsed(args)].flatMap(valuesIn))
+      session.guardGiven(snapshot, key, value);
     if (malformed === undefined) continue;
     const named = Object.keys(snapshot.definition.fields).filter((key) => call.arguments.includes(key));
     for (const key of named) session.guardGiven(snapshot, key, call.arguments);

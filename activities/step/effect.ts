@@ -64,20 +64,25 @@ export class Held extends Error {
   constructor(
     readonly reason: Hold["reason"],
     readonly intent: ToolIntent,
-    readonly target?: string,
+    /** `target` is where it was about to connect. */
+    readonly details: { target?: string; deadline?: string } = {},
   ) {
     super("The intent is held.");
   }
 }
 
-export async function holdOf(draft: Draft, run: Run, held: Omit<Held, keyof Error>): Promise<Hold> {
-  const { reason, intent, target } = held;
+export async function holdOf(
+  draft: Draft,
+  run: Run,
+  held: Pick<Held, "reason" | "intent"> & Partial<Held>,
+): Promise<Hold> {
+  const { reason, intent, details: { target, deadline = holdDeadline(draft.state.limits) } = {} } = held;
   return {
     id: `${run.id.slice(0, 8)}.${draft.seq}`,
     reason,
     intent: await draft.batch.putJson(intent),
     summary: oneLine(target === undefined ? describeIntent(intent) : `${describeIntent(intent)} → ${target}`, 200),
     seq: draft.seq,
-    deadline: holdDeadline(draft.state.limits),
+    deadline,
   };
 }

@@ -3,7 +3,7 @@ import type { Hash } from "../../core/json.ts";
 import type { Confinement } from "../../core/run/step.ts";
 import type { Destination } from "../../core/sandbox/hosts.ts";
 import type { Service, Task } from "../../core/task/task.ts";
-import { plural } from "../../core/text.ts";
+import { oneLine, plural } from "../../core/text.ts";
 import { displayPath } from "../../core/tree.ts";
 import type { Store } from "../../store/store.ts";
 import { CACHE } from "../../store/ecosystems/caches.ts";
@@ -19,6 +19,7 @@ const NO_NETWORK = "This runs with no network.";
 /** With any host granted, programs are set to use the proxy. No name lies under `invalid`. */
 const PROXY_ONLY = { fetchOnly: ["nowhere.invalid"] };
 const BETWEEN_STEPS = "The network is open only while a step runs.";
+const MAX_NAMED = 10;
 
 interface Step {
   store: Store;
@@ -28,6 +29,16 @@ interface Step {
   outside: OutsideActions;
   signal: AbortSignal;
   notes: string[];
+}
+
+function named(paths: string[]): string {
+  const more = paths.length > MAX_NAMED ? ` and ${paths.length - MAX_NAMED} more` : "";
+  return (
+    paths
+      .slice(0, MAX_NAMED)
+      .map((path) => oneLine(path, 200))
+      .join(", ") + more
+  );
 }
 
 /** A step's way to the run's files: its workspace, and scratch copies of any tree. */
@@ -72,9 +83,10 @@ export class StepFiles {
         const batch = store.blobs.batch();
         const { tree } = await workspace.snapshot(batch, signal);
         if (await filesDiffer(store, draft.tree, tree)) {
-          notes.push(this.readOnly.changes);
           const changed = await changedFiles(store, { ...position, step: { ...position.step, tree } }, draft.tree);
-          this.hasDiscardedWork = changed.some((path) => !path.split("/").some((name) => CACHE.test(name)));
+          const work = changed.filter((path) => !path.split("/").some((name) => CACHE.test(name)));
+          this.hasDiscardedWork = work.length > 0;
+          if (work.length > 0) notes.push(`${this.readOnly.changes}: ${named(work)}.`);
         }
         return batch.discard();
       }

@@ -82,7 +82,7 @@ async function attempt(
     const { heldAt, holdsFor = "irreversible" } = outside;
     const { failed } = effect;
     await handleFailure(host, context, {
-      error: heldAt === undefined ? cause : new Held(holdsFor, ToolIntent.parse(intent), heldAt),
+      error: heldAt === undefined ? cause : new Held(holdsFor, ToolIntent.parse(intent), { target: heldAt }),
       failures: begun.failures + 1,
       outside: await outsideEffects(context, effect.describe(intent), outside.reached),
       conclude:

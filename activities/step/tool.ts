@@ -1,4 +1,5 @@
 import { z } from "zod";
+import type { JsonObject } from "../../core/json.ts";
 import type { Step } from "../../core/run/step.ts";
 import type { ToolOutcome } from "../../core/run/tool-call.ts";
 import type { Tier } from "../../core/task/program.ts";
@@ -12,6 +13,8 @@ export interface Tool<Args = unknown> extends Offer {
   description?: string;
   /** A call that does not fit is answered with the problem, and never reaches `run`. */
   input: z.ZodType<Args>;
+  /** The JSON Schema of the arguments, where `input` leaves their check to someone else. Slips are mended by it. */
+  parameters?: JsonObject;
   /** An agent's call is refused until it has committed a plan. */
   needsPlan?: boolean;
   /** The workspace is snapshotted afterwards. Without it, the tool must leave the files as they are. */

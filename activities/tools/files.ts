@@ -1,13 +1,18 @@
 import { isUtf8 } from "node:buffer";
 import { z } from "zod";
 import { fields, ProgramText } from "../../core/parse.ts";
-import { MAX_RESULT_LENGTH, toolAnswer, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
+import { isResultPath, linesOfResult, pageOf, resultPath } from "../../core/run/long-results.ts";
+import { toolAnswer, toolError, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { plural } from "../../core/text.ts";
+import { readTranscript } from "../../store/trace/steps.ts";
+import { mediaTypeOf } from "../model/images.ts";
 import type { Command } from "../sandbox/sandbox.ts";
+import type { StepContext } from "../step/context.ts";
 import { tool } from "../step/tool.ts";
 import { outputText } from "../workspace/bash.ts";
 import type { Workspace } from "../workspace/workspace.ts";
-import { replaceOnce } from "./edit.ts";
+import { describeLines, replaceText } from "./edit.ts";
+import { nearestText } from "./nearest.ts";
 
 // The worker never opens a path that a model chose. These tools are commands too, so the kernel confines them alike.
 
@@ -50,32 +55,37 @@ const Path = ProgramText.max(4096);
 
 export const readFile = tool({
   name: "read_file",
-  description: "Read a text file.",
+  description: "Read a text file, or see an image.",
   input: fields({
     path: Path,
     offset: z.int().positive().optional().describe("First line, from 1."),
     limit: z.int().positive().optional().describe("Lines."),
   }),
-  async run({ files, signal }, { path, offset = 1, limit = Infinity }) {
-    const file = await access(await files.workspace(), READ, path, { signal });
+  async run(context, args) {
+    const { path } = args;
+    if (isResultPath(path)) return readResult(context, args);
+    const file = await access(await context.files.workspace(), READ, path, { signal: context.signal });
     if (!("content" in file)) return file;
-    if (file.content.length === 0) return toolAnswer("[The file is empty.]");
-    if (!isUtf8(file.content) && file.content.includes(0)) {
-      return toolError(`${path} is a binary file of ${plural(file.content.length, "byte")}. Look at it with bash.`);
-    }
-    const lines = file.content.toString().split(/(?<=\n)/);
-    if (offset > lines.length) return toolError(`${path} has only ${plural(lines.length, "line")}.`);
-
-    const wanted = lines.slice(offset - 1, offset - 1 + limit).join("");
-    const cut = wanted.length <= MAX_RESULT_LENGTH ? wanted.length : wanted.lastIndexOf("\n", MAX_RESULT_LENGTH) + 1;
-    if (cut === 0)
-      return toolAnswer(`${wanted.slice(0, MAX_RESULT_LENGTH)}\n[Line ${offset} is too long to show whole.]`);
-    const text = wanted.slice(0, cut);
-    const last = offset - 1 + text.split(/(?<=\n)/).length;
-    if (last === lines.length) return toolAnswer(text);
-    return toolAnswer(`${text}[Lines ${offset} to ${last} of ${lines.length}. Read on with offset ${last + 1}.]`);
+    const { content } = file;
+    if (content.length === 0) return toolAnswer("[The file is empty.]");
+    const size = plural(content.length, "byte");
+    const isText = isUtf8(content);
+    if (!isText && mediaTypeOf(content))
+      return { ...toolAnswer(`${path} is an image of ${size}.`), pictures: [content] };
+    if (!isText && content.includes(0)) return toolError(`${path} is a binary file of ${size}. Look at it with bash.`);
+    return pageOf(content.toString().split(/(?<=\n)/), args);
   },
 });
+
+/** Only what this conversation has been shown a part of. */
+async function readResult({ store, draft }: StepContext, args: Parameters<typeof pageOf>[1]): Promise<ToolOutcome> {
+  const messages = await readTranscript(store, draft.state.transcript);
+  const uncut = messages
+    .flatMap((message) => (message.role === "tool" && message.uncut) || [])
+    .find((hash) => resultPath(hash) === args.path);
+  if (uncut === undefined) return toolError(`${args.path} is not in this conversation. Make its call again.`);
+  return pageOf(linesOfResult(await store.blobs.readJson(uncut, z.string())), args);
+}
 
 export const readText = tool({
   name: "read_text",
@@ -103,23 +113,38 @@ export const writeFile = tool({
 
 export const editFile = tool({
   name: "edit_file",
-  description: "Replace the exact text `old`, which must occur once.",
+  description: "Replace the exact text `old`, which must occur once unless `all` is set.",
   input: fields({
     path: Path,
     old: z.string().min(1),
     new: z.string(),
+    all: z.boolean().optional(),
   }),
   needsPlan: true,
   changesFiles: true,
-  async run({ files, signal }, args) {
+  async run({ files, secrets, signal }, args) {
     const workspace = (await files.workspace()).verbatim;
     const file = await access(workspace, READ, args.path, { signal });
     if (!("content" in file)) return file;
     // Where a command wrote this mount's own path into the file, the model has read the canonical one.
     const local = { old: workspace.local(args.old), new: workspace.local(args.new) };
-    const edit = replaceOnce(file.content, local.old !== args.old && file.content.includes(local.old) ? local : args);
-    if ("problem" in edit) return toolError(`${args.path} was not changed: ${edit.problem}`);
+    const isLocal = local.old !== args.old && file.content.includes(local.old);
+    const edit = replaceText(file.content, isLocal ? { ...args, ...local } : args);
+    if ("problem" in edit) {
+      // Cleaned first, since a secret that the quote cut in half would not be recognised.
+      const hint = edit.isMiss
+        ? describeNearest(await secrets.redact(await files.clean(String(file.content))), args.old)
+        : "";
+      return toolError(`${args.path} was not changed: ${edit.problem}${hint}`);
+    }
     const written = await access(workspace, WRITE, args.path, { stdin: edit.content, signal });
-    return "content" in written ? toolAnswer(`Edited ${args.path} at line ${edit.line}.`) : written;
+    return "content" in written ? toolAnswer(`Edited ${args.path} at ${describeLines(edit.lines)}.`) : written;
   },
 });
+
+function describeNearest(content: string, old: string): string {
+  const nearest = nearestText(content, old);
+  return nearest
+    ? ` Copy it exactly, with its indentation. The nearest text starts at line ${nearest.line}:\n${nearest.text}`
+    : " Nothing in it is close. Read the file.";
+}

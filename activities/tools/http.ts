@@ -1,4 +1,5 @@
-import { MAX_RESULT_LENGTH, toolAnswer, toolError } from "../../core/run/tool-call.ts";
+import { clipped } from "../../core/run/long-results.ts";
+import { toolError } from "../../core/run/tool-call.ts";
 import { HTTP_TIMEOUT, HttpArguments } from "../../core/sandbox/http.ts";
 import { durationMs } from "../../core/units.ts";
 import { describeResponse, exchange } from "../gate/instruments/http.ts";
@@ -16,6 +17,6 @@ export const httpTool = tool({
     // Any status is an answer: a 404 may be just what the agent set out to see.
     return "error" in response
       ? toolError(`No response: ${response.error}`)
-      : toolAnswer(describeResponse(response, MAX_RESULT_LENGTH));
+      : { ...clipped(describeResponse(response, Infinity)), isError: false };
   },
 });

@@ -1,7 +1,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { createInterface } from "node:readline/promises";
 import { DroverError } from "../../core/errors.ts";
-import type { Pending } from "../../core/run/run.ts";
+import { type Pending, questionIn } from "../../core/run/run.ts";
 import { hasEnded } from "../../core/run/status.ts";
 import { grantFlags, type Needs, unmasked } from "../../core/sandbox/obstacles.ts";
 import { clip, printable, shortId } from "../../core/text.ts";
@@ -14,11 +14,13 @@ const WHY: Record<Pending["reason"], string> = {
   irreversible: "This is about to act outside the sandbox, which cannot be undone",
   repeat: "This may repeat a call from before a fork or a revert, which is not undone",
   diff: "This step has changed files, and waits for review",
+  question: "The agent asks",
 };
 
 /** All of what would be approved, not only its summary. */
 export async function showPending(terminal: Terminal, run: RunHandle, pending: Pending): Promise<void> {
-  terminal.line(["yellow", `${WHY[pending.reason]}: `], pending.summary);
+  terminal.line(["yellow", `${WHY[pending.reason]}: `], questionIn(pending) ?? pending.summary);
+  if (pending.reason === "question") return;
   if (pending.reason !== "diff") {
     const entries = Object.entries(Object(pending.intent.args) as Record<string, unknown>);
     for (const [name, value] of entries) {
@@ -32,6 +34,11 @@ export async function showPending(terminal: Terminal, run: RunHandle, pending: P
   for await (const chunk of run.diff({ from: { at: pending.seq - 1 }, at: pending.seq, forReading: true })) {
     terminal.line(clip(String(chunk), 20_000).trimEnd());
   }
+}
+
+export function answerCommands(runId: string, { id, reason }: Pending): string[] {
+  const command = (verb: string, text = "") => `drover ${verb} ${shortId(runId)}${text} --intent ${id}`;
+  return [reason === "question" ? command("answer", " TEXT") : command("approve"), command("deny")];
 }
 
 /** Puts holds to the user of an attached terminal, one at a time. Anyone else's answer takes the question away. */
@@ -67,8 +74,12 @@ export class ApprovalPrompter implements Disposable {
     if (pending?.id !== intent || signal.aborted) return;
     await showPending(this.terminal, run, pending);
     if (!process.stdin.isTTY || !process.stderr.isTTY) {
-      const answer = (verb: string) => `\`drover ${verb} ${shortId(run.id)} --intent ${intent}\``;
-      return this.terminal.notice(`Answer with ${answer("approve")} or ${answer("deny")}.`);
+      const commands = answerCommands(run.id, pending).map((command) => `\`${command}\``);
+      return this.terminal.notice(`Answer with ${commands.join(" or ")}.`);
+    }
+    if (pending.reason === "question") {
+      const text = await readLine("Your answer, or just Enter to leave it to the agent: ", signal, (line) => line);
+      return text ? run.answer(text, { intent }) : run.deny(undefined, { intent });
     }
     const answer = await question("Approve? Type y, or n and a reason if you like: ", signal);
     if (answer.isYes) await run.approve({ intent });
@@ -79,17 +90,28 @@ export class ApprovalPrompter implements Disposable {
 /** Keys that were pressed before the question was shown are no answer to it. */
 const TYPE_AHEAD_MS = 150;
 
-export async function question(prompt: string, signal: AbortSignal): Promise<{ isYes: boolean; reason?: string }> {
+export function question(prompt: string, signal: AbortSignal): Promise<{ isYes: boolean; reason?: string }> {
+  return readLine(prompt, signal, (text) => {
+    if (/^y(es)?$/i.test(text)) return { isYes: true };
+    const refusal = /^no?(?:[\s,:]+(.*))?$/i.exec(text);
+    return refusal ? { isYes: false, reason: refusal[1] || undefined } : undefined;
+  });
+}
+
+/** Asks again until `read` makes something of the line. */
+async function readLine<Value>(
+  prompt: string,
+  signal: AbortSignal,
+  read: (text: string) => Value | undefined,
+): Promise<Value> {
   const lines = createInterface({ input: process.stdin, output: process.stderr });
   lines.on("SIGINT", () => process.kill(process.pid, "SIGINT"));
   try {
     await new Promise((resolve) => setTimeout(resolve, TYPE_AHEAD_MS));
     lines.write(null, { ctrl: true, name: "u" });
     for (;;) {
-      const text = (await lines.question(prompt, { signal })).trim();
-      if (/^y(es)?$/i.test(text)) return { isYes: true };
-      const refusal = /^no?(?:[\s,:]+(.*))?$/i.exec(text);
-      if (refusal) return { isYes: false, reason: refusal[1] || undefined };
+      const value = read((await lines.question(prompt, { signal })).trim());
+      if (value !== undefined) return value;
     }
   } finally {
     lines.close();

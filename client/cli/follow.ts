@@ -9,7 +9,7 @@ import { explain } from "../errors.ts";
 import type { ImportControls } from "../runs/start.ts";
 import type { StepsOptions } from "../runs/watch.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
-import { ApprovalPrompter, GrantOffers } from "./ask.ts";
+import { ApprovalPrompter, GrantOffers, isAttended } from "./ask.ts";
 import { INTERRUPTED, interruption, wasInterrupted } from "./exit.ts";
 import { type Invocation, showDone } from "./invocation.ts";
 import { showRun } from "./show-run.ts";
@@ -54,6 +54,7 @@ async function showSteps(terminal: Terminal, runs: RunHandle[], options: FollowO
   using prompter = new ApprovalPrompter(terminal);
   await Promise.all(
     runs.map(async (run) => {
+      await using _ = !options.detach && isAttended() ? run.attach() : undefined;
       const { head } = await run.info();
       const prefix = runs.length > 1 ? shortId(run.id) : "";
       let from = options.from ?? head;

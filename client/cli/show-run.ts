@@ -12,7 +12,7 @@ import type { Changes } from "../changes/index.ts";
 import { showVerdict } from "../display/step.ts";
 import type { Style, Terminal } from "../display/terminal.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
-import { showPending } from "./ask.ts";
+import { answerCommands, showPending } from "./ask.ts";
 
 const MAX_LISTED_FILES = 30;
 
@@ -85,7 +85,7 @@ function nextCommands(info: RunInfo, { files }: Changes): string[] {
   const run = shortId(id);
   const diff = files.length > 0 ? [`drover diff ${run}`] : [];
   if (info.isErased) return [`drover log ${run}`, ...diff];
-  if (status === "waiting") return ["approve", "deny"].map((verb) => `drover ${verb} ${run} --intent ${pending?.id}`);
+  if (status === "waiting" && pending) return answerCommands(id, pending);
   if (status === "running") return [`drover wait ${run}`, `drover cancel ${run}`];
   if (status === "paused" && summary === NO_CLIENT) return [...diff, `drover mcp --run ${run}`];
   const flags = grantFlags(info.needs ?? {});

@@ -17,7 +17,8 @@ const MAX_FRAMES = 3;
 export function showStep(terminal: Terminal, step: Step, options: { full?: boolean; prefix?: string } = {}): void {
   const { full = false, prefix = "" } = options;
   const { headline, details = [], body } = describeStep(step, Math.max(terminal.width - 30 - prefix.length, 40), full);
-  const by = "by" in step.intent && !["approve", "deny", "rules", "accept"].includes(step.kind) && step.intent.by;
+  const by =
+    "by" in step.intent && !["approve", "deny", "answer", "rules", "accept"].includes(step.kind) && step.intent.by;
   if (by) headline.push(["dim", `  by ${oneLine(by, 40)}`]);
   terminal.line(["dim", `${prefix}${String(step.seq).padStart(4)}  `], ...headline);
   for (const detail of details) terminal.line(["dim", prefix], INDENT, ...detail);
@@ -117,6 +118,8 @@ export function describeStep(
     }
     case "deny":
       return { headline: by("red", "denied", [step.intent.by, step.intent.reason].filter(Boolean).join(": ")) };
+    case "answer":
+      return { headline: by("green", "answered", `${step.intent.by}: ${step.intent.text}`), body: step.intent.text };
     case "rules":
       return { headline: titled("bold", "rules", `of ${step.intent.by}: ${JSON.stringify(step.intent.rules)}`) };
     case "erased":

@@ -56,10 +56,14 @@ export function agentServer(tools: AgentTools, version: string): Server {
   server.setRequestHandler("tools/list", async () => ({ tools: (await tools.list()).map(described) }));
   server.setRequestHandler("tools/call", async ({ params }, context) => {
     const controls = { signal: context.mcpReq.signal, onWaiting: progressReporter(context) };
-    const { texts, isError } = await tools
+    const {
+      texts,
+      images = [],
+      isError,
+    } = await tools
       .call(params.name, params.arguments ?? {}, controls)
-      .catch((error: unknown) => ({ texts: [explain(error)], isError: true }));
-    return { content: texts.map((text) => ({ type: "text", text })), isError };
+      .catch((error: unknown): CallResult => ({ texts: [explain(error)], isError: true }));
+    return { content: [...texts.map((text) => ({ type: "text" as const, text })), ...images], isError };
   });
   return server;
 }

@@ -1,12 +1,13 @@
 import type { Hash } from "../../core/json.ts";
 import { NO_CLIENT, recap, RECAP_LEGEND } from "../../core/model/agent.ts";
-import { Message, type ToolCall, toolCalls, type ToolDefinition } from "../../core/model/message.ts";
+import { imagesIn, Message, type ToolCall, toolCalls, type ToolDefinition } from "../../core/model/message.ts";
 import { due, statusOf } from "../../core/run/machine.ts";
 import { privacyOf } from "../../core/run/privacy.ts";
 import { describeIntent, intentOf } from "../../core/run/tool-call.ts";
 import { OFFER_SIGNAL } from "../../core/temporal/names.ts";
 import type { Link } from "../../core/temporal/protocol.ts";
 import { announceClient } from "../../store/clients.ts";
+import { type ImageBlock, imageBlocks } from "../../store/image-blocks.ts";
 import type { Store } from "../../store/store.ts";
 import { dropOffer, newCallId, offerCall } from "../../store/trace/intents.ts";
 import type { Run } from "../../store/trace/runs.ts";
@@ -25,6 +26,7 @@ export interface CallControls {
 
 export interface CallResult {
   texts: string[];
+  images?: ImageBlock[];
   isError: boolean;
 }
 
@@ -96,7 +98,7 @@ export class DrivenRun {
         return this.#answer(head, unseen, { text: "This call was not carried out.", isError: true });
       await this.#offer(head, call, controls);
       const after = await this.#until(isAtRest, controls);
-      const result = this.#resultOf(call, after, await this.#unseen(after));
+      const result = await this.#resultOf(call, after, await this.#unseen(after));
       if (result) return result;
     }
   }
@@ -115,7 +117,7 @@ export class DrivenRun {
   }
 
   /** Undefined if the call never became a turn. */
-  #resultOf(call: ToolCall, head: Position, unseen: Unseen): CallResult | undefined {
+  async #resultOf(call: ToolCall, head: Position, unseen: Unseen): Promise<CallResult | undefined> {
     const isTurn = (message: Message) => message.role === "assistant" && toolCalls(message)[0]?.id === call.id;
     const turn = unseen.messages.findIndex(isTurn);
     if (turn < 0) return undefined;
@@ -123,12 +125,9 @@ export class DrivenRun {
     const messages = unseen.messages.filter((message) => message !== result && !isTurn(message));
     const putOff = { text: "This call has not run yet. Its result will come with a later call.", isError: true };
     const hasMessage = unseen.messages.slice(turn).some(({ role }) => role === "user");
-    return this.#answer(
-      head,
-      { ...unseen, messages, reverted: undefined },
-      result?.role === "tool" ? result : putOff,
-      hasMessage,
-    );
+    const images = await this.context.read(() => imageBlocks(this.context.store.blobs, result && imagesIn(result)));
+    const own = result?.role === "tool" ? result : putOff;
+    return { ...this.#answer(head, { ...unseen, messages, reverted: undefined }, own, hasMessage), images };
   }
 
   /** The task and its baseline are news to a new client too, but no reason to turn its first call away. */
@@ -161,7 +160,11 @@ export class DrivenRun {
       if (this.context.monitor.problem !== undefined) continue;
       const { hold, next } = head.state;
       onWaiting(
-        privacyOf(head.state).mask(hold ? `waiting for approval: drover approve ${this.run.id}` : next.summary),
+        privacyOf(head.state).mask(
+          hold
+            ? `waiting for the owner: drover ${hold.reason === "question" ? "answer" : "approve"} ${this.run.id}`
+            : next.summary,
+        ),
       );
     }
   }

@@ -168,6 +168,7 @@ async function requireMayApprove(store: Store, runId: string, intentId: string):
       `Intent ${oneLine(intentId)} is not held: ${hold ? `the one that waits now is ${hold.id}` : "nothing is"}.`,
     );
   const refusal = (cause: string) => new RefusedError(`${cause} You may deny it, or ask the run's owner to answer it.`);
+  if (hold.reason === "question") throw refusal("This is a question for the owner.");
   if (hold.reason === "repeat") throw refusal("This may repeat what the run has done outside already.");
   // A fork goes on with the calls that its parent had made, whatever its own model is.
   if ((await describeRuns(store, { rootId: run.rootId })).some(({ model }) => model === MCP_CLIENT))

@@ -5,6 +5,7 @@ import { join } from "node:path";
 import type { WorkflowStartOptions } from "@temporalio/client";
 import { errorCode, isNamed, RefusedError } from "../../core/errors.ts";
 import type { Script } from "../../core/model/script.ts";
+import { withAttachedOwner } from "../../core/offered-tools.ts";
 import { fields, parseInput } from "../../core/parse.ts";
 import { FRESH_BASELINE, Labels, RunId, runIdFor } from "../../core/run/run.ts";
 import type { StepContent } from "../../core/run/step.ts";
@@ -46,6 +47,8 @@ export interface StartOptions<Input = unknown> extends ImportControls {
   id?: string;
   /** For `list` to filter by. The run's forks and sub-tasks have them too. */
   labels?: Labels;
+  /** You will `attach` to the run, so its agent may ask you questions unless the task says otherwise. */
+  attached?: boolean;
 }
 
 const Naming = fields({ id: RunId.optional(), labels: Labels.optional() });
@@ -92,14 +95,19 @@ export async function startRun(
   const request = { input: options.input, location, defaults };
   const prepared = await prepareRun(context, definition, request);
   const name = oneLine(prepared.task.name ?? prepared.task.prompt, 200);
-  return importAndStart(context, prepared, {
-    ...options,
-    id: chosen ?? newRunId(name),
-    name,
-    labels,
-    digest,
-    location,
-  });
+  const task = options.attached ? withAttachedOwner(prepared.task) : prepared.task;
+  return importAndStart(
+    context,
+    { ...prepared, task },
+    {
+      ...options,
+      id: chosen ?? newRunId(name),
+      name,
+      labels,
+      digest,
+      location,
+    },
+  );
 }
 
 interface Launch extends ImportControls, Pick<Run, "id" | "name"> {

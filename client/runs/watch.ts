@@ -86,7 +86,7 @@ export async function progressAt(store: Store, head: Position): Promise<RunProgr
     status === "running"
       ? (stuck ?? (undo[0] ? `undo ${describeStepOf(undo[0])}` : next.summary))
       : hold
-        ? `waiting for approval of ${hold.id}`
+        ? `waiting for ${hold.reason === "question" ? "an answer to" : "approval of"} ${hold.id}`
         : status;
   const shown = { summary, setback: await readFailure(store, head) };
   return { ...privacyOf(head.state).mask(shown), holdId: hold?.id };

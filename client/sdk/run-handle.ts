@@ -11,6 +11,7 @@ import type { MoreGrants } from "../../core/sandbox/grants.ts";
 import type { LimitChanges } from "../../core/task/limits.ts";
 import { type HoldRule, Task } from "../../core/task/task.ts";
 import type { Intervention } from "../../core/temporal/protocol.ts";
+import { announceClient } from "../../store/clients.ts";
 import { inspectorOrigin } from "../../store/settings/addresses.ts";
 import { describeRuns } from "../../store/trace/run-info.ts";
 import type { Run } from "../../store/trace/runs.ts";
@@ -153,6 +154,16 @@ export class RunHandle<Output = Json> {
     await this.#intervene({ type: "deny", reason, ...(await this.#answer(options)) });
   }
 
+  /** Answers the agent's question. `deny` leaves the matter to the agent. */
+  async answer(text: string, options: Answer = {}): Promise<void> {
+    await this.#intervene({ type: "answer", text, ...(await this.#answer(options)) });
+  }
+
+  /** Until it is disposed, a run with `askOwner: "attached"` waits for an answer to its questions. */
+  attach(): AsyncDisposable {
+    return announceClient(this.#context.store, this.id, "terminal");
+  }
+
   /** From now on, holds what these rules match. They take the place of the earlier ones of `by`; none lifts those. */
   async hold(rules: HoldRule[], options: { by?: string } = {}): Promise<void> {
     await this.#intervene({ type: "rules", rules, by: options.by ?? userName(this.#context.env) });
@@ -273,7 +284,8 @@ export class RunHandle<Output = Json> {
   async #answer({ intent, by = userName(this.#context.env) }: Answer): Promise<{ intent: string; by: string }> {
     const { state } = await this.#at();
     const id = intent ?? state.hold?.id;
-    if (id === undefined || state.ending) throw new RefusedError(`Run ${this.id} holds nothing for approval.`);
+    if (id === undefined || state.ending)
+      throw new RefusedError(`Run ${this.id} holds nothing for approval or an answer.`);
     return { intent: id, by };
   }
 

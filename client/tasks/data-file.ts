@@ -1,10 +1,13 @@
 import { createReadStream } from "node:fs";
 import { buffer } from "node:stream/consumers";
+import { z } from "zod";
 import { cannotRead, UsageError } from "../../core/errors.ts";
+import { JsonObject } from "../../core/json.ts";
 import { Script } from "../../core/model/script.ts";
 import { parseInput } from "../../core/parse.ts";
+import { unquoteValues } from "../../core/slips.ts";
 import { tooLarge, toTask } from "../../core/task/definition.ts";
-import { MAX_TASK_BYTES, type Task } from "../../core/task/task.ts";
+import { MAX_TASK_BYTES, Task } from "../../core/task/task.ts";
 
 const MAX_SCRIPT_BYTES = 64 * 1024 * 1024;
 
@@ -30,7 +33,9 @@ export async function fieldsIn(text: string, path: string): Promise<Record<strin
   const content = (await import("./yaml.ts")).parseYaml(text, path) ?? {};
   if (typeof content !== "object" || Array.isArray(content)) return undefined;
   // In YAML, a field with nothing after it is null.
-  return Object.fromEntries(Object.entries(content).filter(([, value]) => value !== null));
+  const fields = Object.fromEntries(Object.entries(content).filter(([, value]) => value !== null)) as JsonObject;
+  if (Task.partial().safeParse(fields).success) return fields;
+  return unquoteValues(fields, JsonObject.parse(z.toJSONSchema(Task, { io: "input" }))) as JsonObject;
 }
 
 export async function loadScript(path: string): Promise<Script> {

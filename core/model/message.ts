@@ -74,6 +74,8 @@ export const Message = z.discriminatedUnion("role", [
     text: z.string(),
     isError: z.boolean(),
     images: z.array(Image).optional(),
+    /** The record of the whole text, if this one was cut. */
+    uncut: Hash.optional(),
   }),
 ]);
 export type Message = z.infer<typeof Message>;

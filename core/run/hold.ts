@@ -10,8 +10,8 @@ const DEFAULT_HOLD_TIMEOUT = "7d";
 export const Hold = z.object({
   /** Never used twice, so a late or repeated answer cannot release a later intent. It ends in the step that made it. */
   id: z.string(),
-  /** A `diff` hold comes after its effect, and the others before. A `repeat` is of a call that a move has crossed. */
-  reason: z.enum(["rule", "irreversible", "repeat", "diff"]),
+  /** A `diff` hold comes after its effect, and the others before. A `repeat` is of a call that a move has crossed. A `question` takes an answer in place of an approval. */
+  reason: z.enum(["rule", "irreversible", "repeat", "diff", "question"]),
   intent: Hash,
   summary: z.string(),
   /** The step that first made the hold: for a `diff`, the one to review. */
@@ -28,6 +28,8 @@ export const Decision = z.object({
   reason: z.string().optional(),
   /** The arguments that the approver put in place of the intent's own. */
   args: Hash.optional(),
+  /** To a question. */
+  answer: z.string().optional(),
 });
 export type Decision = z.infer<typeof Decision>;
 
@@ -39,8 +41,8 @@ export function holdRules(
   return [...(task.approve ?? []), ...Object.values(state.rules).flat()];
 }
 
-export function holdDeadline(limits: Limits): string {
-  return new Date(Date.now() + durationMs(limits.hold ?? DEFAULT_HOLD_TIMEOUT)).toISOString();
+export function holdDeadline(limits: Limits, atMostMs = Infinity): string {
+  return new Date(Date.now() + Math.min(durationMs(limits.hold ?? DEFAULT_HOLD_TIMEOUT), atMostMs)).toISOString();
 }
 
 export function isHeldBy(rules: HoldRule[], { tool, args }: ToolIntent): boolean {
@@ -51,12 +53,12 @@ export function isHeldBy(rules: HoldRule[], { tool, args }: ToolIntent): boolean
   );
 }
 
-/** An approval lifts every rule for its intent. Whether any of these could be among them. A repeat is always the owner's to allow. */
+/** An approval lifts every rule for its intent. Whether any of these could be among them. A repeat or a question is always the owner's. */
 export function wouldLift(
   rules: HoldRule[],
   { reason, intent, task }: { reason: Hold["reason"]; intent: ToolIntent; task: Task },
 ): boolean {
-  if (reason === "repeat") return true;
+  if (reason === "repeat" || reason === "question") return true;
   if (reason === "diff") return rules.includes("diff");
   const couldBeIrreversible =
     reason === "irreversible" ||

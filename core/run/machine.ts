@@ -229,15 +229,20 @@ function resumed(state: RunState, limits: LimitChanges | undefined): Partial<Run
   return changes;
 }
 
-function decided(state: RunState, answer: Extract<StateEvent, { type: "decided" }>): Partial<RunState> {
+function decided(state: RunState, event: Extract<StateEvent, { type: "decided" }>): Partial<RunState> {
   requireUnended(state);
   const { hold } = state;
-  const { holdId, isApproved, reason, args } = answer;
+  const { holdId, isApproved, reason, args, answer } = event;
   if (hold?.id !== holdId) {
     const held = hold ? `the one that waits now is ${hold.id}` : "nothing is";
     throw new RefusedError(`Intent ${holdId} is not held: ${held}.`);
   }
-  if (hold.reason !== "diff") return { hold: null, decision: { intent: hold.intent, isApproved, reason, args } };
+  if (hold.reason === "question" && isApproved && answer === undefined)
+    throw new RefusedError("The agent has asked a question. Answer it, with `drover answer RUN TEXT`, or deny it.");
+  if (hold.reason !== "question" && answer !== undefined)
+    throw new RefusedError(`Intent ${holdId} is no question. Approve it or deny it.`);
+  if (hold.reason !== "diff")
+    return { hold: null, decision: { intent: hold.intent, isApproved, reason, args, answer } };
   if (args === undefined) return { hold: null };
   throw new RefusedError("That step has already run, so its arguments cannot be changed. Approve it or deny it.");
 }

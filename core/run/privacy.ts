@@ -1,5 +1,5 @@
 import { RefusedError } from "../errors.ts";
-import type { Json } from "../json.ts";
+import { type Json, withTextsParsed } from "../json.ts";
 import type { Seal } from "../shared-state.ts";
 import type { JournalEntry } from "../task/program.ts";
 import { oneLine } from "../text.ts";
@@ -129,10 +129,12 @@ class Sealed implements Privacy {
   }
 
   #arguments(text: string): string {
+    const namesField = this.seal.fields.some((field) => text.includes(field));
     try {
-      return JSON.stringify(this.#visit(JSON.parse(text), { isData: true }));
+      const args = JSON.parse(text) as Json;
+      return JSON.stringify(this.#visit(namesField ? withTextsParsed(args) : args, { isData: true }));
     } catch {
-      return this.seal.fields.some((field) => text.includes(field)) ? MASK : this.#text(text);
+      return namesField ? MASK : this.#text(text);
     }
   }
 }

@@ -93,6 +93,11 @@ export function choiceOf({ model, modelOptions, script }: ModelChoice, other = m
 /** What is held for approval. For a `diff`, `seq` is the step to review. */
 export type Pending = Omit<Hold, "intent"> & { intent: ToolIntent };
 
+/** Undefined unless the hold is the agent's question. */
+export function questionIn({ reason, intent }: Pending): string | undefined {
+  return reason === "question" ? z.object({ question: z.string() }).safeParse(intent.args).data?.question : undefined;
+}
+
 /** An id that the owner chooses. It also names a workflow and a file. */
 export const RunId = z
   .string()

@@ -17,5 +17,5 @@ export function isJudged(status: string): boolean {
 
 /** Whether an intervention goes ahead of the running effect: it makes that pointless, or needs there to be none. */
 export function isUrgent({ type, interrupt }: { type: string; interrupt?: boolean }): boolean {
-  return type === "steer" ? interrupt === true : ["cancel", "revert", "approve", "deny"].includes(type);
+  return type === "steer" ? interrupt === true : ["cancel", "revert", "approve", "deny", "answer"].includes(type);
 }

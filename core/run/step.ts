@@ -80,6 +80,7 @@ export const StepContent = z.discriminatedUnion("kind", [
   kind("hold", ToolIntent, Hold.pick({ id: true, reason: true, summary: true })),
   kind("approve", Answer.extend({ args: Json.optional() }), Nothing),
   kind("deny", Answer.extend({ reason: z.string().optional() }), Nothing),
+  kind("answer", Answer.extend({ text: z.string() }), Nothing),
   kind("rules", z.object({ by: z.string(), rules: z.array(HoldRule) }), Nothing),
   kind("steer", z.object({ text: z.string(), by: z.string().optional() }), Withdrawn),
   kind("grant", By.extend({ grants: MoreGrants }), z.object({ resumed: z.boolean() })),

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { errorMessage } from "../errors.ts";
 import { Json } from "../json.ts";
-import { type AssistantMessage, assistantText, type ToolCall, toolCalls } from "../model/message.ts";
+import { type AssistantMessage, assistantText, Image, type ToolCall, toolCalls } from "../model/message.ts";
 import { Connection } from "../sandbox/hosts.ts";
 import { Needs } from "../sandbox/obstacles.ts";
 import { oneLine } from "../text.ts";
@@ -40,9 +40,14 @@ export function intentAt(message: AssistantMessage, index: number): ToolIntent |
 
 /** Such as `bash: npm test`. */
 export function describeIntent({ tool, args }: ToolIntent): string {
-  const { command, path, name, reason, method, url, prompt, key, run } = Object(args) as Record<string, unknown>;
+  const { command, path, name, reason, method, url, prompt, key, run, question } = Object(args) as Record<
+    string,
+    unknown
+  >;
   const request = typeof url === "string" && (typeof method === "string" ? `${method} ${url}` : url);
-  const subject = [name, command, path, reason, request, prompt, key, run].find((value) => typeof value === "string");
+  const subject = [name, command, path, reason, request, prompt, key, run, question].find(
+    (value) => typeof value === "string",
+  );
   return oneLine(subject === undefined ? tool : `${tool}: ${subject}`);
 }
 
@@ -58,6 +63,8 @@ export const ToolOutcome = z.object({
   exceeded: z.string().optional(),
   /** Of a custom tool's error, for the owner. The model is not shown it. */
   stack: z.string().optional(),
+  /** What the model is shown besides the text. */
+  images: z.array(Image).optional(),
   /** The result as data, for a task written as code. */
   value: Json.optional(),
   connections: z.array(Connection).optional(),
@@ -68,7 +75,12 @@ export const ToolOutcome = z.object({
   /** `denied`: it never ran. `unknown`: it reached outside and was cut short, so it may or may not have taken effect. */
   fate: z.enum(["denied", "unknown"]).optional(),
 });
-export type ToolOutcome = z.infer<typeof ToolOutcome>;
+export type ToolOutcome = z.infer<typeof ToolOutcome> & {
+  /** All of a `text` that was cut. A tool gives it, and the step stores it apart. */
+  uncut?: string;
+  /** The same for `images`. */
+  pictures?: Buffer[];
+};
 
 export function toolAnswer(text: string, value?: Json): ToolOutcome {
   return { text, isError: false, value };

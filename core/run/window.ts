@@ -88,5 +88,5 @@ export function fittedResult(
   const room = RESULTS_SHARE * window - (state.contextTokens ?? 0);
   const share = Math.min(window / Math.max(2 * count, 4), room / Math.max(count - index, 1));
   const fitted = clipToTokens(text, Math.max(share, SMALLEST_RESULT_TOKENS));
-  return fitted === text ? text : `${fitted}\n[Cut to fit your context. For the rest, ask again for a smaller part.]`;
+  return fitted === text ? text : `${fitted}\n[Cut to fit your context.]`;
 }

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { filledHeaders, Headers, headerVariables } from "../headers.ts";
+import { JsonObject } from "../json.ts";
 import { fields, ProgramText } from "../parse.ts";
 import { canonicalHost, type Destination } from "../sandbox/hosts.ts";
 import { Duration } from "../units.ts";
@@ -45,7 +46,12 @@ export const McpServers = z.record(z.string(), McpServer).superRefine((servers, 
 export type McpServers = z.infer<typeof McpServers>;
 
 /** One entry of a run's list: `name` is what the model calls, and `tool` what the server calls it. */
-export const McpTool = z.object({ name: z.string(), server: z.string(), tool: z.string() });
+export const McpTool = z.object({
+  name: z.string(),
+  server: z.string(),
+  tool: z.string(),
+  parameters: JsonObject.optional(),
+});
 export type McpTool = z.infer<typeof McpTool>;
 
 export function mcpVariables(servers: McpServers = {}): string[] {

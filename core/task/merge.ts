@@ -16,6 +16,7 @@ export function mergedTask(ours: Task, theirs: Task, prompt: string): Task {
     setup: union(ours.setup, theirs.setup),
     services: [...services.values()],
     builtinTools: toolsOfBoth(ours.builtinTools, theirs.builtinTools),
+    askOwner: ours.askOwner === theirs.askOwner ? ours.askOwner : false,
     checks: union(ours.checks, theirs.checks),
     protect: union(ours.protect, theirs.protect),
     unprotect: inBoth(ours.unprotect, theirs.unprotect),

@@ -66,6 +66,8 @@ export const Task = fields({
     .optional(),
   /** Which of Drover's own tools the agent gets, besides those of the gate. Default: all that the task can use. */
   builtinTools: z.array(z.string()).max(100).optional(),
+  /** Whether the agent may ask a question and wait. `attached`: only while a terminal follows the run. */
+  askOwner: z.union([z.boolean(), z.literal("attached")], { error: "expected true, false or attached" }).optional(),
   /** Servers whose tools the agent gets, by name. */
   mcp: McpServers.optional(),
   /** The owner's checks: mandatory, and beyond the agent's reach. */

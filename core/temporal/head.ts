@@ -19,7 +19,7 @@ export interface Head {
     | { type: "code"; code: Hash; export: string; journal: Hash; isCounterfactual: boolean; keyId?: string };
   /** Why the run must pause before that effect. */
   blocked?: string;
-  hold?: Pick<Hold, "id" | "summary" | "deadline">;
+  hold?: Pick<Hold, "id" | "summary" | "deadline"> & { isQuestion?: true };
   /** Runs that must not outlive this one, which has ended. */
   orphans?: string[];
   story?: RunDetails;
@@ -36,7 +36,14 @@ export function headOf({ step: { seq, hash }, state }: { step: StepRecord; state
     status,
     next: nextOf(state),
     blocked,
-    hold: hold ? { id: hold.id, summary: privacyOf(state).summary(hold.summary), deadline: hold.deadline } : undefined,
+    hold: hold
+      ? {
+          id: hold.id,
+          summary: privacyOf(state).summary(hold.summary),
+          deadline: hold.deadline,
+          isQuestion: hold.reason === "question" || undefined,
+        }
+      : undefined,
     orphans: hasEnded(status) && children.length > 0 ? [...children] : undefined,
   };
 }

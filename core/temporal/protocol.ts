@@ -53,6 +53,7 @@ export const Intervention = z.discriminatedUnion("type", [
   z.object({ type: z.literal("steer"), text: MessageText, interrupt: z.boolean().optional(), by }),
   z.object({ type: z.literal("approve"), ...answer, args: Json.optional() }),
   z.object({ type: z.literal("deny"), ...answer, reason: MessageText.optional() }),
+  z.object({ type: z.literal("answer"), ...answer, text: MessageText }),
   /** `request` names what the owner has put in the store. */
   z.object({ type: z.literal("grant"), request: z.uuid(), by }),
   z.object({ type: z.literal("rules"), by: Name, rules: z.array(HoldRule).max(100) }),

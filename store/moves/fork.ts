@@ -1,6 +1,7 @@
 import { UsageError } from "../../core/errors.ts";
 import { MCP_CLIENT, NO_CLIENT } from "../../core/model/agent.ts";
 import type { Message } from "../../core/model/message.ts";
+import { withAttachedOwner } from "../../core/offered-tools.ts";
 import { ErasedError } from "../../core/run/privacy.ts";
 import { describeEffects } from "../../core/run/revert.ts";
 import { type ModelChoice, requireAgent, type RunSpec, selvesOf } from "../../core/run/run.ts";
@@ -85,8 +86,10 @@ function ancestorsUpTo({ id, spec }: Run, seq: number): RunSpec["ancestors"] {
 }
 
 /** The conversation and the files stay, so what made those files must stay too. */
-async function replaceTask(store: Store, draft: Draft, task: Task): Promise<void> {
+async function replaceTask(store: Store, draft: Draft, given: Task): Promise<void> {
   const old = await draft.task();
+  // That came from the terminal and not from the task, and the tools should stay as they are.
+  const task = old.askOwner === "attached" ? withAttachedOwner(given) : given;
   const fixed = (["setup", "exclude", "state", "role", "mcp"] as const).find(
     (field) => JSON.stringify(old[field]) !== JSON.stringify(task[field]),
   );

@@ -83,7 +83,7 @@ async function referenceServer() {
 test.concurrent("the reference server's tools work over both transports", async () => {
   const port = await referenceServer();
   const calls = (server) => [
-    call(`${server}__get-sum`, { a: 2, b: 3 }),
+    call(`${server}__get-sum`, { a: "2", b: 3 }),
     call(`${server}__get-tiny-image`),
     call(`${server}__echo`, {}),
   ];
@@ -96,7 +96,7 @@ test.concurrent("the reference server's tools work over both transports", async 
   expect(info.status).toBe("self_checked");
   for (const [sum, image, wrong] of [results.slice(1), results.slice(4)]) {
     expect(sum).toMatchObject({ isError: false, text: expect.stringContaining("is 5") });
-    expect(image.text).toMatch(/\[image\/png content, [\d,]+ bytes, not shown]/);
+    expect(image).toMatchObject({ text: expect.stringContaining("[image]"), images: [{ mediaType: "image/png" }] });
     expect(wrong).toMatchObject({ isError: true, text: expect.stringContaining("message") });
   }
   expect(JSON.parse(results[7].text)).toMatchObject({ USER: "agent" });
@@ -158,6 +158,7 @@ test.concurrent("a server that crashes or has odd tools gives clear results", as
   expect(crash).toMatch(/odd failed.*exited with code 3\.\nstderr:\nOut of cheese/);
   expect(flood).toContain("more than 16 MiB");
   expect(long).toMatch(/^x{15000}\n\[\d+ characters left out]/);
+  expect(long).toMatch(/call read_file with path "result:/);
   expect([refuse, dotted, wrong]).toEqual([
     expect.stringContaining("No such thing."),
     "Called a.b.",

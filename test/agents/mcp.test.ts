@@ -12,6 +12,7 @@ import {
   held,
   hold,
   plan,
+  PNG,
   prove,
   seqOf,
   shell,
@@ -56,6 +57,13 @@ async function connectClient(flags: string[], workspace = scratch()) {
 }
 
 const saying = (text: string, isError = false) => ({ isError, text: expect.stringContaining(text) });
+
+test("a client is shown an image, and its slips are mended", async () => {
+  const { client, call } = await connectClient([], scratch({ "dot.png": PNG }));
+  const { content } = await client.callTool({ name: "read_file", arguments: { path: "dot.png", limit: null } });
+  expect(content.at(-1)).toEqual({ type: "image", mimeType: "image/png", data: PNG.toString("base64") });
+  await call(finish());
+});
 
 test("a client's calls are steps of a run: gated, sandboxed, in order, and verified", async () => {
   const task = `${scratch({ "task.yaml": "checks: [test -f done]\nlimits: { cost: 5 }" })}/task.yaml`;

@@ -58,7 +58,9 @@ test.concurrent("at 87,000 of 128,000 tokens, a turn with six full results compa
   expect([info.status, kindsOf(steps)]).toEqual(["unchanged", "model compact model"]);
   // The request for notes went on from the cached prompt, which has each result as the trace does.
   expect(server.requests[1].messages.slice(2, -1).map(({ text }) => text)).toEqual(results.map(({ text }) => text));
-  expect(results.map(({ text }) => text.includes("Cut to fit"))).toEqual(Array(6).fill(true));
+  expect(results.map(({ text }) => /Cut to fit.*\n.*call read_file with path "result:/.test(text))).toEqual(
+    Array(6).fill(true),
+  );
 });
 
 test.concurrent.each([

@@ -17,6 +17,7 @@ import {
   held,
   hold,
   plan,
+  PNG,
   prove,
   read,
   seqOf,
@@ -107,6 +108,13 @@ const usedUp = {
 describe.each(["claude", "codex"])("%s", (name) => {
   const start = (user, task = {}, workspace = scratch()) =>
     user.drover.start({ prompt: "Do the task.", model: `agent:${name}`, ...task }, { workspace });
+
+  test("is shown an image that it reads", async () => {
+    await using user = await agentUser([read("dot.png"), finish()]);
+    const run = await start(user, {}, scratch({ "dot.png": PNG }));
+    expect((await run.result()).status).toBe("unchanged");
+    expect(user.server.requests[1].raw).toMatch(/"type":"(input_)?image"/);
+  });
 
   test("fixes a bug and is verified, in one process, with its words and tokens on record", async () => {
     await using user = await agentUser([read("src/parse-date.js"), plan("npm test"), [FIX, prove], finish()]);

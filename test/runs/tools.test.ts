@@ -84,7 +84,7 @@ test.concurrent("read_file pages through a long file, and says why it cannot rea
     [read("long", { offset: 9001 }), /only 9,000 lines/],
     [read("empty"), /empty/],
     [read("binary"), /binary file of 3 bytes/],
-    [read("wide"), /too long to show whole/],
+    [read("wide"), /characters left out.*read_file with path "result:/s],
     [read("folder"), /not a regular file/],
     [read("/dev/zero"), /not a regular file/],
     [read("missing"), /missing.*No such file/],

@@ -96,6 +96,12 @@ export function plan(...checks: (string | object)[]) {
 /** Keeps the promise of the default plan, and finishes. */
 export const wrapUp = [write("done", ""), prove, finish()];
 
+/** One pixel. */
+export const PNG = Buffer.from(
+  "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==",
+  "base64",
+);
+
 export const edit = (path: string, old: string, text: string) => ({
   tool: "edit_file",
   args: { path, old, new: text },

@@ -90,8 +90,6 @@ describe("a project's file", () => {
 
   test.each([
     ["prompt: Do it.", /cannot have a prompt/],
-    ["```yaml\nchecks: [a]\nname: b\n```\n", /Remove the ``` lines/],
-    ["name: a\nchecks:\u00a0[a]\nsetup: [b]\n", /Line 2 has a no-break space/],
     ["- npm test", /must hold a task's fields/],
     ["check: [npm test]", /did you mean "checks"/],
     ["program: { code: x }", /unknown field "program"/],

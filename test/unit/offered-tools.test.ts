@@ -1,5 +1,6 @@
 import { catalogue } from "../../activities/effects/tools.ts";
 import { planProblem } from "../../core/gate/check.ts";
+import { withAttachedOwner } from "../../core/offered-tools.ts";
 import { mergedTask } from "../../core/task/merge.ts";
 import { toolsFor } from "../../store/tool-catalogue.ts";
 
@@ -14,8 +15,8 @@ const checkTypesFor = (task) =>
     .parameters.properties.steps.items.properties.check.oneOf.map(({ properties }) => properties.type.const);
 
 test("a coding task's definitions take under 6,000 characters", () => {
-  const task = { checks: [TESTS] };
-  expect(namesFor(task)).toEqual(expect.arrayContaining(["bash", "edit_file", "http", "start_service"]));
+  const task = { checks: [TESTS], askOwner: "attached" };
+  expect(namesFor(task)).toEqual(expect.arrayContaining(["bash", "edit_file", "http", "start_service", "ask_owner"]));
   expect(JSON.stringify(toolsFor(task, CATALOGUE)).length).toBeLessThan(6000);
 });
 
@@ -47,6 +48,13 @@ test("a plan is no way round builtinTools", () => {
   expect(planProblem(other, task)).toMatch(/only the owner's commands: `npm test`/);
   expect(planProblem({ type: "http", method: "POST", url: "https://example.com" }, task)).toMatch(/type http/);
   expect(planProblem(other, {})).toBeUndefined();
+});
+
+test("a terminal adds ask_owner unless the task has said otherwise", () => {
+  const asks = (task) => namesFor(task).includes("ask_owner");
+  expect([{}, { askOwner: true }, { builtinTools: ["ask_owner"] }].map(asks)).toEqual([false, true, true]);
+  const started = [{}, { askOwner: false }, { builtinTools: ["bash"] }].map(withAttachedOwner);
+  expect(started.map(asks)).toEqual([true, false, false]);
 });
 
 test("a merge has only the tools that both runs had", () => {

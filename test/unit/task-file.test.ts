@@ -13,6 +13,10 @@ test.each([
   ["YAML", YAML],
   ["a BOM and CRLF", `\ufeff${YAML.replaceAll("\n", "\r\n")}`],
   ["document markers", `---\n${YAML}...\n`],
+  ["a Markdown fence", `\n\`\`\`yaml\r\n${YAML}\`\`\`\n`],
+  ["no-break spaces for indentation", YAML.replaceAll("\n  ", "\n\u00a0\u00a0")],
+  ["no-break spaces after a key and a dash", YAML.replace(": ", ":\u00a0").replace("- ", "-\u00a0")],
+  ["JSON with no-break spaces", JSON.stringify(TASK, null, "\u00a0").replaceAll('": ', '":\u00a0')],
   ["JSON", JSON.stringify(TASK)],
   ["JSON with a BOM, tabs and CRLF", `\ufeff${JSON.stringify(TASK, null, "\t").replaceAll("\n", "\r\n")}`],
 ])("a task is read from %s", async (_, content) => {
@@ -36,6 +40,14 @@ test.each([
     /line 2.*"#42 in the parser".*in quotes/s,
   ],
   ["a command that starts with !", "prompt: x\nchecks:\n  - ! grep -r TODO src", /line 3.*in quotes/s],
+  ["a // comment on top", "// Nightly\nprompt: x", /Line 1: A comment starts with #/],
+  ["a // comment in JSON", '{\n  // Why\n  "prompt": "x"\n}', /ine 2: A comment starts with #/],
+  ["a // comment after a number", "prompt: x\nlimits:\n  steps: 3 // few", /line 3: A comment starts with #/],
+  ["a no-break space in braces", "prompt: x\nlimits: {\u00a0steps: 3 }", /line 2: .*no-break space/],
+  ["words around a fence", "Here it is:\n```yaml\nprompt: x\n```\n", /Remove the ``` lines/],
+  ["a number that may mean two things", 'prompt: x\nlimits: { steps: "3,000" }', /steps: expected a whole number/],
+  ["a grant with nothing after it", "prompt: x\ngrants:\n  write:", /grants.write: expected array/],
+  ["a tab for indentation", "prompt: x\nlimits:\n\tsteps: 3", /Tabs are not allowed.*line 3/],
   ["a wrong duration", "prompt: x\nlimits: { duration: soon }", /limits.duration: expected a duration/],
   ["a wrong model", "prompt: x\nmodel: gpt-5", /not a model name.*openai:NAME/],
   ["UTF-16", Buffer.from("\ufeffprompt: x", "utf16le"), /Save it as UTF-8/],
@@ -45,6 +57,25 @@ test.each([
   const error = await loadTask(path).catch((thrown) => thrown);
   expect(error).toMatchObject({ name: "UsageError", message: expect.stringMatching(message) });
   expect(error.message).toContain(path);
+});
+
+test("a number or a boolean in quotes is read where the field takes no text", async () => {
+  const text =
+    'prompt: "42"\nexpectChange: "true"\nlimits: { steps: "3000" }\nchecks: ["true", { type: command, run: "1", exitCode: "2" }]';
+  expect(await loadTask(saved(text))).toEqual({
+    prompt: "42",
+    expectChange: true,
+    limits: { steps: 3000 },
+    checks: [
+      { type: "command", run: "true" },
+      { type: "command", run: "1", exitCode: 2 },
+    ],
+  });
+});
+
+test("a prompt keeps its own fences, slashes and no-break spaces", async () => {
+  const prompt = "```js\n// a\u00a0b\n\u00a0c:\u00a0d\n```\n";
+  expect(await loadTask(saved(`prompt: |\n${prompt.replace(/^(?=.)/gm, "  ")}`))).toEqual({ prompt });
 });
 
 test("a missing file and a folder are named as such", async () => {

@@ -67,6 +67,13 @@ export function addControlCommands(program: Command): void {
     .action((id, reason, { intent, by, ...options }) =>
       act(id, options, (run) => run.deny(reason, { intent, by }), "Denied."),
     );
+  control("answer", "answer the agent's question")
+    .argument("<text>")
+    .option(...INTENT_FLAG)
+    .option(...BY_FLAG)
+    .action((id, text, { intent, by, ...options }) =>
+      act(id, options, (run) => run.answer(text, { intent, by }), "Answered. Watch it with `drover wait RUN`."),
+    );
 }
 
 function act(

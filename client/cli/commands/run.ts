@@ -1,6 +1,7 @@
 import type { Command } from "@commander-js/extra-typings";
 import { UsageError } from "../../../core/errors.ts";
 import { jsonArgument, label, repeatable } from "../arguments.ts";
+import { isAttended } from "../ask.ts";
 import { follow, importing } from "../follow.ts";
 import { grantsFrom, withGrantFlags } from "../grant-flags.ts";
 import { connected, JSON_FLAG } from "../invocation.ts";
@@ -23,7 +24,13 @@ export function addRunCommands(program: Command): void {
       const input = jsonArgument(options.input, "--input");
       await connected(options, async ({ drover, terminal }) => {
         const task = await taskFrom({ drover, terminal }, { ...options, prompt });
-        const request = { workspace: options.workspace, input, id: options.id, labels: options.label };
+        const request = {
+          workspace: options.workspace,
+          input,
+          id: options.id,
+          labels: options.label,
+          attached: !options.detach && isAttended(),
+        };
         const run = await importing(terminal, (controls) => drover.start(task, { ...controls, ...request }));
         return follow(terminal, [run], { from: 0, detach: options.detach });
       });

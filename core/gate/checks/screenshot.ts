@@ -16,7 +16,7 @@ const FINDINGS = {
 
 const ScreenshotCheck = fields({
   type: z.literal("screenshot"),
-  url: HttpUrl.regex(LOOPBACK_URL, "must be on localhost").describe("On localhost."),
+  url: HttpUrl.regex(LOOPBACK_URL, "must be on localhost").describe("On localhost. prove shows it to you."),
   selector: ProgramText.max(2000).optional().describe("CSS."),
   text: ProgramText.max(2000).optional().describe("This or selector must be visible."),
   timeout: Duration.optional(),
