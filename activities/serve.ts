@@ -16,8 +16,10 @@ import type { Settings } from "../store/settings/settings.ts";
 import { readWorkerSettings } from "../store/settings/worker.ts";
 import { openStore } from "../store/store.ts";
 import { recordFleet } from "../store/workers.ts";
+import { failForFault } from "./code-fault.ts";
 import type { Slots } from "./fleet/slots.ts";
 import { createLog, createMetrics, installTelemetry, serveHealth } from "./fleet/telemetry.ts";
+import { watchedWorker } from "./fleet/workflow-thread.ts";
 import { keepHouse } from "./housekeeping.ts";
 import { createActivities } from "./index.ts";
 import { createRuntime, type Runtime } from "./runtime.ts";
@@ -99,7 +101,7 @@ function createPollers(
     shutdownForceTime: drainMs + ABORT_TIME_MS,
   } satisfies Partial<WorkerOptions>;
   return Promise.all([
-    Worker.create({
+    watchedWorker((runId, fault) => failForFault(runtime, runId, fault)).create({
       ...common,
       taskQueue,
       workflowBundle: { codePath: bundle },

@@ -1,10 +1,12 @@
 import type { Payload, PayloadCodec } from "@temporalio/common";
+import { LRUCache } from "lru-cache";
 import { z } from "zod";
-import { unless } from "../core/errors.ts";
+import { orUndefined, unless } from "../core/errors.ts";
 import { Hash, parseJson } from "../core/json.ts";
 import { ERASED_INTENT, ErasedError } from "../core/run/privacy.ts";
 import { JournalEntry } from "../core/task/program.ts";
 import type { Reference } from "../core/temporal/protocol.ts";
+import { guardLoops } from "./guard-loops.ts";
 import { readProgram } from "./programs.ts";
 import type { Store } from "./store.ts";
 import { readLinks } from "./trace/steps.ts";
@@ -20,6 +22,17 @@ const UNREADABLE = { unreadable: true };
  * store. On the way back, a reference becomes content.
  */
 export class StoreCodec implements PayloadCodec {
+  /** As a workflow runs them. */
+  readonly #programs = new LRUCache<Hash, Buffer>({
+    max: 100,
+    ignoreFetchAbort: true,
+    fetchMethod: async (hash) => {
+      const source = await readProgram(this.store, hash);
+      // One that cannot be parsed here is left to the watch on the workflow thread.
+      return source && (orUndefined(() => Buffer.from(guardLoops(String(source)))) ?? source);
+    },
+  });
+
   constructor(private readonly store: Store) {}
 
   encode(payloads: Payload[]): Promise<Payload[]> {
@@ -56,7 +69,7 @@ export class StoreCodec implements PayloadCodec {
       return jsonPayload(
         stored ? { ...rest, content: await this.#read(stored).catch(unless(ErasedError)) } : UNREADABLE,
       );
-    const source = await readProgram(this.store, stored.hash);
+    const source = await this.#programs.fetch(stored.hash);
     return source ? { metadata: { encoding: Buffer.from("binary/plain") }, data: source } : jsonPayload(UNREADABLE);
   }
 

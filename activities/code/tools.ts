@@ -5,9 +5,14 @@ import { assistantText, type Message } from "../../core/model/message.ts";
 import { ModelName } from "../../core/model/model.ts";
 import { fields } from "../../core/parse.ts";
 import { toolAnswer, toolError } from "../../core/run/tool-call.ts";
+import { PROGRAM_URL } from "../../core/task/authoring.ts";
 import { clip } from "../../core/text.ts";
 import { Duration, durationMs } from "../../core/units.ts";
 import { compileSchema } from "../../store/json-schema.ts";
+import { withOwnPositions } from "../../store/program-source.ts";
+import { readProgram } from "../../store/programs.ts";
+import type { Store } from "../../store/store.ts";
+import type { Draft } from "../../store/trace/draft.ts";
 import { readTranscript } from "../../store/trace/steps.ts";
 import type { StepContext } from "../step/context.ts";
 import { NotYet, StepFailure } from "../step/effect.ts";
@@ -45,9 +50,26 @@ export const messages = tool({
 export const fail = tool({
   name: "fail",
   only: "code",
-  input: fields({ reason: z.string() }),
-  run: (_, { reason }) => Promise.reject(new StepFailure("fail", clip(reason, 4000))),
+  input: fields({ reason: z.string(), stack: z.string().optional() }),
+  async run({ store, draft }, given) {
+    throw new StepFailure("fail", await withOwnFrames(store, draft, given));
+  },
 });
+
+const MAX_FRAMES = 5;
+
+/** Why a task's function failed, and under that where in the owner's files. */
+export async function withOwnFrames(
+  store: Store,
+  draft: Draft,
+  { reason, stack = "" }: { reason: string; stack?: string },
+): Promise<string> {
+  const { program } = await draft.task();
+  const frames = stack.split("\n").filter((line) => /^ +at /.test(line) && line.includes(PROGRAM_URL));
+  const text = [clip(reason, 4000), ...frames.slice(0, MAX_FRAMES)].join("\n");
+  if (program === undefined || frames.length === 0) return text;
+  return withOwnPositions(text, { source: String((await readProgram(store, program.code)) ?? ""), path: program.path });
+}
 
 /** One question with no tools. A schema is asked for in words and checked here, which works with every provider. */
 export const askModelTool = tool({

@@ -61,12 +61,18 @@ export async function startMetaAgent(
 }
 
 /** A run's keys are forgotten when it ends, so its forks get theirs from the meta-agent. */
-async function variablesOf({ store }: ClientContext, runs: Run[]): Promise<Pick<Task, "grants" | "databases" | "mcp">> {
+async function variablesOf(
+  { store }: ClientContext,
+  runs: Run[],
+): Promise<Pick<Task, "grants" | "databases" | "mcp" | "secrets">> {
   const tasks = await Promise.all(
     runs.map(async (run) => store.blobs.readJson((await headPosition(store, run)).state.task, Task)),
   );
+  const secrets = [...new Set(tasks.flatMap((task) => task.secrets ?? []))];
+  const env = [...new Set(tasks.flatMap(({ grants }) => grants?.env ?? []))].filter((name) => !secrets.includes(name));
   return {
-    grants: { env: [...new Set(tasks.flatMap(({ grants }) => grants?.env ?? []))] },
+    grants: { env },
+    secrets,
     databases: Object.fromEntries(tasks.flatMap(({ databases = {} }) => Object.entries(databases))),
     mcp: Object.fromEntries(tasks.flatMap(({ mcp = {} }) => Object.entries(mcp))),
   };

@@ -42,6 +42,9 @@ export const Program = z.object({
 });
 export type Program = z.infer<typeof Program>;
 
+/** What a task's function calls, in the workflow, to learn whether it has gone on for too long. */
+export const LOOP_GUARD = "__droverIsOver";
+
 /** The tools that declare `until`, for the workflow and the machine, which cannot load the declarations. */
 export const WAITING_TOOLS = new Set(["sleep", "join", "observe_runs", "await_runs", "state_wait"]);
 

@@ -86,7 +86,7 @@ test.concurrent("a function's effects are steps, and its result passes the gate"
 
 test.concurrent.each([
   ["rejected", `checks: ["test -f done"], async run(task) { await task.writeFile("other", ""); }`, undefined],
-  ["failed", `async run() { throw new Error("no luck"); }`, /no luck/],
+  ["failed", `async run() { throw new Error("no luck"); }`, /no luck\n +at .*tasks\.ts:4:/],
   ["failed", `async run() { await new Promise(() => {}); }`, /not an effect/],
   ["failed", `async run() { appendFileSync("/x", ""); }`, /node:fs.*tool's handler/],
   ["gave_up", `async run(task) { await task.giveUp("too hard"); }`, /too hard/],

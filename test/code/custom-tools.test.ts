@@ -214,9 +214,12 @@ describe("secrets", () => {
     const note = (what: string) => `fs.appendFileSync("${seen}", "${what} " + env.CRM_TOKEN + "\\n")`;
     const tools = `tool("book", "compensable", (_, { env }) => ${note("book")}, { compensate: (_, __, { env }) => ${note("undo")} })`;
     const { run } = await play(taskFile(callingEach(tools, `secrets: ["CRM_TOKEN"],`)));
+    await run.revert(1);
     const [branch] = await run.fork({ at: 1 });
     await branch.result();
-    expect(readFileSync(seen, "utf8")).toBe(`book ${TOKEN}\nbook ${TOKEN}\n`);
+    await expect(run.grant({ env: ["CRM_TOKEN"] })).rejects.toThrow(/CRM_TOKEN is among the task's secrets/);
+    await run.cancel();
+    expect(readFileSync(seen, "utf8")).toBe(`book ${TOKEN}\nundo ${TOKEN}\nbook ${TOKEN}\n`);
   });
 
   test.concurrent.each([

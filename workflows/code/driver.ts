@@ -1,4 +1,4 @@
-import { workflowInfo } from "@temporalio/workflow";
+import { patched, sleep, workflowInfo } from "@temporalio/workflow";
 import { z } from "zod";
 import { describeIntent } from "../../core/run/tool-call.ts";
 import { JournalEntry } from "../../core/task/program.ts";
@@ -9,6 +9,9 @@ import { startBranches } from "../fork.ts";
 import { Execution } from "./execution.ts";
 
 type Due = Extract<Head["next"], { type: "code" }>;
+
+/** A long journal must not hold the thread that all workflows share. */
+const ANSWERS_AT_A_TIME = 200;
 
 const Links = z.object({
   content: z.array(z.object({ hash: z.string(), previous: z.string().nullable(), item: JournalEntry })),
@@ -72,6 +75,8 @@ async function restore(due: Due): Promise<{ execution: Execution; reused: number
   const execution = new Execution({ ...due, source }, start);
   for (const [reused, answer] of answers.entries()) {
     if (!(await execution.expects(answer.item))) return { execution, reused, strayedAt: answer.item.seq };
+    if (reused > 0 && reused % ANSWERS_AT_A_TIME === 0 && patched("paced-restore"))
+      await sleep(1, { summary: "catch up with the journal" });
     execution.feed(answer);
   }
   return { execution, reused: answers.length };

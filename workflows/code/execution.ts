@@ -1,4 +1,4 @@
-import { condition } from "@temporalio/workflow";
+import { condition, workflowInfo } from "@temporalio/workflow";
 import { z } from "zod";
 import { errorMessage } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
@@ -8,6 +8,7 @@ import { type JournalEntry, WAITING_TOOLS } from "../../core/task/program.ts";
 import type { Link } from "../../core/temporal/protocol.ts";
 import { Effects } from "./effects.ts";
 import { isolatedEnvironment, Wait } from "./isolation.ts";
+import { LoopGuard } from "./loop-guard.ts";
 
 interface Request {
   /** As JSON, which is also how it is compared with the journal. */
@@ -25,6 +26,7 @@ export class Execution {
   /** The last link that it has been fed. */
   journal: Hash;
   readonly #requests: Request[] = [];
+  readonly #guard = new LoopGuard(workflowInfo().unsafe.now);
   #nowMs: number;
   /** With its answers gone, the function cannot be followed. The journal still says what the workflow did. */
   readonly #isErased: boolean;
@@ -38,9 +40,9 @@ export class Execution {
     this.#run(program, start)
       .then(
         (output) => this.#ask("finish", { summary: "", output }),
-        (error: unknown) => this.#ask("fail", { reason: `The task's code threw: ${errorMessage(error)}` }),
+        (error: unknown) => this.#ask("fail", failure(error, "The task's code threw: ")),
       )
-      .then(undefined, (error: unknown) => this.#ask("fail", { reason: errorMessage(error) }));
+      .then(undefined, (error: unknown) => this.#ask("fail", failure(error)));
   }
 
   get beginsWithWait(): boolean {
@@ -51,6 +53,7 @@ export class Execution {
   async calls(): Promise<unknown> {
     await this.#settle();
     if (this.#isErased) return JSON.parse(ERASED_INTENT);
+    if (this.#guard.error) return { tool: "fail", args: failure(this.#guard.error) };
     const other = this.#requests.find(({ wait }) => !wait);
     const earlier = this.#requests.slice(0, other && this.#requests.indexOf(other));
     const waits = earlier.flatMap(({ intent, atMs, wait }, overtakes) =>
@@ -63,12 +66,15 @@ export class Execution {
   /** Whether the function has made the call that this entry answers. */
   async expects(entry: JournalEntry): Promise<boolean> {
     await this.#settle();
+    // A function that has been stopped fails the run for that, and not for straying.
+    if (this.#guard.error) return true;
     return entry.intent === (this.#isErased ? ERASED_INTENT : this.#requestFor(entry)?.intent);
   }
 
   feed({ hash, item }: Link<JournalEntry>): void {
     this.journal = hash;
     this.#nowMs = item.atMs;
+    this.#guard.restart();
     const request = this.#requestFor(item);
     if (request === undefined) return;
     this.#requests.splice(this.#requests.indexOf(request), 1);
@@ -92,7 +98,11 @@ export class Execution {
     { source, code, export: name }: { source: string; code: Hash; export: string },
     start: Link<JournalEntry>,
   ): Promise<unknown> {
-    const environment = isolatedEnvironment({ nowMs: () => this.#nowMs, seed: parseInt(start.hash.slice(0, 8), 16) });
+    const environment = isolatedEnvironment({
+      nowMs: () => this.#nowMs,
+      seed: parseInt(start.hash.slice(0, 8), 16),
+      isOver: this.#guard.isOver,
+    });
     const tasks = evaluateProgram(source, environment);
     const { run, input: schema } = tasks.get(name) ?? {};
     if (run === undefined) throw new Error(`Its file exports no task "${name}" with a \`run\`.`);
@@ -114,6 +124,10 @@ export class Execution {
     void Promise.prototype.then.call(answer, undefined, () => {});
     return answer;
   }
+}
+
+function failure(error: unknown, intro = ""): { reason: string; stack?: string } {
+  return { reason: intro + errorMessage(error), stack: error instanceof Error ? error.stack : undefined };
 }
 
 /** Temporal looks at conditions again only once no promise has anything left to do. */

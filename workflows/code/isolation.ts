@@ -1,10 +1,11 @@
 import type { Environment } from "../../core/task/authoring.ts";
+import { LOOP_GUARD } from "../../core/task/program.ts";
 
 /**
  * What a task's file sees in the workflow. The clock and the dice depend on the journal alone, so the function makes
  * the same choices each time that it is run. Packages are for tool handlers, which run in an activity.
  */
-export function isolatedEnvironment(source: { nowMs: () => number; seed: number }): Environment {
+export function isolatedEnvironment(source: { nowMs: () => number; seed: number; isOver: () => boolean }): Environment {
   const refuse = (what: string, cure: string) => () => {
     throw new Error(`${what} cannot be used in a task's function or at the top of its file. ${cure}`);
   };
@@ -23,7 +24,14 @@ export function isolatedEnvironment(source: { nowMs: () => number; seed: number 
   });
   return {
     require: (name) => unusable(refuse(`The package ${name}`, "Use it inside a tool's handler.")),
-    globals: { Date: date, Math: math, Promise: promise, setTimeout: noTimer, setInterval: noTimer },
+    globals: {
+      Date: date,
+      Math: math,
+      Promise: promise,
+      setTimeout: noTimer,
+      setInterval: noTimer,
+      [LOOP_GUARD]: source.isOver,
+    },
   };
 }
 

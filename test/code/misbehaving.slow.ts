@@ -1,0 +1,91 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { loadTask } from "../../client/index.ts";
+import { stopStack } from "../../client/stack/stop.ts";
+import { readSettings } from "../../store/settings/settings.ts";
+import { bash, cliJson, hold, script, useDrover } from "../support/drover.ts";
+import { scratch, sharedEnv } from "../support/shared-stack.ts";
+import { placeOf, taskFile } from "../support/task-file.ts";
+
+// These hold up a worker's workflow thread, or kill it, so they have a stack of their own.
+const env = { DROVER_HOME: join(scratch(), "home") };
+const { drover } = useDrover(env);
+afterAll(() => stopStack(readSettings({ ...sharedEnv, ...env })));
+
+const start = async (file: string) => (await drover()).start(await loadTask(file), { workspace: scratch() });
+const workerPid = async () => (await drover(), (await cliJson(["status"], { env })).workers[0].pid);
+
+test.each([
+  ["a loop that never awaits", "while (true) {}", /25 million turns|3 seconds/],
+  ["a loop of resolved promises", "while (true) await Promise.resolve();", /3 seconds/],
+  ["a chain of them that nobody awaits", "const spin = () => Promise.resolve().then(spin); spin();", /3 seconds/],
+  ["an unhandled rejection", "void Promise.reject(new Error('nobody waits'));", /nothing awaits: nobody waits/],
+  ["an endless search", "/(a+)+\\1$/.test('a'.repeat(60) + 'b');", /went on for too long/],
+])("%s fails its run alone", async (name, fault, summary) => {
+  const [pid, childs, bystanders] = [await workerPid(), hold(), hold()];
+  const bystander = await start(
+    taskFile(`export default defineTask({ async run(task) { await task.bash("${bystanders.command}"); } });`),
+  );
+  const file = taskFile(`export default defineTask({ async run(task) {
+    await task.spawn({ prompt: "Wait.", model: "${script([bash(childs.command)])}" });
+    ${fault}
+    await task.bash("true");
+  } });`);
+  const run = await start(file);
+  const info = await run.result();
+  expect(info).toMatchObject({ status: "failed", summary: expect.stringMatching(summary) });
+  expect(info.summary.includes(placeOf(file, fault))).toBe(name !== "an endless search");
+
+  await bystanders.release();
+  const [child] = await run.family();
+  const statuses = [await bystander.result(), await (await (await drover()).get(child.id)).result()];
+  expect(statuses.map(({ status }) => status)).toEqual(["unchanged", "cancelled"]);
+  expect(await workerPid()).toBe(pid);
+  if (name === "an unhandled rejection") expect(await run.replay()).toMatchObject({ passed: true });
+});
+
+test("a function with a long journal catches up in several goes", async () => {
+  const run = await start(
+    taskFile(`export default defineTask({ output: z.number(), async run(task) {
+      let count = 0;
+      while (count < 205) count += 1 + (await task.messages()).length;
+      return count;
+    } });`),
+  );
+  await run.result();
+  const [branch] = await run.fork({ at: 204 });
+  expect((await branch.result()).output).toBe(205);
+  expect(await branch.replay()).toMatchObject({ passed: true });
+});
+
+test("a handler that spins dies with its worker, as does what it started, and its output never breaks the log", async () => {
+  const [child, detached] = [hold(), hold()];
+  const pidFile = join(scratch(), "pid");
+  const run = await start(
+    taskFile(`
+      const noisy = tool("noisy", "reversible", () => { process.stdout.write("half a line {"); console.error("x".repeat(1e6)); });
+      const spins = tool("spins", "irreversible", async () => {
+        fs.writeFileSync("${pidFile}", String(process.pid));
+        spawn("sh", ["-c", "${detached.command}"], { detached: true });
+        await wait(1);
+        spawn("sh", ["-c", "${child.command}"]);
+        for (;;);
+      });
+      export default defineTask({ tools: [noisy, spins], output: z.string(),
+        run: async (task) => (await task.call(noisy, {}), outcome(task.call(spins, {}))) });`),
+  );
+  await Promise.all([child.reached(), detached.reached()]);
+  process.kill(await workerPid(), "SIGKILL");
+  await Promise.all([child.gone(), detached.gone()]);
+  expect((await run.result()).output).toMatch(/^unknown: /);
+  expect(() => process.kill(Number(readFileSync(pidFile, "utf8")), 0)).toThrow(/ESRCH/);
+
+  const lines = readFileSync(join(env.DROVER_HOME, "logs", "worker.log"), "utf8").split("\n");
+  const printed = lines.filter((line) => /half a line|xxxx/.test(line)).map((line) => JSON.parse(line));
+  expect(printed[0]).toMatchObject({
+    runId: run.id,
+    seq: 2,
+    isCut: true,
+    text: expect.stringContaining("half a line {"),
+  });
+});
