@@ -60,9 +60,9 @@ export class StdioServer implements Transport {
 
   /** Stops a server that has failed, and says what happened. */
   async explain(error: unknown): Promise<string> {
-    const exitCode = this.#running?.exitCode;
+    const end = this.#running?.end;
     await this.close();
-    const problem = this.#fault ?? (exitCode === undefined ? errorMessage(error) : `it exited with code ${exitCode}`);
+    const problem = this.#fault ?? (end === undefined ? errorMessage(error) : `it ${end}`);
     const log = clip(this.workspace.clean(this.#running?.log.toString() ?? "").trim(), 2000);
     return `${problem}.${log && `\nstderr:\n${log}`}`;
   }

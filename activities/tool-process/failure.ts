@@ -1,10 +1,13 @@
 import { inspect } from "node:util";
 import { errorCode, errorMessage } from "../../core/errors.ts";
 import { EffectError } from "../../core/task/authoring.ts";
+import { clip } from "../../core/text.ts";
 import { type ProgramSource, withOwnPositions } from "../../store/program-source.ts";
 import type { Failure } from "./protocol.ts";
 
 const MAX_CAUSES = 5;
+/** The worker keeps far less of each end, so a secret that is cut in two here is never seen. */
+const MAX_LENGTH = 1024 * 1024;
 
 const NEVER_CONNECTED = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT)$/;
 /** Clients of HTTP and of databases word these in many ways: in an error's name, its code or its message. */
@@ -22,8 +25,8 @@ export function failureOf(error: unknown, program: ProgramSource | undefined): F
   const stack = chain.map((each) => (each instanceof Error && each.stack) || inspect(each)).join("\nCaused by: ");
   const isFinal = error instanceof EffectError;
   return {
-    message: errorMessage(error),
-    stack: program && withOwnPositions(stack.replace(FOREIGN_FRAME, ""), program),
+    message: clip(errorMessage(error), MAX_LENGTH),
+    stack: program && withOwnPositions(clip(stack, MAX_LENGTH).replace(FOREIGN_FRAME, ""), program),
     code: errorCode(error),
     isInDoubt: isFinal ? error.reason === "unknown" : leavesDoubt(chain),
     isFinal,

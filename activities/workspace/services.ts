@@ -17,7 +17,8 @@ interface Host extends Pick<Sandbox, "run" | "isListening"> {
 
 export class RunningService {
   log = Buffer.alloc(0);
-  exitCode: number | undefined;
+  /** How it ended, in words. */
+  end: string | undefined;
   readonly ended: Promise<void>;
   readonly #stop = new AbortController();
 
@@ -27,11 +28,13 @@ export class RunningService {
       if (onStdout && stream === "stdout") onStdout(chunk);
       else this.log = Buffer.concat([this.log, chunk]).subarray(-LOG_BYTES);
     };
-    this.ended = sandbox.run({ ...bash(service.command), signal: this.#stop.signal, keepBytes: 0, onOutput }).then(
-      ({ exitCode }) => void (this.exitCode = exitCode),
+    this.ended = sandbox
+      .run({ ...bash(service.command), signal: this.#stop.signal, keepBytes: 0, onOutput })
       // Stopped, or its sandbox died: either way by SIGKILL.
-      () => void (this.exitCode = 137),
-    );
+      .catch(() => ({ exitCode: 137, exceeded: undefined }))
+      .then(({ exitCode, exceeded }) => {
+        this.end = exceeded ? `was killed for passing limits.${exceeded}` : `exited with code ${exitCode}`;
+      });
   }
 
   stop(): Promise<void> {
@@ -70,14 +73,14 @@ export class Services {
     }
     const running = this.launch(service);
     using clock = new ActiveClock();
-    while (running.exitCode === undefined && clock.elapsedMs < READY_TIMEOUT_MS) {
+    while (running.end === undefined && clock.elapsedMs < READY_TIMEOUT_MS) {
       if (await this.#isReady(service, clock, signal)) return undefined;
       await setTimeout(Math.min(5 + clock.elapsedMs / 20, 250), undefined, { signal });
     }
     const problem =
-      running.exitCode === undefined
+      running.end === undefined
         ? `was not ready after ${formatDuration(READY_TIMEOUT_MS)}`
-        : `exited with code ${running.exitCode} before it was ready (it must stay in the foreground)`;
+        : `${running.end} before it was ready (it must stay in the foreground)`;
     await running.stop();
     return `Service ${service.name} ${problem}.\n${this.sandbox.clean(running.log.toString())}`.trimEnd();
   }
@@ -89,7 +92,7 @@ export class Services {
 
   describe(name: string): string {
     const running = this.#started.get(name);
-    const status = running?.exitCode === undefined ? "is running" : `exited with code ${running.exitCode}`;
+    const status = running?.end ?? "is running";
     return `Service ${name} ${running ? status : "is not running"}.\n${this.sandbox.clean(running?.log.toString() ?? "")}`.trimEnd();
   }
 

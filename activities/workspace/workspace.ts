@@ -186,8 +186,8 @@ export class Workspace {
     };
     this.verbatim = { run, local: (text) => mount.local(text) };
     this.#redactor = new Redactor(variables);
-    // A service prints and writes for as long as the run lasts.
-    const limits = { ...this.limits, outputBytes: undefined, diskBytes: undefined };
+    // A service prints for as long as the run lasts, and only the end of that is kept.
+    const limits = { ...this.limits, outputBytes: undefined };
     this.services = new Services({
       run: (command) => run({ ...command, limits }),
       isListening: (port) => mount.sandbox.isListening(port),

@@ -1,7 +1,9 @@
+import { fileURLToPath } from "node:url";
+import { UsageError } from "../../core/errors.ts";
 import { nameTask } from "../../store/programs.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import { readWorkerSettings } from "../../store/settings/worker.ts";
-import { ClientContext } from "../context.ts";
+import type { ClientContext } from "../context.ts";
 import { checkExternalServers } from "../stack/external.ts";
 import { ensureStack } from "../stack/index.ts";
 import { loadCodeFile } from "../tasks/code-file.ts";
@@ -30,8 +32,7 @@ export async function serve({ tasks = [], onProgress = () => {} }: ServeOptions 
   }
   const stack = await ensureStack(settings, { onProgress });
   for (const file of tasks) {
-    await using context = await ClientContext.open({ env });
-    const names = await registerTasks(context, file);
+    const names = await registerApart(file, env);
     onProgress(`Registered from ${file}: ${names.join(", ") || "no task"}`);
   }
   const worker = await import("../../worker.ts");
@@ -40,6 +41,19 @@ export async function serve({ tasks = [], onProgress = () => {} }: ServeOptions 
     { ...settings, databaseUrl: stack.databaseUrl, temporal: stack.temporal },
     { needsSandbox: true },
   );
+}
+
+export type Registered = { names: string[] } | { problem: string };
+
+/** Loading a file runs its top level, which must not happen in the process that is to be the worker. */
+async function registerApart(file: string, env: NodeJS.ProcessEnv): Promise<string[]> {
+  const { execaNode } = await import("execa");
+  const main = fileURLToPath(new URL("register-main.js", import.meta.url));
+  // Standard output is for the worker's log.
+  const { ipcOutput } = await execaNode(main, [file], { env, stdio: ["ignore", 2, 2], reject: false });
+  const result = ipcOutput.at(-1) as Registered | undefined;
+  if (result && "names" in result) return result.names;
+  throw new UsageError(result?.problem ?? `${file} ended the process that was loading it.`);
 }
 
 /** A task goes by its `name`, or else by the name of its export. */

@@ -286,7 +286,8 @@ test.concurrent("a run keeps its code and its place through a pause, an edit and
 test.concurrent("`worker --tasks` lets a task be started by name", async () => {
   const env = { DROVER_HOME: join(scratch(), "home") };
   const file = taskFile(
-    `export const greet = defineTask({ input: z.string(), output: z.string(), run: async (_, who) => "hi " + who });`,
+    `globalThis.process?.on("SIGTERM", () => { throw new Error("The file's top level ran in the worker."); });
+    export const greet = defineTask({ input: z.string(), output: z.string(), run: async (_, who) => "hi " + who });`,
   );
   await cli(["up"], { env });
   const worker = execa(process.execPath, [CLI, "worker", "--tasks", file], {
@@ -297,6 +298,8 @@ test.concurrent("`worker --tasks` lets a task be started by name", async () => {
     await once(worker.stdout, "data");
     expect(await cliJson(["run", "--task", "greet", "--input", '"you"'], { env })).toMatchObject({ output: "hi you" });
     expect((await cli(["run", "--task", "gret"], { env })).stderr).toMatch(/registered: greet/);
+    worker.kill();
+    expect((await worker).exitCode).toBe(0);
   } finally {
     worker.kill();
     await worker;

@@ -1,4 +1,4 @@
-import { bash, byTurn, KEYS, plan, shell, useDrover, useModelServers, wrapUp } from "../support/drover.ts";
+import { bash, byTurn, giveUp, KEYS, plan, shell, useDrover, useModelServers, wrapUp } from "../support/drover.ts";
 
 const { play } = useDrover(KEYS);
 const serve = useModelServers();
@@ -41,4 +41,13 @@ test.concurrent("a provider that keeps failing pauses the run instead of being a
   expect(server.requests).toHaveLength(8);
   await run.cancel();
   expect((await run.info()).status).toBe("cancelled");
+});
+
+test.concurrent("a service is held to the limit on disk", async () => {
+  const service = { name: "hog", command: "head -c 20000000 /dev/urandom >$TMPDIR/big; sleep 600", ready: "false" };
+  const { results } = await play({
+    limits: { disk: "2MB" },
+    turns: [plan(), { tool: "start_service", args: service }, giveUp],
+  });
+  expect(results[1].text).toMatch(/hog was killed for passing limits\.disk/);
 });

@@ -30,6 +30,7 @@ describe("a project's file", () => {
     ["grants: { fetchOnly: [example.com] }", "grants.fetchOnly"],
     ["grants: { read: [~/notes] }", "grants.read"],
     ["grants: { env: [TOKEN] }", "grants.env"],
+    ["secrets: [TOKEN]", "secrets"],
     ["exclude: []", "exclude"],
     ["hidden: { test/hidden: ../notes }", "hidden"],
     ["modelOptions: { baseUrl: 'https://example.com' }", "modelOptions"],
