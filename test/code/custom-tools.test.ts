@@ -222,6 +222,33 @@ describe("secrets", () => {
     expect(readFileSync(seen, "utf8")).toBe(`book ${TOKEN}\nundo ${TOKEN}\nbook ${TOKEN}\n`);
   });
 
+  test.concurrent("go to a schedule's runs, to a follow-up, and to the forks that a meta-agent makes", async () => {
+    const turns = [{ tool: "size", args: {} }, giveUp];
+    const task = await loadTask(
+      taskFile(`export default defineTask({ prompt: "Go.", model: "${script([turns, turns])}", secrets: ["CRM_TOKEN"],
+        tools: [tool("size", "reversible", (_, { env }) => env.CRM_TOKEN.length)] });`),
+    );
+    const client = await drover();
+    const schedules = await client.schedules();
+    await schedules.create("secret", task, { cron: "0 0 1 1 *", workspace: scratch() });
+    await schedules.trigger("secret");
+    const run = await client.get(
+      await eventually(async () => (await schedules.list()).find(({ name }) => name === "secret").lastRun),
+    );
+    await run.result();
+    await schedules.delete("secret");
+    const meta = await client.startMetaAgent("best-of", { runs: [run.id], input: { at: 1, count: 2 } });
+    await meta.result();
+    await run.continue("Again.");
+    await run.result();
+    const forks = (await run.family()).filter(({ id }) => id !== run.id && id !== meta.id);
+    const sizes = async ({ id }) =>
+      (await stepsOf(await client.get(id))).flatMap(({ kind, intent, outcome }) =>
+        kind === "tool" && intent.tool === "size" ? outcome.text : [],
+      );
+    expect(await Promise.all([run, ...forks].map(sizes))).toEqual([["16", "16"], ["16"], ["16"]]);
+  });
+
   test.concurrent.each([
     [{ secrets: ["NOT_SET_ANYWHERE"] }, /NOT_SET_ANYWHERE, which is not set/],
     [{ secrets: ["CRM_TOKEN"], grants: { env: ["CRM_TOKEN"] } }, /Take it out of grants\.env/],
