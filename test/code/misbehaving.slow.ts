@@ -1,16 +1,19 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { loadTask } from "../../client/index.ts";
+import { connect, loadTask } from "../../client/index.ts";
+import { ensureStack } from "../../client/stack/index.ts";
 import { stopStack } from "../../client/stack/stop.ts";
 import { readSettings } from "../../store/settings/settings.ts";
 import { bash, cliJson, hold, script, useDrover } from "../support/drover.ts";
+import { startWorker } from "../support/fleet.ts";
 import { scratch, sharedEnv } from "../support/shared-stack.ts";
 import { placeOf, taskFile } from "../support/task-file.ts";
 
 // These hold up a worker's workflow thread, or kill it, so they have a stack of their own.
 const env = { DROVER_HOME: join(scratch(), "home") };
 const { drover } = useDrover(env);
-afterAll(() => stopStack(readSettings({ ...sharedEnv, ...env })));
+const settings = readSettings({ ...sharedEnv, ...env });
+afterAll(() => stopStack(settings));
 
 const start = async (file: string) => (await drover()).start(await loadTask(file), { workspace: scratch() });
 const workerPid = async () => (await drover(), (await cliJson(["status"], { env })).workers[0].pid);
@@ -87,5 +90,57 @@ test("a handler that spins dies with its worker, as does what it started, and it
     seq: 2,
     isCut: true,
     text: expect.stringContaining("half a line {"),
+  });
+});
+
+describe("on an outside worker", () => {
+  let worker;
+  let client;
+  beforeAll(async () => {
+    const { databaseUrl, temporal } = await ensureStack(settings);
+    const servers = {
+      DROVER_DATABASE_URL: databaseUrl,
+      TEMPORAL_ADDRESS: temporal.address,
+      DROVER_BLOBS: settings.blobDirectory,
+      DROVER_TASK_QUEUE: "outside",
+    };
+    const variables = {
+      NAMED: "named-7c41",
+      UNNAMED: "unnamed-90ab",
+      ANTHROPIC_API_KEY: "key-5e2d",
+      CLOUD_REGION: "north",
+    };
+    worker = await startWorker({
+      ...servers,
+      ...variables,
+      DROVER_SHARED_VARIABLES: "NAMED,UNNAMED",
+      DROVER_GRANT_CEILING: join(scratch({ ceiling: "{}" }), "ceiling"),
+      NODE_OPTIONS: "--max-old-space-size=300",
+    });
+    client = await connect({ env: { ...sharedEnv, ...servers, DROVER_HOME: join(scratch(), "home") } });
+  });
+  afterAll(() => Promise.all([client.close(), (worker.child.kill("SIGKILL"), worker.child)]));
+  const play = async (source: string) =>
+    (await client.start(await loadTask(taskFile(source)), { workspace: scratch() })).result();
+
+  test("a tool gets the shared variables that its task names, whatever the ceiling, and none of Drover's", async () => {
+    const withSecret = (name: string) => `
+      const names = ["NAMED", "UNNAMED", "ANTHROPIC_API_KEY", "DROVER_DATABASE_URL", "CLOUD_REGION"];
+      const look = tool("look", "reversible", (_, { env }) => [env, names.filter((name) => name in process.env)]);
+      export default defineTask({ tools: [look], secrets: ["${name}"], output: z.any(), run: (task) => task.call(look, {}) });`;
+    expect((await play(withSecret("NAMED"))).output).toEqual([{ NAMED: "[$NAMED]" }, ["NAMED", "CLOUD_REGION"]]);
+    expect(await play(withSecret("CLOUD_REGION"))).toMatchObject({
+      status: "paused",
+      summary: expect.stringMatching(/CLOUD_REGION.*DROVER_SHARED_VARIABLES/),
+    });
+  });
+
+  test("a function that fills the workflow thread's memory fails its run alone", async () => {
+    const info = await play(
+      "export default defineTask({ async run() { for (const all = []; ; ) all.push(new Array(1e5).fill(0.5)); } });",
+    );
+    expect(info).toMatchObject({ status: "failed", summary: expect.stringMatching(/too much memory/) });
+    expect((await play("export default defineTask({ async run() {} });")).status).toBe("unchanged");
+    expect(worker.child.exitCode).toBe(null);
   });
 });
