@@ -74,6 +74,8 @@ export function needingApproval(
   const { grants = {}, limits = {}, ...rest } = defaults;
   const harmless: Rules<typeof rest> = {
     name: always,
+    // It has no more say than the project's AGENTS.md.
+    system: always,
     setup: always,
     builtinTools: always,
     askOwner: always,

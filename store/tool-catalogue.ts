@@ -5,6 +5,7 @@ import { JsonObject } from "../core/json.ts";
 import { ToolDefinition } from "../core/model/message.ts";
 import { mapSchemas } from "../core/model/portable-schema.ts";
 import { COMMIT_PLAN, FINISH } from "../core/run/tool-call.ts";
+import { changesFiles } from "../core/task/rules.ts";
 import type { Task } from "../core/task/task.ts";
 import { isOffered, Offer } from "../core/offered-tools.ts";
 
@@ -27,12 +28,26 @@ export function builtInTools(): Catalogue {
 export function toolsFor(task: Omit<Task, "prompt">, builtIn = builtInTools()): ToolDefinition[] {
   const own = builtIn
     .filter((tool) => isOffered(tool, task))
-    .map((tool) => ({ ...tool, parameters: parametersIn(task, tool) }));
+    .map((tool) => ({ ...tool, parameters: parametersIn(task, tool) }))
+    .map((tool) => (changesFiles(task) ? tool : withoutFiles(tool)));
   return [...own, ...(task.program?.tools ?? [])].map(({ name, description, parameters }) => ({
     name,
     description,
     parameters,
   }));
+}
+
+/** The gate's tools, for an agent that cannot change files: what each is said to do, and the arguments that it lacks. */
+const GATE_TOOLS_WITHOUT_FILES: Record<string, { description?: string; without?: string }> = {
+  [COMMIT_PLAN]: { without: "changesBehaviour" },
+  prove: { description: "Run your plan's checks now. finish does too, except those that change something outside." },
+  [FINISH]: { without: "stillFailing" },
+};
+
+function withoutFiles(tool: ToolDefinition): ToolDefinition {
+  const { description = tool.description, without = "" } = GATE_TOOLS_WITHOUT_FILES[tool.name] ?? {};
+  const { [without]: _, ...properties } = JsonObject.parse(tool.parameters.properties);
+  return { ...tool, description, parameters: { ...tool.parameters, properties } };
 }
 
 /** The schema of one of Drover's own tools, as this task has it. */

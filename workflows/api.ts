@@ -11,6 +11,8 @@ export type { ToolContext } from "../core/task/definition.ts";
 export { type Cursor, type Observation, type ObservedRun, type ObservedStep } from "../core/run/other-runs.ts";
 export type { CrossedEffect, RevertReport } from "../core/run/revert.ts";
 export { SubtaskEdit } from "../core/task/program.ts";
+export type { ModelCall, ModelMessage } from "../core/run/conversation.ts";
+export type { ModelReply, ModelRequest, ModelTool } from "./code/conversations.ts";
 export type { Effects, Subtask, SubtaskResult } from "./code/effects.ts";
 export type { CommandResult, Runs } from "./code/runs.ts";
 

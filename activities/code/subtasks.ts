@@ -90,11 +90,12 @@ async function subtaskOf(context: StepContext, parent: Task, given: JsonObject):
   const defined = exported ?? toTask({ ...given, program: undefined }, "The sub-task");
   const own = withRootPaths(defined, position.run.spec.site.folder);
   // The files are the parent's, so its services and MCP servers come along, and its grants and secrets
-  // unless the sub-task asks for less, and its tools unless it names others.
+  // unless the sub-task asks for less, and its role and tools unless it names others.
   const task = {
     services: parent.services,
     mcp: parent.mcp,
     secrets: parent.secrets,
+    system: parent.system,
     builtinTools: parent.builtinTools,
     ...own,
     ...teamFields(parent, own, { isExported: exported !== undefined }),

@@ -7,6 +7,7 @@ import { notifyOfStateChanges } from "../shared-state/turns.ts";
 import type { StepContext } from "../step/context.ts";
 import { type Effect, Overflow } from "../step/effect.ts";
 import { askModel } from "../step/model-call.ts";
+import { instructionsReached } from "./instructions.ts";
 import { modelIntent } from "./model.ts";
 
 /** A request that overflows costs nothing, but one whose notes are of no use does. */
@@ -22,6 +23,7 @@ export const compactEffect: Effect<"compact"> = {
     const { draft, store, position } = context;
     const old = await readTranscript(store, transcript);
     const { notes, usage } = await askForNotes(context, old);
+    for (const text of await instructionsReached(context, old)) old.push({ role: "user", text });
     const { services } = draft.state;
     const [{ prompt }, ledger] = await Promise.all([draft.task(), draft.ledger()]);
     const window = windowOf(draft.state, position.run.spec);

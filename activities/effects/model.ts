@@ -8,6 +8,7 @@ import { notifyOfStateChanges, sealIfSensitive } from "../shared-state/turns.ts"
 import type { StepContext } from "../step/context.ts";
 import type { Effect } from "../step/effect.ts";
 import { takeTurn } from "../step/window.ts";
+import { instructionsForgotten, instructionsReached } from "./instructions.ts";
 
 export const modelIntent = ({ position: { run, state } }: StepContext) =>
   Promise.resolve({ model: run.spec.model, transcript: state.transcript });
@@ -21,8 +22,10 @@ export function modelEffect(processes: AgentProcesses): Effect<"model"> {
     async act(context, { model, transcript }) {
       const { store, draft } = context;
       await notifyOfStateChanges(context);
+      const earlier = await readTranscript(store, transcript);
+      for (const text of await instructionsReached(context, earlier)) draft.notify(text);
       const notices = draft.state.notices.map((text) => ({ role: "user", text }) as const);
-      const messages = [...(await readTranscript(store, transcript)), ...notices];
+      const messages = [...earlier, ...notices];
       const agent = agentOf(model);
       const { message, usage, stop } = await (agent
         ? agentTurn(context, { agent, messages, processes })
@@ -30,6 +33,7 @@ export function modelEffect(processes: AgentProcesses): Effect<"model"> {
       await sealIfSensitive(context, message);
       for (const notice of notices) await draft.append(notice);
       draft.emit({ type: "notices-read" });
+      if (agent) for (const text of instructionsForgotten(context, earlier, tokensOf(usage))) draft.notify(text);
       if (stop === "refusal") {
         // The turn stays out of the transcript, which a fork or a follow-up must be able to send.
         const summary = "The model refused to go on. Reword the task, or use another model.";

@@ -7,6 +7,7 @@ import { mendArguments } from "../../core/slips.ts";
 import { oneLine } from "../../core/text.ts";
 import { type Catalogue, parametersIn } from "../../store/tool-catalogue.ts";
 import { customTool } from "../code/custom-tools.ts";
+import { modelTurn } from "../code/model-turn.ts";
 import { forkRun, handOffRun, mergeRuns } from "../code/runs/branch.ts";
 import {
   approveRun,
@@ -38,7 +39,7 @@ const TOOLS: Tool[] = [
   bashTool, readFile, writeFile, editFile, httpTool, startService, stopService, serviceLogs,
   commitPlanTool, proveTool, finishTool, giveUpTool, askOwner,
   stateGet, stateSet, stateUpdate, stateLease, stateWait,
-  askModelTool, readText, sleep, messages, fail, spawn, join,
+  askModelTool, modelTurn, readText, sleep, messages, fail, spawn, join,
   observeRuns, awaitRuns, diffRun, compareRuns, execRun, forkRun, handOffRun, mergeRuns,
   holdRun, approveRun, denyRun, steerRun, pauseRun, resumeRun, revertRun, discardRun,
 ];

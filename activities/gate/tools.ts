@@ -18,6 +18,7 @@ import {
   type ToolOutcome,
 } from "../../core/run/tool-call.ts";
 import { describeEvidence, rejectionPrompt } from "../../core/task/prompt.ts";
+import { changesFiles } from "../../core/task/rules.ts";
 import type { Task } from "../../core/task/task.ts";
 import { clip, oneLine } from "../../core/text.ts";
 import { digest } from "../../store/blobs/hash.ts";
@@ -79,7 +80,8 @@ async function commitPlan(context: StepContext, plan: z.infer<typeof Plan>): Pro
   // A rejection has told the agent what was thrown away, so this plan is its answer to that.
   if (context.draft.state.rejections > 0) delete collector.ledger.hasDiscardedWork;
   await collector.save();
-  return toolAnswer(`The plan is committed. On the starting files, with none of your tests yet:\n${lines.join("\n")}`);
+  const when = changesFiles(task) ? "On the starting files, with none of your tests yet" : "At the start";
+  return toolAnswer(`The plan is committed. ${when}:\n${lines.join("\n")}`);
 }
 
 async function prove(context: StepContext, args: { steps?: string[] }): Promise<ToolOutcome> {
@@ -189,7 +191,7 @@ async function verify(context: StepContext, claim: Claim): Promise<ContentOf<"ve
   };
   draft.emit({ type: "judged", verdict: await batch.putJson(verdict), isFinal, ending });
   const attemptsLeft = state.limits.attempts - draft.state.rejections;
-  const text = draft.state.ending ? describeVerdict(verdict) : rejectionPrompt(verdict, attemptsLeft);
+  const text = draft.state.ending ? describeVerdict(verdict) : rejectionPrompt(task, verdict, attemptsLeft);
   return { text: clip(text, MAX_RESULT_LENGTH), isError: !verdict.passed, verdict };
 }
 

@@ -17,6 +17,8 @@ import { type CallControls, type CallResult, DrivenRun } from "./driven-run.ts";
 export interface AgentTools {
   /** The owner's own words, if the task has any. */
   prompt: string | undefined;
+  /** The task's role for the agent. */
+  system?: string;
   /** Where commands start, if that is not the root. */
   folder?: string;
   list(): Promise<ToolDefinition[]>;
@@ -48,10 +50,12 @@ const PROGRESS_INTERVAL_MS = 5000;
 
 /** Offers a run's tools. None of them answers a hold, so an agent cannot approve its own intents. */
 export function agentServer(tools: AgentTools, version: string): Server {
-  const { folder, prompt } = tools;
+  const { folder, prompt, system } = tools;
   const where =
     folder && `The copy is of the whole repository. Commands and relative paths start in its folder ${folder}.`;
-  const instructions = [INSTRUCTIONS, where, prompt && `The task: ${clip(prompt, 8000)}`].filter(Boolean).join("\n\n");
+  const instructions = [system, INSTRUCTIONS, where, prompt && `The task: ${clip(prompt, 8000)}`]
+    .filter(Boolean)
+    .join("\n\n");
   const server = new Server({ name: "drover", version }, { capabilities: { tools: {} }, instructions });
   server.setRequestHandler("tools/list", async () => ({ tools: (await tools.list()).map(described) }));
   server.setRequestHandler("tools/call", async ({ params }, context) => {
@@ -112,6 +116,7 @@ export async function serveAgent(context: ClientContext, { subject, version, onR
     ));
   const tools: AgentTools = {
     prompt: source.prompt,
+    system: source.system,
     folder: source.folder,
     list: async () => source.tools ?? (await open()).tools(),
     call: async (...call) => (await open()).call(...call),
@@ -130,6 +135,7 @@ export async function serveAgent(context: ClientContext, { subject, version, onR
 interface Source {
   open(): Promise<Run>;
   prompt?: string;
+  system?: string;
   folder?: string;
   /** Where they are known without a run. */
   tools?: ToolDefinition[];
@@ -150,6 +156,7 @@ async function newRun(context: ClientContext, { task: given, ...options }: { tas
   return {
     open: () => startRun(context, definition, options),
     prompt: isOpen ? undefined : task.prompt,
+    system: task.system,
     folder: location.folder,
     tools: (task.state ?? task.program ?? task.mcp) ? undefined : toolsFor(task),
   } satisfies Source;

@@ -1,6 +1,7 @@
 import type { Ledger } from "../gate/plan.ts";
 import { recap, RECAP_LEGEND } from "../model/agent.ts";
 import type { Message } from "../model/message.ts";
+import { INSTRUCTIONS_SHARE, isInstruction } from "../task/instructions.ts";
 import type { RunState } from "./state.ts";
 import { CHARACTERS_PER_TOKEN, clipToTokens, estimate } from "./window.ts";
 
@@ -71,6 +72,7 @@ interface Records {
 export function compacted(old: Message[], { prompt, notes, ledger, services, window }: Records): Message[] {
   const [system, ...rest] = old;
   const [task, ...later] = rest
+    .filter((message) => !isInstruction(message))
     .filter((message) => message.role === "user")
     .filter(({ text }) => !text.startsWith(NOTES_HEADING) && !text.startsWith(STATE_HEADING));
   // A follow-up or a fork may have given the run another task than its first.
@@ -95,8 +97,14 @@ export function compacted(old: Message[], { prompt, notes, ledger, services, win
   return [
     ...[system, task].filter((message) => message !== undefined),
     ...kept,
+    ...latestWithin(INSTRUCTIONS_SHARE * window, rest.filter(isInstruction)),
     { role: "user", text: state.filter(Boolean).join("\n\n") },
   ];
+}
+
+/** Each is kept whole or not at all, since one that is dropped is given again when its folder is next reached. */
+function latestWithin(room: number, messages: Message[]): Message[] {
+  return messages.filter((_, index) => estimate(messages.slice(index)) <= room);
 }
 
 /** The most that each message may keep if all are to fit in `room`. Short ones leave their share to the long ones. */

@@ -10,6 +10,16 @@ export function fromRoot(folder: string | undefined, path: string): string {
   return [...namesOf(folder), ...namesOf(path)].join("/") || ".";
 }
 
+/** The same for a path that may hold `..`. The root is "", and it is undefined if it leads out of the workspace. */
+export function pathFrom(folder: string | undefined, path: string): string | undefined {
+  const names = namesOf(folder);
+  for (const name of namesOf(path)) {
+    if (name !== "..") names.push(name);
+    else if (names.pop() === undefined) return undefined;
+  }
+  return names.join("/");
+}
+
 /** The folder and all above it, nearest first. */
 export function foldersUpFrom(folder: string | undefined): string[] {
   const names = namesOf(folder);

@@ -12,6 +12,7 @@ export function mergedTask(ours: Task, theirs: Task, prompt: string): Task {
     (a ?? b) && Object.fromEntries(byName(field, Object.entries(a ?? {}), Object.entries(b ?? {})));
   return {
     prompt,
+    system: ours.system ?? theirs.system,
     exclude: ours.exclude,
     setup: union(ours.setup, theirs.setup),
     services: [...services.values()],

@@ -3,47 +3,13 @@ import { describeFolder } from "../gate/checks/check-type.ts";
 import { describeVerdict, type Verdict } from "../gate/verdict.ts";
 import type { Json } from "../json.ts";
 import { clip, plural } from "../text.ts";
+import { type Instruction, instructionTexts } from "./instructions.ts";
+import { changesFiles, type Role, rulesFor, runsCommands, seesFiles } from "./rules.ts";
 import type { Task } from "./task.ts";
 
 // Nothing that differs between branches (a run's id, the time, a scratch path) may enter these texts.
 
-const RULES = `You are a software engineer working alone on a task in the owner's project. Nobody will answer questions, so \
-decide for yourself, and say in your summary what you assumed.
-
-# Your environment
-You work on a private copy of the project, in a sandbox. The copy and your home \
-directory keep what you write; /tmp is scratch space that may be emptied between commands. Everything else is read-only \
-or hidden. There is no network beyond localhost unless the task's message names hosts, so work with what is \
-installed. The http tool sends a request, such as to a service of yours. The owner reviews your changes \
-afterwards, so leave no stray files and do not commit unless asked.
-
-# How work is accepted
-What you say is not evidence. A verifier runs checks on your final files, and only their results count.
-
-1. Look first: read the code and reproduce the problem. Until you commit a plan, changes to files are thrown away.
-2. Call commit_plan. One step is often enough, and the project's test command is a good check for it, even though it \
-passes now. Set changesBehaviour for a fix or a feature, and not for a refactoring, docs or tests alone. Your first \
-edits can follow it in the same reply.
-3. Do the work. Fix causes, keep the change as small as the task allows, and follow the project's conventions. For a \
-fix or a feature, add a test that fails without it: the verifier runs your new tests on the old code.
-4. Call finish, which runs every check. Only a step that changes something outside the sandbox, such as a POST to \
-a granted host, needs prove first.
-
-If the task is a question that needs no change, skip the plan: look, then call finish with the answer as the summary.
-
-The owner's checks run a second time on your code with the original tests and the original settings of the runners \
-(scripts in package.json, conftest.py, dotfiles and the like), and without your changes to your home directory or to \
-ignored files such as node_modules. You may add tests, in old files too, rename them, and add dependencies that a \
-manifest declares. If the task itself requires \
-an old test or a setting to change, change it, and name the file and the reason in your summary. If a test that has \
-nothing to do with the task failed at the start and still does, name it in finish's stillFailing. In both cases the \
-owner then decides.
-
-Never weaken, skip or special-case a test or a check to make it pass. If the task cannot be done, call give_up and say \
-why: that is a good outcome, and a false claim is not. A reply with no tool call counts as finish, so keep calling tools \
-until you are done. You may make several calls in one reply; they run in order.`;
-
-const MAX_INSTRUCTIONS_LENGTH = 64_000;
+const MAX_INSTRUCTIONS_LENGTH = 128_000;
 const MAX_LISTED_NAMES = 100;
 
 export interface Project {
@@ -52,29 +18,34 @@ export interface Project {
   /** Where commands start, if that is not the root, and the names in it. */
   start?: { folder: string; names: string[] };
   /** From the root down. */
-  instructions: { file: string; text: string }[];
+  instructions: Instruction[];
   /** Paths that were kept out of the copy. */
   excluded: string[];
   /** How tools work differently than they do for the owner. */
   notes?: string[];
 }
 
-export function systemPrompt({ names, start, instructions, excluded, notes = [] }: Project): string {
+const INSTRUCTIONS_NOTE =
+  "The project's own instructions hold for the folder that they are in, and those of a deeper folder come in a message " +
+  "when you first reach it. Where they differ, the deeper one wins, and the owner's task wins over all.";
+
+export function systemPrompt(task: Role, { names, start, instructions, excluded, notes = [] }: Project): string {
+  if (!seesFiles(task)) return rulesFor(task);
   const list = (paths: string[]) =>
     paths.slice(0, MAX_LISTED_NAMES).join(", ") + (paths.length > MAX_LISTED_NAMES ? ", and more" : "");
+  const hasCommands = runsCommands(task);
   return sections(
-    RULES,
+    rulesFor(task),
     `# The project\n${names.length > 0 ? `Its root holds: ${list(names)}` : "It is empty."}`,
     start
-      ? `The owner works in its folder ${start.folder}, which holds: ${list(start.names)}\nCommands and checks start in ` +
-          "that folder, and so do the relative paths of your tools. Lists of protected, writable or changed paths start " +
-          "at the root."
-      : "Commands start in the project root.",
+      ? `The owner works in its folder ${start.folder}, which holds: ${list(start.names)}\n` +
+          `${hasCommands ? "Commands and checks" : "Checks"} start in that folder, and so do the relative paths of your ` +
+          "tools. Lists of protected, writable or changed paths start at the root."
+      : `${hasCommands ? "Commands" : "Paths"} start in the project root.`,
     excluded.length > 0 && `The owner kept these out of your copy: ${list(excluded)}`,
-    ...notes,
-    ...instructions.map(
-      ({ file, text }) => `# The project's own instructions (${file})\n${clip(text, MAX_INSTRUCTIONS_LENGTH)}`,
-    ),
+    ...(hasCommands ? notes : []),
+    INSTRUCTIONS_NOTE,
+    ...instructionTexts(instructions, MAX_INSTRUCTIONS_LENGTH),
   );
 }
 
@@ -98,9 +69,11 @@ export function taskPrompt(task: Task, input?: Json): string {
 
 export function followUpPrompt(task: Task, ownerEdits: string[]): string {
   return sections(
-    "The owner has a follow-up. The files as they are now are its starting point. Your earlier plan and proofs no " +
-      "longer count, so commit a new plan before you change anything.",
-    ownerEdits.length > 0 && `The owner's own edits have been merged in: ${clip(ownerEdits.join(", "), 4000)}`,
+    `The owner has a follow-up. ${seesFiles(task) ? "The files as they are now are its starting point. " : ""}Your earlier ` +
+      "plan and proofs no longer count, so commit a new plan before you change anything.",
+    seesFiles(task) &&
+      ownerEdits.length > 0 &&
+      `The owner's own edits have been merged in: ${clip(ownerEdits.join(", "), 4000)}`,
     taskPrompt(task),
   );
 }
@@ -111,7 +84,7 @@ export function changedTaskPrompt(task: Task): string {
 
 export function baselinePrompt(evidence: Evidence[]): string {
   return sections(
-    "The owner's checks must pass when you finish. This is how they do on the starting files:",
+    "The owner's checks must pass when you finish. This is how they do at the start:",
     ...evidence.map((item) => describeEvidence(item, 3000)),
   );
 }
@@ -155,13 +128,20 @@ const CURES: Record<Verdict["checks"][number]["status"], string | false> = {
   INVALID_OUTPUT: "Call finish with an `output` that fits the schema.",
 };
 
-export function rejectionPrompt(verdict: Verdict, attemptsLeft: number): string {
+const CURES_WITHOUT_FILES: typeof CURES = {
+  ...CURES,
+  FABRICATION_DETECTED: "A check fails. Do the work that it asks for.",
+  NO_EVIDENCE: "No check shows your work. Plan a check that failed at the start, and passes once the work is done.",
+};
+
+export function rejectionPrompt(task: Role, verdict: Verdict, attemptsLeft: number): string {
+  const cures = changesFiles(task) ? CURES : CURES_WITHOUT_FILES;
   return sections(
     describeVerdict(verdict),
-    ...new Set(verdict.checks.map(({ status }) => (status !== "NO_EVIDENCE" || verdict.changed) && CURES[status])),
+    ...new Set(verdict.checks.map(({ status }) => (status !== "NO_EVIDENCE" || verdict.changed) && cures[status])),
     !verdict.changed &&
-      "The files are as they were: changes are kept only after a plan. Call commit_plan now, and then make any that " +
-        "the task needs.",
+      `${changesFiles(task) ? "The files are as they were" : "Nothing has changed"}: changes are kept only after a plan. ` +
+        "Call commit_plan now, and then make any that the task needs.",
     `You have ${plural(attemptsLeft, "attempt")} left to finish. If the task cannot be done, call give_up.`,
   );
 }

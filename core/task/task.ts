@@ -50,6 +50,8 @@ export type Change = z.infer<typeof Change>;
 export const Task = fields({
   name: z.string().max(200).optional(),
   prompt: z.string().regex(/\S/, "must not be empty"),
+  /** Who the agent is, in place of a software engineer. The gate's rules follow it. */
+  system: z.string().regex(/\S/, "must not be empty").optional(),
   model: ModelName.optional(),
   modelOptions: ModelOptions.optional(),
   /** Never imported. Default: untracked secret files. */

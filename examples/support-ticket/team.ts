@@ -4,6 +4,9 @@ const state = (...fields: string[]) => ({ scope: "ticket-42", tenant: "acme", fi
 
 export const researcher = defineTask({
   name: "researcher",
+  system:
+    "You are a billing analyst at Acme. You find out from the records what was charged, and propose only a refund that they support. Amounts are in cents.",
+  builtinTools: ["read_file", "state_set"],
   prompt: "Compare the complaint with charges.csv, and write the refund that is owed.",
   model: "script:agents/researcher.yaml",
   role: "researcher",
@@ -12,6 +15,9 @@ export const researcher = defineTask({
 
 export const reviewer = defineTask({
   name: "reviewer",
+  system:
+    "You audit refunds at Acme. You work the amount out again from the records, and refuse a refund that they do not support.",
+  builtinTools: ["read_file", "state_wait", "state_set"],
   prompt: "Wait for the refund, check it against charges.csv, and write your review.",
   model: "script:agents/reviewer.yaml",
   role: "reviewer",
@@ -39,6 +45,9 @@ const listRefunds = defineTool({
 
 export const executor = defineTask({
   name: "executor",
+  system:
+    "You pay out refunds at Acme, and only those whose review is agreed. If you do not know whether one arrived, look in the CRM before you send it again.",
+  builtinTools: ["state_wait", "state_set"],
   prompt: "Once the review is agreed, send the refund to the CRM and resolve the ticket.",
   model: "script:agents/executor.yaml",
   role: "executor",

@@ -8,20 +8,18 @@ import { requireAgent, type Site } from "../../core/run/run.ts";
 import type { RunState } from "../../core/run/state.ts";
 import type { ContentOf } from "../../core/run/step.ts";
 import { grantsPrompt } from "../../core/sandbox/grants.ts";
-import { foldersUpFrom, fromRoot } from "../../core/task/folder.ts";
 import { union } from "../../core/task/merge.ts";
 import { type Project, systemPrompt, taskPrompt } from "../../core/task/prompt.ts";
-import { MAX_TASK_BYTES, type Service, type Task } from "../../core/task/task.ts";
+import { type Service, type Task } from "../../core/task/task.ts";
 import { displayPath, toBytePath, type TreeEntry } from "../../core/tree.ts";
 import type { BlobBatch } from "../blobs/blobs.ts";
 import { EMPTY_TREE, resolveInTree, subtreeOf } from "../blobs/trees.ts";
+import { instructionsFor } from "../instructions/project.ts";
 import { sharedStateSetup } from "../shared-state/runs.ts";
 import type { Store } from "../store.ts";
 import { toolsFor } from "../tool-catalogue.ts";
 import { Draft } from "../trace/draft.ts";
 import { excludedPaths, type Position } from "../trace/steps.ts";
-
-const INSTRUCTION_FILES = ["AGENTS.md", "CLAUDE.md"];
 
 interface NewRunRequest {
   task: Task;
@@ -55,7 +53,7 @@ export async function firstStep(store: Store, batch: BlobBatch, beginning: NewRu
     await draft.journal({ value: input });
     return draft;
   }
-  const text = systemPrompt(await describeProject(store, beginning));
+  const text = systemPrompt(task, await describeProject(store, beginning));
   await draft.append({ role: "system", text, tools: toolsFor(task) });
   await draft.append({
     role: "user",
@@ -80,7 +78,10 @@ async function withWritablePaths({ trees }: Store, batch: BlobBatch, { task, tre
   return tree;
 }
 
-async function describeProject(store: Store, { tree, site, origin, excluded }: NewRunRequest): Promise<Project> {
+export async function describeProject(
+  store: Store,
+  { tree, site, origin, excluded }: Pick<NewRunRequest, "tree" | "site" | "origin" | "excluded">,
+): Promise<Project> {
   excluded ??= (await excludedPaths(store, origin)).map(displayPath);
   const { folder, environment } = site;
   const { trees } = store;
@@ -89,27 +90,9 @@ async function describeProject(store: Store, { tree, site, origin, excluded }: N
     (await trees.list(subtreeOf(await resolveInTree(trees, workspace, toBytePath(path))))).map(
       ({ name, type }) => displayPath(name) + (type === "directory" ? "/" : ""),
     );
-  const found = await Promise.all(foldersUpFrom(folder).map((each) => instructionsIn(store, workspace, each)));
-  // A package's file is often a link to the root's.
-  const instructions = found
-    .flat()
-    .reverse()
-    .filter(({ text }, index, all) => all.findIndex((other) => other.text === text) === index);
+  const instructions = await instructionsFor(store, tree, [folder ?? "."]);
   const start = folder === undefined ? undefined : { folder, names: await namesIn(folder) };
   return { names: await namesIn("."), start, instructions, excluded, notes: environment?.notes };
-}
-
-async function instructionsIn(
-  { trees, blobs }: Store,
-  workspace: Hash,
-  folder: string,
-): Promise<Project["instructions"]> {
-  for (const file of INSTRUCTION_FILES.map((name) => fromRoot(folder, name))) {
-    const entry = await resolveInTree(trees, workspace, toBytePath(file));
-    if (entry?.type !== "file" || entry.size === 0 || entry.size > 16 * MAX_TASK_BYTES) continue;
-    return [{ file, text: new TextDecoder().decode(await blobs.read(entry.hash)) }];
-  }
-  return [];
 }
 
 /** Files for a new run, with what they are judged against and delivered against. */

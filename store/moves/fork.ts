@@ -8,7 +8,8 @@ import { type ModelChoice, requireAgent, type RunSpec, selvesOf } from "../../co
 import type { RunState } from "../../core/run/state.ts";
 import type { ContentOf } from "../../core/run/step.ts";
 import { describeGrants, type MoreGrants, moreGrantsPrompt } from "../../core/sandbox/grants.ts";
-import { changedTaskPrompt } from "../../core/task/prompt.ts";
+import { changedTaskPrompt, systemPrompt } from "../../core/task/prompt.ts";
+import { rulesFor } from "../../core/task/rules.ts";
 import { limitsOf, type Task } from "../../core/task/task.ts";
 import type { BlobBatch } from "../blobs/blobs.ts";
 import { digest } from "../blobs/hash.ts";
@@ -19,6 +20,7 @@ import { Draft } from "../trace/draft.ts";
 import type { Run } from "../trace/runs.ts";
 import { type Position, positionAt, readTranscript } from "../trace/steps.ts";
 import { cross, guardRepeats, withActionUnderWay } from "./crossing.ts";
+import { describeProject } from "./first-step.ts";
 import { addGrants } from "./grants.ts";
 import { notifyOfEffects, restoreGuards, serviceNotes } from "./travel.ts";
 
@@ -62,7 +64,7 @@ export async function draftFork(
   notifyOfEffects(draft, crossed);
   const notes = [...crossed, ...(await serviceNotes(draft)), ...(shared ? [PRIVATE_STATE] : [])];
   await restoreGuards(draft, point.state);
-  if (task) await replaceTask(store, draft, task);
+  if (task) await replaceTask(store, draft, task, parent.spec.site);
   if (grants) await addGrants(draft, grants);
   if (steer !== undefined) await draft.tell(steer);
   if (choice.model === MCP_CLIENT && draft.state.ending === null) draft.emit({ type: "paused", reason: NO_CLIENT });
@@ -86,7 +88,7 @@ function ancestorsUpTo({ id, spec }: Run, seq: number): RunSpec["ancestors"] {
 }
 
 /** The conversation and the files stay, so what made those files must stay too. */
-async function replaceTask(store: Store, draft: Draft, given: Task): Promise<void> {
+async function replaceTask(store: Store, draft: Draft, given: Task, site: RunSpec["site"]): Promise<void> {
   const old = await draft.task();
   // That came from the terminal and not from the task, and the tools should stay as they are.
   const task = old.askOwner === "attached" ? withAttachedOwner(given) : given;
@@ -107,7 +109,7 @@ async function replaceTask(store: Store, draft: Draft, given: Task): Promise<voi
   const gist = ({ prompt, output, checks, services }: Task) => JSON.stringify([prompt, output, checks, services]);
   const isNewWork = gist(old) !== gist(task);
   if (!isCode) {
-    await replaceTools(store, draft, { old, task });
+    await replaceSystem(store, draft, { old, task, site });
     const had = describeGrants(old.grants ?? {});
     if (task.grants && describeGrants(task.grants).some((grant) => !had.includes(grant)))
       draft.notify(moreGrantsPrompt(task.grants));
@@ -120,14 +122,27 @@ async function replaceTask(store: Store, draft: Draft, given: Task): Promise<voi
   draft.emit({ type: "task-changed", task: stored, limits: limitsOf(task), isCode, needsBaseline });
 }
 
-/** The tools head the prompt, so only a fork that changes them gives up its parent's prompt cache. */
-async function replaceTools(store: Store, draft: Draft, { old, task }: { old: Task; task: Task }): Promise<void> {
+/** The tools and the role head the prompt, so only a fork that changes them gives up its parent's prompt cache. */
+async function replaceSystem(
+  store: Store,
+  draft: Draft,
+  { old, task, site }: { old: Task; task: Task; site: RunSpec["site"] },
+): Promise<void> {
   const [before, after] = [toolsFor(old), toolsFor(task)];
-  if (digest(before) === digest(after)) return;
-  const [system, ...rest] = await readTranscript(store, draft.state.transcript);
+  const isSameRole = rulesFor(old) === rulesFor(task);
+  if (isSameRole && digest(before) === digest(after)) return;
+  const { transcript, origin } = draft.state;
+  const [system, ...rest] = await readTranscript(store, transcript);
   if (system?.role !== "system") throw new Error("The transcript has no system message.");
   const ofServers = system.tools.filter(({ name }) => ![...before, ...after].some((tool) => tool.name === name));
-  await draft.replaceTranscript([{ ...system, tools: [...after, ...ofServers] }, ...rest.map(withoutReasoning)]);
+  const text = isSameRole
+    ? system.text
+    : systemPrompt(task, await describeProject(store, { tree: origin.tree, site, origin }));
+  // An outside agent's own conversation holds the old role.
+  const later = rest.map((message) =>
+    isSameRole || message.role !== "assistant" ? message : { ...message, bookmark: undefined },
+  );
+  await draft.replaceTranscript([{ ...system, text, tools: [...after, ...ofServers] }, ...later.map(withoutReasoning)]);
 }
 
 /** A provider signs its reasoning together with all that came before, and refuses it after other tools. */

@@ -135,6 +135,19 @@ describe.each(["claude", "codex"])("%s", (name) => {
     await eventually(() => user.pids().length === 0);
   });
 
+  test("has the task's role, the project's skills, and a folder's instructions once it is there", async () => {
+    await using user = await agentUser([read("pkg/a"), read("pkg/a"), giveUp]);
+    const skill = "---\nname: tidy\ndescription: Tidies up.\n---\n";
+    const files = { "pkg/a": "a", "pkg/AGENTS.md": "Keep sums exact.", ".claude/skills/tidy/SKILL.md": skill };
+    await (await start(user, { system: "You audit sums." }, scratch(files))).result();
+    const counts = (text) => user.server.requests.map(({ raw }) => raw.split(text).length - 1);
+    expect(["You audit sums.", "Tidies up.", "Keep sums exact."].map(counts)).toEqual([
+      [1, 1, 1],
+      [1, 1, 1],
+      [0, 1, 1],
+    ]);
+  });
+
   test("is rejected when it lies, by a call or by stopping", async () => {
     await using user = await agentUser([plan("npm test"), finish("All pass."), "All pass, truly.", "I swear it."]);
     const run = await start(user, { checks: ["npm test"] }, buggyProject());

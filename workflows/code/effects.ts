@@ -8,6 +8,7 @@ import { EffectError, type ToolDefinition } from "../../core/task/authoring.ts";
 import { type ExportedTask, jsonSchema, type TaskDefinition } from "../../core/task/definition.ts";
 import type { HoldRule, Service } from "../../core/task/task.ts";
 import type { Duration } from "../../core/units.ts";
+import { Conversations, type ModelReply, type ModelRequest } from "./conversations.ts";
 import { type CommandResult, Runs } from "./runs.ts";
 import { StateEffects } from "./shared-state.ts";
 
@@ -40,6 +41,7 @@ export class Effects {
   readonly runs = new Runs((tool, args) => this.ask(tool, args));
   /** For a task that has `state`. */
   readonly state = new StateEffects((tool, args) => this.ask(tool, args));
+  readonly #conversations = new Conversations((args) => this.ask("model_turn", args));
 
   constructor(protected readonly host: EffectsHost) {}
 
@@ -77,7 +79,13 @@ export class Effects {
   /** One question to a model, with no tools and no memory. With `schema`, the answer is a value that fits it. */
   model(prompt: string, options?: { system?: string; model?: string }): Promise<string>;
   model<Value>(prompt: string, options: { system?: string; model?: string; schema: z.ZodType<Value> }): Promise<Value>;
-  async model(prompt: string, options: { system?: string; model?: string; schema?: z.ZodType } = {}): Promise<unknown> {
+  /** One turn of a conversation that the function keeps. The reply's calls are the function's to run and to answer. */
+  model(request: ModelRequest): Promise<ModelReply>;
+  async model(
+    prompt: string | ModelRequest,
+    options: { system?: string; model?: string; schema?: z.ZodType } = {},
+  ): Promise<unknown> {
+    if (typeof prompt === "object") return this.#conversations.turn(prompt);
     const { system, model, schema } = options;
     const answer = await this.ask("model", { prompt, system, model, schema: jsonSchema(schema, "The model call") });
     return schema ? parsed(schema, answer) : answer;
