@@ -13,7 +13,7 @@ import { inspectorLink, inspectorOrigin } from "../../store/settings/addresses.t
 import { useBrowser } from "../support/browser.ts";
 import { CLI, cli, eventually, held, plan, script, wrapUp } from "../support/drover.ts";
 import { stackEnv } from "../support/own-stacks.ts";
-import { expectClosedToSecondUser, portOf, temporalCli, withSecondUser } from "../support/second-user.ts";
+import { expectClosedToSecondUser, knock, portOf, temporalCli, withSecondUser } from "../support/second-user.ts";
 import { scratch } from "../support/shared-stack.ts";
 
 const env = stackEnv("");
@@ -50,6 +50,14 @@ test("nobody can listen where the worker asks for work, though Temporal and the 
   expect(parseInt(flags, 8) & 0o2000000).not.toBe(0);
   await up();
   expect(readState(home).temporal).toEqual(temporal);
+});
+
+test("a Temporal whose guard has died lets nobody in, and is restarted", async () => {
+  const { parts, temporal } = readState(home);
+  process.kill(Number((await execa("pgrep", ["-P", `${parts.temporal.pid}`])).stdout), "SIGKILL");
+  await Promise.all([knock(portOf(temporal.address)), eventually(() => !isAlive(parts.temporal))]);
+  await eventually(() => readState(home).parts.temporal?.ready);
+  expect((await temporalCli(home, ["workflow", "describe", "--workflow-id", run.id])).stdout).toContain(run.id);
 });
 
 /** Passes on all that it sees: the addresses that it is asked for, what its origin stores, and what it can read. */

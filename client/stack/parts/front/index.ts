@@ -4,6 +4,7 @@ import { unlessCode } from "../../../../core/errors.ts";
 import { layout } from "../../home.ts";
 import { type Addresses, claimPort, randomPort } from "../addresses.ts";
 import { POLL_MS } from "../../processes.ts";
+import { note } from "../watchdog.ts";
 import { type HeldPort, holdPort } from "./held-port.ts";
 import { openUi, passOn } from "./ui.ts";
 
@@ -36,6 +37,7 @@ export async function openFront(home: string, addresses: Addresses, hasGuard: bo
   // A home that has once been without the guard has histories that only its key opens.
   const mustSeal = !hasGuard || existsSync(layout(home).temporalKey);
   const sealed = mustSeal && (await (await import("./sealed/index.ts")).openSealed(home, socket, () => server?.grpc));
+  if (!hasGuard) note("Temporal cannot be guarded here, so its calls are sealed.");
   const listen = (port: number) => openUi(port, () => server?.ui, sealed ? sealed.handleUi : passOn);
   const ui = await claimPort(addresses.uiPort, listen, { reserved: socket.port });
   Object.assign(addresses, { temporalPort: socket.port, uiPort: ui.port });
