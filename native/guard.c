@@ -133,7 +133,6 @@ static long handle(const call_t *call) {
   return result;
 }
 
-/* Should this process die, the server's calls fail, so it accepts nobody. */
 static _Noreturn void answer_calls(int news) {
   MUST(prctl(PR_SET_PDEATHSIG, SIGKILL), "tie the guard to its server");
   if (getppid() != server || read(news, &calls, sizeof calls) != sizeof calls) leave(1);
@@ -163,6 +162,14 @@ static int trap_calls(void) {
   unsigned flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW | FILTER_WAIT_KILLABLE;
   forbid_new_privileges();
   return MUST(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program), "install the seccomp filter");
+}
+
+/* Without its guard the server could accept nobody. The kernel kills it when the pipe's last writer is gone. */
+static void die_with_guard(int news) {
+  MUST(fcntl(news, F_SETFD, 0), "tie the server to its guard");
+  MUST(fcntl(news, F_SETOWN, server), "tie the server to its guard");
+  MUST(fcntl(news, F_SETSIG, SIGKILL), "tie the server to its guard");
+  MUST(fcntl(news, F_SETFL, O_ASYNC), "tie the server to its guard");
 }
 
 static void try_guard(void) {
@@ -198,6 +205,7 @@ void guard_server(char **arguments) {
     try_guard();
     leave(0);
   }
+  die_with_guard(news[0]);
   execv(arguments[1], arguments + 1);
   fail("run %s", arguments[1]);
 }

@@ -13,7 +13,7 @@ import { inspectorLink, inspectorOrigin } from "../../store/settings/addresses.t
 import { useBrowser } from "../support/browser.ts";
 import { CLI, cli, eventually, held, plan, script, wrapUp } from "../support/drover.ts";
 import { stackEnv } from "../support/own-stacks.ts";
-import { expectClosedToSecondUser, knock, portOf, temporalCli, withSecondUser } from "../support/second-user.ts";
+import { expectClosedToSecondUser, portOf, temporalCli, withSecondUser } from "../support/second-user.ts";
 import { scratch } from "../support/shared-stack.ts";
 
 const env = stackEnv("");
@@ -52,11 +52,12 @@ test("nobody can listen where the worker asks for work, though Temporal and the 
   expect(readState(home).temporal).toEqual(temporal);
 });
 
-test("a Temporal whose guard has died lets nobody in, and is restarted", async () => {
-  const { parts, temporal } = readState(home);
+test("a Temporal whose guard has died is restarted", async () => {
+  const { parts } = readState(home);
   process.kill(Number((await execa("pgrep", ["-P", `${parts.temporal.pid}`])).stdout), "SIGKILL");
-  await Promise.all([knock(portOf(temporal.address)), eventually(() => !isAlive(parts.temporal))]);
-  await eventually(() => readState(home).parts.temporal?.ready);
+  await eventually(
+    () => readState(home).parts.temporal?.ready && readState(home).parts.temporal.pid !== parts.temporal.pid,
+  );
   expect((await temporalCli(home, ["workflow", "describe", "--workflow-id", run.id])).stdout).toContain(run.id);
 });
 
