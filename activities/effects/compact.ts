@@ -1,5 +1,5 @@
 import { assistantText, type Message, NO_TOKENS, toolCalls } from "../../core/model/message.ts";
-import { compacted, lastTurns, notesRequest, notesTokens, retold } from "../../core/run/compaction.ts";
+import { compacted, lastTurns, notesLength, notesRequest, retold } from "../../core/run/compaction.ts";
 import { estimate, estimateText, windowOf } from "../../core/run/window.ts";
 import type { PricedUsage } from "../../core/task/limits.ts";
 import { readTranscript } from "../../store/trace/steps.ts";
@@ -44,9 +44,9 @@ async function askForNotes(context: StepContext, old: Message[]): Promise<{ note
 
   for (let requests = 0; requests < MAX_REQUESTS && answers < MAX_ANSWERS; requests++) {
     const window = windowOf(draft.state, spec);
-    const room = notesTokens(window);
-    const request = notesRequest(room / 2 ** answers);
-    const fits = (draft.state.contextTokens ?? 0) + estimateText(request) + room / 2 <= window;
+    const { wanted, most } = notesLength(old, window);
+    const request = notesRequest(wanted / 2 ** answers);
+    const fits = (draft.state.contextTokens ?? 0) + estimateText(request) + wanted / 2 <= window;
     // If it can be, it is appended to the very prompt that the provider has cached.
     const isAppended = requests === 0 && fits;
     const messages: Message[] = isAppended
@@ -54,14 +54,14 @@ async function askForNotes(context: StepContext, old: Message[]): Promise<{ note
       : retold(old, request, Math.min(0.6 * window, retoldTokens));
     // A limit that suits one turn must not cut the notes.
     const modelOptions = { ...spec.modelOptions };
-    if (maxOutputTokens !== undefined) modelOptions.maxOutputTokens = Math.max(maxOutputTokens, room);
+    if (maxOutputTokens !== undefined) modelOptions.maxOutputTokens = Math.max(maxOutputTokens, wanted);
     try {
       const turn = await askModel(context, { messages, choice: { ...spec, modelOptions } });
       answers++;
       usage = sum(usage, turn.usage);
       const notes = assistantText(turn.message).trim();
       const isWhole = turn.stop === "end" && toolCalls(turn.message).length === 0 && notes !== "";
-      if (isWhole && estimateText(notes) <= window / 4) return { notes, usage };
+      if (isWhole && estimateText(notes) <= most) return { notes, usage };
     } catch (error) {
       if (!(error instanceof Overflow)) throw error;
       const isNews = error.windowTokens !== undefined && error.windowTokens < window;
@@ -69,7 +69,7 @@ async function askForNotes(context: StepContext, old: Message[]): Promise<{ note
       else retoldTokens = estimate(messages) / 2;
     }
   }
-  return { notes: lastTurns(old, notesTokens(windowOf(draft.state, spec))), usage };
+  return { notes: lastTurns(old, notesLength(old, windowOf(draft.state, spec)).wanted), usage };
 }
 
 function sum(a: PricedUsage, b: PricedUsage): PricedUsage {

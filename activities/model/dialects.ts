@@ -39,7 +39,7 @@ export const messagesApi: Dialect = (request, name) => {
 export const responsesApi: Dialect = (request, name) => {
   const mayReason = !/gpt-[34]|chat/.test(name) && !refusedBy(request).forms.has("encrypted-reasoning");
   return {
-    prompt: toPrompt(request),
+    prompt: toPrompt(request, { imageOptions: { openai: { imageDetail: "auto" }, azure: { imageDetail: "auto" } } }),
     // The Responses API is strict unless told otherwise, which makes every optional argument required.
     tools: toTools(request.messages, withPatternsAsText).map((tool) => ({ ...tool, strict: false })),
     providerOptions: {

@@ -18,6 +18,8 @@ export interface PromptStyle {
   cacheMarker?: (messageIndex: number) => SharedV3ProviderOptions | undefined;
   /** What else goes with a turn of the model's. */
   turnOptions?: (parts: AssistantMessage["parts"]) => SharedV3ProviderOptions;
+  /** What goes with an image in a user message. */
+  imageOptions?: SharedV3ProviderOptions;
   /** A result holds text alone, so its images follow in a user message. */
   hasTextResults?: boolean;
 }
@@ -100,7 +102,7 @@ function toResult(
     part: { ...call, output: { type: message.isError ? "error-text" : "text", value: text } },
     following: images.flatMap((image): UserContent => [
       { type: "text", text: `An image from the result of ${call.toolName} (${id}):` },
-      { type: "file", ...image },
+      { type: "file", ...image, providerOptions: style.imageOptions },
     ]),
   };
 }

@@ -41,18 +41,19 @@ async function watchLocalServer(context: StepContext, messages: Message[], count
   if (!isLocal(model, access)) return;
 
   const tokens = state.window ? state.window.tokens : await askWindow({ model, access, signal });
+  const isNews = tokens !== undefined && !state.window;
   const window = knownWindow({ window: { tokens } }, run.spec);
   const cutAt = truncatedAt(messages, { counted, before: state.window?.promptTokens, window });
   const windowTokens = window ?? cutAt;
   // What has grown under a larger window than the real one may have lost so much that its count shows nothing.
-  const isTooLong = tokens !== undefined && !state.window && (state.contextTokens ?? 0) > tokens;
+  const isTooLong = isNews && (state.contextTokens ?? 0) > tokens;
   if (cutAt !== undefined || isTooLong)
     throw new Overflow(
       `${model} has cut the prompt to fit its context window of about ${windowTokens} tokens.`,
       windowTokens,
     );
   // Every turn would be followed by a compaction.
-  if (tokens !== undefined && isFull(counted, tokens) && messages.every(({ role }) => role !== "assistant"))
+  if (isNews && isFull(counted, tokens) && messages.every(({ role }) => role !== "assistant"))
     throw new Overflow(
       `The prompt takes ${counted} of the ${tokens} tokens in the context window of ${model}.`,
       tokens,

@@ -9,8 +9,15 @@ const KEPT_MESSAGES = 10;
 const KEPT_MESSAGE_TOKENS = 2700;
 const LONGEST_NOTES_TOKENS = 4000;
 
-export function notesTokens(window: number): number {
-  return Math.min(Math.floor(window / 10), LONGEST_NOTES_TOKENS);
+/** What the system prompt, the tools and the task leave of the window. Their estimate is high, hence the floor. */
+function freeTokens(old: Message[], window: number): number {
+  return Math.max(window - estimate(old.slice(0, 2)), window / 5);
+}
+
+/** How long the notes should be, and how long they can be, in tokens. */
+export function notesLength(old: Message[], window: number): { wanted: number; most: number } {
+  const most = freeTokens(old, window) / 3;
+  return { wanted: Math.floor(Math.min(window / 10, most, LONGEST_NOTES_TOKENS)), most };
 }
 
 export const NOTES_REQUEST =
@@ -78,7 +85,7 @@ export function compacted(old: Message[], { prompt, notes, ledger, services, win
   // A follow-up or a fork may have given the run another task than its first.
   const current = later.findLast(({ text }) => text.includes(prompt.trim()));
   const recent = later.slice(-KEPT_MESSAGES);
-  const share = Math.min(shareOf(window / 5, recent), KEPT_MESSAGE_TOKENS);
+  const share = Math.min(shareOf(freeTokens(old, window) / 5, recent), KEPT_MESSAGE_TOKENS);
   const kept = later.flatMap((message) => {
     if (message === current) return message;
     return recent.includes(message) ? { ...message, text: clipToTokens(message.text, share) } : [];

@@ -108,6 +108,15 @@ test.concurrent("a window too small for the task pauses the run, which goes on o
   expect((await run.result()).status).toBe("unchanged");
 });
 
+test.concurrent("a local server whose window the tools alone nearly fill pauses the run", async () => {
+  const props = { "/props": { default_generation_settings: { n_ctx: 4096 } } };
+  const server = await serve(() => ({ calls: [giveUp], inputTokens: 3500 }), "chat:local", props);
+  expect((await play(server.task)).info).toMatchObject({
+    status: "paused",
+    summary: expect.stringMatching(/3500 of the 4096.*OLLAMA/),
+  });
+});
+
 test.concurrent("a local server is asked for its window once, and never overflows", async () => {
   const props = { "/props": { default_generation_settings: { n_ctx: 9000 } } };
   const server = await serve(behind({ tokens: 9000 }, Array(5).fill(prints(29_000))), "chat:local", props);

@@ -9,8 +9,9 @@ import { execa } from "execa";
 import { z } from "zod";
 import { readSettings } from "../../store/settings/settings.ts";
 
-const REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct";
-const CONTEXT_TOKENS = 16_384;
+/** The longest window that each is converted for. The larger one calls tools. */
+const MODELS = { "SmolLM2-135M-Instruct": 16_384, "SmolLM2-1.7B-Instruct": 8192 };
+type ModelName = keyof typeof MODELS;
 const START_TIMEOUT_MS = 120_000;
 
 interface Llama {
@@ -27,16 +28,19 @@ const PLAIN_ATTENTION = ["--flash-attn", "off", "--cache-type-k", "f32", "--cach
  * Starts a real `llama-server` on loopback. On first use it installs the server with micromamba and converts a small
  * model with python3, unless `DROVER_TEST_LLAMA_SERVER` and `DROVER_TEST_LLAMA_GGUF` name your own.
  */
-export async function startLlama(): Promise<Llama> {
+export async function startLlama(
+  name: ModelName = "SmolLM2-135M-Instruct",
+  contextTokens = MODELS[name],
+): Promise<Llama> {
   const cache = join(readSettings(process.env).cacheDirectory, "llama");
   await mkdir(cache, { recursive: true });
   const program = process.env.DROVER_TEST_LLAMA_SERVER || (await installServer(cache));
-  const weights = process.env.DROVER_TEST_LLAMA_GGUF || (await convertModel(cache));
+  const weights = process.env.DROVER_TEST_LLAMA_GGUF || (await convertModel(cache, name));
   const port = await freePort();
   const server = execa({
     reject: false,
     stdin: "ignore",
-  })`${program} --model ${weights} --alias local --jinja ${PLAIN_ATTENTION} --ctx-size ${CONTEXT_TOKENS} --host 127.0.0.1 --port ${port}`;
+  })`${program} --model ${weights} --alias local --jinja ${PLAIN_ATTENTION} --ctx-size ${contextTokens} --host 127.0.0.1 --port ${port}`;
   const stop = async () => {
     server.kill("SIGKILL");
     await server;
@@ -65,8 +69,8 @@ async function installServer(cache: string): Promise<string> {
   return program;
 }
 
-async function convertModel(cache: string): Promise<string> {
-  const weights = join(cache, "smollm2-135m-instruct.gguf");
+async function convertModel(cache: string, name: ModelName): Promise<string> {
+  const weights = join(cache, `${name.toLowerCase()}.gguf`);
   if (existsSync(weights)) return weights;
   const scratch = await mkdtemp(join(cache, "convert-"));
   try {
@@ -74,7 +78,7 @@ async function convertModel(cache: string): Promise<string> {
     const converter = fileURLToPath(new URL("llama-convert.py", import.meta.url));
     await execa`python3 -m venv ${scratch}`;
     await execa`${python} -m pip install gguf huggingface_hub`;
-    await execa`${python} ${converter} ${REPOSITORY} ${join(scratch, "model.gguf")} ${CONTEXT_TOKENS}`;
+    await execa`${python} ${converter} HuggingFaceTB/${name} ${join(scratch, "model.gguf")} ${MODELS[name]}`;
     await rename(join(scratch, "model.gguf"), weights);
     return weights;
   } finally {

@@ -1,6 +1,14 @@
 import fc from "fast-check";
 import { askWindow, isLocal, truncatedAt } from "../../activities/model/local-server.ts";
-import { canShrink, compacted, lastTurns, notesRequest, retold, STATE_HEADING } from "../../core/run/compaction.ts";
+import {
+  canShrink,
+  compacted,
+  lastTurns,
+  notesLength,
+  notesRequest,
+  retold,
+  STATE_HEADING,
+} from "../../core/run/compaction.ts";
 import { contextWith, estimate, estimateText, fittedResult } from "../../core/run/window.ts";
 import { startModelServer } from "../support/model-server/index.ts";
 
@@ -57,6 +65,16 @@ test("however long a conversation is, its retelling fits, and so does what follo
     }),
     SEEDED,
   );
+});
+
+test("the longest notes and messages fit beside tools that take most of the window", () => {
+  const old = [
+    { ...SYSTEM, text: "Rules. ".repeat(1300) },
+    user("The task."),
+    ...Array(10).fill(user("word ".repeat(900))),
+  ];
+  const notes = "abc".repeat(notesLength(old, 4096).most);
+  expect(estimate(compacted(old, { ...RECORDS, notes, window: 4096 }))).toBeLessThan(0.95 * 4096);
 });
 
 test("a follow-up is kept whole however much came after it, and news of shared state crowds out nothing", () => {
