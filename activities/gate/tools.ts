@@ -7,7 +7,6 @@ import { listNames } from "../../core/gate/test-results.ts";
 import { isAcceptable } from "../../core/gate/standing.ts";
 import { type CheckResult, describeVerdict, Verdict } from "../../core/gate/verdict.ts";
 import { fields } from "../../core/parse.ts";
-import { clipped } from "../../core/run/long-results.ts";
 import type { ContentOf } from "../../core/run/step.ts";
 import {
   COMMIT_PLAN,
@@ -94,7 +93,7 @@ async function prove(context: StepContext, args: { steps?: string[] }): Promise<
   if (unknown !== undefined)
     return toolError(`The plan has no step "${oneLine(unknown)}". Its steps are ${ids.join(", ")}.`);
 
-  const lines: string[] = [];
+  const lines: (string | { id: string; evidence: Evidence })[] = [];
   const pictures: Buffer[] = [];
   let isError = false;
   for (const { id, check } of plan.steps.filter((step) => wanted.includes(step.id))) {
@@ -104,7 +103,7 @@ async function prove(context: StepContext, args: { steps?: string[] }): Promise<
     const evidence = action?.passed ? action : await collector.collect(subject, { tree }, { again: true });
     const isFlaky = collector.isFlaky(subject, tree);
     isError ||= !evidence.passed || isFlaky;
-    lines.push(`${id}: ${describeEvidence(evidence, 6000)}`);
+    lines.push({ id, evidence });
     pictures.push(...(await picturesIn(context, evidence)));
     if (action?.passed)
       lines.push("It has acted on the outside world, so that record stands and it was not run again.");
@@ -116,7 +115,14 @@ async function prove(context: StepContext, args: { steps?: string[] }): Promise<
   }
   collector.ledger.proved = [...new Set([...collector.ledger.proved, ...wanted])];
   await collector.save();
-  return { ...clipped(lines.join("\n")), isError, pictures };
+  const report = (maxOutputLength: number) =>
+    lines
+      .map((line) =>
+        typeof line === "string" ? line : `${line.id}: ${describeEvidence(line.evidence, maxOutputLength)}`,
+      )
+      .join("\n");
+  const [text, whole] = [clip(report(6000), MAX_RESULT_LENGTH), report(Infinity)];
+  return { text, uncut: text === whole ? undefined : whole, isError, pictures };
 }
 
 /** Only of a plan's checks, which never run with the hidden tests. */

@@ -1,10 +1,11 @@
+import { posix } from "node:path";
 import { RefusedError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
 import type { Confinement } from "../../core/run/step.ts";
 import type { Destination } from "../../core/sandbox/hosts.ts";
 import type { Service, Task } from "../../core/task/task.ts";
 import { oneLine, plural } from "../../core/text.ts";
-import { displayPath } from "../../core/tree.ts";
+import { displayPath, sameContent, type TreeChange } from "../../core/tree.ts";
 import type { Store } from "../../store/store.ts";
 import { CACHE } from "../../store/ecosystems/caches.ts";
 import { changedFiles, filesDiffer } from "../../store/trace/comparison.ts";
@@ -29,6 +30,18 @@ interface Step {
   outside: OutsideActions;
   signal: AbortSignal;
   notes: string[];
+}
+
+/** Ignored ones too, such as an install that must be repeated, but no caches. A new folder stands for all that it holds. */
+async function changedPaths({ trees }: Store, before: Hash, after: Hash): Promise<string[]> {
+  const counts = ({ path }: TreeChange) => ![CACHE, /^\.git$/].some((name) => name.test(posix.basename(path)));
+  const enter = (change: TreeChange) => counts(change) && change.before?.type === change.after?.type;
+  const paths: string[] = [];
+  for await (const change of trees.diff(await trees.workspace(before), await trees.workspace(after), enter)) {
+    if (!counts(change) || sameContent(change.before, change.after)) continue;
+    paths.push(displayPath(change.path) + ((change.after ?? change.before)?.type === "directory" ? "/" : ""));
+  }
+  return paths;
 }
 
 function named(paths: string[]): string {
@@ -84,9 +97,9 @@ export class StepFiles {
         const { tree } = await workspace.snapshot(batch, signal);
         if (await filesDiffer(store, draft.tree, tree)) {
           const changed = await changedFiles(store, { ...position, step: { ...position.step, tree } }, draft.tree);
-          const work = changed.filter((path) => !path.split("/").some((name) => CACHE.test(name)));
-          this.hasDiscardedWork = work.length > 0;
-          if (work.length > 0) notes.push(`${this.readOnly.changes}: ${named(work)}.`);
+          this.hasDiscardedWork = changed.some((path) => !path.split("/").some((name) => CACHE.test(name)));
+          const paths = await changedPaths(store, draft.tree, tree);
+          if (paths.length > 0) notes.push(`${this.readOnly.changes}: ${named(paths)}.`);
         }
         return batch.discard();
       }

@@ -4,7 +4,6 @@ import {
   bash,
   byTurn,
   edit,
-  finish,
   giveUp,
   held,
   KEYS,
@@ -126,11 +125,11 @@ test("a sensitive value in a list that was sent as text seals its turn, and what
 
 test.concurrent("a discarded change is named unless it is a cache, and edits say where they are", async () => {
   const { run, results } = await play({
-    files: { "a.py": "x = 1\nif x:\n\tprint(x)\n" },
+    files: { ".gitignore": "out\n", "a.py": "x = 1\nif x:\n\tprint(x)\n" },
     turns: [
       [
         bash("mkdir __pycache__; touch __pycache__/a.pyc"),
-        bash("mkdir __pycache__; touch __pycache__/a.pyc b.py; rm a.py"),
+        bash("mkdir __pycache__ out; touch __pycache__/a.pyc b.py out/c; rm a.py"),
         plan(),
         edit("a.py", "if x:\n    print(x)", "pass"),
         call("edit_file", { path: "a.py", old: "x", new: "y", all: true }),
@@ -139,17 +138,26 @@ test.concurrent("a discarded change is named unless it is a cache, and edits say
     ],
   });
   expect(results[0].text).toBe("Exit code 0.");
-  expect(results[1].text).toMatch(/thrown away.*: a\.py, b\.py\.]$/);
+  expect(results[1].text).toMatch(/thrown away.*: a\.py, b\.py, out\/\.]$/);
   expect(results[3].text).toMatch(/nearest text starts at line 2:\nif x:\n\tprint\(x\)$/);
   expect(results[4].text).toBe("Edited a.py at lines 1, 2, 3.");
   expect(await shell(run, "cat a.py")).toBe("y = 1\nif y:\n\tprint(y)\n");
 });
 
-test.concurrent("prove shows the model a screenshot", async () => {
+test.concurrent("prove shows the model a screenshot, and the way to a long output", async () => {
   const page = "require('http').createServer((_, response) => response.end('Hello')).listen(8080)";
   const { results } = await play({
     services: [{ name: "web", command: `node -e "${page}"`, port: 8080 }],
-    turns: [[plan({ type: "screenshot", url: "http://localhost:8080/", text: "Hello" }), { tool: "prove" }, finish()]],
+    turns: [
+      [
+        plan({ type: "screenshot", url: "http://localhost:8080/", text: "Hello" }, "seq 3000; false"),
+        { tool: "prove" },
+        giveUp,
+      ],
+    ],
   });
-  expect(results[1]).toMatchObject({ isError: false, images: [{ mediaType: "image/png" }] });
+  expect(results[1]).toMatchObject({
+    text: expect.stringMatching(/call read_file with path/),
+    images: [{ mediaType: "image/png" }],
+  });
 });

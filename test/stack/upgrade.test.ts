@@ -76,10 +76,14 @@ test("an update, a signal and a meta-agent's steer that waited behind a command 
   expect(await shell(run, "cat log")).toBe("ran\n");
 });
 
-test("a paused run resumes", async () => {
+test("a paused run resumes, with the prompt and the tools that it had", async () => {
   const run = await named("paused");
+  const [system] = await drover.transcript(run.id);
+  expect(JSON.stringify(system.tools).length).toBeGreaterThan(10_000);
   await run.resume();
   expect(await ending(run)).toMatchObject({ status: "verified" });
+  const [fork] = await run.fork();
+  for (const { id } of [run, fork]) expect((await drover.transcript(id))[0]).toEqual(system);
 });
 
 test("a held run is approved, and its observer sees every step", async () => {

@@ -93,7 +93,7 @@ test("arguments that fit are never changed, and mending twice changes no more", 
   const schema = z.toJSONSchema(Input, { io: "input" });
   const property = fc.property(args, (given) => {
     const once = JSON.stringify(mendArguments(given, schema));
-    if (Input.safeParse(given).success) expect(once).toBe(JSON.stringify(given));
+    expect(once === JSON.stringify(given) || !Input.safeParse(given).success).toBe(true);
     expect(JSON.stringify(mendArguments(JSON.parse(once), schema))).toBe(once);
   });
   fc.assert(property, { seed: 17, numRuns: 500 });
