@@ -10,7 +10,7 @@ import type { ImportControls } from "../runs/start.ts";
 import type { StepsOptions } from "../runs/watch.ts";
 import type { RunHandle } from "../sdk/run-handle.ts";
 import { ApprovalPrompter, GrantOffers, isAttended } from "./ask.ts";
-import { INTERRUPTED, interruption, wasInterrupted } from "./exit.ts";
+import { INTERRUPTED, interruption } from "./exit.ts";
 import { type Invocation, showDone } from "./invocation.ts";
 import { showRun } from "./show-run.ts";
 
@@ -31,6 +31,10 @@ export async function follow(terminal: Terminal, runs: RunHandle[], options: Fol
     // After Ctrl-C, nothing but JSON is worth waiting for.
     if (terminal.isJson || !interrupt.signal.aborted) infos = await Promise.all(runs.map((run) => run.info()));
   } catch (error) {
+    if (!options.detach && !interrupt.signal.aborted) {
+      terminal.notice(`Only the watching has failed. \`drover wait ${name}\` takes it up again.`);
+      throw error;
+    }
     terminal.notice(["yellow", `The work cannot be shown. ${explain(error)}`]);
   }
   if (infos === undefined || options.detach || interrupt.signal.aborted) {
@@ -80,12 +84,12 @@ async function showSteps(terminal: Terminal, runs: RunHandle[], options: FollowO
   );
 }
 
-/** Says how to get back to the run, and returns the exit code. Without `detach`, its end was wanted and not seen. */
+/** Says how to get back to the run, and returns the exit code. Without `detach`, it was Ctrl-C. */
 export function detached(terminal: Terminal, run: string, { detach }: { detach?: boolean }): number {
   terminal.notice(
     `Detached: the work goes on. Watch it with \`drover wait ${run}\`, or stop it with \`drover cancel ${run}\`.`,
   );
-  return detach ? 0 : wasInterrupted() ? INTERRUPTED : 1;
+  return detach ? 0 : INTERRUPTED;
 }
 
 export function reportWaiting(terminal: Terminal): NonNullable<StepsOptions["onWaiting"]> {
