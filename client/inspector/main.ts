@@ -54,7 +54,7 @@ process.on("message", (_, socket) => {
   });
   server.emit("connection", socket);
 });
-// A supervisor that stops kills this process first, so this one has died. The page finds the next at the same address.
+// A supervisor that stops kills this process first, so this one has died. The runs go on, and `drover ui` opens the page again.
 process.on("disconnect", () => {
   if (openSockets === 0 || settings.hasExternalWorkers || wantedBuild(home) === undefined) process.exit(0);
   console.log("The supervisor has died while the inspector was open. Starting the stack again.");

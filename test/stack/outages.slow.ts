@@ -1,5 +1,7 @@
 // What a user sees when the stack dies, is stopped or is not needed.
+import { once } from "node:events";
 import { rmSync } from "node:fs";
+import { get } from "node:http";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { jest } from "@jest/globals";
@@ -23,6 +25,13 @@ async function kill(...names) {
   const victims = names.map((name) => processes()[name]);
   for (const { pid } of victims) process.kill(pid, "SIGKILL");
   await eventually(() => !victims.some(isAlive));
+}
+
+async function askInspector(path) {
+  const link = new URL(inspectorLink(home));
+  const headers = { host: link.host, authorization: `Bearer ${link.searchParams.get("token")}` };
+  const [response] = await once(get({ host: "127.0.0.1", port: link.port, path, headers, agent: false }), "response");
+  return response.on("error", () => {});
 }
 
 /** `drover run`, attached, in the middle of a command. */
@@ -63,9 +72,7 @@ test("`down` is undone by no follower, no reader and no old connection, and each
     const { exitCode, stderr } = await cli([...args, id], { env });
     expect([exitCode, stderr]).toEqual([0, "No worker is running for 1 open run. `drover up` starts one."]);
   }
-  const link = new URL(inspectorLink(home));
-  const headers = { authorization: `Bearer ${link.searchParams.get("token")}` };
-  expect((await fetch(new URL(`/api/runs/${id}`, link), { headers })).status).toBe(200);
+  expect((await askInspector(`/api/runs/${id}`)).statusCode).toBe(200);
   await run.says(/has no worker\. `drover up`/);
   expect(await cliJson(["status"], { env })).toMatchObject({ running: false, workers: [] });
 
@@ -76,13 +83,11 @@ test("`down` is undone by no follower, no reader and no old connection, and each
 });
 
 test("an open inspector repairs the stack, and so does a reader of the SDK's events after a crash of all", async () => {
-  const link = new URL(inspectorLink(home));
-  const headers = { authorization: `Bearer ${link.searchParams.get("token")}` };
-  const updates = (await fetch(new URL("/api/updates", link), { headers })).body.getReader();
-  await updates.read();
+  const updates = await askInspector("/api/updates");
+  await once(updates, "data");
   await kill("supervisor");
   await eventually(() => isAlive(processes().supervisor) && processes().worker?.ready);
-  await updates.cancel().catch(() => {});
+  updates.destroy();
 
   const said = [];
   await using sdk = await connect({ env: { ...sharedEnv, ...env }, onProgress: (message) => said.push(message) });
@@ -106,14 +111,11 @@ test("a follower of outside servers says which of them it waits for, and goes on
   await using sdk = await connect({ env: outsider, onProgress: (message) => said.push(message) });
   const result = (await sdk.get(run.id)).result({ until: "ended" });
   const says = (pattern) => eventually(() => pattern.test(said.at(-1)));
-  const { supervisor } = processes();
-  // So that nothing is restarted.
-  process.kill(supervisor.pid, "SIGSTOP");
-  await kill("temporal");
+  await kill("supervisor", "temporal");
   await says(/Waiting for Temporal at/);
   await kill("postgres");
   await says(/Waiting for Postgres/);
-  process.kill(supervisor.pid, "SIGCONT");
+  await cli(["up"], { env });
   await says(/Going on/);
   await run.cancel();
   expect((await result).status).toBe("cancelled");
@@ -122,7 +124,7 @@ test("a follower of outside servers says which of them it waits for, and goes on
 test("a fork that Temporal fails to start is no failure, and a worker starts it", async () => {
   const said = [];
   await using sdk = await connect({ env: { ...sharedEnv, ...env }, onProgress: (message) => said.push(message) });
-  const [{ id }] = await sdk.list();
+  const { id } = (await play({ turns: [giveUp] })).run;
   const busy = Object.assign(new Error(), { code: 8, details: "busy" });
   jest.spyOn(WorkflowClient.prototype, "execute").mockRejectedValueOnce(busy);
   const [fork] = await (await sdk.get(id)).fork({ at: 1, model: script([giveUp]) });

@@ -46,7 +46,7 @@ export class InspectorListener {
   /** Call regularly. It records the address, and ends an inspector of another build. */
   refresh(): void {
     const { home } = this.settings;
-    if (this.#running && this.#running.buildId !== this.state.workerBuildId) this.#kill();
+    if (this.#running && this.#running.buildId !== this.#buildId()) this.#kill();
     if (readInspectorAddress(home)?.token !== this.#address?.token)
       replaceJson(inspectorAddressPath(home), this.#address);
   }
@@ -59,7 +59,7 @@ export class InspectorListener {
   #forward(socket: Socket): void {
     socket.on("error", () => {});
     try {
-      if (!this.#running?.child.connected) this.#running = { child: this.#spawn(), buildId: this.state.workerBuildId };
+      if (!this.#running?.child.connected) this.#running = { child: this.#spawn(), buildId: this.#buildId() };
       const { child } = this.#running;
       // Left to Node, a socket that waits to be sent to a child that dies stays open for ever.
       const release = () => {
@@ -83,6 +83,11 @@ export class InspectorListener {
     })
       .setMaxListeners(0)
       .on("error", (error) => note(`The inspector could not start: ${error.message}`));
+  }
+
+  /** An action on a page may start the stack's first worker, which is no change of build. */
+  #buildId(): string | undefined {
+    return this.state.workerBuildId ?? wantedBuild(this.settings.home)?.id;
   }
 
   /** It holds nothing that must be saved. */
