@@ -35,7 +35,10 @@ export async function checkBucket(bucket: Bucket): Promise<string> {
 }
 
 /** Connects once, looks the namespace up, and describes it. */
-export async function checkExternalTemporal({ namespace, ...target }: TemporalTarget): Promise<string> {
+export async function checkExternalTemporal(
+  { namespace, ...target }: TemporalTarget,
+  timeoutMs = TIMEOUT_MS,
+): Promise<string> {
   const { Connection } = await import("@temporalio/client");
   const description = `namespace ${namespace} at ${target.address}`;
   let connection;
@@ -43,7 +46,7 @@ export async function checkExternalTemporal({ namespace, ...target }: TemporalTa
     // No proxy, as the worker uses none; no interceptors, as the default one retries.
     const channelArgs = { "grpc.enable_http_proxy": 0 };
     const { workflowService } = (connection = Connection.lazy({ ...target, channelArgs, interceptors: [] }));
-    await connection.withDeadline(Date.now() + TIMEOUT_MS, () => workflowService.describeNamespace({ namespace }));
+    await connection.withDeadline(Date.now() + timeoutMs, () => workflowService.describeNamespace({ namespace }));
     return description;
   } catch (cause) {
     throw new UsageError(

@@ -12,6 +12,7 @@ import { isSupervised, missingParts, readState, type Stack, stackOf } from "./st
 const LOOK_MS = 1000;
 /** Asking the servers costs more than looking at the local stack's processes. */
 const PROBE_MS = 10_000;
+const PROBE_TIMEOUT_MS = 8000;
 /** After a repair that failed. */
 const REPAIR_PAUSE_MS = 30_000;
 
@@ -34,7 +35,10 @@ export class StackMonitor {
     /** A local Temporal may come back at another address. */
     public stack: Stack,
     private readonly say: Progress,
-  ) {}
+  ) {
+    // A local stack has just been seen to be up.
+    if (!settings.hasExternalWorkers) this.#probeAtMs = performance.now() + PROBE_MS;
+  }
 
   /** Hold it while waiting. `onProblem` is told once a second, for as long as there is one. */
   watch(onProblem?: Progress): Disposable {
@@ -126,7 +130,7 @@ export class StackMonitor {
   }
 
   async #serverProblem(): Promise<string | undefined> {
-    const { temporal, hasExternalWorkers } = this.settings;
+    const { temporal } = this.stack;
     let workers;
     try {
       workers = await presentWorkers(this.store, this.store.taskQueue);
@@ -135,9 +139,11 @@ export class StackMonitor {
       const isKnown = this.#problem?.startsWith("Waiting for Postgres");
       return isKnown ? this.#problem : `Waiting for Postgres (${errorMessage(error) || errorCode(error)}).`;
     }
-    if (temporal && !(await checkExternalTemporal(temporal).catch(() => false)))
-      return `Waiting for Temporal at ${temporal.address}. \`drover doctor\` says why it does not answer.`;
+    if (!(await checkExternalTemporal(temporal, PROBE_TIMEOUT_MS).catch(() => false)))
+      return `Waiting for Temporal at ${temporal.address}, which does not answer.`;
     if (workers.length > 0) return undefined;
-    return hasExternalWorkers ? NO_WORKER : "Waiting for the local worker, which is silent. `drover down` ends it.";
+    return this.settings.hasExternalWorkers
+      ? NO_WORKER
+      : "Waiting for the local worker, which is silent. `drover down` ends it.";
   }
 }
