@@ -105,6 +105,16 @@ test("a held intent is approved by a click, a step is forked, and the branches a
   expect(await page.getByRole("row", { name: /The check passes/ }).innerText()).toMatch(/failed.*passed/s);
 });
 
+test("the agent's question is shown with the command that answers it, and then the answer", async () => {
+  const { run } = await start({ askOwner: true, turns: [{ tool: "ask_owner", args: { question: "Tabs?" } }, giveUp] });
+  await open(`/runs/${run.id}`);
+  await see("Tabs?", ".hold .fields");
+  await see(/drover answer \S+ TEXT/, ".hold");
+  expect(await page.getByRole("button", { name: "Approve" }).count()).toBe(0);
+  await run.answer("Spaces, please.");
+  await see("Spaces, please.");
+});
+
 test("a steer and a pause that wait for a command are shown as queued", async () => {
   const busy = hold();
   const { run } = await start({ turns: [bash(busy.command), giveUp] });

@@ -1,4 +1,5 @@
 import { execa } from "execa";
+import { latestCursor } from "../../store/trace/events.ts";
 import { answersOf, bash, CLI, cli, finish, held, script, stepsOf, useDrover } from "../support/drover.ts";
 import { scratch, sharedEnv } from "../support/shared-stack.ts";
 import { useTemporal } from "../support/temporal.ts";
@@ -8,7 +9,7 @@ const temporal = useTemporal();
 const ask = (question) => ({ tool: "ask_owner", args: { question } });
 
 test.concurrent("a question waits for an answer from the CLI, the SDK or a signal, and for no approval", async () => {
-  const events = (await drover()).events({ after: "start" });
+  const events = (await drover()).events({ after: await latestCursor(temporal.store()) });
   const turns = [[ask("One?"), ask("Two?"), ask("Three?"), ask("Four?"), bash("true")], finish()];
   const { run } = await start({ askOwner: true, approve: ["ask_owner", "bash"], turns });
   const first = await held(run);
