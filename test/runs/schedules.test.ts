@@ -95,7 +95,7 @@ test.concurrent("a firing that finds no folder says so", async () => {
 test.concurrent("a schedule that Temporal lacks, as after a restore, says so and can be deleted", async () => {
   await (await schedules()).create("restored", looking(), { ...NEVER, workspace: scratch() });
   await temporal.store().database.run("update drover.schedules set name = 'unknown' where name = 'restored'");
-  await expect((await schedules()).trigger("unknown")).rejects.toThrow("Delete it and create it again.");
+  await expect((await schedules()).trigger("unknown")).rejects.toThrow("`drover schedule resume` brings it back.");
   await (await schedules()).delete("unknown");
   expect(await infoOf("unknown")).toBeUndefined();
 });

@@ -81,7 +81,7 @@ export function describeGrants(play, home: string) {
     const note = expect.stringMatching(new RegExp(`not undone: step ${await seqOf(run, "/order")},`));
     const [branch] = await run.fork({ at, turns: 0 });
     expect((await stepsOf(branch!))[at + 1]?.outcome).toEqual({ notes: expect.arrayContaining([note]) });
-    expect((await run.revert(at)).outcome).toEqual({ notes: expect.arrayContaining([note]) });
+    expect((await run.revert(at)).outcome).toMatchObject({ isComplete: true, notes: expect.arrayContaining([note]) });
   });
 
   test("past each limit, the step fails, and the run and the worker go on", async () => {
