@@ -6,6 +6,7 @@ import { effectsBetween, joinedEffects, keyOf, type OutsideEffect, startOfRuns }
 import { joinedSeal, privacyOf } from "../../core/run/privacy.ts";
 import type { MadeCall } from "../../core/run/repeats.ts";
 import type { CrossedEffect, Undo } from "../../core/run/revert.ts";
+import { selvesOf } from "../../core/run/run.ts";
 import { callDueIn } from "../../core/run/state.ts";
 import { hasEnded } from "../../core/run/status.ts";
 import { oneLine, shortId } from "../../core/text.ts";
@@ -15,7 +16,7 @@ import { actionsUnderWay } from "../trace/intents.ts";
 import { revertBefore } from "../trace/reverts.ts";
 import type { Run } from "../trace/runs.ts";
 import { headPosition, type Position, positionAt } from "../trace/steps.ts";
-import { parentsOf, subtasksOf } from "../trace/subtasks.ts";
+import { parentsOf, type Started, subtasksDownTo, subtasksOf } from "../trace/subtasks.ts";
 
 const KEPT = "Its sub-task began before that step, and is kept.";
 
@@ -26,7 +27,7 @@ export interface Crossing {
   undo: Undo[];
   /** Calls that stand, and that the task's code may now make again. */
   made: MadeCall[];
-  /** At any depth: the run's own that began after that step, and all that began before. */
+  /** For a revert, at any depth: the run's own that began after that step, and all that began before. */
   subtasks: Record<"crossed" | "kept", string[]>;
   /** The heads of the crossed ones, and of the runs above this one: all who might undo the same calls. */
   relatives: Record<"parents" | "own", Position[]>;
@@ -45,7 +46,12 @@ export async function cross(
   const { run } = target;
   const point = await settledPoint(store, target);
   const isCode = draft.state.journal !== null;
-  const started = isCode ? await subtasksOf(store, run) : [];
+  const expected = await new Draft(store, point).outside();
+  const started = !isCode
+    ? []
+    : undoes
+      ? await subtasksOf(store, run)
+      : await subtasksBehind(store, run, effectsBetween(await draft.outside(), expected).staying);
   // The code will take up their results, so what they did is no part of what is crossed.
   const kept = started.flatMap(({ subtask, start }) => (start.seq <= point.step.seq ? subtask.id : []));
   const subtasks = await Promise.all(
@@ -64,7 +70,7 @@ export async function cross(
   const all = await gather(store, draft, { subtasks: subtasks.map(({ head }) => head), own, parents });
 
   const undoers = new Set(undoes ? [run.id, ...own.map((head) => head.run.id)] : []);
-  const { toUndo, staying, undoneEarlier } = effectsBetween(all, await new Draft(store, point).outside(), undoers);
+  const { toUndo, staying, undoneEarlier } = effectsBetween(all, expected, undoers);
   // A compensation's step holds the arguments of the call.
   for (const head of own.filter((each) => toUndo.some(({ runId }) => runId === each.run.id)))
     draft.emit({ type: "sealed", seal: joinedSeal(draft.state.seal, head.state.seal) });
@@ -91,6 +97,28 @@ export async function cross(
 
 export function asCrossed(effects: OutsideEffect[], status: CrossedEffect["status"]): CrossedEffect[] {
   return effects.map(({ runId, seq, summary }) => ({ run: runId, seq, summary, status }));
+}
+
+/**
+ * The sub-tasks that have made these effects, or have not been waited for since one of them started them. A fork needs
+ * no others, so it costs the same however many have come and gone.
+ */
+async function subtasksBehind(store: Store, run: Run, crossed: OutsideEffect[]): Promise<Started[]> {
+  const found = new Map<string, Started>();
+  const asked = new Set(selvesOf(run));
+  for (let effects = crossed; effects.length > 0;) {
+    const named = new Set(effects.flatMap(({ runId, starts = [] }) => [runId, ...starts]));
+    const ids = [...named].filter((id) => !asked.has(id) && !found.has(id));
+    for (const id of ids) asked.add(id);
+    const before = found.size;
+    for (const each of (await Promise.all(ids.map((id) => subtasksDownTo(store, run, id)))).flat())
+      found.set(each.subtask.id, each);
+    const heads = await Promise.all(
+      [...found.values()].slice(before).map(({ subtask }) => headPosition(store, subtask)),
+    );
+    effects = (await Promise.all(heads.map((head) => new Draft(store, head).outside()))).flat();
+  }
+  return [...found.values()];
 }
 
 /** A step in the middle of a revert stands for the step that the revert went to. */

@@ -4,14 +4,15 @@ import type { Store } from "../store.ts";
 import { findRun, type Run } from "./runs.ts";
 import { holderOf } from "./steps.ts";
 
-/**
- * A run's sub-tasks, with theirs at any depth. `start` is the step of the run that led to each, which an ancestor took
- * if it came before the fork.
- */
-export async function subtasksOf(
-  store: Store,
-  run: Run,
-): Promise<{ subtask: Run; start: { run: string; seq: number } }[]> {
+/** A sub-task of a run, at any depth. */
+export interface Started {
+  subtask: Run;
+  /** The step of the run that led to it, which an ancestor took if it came before the fork. */
+  start: { run: string; seq: number };
+}
+
+/** All of a run's. This reads every sub-task of its tree of forks. */
+export async function subtasksOf(store: Store, run: Run): Promise<Started[]> {
   const { rootId } = run;
   const rows = await store.database.rows(
     z.object({ id: z.string(), name: z.string(), spec: z.string() }),
@@ -24,9 +25,23 @@ export async function subtasksOf(
     .filter(({ spec }) => spec.relation === "sub-task");
   const treeOf = (top: Run): Run[] => [top, ...all.filter(({ spec }) => spec.parent?.run === top.id).flatMap(treeOf)];
   return all.flatMap((top) => {
-    const { parent: start } = top.spec;
-    return start && start.run === holderOf(run, start.seq) ? treeOf(top).map((subtask) => ({ subtask, start })) : [];
+    const start = startOf(top, run);
+    return start ? treeOf(top).map((subtask) => ({ subtask, start })) : [];
   });
+}
+
+/** The sub-tasks from `run` down to the one with this id. None if that is no sub-task of it. */
+export async function subtasksDownTo(store: Store, run: Run, id: string): Promise<Started[]> {
+  const last = await findRun(store, id);
+  const line = last ? [last, ...(await parentsOf(store, last))].reverse() : [];
+  return line.flatMap((top, index) => {
+    const start = startOf(top, run);
+    return start ? line.slice(index).map((subtask) => ({ subtask, start })) : [];
+  });
+}
+
+function startOf({ spec: { relation, parent } }: Run, by: Run): Started["start"] | undefined {
+  return relation === "sub-task" && parent && parent.run === holderOf(by, parent.seq) ? parent : undefined;
 }
 
 /** The run whose sub-task this is, the run whose sub-task that is, and so on. */
