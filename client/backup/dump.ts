@@ -22,6 +22,7 @@ const LEFT_OUT = ["migrations", "store", "writes", "workers", "execs", "exec_out
 /** A row can have a quarter of a megabyte. */
 const ROWS_AT_ONCE = 200;
 const LOAD_CHARACTERS = 4_000_000;
+const ROOT_KEY = "alter table drover.runs alter constraint runs_root_id_fkey";
 
 const Table = z.object({
   name: z.string(),
@@ -45,14 +46,15 @@ function readTables(queries: Queries): Promise<Table[]> {
 
 /** `queries` is a transaction that sees one moment, and every scope of shared state. */
 export async function writeDump(queries: Queries, path: string): Promise<void> {
-  await queries.run("set local datestyle = 'ISO'");
+  // A server's own defaults could round numbers, or write dates that another reads differently.
+  await queries.run("select set_config('datestyle', 'ISO', true), set_config('extra_float_digits', '3', true)");
   async function* pages() {
     for (const { name, columns } of await readTables(queries)) {
       yield `${JSON.stringify({ table: name, columns: columns.map((column) => column.name) } satisfies Heading)}\n`;
       await queries.run(
         `declare dumped no scroll cursor for
          select json_build_array(${columns.map((column) => `"${column.name}"::text`).join()})::text as line
-         from drover."${name}" ${name === "runs" ? "order by id <> root_id" : ""}`,
+         from drover."${name}"`,
       );
       for (let lines; (lines = await queries.column(z.string(), `fetch ${ROWS_AT_ONCE} from dumped`)).length > 0;)
         yield `${lines.join("\n")}\n`;
@@ -86,9 +88,11 @@ export async function* linesOf(chunks: AsyncIterable<string>): AsyncGenerator<st
   }
 }
 
-/** Into empty tables. A column that the dump lacks gets its default. */
+/** Into empty tables, in a transaction. A column that the dump lacks gets its default. */
 export async function loadDump(queries: Queries, lines: AsyncIterable<DumpLine>): Promise<void> {
   const tables = await readTables(queries);
+  // A fork's row may come pages before its root's.
+  await queries.run(`${ROOT_KEY} deferrable initially deferred`);
   let [insert, page, characters] = ["", new Array<Row>(), 0];
   const flush = async () => {
     if (page.length > 0) await queries.run(insert, [JSON.stringify(page)]);
@@ -105,6 +109,8 @@ export async function loadDump(queries: Queries, lines: AsyncIterable<DumpLine>)
     if (characters > LOAD_CHARACTERS) await flush();
   }
   await flush();
+  await queries.run("set constraints all immediate");
+  await queries.run(`${ROOT_KEY} not deferrable`);
   for (const { name, columns } of tables) {
     for (const column of columns.filter(({ sequence }) => sequence !== null))
       await queries.run(`select setval($1, max("${column.name}")) from drover."${name}"`, [column.sequence]);

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { errorCode } from "../../core/errors.ts";
 import { Connection } from "../connection.ts";
+import { isDiskFull } from "../database.ts";
 import { freeBytes, RESERVE_BYTES } from "../disk.ts";
 import type { Store } from "../store.ts";
 import { LOCK_NOT_AVAILABLE } from "./barrier.ts";
@@ -53,7 +54,8 @@ async function rewrite(connectionString: string): Promise<boolean> {
     await connection.query("vacuum full drover.blobs");
     return true;
   } catch (error) {
-    if (errorCode(error) === LOCK_NOT_AVAILABLE) return false;
+    // Whatever has filled the disk may have gone on since it was measured.
+    if (errorCode(error) === LOCK_NOT_AVAILABLE || isDiskFull(error)) return false;
     throw error;
   } finally {
     await connection.end();
