@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { constants, lstatSync, readdirSync } from "node:fs";
+import { lstatSync, readdirSync } from "node:fs";
 import { open } from "node:fs/promises";
 import { orUndefined, UsageError } from "../../core/errors.ts";
 import type { Hash } from "../../core/json.ts";
@@ -7,6 +7,7 @@ import { type BytePath, joinPath, pathBytes, toBytePath } from "../../core/tree.
 import { formatSize } from "../../core/units.ts";
 import { INLINE_BYTES } from "../blobs/hash.ts";
 import { type Disks, type Need, RESERVE_BYTES } from "../disk.ts";
+import { READ_FLAGS } from "../files/held-folder.ts";
 import { type ScanOptions, stampOf } from "../files/scan.ts";
 import { timeSlicer } from "../files/time-slice.ts";
 import type { Store } from "../store.ts";
@@ -97,7 +98,7 @@ async function* changedFiles({ directory, exclude, memo, signal }: Folder) {
 }
 
 async function hashOf(path: Buffer, signal: AbortSignal | undefined): Promise<Hash> {
-  await using file = await open(path, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK);
+  await using file = await open(path, READ_FLAGS);
   const digest = createHash("sha256");
   for await (const chunk of file.createReadStream({ autoClose: false, signal })) digest.update(chunk as Buffer);
   return digest.digest("hex");

@@ -10,7 +10,6 @@ import {
   realpathSync,
   renameSync,
   rmSync,
-  statfsSync,
   statSync,
   symlinkSync,
   writeFileSync,
@@ -23,6 +22,7 @@ import { ancestorsOf } from "../../../core/paths.ts";
 import { toBytePath, type TreeEntry } from "../../../core/tree.ts";
 import { sha256 } from "../../../store/blobs/hash.ts";
 import type { Trees } from "../../../store/blobs/trees.ts";
+import { freeBytes, RESERVE_BYTES } from "../../../store/disk.ts";
 import { ECOSYSTEMS } from "../../../store/ecosystems/table.ts";
 import { removeTree } from "../../../store/files/restore.ts";
 import { ifPresent, isAnotherProcess } from "../temp-folders.ts";
@@ -33,8 +33,6 @@ const IDLE = "idle";
 const THIS_PROCESS = `${process.pid}-${randomBytes(4).toString("hex")}`;
 
 const BLOCK_BYTES = 4096;
-/** Postgres is on the same disk, and stops when it is full. */
-const RESERVE_BYTES = 256e6;
 
 const Contents = z.object({
   /** Names the store and the user's paths. A directory serves only mounts with the same. */
@@ -195,11 +193,11 @@ export async function makeRoom(pool: Pool, trees: Trees, { from, to }: { from: H
   for await (const { before, after } of trees.diff(from, to)) growth += bytesOf(after) - bytesOf(before);
   if (growth <= 0) return;
   const needed = growth + RESERVE_BYTES;
-  if (freeBytes(pool) < needed) await pool.trim(0);
-  if (freeBytes(pool) >= needed) return;
+  if (freeBytes(pool.directory) < needed) await pool.trim(0);
+  if (freeBytes(pool.directory) >= needed) return;
   throw new RefusedError(
     `A copy of the workspace needs ${megabytes(needed)} free in ${pool.directory}, which has ` +
-      `${megabytes(freeBytes(pool))}. Free some space, set DROVER_HOME to a larger disk, or list large folders under ` +
+      `${megabytes(freeBytes(pool.directory))}. Free some space, set DROVER_HOME to a larger disk, or list large folders under ` +
       "`exclude` in the task file.",
   );
 }
@@ -207,11 +205,6 @@ export async function makeRoom(pool: Pool, trees: Trees, { from, to }: { from: H
 function bytesOf(entry: TreeEntry | undefined): number {
   if (entry === undefined) return 0;
   return entry.type === "file" ? Math.ceil(entry.size / BLOCK_BYTES) * BLOCK_BYTES : BLOCK_BYTES;
-}
-
-function freeBytes(pool: Pool): number {
-  const { bavail, bsize } = statfsSync(pool.directory);
-  return bavail * bsize;
 }
 
 function megabytes(bytes: number): string {
