@@ -67,6 +67,11 @@ export abstract class Folder implements Disposable {
     return this.place.path;
   }
 
+  /** Nothing in it can be entered. */
+  get isDeepest(): boolean {
+    return this instanceof ByDescriptor && this.place.depth >= MAX_DEPTH;
+  }
+
   /** Calls `act` with a path to one entry. It must be done with that when it returns, and must follow no link there. */
   at<Result>(name: BytePath, act: (path: Buffer) => Result): Result {
     try {
@@ -94,7 +99,7 @@ export abstract class Folder implements Disposable {
   enter(name: BytePath): Folder {
     const { absolute, path, depth } = this.place;
     const place = { absolute: `${absolute}/${name}`, path: joinPath(path, name), depth: depth + 1 };
-    return this.at(name, (reached) => (depth < MAX_DEPTH ? this.open(reached, place) : tooLong()));
+    return this.at(name, (reached) => (this.isDeepest ? tooLong() : this.open(reached, place)));
   }
 
   /** Goes down to the folder that holds `path`. */

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import {
   closeSync,
   fchmodSync,
@@ -6,6 +7,7 @@ import {
   lutimesSync,
   mkdirSync,
   openSync,
+  renameSync,
   rmdirSync,
   symlinkSync,
   unlinkSync,
@@ -109,13 +111,25 @@ export async function removeTree(path: BytePath, { isUsers = false } = {}): Prom
   if (parent) await removeEntry(parent, basename(path), timeSlicer(undefined));
 }
 
-async function removeEntry(parent: Folder, name: BytePath, yieldIfDue: ReturnType<typeof timeSlicer>): Promise<void> {
+/** `top` is the outermost folder that is being emptied. One that lies too deep to enter is moved there. */
+async function removeEntry(
+  parent: Folder,
+  name: BytePath,
+  yieldIfDue: ReturnType<typeof timeSlicer>,
+  top?: { folder: Folder; names: BytePath[] },
+): Promise<void> {
   await yieldIfDue();
   try {
     if (parent.at(name, unlinkUnlessFolder)) return;
     parent.setMode(name, 0o700);
+    if (top && parent.isDeepest) {
+      const moved = randomUUID();
+      top.names.push(moved);
+      return parent.at(name, (from) => top.folder.at(moved, (to) => renameSync(from, to)));
+    }
     using folder = parent.enter(name);
-    for (const inner of folder.names()) await removeEntry(folder, inner, yieldIfDue);
+    const names = folder.names();
+    for (const inner of names) await removeEntry(folder, inner, yieldIfDue, top ?? { folder, names });
     parent.at(name, rmdirSync);
   } catch (error) {
     // Two workers may clear up after the same dead one.

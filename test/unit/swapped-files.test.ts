@@ -138,6 +138,15 @@ describe.each([...new Set([process.platform, "darwin"])])("by the means of %s,",
   });
 });
 
+test("folders that are nested deeper than a walk goes are removed", async () => {
+  const root = folder();
+  const deep = "d/".repeat(325);
+  const script = `for (let n = 0; n < 8; n++) fs.mkdirSync("${deep}", { recursive: true }), process.chdir("${deep}")`;
+  execaSync(process.execPath, ["-e", script], { cwd: root });
+  await removeTree(root);
+  expect(fs.existsSync(root)).toBe(false);
+});
+
 test("a restore deletes before it makes, as a rename that changes only case needs where case is ignored", async () => {
   const root = folder({ "docs/a": "", notes: "" });
   const renamed = folder({ "Docs/a": "" });
