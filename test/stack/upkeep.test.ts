@@ -9,7 +9,9 @@ import { compact } from "../../store/gc/compact.ts";
 import { newDatabase } from "../support/databases.ts";
 import { scratch } from "../support/shared-stack.ts";
 
-const [source, target] = await Promise.all([1, 2].map(async () => Database.open(await newDatabase())));
+const [source, target] = await Promise.all(
+  [false, true].map(async (isOrdinary) => Database.open(await newDatabase({ isOrdinary }))),
+);
 afterAll(() => Promise.all([source.close(), target.close()]));
 
 test("a dump loads whole though a fork comes pages before its root, from a server that rounds numbers", async () => {
