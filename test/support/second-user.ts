@@ -46,7 +46,7 @@ export function knock(port: number, host = `127.0.0.1:${port}`): Promise<number 
   });
 }
 
-/** No port of the stack gives a second user a byte, but for the inspector's refusal, and an approval does nothing. */
+/** No port of the stack gives a second user a byte, and an approval does nothing. */
 export async function expectClosedToSecondUser(home: string, run) {
   const ports = readOwnPorts(home);
   // gRPC for the frontend, history and matching; HTTP for the API, metrics, the UI, its front and the inspector.
@@ -54,7 +54,7 @@ export async function expectClosedToSecondUser(home: string, run) {
   for (const from of ["127.0.0.1", "127.0.0.2"]) {
     using relay = await asSecondUser(ports, { from });
     const answers = await Promise.all(relay.ports.map((port, index) => knock(port, `127.0.0.1:${ports[index]}`)));
-    expect(answers.filter((answer) => answer !== "ECONNRESET")).toEqual([401]);
+    expect(answers.filter((answer) => answer !== "ECONNRESET")).toEqual([]);
   }
   using relay = await asSecondUser([portOf(readState(home).temporal.address)]);
   const before = await run.info();

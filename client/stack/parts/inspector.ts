@@ -12,6 +12,7 @@ import {
 import type { Settings } from "../../../store/settings/settings.ts";
 import { currentBuild, wantedBuild } from "../build.ts";
 import { openSite } from "./front/origin.ts";
+import { ownerOnly } from "./front/peer.ts";
 import { directoryId, layout, prepareHome, replaceJson } from "../home.ts";
 import { backgroundEnvironment } from "../settings.ts";
 import type { StackState } from "../state.ts";
@@ -37,7 +38,9 @@ export class InspectorListener {
     const homeId = directoryId(this.settings.home);
     const saved = readInspectorAddress(this.settings.home);
     const preferred = saved?.homeId === homeId ? saved.port : randomPort();
-    const listen = (port: number) => openSite(port, (socket) => this.#forward(socket));
+    // The token is not enough: another user can read a ticket from a browser's command line, and be first to use it.
+    const accept = ownerOnly((socket) => (this.#site ? this.#forward(socket) : socket.destroy()));
+    const listen = (port: number) => openSite(port, accept);
     const { port, origin } = (this.#site = await claimPort(preferred, listen, { another: randomPort }));
     // A browser may have sent the last token to whoever had the port while the stack was down.
     this.#address = { homeId, port, origin, token: randomBytes(24).toString("base64url") };
@@ -53,11 +56,11 @@ export class InspectorListener {
 
   close(): void {
     this.#site?.[Symbol.dispose]();
+    this.#site = undefined;
     this.#kill();
   }
 
   #forward(socket: Socket): void {
-    socket.on("error", () => {});
     try {
       if (!this.#running?.child.connected) this.#running = { child: this.#spawn(), buildId: this.#buildId() };
       const { child } = this.#running;

@@ -9,17 +9,13 @@ const IN_PROC: Record<string, string> = { "127.0.0.1": "0100007F", "::1": `${"0"
 /** A table that changes as it is read can leave a row out. */
 const TABLE_READS = 3;
 
-/** For a server with `pauseOnConnect`. Closes the connections of other users before a byte of them is read. */
+/** For a server with `pauseOnConnect`. Closes the connections of other users unread, and passes the rest on paused. */
 export function ownerOnly(accept: (socket: Socket) => void): (socket: Socket) => void {
   const isOwners = process.platform === "linux" ? isOwnersInProc : isOwnersInLsof;
   return (socket) => {
     socket.on("error", () => {});
     isOwners(socket)
-      .then((mayEnter) => {
-        if (!mayEnter || socket.destroyed) return socket.destroy();
-        accept(socket);
-        return socket.resume();
-      })
+      .then((mayEnter) => (mayEnter && !socket.destroyed ? accept(socket) : void socket.destroy()))
       .catch(() => socket.destroy());
   };
 }

@@ -31,7 +31,10 @@ export async function openUi(
   const server = createServer();
   const site = await openSite(
     port,
-    ownerOnly((socket) => server.emit("connection", socket)),
+    ownerOnly((socket) => {
+      server.emit("connection", socket);
+      socket.resume();
+    }),
   );
   const serve = (asked: IncomingMessage, response: ServerResponse) => {
     const left = new AbortController();

@@ -44,7 +44,10 @@ export async function openSealed(home: string, socket: HeldPort, port: () => num
     grpc.register(pathOf(method), handle, response.encode, request.decode, "unary");
   }
   const injector = grpc.createConnectionInjector(ServerCredentials.createInsecure());
-  const accept = ownerOnly((connection) => injector.injectConnection(connection));
+  const accept = ownerOnly((connection) => {
+    injector.injectConnection(connection);
+    connection.resume();
+  });
   const server = createServer({ pauseOnConnect: true, noDelay: true }, accept);
   await once(server.listen(socket), "listening");
   server.on("error", (error) => note(`Temporal's port could not take a connection: ${error.message}`));
