@@ -12,6 +12,7 @@ import { formatSize } from "../../core/units.ts";
 import { evaluateInNode } from "../../store/program-source.ts";
 import { failureOf } from "./failure.ts";
 import { type Abort, CHANNEL_FD, type Report, type Request } from "./protocol.ts";
+import { onRequestSent } from "./requests.ts";
 
 /** How long a call that has returned waits for what it has left running, so that an error there fails its own step. */
 const SETTLE_MS = 1000;
@@ -21,6 +22,7 @@ const MAX_RESULT_BYTES = 32 * 1024 * 1024;
 interface Exchange {
   request: Request;
   abort: AbortController;
+  hasSent?: boolean;
 }
 
 /** The call that began whatever is running now. */
@@ -34,7 +36,7 @@ const channel = new Socket({ fd: CHANNEL_FD });
 const send = (report: Report) => void channel.write(`${JSON.stringify(report)}\n`);
 
 async function serve(request: Request): Promise<void> {
-  const exchange = (current = { request, abort: new AbortController() });
+  const exchange: Exchange = (current = { request, abort: new AbortController() });
   let report: Report;
   try {
     const json = JSON.stringify(await answer(exchange)) ?? "null";
@@ -42,7 +44,7 @@ async function serve(request: Request): Promise<void> {
       throw new RangeError(`The result is larger than ${formatSize(MAX_RESULT_BYTES)}.`);
     report = { type: "answer", json };
   } catch (error) {
-    report = { type: "failure", failure: failureOf(error, program), isFatal: false };
+    report = { type: "failure", failure: failureOf(error, program, exchange), isFatal: false };
   }
   if (current !== exchange) return;
   current = undefined;
@@ -139,6 +141,7 @@ process.exit = (code) => {
 // Opened now, so that the first call to print does not seem to have left them running.
 for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
 reportDetachedChildren();
+onRequestSent(() => current && (current.hasSent = true));
 
 createInterface({ input: channel })
   .on("error", () => {})

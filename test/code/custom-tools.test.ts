@@ -1,6 +1,7 @@
 import { once } from "node:events";
 import { existsSync, readFileSync } from "node:fs";
 import { createServer } from "node:http";
+import { createConnection } from "node:net";
 import { dirname, join } from "node:path";
 import { loadTask } from "../../client/index.ts";
 import { bash, cli, eventually, giveUp, hold, plan, script, stepsOf, useDrover } from "../support/drover.ts";
@@ -66,18 +67,35 @@ test.concurrent("a call that may have landed is unknown, and one that the handle
   const server = createServer((request) => request.url === "/drop" && request.socket.destroy()).listen(0, "127.0.0.1");
   await once(server, "listening");
   const url = `http://127.0.0.1:${server.address().port}`;
+  // Nothing listens at the near end of a connection, and nothing else can take its port.
+  const near = createConnection(server.address().port, "127.0.0.1").on("error", () => {});
+  await once(near, "connect");
+  const deaf = `http://127.0.0.1:${near.localPort}`;
+  const top = `import { request } from "node:http";
+    const viaFetch = (url) => fetch(url, { method: "POST" });
+    const viaHttp = (url) => new Promise((resolve, reject) => request(url, { method: "POST" }, resolve).on("error", reject).end());`;
   const tools = `
     tool("timesOut", "compensable", (_, { signal }) => fetch("${url}", { method: "POST", signal }), { timeout: "300ms" }),
     tool("ownTimeout", "compensable", () => fetch("${url}", { method: "POST", signal: AbortSignal.timeout(50) })),
     tool("dropped", "irreversible", () => fetch("${url}/drop", { method: "POST" })),
+    ...Object.entries({ viaFetch, viaHttp }).flatMap(([name, post]) => [
+      tool(name + "Again", "irreversible", () => post("${url}/drop").catch(() => post("${deaf}"))),
+      tool(name + "Refused", "irreversible", () => post("${deaf}")),
+    ]),
     tool("declines", "compensable", () => { throw new Error("The seat is taken."); }),
     tool("says", "irreversible", () => { throw new EffectError("Maybe.", "unknown"); })`;
-  const { run, info } = await play(taskFile(callingEach(tools))).finally(() => server.close().closeAllConnections());
+  const { run, info } = await play(taskFile(top + callingEach(tools))).finally(() =>
+    server.close().closeAllConnections(),
+  );
   expect(info.output).toEqual(
     like({
       timesOut: /^unknown: /,
       ownTimeout: /^unknown: /,
       dropped: /^unknown: /,
+      viaFetchAgain: /^unknown: /,
+      viaFetchRefused: /^failed: /,
+      viaHttpAgain: /^unknown: .*ECONNREFUSED/,
+      viaHttpRefused: /^failed: .*ECONNREFUSED/,
       declines: /^failed: The seat is taken\.$/,
       says: /^unknown: .*Maybe/,
     }),
