@@ -32,6 +32,12 @@ interface Server {
 }
 
 const servers = new Map<string, Server>();
+const unresolved = new WeakSet<object>();
+
+/** Whether it was Postgres's name, and not another server's, that could not be looked up. */
+export function isUnresolvedDatabase(error: unknown): boolean {
+  return unresolved.has(error as object);
+}
 
 /** A client that notices a server that has gone silent. An `error` event needs no listener. */
 export class Connection extends pg.Client {
@@ -89,6 +95,8 @@ export class Connection extends pg.Client {
       for (const name of abandoned) this.#server.abandoned.delete(name);
     } catch (error) {
       this.#socket.destroy();
+      // A container's name goes with the container, and every name with a laptop's network.
+      if ((Object(error) as { syscall?: string }).syscall === "getaddrinfo") unresolved.add(error as object);
       throw error;
     }
     this.#phase = "open";

@@ -3,7 +3,7 @@ import { fileURLToPath } from "node:url";
 import pg from "pg";
 import type { z } from "zod";
 import { errorCode, RefusedError } from "../core/errors.ts";
-import { Connection } from "./connection.ts";
+import { Connection, isUnresolvedDatabase } from "./connection.ts";
 
 /** The number of files in migrations/. Knowing it spares every command the loading of the migration tool. */
 export const SCHEMA_VERSION = 8;
@@ -141,7 +141,7 @@ async function storedVersion(pool: pg.Pool): Promise<number> {
 /** Whether Postgres is down, restarting or out of reach: a failure that waiting can cure. */
 export function isDatabaseUnavailable(error: unknown): boolean {
   const code = errorCode(error) ?? "";
-  if (/^(08|57P|25P03|ECONN|EPIPE|ETIMEDOUT|EHOSTUNREACH|53300)/.test(code)) return true;
+  if (/^(08|57P|25P03|ECONN|EPIPE|ETIMEDOUT|EHOSTUNREACH|53300)/.test(code) || isUnresolvedDatabase(error)) return true;
   const { message, syscall } = Object(error) as { message?: string; syscall?: string };
   // The last is how it turns a new connection away while its disk is full.
   return syscall === "connect" || /^Connection terminated|not queryable|^could not write init file/.test(message ?? "");
