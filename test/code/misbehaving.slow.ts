@@ -1,10 +1,11 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { connect, loadTask } from "../../client/index.ts";
+import { connect, type Drover, loadTask } from "../../client/index.ts";
 import { ensureStack } from "../../client/stack/index.ts";
+import { readState } from "../../client/stack/state.ts";
 import { stopStack } from "../../client/stack/stop.ts";
 import { readSettings } from "../../store/settings/settings.ts";
-import { bash, cliJson, hold, script, useDrover } from "../support/drover.ts";
+import { bash, hold, script, useDrover } from "../support/drover.ts";
 import { startWorker } from "../support/fleet.ts";
 import { scratch, sharedEnv } from "../support/shared-stack.ts";
 import { placeOf, taskFile } from "../support/task-file.ts";
@@ -15,35 +16,42 @@ const { drover } = useDrover(env);
 const settings = readSettings({ ...sharedEnv, ...env });
 afterAll(() => stopStack(settings));
 
-const start = async (file: string) => (await drover()).start(await loadTask(file), { workspace: scratch() });
-const workerPid = async () => (await drover(), (await cliJson(["status"], { env })).workers[0].pid);
+const start = async (file: string, client?: Drover) =>
+  (client ?? (await drover())).start(await loadTask(file), { workspace: scratch() });
+const workerPid = async () => (await drover(), readState(env.DROVER_HOME).parts.worker.pid);
 
-test.each([
-  ["a loop that never awaits", "while (true) {}", /25 million turns|3 seconds/],
-  ["a loop of resolved promises", "while (true) await Promise.resolve();", /3 seconds/],
-  ["a chain of them that nobody awaits", "const spin = () => Promise.resolve().then(spin); spin();", /3 seconds/],
-  ["an unhandled rejection", "void Promise.reject(new Error('nobody waits'));", /nothing awaits: nobody waits/],
-  ["an endless search", "/(a+)+\\1$/.test('a'.repeat(60) + 'b');", /went on for too long/],
-])("%s fails its run alone", async (name, fault, summary) => {
-  const [pid, childs, bystanders] = [await workerPid(), hold(), hold()];
+/** Runs a function that does this, with a child, beside another run. */
+async function expectFailsAlone(client: Drover, fault: string, summary: RegExp) {
+  const [childs, bystanders] = [hold(), hold()];
   const bystander = await start(
     taskFile(`export default defineTask({ async run(task) { await task.bash("${bystanders.command}"); } });`),
+    client,
   );
   const file = taskFile(`export default defineTask({ async run(task) {
     await task.spawn({ prompt: "Wait.", model: "${script([bash(childs.command)])}" });
     ${fault}
     await task.bash("true");
   } });`);
-  const run = await start(file);
+  const run = await start(file, client);
   const info = await run.result();
   expect(info).toMatchObject({ status: "failed", summary: expect.stringMatching(summary) });
-  expect(info.summary.includes(placeOf(file, fault))).toBe(name !== "an endless search");
 
   await bystanders.release();
   const [child] = await run.family();
-  const statuses = [await bystander.result(), await (await (await drover()).get(child.id)).result()];
+  const statuses = [await bystander.result(), await (await client.get(child.id)).result()];
   expect(statuses.map(({ status }) => status)).toEqual(["unchanged", "cancelled"]);
-  expect(await workerPid()).toBe(pid);
+  return { run, namesLine: info.summary.includes(placeOf(file, fault)) };
+}
+
+test.each([
+  ["a loop that never awaits", "while (true) {}", /25 million turns|3 seconds/],
+  ["a loop of resolved promises", "while (true) await Promise.resolve();", /3 seconds/],
+  ["a chain of them that nobody awaits", "const spin = () => Promise.resolve().then(spin); spin();", /3 seconds/],
+  ["an unhandled rejection", "void Promise.reject(new Error('nobody waits'));", /nothing awaits: nobody waits/],
+])("%s fails its run alone", async (name, fault, summary) => {
+  const pid = await workerPid();
+  const { run, namesLine } = await expectFailsAlone(await drover(), fault, summary);
+  expect([namesLine, await workerPid()]).toEqual([true, pid]);
   if (name === "an unhandled rejection") expect(await run.replay()).toMatchObject({ passed: true });
 });
 
@@ -120,8 +128,7 @@ describe("on an outside worker", () => {
     client = await connect({ env: { ...sharedEnv, ...servers, DROVER_HOME: join(scratch(), "home") } });
   });
   afterAll(() => Promise.all([client.close(), (worker.child.kill("SIGKILL"), worker.child)]));
-  const play = async (source: string) =>
-    (await client.start(await loadTask(taskFile(source)), { workspace: scratch() })).result();
+  const play = async (source: string) => (await start(taskFile(source), client)).result();
 
   test("a tool gets the shared variables that its task names, whatever the ceiling, and none of Drover's", async () => {
     const withSecret = (name: string) => `
@@ -135,12 +142,13 @@ describe("on an outside worker", () => {
     });
   });
 
-  test("a function that fills the workflow thread's memory fails its run alone", async () => {
+  // Together, because a worker that has just lost its thread needs to see the search stall only once.
+  test("a function that fills the workflow thread's memory fails its run alone, and so does an endless search", async () => {
     const info = await play(
       "export default defineTask({ async run() { for (const all = []; ; ) all.push(new Array(1e5).fill(0.5)); } });",
     );
     expect(info).toMatchObject({ status: "failed", summary: expect.stringMatching(/too much memory/) });
-    expect((await play("export default defineTask({ async run() {} });")).status).toBe("unchanged");
+    await expectFailsAlone(client, "/(a+)+\\1$/.test('a'.repeat(60) + 'b');", /went on for too long/);
     expect(worker.child.exitCode).toBe(null);
   });
 });
