@@ -1,60 +1,11 @@
 #!/usr/bin/env node
-import "./navigator.ts";
-import { report } from "./exit.ts";
-import { createRequire } from "node:module";
-import { Command, CommanderError } from "@commander-js/extra-typings";
-import { z } from "zod";
-import { addCheckCommand } from "./commands/check.ts";
-import { addControlCommands } from "./commands/control.ts";
-import { addApplyCommands, addFileCommands } from "./commands/files.ts";
-import { addForkCommands } from "./commands/fork.ts";
-import { addGateCommands } from "./commands/gate.ts";
-import { addInitCommand } from "./commands/init.ts";
-import { addMcpCommand } from "./commands/mcp.ts";
-import { addMetaCommands } from "./commands/meta-agents.ts";
-import { addReceiptCommands } from "./commands/receipts.ts";
-import { addRunCommands } from "./commands/run.ts";
-import { addScheduleCommands } from "./commands/schedule.ts";
-import { addShowCommands } from "./commands/show.ts";
-import { addStackCommands, addWorkerCommand } from "./commands/stack.ts";
-import { addStateCommands } from "./commands/state.ts";
-import { addStorageCommands } from "./commands/storage.ts";
-import { connected, subcommand } from "./invocation.ts";
+import { readFileSync } from "node:fs";
+import { BUNDLE, CODE_CACHE, loadBundle } from "./bundle.ts";
 
-const { version } = z.object({ version: z.string() }).parse(createRequire(import.meta.url)("../../../package.json"));
-
-const program = new Command("drover")
-  .description("Durable, sandboxed, verified agent runs. RUN is an id, a unique prefix or `last`.")
-  .version(version)
-  .exitOverride();
-addRunCommands(program);
-addCheckCommand(program);
-addInitCommand(program);
-addShowCommands(program);
-addControlCommands(program);
-addFileCommands(program);
-addApplyCommands(program);
-addForkCommands(program);
-addMetaCommands(program);
-addMcpCommand(program);
-addGateCommands(program);
-addReceiptCommands(program);
-addStateCommands(program);
-addScheduleCommands(program);
-addStackCommands(program);
-addStorageCommands(program);
-addWorkerCommand(program);
-subcommand(program, "demo", "watch the gate turn back a scripted agent that lies; needs no key").action(
-  async (options) => connected(options, (await import("./commands/demo.ts")).demo),
-);
-
-// So that `drover --json list` means the same as `drover list --json`.
 const words = process.argv.slice(2);
-if (words[0] === "--json" && words[1] !== undefined) {
-  const hasSubcommands = program.commands.some((each) => each.name() === words[1] && each.commands.length > 0);
-  words.splice(hasSubcommands ? 2 : 1, 0, ...words.splice(0, 1));
-}
-await program.parseAsync(words, { from: "user" }).catch((error: unknown) => {
-  // Commander has printed its own.
-  process.exitCode = error instanceof CommanderError ? error.exitCode && 2 : report(error);
-});
+// These load large packages that the bundle lacks, and must share classes such as zod's and Temporal's with them.
+const needsModules = words.some((word) => ["worker", "mcp", "replay"].includes(word));
+const { runCommand } = needsModules
+  ? await import("./program.ts")
+  : loadBundle(readFileSync(BUNDLE, "utf8"), readFileSync(CODE_CACHE));
+await runCommand(words);
