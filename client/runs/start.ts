@@ -11,7 +11,7 @@ import { FRESH_BASELINE, Labels, RunId, runIdFor } from "../../core/run/run.ts";
 import type { StepContent } from "../../core/run/step.ts";
 import type { Host } from "../../core/sandbox/environment.ts";
 import { type TaskDefinition, toTask } from "../../core/task/definition.ts";
-import type { Task } from "../../core/task/task.ts";
+import { Task } from "../../core/task/task.ts";
 import { quoted, taskLabel } from "../../core/temporal/details.ts";
 import { headOf } from "../../core/temporal/head.ts";
 import { oneLine } from "../../core/text.ts";
@@ -19,8 +19,10 @@ import type { BlobBatch } from "../../store/blobs/blobs.ts";
 import { digest as hashOf } from "../../store/blobs/hash.ts";
 import type { BaseView } from "../../store/git/base-view.ts";
 import { createRun, type ImportedFiles, importFiles } from "../../store/moves/start.ts";
+import type { Store } from "../../store/store.ts";
 import type { Draft } from "../../store/trace/draft.ts";
 import { findRun, resolveRun, type Run, wasStartedWith } from "../../store/trace/runs.ts";
+import { positionAt } from "../../store/trace/steps.ts";
 import { queueOf } from "../../store/workers.ts";
 import type { ClientContext } from "../context.ts";
 import { hiddenInWorkspace } from "../tasks/hidden-tests.ts";
@@ -87,8 +89,8 @@ export async function startRun(
 ): Promise<Run> {
   const { id: chosen, labels } = parseInput(Naming, { id: options.id, labels: options.labels }, "The run");
   await context.requireWorker();
-  const digest = chosen && (await digestOf(context, definition, options.input));
-  const earlier = digest && (await startedBefore(context, chosen, digest));
+  const asked = chosen === undefined ? undefined : await askedBy(context, definition, options.input);
+  const earlier = chosen && asked && (await startedBefore(context, chosen, asked));
   if (earlier) return earlier;
 
   const location = await locateWorkspace(options.workspace);
@@ -104,7 +106,7 @@ export async function startRun(
       id: chosen ?? newRunId(name),
       name,
       labels,
-      digest,
+      asked,
       location,
     },
   );
@@ -113,7 +115,7 @@ export async function startRun(
 interface Launch extends ImportControls, Pick<Run, "id" | "name"> {
   location: WorkspaceLocation;
   labels?: Labels;
-  digest?: string;
+  asked?: Asked;
   /** Makes it a run of `drover check`. */
   view?: BaseView;
 }
@@ -121,7 +123,7 @@ interface Launch extends ImportControls, Pick<Run, "id" | "name"> {
 export async function importAndStart(
   context: ClientContext,
   { batch, keys, ...prepared }: Awaited<ReturnType<typeof prepareRun>>,
-  { id, name, location, labels, digest, ...options }: Launch,
+  { id, name, location, labels, asked, ...options }: Launch,
 ): Promise<Run> {
   const { store } = context;
   const { task, host } = prepared;
@@ -131,7 +133,7 @@ export async function importAndStart(
   const files = await importFolder(context, batch, { ...options, directory, folder, task, host });
   const onClaimed = () => saveKeys(context, [id], keys);
   try {
-    const request = { ...prepared, id, name, files, labels, digest, onClaimed };
+    const request = { ...prepared, id, name, files, labels, digest: asked && hashOf(asked), onClaimed };
     const run = await writeRun(context, id, () => createRun(store, batch, request));
     const staticSummary = `Task ${quoted(taskLabel(id, task.name))}`;
     // With no head, the workflow asks for one, and so has its search attributes and its link before a long first step.
@@ -139,29 +141,41 @@ export async function importAndStart(
     return run ?? (await context.read(() => resolveRun(store, id)));
   } catch (error) {
     // Another call with this id was quicker.
-    const first = errorCode(error) === UNIQUE_VIOLATION && digest && (await startedBefore(context, id, digest));
+    const first = errorCode(error) === UNIQUE_VIOLATION && asked && (await startedBefore(context, id, asked));
     if (first) return first;
     throw error;
   }
 }
 
-/** Of the request alone. The workspace, and the defaults in it, may have changed or gone by the time it is repeated. */
-async function digestOf(
+/** The request alone. The workspace, and the defaults in it, may have changed or gone by the time it is repeated. */
+interface Asked {
+  task: Task;
+  input: unknown;
+}
+
+async function askedBy(
   context: ClientContext,
   definition: TaskDefinition<unknown, unknown>,
   given: unknown,
-): Promise<string> {
+): Promise<Asked> {
   const batch = context.store.blobs.batch();
   const task = await storeTask(context, batch, toTask(definition, "The task"), given);
   batch.discard();
-  return hashOf({ task, input: await checkedInput(definition, task, given) });
+  return { task, input: await checkedInput(definition, task, given) };
+}
+
+/** A deploy or an upgrade between two tries changes a task's code, and it is the same task all the same. */
+async function wasAskedFor(store: Store, run: Run, { task, input }: Asked): Promise<boolean> {
+  const { program } = await store.blobs.readJson((await positionAt(store, run, 0)).state.task, Task);
+  const isSameExport = program !== undefined && program.export === task.program?.export;
+  return wasStartedWith(store, run.id, hashOf({ task: isSameExport ? { ...task, program } : task, input }));
 }
 
 /** The run that has this id already, if any. Throws if the id is something else's. */
-async function startedBefore(context: ClientContext, id: string, digest: string): Promise<Run | undefined> {
+async function startedBefore(context: ClientContext, id: string, asked: Asked): Promise<Run | undefined> {
   const run = await findRun(context.store, id);
   if (run) {
-    if (await wasStartedWith(context.store, id, digest)) return run;
+    if (await wasAskedFor(context.store, run, asked)) return run;
     throw new RefusedError(`The run ${id} was started with another task or input. Give this one an id of its own.`);
   }
   const temporal = await context.temporal();

@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { execa } from "execa";
+import { loadTask } from "../../client/index.ts";
 import { bash, cli, cliJson, giveUp, script, stepsOf, useDrover } from "../support/drover.ts";
 import { CHECKOUT } from "../support/installed.ts";
 import { scratch, sharedEnv } from "../support/shared-stack.ts";
@@ -13,6 +14,21 @@ const task = { prompt: "Look.", model: script([giveUp]) };
 const newId = () => `order-${randomUUID()}`;
 const start = async (options, definition = task) =>
   (await drover()).start(definition, { workspace: scratch(), ...options });
+
+test.concurrent(
+  "the same id gives the first run after the task's code has changed, but not for another export",
+  async () => {
+    const id = newId();
+    const load = (name: string, answer: number) => {
+      const source = `import { defineTask } from "drover/workflow";
+      export const ${name} = defineTask({ name: "answer", run: async (task) => task.giveUp("${answer}") });`;
+      return loadTask(join(scratch({ "tasks.ts": source }), "tasks.ts"));
+    };
+    await start({ id }, await load("first", 1));
+    expect(await (await start({ id }, await load("first", 2))).result()).toMatchObject({ id, summary: "1" });
+    await expect(start({ id }, await load("second", 1))).rejects.toThrow(/another task or input/);
+  },
+);
 
 test.concurrent("calls with one id make one run, at once or later, and another task or input is refused", async () => {
   const id = newId();
