@@ -7,10 +7,11 @@ import type { StepContext } from "./context.ts";
 const MAX_IMAGES = 4;
 
 /** Stores those of a result's pictures that a model can be shown, and notes why it is not shown the others. */
-export async function storeImages({ draft, secrets, notes }: StepContext, pictures: Buffer[]): Promise<Image[]> {
+export async function storeImages({ draft, secrets, notes }: StepContext, pictures: Uint8Array[]): Promise<Image[]> {
   const redactor = await secrets.redactor();
   const images: Image[] = [];
-  for (const [index, content] of pictures.slice(0, MAX_IMAGES).entries()) {
+  for (const [index, picture] of pictures.slice(0, MAX_IMAGES).entries()) {
+    const content = Buffer.from(picture);
     // Metadata is plain text, and may hold a secret.
     const isClean = redactor.isIdle || redactor.bytes(content).equals(content);
     const image = isClean ? await putImage(draft.batch, content) : undefined;

@@ -79,7 +79,7 @@ export type ToolOutcome = z.infer<typeof ToolOutcome> & {
   /** All of a `text` that was cut. A tool gives it, and the step stores it apart. */
   uncut?: string;
   /** The same for `images`. */
-  pictures?: Buffer[];
+  pictures?: Uint8Array[];
 };
 
 export function toolAnswer(text: string, value?: Json): ToolOutcome {
