@@ -143,5 +143,13 @@ async function catchUp(context: StepContext, next: ContentOf<"compensate">): Pro
     subtasks.crossed,
   );
   if (staying.length > 0) draft.notify(staying.join("\n"));
-  return { found: effects.filter((effect) => !known.some(isOf(effect))), notes: [...undone, ...staying] };
+  // A sub-task's own revert may have been at work too.
+  const taken = (await draft.outside()).filter(({ isUndone }) => isUndone);
+  const undoneBelow = known
+    .filter(
+      (effect) => effect.status === "pending" && taken.some(({ runId, seq }) => isOf({ run: runId, seq })(effect)),
+    )
+    .map((effect) => ({ ...effect, status: "undone" as const }));
+  const found = [...effects.filter((effect) => !known.some(isOf(effect))), ...undoneBelow];
+  return { found, notes: [...undone, ...staying] };
 }

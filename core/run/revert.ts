@@ -83,15 +83,20 @@ export interface UndoTry {
 /** What the tries so far have made of the effects that a revert of run `runId` crossed. */
 export function afterTries(planned: CrossedEffect[], tries: UndoTry[], runId: string): CrossedEffect[] {
   const effects = [...planned];
+  const placeOf = (run: string, seq: number) =>
+    effects.findIndex((effect) => effect.run === run && effect.seq === seq && isLeft(effect));
   for (const { intent, outcome } of tries) {
     const { run = runId, seq, attempt = 1 } = intent;
-    const index = effects.findIndex((effect) => effect.run === run && effect.seq === seq && isLeft(effect));
+    const index = placeOf(run, seq);
     const effect = effects[index];
     const said = oneLine(outcome.text, 300);
     const reason = attempt > 1 && !outcome.fate ? `Its compensation failed ${attempt} times: ${said}` : said;
     const status = outcome.fate === "unknown" ? "unknown" : outcome.isError ? "not_undone" : "undone";
     if (effect) effects[index] = { run, seq, summary: effect.summary, status, ...(outcome.isError && { reason }) };
-    effects.push(...(outcome.found ?? []));
+    for (const found of outcome.found ?? []) {
+      const place = found.status === "undone" ? placeOf(found.run, found.seq) : -1;
+      effects[place < 0 ? effects.length : place] = found;
+    }
   }
   return effects;
 }

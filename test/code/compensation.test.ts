@@ -21,14 +21,17 @@ import {
   stepsOf,
   useDrover,
 } from "../support/drover.ts";
-import { scratch, sharedEnv } from "../support/shared-stack.ts";
+import { openSharedStore, scratch, sharedEnv } from "../support/shared-stack.ts";
 import { useTemporal } from "../support/temporal.ts";
 
 const { drover } = useDrover();
 const newPage = useBrowser();
 const temporal = useTemporal();
 
-/** Tools whose outside world is a folder. A seat's compensation fails while `down-SEAT` is there, and hangs at `hang-SEAT`. */
+/**
+ * Tools whose outside world is a folder. A seat's compensation fails while `down-SEAT` is there, waits while
+ * `wait-SEAT` is, and hangs at `hang-SEAT`.
+ */
 const TOOLS = `
   import { appendFileSync, existsSync } from "node:fs";
   import { defineTask, defineTool, z } from "drover/workflow";
@@ -45,6 +48,7 @@ const TOOLS = `
       appendFileSync(WORLD + "/keys", seat + " " + idempotencyKey + "\\n");
       if (existsSync(WORLD + "/down-" + seat)) throw new Error("The office is shut.");
       if (existsSync(WORLD + "/hang-" + seat)) await new Promise(() => {});
+      while (existsSync(WORLD + "/wait-" + seat)) await new Promise((resolve) => setTimeout(resolve, 20));
       note("cancel " + seat);
     },
   });
@@ -257,6 +261,44 @@ test.concurrent("a revert undoes the calls of sub-tasks at any depth, ended or l
   expect((await deep.revert(1)).outcome).toMatchObject({ isComplete: true, effects: [] });
   expect(log().filter((line) => line === "cancel deep")).toHaveLength(1);
   await deep.cancel();
+});
+
+test.concurrent("a call that a sub-task undoes while its parent is being reverted is reported as undone", async () => {
+  const { run, log, keys, mend } = await start(
+    `export const child = defineTask({ name: "child", tools, async run(task) {
+      await task.call(book, { seat: "a" });
+      await task.sleep("1h");
+    } });
+    ${code(`await task.subtask(child);`)}`,
+    { faults: ["wait-a"] },
+  );
+  await eventually(() => log().length === 1);
+  const child = await subtaskNamed(run, "child");
+  await eventually(async () => (await child.info()).head === 2);
+  await Promise.all([run.pause(), child.pause()]);
+  const ofChild = child.revert(1);
+  await eventually(() => keys().length === 1);
+
+  const { database } = await openSharedStore();
+  // This lock keeps the parent from cutting the compensation short.
+  const [ofParent] = await database.transaction(async (queries) => {
+    await queries.run("select from drover.intents where run_id = $1 for update", [child.id]);
+    const reverting = run.revert(1);
+    await eventually(async () => (await stepsOf(run)).some(({ kind }) => kind === "revert"));
+    mend("wait-a");
+    await ofChild;
+    return [reverting];
+  });
+  await database.close();
+  expect((await ofParent).outcome).toMatchObject({
+    isComplete: true,
+    effects: [
+      { run: run.id, status: "undone" },
+      { run: child.id, seq: 2, status: "undone" },
+    ],
+  });
+  expect(log()).toEqual(["book a", "cancel a"]);
+  await run.cancel();
 });
 
 test.concurrent("a sub-task's call that is under way when it is stopped is reported as not undone", async () => {
