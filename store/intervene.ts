@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { setTimeout } from "node:timers/promises";
 import {
   type Client,
   WithStartWorkflowOperation,
@@ -6,7 +7,7 @@ import {
   WorkflowUpdateFailedError,
 } from "@temporalio/client";
 import { z } from "zod";
-import { RefusedError } from "../core/errors.ts";
+import { errorMessage, RefusedError } from "../core/errors.ts";
 import { parseInput } from "../core/parse.ts";
 import { hasEnded } from "../core/run/status.ts";
 import { INTERVENE_SIGNAL, INTERVENE_UPDATE } from "../core/temporal/names.ts";
@@ -62,9 +63,10 @@ export async function sendIntervention(
           workflowIdConflictPolicy: "USE_EXISTING",
         }),
       });
-    const { seq, refusal } = await update().catch((error: unknown) => {
+    const { seq, refusal } = await onceReady(update, signal).catch((error: unknown) => {
       // The workflow closed just as the update reached it.
-      if (error instanceof WorkflowNotFoundError || error instanceof WorkflowUpdateFailedError) return update();
+      if (error instanceof WorkflowNotFoundError || error instanceof WorkflowUpdateFailedError)
+        return onceReady(update, signal);
       throw error;
     });
     if (refusal !== undefined) throw new RefusedError(refusal);
@@ -76,6 +78,25 @@ export async function sendIntervention(
     signal?.throwIfAborted();
     const { seq, isQueued } = await fateOf(store, runId, requestId);
     if (seq !== null || (isQueued && mayQueue)) return seq ?? undefined;
+  }
+}
+
+/** Temporal's pause between two tries at a workflow task grows, but a workflow that is broken must not be waited for. */
+const NOT_READY_LIMIT_MS = 120_000;
+const NOT_READY_PAUSE_MS = 500;
+
+/**
+ * Temporal turns updates away while a workflow's task keeps failing. That of a task's code reads the store, so it does
+ * during an outage of Postgres, and until its next try after one.
+ */
+async function onceReady<Result>(update: () => Promise<Result>, signal: AbortSignal | undefined): Promise<Result> {
+  for (let waitedMs = 0; ; waitedMs += NOT_READY_PAUSE_MS) {
+    try {
+      return await update();
+    } catch (error) {
+      if (!/Workflow Task in failed state/.test(errorMessage(error)) || waitedMs >= NOT_READY_LIMIT_MS) throw error;
+      await setTimeout(NOT_READY_PAUSE_MS, undefined, { signal });
+    }
   }
 }
 

@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { loadTask } from "../../client/index.ts";
 import {
   bash,
@@ -197,3 +198,15 @@ test.concurrent(
     expect((await interventionsOf(run)).slice(0, -1)).toEqual(queue.map((text) => `ignored ${text}`));
   },
 );
+
+test.concurrent("an intervention waits while Temporal turns updates away for a failing workflow task", async () => {
+  const { run } = await start({ turns: [plan(), wrapUp] });
+  await run.result();
+  await temporal.workflow(run.id).result();
+  const failing = await temporal.startFailing(run.id);
+  const reverting = run.revert(1);
+  expect(await Promise.race([reverting, sleep(1500, "waiting")])).toBe("waiting");
+  await failing.terminate();
+  expect(await reverting).toMatchObject({ kind: "revert" });
+  await run.cancel();
+});

@@ -22,6 +22,20 @@ export function useTemporal() {
     start: (type, workflowId, args, taskQueue = store.taskQueue) =>
       client.workflow.start(type, { workflowId, taskQueue, args }),
 
+    /** Starts a workflow under this id whose task has failed so often that Temporal turns its updates away. */
+    async startFailing(workflowId) {
+      const [namespace, name] = ["default", `failing-${workflowId}`];
+      const handle = await client.workflow.start("run", { workflowId, taskQueue: name, workflowTaskTimeout: "1s" });
+      for (let failures = 0; failures < 2; failures++) {
+        const { taskToken } = await client.withDeadline(Date.now() + 60_000, () =>
+          client.workflowService.pollWorkflowTaskQueue({ namespace, taskQueue: { name } }),
+        );
+        await client.workflowService.respondWorkflowTaskFailed({ namespace, taskToken });
+      }
+      await eventually(async () => (await handle.describe()).raw.pendingWorkflowTask?.attempt >= 3);
+      return handle;
+    },
+
     /** Resolves once the run waits, and Temporal has no activity or task of it. */
     asleep: (id) =>
       eventually(async () => {
