@@ -1,78 +1,90 @@
-// Usage: main.ts SEED FAULTS, as root in PID and mount namespaces of its own. Prints one JSON report.
+// Usage: main.ts SEED FAULTS LOGS, as root in PID and mount namespaces of its own. Prints one JSON report.
 // The seed fixes the faults, their order and their lengths. What they hit depends on timing.
 import { setTimeout as sleep } from "node:timers/promises";
 import { connect } from "../../client/index.ts";
 import { eventually } from "../support/drover.ts";
-import { leftovers, type Observed, problemsIn, readEverything, type Snapshot } from "./checker.ts";
-import { FAULTS, startCluster } from "./cluster.ts";
+import { listProcesses } from "../support/sandbox.ts";
+import { overlooked } from "./checker/damage.ts";
+import { problemsIn } from "./checker/index.ts";
+import { leftovers } from "./checker/processes.ts";
+import { readEverything } from "./checker/store.ts";
+import { startCluster } from "./cluster.ts";
+import { FAULTS, strike } from "./faults.ts";
 import { seeded } from "./random.ts";
+import { countsOf, keepRecords } from "./report.ts";
 import { startWorkload } from "./workload.ts";
 
-const [seed, count] = process.argv.slice(2).map(Number);
+const [seed, count, logs] = [Number(process.argv[2]), Number(process.argv[3]), process.argv[4]];
 const PATIENCE_MS = 180_000;
 /** A fault that strikes a cluster which is still down tests nothing. */
-const STEPS_BETWEEN_ROUNDS = 15;
+const EFFECTS_BETWEEN_ROUNDS = 15;
 
-const say = (text) => console.error(`${new Date().toISOString()} ${text}`);
+const seconds = () => Math.round(performance.now() / 1000);
+const say = (text: string) => console.error(`seed ${seed}, ${seconds()} s: ${text}`);
 
-const cluster = await startCluster();
+const cluster = await startCluster(seed, logs);
+process.on("exit", (code) => code === 0 || cluster.keepLogsAndHistories());
 await cluster.whole();
-const drover = await connect({ env: cluster.env });
-const workload = await startWorkload(drover, seed);
-const { steps } = workload.acknowledged;
+const drover = await connect({ env: cluster.env, onProgress: cluster.note });
+const workload = await startWorkload(drover, cluster, seed);
 
-async function progress() {
-  const wanted = steps.length + STEPS_BETWEEN_ROUNDS;
-  await eventually(() => steps.length >= wanted, PATIENCE_MS);
+async function hasProgressed() {
+  const wanted = workload.effects() + EFFECTS_BETWEEN_ROUNDS;
+  return eventually(() => workload.effects() >= wanted, PATIENCE_MS).catch(() => false);
+}
+
+/** Summed over the faults: what was under way as each struck. */
+const hit = { faultsAmidSteps: 0, steps: 0, outsideCalls: 0, compensations: 0 };
+const ends = new Map<string, Promise<unknown>>();
+let faults = 0;
+
+async function inflictRound(names: string[]) {
+  // Faults of different kinds may overlap. Two of one kind would be one.
+  await Promise.all(names.map((name) => ends.get(name)));
+  const steps = (await cluster.liveRuns().catch(() => [])).filter(({ kind }) => kind !== null).length;
+  await Promise.all(
+    names.map(async (name) => {
+      const random = seeded(seed, `fault ${++faults}`);
+      await sleep(random.between(0, 500));
+      ends.set(name, (await strike(name, cluster, random)).over);
+      const actions = [...cluster.outside.unanswered].map(({ action }) => action);
+      hit.faultsAmidSteps += Math.min(steps, 1);
+      hit.steps += steps;
+      hit.outsideCalls += actions.filter((action) => action !== "undo").length;
+      hit.compensations += actions.filter((action) => action === "undo").length;
+    }),
+  );
 }
 
 const random = seeded(seed, "faults");
-const struck: string[] = [];
-await eventually(workload.isInFullSwing, PATIENCE_MS);
-for (let deck: string[] = []; struck.length < count;) {
+let isLive = await hasProgressed();
+for (let deck: string[] = []; isLive && faults < count; isLive = await hasProgressed()) {
   if (deck.length === 0) deck = random.shuffled(Object.keys(FAULTS));
-  const round = deck.splice(0, Math.min(random.between(1, 3), count - struck.length));
-  say(`after ${steps.length} steps: ${round.join(", ")}`);
-  await Promise.all(
-    round.map(async (name) => {
-      const own = seeded(seed, `fault ${struck.push(name)}`);
-      await sleep(own.between(0, 1000));
-      await FAULTS[name](cluster, own);
-    }),
-  );
-  await progress();
+  const round = deck.splice(0, Math.min(random.between(2, 4), count - faults));
+  await inflictRound(round);
+  say(`${faults} of ${count} faults, ${workload.effects()} effects: ${round.join(", ")}`);
 }
-await cluster.whole();
 say("waiting for the runs to end");
-await workload.finish(PATIENCE_MS);
+const [finished] = await Promise.all([workload.finish(PATIENCE_MS), ...ends.values()]);
+// The checker says what is missing or left.
+await cluster.whole().catch(() => {});
+await eventually(async () => leftovers().length === 0 || sleep(300), 60_000).catch(() => {});
+
 say("checking");
-await eventually(() => leftovers().length === 0, 60_000).catch(() => {});
-
-/** A checker that finds nothing proves nothing, unless it does find damage that is planted for it. */
-function overlooked(snapshot: Snapshot, observed: Observed) {
-  const [large] = [...snapshot.blobs].find(([, content]) => content?.length === 200_000) ?? [];
-  const planted = {
-    "a lost step": [{ ...snapshot, steps: snapshot.steps.slice(0, -1) }, observed],
-    "a damaged file": [{ ...snapshot, blobs: new Map(snapshot.blobs).set(large, Buffer.from("x")) }, observed],
-    "a lost write": [{ ...snapshot, log: snapshot.log.slice(1) }, observed],
-    "a repeated action": [snapshot, { ...observed, posts: [...observed.posts, ...observed.posts] }],
-  };
-  return Object.keys(planted).filter((name) => problemsIn(...planted[name]).length === 0);
-}
-
+const observed = { ...finished, killed: cluster.killed, processes: listProcesses() };
 const snapshot = await readEverything(cluster);
-const stepsOfKind = (wanted) => snapshot.steps.filter(({ kind }) => kind === wanted).length;
+const problems = [...(isLive ? [] : ["The runs stopped taking steps."]), ...problemsIn(snapshot, observed)];
+for (const problem of problems) say(problem);
+keepRecords(logs, snapshot, observed);
 const report = {
-  problems: [...problemsIn(snapshot, workload), ...leftovers()],
-  overlooked: overlooked(snapshot, workload),
-  faults: struck.length,
-  runs: snapshot.runs.length,
-  steps: snapshot.steps.length,
-  ...Object.fromEntries(["fork", "revert", "steer", "pause"].map((kind) => [`${kind}s`, stepsOfKind(kind)])),
-  outsideActions: workload.posts.length,
-  stateWrites: snapshot.log.length,
+  problems,
+  overlooked: overlooked(snapshot, observed, problems),
+  faults,
+  hit,
+  ...countsOf(snapshot, observed),
 };
-say("stopping");
+if (problems.length + report.overlooked.length > 0) cluster.keepLogsAndHistories();
 await drover.close();
 await cluster.stop();
-console.log(JSON.stringify(report));
+// A call that never returned would keep this process alive.
+process.stdout.write(JSON.stringify({ seed, seconds: seconds(), ...report }), () => process.exit(0));
