@@ -23,7 +23,7 @@ import {
   useDrover,
   wrapUp,
 } from "../support/drover.ts";
-import { freePort, startWorker } from "../support/fleet.ts";
+import { freePort, spawnWorker, startWorker } from "../support/fleet.ts";
 import { CHECKOUT } from "../support/installed.ts";
 import { startModelServer } from "../support/model-server/index.ts";
 import { site } from "../support/network.ts";
@@ -331,4 +331,15 @@ test("SIGTERM: a wait needs no worker, a command finishes where it is, and the w
   heir.child.kill("SIGINT");
   expect((await heir.child).exitCode).toBe(0);
   await held.gone();
+});
+
+test("a worker that fails after it has connected exits, so that it can be restarted", async () => {
+  const taken = new URL(model.env.ANTHROPIC_BASE_URL).host;
+  const { child } = spawnWorker({ ...servers, DROVER_HEALTH_ADDRESS: taken });
+  try {
+    expect(await eventually(() => child.exitCode, 45_000)).toBeGreaterThan(0);
+  } finally {
+    child.kill("SIGKILL");
+  }
+  expect((await child).stderr).toContain(taken);
 });

@@ -13,7 +13,7 @@ import { ensureStack } from "../../stack/index.ts";
 import { describeSandbox } from "../../stack/sandbox.ts";
 import type { StackStatus } from "../../stack/status.ts";
 import { repeatable, resolveRef } from "../arguments.ts";
-import { outputIsOnlyAReport } from "../exit.ts";
+import { outputIsOnlyAReport, report } from "../exit.ts";
 import { connected, subcommand } from "../invocation.ts";
 
 /** The local stack. */
@@ -118,7 +118,11 @@ export function addWorkerCommand(program: Command): void {
     )
     .action(async ({ tasks }) => {
       const terminal = new Terminal(false);
-      await (await import("../../sdk/serve.ts")).serve({ tasks, onProgress: (message) => terminal.notice(message) });
+      const { serve } = await import("../../sdk/serve.ts");
+      // What it has opened would keep it alive, and nothing restarts a worker that has not exited.
+      await serve({ tasks, onProgress: (message) => terminal.notice(message) }).catch((error: unknown) =>
+        process.exit(report(error)),
+      );
     });
 }
 
