@@ -28,9 +28,9 @@ await cluster.whole();
 const drover = await connect({ env: cluster.env, onProgress: cluster.note });
 const workload = await startWorkload(drover, cluster, seed);
 
-async function hasProgressed() {
+async function progress() {
   const wanted = workload.effects() + EFFECTS_BETWEEN_ROUNDS;
-  return eventually(() => workload.effects() >= wanted, PATIENCE_MS).catch(() => false);
+  await eventually(() => workload.effects() >= wanted, PATIENCE_MS);
 }
 
 /** Summed over the faults: what was under way as each struck. */
@@ -56,14 +56,19 @@ async function inflictRound(names: string[]) {
   );
 }
 
-const random = seeded(seed, "faults");
-let isLive = await hasProgressed();
-for (let deck: string[] = []; isLive && faults < count; isLive = await hasProgressed()) {
-  if (deck.length === 0) deck = random.shuffled(Object.keys(FAULTS));
-  const round = deck.splice(0, Math.min(random.between(2, 4), count - faults));
-  await inflictRound(round);
-  say(`${faults} of ${count} faults, ${workload.effects()} effects: ${round.join(", ")}`);
+async function inflictAll() {
+  const random = seeded(seed, "faults");
+  await progress();
+  for (let deck: string[] = []; faults < count; await progress()) {
+    if (deck.length === 0) deck = random.shuffled(Object.keys(FAULTS));
+    const round = deck.splice(0, Math.min(random.between(2, 4), count - faults));
+    await inflictRound(round);
+    say(`${faults} of ${count} faults, ${workload.effects()} effects: ${round.join(", ")}`);
+  }
 }
+
+const stalls: string[] = [];
+await inflictAll().catch((error) => stalls.push(`The cluster has not recovered. ${error.message}`));
 say("waiting for the runs to end");
 const [finished] = await Promise.all([workload.finish(PATIENCE_MS), ...ends.values()]);
 // The checker says what is missing or left.
@@ -73,7 +78,7 @@ await eventually(async () => leftovers().length === 0 || sleep(300), 60_000).cat
 say("checking");
 const observed = { ...finished, killed: cluster.killed, processes: listProcesses() };
 const snapshot = await readEverything(cluster);
-const problems = [...(isLive ? [] : ["The runs stopped taking steps."]), ...problemsIn(snapshot, observed)];
+const problems = [...stalls, ...problemsIn(snapshot, observed)];
 for (const problem of problems) say(problem);
 keepRecords(logs, snapshot, observed);
 const report = {
