@@ -87,9 +87,7 @@ export async function startCluster(seed: number, logs: string) {
     killed: new Set<number>(),
     note: (text: string) => appendFileSync(join(logs, "test.log"), `${new Date().toISOString()} ${text}\n`),
     /** Read with SQL, so that looking costs little however many runs have ended. */
-    async liveRuns(): Promise<LiveRun[]> {
-      return (await pool.query(LIVE_RUNS)).rows;
-    },
+    liveRuns: async (): Promise<LiveRun[]> => (await pool.query(LIVE_RUNS)).rows,
     /** Resolves when the servers and both workers are up. */
     async whole() {
       await ensureStack(readSettings(env));

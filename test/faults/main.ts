@@ -40,7 +40,7 @@ let faults = 0;
 
 async function inflictRound(names: string[]) {
   // Faults of different kinds may overlap. Two of one kind would be one.
-  await Promise.all(names.map((name) => ends.get(name)));
+  for (const name of names) await ends.get(name);
   const steps = (await cluster.liveRuns().catch(() => [])).filter(({ kind }) => kind !== null).length;
   await Promise.all(
     names.map(async (name) => {

@@ -1,5 +1,5 @@
 import { EventEmitter, once } from "node:events";
-import { createServer } from "node:http";
+import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Random } from "./random.ts";
@@ -26,7 +26,7 @@ export async function startOutside({ between }: Random) {
   const arrivals = new EventEmitter();
   let isReliable = true;
 
-  const server = createServer(async (incoming, response) => {
+  async function serve(incoming: IncomingMessage, response: ServerResponse) {
     const { pathname, searchParams: query } = new URL(incoming.url, "http://localhost");
     const [, action, token] = pathname.split("/");
     const [key, worker] = [query.get("key")?.replace(/-undo$/, ""), Number(query.get("worker")) || undefined];
@@ -40,7 +40,8 @@ export async function startOutside({ between }: Random) {
     unanswered.delete(request);
     if (isAnswerLost) response.destroy();
     else response.writeHead(isRefused ? 409 : 200).end();
-  });
+  }
+  const server = createServer((incoming, response) => void serve(incoming, response));
   await once(server.listen(0, "127.0.0.1"), "listening");
 
   return {

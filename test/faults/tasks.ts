@@ -33,7 +33,7 @@ const MISBEHAVIOUR = {
   exit: () => process.exit(3),
   die: () => process.kill(process.pid, "SIGKILL"),
   // Unreferenced, so that it goes off during a later call.
-  "throw late": () => void setTimeout(() => Promise.reject(new Error("Too late.")), 400).unref(),
+  "throw late": () => void setTimeout(() => void Promise.reject(new Error("Too late.")), 400).unref(),
 };
 
 const tools = [
