@@ -4,7 +4,7 @@ import { conversationProblem, Piece, toMessage, toModelMessage } from "../../cor
 import { Message, TokenUsage } from "../../core/model/message.ts";
 import { ModelName } from "../../core/model/model.ts";
 import { fields } from "../../core/parse.ts";
-import { toolAnswer, toolError } from "../../core/run/tool-call.ts";
+import { MODEL_TURN, toolAnswer, toolError } from "../../core/run/tool-call.ts";
 import type { Link } from "../../core/temporal/protocol.ts";
 import { positionAt, readLinks } from "../../store/trace/steps.ts";
 import { sealIfSensitive } from "../shared-state/turns.ts";
@@ -16,7 +16,7 @@ import { modelOf } from "./subtasks.ts";
 
 /** One turn of a conversation that a task's code holds. That conversation becomes the step's transcript. */
 export const modelTurn = tool({
-  name: "model_turn",
+  name: MODEL_TURN,
   only: "code",
   input: fields({ messages: z.array(Piece), model: ModelName.optional() }),
   async run(context, { messages: pieces, model }) {

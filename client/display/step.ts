@@ -3,7 +3,7 @@ import { describeOrigin, isAcceptable, isForReview } from "../../core/gate/stand
 import type { CheckResult, Verdict } from "../../core/gate/verdict.ts";
 import { assistantText, toolCalls } from "../../core/model/message.ts";
 import type { ContentOf, Step } from "../../core/run/step.ts";
-import { describeIntent, type ToolOutcome } from "../../core/run/tool-call.ts";
+import { describeIntent, MODEL_TURN, type ToolOutcome } from "../../core/run/tool-call.ts";
 import { describeGrants, type MoreGrants } from "../../core/sandbox/grants.ts";
 import { oneLine, plural, shortId } from "../../core/text.ts";
 import type { Span, Style, Terminal } from "./terminal.ts";
@@ -92,6 +92,8 @@ export function describeStep(
     case "setup":
     case "compensate":
     case "tool": {
+      if (step.kind === "tool" && step.intent.tool === MODEL_TURN && !step.outcome.isError)
+        return { headline: titled("cyan", "model", step.outcome.text), body: step.outcome.text };
       const title = step.kind === "compensate" ? undoTitle(step.intent) : step.kind === "setup" ? "setup " : "";
       const what = short(title + describeIntent(step.intent));
       const { refusals = [], text, isError, stdout = "", stderr = "", stack } = step.outcome;

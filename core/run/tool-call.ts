@@ -11,6 +11,9 @@ export const COMMIT_PLAN = "commit_plan";
 /** The tool by which a run claims to be done. */
 export const FINISH = "finish";
 
+/** A turn of a conversation that a task's code holds. */
+export const MODEL_TURN = "model_turn";
+
 /** Of one result in the prompt: about 8,000 tokens. */
 export const MAX_RESULT_LENGTH = 30_000;
 
