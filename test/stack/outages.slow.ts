@@ -68,7 +68,7 @@ test("`down` is undone by no follower, no reader and no old connection, and each
   expect(Object.values(processes()).filter(isAlive)).toEqual([]);
 
   const [{ id }] = await cliJson(["list"], { env });
-  for (const args of [["show"], ["log"], ["diff"]]) {
+  for (const args of [["show"], ["log"], ["diff"], ["ui", "--no-open"]]) {
     const { exitCode, stderr } = await cli([...args, id], { env });
     expect([exitCode, stderr]).toEqual([0, "No worker is running for 1 open run. `drover up` starts one."]);
   }

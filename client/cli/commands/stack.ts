@@ -14,7 +14,7 @@ import { describeSandbox } from "../../stack/sandbox.ts";
 import type { StackStatus } from "../../stack/status.ts";
 import { repeatable, resolveRef } from "../arguments.ts";
 import { outputIsOnlyAReport, report } from "../exit.ts";
-import { connected, subcommand } from "../invocation.ts";
+import { reading, subcommand } from "../invocation.ts";
 
 /** The local stack. */
 export function addStackCommands(program: Command): void {
@@ -131,7 +131,7 @@ function addUiCommand(program: Command): void {
     .argument("[ref]", "a run or a step to open it at")
     .option("--no-open", "only print the link")
     .action((ref, options) =>
-      connected(options, async ({ drover, terminal }) => {
+      reading(options, async ({ drover, terminal }) => {
         const settings = readSettings(process.env);
         const visited = ref === undefined ? undefined : await resolveRef(drover, ref);
         if (settings.hasExternalWorkers) {
