@@ -107,7 +107,7 @@ function supervisorStarter(settings: Settings, build: Build, { needsWorker, onPr
         `The stack's supervisor could not start. See ${log}.${excerpt(readLogSince(log, offset))}`,
       );
     }
-    programs ??= await gatherPrograms(settings, onProgress);
+    programs ??= await gatherPrograms(settings, { needsWorker, onProgress });
     const request: SupervisorRequest = { programs, withoutWorker: !needsWorker && !hasWorker };
     const args = [join(build.dist, "client/stack/supervisor.js"), JSON.stringify(request)];
     const options = { cwd: "/", env: backgroundEnvironment(settings), detached: true };
@@ -118,13 +118,13 @@ function supervisorStarter(settings: Settings, build: Build, { needsWorker, onPr
 }
 
 /** Here and not in the supervisor, where nobody would see the progress and the user's npm and conda settings are gone. */
-async function gatherPrograms(settings: Settings, onProgress: Progress): Promise<Programs> {
+async function gatherPrograms(settings: Settings, { needsWorker, onProgress }: StartOptions): Promise<Programs> {
   const { cacheDirectory, databaseUrl, temporal } = settings;
   await Promise.all([checkExternalServers(settings), databaseUrl ?? postgresAccount()]);
   const [postgresProgram, temporalProgram, guard] = await Promise.all([
     databaseUrl ? undefined : obtainProgram(postgresSpec(settings), { cacheDirectory, onProgress }),
     temporal ? undefined : obtainProgram(temporalSpec(settings), { cacheDirectory, onProgress }),
-    temporal ? undefined : findGuard(cacheDirectory),
+    temporal ? undefined : findGuard(cacheDirectory, { needsWorker }),
   ]);
   return { postgresBin: postgresProgram?.bin, temporal: temporalProgram, guard };
 }

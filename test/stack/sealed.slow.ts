@@ -57,14 +57,18 @@ beforeAll(async () => {
   earlier = await startHeld();
   await yearly("earlier", [giveUp]);
   await cli(["down"], { env });
-  earlier.hadKey = existsSync(layout(home).temporalKey);
 
   rmSync(compiled);
   const broken = scratch({ cc: "#!/bin/sh\nexit 1\n" });
   chmodSync(join(broken, "cc"), 0o755);
-  const up = await cli(["up"], { env: { ...env, PATH: `${broken}:${env.PATH}` } });
-  if (up.failed) throw new Error(up.stderr);
+  const withoutCompiler = { env: { ...env, PATH: `${broken}:${env.PATH}` } };
+  // Only a command that reads starts the stack so.
+  earlier.refusal = (await cli(["up"], withoutCompiler)).stderr;
+  earlier.hadKey = existsSync(layout(home).temporalKey);
+  await cli(["list"], withoutCompiler);
   symlinkSync(launcher, compiled);
+  const up = await cli(["up"], { env });
+  if (up.failed) throw new Error(up.stderr);
 
   // What every user can see of the dev server's command line.
   const { parts, temporal } = readState(home);
@@ -78,6 +82,10 @@ afterAll(async () => {
   await Promise.all([drover?.close(), owner?.connection.close(), stranger?.connection.close()]);
   relay?.[Symbol.dispose]();
   await cli(["down"], { env });
+});
+
+test("a command that needs a worker starts no stack without a compiler", () => {
+  expect(earlier).toMatchObject({ refusal: expect.stringContaining("is not a C compiler"), hadKey: false });
 });
 
 test.concurrent("a run and a schedule from before the key go on", async () => {

@@ -48,9 +48,14 @@ async function inspectTemporal(directory: string): Promise<TemporalProgram | und
 }
 
 /** The launcher, if it can keep other users from a server here. That needs Linux, a compiler and a seccomp listener. */
-export async function findGuard(cacheDirectory: string): Promise<string | undefined> {
+export async function findGuard(
+  cacheDirectory: string,
+  { needsWorker }: { needsWorker: boolean },
+): Promise<string | undefined> {
   if (process.platform !== "linux") return undefined;
-  const launcher = await compileLauncher(cacheDirectory).catch(unless(RefusedError));
+  // No run works without the launcher, and a home that starts without the guard stays sealed. Reading and `gc` must go on.
+  const compiled = compileLauncher(cacheDirectory);
+  const launcher = await (needsWorker ? compiled : compiled.catch(unless(RefusedError)));
   if (launcher === undefined) return undefined;
   // In a session of its own, so that no Ctrl-C is taken for the system's answer.
   const { failed } = await execa(launcher, ["--guard"], { reject: false, stdio: "ignore", detached: true });
