@@ -143,11 +143,13 @@ export class Steering {
     const problem = parsed.ok ? (await this.intervene(parsed.value, requestId)).refusal : parsed.problem;
     if (problem === undefined) return;
     const signal = typeof fields.type === "string" ? fields.type : INTERVENE_SIGNAL;
-    await this.#ignore(signal, problem === "intent: is missing" ? "Nothing was held." : problem, requestId);
+    const reason = problem === "intent: is missing" ? "Nothing was held." : problem;
+    await this.#ignore(signal, reason, requestId, parsed.ok && "text" in parsed.value ? parsed.value.text : undefined);
   }
 
-  async #ignore(signal: string, reason: string, requestId?: string): Promise<void> {
-    await this.intervene({ type: "ignored", signal: oneLine(signal) || "?", reason: oneLine(reason, 400) }, requestId);
+  async #ignore(signal: string, reason: string, requestId?: string, text?: string): Promise<void> {
+    const ignored = { signal: oneLine(signal) || "?", text, reason: oneLine(reason, 400) };
+    await this.intervene({ type: "ignored", ...ignored }, requestId);
   }
 }
 

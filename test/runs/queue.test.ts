@@ -170,6 +170,13 @@ test.concurrent("the queue outlasts continue-as-new", async () => {
   expect(await run.replay()).toMatchObject({ problems: [], histories: 2 });
 });
 
+test.concurrent("a steer that reaches its workflow only after the run's end keeps its text", async () => {
+  const { run } = await start({ turns: [plan(), wrapUp] });
+  await temporal.workflow(run.id).result();
+  await (await temporal.signalWithStart(run.id, "steer", "Too late.")).result();
+  expect(await interventionsOf(run)).toEqual(["ignored Too late."]);
+});
+
 test.concurrent("a full queue refuses another steer", async () => {
   const { run } = await busyRun();
   const { database } = temporal.store();

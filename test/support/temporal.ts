@@ -22,6 +22,10 @@ export function useTemporal() {
     start: (type, workflowId, args, taskQueue = store.taskQueue) =>
       client.workflow.start(type, { workflowId, taskQueue, args }),
 
+    /** As if the signal had waited in Temporal until a worker came. */
+    signalWithStart: (workflowId, signal, ...signalArgs) =>
+      client.workflow.signalWithStart("run", { workflowId, taskQueue: store.taskQueue, args: [{}], signal, signalArgs }),
+
     /** Starts a workflow under this id whose task has failed so often that Temporal turns its updates away. */
     async startFailing(workflowId) {
       const [namespace, name] = ["default", `failing-${workflowId}`];
