@@ -101,7 +101,7 @@ test("the owner can deny, steer, revert and pause, and the client hears of each 
   const progress = [];
   const denied = call(write("a", ""), { onprogress: ({ message }) => progress.push(message) });
   const first = await held(run);
-  await eventually(() => progress.some((message) => message.includes("waiting for approval")));
+  await eventually(() => progress.some((message) => message.includes("drover approve")));
   await run.deny("Not that file.");
   expect(await denied).toEqual(saying("denied it: Not that file.", true));
 

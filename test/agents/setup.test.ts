@@ -72,7 +72,7 @@ test("a task cannot be granted the agent's login, wherever that is kept", async 
   const user = userWith({ claude: "echo 99.0.0" }, { ".claude/settings.json": JSON.stringify(settings) });
   const env = { ...user, AWS_SECRET_ACCESS_KEY: "for the task", AWS_REGION: "here" };
   const granting = (name) =>
-    keysFor({ env, settings: {} }, { model: "agent:claude", task: { grants: { env: [name] } } });
+    keysFor({ env, settings: {} }, { model: "agent:claude", modelOptions: {}, task: { grants: { env: [name] } } });
   await expect(granting("AWS_SECRET_ACCESS_KEY")).rejects.toThrow(/part of Claude Code's login.*another name/);
   expect(await granting("AWS_REGION")).toMatchObject({ AWS_REGION: "here" });
 });

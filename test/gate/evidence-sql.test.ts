@@ -40,8 +40,9 @@ afterAll(async () => {
 
 async function ask(query, rows, { url = urlOf("clerk"), isOwners = false, timeout = "30s" } = {}) {
   const check = { type: "sql", database: "shop", query, rows, timeout };
-  const instruments = sandboxInstruments(undefined, check, {
-    task: { databases, checks: isOwners ? [check] : [] },
+  const instruments = sandboxInstruments(undefined, {
+    task: { databases },
+    isOwners,
     batch: store.blobs.batch(),
     signal: new AbortController().signal,
     secrets: { SHOP_URL: url },
