@@ -111,7 +111,7 @@ function abandonedPauser(runtime: Runtime): () => Promise<void> {
 type Closed = Execution & { closedAt: Date };
 
 /** Temporal drops a closed history after its retention, which on a local stack is a day. Replay needs it for good. */
-function archiver(runtime: Runtime): () => Promise<void> {
+export function archiver(runtime: Runtime): () => Promise<void> {
   let closedAfter = new Date(0);
   return async () => {
     const beganMs = Date.now();

@@ -20,7 +20,7 @@ import { failForFault } from "./code-fault.ts";
 import type { Slots } from "./fleet/slots.ts";
 import { createLog, createMetrics, installTelemetry, serveHealth } from "./fleet/telemetry.ts";
 import { watchedWorker } from "./fleet/workflow-thread.ts";
-import { keepHouse } from "./housekeeping.ts";
+import { archiver, keepHouse } from "./housekeeping.ts";
 import { createActivities } from "./index.ts";
 import { createRuntime, type Runtime } from "./runtime.ts";
 
@@ -65,8 +65,17 @@ export async function serve(settings: Settings, { bundle, needsSandbox }: ServeO
   process.send?.("ready");
 
   const overdue = once(member.draining, "abort").then(() => setTimeout(workerSettings.drainMs + LAST_RESORT_MS));
-  await Promise.race([Promise.all(polling).then(() => runtime.workspaces.close()), overdue]);
+  await Promise.race([Promise.all(polling).then(() => wrapUp(runtime, settings)), overdue]);
   log.info("drained");
+}
+
+/** A local stack may stay down for longer than Temporal keeps the histories that have just closed. */
+async function wrapUp(runtime: Runtime, { hasExternalWorkers }: Settings): Promise<void> {
+  const archiving = hasExternalWorkers ? undefined : archiver(runtime)();
+  await Promise.all([
+    runtime.workspaces.close(),
+    archiving?.catch((error: unknown) => runtime.log.warn({ err: error }, "the last histories were not archived")),
+  ]);
 }
 
 function drain({ member, slots, log, workerSettings }: Runtime, pollers: Worker[]): void {

@@ -5,7 +5,7 @@ import { get } from "node:http";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { jest } from "@jest/globals";
-import { WorkflowClient } from "@temporalio/client";
+import { Connection, WorkflowClient } from "@temporalio/client";
 import { connect } from "../../client/index.ts";
 import { isAlive, killIfPresent } from "../../client/stack/processes.ts";
 import { readState } from "../../client/stack/state.ts";
@@ -143,4 +143,15 @@ test("Ctrl-C ends a wait for a stack that is down, and so does the deletion of i
   expect((await interrupted).name).toBe("AbortError");
   rmSync(home, { recursive: true });
   expect((await orphaned).message).toMatch(/has been deleted/);
+});
+
+test("a run that ends just before `down` can be replayed after Temporal has forgotten it", async () => {
+  const { id } = await cliJson(["run", "Do it.", "--model", script([[plan()], wrapUp]), "--check", "true"], { env });
+  const connection = await Connection.connect({ address: readState(home).temporal.address });
+  const query = `WorkflowId = '${id}' and ExecutionStatus = 'Completed'`;
+  await eventually(async () => (await new WorkflowClient({ connection }).count(query)).count);
+  await connection.close();
+  await cli(["down"], { env });
+  rmSync(join(home, "temporal"), { recursive: true });
+  expect(await cliJson(["replay", id], { env })).toMatchObject({ passed: true, histories: 1 });
 });
