@@ -22,7 +22,10 @@ const crm = createServer((request, response) => {
 }).listen(0, "127.0.0.1");
 await once(crm, "listening");
 
-const drover = await connect({ env: { ...process.env, CRM_URL: `http://127.0.0.1:${crm.address().port}` } });
+const drover = await connect({
+  env: { ...process.env, CRM_URL: `http://127.0.0.1:${crm.address().port}` },
+  onProgress: console.log,
+});
 const scope = `ticket-${Date.now()}`;
 cli("state", "define", scope, here("state.yaml"), "--tenant", "acme");
 const ticket = await drover.state(scope, { tenant: "acme" });
