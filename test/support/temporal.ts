@@ -24,7 +24,13 @@ export function useTemporal() {
 
     /** As if the signal had waited in Temporal until a worker came. */
     signalWithStart: (workflowId, signal, ...signalArgs) =>
-      client.workflow.signalWithStart("run", { workflowId, taskQueue: store.taskQueue, args: [{}], signal, signalArgs }),
+      client.workflow.signalWithStart("run", {
+        workflowId,
+        taskQueue: store.taskQueue,
+        args: [{}],
+        signal,
+        signalArgs,
+      }),
 
     /** Starts a workflow under this id whose task has failed so often that Temporal turns its updates away. */
     async startFailing(workflowId) {
