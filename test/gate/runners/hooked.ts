@@ -12,9 +12,9 @@ interface Options {
 
 /** Runs a real runner as the gate does, but for the sandbox. `lines` has each result, such as "passed adds". */
 export async function runHooked(cwd: string, command: string, { report, env: more, ...options }: Options = {}) {
-  const { PATH, HOME } = process.env;
+  const { PATH, HOME, RUSTUP_HOME } = process.env;
   const python = { PYTEST_DISABLE_PLUGIN_AUTOLOAD: "1", PYTHONDONTWRITEBYTECODE: "1" };
-  const env = { PATH, HOME, TMPDIR: scratch(), ...python, ...more };
+  const env = { PATH, HOME, RUSTUP_HOME, TMPDIR: scratch(), ...python, ...more };
   const start = ([file, ...args]: string[]) =>
     execa(file!, args, { cwd, env, extendEnv: false, reject: false, stdin: "ignore" });
   const files = junitFilesOf(command, report);

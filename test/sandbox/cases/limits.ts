@@ -1,4 +1,4 @@
-import { writeFileSync } from "node:fs";
+import { appendFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
 import { ancestorOf, printed, sh, uniqueSleep, until } from "../../support/sandbox.ts";
@@ -41,7 +41,13 @@ export function describeLimits({ backend, folder, open }) {
     ])("past the limit on %s, the whole tree is killed and the sandbox goes on (%#)", async (exceeded, script) => {
       const [sandbox, child] = [await open(), uniqueSleep()];
       const argv = ["bash", "-c", `${script}; $SLEEP`];
-      const result = await sandbox.run({ argv, limits, env: { SLEEP: child.script }, timeoutMs: 20_000 });
+      // Files are measured when free space falls, and another test's clean-up can hide the fall that this one causes.
+      const filler = join(folder(), "filler");
+      const filling =
+        exceeded === "disk" && setInterval(() => appendFileSync(filler, Buffer.alloc(5 * MEGABYTE)), 1000);
+      const result = await sandbox
+        .run({ argv, limits, env: { SLEEP: child.script }, timeoutMs: 20_000 })
+        .finally(() => clearInterval(filling));
       expect(result).toMatchObject({ exitCode: 137, timedOut: false, exceeded });
       expect(child.find()).toBeUndefined();
       expect(await sh(sandbox, "echo ok", { limits })).toEqual(printed("ok\n"));
